@@ -1,0 +1,6 @@
+//! The front ends. They only translate: none knows an algorithm.
+
+pub mod grpc;
+pub mod http;
+pub mod proto;
+mod rls;

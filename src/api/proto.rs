@@ -1,0 +1,98 @@
+//! Envoy's messages, generated from proto/.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use self::envoy::{
+    config::core::v3::HeaderValue,
+    extensions::common::ratelimit::v3::RateLimitDescriptor,
+    service::ratelimit::v3::{
+        RateLimitRequest, RateLimitResponse, rate_limit_response,
+        rate_limit_service_client::RateLimitServiceClient,
+        rate_limit_service_server::{RateLimitService, RateLimitServiceServer, SERVICE_NAME},
+    },
+};
+
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The protocol calls these strings, but they come from end users' headers. Were a stray byte to
+/// fail the call, Envoy would let the request through.
+#[derive(Clone, PartialEq, Eq, Hash, prost::Message, Serialize, Deserialize)]
+#[serde(from = "JsonEntry", into = "JsonEntry")]
+pub struct Entry {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
+}
+
+impl Entry {
+    pub fn new(key: impl Into<String>, value: impl Into<String>) -> Self {
+        Self { key: key.into().into(), value: value.into().into() }
+    }
+
+    /// Bytes that are not UTF-8 are escaped, so that different values stay different.
+    pub fn texts(&self) -> (Cow<'_, str>, Cow<'_, str>) {
+        let [key, value] = [&self.key, &self.value].map(|bytes| {
+            str::from_utf8(bytes)
+                .map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::from)
+        });
+        (key, value)
+    }
+}
+
+/// In proto3 JSON, null stands for an empty string.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct JsonEntry {
+    key: Option<String>,
+    value: Option<String>,
+}
+
+impl From<JsonEntry> for Entry {
+    fn from(entry: JsonEntry) -> Self {
+        Self::new(entry.key.unwrap_or_default(), entry.value.unwrap_or_default())
+    }
+}
+
+impl From<Entry> for JsonEntry {
+    fn from(entry: Entry) -> Self {
+        let (key, value) = entry.texts();
+        Self { key: Some(key.into()), value: Some(value.into()) }
+    }
+}
+
+#[allow(clippy::all, reason = "generated")]
+mod envoy {
+    macro_rules! package {
+        ($name:literal) => {
+            pub mod v3 {
+                include!(concat!(env!("OUT_DIR"), "/envoy.", $name, ".v3.rs"));
+                include!(concat!(env!("OUT_DIR"), "/envoy.", $name, ".v3.serde.rs"));
+            }
+        };
+    }
+
+    pub mod config {
+        pub mod core {
+            package!("config.core");
+        }
+    }
+    pub mod extensions {
+        pub mod common {
+            pub mod ratelimit {
+                package!("extensions.common.ratelimit");
+            }
+        }
+    }
+    pub mod service {
+        pub mod ratelimit {
+            package!("service.ratelimit");
+        }
+    }
+    pub mod r#type {
+        package!("r#type");
+    }
+}

@@ -1,0 +1,153 @@
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use serde::Serialize;
+use tonic::transport::{Channel, Endpoint};
+
+use super::{DEFAULT_DOMAIN, parse_attribute, print};
+use crate::{
+    api::{
+        grpc::KNOWN_DOMAINS,
+        proto::{
+            Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
+            RateLimitServiceClient, rate_limit_response::Code,
+        },
+    },
+    decision::header,
+    server::DEFAULT_GRPC,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The call's attributes, such as tenant, api_key, remote_address, method and path
+    #[arg(value_name = "KEY=VALUE", value_parser = parse_attribute)]
+    attributes: Vec<(String, String)>,
+
+    /// The service's gRPC address
+    #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = DEFAULT_GRPC)]
+    grpc: String,
+
+    /// The call's domain [default: the service's only one, or else api]
+    #[arg(long, value_name = "NAME")]
+    domain: Option<String>,
+
+    /// How many hits to charge. 0 looks without charging
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    hits: u64,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    allowed: bool,
+    limit: Option<String>,
+    remaining: Option<u64>,
+    /// Seconds until the limit is full again.
+    reset_after: Option<i64>,
+    retry_after: Option<u64>,
+    detail: String,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let address = args.grpc.trim_start_matches("http://");
+    let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|_| {
+        anyhow!("`{address}` is not an address; write HOST:PORT, like {DEFAULT_GRPC}")
+    })?;
+    let channel = endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT).connect().await.map_err(|error| {
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        anyhow!("cannot reach {address}: {cause}; start `weir serve`, or give its address with --grpc")
+    })?;
+
+    let domain = args.domain.as_deref().unwrap_or(DEFAULT_DOMAIN);
+    let (answer, known_domains) = call(&channel, domain, &args).await?;
+    let report = match known_domains {
+        None => Report::of(&answer),
+        Some(known) if args.domain.is_some() => Report {
+            detail: format!(
+                "The service has no domain `{domain}`, so it allows every call. It has: {}.",
+                known.join(", ")
+            ),
+            ..Report::of(&answer)
+        },
+        Some(known) if known.len() == 1 => Report::of(&call(&channel, &known[0], &args).await?.0),
+        Some(known) => {
+            bail!("the service has several domains; choose one with --domain: {}", known.join(", "))
+        }
+    };
+    let verdict = if report.allowed { "Allowed" } else { "Refused" };
+    print(args.json, &report, &format!("{verdict}. {}", report.detail))?;
+    Ok(if report.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Also returns the service's domains, if this is not one of them.
+async fn call(
+    channel: &Channel,
+    domain: &str,
+    args: &Args,
+) -> anyhow::Result<(RateLimitResponse, Option<Vec<String>>)> {
+    let descriptor = RateLimitDescriptor {
+        entries: args.attributes.iter().map(|(key, value)| Entry::new(key, value)).collect(),
+        hits_addend: Some(args.hits.into()),
+        ..RateLimitDescriptor::default()
+    };
+    let request = RateLimitRequest {
+        domain: domain.to_owned(),
+        descriptors: vec![descriptor],
+        hits_addend: 0,
+    };
+    let response = RateLimitServiceClient::new(channel.clone())
+        .should_rate_limit(request)
+        .await
+        .map_err(|status| anyhow!("{:?}: {}", status.code(), status.message()))
+        .with_context(|| format!("{} gave no decision", args.grpc))?;
+    let known = response.metadata().get_bin(KNOWN_DOMAINS).and_then(|value| value.to_bytes().ok());
+    let known =
+        known.map(|names| String::from_utf8_lossy(&names).lines().map(Into::into).collect());
+    Ok((response.into_inner(), known))
+}
+
+impl Report {
+    fn of(answer: &RateLimitResponse) -> Self {
+        let header = |name: &str| {
+            answer
+                .response_headers_to_add
+                .iter()
+                .find(|header| header.key == name)?
+                .value
+                .parse::<u64>()
+                .ok()
+        };
+        let problem: serde_json::Value =
+            serde_json::from_slice(&answer.raw_body).unwrap_or_default();
+        let status = answer.statuses.first().filter(|status| status.current_limit.is_some());
+        let limit =
+            status.and_then(|status| status.current_limit.as_ref()).map(|limit| &*limit.name);
+        // The header has all 64 bits, where the policy sends it.
+        let remaining =
+            header(header::REMAINING).or(status.map(|status| status.limit_remaining.into()));
+        let reset_after =
+            status.and_then(|status| status.duration_until_reset).map(|wait| wait.seconds);
+        let detail = match (problem["detail"].as_str(), limit, remaining, reset_after) {
+            (Some(detail), ..) => detail.to_owned(),
+            (None, Some(limit), Some(remaining), Some(seconds)) => {
+                format!(
+                    "The limit '{limit}' has {remaining} left, and is full again in {seconds} s."
+                )
+            }
+            _ => "No limit applies.".to_owned(),
+        };
+        Self {
+            allowed: answer.overall_code() == Code::Ok,
+            limit: limit.or(problem["limit"].as_str()).map(Into::into),
+            remaining,
+            reset_after,
+            retry_after: header(header::RETRY_AFTER),
+            detail,
+        }
+    }
+}

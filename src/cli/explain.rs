@@ -1,0 +1,65 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::anyhow;
+use itertools::Itertools;
+
+use super::{DEFAULT_DOMAIN, parse_attribute, print};
+use crate::{
+    decision::{Attributes, Explanation},
+    policy::{DEFAULT_PATH, Policy},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The call's attributes, such as tenant, api_key, remote_address, method and path
+    #[arg(value_name = "KEY=VALUE", value_parser = parse_attribute)]
+    attributes: Vec<(String, String)>,
+
+    /// A policy file, or a folder of them
+    #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
+    policy: PathBuf,
+
+    /// The call's domain [default: the only one, or else api]
+    #[arg(long, value_name = "NAME")]
+    domain: Option<String>,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let policy = Policy::load(&args.policy)?;
+    let name = match (&args.domain, policy.domains()) {
+        (Some(name), _) => name,
+        (None, [only]) => &*only.name,
+        (None, _) => DEFAULT_DOMAIN,
+    };
+    let domain = policy.domain(name).ok_or_else(|| {
+        let known = policy.domains().iter().map(|domain| &domain.name).join(", ");
+        anyhow!("the policy has no domain `{name}`; choose one with --domain: {known}")
+    })?;
+    let attributes: Attributes = args.attributes.iter().map(|(key, value)| (key, value)).collect();
+    let explanation = Explanation::new(domain, &attributes);
+    print(args.json, &explanation, &sentences(&explanation))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn sentences(explanation: &Explanation<'_>) -> String {
+    let Explanation { domain, client, tier, endpoints, limits, notes } = explanation;
+    let tier = tier.map(|tier| format!(", in tier {tier}")).unwrap_or_default();
+    let mut lines = vec![format!("In domain {domain}, the client is {client}{tier}.")];
+    if !endpoints.is_empty() {
+        lines.push(format!("The call is to endpoint {}.", endpoints.join(" and ")));
+    }
+    if !limits.is_empty() {
+        lines.push("It must fit each of these limits:".to_owned());
+    }
+    let width = limits.iter().map(|limit| limit.name.chars().count()).max().unwrap_or_default();
+    lines.extend(
+        limits.iter().map(|limit| {
+            format!("  {:width$}  {} (from {})", limit.name, limit.sentence, limit.from)
+        }),
+    );
+    lines.iter().chain(notes).join("\n")
+}

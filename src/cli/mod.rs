@@ -1,0 +1,107 @@
+//! The `weir` command.
+
+mod check;
+mod explain;
+mod init;
+mod validate;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+
+use crate::{server, telemetry::logs};
+
+/// An exact, fast rate-limit decision service for Envoy and microservices
+#[derive(Parser)]
+#[command(
+    name = "weir",
+    version,
+    max_term_width = 100,
+    after_help = "\
+To begin:
+  weir init                  write a starter policy
+  weir serve                 serve it
+  weir check tenant=acme     make a call, from another terminal"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a commented starter policy, never over a file
+    Init(init::Args),
+    /// Check a policy, and name each mistake with its file and line
+    #[command(after_help = "Exits with 0 if the policy is valid, and with 1 if it is not.")]
+    Validate(validate::Args),
+    /// Answer rate-limit calls over gRPC and HTTP
+    #[command(after_help = "\
+Examples:
+  weir serve
+  weir serve --policy policies/ --redis redis://10.0.0.1:6379,redis://10.0.0.2:6379 --grpc 0.0.0.0:8081")]
+    Serve(server::Settings),
+    /// Make one real call to a running service
+    #[command(after_help = "\
+Exits with 0 if the call is allowed, 1 if it is refused, and 2 on an error.
+
+Examples:
+  weir check tenant=acme method=POST path=/v1/login
+  weir check remote_address=192.0.2.1 --hits 0")]
+    Check(check::Args),
+    /// Show the client, tier and limits that a call would get, with no service
+    #[command(after_help = "\
+Examples:
+  weir explain tenant=acme tier=pro
+  weir explain api_key=k-acme-1 method=POST path=/v1/exports")]
+    Explain(explain::Args),
+}
+
+pub fn run() -> ExitCode {
+    let command = Cli::parse().command;
+    // For `check`, 1 means refused.
+    let failure = if matches!(command, Command::Check(_)) { 2 } else { 1 };
+    let result = match command {
+        Command::Init(args) => init::run(&args),
+        Command::Validate(args) => validate::run(&args),
+        Command::Explain(args) => explain::run(&args),
+        Command::Check(args) => block_on(check::run(args)),
+        Command::Serve(settings) => {
+            logs::start(settings.log_format, settings.log_level);
+            block_on(server::serve(settings)).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(failure)
+    })
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // Not waiting for a worker that missed its deadline, or a name look-up that hangs.
+    runtime.shutdown_background();
+    result
+}
+
+/// Prints `text`, or `value` as JSON. A reader that has left, like `head`, is no error.
+fn print(as_json: bool, value: &impl serde::Serialize, text: &str) -> anyhow::Result<()> {
+    let output = if as_json { &serde_json::to_string_pretty(value)? } else { text.trim_end() };
+    match writeln!(io::stdout(), "{output}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn parse_attribute(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .ok_or_else(|| "write KEY=VALUE, like tenant=acme".to_owned())
+}
+
+/// The domain that a command means when none is named: the only one, or else the starter's.
+const DEFAULT_DOMAIN: &str = "api";

@@ -1,0 +1,68 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::print;
+use crate::policy::{DEFAULT_PATH, Domain, Policy};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A policy file, or a folder of them
+    #[arg(env = "WEIR_POLICY", default_value = DEFAULT_PATH)]
+    path: PathBuf,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    domain: &'a str,
+    endpoints: usize,
+    tiers: usize,
+    tenants: usize,
+    limits: usize,
+}
+
+impl<'a> Summary<'a> {
+    fn of(domain: &'a Domain) -> Self {
+        Self {
+            domain: &domain.name,
+            endpoints: domain.endpoints.names.iter().len(),
+            tiers: domain.tiers.len(),
+            tenants: domain.tenants.len(),
+            limits: domain.layers().map(|(_, layer)| layer.rules().len()).sum(),
+        }
+    }
+
+    fn line(&self) -> String {
+        let counts = [
+            (self.limits, "limit"),
+            (self.tiers, "tier"),
+            (self.tenants, "tenant"),
+            (self.endpoints, "endpoint"),
+        ];
+        let counts = counts
+            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        format!("  domain {}: {}\n", self.domain, counts.join(", "))
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    match Policy::load(&args.path) {
+        Ok(policy) => {
+            let domains: Vec<Summary> = policy.domains().iter().map(Summary::of).collect();
+            let lines: String = domains.iter().map(Summary::line).collect();
+            let text = format!("{} is valid.\n{lines}", args.path.display());
+            print(args.json, &json!({ "valid": true, "domains": domains }), &text)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        Err(problems) if args.json => {
+            print(true, &json!({ "valid": false, "problems": problems.0 }), "")?
+        }
+        Err(problems) => eprintln!("{problems}"),
+    }
+    Ok(ExitCode::FAILURE)
+}

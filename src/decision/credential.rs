@@ -1,0 +1,41 @@
+//! Finds the API key in a value that may be a whole `Authorization` header.
+
+use std::borrow::Cow;
+
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+
+use crate::policy::{ApiKey, Domain, KeyHash};
+
+#[derive(Clone)]
+pub struct Credential<'a> {
+    /// The key alone, the same however it was presented.
+    pub key: Cow<'a, str>,
+    pub known: Option<&'a ApiKey>,
+}
+
+impl<'a> Credential<'a> {
+    pub fn find(domain: &'a Domain, value: &'a str) -> Self {
+        let value = value.trim();
+        let look_up =
+            |key: Cow<'a, str>| Self { known: domain.keys.get(&KeyHash::of(key.as_bytes())), key };
+        let (scheme, rest) = value.split_once([' ', '\t']).unwrap_or_default();
+        let is = |name: &str| scheme.eq_ignore_ascii_case(name);
+
+        if is("bearer") || is("token") {
+            return look_up(rest.trim().into());
+        }
+        let encoded = is("basic").then(|| rest.trim().trim_end_matches('='));
+        let Some(Ok(pair)) = encoded.map(|encoded| BASE64_STANDARD_NO_PAD.decode(encoded)) else {
+            return look_up(value.into());
+        };
+        // APIs differ on whether the key is the user, the password or both together.
+        let pair = String::from_utf8_lossy(&pair);
+        let (user, password) = pair.split_once(':').unwrap_or_default();
+        let [whole, password, user] =
+            [pair.trim_matches(':'), password, user].map(|key| look_up(key.to_owned().into()));
+        [whole.clone(), password, user]
+            .into_iter()
+            .find(|found| found.known.is_some())
+            .unwrap_or(whole)
+    }
+}

@@ -1,0 +1,98 @@
+//! What the policy makes of a call, worked out with no store.
+
+use serde::Serialize;
+
+use super::{Attributes, Standing, Subject, client::parse_address, planner};
+use crate::policy::{
+    Domain,
+    attribute::{API_KEY, ENDPOINT, REMOTE_ADDRESS, TIER},
+};
+
+#[derive(Debug, Serialize)]
+pub struct Explanation<'a> {
+    pub domain: &'a str,
+    pub client: String,
+    pub tier: Option<&'a str>,
+    pub endpoints: Vec<&'a str>,
+    pub limits: Vec<AppliedLimit<'a>>,
+    /// Whatever else decides the call, or might surprise.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AppliedLimit<'a> {
+    pub name: &'a str,
+    /// Where the policy has it.
+    pub from: String,
+    pub sentence: String,
+}
+
+impl<'a> Explanation<'a> {
+    pub fn new(domain: &'a Domain, attributes: &'a Attributes<'a>) -> Self {
+        let subject = Subject::new(domain, attributes);
+        let mut explanation = Self {
+            domain: &domain.name,
+            client: subject.client.to_string(),
+            tier: subject.tier_name(),
+            endpoints: subject.endpoint_names().collect(),
+            limits: Vec::new(),
+            notes: ignored_attributes(&subject, attributes),
+        };
+        let verdict = match subject.standing() {
+            Standing::Denied => "The call is on the `deny` list, so it is always refused.",
+            Standing::Conflicting => {
+                "The call names two different tenants or API keys, so it is always refused."
+            }
+            Standing::Exempt => "The call is on the `allow` list, so it is never limited.",
+            Standing::Counted => {
+                explanation.add_limits(&subject);
+                if !explanation.limits.is_empty() {
+                    return explanation;
+                }
+                "No limit applies, so the call is always allowed."
+            }
+        };
+        explanation.notes.push(verdict.to_owned());
+        explanation
+    }
+
+    fn add_limits(&mut self, subject: &Subject<'a>) {
+        for (origin, rule) in planner::rules(subject) {
+            self.limits.push(AppliedLimit {
+                name: &rule.name,
+                from: origin.to_string(),
+                sentence: rule.to_string(),
+            });
+            for name in
+                rule.options.per.iter().filter(|name| subject.counted_values(name).is_empty())
+            {
+                self.notes.push(format!(
+                    "The call has no `{name}`, so `{}` counts it by its client.",
+                    rule.name
+                ));
+            }
+        }
+    }
+}
+
+fn ignored_attributes(subject: &Subject<'_>, attributes: &Attributes<'_>) -> Vec<String> {
+    let reasons = [
+        (API_KEY, "no tenant has that key"),
+        (REMOTE_ADDRESS, "it is not an IP address"),
+        (ENDPOINT, "the policy has no endpoint of that name"),
+        (
+            TIER,
+            "it counts only if the policy defines that tier, for a `tenant` that the policy does not list",
+        ),
+    ];
+    let is_ignored = |name: &str, value: &str| match name {
+        API_KEY => subject.counted_values(name).is_empty(),
+        REMOTE_ADDRESS => parse_address(value).is_none(),
+        ENDPOINT => subject.domain.endpoints.names.find(value).is_none(),
+        _ => subject.tier.is_none() || subject.domain.tier_names.find(value) != subject.tier,
+    };
+    let ignored = reasons
+        .iter()
+        .filter(|(name, _)| attributes.values(name).any(|value| is_ignored(name, value)));
+    ignored.map(|(name, reason)| format!("The call's `{name}` is ignored: {reason}.")).collect()
+}

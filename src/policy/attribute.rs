@@ -1,0 +1,25 @@
+//! The attributes that mean something to Weir. Any other is just text to `match` and `per`.
+
+pub const TENANT: &str = "tenant";
+pub const TIER: &str = "tier";
+pub const API_KEY: &str = "api_key";
+pub const REMOTE_ADDRESS: &str = "remote_address";
+pub const METHOD: &str = "method";
+pub const PATH: &str = "path";
+pub const ENDPOINT: &str = "endpoint";
+pub const METER: &str = "meter";
+pub const SPENT: &str = "spent";
+pub const LEASE: &str = "lease";
+pub const RELEASE: &str = "release";
+
+/// Only the gateway may set these.
+pub(super) fn is_reserved(name: &str) -> bool {
+    [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT, METER, SPENT, LEASE, RELEASE]
+        .iter()
+        .any(|reserved| reserved.eq_ignore_ascii_case(name))
+}
+
+/// Their values are never shown.
+pub fn is_secret(name: &str) -> bool {
+    name == API_KEY || name == "authorization"
+}

@@ -1,0 +1,93 @@
+//! One domain's policy, compiled for look-up.
+
+use std::{fmt, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+use sha2::{Digest, Sha256};
+
+use super::{Addresses, Endpoints, Layer, Names};
+
+#[derive(Debug, Default)]
+pub struct Domain {
+    pub name: Arc<str>,
+    /// Its place in the policy.
+    pub number: usize,
+    pub help: Option<Box<str>>,
+    pub x_ratelimit_headers: bool,
+    /// An unknown API key is a client of its own in the default tier, and not anonymous.
+    pub unknown_keys_are_clients: bool,
+    pub endpoints: Endpoints,
+    pub limit_names: Names,
+    pub limits: Layer,
+    pub shared: Layer,
+    pub tier_names: Names,
+    pub tiers: Vec<Layer>,
+    pub default_tier: Option<usize>,
+    pub anonymous_tier: Option<usize>,
+    pub tenants: HashMap<Arc<str>, Tenant>,
+    pub keys: HashMap<KeyHash, ApiKey>,
+    pub allow: AccessList,
+    pub deny: AccessList,
+}
+
+#[derive(Debug)]
+pub struct Tenant {
+    pub name: Arc<str>,
+    pub tier: Option<usize>,
+    pub limits: Layer,
+}
+
+#[derive(Debug)]
+pub struct ApiKey {
+    pub tenant: Arc<str>,
+    pub attributes: Box<[(Box<str>, Box<str>)]>,
+}
+
+/// API keys are held only as their SHA-256.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyHash(pub [u8; 32]);
+
+impl KeyHash {
+    pub fn of(key: &[u8]) -> Self {
+        Self(Sha256::digest(key).into())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct AccessList {
+    pub addresses: Addresses,
+    pub tenants: HashSet<Box<str>>,
+    pub endpoints: HashSet<usize>,
+}
+
+/// Where in the policy a rule is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin<'a> {
+    Limits,
+    Tier(&'a str),
+    Tenant(&'a str),
+    Shared,
+}
+
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limits => f.write_str("limits"),
+            Self::Tier(name) => write!(f, "tier {name}"),
+            Self::Tenant(name) => write!(f, "tenant {name}"),
+            Self::Shared => f.write_str("shared"),
+        }
+    }
+}
+
+impl Domain {
+    pub fn layers(&self) -> impl Iterator<Item = (Origin<'_>, &Layer)> {
+        let tiers = self.tier_names.iter().map(Origin::Tier).zip(&self.tiers);
+        let tenants =
+            self.tenants.values().map(|tenant| (Origin::Tenant(&tenant.name), &tenant.limits));
+        [(Origin::Limits, &self.limits), (Origin::Shared, &self.shared)]
+            .into_iter()
+            .chain(tiers)
+            .chain(tenants)
+    }
+}

@@ -1,0 +1,67 @@
+//! Finds the endpoints that a path matches, at a cost that does not grow with their number.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+
+use super::{
+    Names, RequestPath,
+    route::{Capture, Route, Segment},
+};
+
+#[derive(Debug, Default)]
+pub struct Endpoints {
+    pub names: Names,
+    root: Branch,
+}
+
+/// A tree of the patterns' segments up to their first `**`.
+#[derive(Debug, Default)]
+struct Branch {
+    literals: HashMap<Box<str>, Branch>,
+    any: Option<Box<Branch>>,
+    /// Patterns that end here or go on with `**`, each with its endpoint.
+    routes: Vec<(Route, usize)>,
+}
+
+impl Endpoints {
+    pub(super) fn add_route(&mut self, endpoint: usize, route: Route) {
+        let mut branch = &mut self.root;
+        for segment in &route.segments {
+            branch = match segment {
+                Segment::Literal(literal) => branch.literals.entry(literal.clone()).or_default(),
+                Segment::One(_) => branch.any.get_or_insert_default(),
+                Segment::Many => break,
+            };
+        }
+        branch.routes.push((route, endpoint));
+    }
+
+    /// Calls `found` for each pattern that matches, with its endpoint. Where the method is
+    /// unknown, pass "".
+    pub fn find<'a>(
+        &'a self,
+        method: &str,
+        path: &RequestPath<'_>,
+        mut found: impl FnMut(usize, Vec<Capture<'a>>),
+    ) {
+        self.root.visit(path.segments(), &mut |(route, endpoint)| {
+            if route.allows_method(method)
+                && let Some(captures) = route.matches(path.segments())
+            {
+                found(*endpoint, captures);
+            }
+        });
+    }
+}
+
+impl Branch {
+    fn visit<'a>(&'a self, rest: &[Cow<'_, str>], candidate: &mut impl FnMut(&'a (Route, usize))) {
+        self.routes.iter().for_each(&mut *candidate);
+        if let Some((segment, rest)) = rest.split_first() {
+            for branch in self.literals.get(&**segment).into_iter().chain(self.any.as_deref()) {
+                branch.visit(rest, candidate);
+            }
+        }
+    }
+}

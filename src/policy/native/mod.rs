@@ -1,0 +1,177 @@
+//! Reads Weir's own policy format. Each reader reports what is wrong and goes on with the rest.
+
+mod limits;
+mod options;
+mod tenants;
+
+use super::{
+    AccessList, Addresses, Domain, Layer, Mistake, Names,
+    addresses::parse_network,
+    route::Route,
+    yaml::{Entry, Node},
+};
+
+/// Names go into headers, labels and logs.
+const MAX_NAME_BYTES: usize = 256;
+const ANONYMOUS_TIER: &str = "anonymous";
+const UNLIMITED: &str = "unlimited";
+
+/// Also returns where the domain is named. The domain is whole only if nothing was reported.
+pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
+    let [
+        name,
+        help,
+        headers,
+        unknown_keys,
+        endpoints,
+        limits,
+        default_tier,
+        tiers,
+        tenants,
+        shared,
+        allow,
+        deny,
+    ] = root.fields(
+        "domain: api",
+        [
+            "domain",
+            "help",
+            "headers",
+            "unknown_keys",
+            "endpoints",
+            "limits",
+            "default_tier",
+            "tiers",
+            "tenants",
+            "shared",
+            "allow",
+            "deny",
+        ],
+        &["descriptors", "timezone", "cycle_day", "shadow", "enforce_for", "on_store_failure"],
+    );
+    let mut domain = Domain {
+        help: help.and_then(|help| help.text("help: https://example.com/limits")).map(Into::into),
+        x_ratelimit_headers: headers.is_none_or(read_headers),
+        unknown_keys_are_clients: unknown_keys.is_some_and(read_unknown_keys),
+        ..Domain::default()
+    };
+
+    // Names come first, since any limit may refer to them.
+    read_endpoints(endpoints, &mut domain);
+    let tiers = tiers
+        .map(|tiers| declare(tiers, "free: { minute: 60/min }", "tier", &mut domain.tier_names));
+    let tiers = tiers.unwrap_or_default();
+    domain.default_tier = default_tier.and_then(|tier| refer(tier, "tier", &domain.tier_names));
+    domain.anonymous_tier = domain.tier_names.find(ANONYMOUS_TIER).or(domain.default_tier);
+    if let (None, Some(first)) = (default_tier, tiers.first()) {
+        first.key.complain(
+            "there are tiers but no `default_tier`",
+            format!(
+                "name the tier for clients that have none, like `default_tier: {}`",
+                first.name
+            ),
+        );
+    }
+
+    domain.shared = limits::read(shared, limits::Level::Shared, &mut domain);
+    domain.limits = limits::read(limits, limits::Level::Top, &mut domain);
+    for tier in tiers {
+        let own = Some(tier.value).filter(|limits| !limits.is_word(UNLIMITED));
+        let layer: Layer = limits::read(own, limits::Level::Tier, &mut domain);
+        domain.tiers.push(layer);
+    }
+    tenants::read(tenants, &mut domain);
+    domain.allow = read_access_list(allow, &domain);
+    domain.deny = read_access_list(deny, &domain);
+
+    let Some(name) = name else {
+        root.complain(
+            "the policy has no `domain`",
+            "add the name that callers send, like `domain: api`",
+        );
+        return None;
+    };
+    domain.name = checked_name(name, "domain: api")?.into();
+    Some((domain, name))
+}
+
+fn checked_name<'a>(node: Node<'a>, example: &str) -> Option<&'a str> {
+    node.parse(example, |name| {
+        if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+            let cause = format!(
+                "this name is longer than {MAX_NAME_BYTES} bytes or has a control character"
+            );
+            return Err(Mistake::new(cause, "choose a short name on one line"));
+        }
+        Ok(name)
+    })
+}
+
+/// Numbers the names of a map, and returns its entries in that order.
+fn declare<'a>(map: Node<'a>, example: &str, what: &str, names: &mut Names) -> Vec<Entry<'a>> {
+    let is_new = |entry: &Entry<'_>| {
+        let is_new = names.find(entry.name).is_none();
+        if !is_new {
+            entry.key.complain(
+                format!("{what} `{}` is defined twice", entry.name),
+                "keep one of the two",
+            );
+        }
+        checked_name(entry.key, example);
+        names.add(entry.name);
+        is_new
+    };
+    map.entries(example).filter(is_new).collect()
+}
+
+fn refer(node: Node<'_>, what: &str, names: &Names) -> Option<usize> {
+    let name = node.text(&format!("{what}: NAME"))?;
+    names.find(name).or_else(|| node.reject(|| Mistake::unknown(what, name, names.iter())))
+}
+
+fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
+    const EXAMPLE: &str = "login: POST /v1/login";
+    let Some(endpoints) = endpoints else { return };
+    let declared = declare(endpoints, EXAMPLE, "endpoint", &mut domain.endpoints.names);
+    for (number, endpoint) in declared.into_iter().enumerate() {
+        for route in endpoint.value.items().filter_map(|route| route.parse(EXAMPLE, Route::parse)) {
+            domain.endpoints.add_route(number, route);
+        }
+    }
+}
+
+fn read_headers(families: Node<'_>) -> bool {
+    let family = |word: &str| match &*word.to_lowercase() {
+        "x-ratelimit" => Ok(()),
+        "ietf" => Err(Mistake::new("`ietf` is not supported by this version of Weir", "remove it")),
+        _ => Err(Mistake::unknown("family of headers", word, ["x-ratelimit"])),
+    };
+    families.items().filter_map(|item| item.parse("headers: [x-ratelimit]", family)).count() > 0
+}
+
+fn read_unknown_keys(choice: Node<'_>) -> bool {
+    let are_clients =
+        choice.parse("unknown_keys: default_tier", |word| match &*word.to_lowercase() {
+            "default_tier" => Ok(true),
+            ANONYMOUS_TIER => Ok(false),
+            _ => Err(Mistake::unknown("choice", word, [ANONYMOUS_TIER, "default_tier"])),
+        });
+    are_clients.unwrap_or_default()
+}
+
+fn read_access_list(list: Option<Node<'_>>, domain: &Domain) -> AccessList {
+    let Some(list) = list else { return AccessList::default() };
+    let [addresses, tenants, endpoints] = list
+        .fields("addresses: [192.0.2.0/28]", ["addresses", "tenants", "endpoints"], &[])
+        .map(|field| field.into_iter().flat_map(Node::items));
+    AccessList {
+        addresses: Addresses::new(
+            addresses.filter_map(|item| item.parse("192.0.2.0/28", parse_network)).collect(),
+        ),
+        // Need not be under `tenants`, since a gateway may vouch for any.
+        tenants: tenants.filter_map(|item| item.text("tenants: [acme]")).map(Into::into).collect(),
+        endpoints: endpoints
+            .filter_map(|item| refer(item, "endpoint", &domain.endpoints.names))
+            .collect(),
+    }
+}

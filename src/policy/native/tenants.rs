@@ -1,0 +1,95 @@
+//! Reads tenants and their API keys. No message here may show a key.
+
+use std::sync::Arc;
+
+use super::{
+    checked_name,
+    limits::{self, Level},
+    refer,
+};
+use crate::policy::{ApiKey, Domain, KeyHash, Mistake, Tenant, attribute, yaml::Node};
+
+const EXAMPLE: &str = "acme: { tier: pro, keys: [k-acme-1] }";
+const KEY_EXAMPLE: &str = "{ key: k-acme-1, attributes: { project: a } }";
+const HASHED: &str = "sha256:";
+
+pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
+    for entry in tenants.into_iter().flat_map(|tenants| tenants.entries(EXAMPLE)) {
+        let Some(name) = checked_name(entry.key, EXAMPLE).map(Arc::<str>::from) else { continue };
+        let [tier, keys, limits] = entry.value.fields(
+            EXAMPLE,
+            ["tier", "keys", "limits"],
+            &["timezone", "cycle_day", "shadow", "enforce_for"],
+        );
+
+        let tier =
+            tier.and_then(|tier| refer(tier, "tier", &domain.tier_names)).or(domain.default_tier);
+        let limits = limits::read(limits, Level::Tenant { tier }, domain);
+        for key in keys.into_iter().flat_map(Node::items) {
+            read_key(key, &name, domain);
+        }
+        if domain.tenants.insert(Arc::clone(&name), Tenant { name, tier, limits }).is_some() {
+            entry.key.complain(
+                format!("tenant `{}` is defined twice", entry.name),
+                "keep one of the two",
+            );
+        }
+    }
+}
+
+fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()> {
+    let malformed = || {
+        Mistake::new(
+            "this is not an API key",
+            format!("write the key alone, or like `{KEY_EXAMPLE}`"),
+        )
+    };
+    let [key, attributes] = if item.is_map() {
+        // An unknown name here may well be the key itself, so it is not repeated.
+        let is_known =
+            |name: &str| ["key", "attributes"].iter().any(|known| known.eq_ignore_ascii_case(name));
+        if !item.entries(KEY_EXAMPLE).all(|entry| is_known(entry.name)) {
+            return item.reject(malformed);
+        }
+        item.fields(KEY_EXAMPLE, ["key", "attributes"], &[])
+    } else {
+        [Some(item), None]
+    };
+    let hash = key.or_else(|| item.reject(malformed))?.parse(KEY_EXAMPLE, parse_key)?;
+
+    let attributes =
+        attributes.into_iter().flat_map(|map| map.entries("attributes: { project: a }"));
+    let attributes = attributes.filter_map(|entry| {
+        if attribute::is_reserved(entry.name) {
+            entry.key.complain(
+                format!("a key may not set `{}`", entry.name),
+                "give the attribute another name",
+            );
+        }
+        Some((entry.name.into(), entry.value.text("project: a")?.into()))
+    });
+    let key = ApiKey { tenant: Arc::clone(tenant), attributes: attributes.collect() };
+    let earlier = domain.keys.insert(hash, key)?;
+    item.reject(|| {
+        Mistake::new(
+            format!("this key is already one of tenant `{}`'s", earlier.tenant),
+            "list each key once",
+        )
+    })
+}
+
+fn parse_key(text: &str) -> Result<KeyHash, Mistake> {
+    let Some((_, digits)) =
+        text.split_at_checked(HASHED.len()).filter(|(start, _)| start.eq_ignore_ascii_case(HASHED))
+    else {
+        return Ok(KeyHash::of(text.as_bytes()));
+    };
+    let mut hash = [0; 32];
+    hex::decode_to_slice(digits.trim(), &mut hash).map_err(|_| {
+        Mistake::new(
+            "`sha256:` is not followed by 64 hex digits",
+            "get them with `printf %s THE-KEY | sha256sum`",
+        )
+    })?;
+    Ok(KeyHash(hash))
+}

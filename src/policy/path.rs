@@ -1,0 +1,77 @@
+//! Request paths, reduced so that two spellings of one path cannot get different limits.
+
+use std::{borrow::Cow, fmt};
+
+use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
+
+use super::names::lowercase;
+
+/// Segments in lower case and with escapes decoded. The query, empty segments and dot segments
+/// are gone. An escaped slash stays inside its segment.
+#[derive(Debug, PartialEq, Eq)]
+pub struct RequestPath<'a>(SmallVec<[Cow<'a, str>; 8]>);
+
+impl<'a> RequestPath<'a> {
+    pub fn new(raw: &'a str) -> Self {
+        let path = raw.split(['?', '#']).next().unwrap_or_default();
+        let mut segments = SmallVec::new();
+        for segment in path.split('/').map(normalize_segment) {
+            match &*segment {
+                "" | "." => {}
+                ".." => drop(segments.pop()),
+                _ => segments.push(segment),
+            }
+        }
+        Self(segments)
+    }
+
+    pub fn segments(&self) -> &[Cow<'a, str>] {
+        &self.0
+    }
+}
+
+pub(super) fn normalize_segment(segment: &str) -> Cow<'_, str> {
+    if segment.contains('%') {
+        percent_decode_str(segment).decode_utf8_lossy().to_lowercase().into()
+    } else {
+        lowercase(segment)
+    }
+}
+
+impl fmt::Display for RequestPath<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("/");
+        }
+        let escape = |segment: &str| segment.replace('%', "%25").replace('/', "%2f");
+        self.0.iter().try_for_each(|segment| write!(f, "/{}", escape(segment)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_path_agree() {
+        for raw in [
+            "/v1/login",
+            "/V1/Login/",
+            "//v1///login",
+            "/v1/./x/../login?next=/a",
+            "/v1/%6Cogin#top",
+            "/../v1/x/%2e%2E/login",
+            "v1/login",
+        ] {
+            assert_eq!(RequestPath::new(raw).to_string(), "/v1/login", "{raw}");
+        }
+    }
+
+    #[test]
+    fn escapes_that_matter_stay() {
+        assert_eq!(RequestPath::new("/v1%2Flogin").to_string(), "/v1%2flogin");
+        assert_eq!(RequestPath::new("/v1/%256cogin").to_string(), "/v1/%256cogin");
+        assert_eq!(RequestPath::new("/a%3Fb").segments(), ["a?b"]);
+    }
+}

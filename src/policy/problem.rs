@@ -1,0 +1,106 @@
+//! Mistakes in a policy: where, what, and what to do about it.
+
+use std::{cell::RefCell, fmt, path::PathBuf};
+
+use serde::Serialize;
+
+/// More would scroll the first ones, which often cause the rest, out of sight.
+const MAX_SHOWN: usize = 50;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Problem {
+    pub file: PathBuf,
+    /// None for a problem with the file as a whole.
+    pub line: Option<u64>,
+    pub cause: String,
+    pub suggestion: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.file.display())?;
+        if let Some(line) = self.line {
+            write!(f, ":{line}")?;
+        }
+        write!(f, ": {}\n  help: {}", self.cause, self.suggestion)
+    }
+}
+
+/// Why a policy did not load. Never empty.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", itertools::join(.0, "\n"))]
+pub struct Problems(pub Vec<Problem>);
+
+impl From<Problem> for Problems {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+/// A problem before its place is known.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mistake {
+    pub cause: String,
+    pub suggestion: String,
+}
+
+impl Mistake {
+    pub fn new(cause: impl Into<String>, suggestion: impl Into<String>) -> Self {
+        Self { cause: cause.into(), suggestion: suggestion.into() }
+    }
+
+    /// For a word that is none of the known ones.
+    pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        const MAX_LISTED: usize = 20;
+        let known: Vec<&str> = known.into_iter().collect();
+        let likeness =
+            |other: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), other);
+        let nearest =
+            known.iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let suggestion = match nearest {
+            Some((likeness, other)) if likeness >= 0.5 => format!("did you mean `{other}`?"),
+            Some(_) => {
+                format!("use one of: {}", itertools::join(known.iter().take(MAX_LISTED), ", "))
+            }
+            None => format!("no {what} is defined; define it, or remove it here"),
+        };
+        Self::new(format!("unknown {what} `{word}`"), suggestion)
+    }
+
+    pub fn at(self, file: impl Into<PathBuf>, line: Option<u64>) -> Problem {
+        Problem { file: file.into(), line, cause: self.cause, suggestion: self.suggestion }
+    }
+}
+
+/// Collects the problems of one file, so that a reader can go on and report them all at once.
+pub struct Report {
+    file: PathBuf,
+    problems: RefCell<Vec<Problem>>,
+}
+
+impl Report {
+    pub fn new(file: impl Into<PathBuf>) -> Self {
+        Self { file: file.into(), problems: RefCell::default() }
+    }
+
+    /// Takes a function, since a suggestion can cost a search of every name.
+    pub fn add(&self, line: u64, mistake: impl FnOnce() -> Mistake) {
+        let mut problems = self.problems.borrow_mut();
+        if problems.len() < MAX_SHOWN {
+            let problem = mistake().at(&self.file, Some(line));
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.problems.borrow().is_empty()
+    }
+
+    pub fn into_problems(self) -> Vec<Problem> {
+        let mut problems = self.problems.into_inner();
+        problems.sort_by_key(|problem| problem.line);
+        problems
+    }
+}

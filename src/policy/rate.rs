@@ -1,0 +1,126 @@
+//! Reads amounts, periods and rates in their usual spellings.
+
+use super::problem::Mistake;
+use crate::limit::{MAX_AMOUNT, Period, Rate, Unit};
+
+const UNITS: [(Unit, &[&str]); 8] = [
+    (Unit::Millisecond, &["ms", "msec", "millisecond", "milliseconds"]),
+    (Unit::Second, &["s", "sec", "secs", "second", "seconds"]),
+    (Unit::Minute, &["m", "min", "mins", "minute", "minutes"]),
+    (Unit::Hour, &["h", "hr", "hrs", "hour", "hours"]),
+    (Unit::Day, &["d", "day", "days"]),
+    (Unit::Week, &["w", "wk", "wks", "week", "weeks"]),
+    (Unit::Month, &["mo", "month", "months"]),
+    (Unit::Year, &["y", "yr", "yrs", "year", "years"]),
+];
+/// May follow the count, as in `10r/s` or `60 requests per minute`.
+const NOUNS: [&str; 8] = ["requests", "request", "reqs", "req", "r", "calls", "call", "hits"];
+
+/// `60/min`, `5/10s`, `1_000 per day`.
+pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
+    let lower = text.to_lowercase();
+    let (count, period) =
+        lower.split_once('/').or_else(|| lower.split_once("per")).ok_or_else(|| {
+            Mistake::new(
+                format!("`{text}` is not a rate"),
+                "write a count and a period, like `60/min`; inside { }, write 1_000 and not 1,000",
+            )
+        })?;
+    let count = count.trim();
+    let count = NOUNS.iter().find_map(|noun| count.strip_suffix(noun)).unwrap_or(count);
+    Ok(Rate { count: parse_amount(count)?, period: parse_period(period)? })
+}
+
+/// A whole number, with `_`, `,` or spaces between its thousands if the writer likes.
+pub fn parse_amount(text: &str) -> Result<u64, Mistake> {
+    let text = text.trim();
+    let groups: Vec<&str> = text.split(|c: char| c == ',' || c.is_whitespace()).collect();
+    let digits = groups.concat().replace('_', "");
+    if digits.is_empty()
+        || !digits.bytes().all(|byte| byte.is_ascii_digit())
+        || groups[1..].iter().any(|group| group.len() != 3)
+    {
+        return Err(Mistake::new(
+            format!("`{text}` is not a whole number"),
+            "write digits, like `1000` or `1_000`; for a fraction use a longer period, like `3/2s`",
+        ));
+    }
+    digits.parse().ok().filter(|&amount| amount <= MAX_AMOUNT).ok_or_else(|| {
+        Mistake::new(
+            format!("`{text}` is too large"),
+            format!("the most is {MAX_AMOUNT}; or write `unlimited`"),
+        )
+    })
+}
+
+/// `min`, `10s`, `2 hours`.
+pub fn parse_period(text: &str) -> Result<Period, Mistake> {
+    let text = text.trim().to_lowercase();
+    let (factor, word) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let factor = if factor.is_empty() { Ok(1) } else { parse_amount(factor) };
+    let (Ok(factor @ 1..), true) =
+        (factor, !word.is_empty() && word.chars().all(char::is_alphabetic))
+    else {
+        return Err(Mistake::new(
+            format!("`{text}` is not a period"),
+            "write one unit, with a whole number above 0 if you like: `min`, `10s`, `90min`",
+        ));
+    };
+    let (unit, _) = UNITS
+        .iter()
+        .find(|(_, spellings)| spellings.contains(&word))
+        .ok_or_else(|| Mistake::unknown("unit", word, UNITS.iter().map(|(unit, _)| unit.name())))?;
+    let period = unit.period().times(factor);
+    if period.length() > Period::MAX_LENGTH {
+        return Err(Mistake::new(
+            format!("`{text}` is too long"),
+            "the longest period is 10 years",
+        ));
+    }
+    Ok(period)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_spellings_mean_the_same() {
+        let expected = Rate { count: 1_000, period: Period::Fixed(60_000) };
+        for text in [
+            "1000/min",
+            "1000/m",
+            "1000/Minute",
+            "1_000 / MIN",
+            "1,000 per minute",
+            "1 000/60s",
+            "1000/1min",
+            "1000r/m",
+            "1000 requests per 60 seconds",
+            "1\u{a0}000/min",
+        ] {
+            assert_eq!(parse_rate(text), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn doubtful_rates_are_refused_with_their_cause() {
+        for (text, cause) in [
+            ("60", "`60` is not a rate"),
+            ("1.000/min", "`1.000` is not a whole number"),
+            ("1,5/s", "`1,5` is not a whole number"),
+            ("-1/s", "`-1` is not a whole number"),
+            ("10k/day", "`10k` is not a whole number"),
+            ("9007199254740993/s", "`9007199254740993` is too large"),
+            ("5/0s", "`0s` is not a period"),
+            ("5/1h30m", "`1h30m` is not a period"),
+            ("5/1.5h", "`1.5h` is not a period"),
+            ("5/60", "`60` is not a period"),
+            ("5/", "`` is not a period"),
+            ("5/11years", "`11years` is too long"),
+            ("5/minuet", "unknown unit `minuet`"),
+        ] {
+            assert_eq!(parse_rate(text).unwrap_err().cause, cause);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A limit with its name and the calls that it applies to, and the layers that rules lie in.
+
+use std::{fmt, sync::Arc};
+
+use itertools::Itertools;
+
+use super::Condition;
+use crate::limit::{CounterId, Limit};
+
+/// Refusals that no limit makes are reported under these names, so no limit may have one.
+pub const DENIED: &str = "deny";
+pub const CONFLICTING_IDENTITY: &str = "conflicting-identity";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: Arc<str>,
+    /// Its place in the domain's `limit_names`.
+    pub number: usize,
+    pub limit: Limit,
+    pub counter: CounterId,
+    /// Counted across clients.
+    pub shared: bool,
+    /// An override has switched it off. Its options remain for an override of that override.
+    pub unlimited: bool,
+    pub options: Options,
+}
+
+/// Cheap to clone, since each override starts from a copy.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Options {
+    /// Numbers and names. Empty for all endpoints.
+    pub endpoints: Arc<[(usize, Arc<str>)]>,
+    pub matches: Arc<[Condition]>,
+    pub excepts: Arc<[Condition]>,
+    /// Attribute names in lower case, sorted.
+    pub per: Arc<[Box<str>]>,
+    pub message: Option<Arc<str>>,
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.unlimited {
+            return f.write_str("unlimited");
+        }
+        let Options { endpoints, matches, excepts, per, .. } = &self.options;
+        write!(f, "{}", self.limit)?;
+        if !per.is_empty() {
+            write!(f, " for each {}", per.join(" and "))?;
+        }
+        if self.shared {
+            f.write_str(", across all clients")?;
+        }
+        if !endpoints.is_empty() {
+            write!(f, ", on {}", endpoints.iter().map(|(_, name)| name).join(" or "))?;
+        }
+        if !matches.is_empty() {
+            write!(f, ", when {}", matches.iter().join(" and "))?;
+        }
+        if !excepts.is_empty() {
+            write!(f, ", except when {}", excepts.iter().join(" and "))?;
+        }
+        Ok(())
+    }
+}
+
+/// The rules written in one place: under `limits`, `shared`, a tier or a tenant. A layer holds
+/// none of those beneath it, so a policy takes no more room than its text.
+#[derive(Debug, Default)]
+pub struct Layer {
+    /// Sorted by number.
+    rules: Box<[Rule]>,
+    /// An endpoint, or None for all of them, and the place of a rule on it. Sorted.
+    by_endpoint: Box<[(Option<usize>, usize)]>,
+}
+
+impl Layer {
+    pub(super) fn new(mut rules: Vec<Rule>) -> Self {
+        rules.sort_unstable_by_key(|rule| rule.number);
+        let mut by_endpoint = Vec::new();
+        for (place, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.unlimited) {
+            let endpoints = &rule.options.endpoints;
+            by_endpoint.extend(endpoints.iter().map(|&(endpoint, _)| (Some(endpoint), place)));
+            by_endpoint.extend(endpoints.is_empty().then_some((None, place)));
+        }
+        by_endpoint.sort_unstable();
+        Self { rules: rules.into(), by_endpoint: by_endpoint.into() }
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub fn get(&self, number: usize) -> Option<&Rule> {
+        let place = self.rules.binary_search_by_key(&number, |rule| rule.number).ok()?;
+        Some(&self.rules[place])
+    }
+
+    /// The rules in force on this endpoint by name, or with None those in force on all.
+    pub fn on(&self, endpoint: Option<usize>) -> impl Iterator<Item = &Rule> {
+        let first = self.by_endpoint.partition_point(|&(other, _)| other < endpoint);
+        let places =
+            self.by_endpoint[first..].iter().take_while(move |&&(other, _)| other == endpoint);
+        places.map(|&(_, place)| &self.rules[place])
+    }
+}

@@ -1,0 +1,82 @@
+//! A thread that takes its connections' calls from socket to store and back. With a runtime and
+//! store connections of its own, no call crosses a thread.
+
+use std::{sync::Arc, thread};
+
+use arc_swap::ArcSwap;
+use tokio::sync::{mpsc, watch};
+use tonic_health::server::HealthReporter;
+
+use super::connections::{Accepted, Connections};
+use crate::{
+    api::{grpc, http},
+    decision::{InForce, Limiter},
+    store::{Backend, Clock},
+    telemetry::CallMetrics,
+};
+
+#[derive(Clone, Copy)]
+pub enum Port {
+    Grpc,
+    Http,
+}
+
+/// What all workers share.
+pub struct Shared {
+    pub in_force: Arc<ArcSwap<InForce>>,
+    pub backend: Backend,
+    pub metrics: Arc<CallMetrics>,
+    pub grpc_health: HealthReporter,
+    pub healthy: watch::Receiver<bool>,
+}
+
+pub struct Worker {
+    /// Bounded by the number of connections that a port accepts.
+    inbox: mpsc::UnboundedSender<(Port, Accepted)>,
+    thread: thread::JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start(shared: &Shared) -> anyhow::Result<Self> {
+        let (inbox, mut arrivals) = mpsc::unbounded_channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let store = {
+            let _on_its_runtime = runtime.enter();
+            shared.backend.open(Clock::default())
+        };
+        let limiter = Arc::new(Limiter {
+            in_force: Arc::clone(&shared.in_force),
+            store,
+            metrics: Arc::clone(&shared.metrics),
+        });
+        let grpc = grpc::routes(Arc::clone(&limiter), shared.grpc_health.clone())?;
+        let http = http::decision_routes(limiter, shared.healthy.clone());
+
+        let work = async move {
+            let connections = Connections::new();
+            while let Some((port, accepted)) = arrivals.recv().await {
+                match port {
+                    Port::Grpc => connections.serve(accepted, grpc.clone()),
+                    Port::Http => connections.serve(accepted, http.clone()),
+                }
+            }
+            connections.drain().await;
+        };
+        let thread = thread::Builder::new()
+            .name("weir-worker".into())
+            .spawn(move || runtime.block_on(work))?;
+        Ok(Self { inbox, thread })
+    }
+
+    pub fn take(&self, port: Port, accepted: Accepted) {
+        // The worker listens until this handle is gone.
+        let _ = self.inbox.send((port, accepted));
+    }
+
+    /// Begins to drain at once. The future ends when the worker has.
+    pub fn drain(self) -> impl Future {
+        let Self { inbox, thread } = self;
+        drop(inbox);
+        tokio::task::spawn_blocking(|| thread.join())
+    }
+}

@@ -1,0 +1,30 @@
+//! Whose time a store decides by.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::SystemTime,
+};
+
+use crate::limit::Millis;
+
+/// By default the store's own, so that replicas need not agree on the time.
+#[derive(Clone, Debug, Default)]
+pub struct Clock(Option<Arc<AtomicU64>>);
+
+impl Clock {
+    /// A clock that shows whatever its owner stores in `now`.
+    pub fn manual(now: Arc<AtomicU64>) -> Self {
+        Self(Some(now))
+    }
+
+    pub(super) fn manual_time(&self) -> Option<Millis> {
+        self.0.as_ref().map(|now| now.load(Ordering::Relaxed))
+    }
+}
+
+pub(super) fn system_time() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
+}

@@ -1,0 +1,82 @@
+//! Names for keys. They are hashes, so no text of a user's reaches the store, and
+//! no client can choose or collide with another's key.
+
+use std::ops::Range;
+
+use arrayvec::ArrayString;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use sha2::{Digest, Sha256};
+
+/// The number is the version of the stored format, which decide.lua describes.
+const PREFIX: &str = "weir:1:{";
+/// 112 bits keep a client's key within Redis's 32-byte allocation.
+const HASH_BYTES: usize = 14;
+const HASH_CHARS: usize = 19;
+const TAG: Range<usize> = PREFIX.len()..PREFIX.len() + HASH_CHARS;
+
+const CLUSTER_SLOTS: u16 = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(ArrayString<{ TAG.end + 1 + HASH_CHARS }>);
+
+impl Key {
+    /// The key of whatever these parts name, under a hash tag of its own.
+    pub fn new<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut key = Self(ArrayString::new());
+        key.0.push_str(PREFIX);
+        key.push_hash(parts);
+        key.0.push('}');
+        key
+    }
+
+    /// Another key under the same hash tag, and so on the same node.
+    pub fn beside<'a>(mut self, parts: impl IntoIterator<Item = &'a str>) -> Self {
+        self.0.truncate(TAG.end + 1);
+        self.push_hash(parts);
+        self
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn slot(&self) -> u16 {
+        let checksum = crc16::State::<crc16::XMODEM>::calculate(&self.0.as_bytes()[TAG]);
+        checksum % CLUSTER_SLOTS
+    }
+
+    fn push_hash<'a>(&mut self, parts: impl IntoIterator<Item = &'a str>) {
+        let mut hasher = Sha256::new();
+        for part in parts {
+            // With its length, so that ("ab", "c") and ("a", "bc") differ.
+            hasher.update((part.len() as u32).to_le_bytes());
+            hasher.update(part);
+        }
+        let hash = hasher.finalize();
+        let mut text = [0; HASH_CHARS];
+        BASE64_URL_SAFE_NO_PAD
+            .encode_slice(&hash[..HASH_BYTES], &mut text)
+            .expect("the buffer fits the hash");
+        self.0.push_str(str::from_utf8(&text).expect("base64 is ASCII"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_cannot_run_together() {
+        assert_ne!(Key::new(["ab", "c"]), Key::new(["a", "bc"]));
+        assert_ne!(Key::new(["a", ""]), Key::new(["a"]));
+    }
+
+    #[test]
+    fn braces_in_a_value_do_not_move_the_key() {
+        let client = Key::new(["api", "}{evil}"]);
+        let counter = client.beside(["user", "{other}"]);
+        assert_ne!(client, counter);
+        assert_eq!(client.slot(), counter.slot());
+        assert_eq!(counter.as_str().matches(['{', '}']).count(), 2);
+    }
+}

@@ -1,0 +1,103 @@
+//! Carries out plans, all or nothing, by running one script in process or in Redis.
+
+mod across_slots;
+mod clock;
+mod embedded;
+mod error;
+mod key;
+mod plan;
+mod queue;
+mod redis;
+mod script;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::{
+    clock::Clock,
+    embedded::Embedded,
+    error::StoreError,
+    key::Key,
+    plan::{Action, Counter, Fit, MAX_COUNTERS, Outcome, Plan, Reading},
+    redis::{Redis, RedisSetupError},
+};
+use self::{queue::Queue, redis::Router};
+
+/// Where counters are kept. A process has one.
+#[derive(Clone)]
+pub enum Backend {
+    Embedded(Embedded),
+    Redis(Redis),
+}
+
+impl Backend {
+    /// Opens a way in for one worker, with queues and connections on that worker's runtime.
+    pub fn open(&self, clock: Clock) -> Store {
+        match self {
+            Self::Embedded(embedded) => Store(Route::Embedded(embedded.open(clock))),
+            Self::Redis(redis) => Store(Route::Redis(Arc::new(Router::new(redis.clone(), clock)))),
+        }
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        match self {
+            Self::Embedded(_) => true,
+            Self::Redis(redis) => redis.is_reachable(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store(Route);
+
+#[derive(Clone)]
+enum Route {
+    Embedded(Queue),
+    Redis(Arc<Router>),
+}
+
+impl Store {
+    /// Answers within `patience`, or Redis's own timeout if that is shorter.
+    pub async fn apply(
+        &self,
+        plan: Plan,
+        patience: Option<Duration>,
+    ) -> Result<Outcome, StoreError> {
+        let Route::Redis(router) = &self.0 else {
+            return self.run_script(Arc::new(plan)).await;
+        };
+        let timeout = router.timeout();
+        let work = async {
+            if router.spans_slots(&plan) {
+                // In a task of its own, so that a give-back survives the caller's leaving.
+                let task = tokio::spawn(across_slots::apply(self.clone(), plan, timeout));
+                task.await.map_err(StoreError::failed)?
+            } else {
+                self.run_script(Arc::new(plan)).await
+            }
+        };
+        within(patience.map_or(timeout, |patience| patience.min(timeout)), work).await
+    }
+
+    async fn run_script(&self, plan: Arc<Plan>) -> Result<Outcome, StoreError> {
+        let mut known_time = None;
+        loop {
+            let result = match &self.0 {
+                Route::Embedded(queue) => queue.run(&plan, known_time).await,
+                Route::Redis(router) => router.run(&plan, known_time).await,
+            };
+            match result {
+                Err(StoreError::WrongCalendar { store_time }) if known_time.is_none() => {
+                    known_time = Some(store_time);
+                }
+                result => return result,
+            }
+        }
+    }
+}
+
+async fn within(
+    timeout: Duration,
+    work: impl Future<Output = Result<Outcome, StoreError>>,
+) -> Result<Outcome, StoreError> {
+    tokio::time::timeout(timeout, work).await.unwrap_or(Err(StoreError::TimedOut))
+}

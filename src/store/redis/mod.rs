@@ -1,0 +1,102 @@
+//! One Redis or a Cluster.
+//!
+//! The redis crate's cluster client resends a command after a dropped connection, which could
+//! charge a call twice. So calls are routed here, over the crate's plain connections.
+
+mod dial;
+mod discovery;
+mod node;
+mod router;
+mod topology;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwapOption;
+use tokio::sync::Notify;
+
+use self::{dial::Dialer, discovery::Discovery, topology::Topology};
+pub use self::{discovery::RedisSetupError, router::Router};
+
+/// How often Redis is asked for its layout, which also shows whether it is up.
+const REFRESH_EVERY: Duration = Duration::from_secs(1);
+/// The least time between two such questions, however many calls fail.
+const REFRESH_GAP: Duration = Duration::from_millis(100);
+
+/// What the workers share: how to connect, and which node serves which key.
+#[derive(Clone)]
+pub struct Redis(Arc<Shared>);
+
+struct Shared {
+    dialer: Dialer,
+    topology: ArcSwapOption<Topology>,
+    reachable: AtomicBool,
+    stale: Arc<Notify>,
+}
+
+impl Redis {
+    /// Fails for a mistake that waiting will not mend. A Redis that is merely down is sought
+    /// again by a task on the current runtime.
+    pub async fn connect(urls: &[String], timeout: Duration) -> Result<Self, RedisSetupError> {
+        let (dialer, seeds) = Dialer::from_urls(urls, timeout)?;
+        let mut discovery = Discovery::new(seeds);
+        let stale = Arc::new(Notify::new());
+        let shared = Arc::new(Shared {
+            dialer,
+            topology: ArcSwapOption::empty(),
+            // So that a first failure is logged as a change.
+            reachable: AtomicBool::new(true),
+            stale: Arc::clone(&stale),
+        });
+        match discovery.ask(&shared.dialer).await {
+            Err(error) if !matches!(error, RedisSetupError::Unreachable(_)) => return Err(error),
+            found => shared.record(found),
+        }
+
+        let watched = Arc::downgrade(&shared);
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(REFRESH_GAP).await;
+                let _ = tokio::time::timeout(REFRESH_EVERY, stale.notified()).await;
+                let Some(shared) = watched.upgrade() else { return };
+                shared.record(discovery.ask(&shared.dialer).await);
+            }
+        });
+        Ok(Self(shared))
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.0.reachable.load(Ordering::Relaxed)
+    }
+
+    /// Asks for the layout soon, because a call met a sign that it has changed.
+    fn doubt_topology(&self) {
+        self.0.stale.notify_one();
+    }
+}
+
+impl Shared {
+    fn record(&self, found: Result<Topology, RedisSetupError>) {
+        let was_reachable = self.reachable.swap(found.is_ok(), Ordering::Relaxed);
+        match found {
+            Ok(topology) => {
+                let known = self.topology.load();
+                if !was_reachable
+                    || known.as_ref().is_none_or(|old| old.nodes() != topology.nodes())
+                {
+                    tracing::info!("using {topology}");
+                }
+                self.topology.store(Some(Arc::new(topology)));
+            }
+            Err(error) if was_reachable => {
+                tracing::error!("{error}; trying again until it is back")
+            }
+            Err(_) => {}
+        }
+    }
+}

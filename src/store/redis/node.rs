@@ -1,0 +1,236 @@
+//! One connection to one node: sends what is queued as a pipeline of script runs, and connects
+//! afresh when the connection is no longer to be trusted.
+
+use std::{
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use redis::{
+    Cmd, ErrorKind, Pipeline, RedisError, RedisResult, Script, ServerErrorKind, Value,
+    aio::MultiplexedConnection,
+};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
+
+use super::{
+    Redis,
+    dial::{Address, address_seen_from},
+};
+use crate::store::{
+    Clock, StoreError,
+    queue::{Backlog, Queue, queue},
+    script::{self, Batch, Job},
+};
+
+/// Past this, calls gather in the queue and go in larger batches.
+const MAX_PIPELINES_IN_FLIGHT: usize = 16;
+/// A ping finds a connection that has closed before a call does, since a call is not resent.
+const PING_WHEN_IDLE: Duration = Duration::from_millis(500);
+/// After a failure to connect, calls fail at once for this long.
+const REDIAL_PAUSE: Duration = Duration::from_millis(100);
+
+/// The shebang makes Redis refuse the script outright on a replica or when memory is full.
+static SOURCE: LazyLock<String> = LazyLock::new(|| format!("#!lua\n{}", script::SOURCE));
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&SOURCE));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Manner {
+    Usual,
+    /// Each call in a run of its own. While a slot moves, Redis refuses a run of several keys.
+    Alone,
+    /// Alone, to the node that is taking the slot over.
+    Asking,
+}
+
+pub fn start(redis: Redis, address: Address, manner: Manner, clock: Clock) -> Queue {
+    let (queue, backlog) = queue();
+    tokio::spawn(
+        Node { redis, address, manner, clock, link: None, last_failure: None }.serve(backlog),
+    );
+    queue
+}
+
+struct Node {
+    redis: Redis,
+    address: Address,
+    manner: Manner,
+    clock: Clock,
+    link: Option<Arc<Link>>,
+    last_failure: Option<(Instant, StoreError)>,
+}
+
+impl Node {
+    async fn serve(mut self, mut backlog: Backlog) {
+        let in_flight = Arc::new(Semaphore::new(MAX_PIPELINES_IN_FLIGHT));
+        while let Ok(permit) = Arc::clone(&in_flight).acquire_owned().await {
+            let mut jobs = match timeout(PING_WHEN_IDLE, backlog.take()).await {
+                Ok(Some(jobs)) => jobs,
+                Ok(None) => return,
+                Err(_idle) => Vec::new(),
+            };
+            // An idle node that has lost its link is left alone until a call needs it.
+            if jobs.is_empty() && self.link.as_ref().is_none_or(|link| link.is_broken()) {
+                continue;
+            }
+            let link = match self.link().await {
+                Ok(link) => link,
+                Err(error) => {
+                    jobs.into_iter().for_each(|job| job.answer(Err(error.clone())));
+                    continue;
+                }
+            };
+            jobs.retain(|job| !job.reply.is_closed());
+            let batches = self.group(jobs);
+            let pipeline = self.pipeline(&batches, &link);
+            tokio::spawn(async move {
+                link.exchange(pipeline, batches).await;
+                drop(permit);
+            });
+        }
+    }
+
+    async fn link(&mut self) -> Result<Arc<Link>, StoreError> {
+        if let Some(link) = self.link.as_ref().filter(|link| !link.is_broken()) {
+            return Ok(Arc::clone(link));
+        }
+        self.link = None;
+        if let Some((_, error)) =
+            self.last_failure.as_ref().filter(|(at, _)| at.elapsed() < REDIAL_PAUSE)
+        {
+            return Err(error.clone());
+        }
+        match self.redis.0.dialer.dial(&self.address).await {
+            Ok(connection) => Ok(Arc::clone(self.link.insert(Arc::new(Link {
+                redis: self.redis.clone(),
+                address: self.address.clone(),
+                connection,
+                broken: AtomicBool::new(false),
+                needs_script: AtomicBool::new(true),
+            })))),
+            Err(cause) => {
+                self.redis.doubt_topology();
+                let error = failure(&self.address, &cause);
+                self.last_failure = Some((Instant::now(), error.clone()));
+                Err(error)
+            }
+        }
+    }
+
+    fn group(&self, mut jobs: Vec<Job>) -> Vec<Batch> {
+        if self.manner != Manner::Usual {
+            return Batch::group(jobs, |_, _| false);
+        }
+        if self.redis.0.topology.load().as_ref().is_some_and(|topology| !topology.is_cluster()) {
+            return Batch::group(jobs, |_, _| true);
+        }
+        let slot = |job: &Job| job.plan.counters.first().map(|counter| counter.key.slot());
+        jobs.sort_by_cached_key(slot);
+        Batch::group(jobs, |one, other| slot(one) == slot(other))
+    }
+
+    /// One command for each batch, with ASKING before it where needed. A ping if there are none.
+    fn pipeline(&self, batches: &[Batch], link: &Link) -> Pipeline {
+        let mut pipeline = Pipeline::with_capacity(batches.len());
+        pipeline.ignore_errors();
+        if batches.is_empty() {
+            pipeline.cmd("PING");
+        }
+        for batch in batches {
+            if self.manner == Manner::Asking {
+                pipeline.cmd("ASKING").ignore();
+            }
+            let (keys, packed) = batch.pack(&self.clock);
+            let mut command =
+                Cmd::with_capacity(4 + keys.len(), 64 + 48 * keys.len() + packed.len());
+            if link.needs_script.swap(false, Ordering::Relaxed) {
+                command.arg("EVAL").arg(&*SOURCE);
+            } else {
+                command.arg("EVALSHA").arg(SCRIPT.get_hash());
+            }
+            command.arg(keys.len());
+            for key in keys {
+                command.arg(key.as_str());
+            }
+            command.arg(&packed[..]);
+            pipeline.add_command(command);
+        }
+        pipeline
+    }
+}
+
+struct Link {
+    redis: Redis,
+    address: Address,
+    connection: MultiplexedConnection,
+    broken: AtomicBool,
+    /// The next run carries the script's text, which Redis then remembers.
+    needs_script: AtomicBool,
+}
+
+impl Link {
+    fn is_broken(&self) -> bool {
+        self.broken.load(Ordering::Relaxed)
+    }
+
+    fn give_up(&self) {
+        self.broken.store(true, Ordering::Relaxed);
+        self.redis.doubt_topology();
+    }
+
+    async fn exchange(&self, pipeline: Pipeline, batches: Vec<Batch>) {
+        let replies: RedisResult<Vec<Value>> =
+            pipeline.query_async(&mut self.connection.clone()).await;
+        match replies {
+            Ok(replies) => {
+                for (batch, reply) in batches.into_iter().zip(replies) {
+                    match reply {
+                        Value::BulkString(reply) => batch.answer(&reply),
+                        Value::ServerError(error) => batch.fail(&self.explain(&error.into())),
+                        _ => batch.fail(&StoreError::failed("the script's reply is not a string")),
+                    }
+                }
+            }
+            Err(cause) => {
+                self.give_up();
+                let error = failure(&self.address, &cause);
+                batches.into_iter().for_each(|batch| batch.fail(&error));
+            }
+        }
+    }
+
+    fn explain(&self, error: &RedisError) -> StoreError {
+        let target = error.redirect_node().and_then(|(target, _slot)| {
+            let (host, port) = target.rsplit_once(':')?;
+            Some(address_seen_from(&self.address, host, port.parse().ok()?))
+        });
+        match (error.kind(), target) {
+            (ErrorKind::Server(ServerErrorKind::Moved), Some(node)) => StoreError::Moved { node },
+            (ErrorKind::Server(ServerErrorKind::Ask), Some(node)) => StoreError::Ask { node },
+            (ErrorKind::Server(ServerErrorKind::TryAgain), _) => StoreError::TryAgain,
+            (ErrorKind::Server(ServerErrorKind::NoScript), _) => {
+                self.needs_script.store(true, Ordering::Relaxed);
+                StoreError::NoScript
+            }
+            (ErrorKind::Server(ServerErrorKind::ReadOnly | ServerErrorKind::MasterDown), _) => {
+                // The same name may lead to the new primary by now.
+                self.give_up();
+                failure(&self.address, error)
+            }
+            _ => failure(&self.address, error),
+        }
+    }
+}
+
+fn failure(address: &str, cause: &RedisError) -> StoreError {
+    if cause.is_timeout() {
+        StoreError::TimedOut
+    } else {
+        StoreError::failed(format_args!("Redis at {address}: {cause}"))
+    }
+}

@@ -1,0 +1,101 @@
+//! Takes one worker's calls to the right node, and follows a Cluster's redirects.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::{
+    Redis,
+    dial::Address,
+    node::{self, Manner},
+};
+use crate::{
+    limit::Millis,
+    store::{Clock, Outcome, Plan, StoreError, queue::Queue},
+};
+
+/// Nodes that disagree about a slot could pass a call back and forth for good.
+const MAX_PROMPT_RETRIES: usize = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
+
+pub struct Router {
+    redis: Redis,
+    clock: Clock,
+    queues: Mutex<HashMap<(Address, Manner), Queue>>,
+}
+
+impl Router {
+    pub fn new(redis: Redis, clock: Clock) -> Self {
+        Self { redis, clock, queues: Mutex::default() }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.redis.0.dialer.timeout
+    }
+
+    pub fn spans_slots(&self, plan: &Plan) -> bool {
+        let keys = || plan.counters.iter().map(|counter| &counter.key);
+        !keys().all_equal()
+            && self.redis.0.topology.load().as_ref().is_some_and(|topology| topology.is_cluster())
+            && !keys().map(|key| key.slot()).all_equal()
+    }
+
+    /// Sends the plan again only after an answer that proves it did not run. The caller's timeout
+    /// ends the tries.
+    pub async fn run(
+        &self,
+        plan: &Arc<Plan>,
+        store_time: Option<Millis>,
+    ) -> Result<Outcome, StoreError> {
+        let mut node = self.owner(plan)?;
+        let mut manner = Manner::Usual;
+        let mut retries = 0;
+        loop {
+            match self.queue(&node, manner).run(plan, store_time).await {
+                Err(StoreError::Moved { node: owner }) => {
+                    self.redis.doubt_topology();
+                    (node, manner) = (owner, Manner::Usual);
+                }
+                Err(StoreError::Ask { node: importer }) => {
+                    (node, manner) = (importer, Manner::Asking)
+                }
+                Err(StoreError::TryAgain) => (node, manner) = (self.owner(plan)?, Manner::Alone),
+                Err(StoreError::NoScript) => {}
+                result => return result,
+            }
+            retries += 1;
+            if retries > MAX_PROMPT_RETRIES {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    fn owner(&self, plan: &Plan) -> Result<Address, StoreError> {
+        let topology = self.redis.0.topology.load();
+        let key = plan.counters.first().map(|counter| &counter.key);
+        topology
+            .as_ref()
+            .zip(key)
+            .and_then(|(topology, key)| topology.node_for(key).cloned())
+            .ok_or_else(|| {
+                self.redis.doubt_topology();
+                StoreError::failed("no Redis primary is known for this call")
+            })
+    }
+
+    fn queue(&self, node: &Address, manner: Manner) -> Queue {
+        let mut queues = self.queues.lock();
+        let name = (node.clone(), manner);
+        if let Some(queue) = queues.get(&name) {
+            return queue.clone();
+        }
+        if let Some(topology) = self.redis.0.topology.load().as_ref() {
+            queues.retain(|(known, _), _| known == node || topology.nodes().contains(known));
+        }
+        let queue = node::start(self.redis.clone(), node.clone(), manner, self.clock.clone());
+        queues.insert(name, queue.clone());
+        queue
+    }
+}

@@ -1,0 +1,66 @@
+//! What is recorded of calls whatever the policy.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
+use metrics::{Counter, Histogram, counter, histogram};
+use parking_lot::Mutex;
+
+use super::refusals::Refusals;
+use crate::store::StoreError;
+
+/// Callers choose these names, so only so many are remembered and logged.
+const MAX_LOGGED_DOMAINS: usize = 100;
+const MAX_LOGGED_CHARS: usize = 100;
+const STORE_ERROR_LOG_GAP: Duration = Duration::from_secs(5);
+
+pub struct CallMetrics {
+    pub refusals: Refusals,
+    pub decision_seconds: Histogram,
+    pub store_seconds: Histogram,
+    pub invalid: Counter,
+    unknown_domain: Counter,
+    logged_domains: Mutex<HashSet<String>>,
+    store_error_logged: Mutex<Option<Instant>>,
+}
+
+impl CallMetrics {
+    pub fn new(max_limited_series: usize) -> Self {
+        // A series must stand at 0 first, or Prometheus misses its first rise.
+        for kind in StoreError::KINDS {
+            store_errors(kind).increment(0);
+        }
+        Self {
+            refusals: Refusals::new(max_limited_series),
+            decision_seconds: histogram!("weir_decision_seconds"),
+            store_seconds: histogram!("weir_store_seconds"),
+            invalid: counter!("weir_invalid_calls_total"),
+            unknown_domain: counter!("weir_unknown_domain_total"),
+            logged_domains: Mutex::default(),
+            store_error_logged: Mutex::default(),
+        }
+    }
+
+    pub fn unknown_domain(&self, name: &str) {
+        self.unknown_domain.increment(1);
+        let domain: String = name.chars().take(MAX_LOGGED_CHARS).collect();
+        let mut logged = self.logged_domains.lock();
+        if logged.len() < MAX_LOGGED_DOMAINS && !logged.contains(&domain) {
+            tracing::warn!(domain, "no policy has this domain, so its calls are all allowed");
+            logged.insert(domain);
+        }
+    }
+
+    pub fn store_failed(&self, error: &StoreError) {
+        store_errors(error.kind()).increment(1);
+        let mut logged = self.store_error_logged.lock();
+        if logged.is_none_or(|at| at.elapsed() >= STORE_ERROR_LOG_GAP) {
+            *logged = Some(Instant::now());
+            tracing::error!("a call got no decision: {error}");
+        }
+    }
+}
+
+fn store_errors(kind: &'static str) -> Counter {
+    counter!("weir_store_errors_total", "kind" => kind)
+}

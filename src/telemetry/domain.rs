@@ -1,0 +1,77 @@
+//! A domain's counters, found by number so that a call builds no labels. The policy bounds them.
+
+use std::sync::OnceLock;
+
+use metrics::{Counter, counter};
+
+use super::{NONE, label};
+use crate::policy::{Domain, Names, Rule};
+
+/// A place for each name and one for none, each filled when it is first used.
+struct ByName<T>(Box<[OnceLock<T>]>);
+
+impl<T> ByName<T> {
+    fn new(names: &Names) -> Self {
+        Self((0..=names.iter().len()).map(|_| OnceLock::new()).collect())
+    }
+
+    fn get(&self, number: Option<usize>, make: impl FnOnce() -> T) -> &T {
+        self.0[number.map_or(0, |number| number + 1)].get_or_init(make)
+    }
+}
+
+pub struct DomainMetrics {
+    /// By tier, then endpoint: allowed and limited.
+    decisions: ByName<ByName<[Counter; 2]>>,
+    applied: Vec<Counter>,
+    per_missing: ByName<Counter>,
+}
+
+impl DomainMetrics {
+    pub fn new(domain: &Domain) -> Self {
+        counter!("weir_degraded_total", "domain" => label(&domain.name)).increment(0);
+        let applied = |limit| limit_counter("weir_limit_applied_total", domain, limit);
+        Self {
+            decisions: ByName::new(&domain.tier_names),
+            applied: domain.limit_names.iter().map(applied).collect(),
+            per_missing: ByName::new(&domain.limit_names),
+        }
+    }
+
+    pub fn decided(
+        &self,
+        domain: &Domain,
+        tier: Option<usize>,
+        endpoint: Option<usize>,
+        refused: bool,
+    ) {
+        let name = |names: &Names, number: Option<usize>| {
+            label(number.map_or(NONE, |number| names.get(number)))
+        };
+        let by_endpoint = self.decisions.get(tier, || ByName::new(&domain.endpoints.names));
+        let by_result = by_endpoint.get(endpoint, || {
+            ["allowed", "limited"].map(|result| {
+                counter!(
+                    "weir_decisions_total",
+                    "domain" => label(&domain.name),
+                    "tier" => name(&domain.tier_names, tier),
+                    "endpoint" => name(&domain.endpoints.names, endpoint),
+                    "result" => result,
+                )
+            })
+        });
+        by_result[usize::from(refused)].increment(1);
+    }
+
+    pub fn applied(&self, domain: &Domain, rule: &Rule, lacks_per: bool) {
+        self.applied[rule.number].increment(1);
+        if lacks_per {
+            let make = || limit_counter("weir_per_missing_total", domain, &rule.name);
+            self.per_missing.get(Some(rule.number), make).increment(1);
+        }
+    }
+}
+
+fn limit_counter(name: &'static str, domain: &Domain, limit: &str) -> Counter {
+    counter!(name, "domain" => label(&domain.name), "limit" => label(limit))
+}

@@ -1,0 +1,77 @@
+//! The page that Prometheus scrapes.
+
+use std::{sync::Arc, time::Duration};
+
+use metrics::{describe_counter, describe_gauge, describe_histogram};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
+
+use super::CallMetrics;
+
+/// Envoy gives up after 20 ms by default, so that is one of them.
+const SECONDS_BUCKETS: [f64; 12] =
+    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
+/// Histograms hold each sample until then.
+const UPKEEP_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Exporter {
+    handle: PrometheusHandle,
+    pub calls: Arc<CallMetrics>,
+}
+
+impl Exporter {
+    /// Once for a process, before any metric is made. Upkeep runs on the current runtime.
+    pub fn install(max_limited_series: usize) -> Result<Self, BuildError> {
+        let handle = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
+        describe();
+        let upkeep = handle.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(UPKEEP_EVERY).await;
+                upkeep.run_upkeep();
+            }
+        });
+        Ok(Self { handle, calls: Arc::new(CallMetrics::new(max_limited_series)) })
+    }
+
+    pub fn render(&self) -> String {
+        let mut page = self.handle.render();
+        self.calls.refusals.render(&mut page, std::time::Instant::now());
+        page
+    }
+}
+
+fn describe() {
+    describe_counter!("weir_decisions_total", "Decisions, by their result.");
+    describe_counter!("weir_degraded_total", "Decisions made without the store.");
+    describe_counter!(
+        "weir_limit_applied_total",
+        "Calls that a limit applied to. It stays at 0 for a dead rule."
+    );
+    describe_counter!(
+        "weir_per_missing_total",
+        "Calls counted by their client for lack of a `per` attribute."
+    );
+    describe_counter!(
+        "weir_unknown_domain_total",
+        "Calls allowed because no policy has their domain."
+    );
+    describe_counter!(
+        "weir_invalid_calls_total",
+        "Calls that were not valid, and got no decision."
+    );
+    describe_counter!(
+        "weir_store_errors_total",
+        "Calls that got no decision because the store failed."
+    );
+    describe_counter!("weir_policy_reloads_total", "Tries to reload the policy, by their result.");
+    describe_histogram!("weir_decision_seconds", "Time from a call to its decision.");
+    describe_histogram!("weir_store_seconds", "Time that a call waited for the store.");
+    describe_gauge!("weir_store_up", "1 while the store answers.");
+    describe_gauge!("weir_embedded_keys", "Keys in the embedded store.");
+    describe_gauge!(
+        "weir_policy_load_ok",
+        "1 if the policy on disk is in force, 0 if it failed to load."
+    );
+    describe_gauge!("weir_policy_loaded_timestamp_seconds", "When the policy in force was loaded.");
+}

@@ -1,0 +1,24 @@
+//! Logs go to standard error, one line for each event.
+
+use std::io::{IsTerminal, stderr};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+pub fn start(format: Format, level: LevelFilter) {
+    // The libraries' debug lines hold whole frames, and so API keys.
+    let filter =
+        Targets::new().with_target("weir", level).with_default(level.min(LevelFilter::WARN));
+    let lines = fmt::layer().with_writer(stderr).with_target(false);
+    let lines = match format {
+        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(filter).with(lines).init();
+}
