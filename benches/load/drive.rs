@@ -1,0 +1,106 @@
+//! Keeps callers busy, in a closed loop or at a fixed rate.
+
+use std::{
+    cell::{Cell, RefCell},
+    num::NonZero,
+    rc::Rc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use hdrhistogram::Histogram;
+use tokio::sync::{Mutex, mpsc};
+use weir::api::proto::rate_limit_response::Code;
+
+use crate::caller::Caller;
+
+/// A run ends by itself, even against a service that has hung.
+const LONGEST_RUN: Duration = Duration::from_secs(900);
+
+pub struct Tally {
+    pub micros: Histogram<u64>,
+    pub allowed: u64,
+    pub refused: u64,
+    pub failed: u64,
+}
+
+pub struct Load {
+    callers: Vec<Caller>,
+    bodies: Rc<[Bytes]>,
+    sent: Rc<Cell<usize>>,
+}
+
+/// Hands out the times from which calls are measured.
+enum Schedule {
+    Closed { left: Cell<usize> },
+    Fixed(Mutex<mpsc::UnboundedReceiver<Instant>>),
+}
+
+impl Schedule {
+    fn new(calls: usize, rate: Option<NonZero<u32>>) -> Self {
+        let Some(rate) = rate else { return Self::Closed { left: Cell::new(calls) } };
+        let (ticks, receiver) = mpsc::unbounded_channel();
+        // A thread, because Tokio's timers are no finer than a millisecond.
+        thread::spawn(move || {
+            let start = Instant::now();
+            (0..calls as u64).try_for_each(|call| {
+                let due = start + Duration::from_secs(call) / rate.get();
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                ticks.send(due)
+            })
+        });
+        Self::Fixed(Mutex::new(receiver))
+    }
+
+    async fn next(&self) -> Option<Instant> {
+        match self {
+            Self::Closed { left } => {
+                left.set(left.get().checked_sub(1)?);
+                Some(Instant::now())
+            }
+            Self::Fixed(ticks) => ticks.lock().await.recv().await,
+        }
+    }
+}
+
+impl Load {
+    pub fn new(callers: Vec<Caller>, bodies: Rc<[Bytes]>) -> Self {
+        Self { callers, bodies, sent: Rc::default() }
+    }
+
+    pub async fn run(&mut self, calls: usize, rate: Option<NonZero<u32>>) -> anyhow::Result<Tally> {
+        let schedule = Rc::new(Schedule::new(calls, rate));
+        let tally = Rc::new(RefCell::new(Tally {
+            micros: Histogram::new(3)?,
+            allowed: 0,
+            refused: 0,
+            failed: 0,
+        }));
+        let tasks = self.callers.drain(..).map(|mut caller| {
+            let (schedule, tally, bodies, sent) =
+                (schedule.clone(), tally.clone(), self.bodies.clone(), self.sent.clone());
+            tokio::task::spawn_local(async move {
+                while let Some(due) = schedule.next().await {
+                    let body = bodies[sent.replace(sent.get() + 1) % bodies.len()].clone();
+                    let code = caller.call(body).await?;
+                    let mut tally = tally.borrow_mut();
+                    tally.micros.record(due.elapsed().as_micros() as u64)?;
+                    match code {
+                        Code::Ok => tally.allowed += 1,
+                        Code::OverLimit => tally.refused += 1,
+                        Code::Unknown => tally.failed += 1,
+                    }
+                }
+                anyhow::Ok(caller)
+            })
+        });
+        let callers = tokio::time::timeout(LONGEST_RUN, try_join_all(tasks))
+            .await
+            .context("the run took too long")??;
+        self.callers = callers.into_iter().collect::<Result<_, _>>()?;
+        Ok(Rc::into_inner(tally).context("a caller is still running")?.into_inner())
+    }
+}

@@ -1,0 +1,14 @@
+//! Tests against real processes. `tests/run` installs the servers that they start.
+
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+
+mod behaviour;
+mod cli;
+mod envoy;
+mod matching;
+mod model;
+mod policy_errors;
+mod redis_store;
+mod reload;
+mod service;
+mod support;

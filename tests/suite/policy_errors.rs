@@ -1,0 +1,222 @@
+//! Policies as people really write and save them.
+
+use std::{fs, path::Path};
+
+use weir::policy::{Policy, Problem, changes};
+
+fn problems(text: &str) -> Vec<Problem> {
+    Policy::parse(Path::new("weir.yaml"), text)
+        .err()
+        .unwrap_or_else(|| panic!("no problem in:\n{text}"))
+        .0
+}
+
+#[test]
+fn a_mistake_has_its_line_cause_and_suggestion() {
+    const HEAD: &str = "domain: api\nendpoints: { login: /login }\n";
+    for (text, line, cause, suggestion) in [
+        ("limts: {}", 3, "unknown key `limts`", "did you mean `limits`?"),
+        ("limits:\n  a: { rat: 5/s }", 4, "unknown key `rat`", "did you mean `rate`?"),
+        ("limits:\n  a: 5/minuet", 4, "unknown unit `minuet`", "did you mean `minute`?"),
+        ("limits:\n  a: 5", 4, "`5` is not a rate", "like `60/min`"),
+        ("limits:\n  a:", 4, "found nothing", "minute: 60/min"),
+        ("limits: [5/s]", 3, "found a list", "minute: 60/min"),
+        ("limits:\n  a: 5/month", 4, "fixed length", "`{ quota: 5/month }`"),
+        ("limits:\n  a: { quota: 5/10ms }", 4, "shorter than a second", "`rate`"),
+        ("limits:\n  a: { rate: 5/s, quota: 5/day }", 4, "both `rate` and `quota`", "two limits"),
+        ("limits:\n  a: { quota: 5/day, burst: 5 }", 4, "has no `burst`", "remove `burst`"),
+        ("limits:\n  a: { rate: 5/s, burst: 0 }", 4, "burst of 0", "1 or more"),
+        ("limits:\n  a: { burst: 5 }", 4, "has no size", "rate: 60/min"),
+        ("limits:\n  a: 5/s\n  a: 6/s", 5, "duplicate", "keep one"),
+        ("limits:\n  a: 5/s\n  A: 6/s", 5, "defined twice", "another name"),
+        ("limits:\n  deny: 5/s", 4, "Weir uses itself", "another name"),
+        ("limits: { a: 5/s }\nshared: { a: 9/s }", 3, "also a shared limit", "another name"),
+        (
+            "limits:\n  a:\n    rate: 5/s\n    endpoint: logn",
+            6,
+            "unknown endpoint `logn`",
+            "`login`",
+        ),
+        (
+            "limits:\n  a: { rate: 5/s, except: { endpoint: logn } }",
+            4,
+            "unknown endpoint",
+            "`login`",
+        ),
+        ("limits:\n  a: { rate: 5/s, match: { tier: pro } }", 4, "unknown tier `pro`", "define it"),
+        ("limits:\n  a: { rate: 5/s, match: { plan: [] } }", 4, "no value to match", "\"*\""),
+        ("tiers:\n  free: {}", 4, "no `default_tier`", "`default_tier: free`"),
+        ("default_tier: fre\ntiers: { free: {} }", 3, "unknown tier `fre`", "`free`"),
+        ("default_tier: a\ntiers:\n  a: 5/s", 5, "found a single value", "minute: 60/min"),
+        (
+            "limits: { minute: 5/s }\ntenants:\n  t: { limits: { minut: unlimited } }",
+            5,
+            "unknown limit",
+            "`minute`",
+        ),
+        (
+            "tenants:\n  a: { keys: [k] }\n  b: { keys: [k] }",
+            5,
+            "already one of tenant `a`'s",
+            "once",
+        ),
+        ("tenants:\n  a: { keys: ['sha256:abc'] }", 4, "64 hex digits", "sha256sum"),
+        (
+            "tenants:\n  a: { keys: [{ key: k, attributes: { tier: x } }] }",
+            4,
+            "may not set `tier`",
+            "another name",
+        ),
+        ("deny: { addresses: [192.0.2.300] }", 3, "not an IP address", "192.0.2.0/24"),
+        ("unknown_keys: free", 3, "unknown choice `free`", "anonymous, default_tier"),
+        ("limits:\n\ta: 5/s", 4, "not valid YAML", "spaces, not tabs"),
+        ("---\ndomain: api", 4, "also defined in weir.yaml", "one place"),
+    ] {
+        let [problem] = &problems(&format!("{HEAD}{text}"))[..] else {
+            panic!("several problems in:\n{text}")
+        };
+        assert_eq!(problem.line, Some(line), "{problem}");
+        assert!(
+            problem.cause.contains(cause) && problem.suggestion.contains(suggestion),
+            "{problem}"
+        );
+    }
+}
+
+#[test]
+fn patterns_that_could_never_match_are_refused() {
+    for (pattern, cause) in [
+        ("v1/login", "no path that starts with /"),
+        ("GET,POST /a", "not one method and one path"),
+        ("/a?b=c", "has a query"),
+        ("/files/*.json", "part of a segment"),
+        ("/users/:id", "looks like a parameter"),
+        ("/orgs/{tenant}", "set that attribute through the path"),
+    ] {
+        let problem = &problems(&format!("domain: api\nendpoints:\n  a: '{pattern}'"))[0];
+        assert!(problem.cause.contains(cause), "{problem}");
+    }
+}
+
+#[test]
+fn what_does_not_work_yet_is_refused() {
+    let options = [
+        "pace",
+        "queue",
+        "concurrent",
+        "lease",
+        "cost",
+        "meter",
+        "cooldown",
+        "fair",
+        "weight",
+        "shadow",
+    ];
+    let options = options.map(|option| format!("limits: {{ a: {{ rate: 1/s, {option}: x }} }}"));
+    let others = [
+        "timezone: UTC",
+        "on_store_failure: deny",
+        "headers: [ietf]",
+        "descriptors: []",
+        "tenants: { a: { cycle_day: 1 } }",
+    ];
+    for text in options.iter().map(String::as_str).chain(others) {
+        let problem = &problems(&format!("domain: api\n{text}"))[0];
+        assert!(problem.cause.contains("not supported by this version"), "{problem}");
+    }
+}
+
+#[test]
+fn all_mistakes_are_reported_at_once_and_none_shows_a_key() {
+    let found = problems(
+        "tenants:\n  a: { keys: [hush, hush, { hush: 1 }] }\nlimits: { a: 5/x }\nhelp: []",
+    );
+    assert_eq!(
+        found.iter().map(|problem| problem.line.unwrap()).collect::<Vec<_>>(),
+        [1, 2, 2, 3, 4]
+    );
+    assert!(found.iter().all(|problem| !problem.to_string().contains("hush")));
+}
+
+#[test]
+fn an_empty_file_is_no_policy() {
+    for text in ["", "\n\n", "# only a comment\n", "---\n"] {
+        assert!(problems(text)[0].cause.contains("no policy"), "{text:?}");
+    }
+}
+
+#[test]
+fn names_stay_as_they_were_typed() {
+    let text = "\u{feff}domain: 1.10 # é\ntenants: { 010: {}, 1e3: {}, true: {}, no: {}, 0x1F: {}, 1_000: {}, .inf: {} }";
+    let policy = Policy::parse(Path::new("weir.yaml"), text).unwrap();
+    let mut names: Vec<&str> =
+        policy.domain("1.10").unwrap().tenants.keys().map(|name| &**name).collect();
+    names.sort_unstable();
+    assert_eq!(names, [".inf", "010", "0x1F", "1_000", "1e3", "no", "true"]);
+}
+
+#[test]
+fn a_file_means_the_same_however_it_was_saved() {
+    let clean = "domain: api\nlimits:\n  a: { rate: 60/min, burst: 1000, message: é }\n  b: { rate: 60/min, burst: 1000, message: é }\n";
+    let folder = tempfile::tempdir().unwrap();
+    let load = |bytes: &[u8]| {
+        fs::write(folder.path().join("Policy.YML"), bytes).unwrap();
+        Policy::load(folder.path())
+    };
+    let expected = load(clean.as_bytes()).unwrap();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("# Our limits\n\n---\n{}...\n", clean.replace('\n', "  \n\n")),
+        clean
+            .replace("domain", "Domain")
+            .replace("rate: 60/min", "RATE: 60 per Minute")
+            .replace("1000", "'1,000'"),
+        "domain: api\nlimits:\n  a: &a { rate: 60/min, burst: 1_000, message: é }\n  b: { <<: *a }"
+            .to_owned(),
+    ];
+    for bytes in texts.iter().map(String::as_bytes).chain([&utf16[..]]) {
+        assert_eq!(changes(&expected, &load(bytes).unwrap()), [""; 0]);
+    }
+
+    let problem = &load(b"domain: api\nhelp: caf\xe9").unwrap_err().0[0];
+    assert_eq!((problem.line, &*problem.suggestion), (Some(2), "save the file as UTF-8"));
+}
+
+#[test]
+fn aliases_that_multiply_are_refused() {
+    let levels = (1..12)
+        .map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)));
+    let problem = &problems(&format!("a0: &a0 [x]\n{}", levels.collect::<String>()))[0];
+    assert!(problem.suggestion.contains("fewer aliases"), "{problem}");
+}
+
+#[test]
+fn every_policy_in_the_project_loads() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    for file in ["config/policy.yaml", "deploy/envoy/policy.yaml", "benches/policy.yaml"] {
+        Policy::load(&root.join(file)).unwrap_or_else(|problems| panic!("{problems}"));
+    }
+
+    let starter = fs::read_to_string(root.join("config/policy.yaml")).unwrap();
+    let optional = starter.split_once("## ").unwrap().1;
+    let whole = starter.replace(optional, &optional.replace("\n# ", "\n"));
+    assert_eq!(
+        Policy::parse(Path::new("starter"), &whole).unwrap().domains()[0].shared.rules().len(),
+        1
+    );
+
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut examples = 0;
+    for page in pages.chain([root.join("README.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        for example in text.split("```yaml\n").skip(1).filter(|block| block.starts_with("domain:"))
+        {
+            Policy::parse(&page, example.split("```").next().unwrap())
+                .unwrap_or_else(|problems| panic!("{problems}"));
+            examples += 1;
+        }
+    }
+    assert!(examples >= 2);
+}

@@ -1,0 +1,283 @@
+//! Real replicas on real Redis: exactness, round trips, stored data and failures.
+
+use std::{cell::Cell, sync::atomic::Ordering::SeqCst, time::Duration};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use rustix::process::Signal;
+use tonic::Code;
+use weir::{api::proto::RateLimitServiceClient, store::Key};
+
+use crate::support::{
+    calls::{Service, request},
+    eventually, free_port,
+    in_process::Stores,
+    proxy,
+    redis::{Cluster, RedisServer},
+    weir::Weir,
+};
+
+const THREE_KINDS: &str =
+    "limits: { hour: 100/hour, bucket: { rate: 1/day, burst: 200 }, quota: { quota: 300/year } }";
+
+/// With time enough that a busy machine fails no call.
+async fn replica(policy: &str, url: &str) -> Weir {
+    Weir::start(policy, &["--redis", url, "--redis-timeout", "20s"]).await
+}
+
+async fn until_decisions_return(weir: &Weir) {
+    let decides = async || {
+        weir.send(request("tenant=probe #hits=0")).await.is_ok() && weir.is_healthy().await
+    };
+    eventually("decisions return", decides).await;
+}
+
+async fn assert_unavailable(weir: &Weir, call: &str) {
+    assert_eq!(weir.send(request(call)).await.unwrap_err().code(), Code::Unavailable);
+}
+
+#[tokio::test]
+async fn exactly_100_of_5000_pass_through_two_replicas_on_a_cluster() {
+    let cluster = Cluster::start().await;
+    for limits in [
+        "limits: { window: 100/hour }",
+        "limits: { bucket: { rate: 1/day, burst: 100 } }",
+        "limits: { quota: { quota: 100/10years } }",
+        "limits: { roomy: 9999/hour }\nshared: { pool: 100/hour }",
+    ] {
+        let replicas = [
+            replica(limits, &cluster.nodes[0].url()).await,
+            replica(limits, &cluster.nodes[2].url()).await,
+        ];
+        let passed =
+            join_all(replicas.iter().map(|weir| weir.passes_at_once("tenant=a", 2_500, 128))).await;
+        assert_eq!(passed.iter().sum::<usize>(), 100, "{limits}");
+    }
+}
+
+#[tokio::test]
+async fn five_descriptors_and_five_limits_take_one_script_run() {
+    let cluster = Cluster::start().await;
+    let policy = "endpoints: { a: /a }\nlimits:\n  a: 9/hour\n  b: { quota: 9/day }\n  c: { rate: 9/hour, endpoint: a }\n  \
+                  d: { rate: 9/hour, per: user }\n  e: { rate: 9/hour, per: [user, project] }";
+    let weir = replica(policy, &cluster.url()).await;
+    for tenant in 0..30 {
+        assert!(
+            weir.call(&format!("tenant={tenant} | path=/a | user=u | project=p | method=GET"))
+                .await
+                .allowed()
+        );
+    }
+    assert_eq!(cluster.script_runs(), 30);
+    assert!(cluster.nodes.iter().all(|node| !node.keys().is_empty()));
+}
+
+#[tokio::test]
+async fn every_counter_has_an_expiry_when_the_service_is_killed() {
+    let redis = RedisServer::start().await;
+    let weir = replica(
+        &format!("{THREE_KINDS}\nshared: {{ each: {{ rate: 9/hour, per: user }} }}"),
+        &redis.url(),
+    )
+    .await;
+    let calls = stream::iter(0..100_000)
+        .map(|n| weir.send(request(&format!("tenant={} user={n}", n % 500))));
+    let mut answers = calls.buffer_unordered(64).enumerate();
+    while let Some((answered, Ok(_))) = answers.next().await {
+        if answered == 1_000 {
+            weir.process.signal(Signal::KILL);
+        }
+    }
+    let keyspace: String = redis.ask("INFO keyspace");
+    let keys = redis.keys().len();
+    assert!(
+        keys > 1_000 && keyspace.contains(&format!("keys={keys},expires={keys},")),
+        "{keyspace}"
+    );
+}
+
+/// A change that fails this test needs a new format version and a migration.
+#[tokio::test]
+async fn stored_format_1_opens() {
+    const KEY: &str = "KEYHERE";
+    const VALUE: &str = "VALUEHERE";
+    let stores = Stores::redis().await;
+    let mut connection =
+        redis::Client::open(stores.servers[0].url()).unwrap().get_connection().unwrap();
+    let weir = stores.replica(THREE_KINDS);
+    weir.call("tenant=acme #hits=3").await;
+    stores.wait(600_000);
+    weir.call("tenant=acme #hits=4").await;
+    assert_eq!(stores.servers[0].keys(), [KEY]);
+    assert_eq!(
+        hex::encode(redis::cmd("GET").arg(KEY).query::<Vec<u8>>(&mut connection).unwrap()),
+        VALUE
+    );
+}
+
+#[tokio::test]
+async fn a_busy_window_stays_small_whatever_its_size() {
+    let stores = Stores::redis().await;
+    let weir = stores.replica("limits: { hour: 1000000/hour }");
+    for _ in 0..400 {
+        assert!(weir.call("tenant=a #hits=2000").await.allowed());
+        stores.wait(18_000);
+    }
+    let redis = &stores.servers[0];
+    assert!(redis.ask::<u64>(&format!("STRLEN {}", redis.keys()[0])) < 500);
+}
+
+#[tokio::test]
+async fn a_script_whose_reply_was_lost_is_not_sent_again() {
+    let redis = RedisServer::start().await;
+    let (url, faults) = proxy::start(redis.port).await;
+    let weir = replica(THREE_KINDS, &url).await;
+    faults.cut_next_reply.store(true, SeqCst);
+    assert_unavailable(&weir, "tenant=a").await;
+    assert_eq!(weir.call("tenant=a").await.remaining(), 98);
+    assert_eq!(weir.metric(r#"weir_store_errors_total{kind="failed"}"#).await, Some(1.0));
+}
+
+#[tokio::test]
+async fn a_flushed_script_cache_fails_no_call() {
+    let redis = RedisServer::start().await;
+    let weir = replica(THREE_KINDS, &redis.url()).await;
+    for _ in 0..5 {
+        assert_eq!(weir.passes_at_once("tenant=a", 10, 10).await, 10);
+        redis.tell("SCRIPT FLUSH");
+    }
+    assert_eq!(weir.call("tenant=a").await.remaining(), 49);
+}
+
+#[tokio::test]
+async fn the_service_outlives_redis_and_may_start_before_it() {
+    let port = free_port();
+    let weir = replica(THREE_KINDS, &format!("127.0.0.1:{port}")).await;
+    for _ in 0..2 {
+        assert_unavailable(&weir, "tenant=a").await;
+        eventually("health is down", async || !weir.is_healthy().await).await;
+        let _redis = RedisServer::start_on(port, &[]).await;
+        until_decisions_return(&weir).await;
+        assert_eq!(weir.call("tenant=a").await.remaining(), 99);
+    }
+}
+
+#[tokio::test]
+async fn a_redis_that_never_answers_holds_no_call_past_its_deadline() {
+    let redis = RedisServer::start().await;
+    let patient = replica(THREE_KINDS, &redis.url()).await;
+    let hasty =
+        Weir::start(THREE_KINDS, &["--redis", &redis.url(), "--redis-timeout", "500ms"]).await;
+    assert!(patient.call("tenant=a").await.allowed());
+    redis.process.signal(Signal::STOP);
+
+    // Had the deadline passed first, the client would have made the status CANCELLED.
+    let mut call = tonic::Request::new(request("tenant=b"));
+    call.set_timeout(Duration::from_secs(5));
+    let with_deadline = async {
+        RateLimitServiceClient::new(patient.channel.clone()).should_rate_limit(call).await
+    };
+    let without = join_all((0..500).map(|_| assert_unavailable(&hasty, "tenant=c")));
+    assert_eq!(tokio::join!(with_deadline, without).0.unwrap_err().code(), Code::Unavailable);
+
+    redis.process.signal(Signal::CONT);
+    until_decisions_return(&hasty).await;
+    assert_eq!(hasty.call("tenant=a").await.remaining(), 98);
+}
+
+#[tokio::test]
+async fn a_full_redis_charges_nothing() {
+    let redis = RedisServer::start().await;
+    let weir = replica(THREE_KINDS, &redis.url()).await;
+    redis.tell("CONFIG SET maxmemory 1");
+    assert_unavailable(&weir, "tenant=a").await;
+    redis.tell("CONFIG SET maxmemory 0");
+    assert_eq!(weir.call("tenant=a").await.remaining(), 99);
+}
+
+#[tokio::test]
+async fn decisions_follow_the_primary_when_it_is_demoted() {
+    let (first, second) = (RedisServer::start().await, RedisServer::start().await);
+    second.tell(&format!("REPLICAOF 127.0.0.1 {}", first.port));
+    let weir = replica(THREE_KINDS, &format!("{},{}", second.url(), first.url())).await;
+    assert_eq!(weir.passes("tenant=a", 10).await, 10);
+    eventually("the replica has the counter", async || {
+        second.try_ask("DBSIZE") == Ok(1) && first.ask::<u64>("WAIT 1 100") == 1
+    })
+    .await;
+
+    first.tell(&format!("REPLICAOF 127.0.0.1 {}", second.port));
+    assert_unavailable(&weir, "tenant=a").await;
+    second.tell("REPLICAOF NO ONE");
+    until_decisions_return(&weir).await;
+    assert_eq!(weir.call("tenant=a").await.remaining(), 89);
+}
+
+#[tokio::test]
+async fn a_slot_that_moves_under_load_stays_exact() {
+    let cluster = Cluster::start().await;
+    let weir = replica(
+        "limits: { hour: 1000000/hour, each: { rate: 2000000/hour, per: user } }",
+        &cluster.url(),
+    )
+    .await;
+    let slot = Key::new(["api", "tenant", "a"]).slot();
+    let (done, passed) = (Cell::new(false), Cell::new(0));
+    let traffic = async {
+        while !done.get() {
+            for call in ["tenant=a", "tenant=a user=u"] {
+                assert_eq!(weir.passes_at_once(call, 4, 4).await, 4);
+                passed.set(passed.get() + 4);
+            }
+        }
+    };
+    let more_calls_pass = async || {
+        let before = passed.get();
+        eventually("calls pass", async || passed.get() > before + 16).await;
+    };
+    let moves = async {
+        for _ in 0..3 {
+            more_calls_pass().await;
+            let owner = cluster.nodes.iter().position(|node| !node.keys().is_empty()).unwrap();
+            let (from, to) = (&cluster.nodes[owner], &cluster.nodes[(owner + 1) % 3]);
+            to.tell(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.node_id()));
+            from.tell(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.node_id()));
+            // Between the two keys' moves, a call that needs both is told to try again.
+            for key in from.keys() {
+                from.tell(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", to.port));
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            more_calls_pass().await;
+            for node in [to, from, &cluster.nodes[(owner + 2) % 3]] {
+                node.tell(&format!("CLUSTER SETSLOT {slot} NODE {}", to.node_id()));
+            }
+        }
+        done.set(true);
+    };
+    tokio::join!(traffic, moves);
+    assert_eq!(weir.call("tenant=a #hits=0").await.remaining(), 1_000_000 - passed.get());
+    let errors: String =
+        cluster.nodes.iter().map(|node| node.ask::<String>("INFO errorstats")).collect();
+    assert!(errors.contains("errorstat_ASK") && errors.contains("errorstat_TRYAGAIN"), "{errors}");
+}
+
+#[tokio::test]
+async fn a_give_back_survives_the_callers_leaving() {
+    let cluster = Cluster::start().await;
+    let weir = replica("limits: { own: 5/hour }\nshared: { pool: 1/hour }", &cluster.url()).await;
+    let pool_only = replica("shared: { pool: 1/hour }", &cluster.url()).await;
+    assert!(pool_only.call("").await.allowed());
+    let (pool_node, others): (Vec<_>, Vec<_>) =
+        cluster.nodes.iter().partition(|node| !node.keys().is_empty());
+    let client_keys = || others.iter().map(|node| node.keys().len()).sum::<usize>();
+
+    pool_node[0].process.signal(Signal::STOP);
+    let calls = join_all((0..12).map(async |tenant| weir.call(&format!("tenant={tenant}")).await));
+    tokio::select! {
+        _ = calls => panic!("the pool's node is stopped"),
+        () = eventually("clients are charged", async || client_keys() > 0) => {}
+    }
+    // This is answered only after the resets of those calls have been read.
+    weir.send(request("#hits=1 | #refund=1")).await.unwrap_err();
+    pool_node[0].process.signal(Signal::CONT);
+    eventually("the charges are given back", async || client_keys() == 0).await;
+}

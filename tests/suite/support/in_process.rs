@@ -1,0 +1,93 @@
+use std::{
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use arc_swap::ArcSwap;
+use weir::{
+    api::proto::{RateLimitRequest, RateLimitService},
+    decision::{InForce, Limiter},
+    policy::Policy,
+    store::{Backend, Clock, Embedded, Redis, Store},
+    telemetry::CallMetrics,
+};
+
+use super::{
+    PATIENCE,
+    calls::{Answer, Service},
+    redis::{Cluster, RedisServer},
+};
+
+/// One of the three stores, with a clock that the test moves.
+pub struct Stores {
+    backend: Backend,
+    now: Arc<AtomicU64>,
+    pub servers: Vec<RedisServer>,
+}
+
+impl Stores {
+    pub fn embedded() -> Self {
+        Self::new(Backend::Embedded(Embedded::new().unwrap()), Vec::new())
+    }
+
+    pub async fn redis() -> Self {
+        Self::on(vec![RedisServer::start().await]).await
+    }
+
+    pub async fn cluster() -> Self {
+        Self::on(Cluster::start().await.nodes).await
+    }
+
+    async fn on(servers: Vec<RedisServer>) -> Self {
+        Self::new(
+            Backend::Redis(Redis::connect(&[servers[0].url()], PATIENCE).await.unwrap()),
+            servers,
+        )
+    }
+
+    fn new(backend: Backend, servers: Vec<RedisServer>) -> Self {
+        let stores = Self { backend, now: Arc::default(), servers };
+        stores.set_date("2027-03-10T12:00:00");
+        stores
+    }
+
+    pub fn now(&self) -> u64 {
+        self.now.load(Ordering::Relaxed)
+    }
+
+    pub fn set_time(&self, millis: u64) {
+        self.now.store(millis, Ordering::Relaxed);
+    }
+
+    pub fn set_date(&self, utc: &str) {
+        self.set_time(format!("{utc}Z").parse::<jiff::Timestamp>().unwrap().as_millisecond() as u64);
+    }
+
+    pub fn wait(&self, millis: u64) {
+        self.set_time(self.now() + millis);
+    }
+
+    pub fn open(&self) -> Store {
+        self.backend.open(Clock::manual(Arc::clone(&self.now)))
+    }
+
+    /// A replica with this policy for domain `api`.
+    pub fn replica(&self, policy: &str) -> Limiter {
+        let policy = Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"));
+        let in_force = InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
+        Limiter {
+            in_force: Arc::new(ArcSwap::from_pointee(in_force)),
+            store: self.open(),
+            metrics: Arc::new(CallMetrics::new(1000)),
+        }
+    }
+}
+
+impl Service for Limiter {
+    async fn send(&self, request: RateLimitRequest) -> Result<Answer, tonic::Status> {
+        Ok(Answer(self.should_rate_limit(tonic::Request::new(request)).await?.into_inner()))
+    }
+}

@@ -1,0 +1,60 @@
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::eventually;
+
+/// A server in a folder of its own. It is killed when dropped, and a failed test shows its log.
+pub struct Process {
+    child: Child,
+    name: String,
+    pub folder: TempDir,
+}
+
+impl Process {
+    pub fn start(command: &mut Command, folder: TempDir) -> Self {
+        let name = command.get_program().to_string_lossy().into_owned();
+        let log = File::create(folder.path().join("log")).unwrap();
+        let child = command
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn();
+        let child = child
+            .unwrap_or_else(|error| panic!("cannot start {name}: {error}; tests/run installs it"));
+        Self { child, name, folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub async fn exit_status(&mut self) -> ExitStatus {
+        eventually("the process ends", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!("--- the log of {} ---\n{}", self.name, self.log());
+        }
+    }
+}

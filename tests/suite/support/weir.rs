@@ -1,0 +1,87 @@
+use std::{fs, process::Command};
+
+use tempfile::TempDir;
+use tonic::transport::Channel;
+use weir::api::proto::{RateLimitRequest, RateLimitServiceClient};
+
+use super::{
+    calls::{Answer, Service},
+    eventually, get,
+    process::Process,
+};
+
+/// The real binary, with none of the `WEIR_*` variables of whoever runs the tests.
+pub fn command() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
+    command.env_clear();
+    command
+}
+
+/// `weir serve` on free ports.
+pub struct Weir {
+    pub process: Process,
+    pub grpc: String,
+    pub http: String,
+    pub admin: String,
+    pub channel: Channel,
+}
+
+impl Weir {
+    /// With this policy for domain `api`, in weir.yaml.
+    pub async fn start(policy: &str, flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("weir.yaml"), format!("domain: api\n{policy}")).unwrap();
+        Self::start_in(folder, flags).await
+    }
+
+    pub async fn start_in(folder: TempDir, flags: &[&str]) -> Self {
+        let mut command = command();
+        command.arg("serve").args(flags).env("WEIR_LOG_FORMAT", "json");
+        command.envs(["WEIR_GRPC", "WEIR_HTTP", "WEIR_ADMIN"].map(|name| (name, "127.0.0.1:0")));
+        let process = Process::start(&mut command, folder);
+
+        let serving = || events(&process).into_iter().find(|event| event["message"] == "serving");
+        eventually("Weir serves", async || serving().is_some()).await;
+        let [grpc, http, admin] = ["grpc", "http", "admin"]
+            .map(|port| serving().unwrap()[port].as_str().unwrap().to_owned());
+        let channel = Channel::from_shared(format!("http://{grpc}")).unwrap().connect_lazy();
+        Self { process, grpc, http, admin, channel }
+    }
+
+    pub fn events(&self) -> Vec<serde_json::Value> {
+        events(&self.process)
+    }
+
+    pub async fn metrics(&self) -> String {
+        get(&format!("http://{}/metrics", self.admin)).await.body
+    }
+
+    /// The value of a series, written as the page has it.
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        self.metrics()
+            .await
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    pub async fn is_healthy(&self) -> bool {
+        get(&format!("http://{}/healthcheck", self.http)).await.status == 200
+    }
+}
+
+/// The log's whole lines, each of which must be JSON.
+fn events(process: &Process) -> Vec<serde_json::Value> {
+    let log = process.log();
+    let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    lines
+        .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}")))
+        .collect()
+}
+
+impl Service for Weir {
+    async fn send(&self, request: RateLimitRequest) -> Result<Answer, tonic::Status> {
+        let response =
+            RateLimitServiceClient::new(self.channel.clone()).should_rate_limit(request).await?;
+        Ok(Answer(response.into_inner()))
+    }
+}
