@@ -13,6 +13,9 @@ use clap::Parser;
 
 use self::{caller::Protocol, cpu::Process, drive::Load};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(about = "Drives a running ShouldRateLimit service, and reports its speed and CPU")]
 struct Args {

@@ -1,10 +1,17 @@
 //! The gRPC port: decisions, health and reflection.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
+use hyper::body::Incoming;
 use itertools::Itertools;
 use tonic::{
     Request, Response, Status,
+    codegen::BoxFuture,
     metadata::{MetadataMap, MetadataValue},
     service::Routes,
 };
@@ -28,22 +35,51 @@ use crate::decision::Limiter;
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
 const MAX_KNOWN_DOMAINS: usize = 8;
 
-pub fn routes(
-    limiter: Arc<Limiter>,
-    health: HealthReporter,
-) -> Result<Routes, tonic_reflection::server::Error> {
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let decisions =
-        RateLimitServiceServer::from_arc(limiter).max_decoding_message_size(MAX_REQUEST_BYTES);
-    Ok(Routes::new(decisions)
-        .add_service(HealthServer::new(HealthService::from_health_reporter(health)))
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .prepare())
+#[derive(Clone)]
+pub struct Services {
+    decisions: RateLimitServiceServer<Limiter>,
+    others: Routes,
+}
+
+impl Services {
+    pub fn new(
+        limiter: Arc<Limiter>,
+        health: HealthReporter,
+    ) -> Result<Self, tonic_reflection::server::Error> {
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        Ok(Self {
+            decisions: RateLimitServiceServer::from_arc(limiter)
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+            others: Routes::new(HealthServer::new(HealthService::from_health_reporter(health)))
+                .add_service(reflection().build_v1()?)
+                .add_service(reflection().build_v1alpha()?)
+                .prepare(),
+        })
+    }
+}
+
+impl tower::Service<hyper::Request<Incoming>> for Services {
+    type Response = hyper::Response<tonic::body::Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Decisions go round the router, which allocates several times for each call.
+    fn call(&mut self, request: hyper::Request<Incoming>) -> Self::Future {
+        if request.uri().path().strip_prefix('/').is_some_and(|path| path.starts_with(SERVICE_NAME))
+        {
+            self.decisions.call(request)
+        } else {
+            Box::pin(self.others.call(request))
+        }
+    }
 }
 
 pub async fn report_health(health: &HealthReporter, healthy: bool) {

@@ -1,5 +1,6 @@
 //! The front ends. They only translate: none knows an algorithm.
 
+mod codec;
 pub mod grpc;
 pub mod http;
 pub mod proto;

@@ -26,8 +26,6 @@ impl Target<'_> {
     }
 }
 
-pub type Targets<'a> = SmallVec<[Target<'a>; 4]>;
-
 /// The client's own rules, then the shared ones.
 pub fn rules<'a>(subject: &Subject<'a>) -> SmallVec<[(Origin<'a>, &'a Rule); 8]> {
     let domain = subject.domain;
@@ -68,10 +66,10 @@ fn applies(rule: &Rule, subject: &Subject<'_>) -> bool {
 }
 
 /// Those under the client's hash tag come first, as a plan wants them.
-pub fn targets<'a>(subject: &Subject<'a>) -> Result<Targets<'a>, DecideError> {
+pub fn targets<'a>(subject: &Subject<'a>) -> Result<Vec<Target<'a>>, DecideError> {
     let domain = &*subject.domain.name;
     let client_key = subject.client.key(domain);
-    let mut targets = Targets::new();
+    let mut targets = Vec::new();
     for (_, rule) in rules(subject) {
         let per = &rule.options.per;
         let home = if rule.shared { None } else { Some(client_key) };

@@ -49,7 +49,7 @@ impl Worker {
             store,
             metrics: Arc::clone(&shared.metrics),
         });
-        let grpc = grpc::routes(Arc::clone(&limiter), shared.grpc_health.clone())?;
+        let grpc = grpc::Services::new(Arc::clone(&limiter), shared.grpc_health.clone())?;
         let http = http::decision_routes(limiter, shared.healthy.clone());
 
         let work = async move {

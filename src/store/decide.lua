@@ -88,6 +88,7 @@ function window.age(counter)
 end
 
 function window.free_at(counter, excess)
+  if excess == counter.used then return counter.ends end
   for at = 1, #counter.slots, SLOT_BYTES do
     local ends, hits = read(SLOT, counter.slots, at)
     excess = excess - hits
@@ -151,7 +152,6 @@ function bucket.age(counter, length, rate)
     if tokens >= counter.used then return empty(counter) end
     counter.used, counter.a, counter.b = counter.used - tokens, part, counter.b - elapsed
   end
-  full_at(counter, bucket.free_at(counter, counter.used, length, rate))
 end
 
 function bucket.charge(counter, amount, length, rate)
@@ -202,30 +202,23 @@ end
 
 local KINDS = { window, bucket, quota }
 
--- A key becomes a list of its live counters, those that no call here names included.
-local keys = redis.call("MGET", unpack(KEYS))
+-- A key becomes a chain of its live counters, those that no call here names included. A chain
+-- costs less than a list, which would be one more table for each key.
+local KEYS, byte = KEYS, string.byte
+local chains = redis.call("MGET", unpack(KEYS))
 local expires, changed = {}, {}
 for index = 1, #KEYS do
-  local value, counters, latest, at = keys[index] or "", {}, 0, 1
+  local value, chain, latest, at = chains[index] or "", false, 0, 1
   while at < #value do
-    local _, id, ends, used, a, b, slots, after = read(RECORD[string.byte(value, at)], value, at)
+    local _, id, ends, used, a, b, slots, after = read(RECORD[byte(value, at)], value, at)
     at = after + slots * SLOT_BYTES
     if ends > now then
       slots = slots > 0 and sub(value, after, at - 1) or ""
-      counters[#counters + 1] = { id = id, ends = ends, used = used, a = a, b = b, slots = slots }
+      chain = { id = id, ends = ends, used = used, a = a, b = b, slots = slots, next = chain }
       if ends > latest then latest = ends end
     end
   end
-  keys[index], expires[index], changed[index] = counters, latest, false
-end
-
-local function find(counters, id)
-  for i = 1, #counters do
-    if counters[i].id == id then return counters[i] end
-  end
-  local counter = { id = id, ends = 0, used = 0, a = 0, b = 0, slots = "" }
-  counters[#counters + 1] = counter
-  return counter
+  chains[index], expires[index], changed[index] = chain, latest, false
 end
 
 local reply, replied = { now }, 1
@@ -240,7 +233,12 @@ for _ = 1, calls do
     local key, id, kind, size, amount, p, q, r
     key, id, kind, size, amount, p, q, r, position = read("<I2I5Bddddd", batch, position)
     kind = KINDS[kind]
-    local counter = find(keys[key], id)
+    local counter = chains[key]
+    while counter and counter.id ~= id do counter = counter.next end
+    if not counter then
+      counter = { id = id, ends = 0, used = 0, a = 0, b = 0, slots = "", next = chains[key] }
+      chains[key] = counter
+    end
     local wait = kind.age(counter, p, q, r) or 0
 
     if action == CHARGE or action == LOOK then
@@ -267,13 +265,16 @@ for _ = 1, calls do
   end
 
   for at = 0, 7 * (count - 1), 7 do
-    local counter = pending[at + 1]
+    local counter, kind, p, q = pending[at + 1], pending[at + 4], pending[at + 6], pending[at + 7]
+    local full = now
     if fits and action == CHARGE then
-      pending[at + 4].charge(counter, pending[at + 5], pending[at + 6], pending[at + 7])
-      changed[pending[at + 3]] = true
+      kind.charge(counter, pending[at + 5], p, q)
+      changed[pending[at + 3]], full = true, counter.ends
+    elseif counter.used > 0 then
+      full = kind.free_at(counter, counter.used, p, q)
     end
     reply[replied + 1] = counter.used
-    reply[replied + 2] = counter.used > 0 and counter.ends or now
+    reply[replied + 2] = full
     reply[replied + 3] = pending[at + 2]
     replied = replied + 3
   end
@@ -282,18 +283,18 @@ end
 local parts = {}
 for index = 1, #KEYS do
   if changed[index] then
-    local counters, count, latest = keys[index], 0, 0
-    for i = 1, #counters do
-      local counter = counters[i]
+    local counter, count, latest = chains[index], 0, 0
+    while counter do
       local ends, used, a, b = counter.ends, counter.used, counter.a, counter.b
       if used > 0 then
-        local sum = used + a + b
+        local sum, slots = used + a + b, #counter.slots / SLOT_BYTES
         local width = sum < 2 ^ 16 and 2 or sum < 2 ^ 32 and 4 or 7
-        local slots = #counter.slots / SLOT_BYTES
-        parts[count + 1] = write(RECORD[width], width, counter.id, ends, used, a, b, slots)
-        parts[count + 2], count = counter.slots, count + 2
+        count = count + 1
+        parts[count] = write(RECORD[width], width, counter.id, ends, used, a, b, slots)
+        if slots > 0 then parts[count + 1], count = counter.slots, count + 1 end
         if ends > latest then latest = ends end
       end
+      counter = counter.next
     end
     if count == 0 then
       redis.call("DEL", KEYS[index])

@@ -12,6 +12,8 @@ mod script;
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
+
 pub use self::{
     clock::Clock,
     embedded::Embedded,
@@ -95,9 +97,10 @@ impl Store {
     }
 }
 
-async fn within(
+/// Not an `async fn`, which would hold `work` twice in every call's future.
+fn within(
     timeout: Duration,
     work: impl Future<Output = Result<Outcome, StoreError>>,
-) -> Result<Outcome, StoreError> {
-    tokio::time::timeout(timeout, work).await.unwrap_or(Err(StoreError::TimedOut))
+) -> impl Future<Output = Result<Outcome, StoreError>> {
+    tokio::time::timeout(timeout, work).map(|result| result.unwrap_or(Err(StoreError::TimedOut)))
 }

@@ -1,7 +1,5 @@
 //! What is asked of a store, and what it answers. Plain data, with no tiers or endpoints in it.
 
-use smallvec::SmallVec;
-
 use super::Key;
 use crate::limit::{CounterId, Limit, Millis};
 
@@ -41,7 +39,7 @@ pub struct Outcome {
     /// The store's time.
     pub now: Millis,
     /// One for each counter, in order.
-    pub readings: SmallVec<[Reading; 4]>,
+    pub readings: Vec<Reading>,
 }
 
 impl Outcome {

@@ -30,8 +30,15 @@ impl Queue {
     ) -> Result<Outcome, StoreError> {
         let (reply, outcome) = oneshot::channel();
         let job = Job { plan: Arc::clone(plan), store_time, reply };
-        self.0.try_send(job).map_err(|_| StoreError::Overloaded)?;
-        outcome.await.unwrap_or_else(|_| Err(StoreError::failed("the store has stopped")))
+        let stopped = || StoreError::failed("the store has stopped");
+        self.0
+            .try_send(job)
+            .map_err(|_| if self.is_open() { StoreError::Overloaded } else { stopped() })?;
+        outcome.await.unwrap_or_else(|_| Err(stopped()))
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.0.is_closed()
     }
 }
 

@@ -88,7 +88,7 @@ impl Router {
     fn queue(&self, node: &Address, manner: Manner) -> Queue {
         let mut queues = self.queues.lock();
         let name = (node.clone(), manner);
-        if let Some(queue) = queues.get(&name) {
+        if let Some(queue) = queues.get(&name).filter(|queue| queue.is_open()) {
             return queue.clone();
         }
         if let Some(topology) = self.redis.0.topology.load().as_ref() {
