@@ -19,7 +19,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(about = "Drives a running ShouldRateLimit service, and reports its speed and CPU")]
 struct Args {
-    /// The service's address
+    /// The service's address. For JSON, give that of its HTTP port
     #[arg(long, default_value = "127.0.0.1:8081")]
     target: SocketAddr,
     #[arg(long, default_value = "grpc")]

@@ -7,10 +7,11 @@ use std::{
     time::Duration,
 };
 
-use hyper::body::Incoming;
+use hyper::{StatusCode, body::Incoming, header::CONTENT_TYPE};
 use itertools::Itertools;
 use tonic::{
     Request, Response, Status,
+    body::Body,
     codegen::BoxFuture,
     metadata::{MetadataMap, MetadataValue},
     service::Routes,
@@ -63,7 +64,7 @@ impl Services {
 }
 
 impl tower::Service<hyper::Request<Incoming>> for Services {
-    type Response = hyper::Response<tonic::body::Body>;
+    type Response = hyper::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<Self::Response, Infallible>;
 
@@ -76,8 +77,19 @@ impl tower::Service<hyper::Request<Incoming>> for Services {
         if request.uri().path().strip_prefix('/').is_some_and(|path| path.starts_with(SERVICE_NAME))
         {
             self.decisions.call(request)
-        } else {
+        } else if request
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+        {
             Box::pin(self.others.call(request))
+        } else {
+            // A gRPC error comes with HTTP status 200, which a caller of /json would take for a yes.
+            let mut response = hyper::Response::new(Body::new(
+                "This port serves gRPC. JSON goes to the --http port.\n".to_owned(),
+            ));
+            *response.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            Box::pin(std::future::ready(Ok(response)))
         }
     }
 }

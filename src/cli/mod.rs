@@ -42,7 +42,7 @@ enum Command {
     #[command(after_help = "\
 Examples:
   weir serve
-  weir serve --policy policies/ --redis redis://10.0.0.1:6379,redis://10.0.0.2:6379 --grpc 0.0.0.0:8081")]
+  weir serve --policy policies/ --redis redis://redis-1,redis://redis-2 --grpc 0.0.0.0:8081")]
     Serve(server::Settings),
     /// Make one real call to a running service
     #[command(after_help = "\

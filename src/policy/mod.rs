@@ -16,9 +16,7 @@ mod route;
 mod rule;
 mod yaml;
 
-use std::{path::Path, sync::Arc};
-
-use foldhash::HashMap;
+use std::path::Path;
 
 pub use self::{
     addresses::Addresses,
@@ -39,7 +37,7 @@ pub const DEFAULT_PATH: &str = "weir.yaml";
 #[derive(Debug, Default)]
 pub struct Policy {
     domains: Vec<Domain>,
-    numbers: HashMap<Arc<str>, usize>,
+    names: Names,
 }
 
 impl Policy {
@@ -89,7 +87,7 @@ impl Policy {
         for document in &documents {
             let root = Node::root(document, text, &report);
             let Some((mut domain, named_at)) = native::read(root) else { continue };
-            if let Some(&other) = self.numbers.get(&domain.name) {
+            if let Some(other) = self.names.find(&domain.name) {
                 named_at.complain(
                     format!(
                         "domain `{}` is also defined in {}",
@@ -100,8 +98,7 @@ impl Policy {
                 );
                 continue;
             }
-            domain.number = self.domains.len();
-            self.numbers.insert(Arc::clone(&domain.name), domain.number);
+            domain.number = self.names.add(&domain.name);
             self.domains.push(domain);
             homes.push(file);
         }
@@ -110,7 +107,7 @@ impl Policy {
     }
 
     pub fn domain(&self, name: &str) -> Option<&Domain> {
-        self.numbers.get(name).map(|&number| &self.domains[number])
+        self.names.find(name).map(|number| &self.domains[number])
     }
 
     pub fn domains(&self) -> &[Domain] {

@@ -54,17 +54,21 @@ pub fn parse<'a>(source: &'a str, report: &Report) -> Option<Vec<Tree<'a>>> {
     serde_saphyr::from_multiple_with_options(source, options)
         .map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            report.add(line, || explain(&error));
+            report.add(line, || explain(&error, source));
         })
         .ok()
 }
 
-fn explain(error: &serde_saphyr::Error) -> Mistake {
+fn explain(error: &serde_saphyr::Error, source: &str) -> Mistake {
     let cause = error.render_with_formatter(&UserMessageFormatter);
     let suggestion = if cause.contains("duplicate") {
         "keep one of the two, or rename one"
     } else if error.budget_breach().is_some() {
         "split the policy into smaller files, or use fewer aliases"
+    } else if source.contains('\u{a0}') {
+        "the file holds no-break spaces, as text from a web page often does; make them plain spaces"
+    } else if source.contains("```") {
+        "remove the ``` lines that came along with the pasted text"
     } else {
         "check the indentation (spaces, not tabs) and brackets here, and put quotes around \
          a value that starts with * or holds { } , or \": \""

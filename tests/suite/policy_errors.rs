@@ -70,7 +70,8 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
         ("deny: { addresses: [192.0.2.300] }", 3, "not an IP address", "192.0.2.0/24"),
         ("unknown_keys: free", 3, "unknown choice `free`", "anonymous, default_tier"),
         ("limits:\n\ta: 5/s", 4, "not valid YAML", "spaces, not tabs"),
-        ("---\ndomain: api", 4, "also defined in weir.yaml", "one place"),
+        ("help:\u{a0}x\nlimits: {}", 3, "not valid YAML", "no-break spaces"),
+        ("---\ndomain: API", 4, "also defined in weir.yaml", "one place"),
     ] {
         let [problem] = &problems(&format!("{HEAD}{text}"))[..] else {
             panic!("several problems in:\n{text}")

@@ -98,20 +98,28 @@ async fn every_counter_has_an_expiry_when_the_service_is_killed() {
 /// A change that fails this test needs a new format version and a migration.
 #[tokio::test]
 async fn stored_format_1_opens() {
-    const KEY: &str = "KEYHERE";
-    const VALUE: &str = "VALUEHERE";
+    const KEY: &str = "weir:1:{Ya7gH70xXwYb9zqjK8U}";
+    // THREE_KINDS after 3 hits at noon and 4 more ten minutes later.
+    const VALUE: &str = "023de337af8640888f2fa401070004000000018060862fa401030000000000000457ed3ce9b900f65b53a40107000000c0270900405c03240002b2050cc44400003d26aa0107000000000000";
     let stores = Stores::redis().await;
     let mut connection =
         redis::Client::open(stores.servers[0].url()).unwrap().get_connection().unwrap();
-    let weir = stores.replica(THREE_KINDS);
-    weir.call("tenant=acme #hits=3").await;
-    stores.wait(600_000);
-    weir.call("tenant=acme #hits=4").await;
-    assert_eq!(stores.servers[0].keys(), [KEY]);
-    assert_eq!(
-        hex::encode(redis::cmd("GET").arg(KEY).query::<Vec<u8>>(&mut connection).unwrap()),
-        VALUE
-    );
+    redis::cmd("SETEX")
+        .arg(KEY)
+        .arg(600)
+        .arg(hex::decode(VALUE).unwrap())
+        .exec(&mut connection)
+        .unwrap();
+
+    stores.set_date("2027-03-10T13:05:00");
+    for (limit, remaining) in [
+        ("hour: 100/hour", 96),
+        ("bucket: { rate: 1/day, burst: 200 }", 193),
+        ("quota: { quota: 300/year }", 293),
+    ] {
+        let weir = stores.replica(&format!("limits: {{ {limit} }}"));
+        assert_eq!(weir.call("tenant=acme #hits=0").await.remaining(), remaining, "{limit}");
+    }
 }
 
 #[tokio::test]

@@ -61,6 +61,10 @@ async fn json_is_should_rate_limit_in_proto3_json() {
         assert!(answer.status == 400 && answer.body.contains(cause), "{}", answer.body);
     }
     assert_eq!(weir.metric("weir_invalid_calls_total").await, Some(4.0));
+
+    let wrong_port =
+        try_http("POST", &format!("http://{}/json", weir.grpc), &[], b"{}").await.unwrap();
+    assert!(wrong_port.status == 415 && wrong_port.body.contains("--http"), "{}", wrong_port.body);
 }
 
 #[tokio::test]

@@ -86,7 +86,7 @@ impl Discovery {
                 Err(Failure::Passing(cause)) => causes.push(format!("{node}: {cause}")),
             }
         }
-        Err(RedisSetupError::Unreachable(causes.join("; ")))
+        Err(RedisSetupError::Unreachable(causes.iter().unique().join("; ")))
     }
 }
 
