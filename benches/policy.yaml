@@ -6,3 +6,16 @@ tiers:
     minute: 100_000_000/min
     bucket: { rate: 1_000/hour, burst: 100_000_000 }
     daily: { quota: 1_000_000_000/day }
+
+# One limit of each kind, chosen with --domain.
+--- { domain: bucket, limits: { it: { rate: 1_000/hour, burst: 100_000_000 } } }
+--- { domain: window, limits: { it: 1_000_000/hour } }
+--- { domain: small-window, limits: { it: 100/hour } }
+--- { domain: quota, timezone: Europe/Berlin, cycle_day: 15, limits: { it: { quota: 100_000_000/month } } }
+--- { domain: pace, limits: { it: { pace: 1_000/s } } }
+--- { domain: concurrent, limits: { it: { concurrent: 5 } } }
+--- { domain: meter, limits: { it: { rate: 100_000_000/min, meter: tokens } } }
+--- { domain: cooldown, limits: { it: { rate: 100_000_000/min, cooldown: 30s } } }
+--- { domain: fair, shared: { it: { rate: 100_000_000/s, fair: true } } }
+--- { domain: pool, limits: { it: 1_000_000/hour }, shared: { pool: 100_000_000/s } }
+--- { domain: refused, limits: { it: 1/hour } }

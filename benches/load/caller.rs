@@ -3,37 +3,52 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, StatusCode, Uri, client::conn::http1, header::HeaderValue};
 use hyper_util::rt::TokioIo;
 use prost::Message;
 use tokio::net::TcpStream;
-use weir::api::proto::{
-    Entry, RateLimitDescriptor, RateLimitRequest, SERVICE_NAME, rate_limit_response::Code,
+use weir::{
+    client::{Call, Client, Error},
+    proto::{
+        envoy::{
+            Entry, RateLimitDescriptor, RateLimitRequest, SERVICE_NAME, rate_limit_response::Code,
+        },
+        v1::CheckRequest,
+    },
 };
 
 /// A flag and a length.
 const GRPC_PREFIX_BYTES: usize = 5;
 const WINDOW_BYTES: u32 = 16 << 20;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Protocol {
+    /// ShouldRateLimit
     Grpc,
+    /// POST /json
     Json,
+    /// weir.v1's Check
+    V1,
+    /// POST /v1/check
+    V1Json,
+    /// weir.v1's Check, through the Rust client
+    Client,
 }
 
 pub enum Caller {
     Grpc(h2::client::SendRequest<Bytes>, Uri),
-    Json(http1::SendRequest<Full<Bytes>>),
+    Json(http1::SendRequest<Full<Bytes>>, Uri),
+    Client(Client),
 }
 
-/// The response without the fields that need not be decoded.
+/// The first field of either answer. 1 is `OK`, and also `allowed: true`.
 #[derive(Message)]
 struct Verdict {
-    #[prost(enumeration = "Code", tag = "1")]
-    overall_code: i32,
+    #[prost(int32, tag = "1")]
+    code: i32,
 }
 
 impl Protocol {
@@ -43,26 +58,36 @@ impl Protocol {
         descriptors: &[String],
         client: usize,
     ) -> anyhow::Result<Bytes> {
-        let entry = |pair: &str| {
+        let pair = |pair: &str| {
             let (key, value) =
                 pair.split_once('=').context("write a descriptor as KEY=VALUE[,KEY=VALUE]")?;
-            anyhow::Ok(Entry::new(key, value.replace("{}", &client.to_string())))
+            anyhow::Ok((key.to_owned(), value.replace("{}", &client.to_string())))
         };
-        let descriptors = descriptors.iter().map(|pairs| {
-            let entries = pairs.split(',').map(entry).collect::<Result<_, _>>()?;
-            anyhow::Ok(RateLimitDescriptor { entries, ..RateLimitDescriptor::default() })
-        });
-        let request = RateLimitRequest {
-            domain: domain.into(),
-            descriptors: descriptors.collect::<Result<_, _>>()?,
-            hits_addend: 0,
-        };
+        let lists = descriptors.iter().map(|pairs| pairs.split(',').map(pair).collect());
+        let lists: Vec<Vec<_>> = lists.collect::<Result<_, _>>()?;
+        if matches!(self, Self::Grpc | Self::Json) {
+            let descriptors = lists.into_iter().map(|pairs| RateLimitDescriptor {
+                entries: pairs.into_iter().map(|(key, value)| Entry::new(key, value)).collect(),
+                ..RateLimitDescriptor::default()
+            });
+            return self.encode(&RateLimitRequest {
+                domain: domain.into(),
+                descriptors: descriptors.collect(),
+                hits_addend: 0,
+            });
+        }
+        let attributes = lists.into_iter().flatten().collect();
+        self.encode(&CheckRequest { domain: domain.into(), attributes, ..CheckRequest::default() })
+    }
+
+    fn encode(self, request: &(impl Message + serde::Serialize)) -> anyhow::Result<Bytes> {
         let body = match self {
-            Self::Grpc => {
+            Self::Grpc | Self::V1 => {
                 [&[0], &(request.encoded_len() as u32).to_be_bytes()[..], &request.encode_to_vec()]
                     .concat()
             }
-            Self::Json => serde_json::to_vec(&request)?,
+            Self::Json | Self::V1Json => serde_json::to_vec(request)?,
+            Self::Client => request.encode_to_vec(),
         };
         Ok(body.into())
     }
@@ -70,10 +95,21 @@ impl Protocol {
     pub async fn connect(
         self,
         target: SocketAddr,
+        domain: &str,
         connections: usize,
         callers: usize,
     ) -> anyhow::Result<Vec<Caller>> {
-        let uri: Uri = format!("http://{target}/{SERVICE_NAME}/ShouldRateLimit").parse()?;
+        let uri: Uri = match self {
+            Self::Grpc => format!("http://{target}/{SERVICE_NAME}/ShouldRateLimit").parse()?,
+            Self::V1 => format!("http://{target}/weir.v1.Limiter/Check").parse()?,
+            Self::Json => Uri::from_static("/json"),
+            Self::V1Json => Uri::from_static("/v1/check"),
+            Self::Client => {
+                let clients = (0..connections).map(|_| Client::new(&target.to_string(), domain));
+                let clients: Vec<Client> = clients.collect::<Result<_, _>>()?;
+                return Ok(clients.into_iter().cycle().take(callers).map(Caller::Client).collect());
+            }
+        };
         let mut all: Vec<Caller> = Vec::new();
         for number in 0..callers {
             if let Some(Caller::Grpc(shared, _)) =
@@ -87,7 +123,7 @@ impl Protocol {
                 .with_context(|| format!("nothing listens on {target}"))?;
             socket.set_nodelay(true)?;
             all.push(match self {
-                Self::Grpc => {
+                Self::Grpc | Self::V1 => {
                     let mut settings = h2::client::Builder::new();
                     let (sender, connection) = settings
                         .initial_connection_window_size(WINDOW_BYTES)
@@ -96,10 +132,10 @@ impl Protocol {
                     tokio::spawn(connection);
                     Caller::Grpc(sender, uri.clone())
                 }
-                Self::Json => {
+                _ => {
                     let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
                     tokio::spawn(connection);
-                    Caller::Json(sender)
+                    Caller::Json(sender, uri.clone())
                 }
             });
         }
@@ -127,11 +163,23 @@ impl Caller {
                     response.flow_control().release_capacity(chunk.len())?;
                     message.extend_from_slice(&chunk);
                 }
-                Ok(Verdict::decode(message.get(GRPC_PREFIX_BYTES..).unwrap_or_default())?
-                    .overall_code())
+                let Some(answer) = message.get(GRPC_PREFIX_BYTES..) else {
+                    return Ok(Code::Unknown);
+                };
+                Ok(if Verdict::decode(answer)?.code == 1 { Code::Ok } else { Code::OverLimit })
             }
-            Self::Json(sender) => {
-                let request = Request::post("/json")
+            Self::Client(client) => {
+                let attributes = CheckRequest::decode(body)?.attributes.into_iter();
+                let call =
+                    attributes.fold(Call::new(), |call, (name, value)| call.attribute(name, value));
+                Ok(match client.check(&call).await {
+                    Ok(_) => Code::Ok,
+                    Err(Error::Refused(_)) => Code::OverLimit,
+                    Err(_) => Code::Unknown,
+                })
+            }
+            Self::Json(sender, uri) => {
+                let request = Request::post(uri.clone())
                     .header(hyper::header::HOST, HeaderValue::from_static("localhost"))
                     .header(
                         hyper::header::CONTENT_TYPE,
@@ -144,7 +192,7 @@ impl Caller {
                 Ok(match status {
                     StatusCode::OK => Code::Ok,
                     StatusCode::TOO_MANY_REQUESTS => Code::OverLimit,
-                    StatusCode::NOT_FOUND => bail!("the target has no /json"),
+
                     _ => Code::Unknown,
                 })
             }

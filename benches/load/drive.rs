@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
 use tokio::sync::{Mutex, mpsc};
-use weir::api::proto::rate_limit_response::Code;
+use weir::proto::envoy::rate_limit_response::Code;
 
 use crate::caller::Caller;
 

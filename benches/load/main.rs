@@ -67,8 +67,10 @@ async fn measure(mut args: Args) -> anyhow::Result<()> {
     let bodies = (0..args.clients.get())
         .map(|client| args.protocol.body(&args.domain, &args.descriptors, client));
     let bodies = bodies.collect::<anyhow::Result<Rc<[_]>>>()?;
-    let callers =
-        args.protocol.connect(args.target, args.connections.get(), args.in_flight.get()).await?;
+    let callers = args
+        .protocol
+        .connect(args.target, &args.domain, args.connections.get(), args.in_flight.get())
+        .await?;
     let mut load = Load::new(callers, bodies);
     load.run(args.warm_up, None).await?;
 

@@ -36,14 +36,16 @@ static_resources:
                                 header_name: x-api-key
                                 descriptor_key: api_key
                                 skip_if_absent: true
-                        # Authorization holds the key only where there is no X-API-Key. Two
-                        # different keys in one call would be refused.
-                        - actions:
-                            - header_value_match:
-                                descriptor_value: no-x-api-key
-                                expect_match: false
-                                headers: [{ name: x-api-key, present_match: true }]
-                            - request_headers: { header_name: authorization, descriptor_key: api_key }
+                            # A request with two different keys is refused. If Authorization holds
+                            # something else for your app, remove this.
+                            - request_headers:
+                                header_name: authorization
+                                descriptor_key: api_key
+                                skip_if_absent: true
+                      # Of several X-API-Key headers Weir sees the first, so the app gets only that.
+                      request_headers_to_add:
+                        - header: { key: x-api-key, value: "%REQ(x-api-key)%" }
+                          append_action: OVERWRITE_IF_EXISTS
                 http_filters:
                   - name: envoy.filters.http.ratelimit
                     typed_config:

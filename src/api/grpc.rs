@@ -22,23 +22,35 @@ use tonic_health::{
     server::{HealthReporter, HealthService},
 };
 
-use super::{
+use super::{CallError, MAX_REQUEST_BYTES, rls, v1};
+use crate::{
+    decision::Limiter,
     proto::{
-        DESCRIPTORS, RateLimitRequest, RateLimitResponse, RateLimitService, RateLimitServiceServer,
-        SERVICE_NAME,
+        DESCRIPTORS,
+        envoy::{
+            RateLimitRequest, RateLimitResponse, RateLimitService, RateLimitServiceServer,
+            SERVICE_NAME,
+        },
+        v1::{
+            AcquireRequest, CheckRequest, Decision, LeaseRequest, RefundRequest, SettleRequest,
+            Usage, UsageRequest,
+            limiter_server::{self, LimiterServer},
+        },
     },
-    rls::{self, CallError, MAX_REQUEST_BYTES},
 };
-use crate::decision::Limiter;
 
 /// On the answer to a call whose domain is unknown: some of the known ones, a line each. The
 /// protocol has no other way to tell that from a call that no limit applies to.
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
 const MAX_KNOWN_DOMAINS: usize = 8;
 
+/// The rest of a caller's deadline is left for the answer to reach it.
+pub const USABLE_DEADLINE: f64 = 0.9;
+
 #[derive(Clone)]
 pub struct Services {
-    decisions: RateLimitServiceServer<Limiter>,
+    rls: RateLimitServiceServer<Limiter>,
+    v1: LimiterServer<Limiter>,
     others: Routes,
 }
 
@@ -53,7 +65,9 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         Ok(Self {
-            decisions: RateLimitServiceServer::from_arc(limiter)
+            v1: LimiterServer::from_arc(Arc::clone(&limiter))
+                .max_decoding_message_size(MAX_REQUEST_BYTES),
+            rls: RateLimitServiceServer::from_arc(limiter)
                 .max_decoding_message_size(MAX_REQUEST_BYTES),
             others: Routes::new(HealthServer::new(HealthService::from_health_reporter(health)))
                 .add_service(reflection().build_v1()?)
@@ -74,9 +88,11 @@ impl tower::Service<hyper::Request<Incoming>> for Services {
 
     /// Decisions go round the router, which allocates several times for each call.
     fn call(&mut self, request: hyper::Request<Incoming>) -> Self::Future {
-        if request.uri().path().strip_prefix('/').is_some_and(|path| path.starts_with(SERVICE_NAME))
-        {
-            self.decisions.call(request)
+        let service = request.uri().path().split('/').nth(1);
+        if service == Some(SERVICE_NAME) {
+            self.rls.call(request)
+        } else if service == Some(limiter_server::SERVICE_NAME) {
+            self.v1.call(request)
         } else if request
             .headers()
             .get(CONTENT_TYPE)
@@ -96,7 +112,7 @@ impl tower::Service<hyper::Request<Incoming>> for Services {
 
 pub async fn report_health(health: &HealthReporter, healthy: bool) {
     let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
-    for service in ["", SERVICE_NAME] {
+    for service in ["", SERVICE_NAME, limiter_server::SERVICE_NAME] {
         health.set_service_status(service, status).await;
     }
 }
@@ -110,10 +126,7 @@ impl RateLimitService for Limiter {
         let (metadata, _, request) = request.into_parts();
         let in_force = self.in_force.load_full();
         let answer = rls::should_rate_limit(self, &in_force, &request, patience(&metadata)).await;
-        let mut response = Response::new(answer.map_err(|error| match error {
-            CallError::Invalid(cause) => Status::invalid_argument(cause),
-            CallError::Unavailable(cause) => Status::unavailable(cause),
-        })?);
+        let mut response = Response::new(answer?);
         if in_force.policy.domain(&request.domain).is_none() {
             let known = in_force
                 .policy
@@ -130,7 +143,40 @@ impl RateLimitService for Limiter {
     }
 }
 
-/// The caller's `grpc-timeout`, less a tenth for the answer to reach it.
+macro_rules! serve_v1 {
+    ($($method:ident($request:ty) -> $answer:ty = $function:ident;)*) => {
+        #[tonic::async_trait]
+        impl limiter_server::Limiter for Limiter {$(
+            async fn $method(&self, request: Request<$request>) -> Result<Response<$answer>, Status> {
+                let patience = patience(request.metadata());
+                Ok(Response::new(v1::$function(self, request.into_inner(), patience).await?))
+            }
+        )*}
+    };
+}
+
+serve_v1! {
+    check(CheckRequest) -> Decision = check;
+    reserve(CheckRequest) -> Decision = reserve;
+    settle(SettleRequest) -> Decision = settle;
+    refund(RefundRequest) -> Decision = refund;
+    acquire(AcquireRequest) -> Decision = acquire;
+    renew(LeaseRequest) -> Decision = renew;
+    release(LeaseRequest) -> Decision = release;
+    get_usage(UsageRequest) -> Usage = usage;
+}
+
+impl From<CallError> for Status {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Invalid(cause) => Self::invalid_argument(cause),
+            CallError::NotFound(cause) => Self::not_found(cause),
+            CallError::Unavailable(cause) => Self::unavailable(cause),
+        }
+    }
+}
+
+/// The caller's `grpc-timeout`, as far as it is usable.
 fn patience(metadata: &MetadataMap) -> Option<Duration> {
     let timeout = metadata.get("grpc-timeout")?.to_str().ok()?;
     let (count, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
@@ -143,5 +189,5 @@ fn patience(metadata: &MetadataMap) -> Option<Duration> {
         "n" => Duration::from_nanos(1),
         _ => return None,
     };
-    Some(unit * count.parse().ok()? / 10 * 9)
+    Some((unit * count.parse().ok()?).mul_f64(USABLE_DEADLINE))
 }

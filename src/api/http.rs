@@ -5,31 +5,62 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     body::Bytes,
-    extract::{DefaultBodyLimit, State},
+    extract::{DefaultBodyLimit, FromRequest, Request, State},
     http::{StatusCode, header},
     response::{AppendHeaders, IntoResponse, Response},
     routing::{MethodRouter, get, post},
 };
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    proto::rate_limit_response::Code,
-    rls::{self, CONTENT_TYPE, CallError, MAX_REQUEST_BYTES},
+    CallError, MAX_REQUEST_BYTES,
+    rls::{self, CONTENT_TYPE},
+    v1,
 };
-use crate::{decision::Limiter, telemetry::Exporter};
+use crate::{
+    decision::Limiter,
+    proto::{
+        envoy::{RateLimitRequest, rate_limit_response::Code},
+        v1::Decision,
+    },
+    telemetry::Exporter,
+};
 
 const METRICS_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const ROUTES: &str = "This port serves GET /healthcheck, POST /json, and POST /v1/ followed by check, reserve, \
+                      settle, refund, acquire, renew, release or usage.\n";
+
+type Shared = State<Arc<Limiter>>;
 
 pub fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Router {
+    macro_rules! v1 {
+        ($method:ident) => {
+            post(async |State(limiter): Shared, Message(request)| {
+                v1::$method(&limiter, request, None).await
+            })
+        };
+    }
     Router::new()
+        .route("/json", post(should_rate_limit))
+        .route("/v1/check", v1!(check))
+        .route("/v1/reserve", v1!(reserve))
+        .route("/v1/settle", v1!(settle))
+        .route("/v1/refund", v1!(refund))
+        .route("/v1/acquire", v1!(acquire))
+        .route("/v1/renew", v1!(renew))
+        .route("/v1/release", v1!(release))
         .route(
-            "/json",
-            post(json).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES)).with_state(limiter),
+            "/v1/usage",
+            post(async |State(limiter): Shared, Message(request)| {
+                v1::usage(&limiter, request, None).await.map(Json)
+            }),
         )
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+        .with_state(limiter)
         .route("/healthcheck", healthcheck(healthy))
-        .fallback(async || {
-            (StatusCode::NOT_FOUND, "This port serves POST /json and GET /healthcheck.\n")
-        })
+        .fallback(async || (StatusCode::NOT_FOUND, ROUTES))
 }
 
 pub fn admin_routes(exporter: Exporter, healthy: watch::Receiver<bool>) -> Router {
@@ -47,35 +78,78 @@ fn healthcheck(healthy: watch::Receiver<bool>) -> MethodRouter {
         if *healthy.borrow() {
             (StatusCode::OK, "OK\n")
         } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "The store cannot be reached, or Weir is stopping.\n")
+            (StatusCode::SERVICE_UNAVAILABLE, "The store cannot decide, or Weir is stopping.\n")
         }
     })
 }
 
-async fn json(State(limiter): State<Arc<Limiter>>, body: Bytes) -> Result<Response, CallError> {
-    let (text, _, _) = encoding_rs::UTF_8.decode(&body);
-    let request = serde_json::from_str(&text).map_err(|error| {
-        limiter.metrics.invalid.increment(1);
-        CallError::Invalid(format!("the body is not a rate limit request in JSON: {error}"))
-    })?;
+/// A body in proto3 JSON, whatever its content type says.
+struct Message<T>(T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, limiter: &Arc<Limiter>) -> Result<Self, Response> {
+        let body =
+            Bytes::from_request(request, limiter).await.map_err(IntoResponse::into_response)?;
+        let (text, _, _) = encoding_rs::UTF_8.decode(&body);
+        serde_json::from_str(&text).or_else(|_| read_slowly(&text)).map(Self).map_err(|cause| {
+            CallError::invalid(limiter, format_args!("the body is not a valid request: {cause}"))
+                .into_response()
+        })
+    }
+}
+
+/// The generated readers are quick, but take no null and do not say which field is wrong.
+fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    fn drop_nulls(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(drop_nulls);
+            }
+            _ => {}
+        }
+    }
+    let mut value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    drop_nulls(&mut value);
+    serde_path_to_error::deserialize(value).map_err(|error| {
+        let cause = error.to_string();
+        cause.replace(
+            "data did not match any variant of untagged enum Content",
+            "not a whole number, or negative, or too large",
+        )
+    })
+}
+
+async fn should_rate_limit(
+    State(limiter): Shared,
+    Message(request): Message<RateLimitRequest>,
+) -> Result<Response, CallError> {
     let answer =
         rls::should_rate_limit(&limiter, &limiter.in_force.load_full(), &request, None).await?;
-
-    let status = if answer.overall_code() == Code::Ok {
-        StatusCode::OK
-    } else {
-        StatusCode::TOO_MANY_REQUESTS
-    };
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
-    Ok((status, AppendHeaders(headers.map(|header| (&header.key, &header.value))), Json(&answer))
-        .into_response())
+    let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));
+    Ok((status(answer.overall_code() == Code::Ok), headers, Json(&answer)).into_response())
+}
+
+fn status(allowed: bool) -> StatusCode {
+    if allowed { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS }
+}
+
+impl IntoResponse for Decision {
+    fn into_response(self) -> Response {
+        (status(self.allowed), AppendHeaders(&self.headers), Json(&self)).into_response()
+    }
 }
 
 impl IntoResponse for CallError {
     fn into_response(self) -> Response {
         let (status, cause) = match self {
             Self::Invalid(cause) => (StatusCode::BAD_REQUEST, cause),
+            Self::NotFound(cause) => (StatusCode::NOT_FOUND, cause),
             Self::Unavailable(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause),
         };
         (status, cause + "\n").into_response()

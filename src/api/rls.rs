@@ -1,49 +1,43 @@
 //! `ShouldRateLimit`, whether it comes by gRPC or as JSON.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
-use super::proto::{
-    Entry, HeaderValue, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
-    rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit},
-};
+use super::{CallError, MAX_ATTRIBUTES};
 use crate::{
-    decision::{Ask, Binding, Call, DecideError, Decision, InForce, Limiter, PROBLEM_JSON},
-    limit::{Rate, Unit},
-    policy::attribute::{METER, RELEASE, SPENT},
+    decision::{
+        Amounts, Ask, Attributes, Call, DecideError, Decision, InForce, Intent, LimitState,
+        Limiter, Report,
+    },
+    limit::{Kind, MAX_AMOUNT, Rate, Unit},
+    policy::attribute::{LEASE, METER, RELEASE, SPENT},
+    proto::{
+        PROBLEM_JSON,
+        envoy::{
+            Entry, HeaderValue, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
+            rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit},
+        },
+    },
 };
 
-/// Room for many copies of the 60 KiB of headers that Envoy accepts by default.
-pub const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_DESCRIPTORS: usize = 256;
-const MAX_ENTRIES: usize = 1024;
 
 pub const CONTENT_TYPE: &str = "Content-Type";
 
-#[derive(Debug)]
-pub enum CallError {
-    Invalid(String),
-    Unavailable(String),
-}
-
-pub async fn should_rate_limit(
+pub(super) async fn should_rate_limit(
     limiter: &Limiter,
     in_force: &InForce,
     request: &RateLimitRequest,
     patience: Option<Duration>,
 ) -> Result<RateLimitResponse, CallError> {
-    let invalid = |cause: String| {
-        limiter.metrics.invalid.increment(1);
-        CallError::Invalid(cause)
-    };
-    let call = to_call(request).map_err(invalid)?;
-    match limiter.decide(in_force, &call, patience).await {
-        Ok(decision) => Ok(to_response(&decision, request.descriptors.len())),
-        Err(DecideError::Store(error)) => Err(CallError::Unavailable(error.to_string())),
-        Err(error @ DecideError::TooManyCounters) => Err(invalid(error.to_string())),
+    let call = to_call(request, patience).map_err(|cause| CallError::invalid(limiter, cause))?;
+    match limiter.decide(in_force, &call).await {
+        Ok(decision) => Ok(to_response(Some(&decision), request.descriptors.len())),
+        Err(DecideError::UnknownDomain) => Ok(to_response(None, request.descriptors.len())),
+        Err(error) => Err(CallError::undecided(limiter, error)),
     }
 }
 
-fn to_call(request: &RateLimitRequest) -> Result<Call<'_>, String> {
+fn to_call(request: &RateLimitRequest, patience: Option<Duration>) -> Result<Call<'_>, String> {
     let entries = || request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
     if request.domain.is_empty() {
         return Err("rate limit domain must not be empty".into());
@@ -51,71 +45,106 @@ fn to_call(request: &RateLimitRequest) -> Result<Call<'_>, String> {
     if request.descriptors.is_empty() {
         return Err("rate limit descriptor list must not be empty".into());
     }
-    if request.descriptors.len() > MAX_DESCRIPTORS || entries().count() > MAX_ENTRIES {
+    if request.descriptors.len() > MAX_DESCRIPTORS || entries().count() > MAX_ATTRIBUTES {
         return Err(format!(
-            "a call may have at most {MAX_DESCRIPTORS} descriptors and {MAX_ENTRIES} entries"
+            "a call may have at most {MAX_DESCRIPTORS} descriptors and {MAX_ATTRIBUTES} entries"
         ));
     }
-    Ok(Call {
-        domain: &request.domain,
-        attributes: entries().map(Entry::texts).collect(),
-        ask: to_ask(request)?,
+    let attributes: Attributes = entries().map(Entry::texts).collect();
+    Ok(Call { patience, ..Call::new(&request.domain, attributes, to_intent(request)?) })
+}
+
+fn values<'a>(
+    descriptor: &'a RateLimitDescriptor,
+    key: &'a str,
+) -> impl Iterator<Item = Cow<'a, str>> {
+    let is_set = move |entry: &&Entry| {
+        entry.key.eq_ignore_ascii_case(key.as_bytes()) && !entry.value.is_empty()
+    };
+    descriptor.entries.iter().filter(is_set).map(|entry| entry.texts().1)
+}
+
+fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
+    let calls_hits = u64::from(request.hits_addend.max(1));
+    let first =
+        |key| request.descriptors.iter().find_map(|descriptor| values(descriptor, key).next());
+    let (mut meters, mut report) =
+        (Amounts::default(), Report { release: first(RELEASE), ..Report::default() });
+    // The outer option says whether there is a request, and the inner whether it has its own hits.
+    let mut hits: Option<Option<u64>> = None;
+    let (mut refunds, mut asks_outright) = (false, false);
+
+    for descriptor in &request.descriptors {
+        let own_hits = descriptor.hits_addend.map(|hits| hits.value);
+        let amount = own_hits.unwrap_or(calls_hits);
+        let named = |key| values(descriptor, key).map(move |meter| (meter, amount));
+        let (is_spent, is_metered) = (named(SPENT).next().is_some(), named(METER).next().is_some());
+        refunds |= descriptor.is_negative_hits;
+        match (descriptor.is_negative_hits, is_spent, is_metered) {
+            (true, true, _) => {
+                return Err("`spent` cannot be negative; to give back, use `meter`".into());
+            }
+            (true, false, true) => report.refunded.0.extend(named(METER)),
+            (true, false, false) => report.refunded_hits = report.refunded_hits.max(amount),
+            // A debt of that size would never be paid off.
+            (false, true, _) if amount > MAX_AMOUNT => {
+                return Err(DecideError::TooLarge.to_string());
+            }
+            (false, true, _) => report.spent.0.extend(named(SPENT)),
+            (false, false, true) => meters.0.extend(named(METER)),
+            (false, false, false) => hits = hits.max(Some(own_hits)),
+        }
+        asks_outright |=
+            !descriptor.is_negative_hits && !is_spent && own_hits.is_some_and(|hits| hits > 0);
+    }
+
+    if refunds && asks_outright {
+        return Err(
+            "one descriptor asks for hits and another gives hits back; make two calls".into()
+        );
+    }
+    if report.spent.0.iter().any(|(meter, _)| report.refunded.of(meter).is_some()) {
+        return Err("a meter is both spent and given back; make two calls".into());
+    }
+    let lease = first(LEASE);
+    // A lease with no hits is no request, so a renewal is not refused for a rate that is used up.
+    let hits =
+        hits.map(|own| own.unwrap_or(calls_hits)).filter(|&hits| hits > 0 || lease.is_none());
+    Ok(if refunds || report.release.is_some() || !report.spent.0.is_empty() {
+        Intent::Report(Report { reservation: lease, ..report })
+    } else {
+        Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease })
     })
 }
 
-fn to_ask(request: &RateLimitRequest) -> Result<Ask, String> {
-    let has = |descriptor: &RateLimitDescriptor, key: &str| {
-        descriptor
-            .entries
-            .iter()
-            .any(|entry| entry.key.eq_ignore_ascii_case(key.as_bytes()) && !entry.value.is_empty())
+fn to_response(decision: Option<&Decision<'_>>, descriptors: usize) -> RateLimitResponse {
+    let problem = decision.and_then(Decision::problem);
+    let code = if problem.is_some() { Code::OverLimit } else { Code::Ok }.into();
+    let status = DescriptorStatus {
+        code,
+        ..decision.and_then(Decision::binding).map(to_status).unwrap_or_default()
     };
-    let is_report = request
-        .descriptors
-        .iter()
-        .any(|descriptor| has(descriptor, SPENT) || has(descriptor, RELEASE));
-    let requests = request.descriptors.iter().filter(|descriptor| !has(descriptor, METER));
-    if is_report || requests.clone().next().is_none() {
-        return Ok(Ask::Nothing);
-    }
-
-    let own_hits = |negative: bool| {
-        let same_sign =
-            requests.clone().filter(|descriptor| descriptor.is_negative_hits == negative);
-        same_sign.filter_map(|descriptor| descriptor.hits_addend).map(|hits| hits.value).max()
-    };
-    let calls_hits = u64::from(request.hits_addend.max(1));
-    match (requests.clone().any(|descriptor| descriptor.is_negative_hits), own_hits(false)) {
-        (false, hits) => Ok(Ask::Hits(hits.unwrap_or(calls_hits))),
-        (true, None | Some(0)) => Ok(Ask::Refund(own_hits(true).unwrap_or(calls_hits))),
-        (true, Some(_)) => {
-            Err("one descriptor asks for hits and another gives hits back; make two calls".into())
-        }
-    }
-}
-
-fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse {
-    let body = decision.body();
-    let code = if body.is_some() { Code::OverLimit } else { Code::Ok }.into();
-    let status = DescriptorStatus { code, ..decision.binding().map(to_status).unwrap_or_default() };
-    let headers = decision.headers().into_iter().map(|(name, value)| (name, value.to_string()));
+    let headers = decision.map(Decision::headers).unwrap_or_default();
+    let headers = headers
+        .into_iter()
+        .map(|(name, value)| HeaderValue { key: name.into(), value: value.to_string() });
     // Only with a body: on an allowed call Envoy would add it to the upstream's own.
-    let content_type = body.is_some().then(|| (CONTENT_TYPE, PROBLEM_JSON.to_owned()));
+    let content_type = problem
+        .is_some()
+        .then(|| HeaderValue { key: CONTENT_TYPE.into(), value: PROBLEM_JSON.into() });
     RateLimitResponse {
         overall_code: code,
         statuses: vec![status; descriptors],
-        response_headers_to_add: headers
-            .chain(content_type)
-            .map(|(name, value)| HeaderValue { key: name.to_owned(), value })
-            .collect(),
-        raw_body: body.unwrap_or_default(),
+        response_headers_to_add: headers.chain(content_type).collect(),
+        raw_body: problem.map(|problem| problem.to_json().into()).unwrap_or_default(),
     }
 }
 
-fn to_status(binding: &Binding<'_>) -> DescriptorStatus {
+fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
     let saturate = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     let Rate { count, period } = binding.rule.limit.rate;
     let unit = match period.in_units() {
+        _ if binding.rule.limit.kind == Kind::Concurrent => rate_limit::Unit::Unknown,
         (1, Unit::Second) => rate_limit::Unit::Second,
         (1, Unit::Minute) => rate_limit::Unit::Minute,
         (1, Unit::Hour) => rate_limit::Unit::Hour,

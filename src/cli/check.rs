@@ -6,14 +6,12 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::{DEFAULT_DOMAIN, parse_attribute, print};
 use crate::{
-    api::{
-        grpc::KNOWN_DOMAINS,
-        proto::{
-            Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
-            RateLimitServiceClient, rate_limit_response::Code,
-        },
-    },
+    api::grpc::KNOWN_DOMAINS,
     decision::header,
+    proto::envoy::{
+        Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse, RateLimitServiceClient,
+        rate_limit_response::Code,
+    },
     server::DEFAULT_GRPC,
 };
 
@@ -33,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     domain: Option<String>,
 
-    /// How many hits to charge. 0 looks without charging
+    /// How many hits to charge, or with meter=NAME or spent=NAME how much of that meter. 0 looks without charging
     #[arg(long, value_name = "N", default_value_t = 1)]
     hits: u64,
 
@@ -58,9 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|_| {
         anyhow!("`{address}` is not an address; write HOST:PORT, like {DEFAULT_GRPC}")
     })?;
-    let channel = endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT).connect().await.map_err(|error| {
+    let channel = endpoint.connect_timeout(TIMEOUT).connect().await.map_err(|error| {
         let cause = anyhow::Error::from(error).root_cause().to_string();
-        anyhow!("cannot reach {address}: {cause}; start `weir serve`, or give its address with --grpc")
+        anyhow!(
+            "cannot reach {address}: {cause}; start `weir serve`, or give its address with --grpc"
+        )
     })?;
 
     let domain = args.domain.as_deref().unwrap_or(DEFAULT_DOMAIN);
@@ -100,6 +100,8 @@ async fn call(
         descriptors: vec![descriptor],
         hits_addend: 0,
     };
+    let mut request = tonic::Request::new(request);
+    request.set_timeout(TIMEOUT);
     let response = RateLimitServiceClient::new(channel.clone())
         .should_rate_limit(request)
         .await

@@ -4,7 +4,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::print;
-use crate::policy::{DEFAULT_PATH, Domain, Policy};
+use crate::{
+    api::grpc::USABLE_DEADLINE,
+    policy::{DEFAULT_PATH, Domain, Policy},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +27,8 @@ struct Summary<'a> {
     tiers: usize,
     tenants: usize,
     limits: usize,
+    /// What a gateway must wait for the last call in a paced queue. None where nothing is paced.
+    gateway_timeout_ms: Option<u64>,
 }
 
 impl<'a> Summary<'a> {
@@ -34,6 +39,10 @@ impl<'a> Summary<'a> {
             tiers: domain.tiers.len(),
             tenants: domain.tenants.len(),
             limits: domain.layers().map(|(_, layer)| layer.rules().len()).sum(),
+            gateway_timeout_ms: Some(domain.longest_hold()).filter(|&hold| hold > 0).map(|hold| {
+                // Rounded up to the next tenth of a second, with some time to decide.
+                ((hold + 20) as f64 / USABLE_DEADLINE / 100.0).ceil() as u64 * 100
+            }),
         }
     }
 
@@ -46,7 +55,13 @@ impl<'a> Summary<'a> {
         ];
         let counts = counts
             .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
-        format!("  domain {}: {}\n", self.domain, counts.join(", "))
+        let timeout = self.gateway_timeout_ms.map(|millis| {
+            format!(
+                "    It holds paced calls, so give the gateway a timeout of {} s or more.\n",
+                millis as f64 / 1000.0
+            )
+        });
+        format!("  domain {}: {}\n{}", self.domain, counts.join(", "), timeout.unwrap_or_default())
     }
 }
 

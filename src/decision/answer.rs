@@ -1,15 +1,15 @@
 //! A decision, and the headers and body that tell the end client of it.
 
-use std::cmp::Reverse;
+use std::{borrow::Cow, cmp::Reverse};
 
-use arrayvec::ArrayVec;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::planner::Target;
+use super::Client;
 use crate::{
-    limit::Millis,
+    limit::{Kind, Millis},
     policy::{CONFLICTING_IDENTITY, DENIED, Domain, Rule},
-    store::{Fit, Outcome, Reading},
+    store::{Cause, Fit, Reading},
 };
 
 pub mod header {
@@ -19,136 +19,197 @@ pub mod header {
     pub const RETRY_AFTER: &str = "Retry-After";
 }
 
-pub const PROBLEM_JSON: &str = "application/problem+json";
-
-#[derive(Clone, Copy, Debug)]
-pub enum Decision<'a> {
-    UnknownDomain,
-    /// No limit applies.
-    Unlimited,
-    Denied(&'a Domain),
-    Conflicting(&'a Domain),
-    Counted(&'a Domain, Binding<'a>),
+#[derive(Debug)]
+pub struct Decision<'a> {
+    pub domain: &'a Domain,
+    pub client: Client<'a>,
+    pub tier: Option<&'a str>,
+    pub(super) bar: Option<Bar>,
+    /// One for each counter that the call met.
+    pub limits: Vec<LimitState<'a>>,
 }
 
-/// The limit that speaks for a call: the refusing one with the longest wait, else the one with
-/// least left.
+/// Why a call is refused before any limit has a say.
 #[derive(Clone, Copy, Debug)]
-pub struct Binding<'a> {
+pub(super) enum Bar {
+    Denied,
+    Conflicting,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LimitState<'a> {
     pub rule: &'a Rule,
     pub reading: Reading,
-    now: Millis,
 }
 
-impl<'a> Binding<'a> {
-    pub(super) fn choose(targets: &[Target<'a>], outcome: &Outcome) -> Option<Self> {
-        let readings = targets.iter().zip(&outcome.readings);
-        let all = readings.map(|(target, &reading)| Self {
-            rule: target.rule,
-            reading,
-            now: outcome.now,
-        });
-        all.min_by_key(|binding| (Reverse(binding.reading.fit), binding.remaining()))
+impl<'a> LimitState<'a> {
+    /// The refusing one with the longest wait, else the one with least left. What is left of a
+    /// meter, a queue or leases speaks for the call only if no limit on requests does.
+    fn binding<'s>(states: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
+        states.min_by_key(|state| {
+            let is_places = matches!(state.rule.limit.kind, Kind::Pace { .. } | Kind::Concurrent);
+            (
+                Reverse(state.reading.fit),
+                state.rule.options.meter.is_some(),
+                is_places,
+                state.remaining(),
+            )
+        })
     }
 
     pub fn remaining(&self) -> u64 {
         self.rule.limit.size().saturating_sub(self.reading.used)
     }
 
-    /// Whole seconds, rounded up.
-    pub fn retry_after(&self) -> Option<u64> {
+    pub fn wait(&self) -> Option<Millis> {
         match self.reading.fit {
-            Fit::After(wait) => Some(wait.div_ceil(1000)),
+            Fit::After(wait) => Some(wait),
             Fit::Now | Fit::Never => None,
         }
     }
 
     fn detail(&self) -> String {
         let Rule { name, limit, options, .. } = self.rule;
-        let advice = match self.retry_after() {
-            Some(1) => "is used up. Try again in 1 second.".to_owned(),
-            Some(seconds) => format!("is used up. Try again in {seconds} seconds."),
-            None => {
-                "is too small for this call, which can never fit. Waiting will not help.".to_owned()
-            }
+        let cause = match (self.reading.fit, self.reading.cause, limit.kind) {
+            (Fit::Never, ..) => "is too small for this call, which can never fit",
+            (_, Cause::Cooldown, _) => "was exceeded, and is cooling down",
+            (_, Cause::Share, _) => "is running short, and you are above your share of it",
+            (_, Cause::Deadline, _) => "would hold this call past its deadline",
+            (_, Cause::Full, Kind::Pace { .. }) => "has a full queue",
+            (_, Cause::Full, Kind::Concurrent) => "has no place free until a call ends",
+            (_, Cause::Full, _) if self.remaining() > 0 => "has too little left for this call",
+            (_, Cause::Full, _) => "is used up",
+        };
+        let advice = match self.wait().map(|wait| wait.div_ceil(1000)) {
+            Some(1) => "Try again in 1 second.".to_owned(),
+            Some(seconds) => format!("Try again in {seconds} seconds."),
+            None => "Waiting will not help.".to_owned(),
         };
         let message =
             options.message.as_ref().map(|message| format!(" {message}")).unwrap_or_default();
-        format!("The limit '{name}' ({limit}) {advice}{message}")
+        format!(
+            "The limit '{name}' ({}) {cause}. {advice}{message}",
+            limit.describe(options.meter.as_deref())
+        )
+    }
+
+    fn headers(&self) -> [(Cow<'static, str>, u64); 3] {
+        let Reading { at, full_in, .. } = self.reading;
+        let values = [
+            (header::LIMIT, self.rule.limit.size()),
+            (header::REMAINING, self.remaining()),
+            (header::RESET, (at + full_in).div_ceil(1000)),
+        ];
+        values.map(|(name, value)| {
+            match self.rule.options.meter.as_deref().and_then(|meter| meter.split_at_checked(1)) {
+                Some((first, rest)) => {
+                    (format!("{name}-{}{rest}", first.to_uppercase()).into(), value)
+                }
+                None => (name.into(), value),
+            }
+        })
     }
 }
 
 /// RFC 9457.
 #[derive(Serialize)]
-struct Problem<'a> {
+pub struct Problem<'a> {
     title: &'static str,
     status: u16,
-    detail: String,
-    limit: &'a str,
+    pub detail: String,
+    pub limit: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_after: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     help: Option<&'a str>,
 }
 
+impl Problem<'_> {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("text and numbers can be JSON")
+    }
+}
+
 impl<'a> Decision<'a> {
-    pub fn binding(&self) -> Option<&Binding<'a>> {
-        match self {
-            Self::Counted(_, binding) => Some(binding),
-            _ => None,
-        }
+    fn enforced(&self) -> impl Iterator<Item = &LimitState<'a>> {
+        self.limits.iter().filter(|state| !state.reading.shadow)
+    }
+
+    /// The limit that speaks for the call.
+    pub fn binding(&self) -> Option<&LimitState<'a>> {
+        LimitState::binding(self.enforced())
     }
 
     /// The name of what refused the call. None if it may pass.
     pub fn refused_by(&self) -> Option<&'a str> {
-        match self {
-            Self::Denied(_) => Some(DENIED),
-            Self::Conflicting(_) => Some(CONFLICTING_IDENTITY),
-            Self::Counted(_, binding) if binding.reading.fit != Fit::Now => {
-                Some(&binding.rule.name)
-            }
-            _ => None,
+        match self.bar {
+            Some(Bar::Denied) => Some(DENIED),
+            Some(Bar::Conflicting) => Some(CONFLICTING_IDENTITY),
+            None => Self::refusing(self.enforced()),
         }
     }
 
-    pub fn headers(&self) -> ArrayVec<(&'static str, u64), 4> {
-        let mut headers = ArrayVec::new();
-        let Self::Counted(domain, binding) = self else { return headers };
-        if domain.x_ratelimit_headers {
-            headers.extend([
-                (header::LIMIT, binding.rule.limit.size()),
-                (header::REMAINING, binding.remaining()),
-                (header::RESET, (binding.now + binding.reading.full_in).div_ceil(1000)),
-            ]);
+    /// The name of the limit in shadow that would have refused the call.
+    pub fn shadowed_by(&self) -> Option<&'a str> {
+        Self::refusing(self.limits.iter().filter(|state| state.reading.shadow))
+    }
+
+    fn refusing<'s>(states: impl Iterator<Item = &'s LimitState<'a>>) -> Option<&'a str>
+    where
+        'a: 's,
+    {
+        LimitState::binding(states.filter(|state| state.reading.fit != Fit::Now))
+            .map(|state| &*state.rule.name)
+    }
+
+    /// After this long, a call that was refused passes.
+    pub fn wait(&self) -> Option<Millis> {
+        self.binding()?.wait()
+    }
+
+    /// How long until the call's turn.
+    pub fn delay(&self) -> Millis {
+        self.enforced().map(|state| state.reading.delay).max().unwrap_or(0)
+    }
+
+    pub fn headers(&self) -> Vec<(Cow<'static, str>, u64)> {
+        let mut headers = Vec::with_capacity(4);
+        if self.domain.x_ratelimit_headers {
+            let meters = self
+                .enforced()
+                .filter_map(|state| state.rule.options.meter.as_deref())
+                .sorted_unstable()
+                .dedup();
+            for meter in std::iter::once(None).chain(meters.map(Some)) {
+                let of_meter =
+                    self.enforced().filter(|state| state.rule.options.meter.as_deref() == meter);
+                headers.extend(
+                    LimitState::binding(of_meter).into_iter().flat_map(LimitState::headers),
+                );
+            }
         }
-        headers.extend(binding.retry_after().map(|seconds| (header::RETRY_AFTER, seconds)));
+        headers.extend(self.wait().map(|wait| (header::RETRY_AFTER.into(), wait.div_ceil(1000))));
         headers
     }
 
-    /// In [`PROBLEM_JSON`]. Only a refusal has one.
-    pub fn body(&self) -> Option<Vec<u8>> {
+    /// Only a refusal has one.
+    pub fn problem(&self) -> Option<Problem<'a>> {
         let limit = self.refused_by()?;
-        let (domain, detail) = match self {
-            Self::Counted(domain, binding) => (domain, binding.detail()),
-            Self::Denied(domain) => {
-                (domain, "This call is blocked. Waiting will not help.".to_owned())
+        let detail = match self.bar {
+            Some(Bar::Denied) => "This call is blocked. Waiting will not help.".to_owned(),
+            Some(Bar::Conflicting) => {
+                "This call names two different tenants or API keys. Send only one.".to_owned()
             }
-            Self::Conflicting(domain) => (
-                domain,
-                "This call names two different tenants or API keys. Send only one.".to_owned(),
-            ),
-            Self::UnknownDomain | Self::Unlimited => return None,
+            None => self.binding()?.detail(),
         };
-        let retry_after = self.binding().and_then(Binding::retry_after);
-        let help = domain.help.as_deref();
-        serde_json::to_vec(&Problem {
+        let retry_after = self.wait().map(|wait| wait.div_ceil(1000));
+        Some(Problem {
             title: "Too Many Requests",
             status: 429,
             detail,
             limit,
             retry_after,
-            help,
+            help: self.domain.help.as_deref(),
         })
-        .ok()
     }
 }

@@ -1,21 +1,80 @@
 //! A question as every front end puts it.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 #[derive(Debug)]
 pub struct Call<'a> {
     pub domain: &'a str,
     pub attributes: Attributes<'a>,
-    pub ask: Ask,
+    pub intent: Intent<'a>,
+    /// Answer, and change nothing.
+    pub dry_run: bool,
+    /// The same for a call and its retries, and different for any other call.
+    pub once: Option<Arc<str>>,
+    /// How long the caller will wait for the answer.
+    pub patience: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ask {
-    /// Let this many hits through. 0 asks whether one would pass, and charges nothing.
-    Hits(u64),
-    Refund(u64),
-    /// The call is about something other than requests, which no limit counts.
-    Nothing,
+impl<'a> Call<'a> {
+    pub fn new(domain: &'a str, attributes: Attributes<'a>, intent: Intent<'a>) -> Self {
+        Self { domain, attributes, intent, dry_run: false, once: None, patience: None }
+    }
+}
+
+#[derive(Debug)]
+pub enum Intent<'a> {
+    Ask(Ask<'a>),
+    /// Always allowed.
+    Report(Report<'a>),
+    /// Reads all of the client's limits, whatever their endpoints.
+    Usage,
+}
+
+#[derive(Debug, Default)]
+pub struct Ask<'a> {
+    /// None if the call is not a request. 0 asks whether one would pass, and charges nothing.
+    pub hits: Option<u64>,
+    /// 0 asks whether any is left.
+    pub meters: Amounts<'a>,
+    /// Takes or renews a place under `concurrent` limits.
+    pub lease: Option<Cow<'a, str>>,
+    /// Names the meters' amounts as estimates, which a report may replace.
+    pub reservation: Option<Cow<'a, str>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Report<'a> {
+    pub spent: Amounts<'a>,
+    /// Whose estimates `spent` replaces.
+    pub reservation: Option<Cow<'a, str>>,
+    pub refunded_hits: u64,
+    pub refunded: Amounts<'a>,
+    pub release: Option<Cow<'a, str>>,
+}
+
+/// By meter. Of several for one meter, the largest counts.
+#[derive(Debug, Default)]
+pub struct Amounts<'a>(pub Vec<(Cow<'a, str>, u64)>);
+
+impl Amounts<'_> {
+    pub fn of(&self, meter: &str) -> Option<u64> {
+        self.0
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(meter))
+            .map(|&(_, amount)| amount)
+            .max()
+    }
+}
+
+impl Intent<'_> {
+    pub fn meters(&self) -> impl Iterator<Item = (&str, u64)> {
+        let lists = match self {
+            Self::Ask(ask) => [&ask.meters.0[..], &[]],
+            Self::Report(report) => [&report.spent.0[..], &report.refunded.0],
+            Self::Usage => [&[][..], &[]],
+        };
+        lists.into_iter().flatten().map(|(name, amount)| (&**name, *amount))
+    }
 }
 
 /// Names with values. A name may come several times, and its letter case does not matter.

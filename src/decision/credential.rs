@@ -6,7 +6,6 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
 use crate::policy::{ApiKey, Domain, KeyHash};
 
-#[derive(Clone)]
 pub struct Credential<'a> {
     /// The key alone, the same however it was presented.
     pub key: Cow<'a, str>,
@@ -31,11 +30,11 @@ impl<'a> Credential<'a> {
         // APIs differ on whether the key is the user, the password or both together.
         let pair = String::from_utf8_lossy(&pair);
         let (user, password) = pair.split_once(':').unwrap_or_default();
-        let [whole, password, user] =
-            [pair.trim_matches(':'), password, user].map(|key| look_up(key.to_owned().into()));
-        [whole.clone(), password, user]
-            .into_iter()
-            .find(|found| found.known.is_some())
-            .unwrap_or(whole)
+        let found = [&*pair, password, user].map(|key| look_up(key.to_owned().into()));
+        // An unknown pair goes by its user, since any password may pass with a key there.
+        let unknown = look_up(
+            if user.is_empty() { pair.trim_start_matches(':') } else { user }.to_owned().into(),
+        );
+        found.into_iter().find(|found| found.known.is_some()).unwrap_or(unknown)
     }
 }

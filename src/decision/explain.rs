@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Attributes, Standing, Subject, client::parse_address, planner};
+use super::{Attributes, Standing, Subject, client::parse_address, rules};
+use crate::limit::Kind;
 use crate::policy::{
     Domain,
-    attribute::{API_KEY, ENDPOINT, REMOTE_ADDRESS, TIER},
+    attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
 };
 
 #[derive(Debug, Serialize)]
@@ -44,6 +45,11 @@ impl<'a> Explanation<'a> {
                 "The call names two different tenants or API keys, so it is always refused."
             }
             Standing::Exempt => "The call is on the `allow` list, so it is never limited.",
+            Standing::Counted
+                if [SPENT, RELEASE].iter().any(|name| attributes.values(name).next().is_some()) =>
+            {
+                "With `spent` or `release` the call is a report, so it is always allowed."
+            }
             Standing::Counted => {
                 explanation.add_limits(&subject);
                 if !explanation.limits.is_empty() {
@@ -57,12 +63,18 @@ impl<'a> Explanation<'a> {
     }
 
     fn add_limits(&mut self, subject: &Subject<'a>) {
-        for (origin, rule) in planner::rules(subject) {
+        for (origin, rule) in rules::applying(subject) {
             self.limits.push(AppliedLimit {
                 name: &rule.name,
                 from: origin.to_string(),
                 sentence: rule.to_string(),
             });
+            if rule.options.shadow.on.is_none() && subject.is_in_shadow(Some(rule)) {
+                self.notes.push(format!(
+                    "For this client, `{}` is in shadow and refuses nothing.",
+                    rule.name
+                ));
+            }
             for name in
                 rule.options.per.iter().filter(|name| subject.counted_values(name).is_empty())
             {
@@ -71,6 +83,13 @@ impl<'a> Explanation<'a> {
                     rule.name
                 ));
             }
+        }
+        let calendar = subject.tenant.map_or(&subject.domain.calendar, |tenant| &tenant.calendar);
+        if rules::applying(subject)
+            .iter()
+            .any(|(_, rule)| rule.limit.kind == Kind::Quota && !rule.shared)
+        {
+            self.notes.push(format!("Its quotas follow {calendar}."));
         }
     }
 }

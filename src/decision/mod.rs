@@ -6,33 +6,43 @@ mod client;
 mod credential;
 mod explain;
 mod planner;
+mod rules;
 mod subject;
+mod turn;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use arc_swap::ArcSwap;
 
-use self::subject::{Standing, Subject};
+use self::{
+    answer::Bar,
+    planner::Planned,
+    subject::{Standing, Subject},
+    turn::WaitingRoom,
+};
 pub use self::{
-    answer::{Binding, Decision, PROBLEM_JSON, header},
-    call::{Ask, Attributes, Call},
+    answer::{Decision, LimitState, header},
+    call::{Amounts, Ask, Attributes, Call, Intent, Report},
+    client::Client,
     explain::Explanation,
 };
 use crate::{
-    policy::Policy,
-    store::{Action, MAX_COUNTERS, Plan, Store, StoreError},
-    telemetry::{CallMetrics, DomainMetrics, Refusal},
+    limit::MAX_AMOUNT,
+    policy::{CONFLICTING_IDENTITY, Policy, Rule},
+    store::{Action, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
+    telemetry::{CallMetrics, DomainMetrics, Refusal, Verdict},
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecideError {
+    #[error("no policy has this domain")]
+    UnknownDomain,
     #[error(
         "the call would touch more than {MAX_COUNTERS} counters; send fewer values for its `per` attributes"
     )]
     TooManyCounters,
+    #[error("an amount is above {MAX_AMOUNT}; was it negative?")]
+    TooLarge,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -52,79 +62,131 @@ impl InForce {
 /// One worker's way to decide.
 pub struct Limiter {
     pub in_force: Arc<ArcSwap<InForce>>,
-    pub store: Store,
     pub metrics: Arc<CallMetrics>,
+    store: Store,
+    waiting_room: WaitingRoom,
 }
 
 impl Limiter {
-    /// The decision borrows from `in_force`, so that a reload cannot change it halfway.
+    pub fn new(in_force: Arc<ArcSwap<InForce>>, store: Store, metrics: Arc<CallMetrics>) -> Self {
+        Self { in_force, metrics, store, waiting_room: WaitingRoom::new() }
+    }
+
+    /// Returns when the call may go on, which for a paced one is at its turn. The decision borrows
+    /// from `in_force`, so that a reload cannot change it halfway.
     pub async fn decide<'a>(
         &self,
         in_force: &'a InForce,
         call: &'a Call<'a>,
-        patience: Option<Duration>,
     ) -> Result<Decision<'a>, DecideError> {
         let started = Instant::now();
         let Some(domain) = in_force.policy.domain(call.domain) else {
-            self.metrics.unknown_domain(call.domain);
-            return Ok(Decision::UnknownDomain);
+            self.metrics.unknown_domain.count(call.domain);
+            return Err(DecideError::UnknownDomain);
         };
+        for (meter, _) in
+            call.intent.meters().filter(|(meter, _)| domain.meter_names.find(meter).is_none())
+        {
+            self.metrics.unknown_meter.count(meter);
+        }
         let metrics = &in_force.metrics[domain.number];
         let subject = Subject::new(domain, &call.attributes);
-        let decision = match (subject.standing(), call.ask) {
-            (Standing::Counted, ask) => self.count(&subject, ask, patience, metrics).await?,
-            (Standing::Denied, Ask::Hits(_)) => Decision::Denied(domain),
-            (Standing::Conflicting, Ask::Hits(_)) => Decision::Conflicting(domain),
-            _ => Decision::Unlimited,
+        let mut decision = Decision {
+            domain,
+            client: subject.client,
+            tier: subject.tier_name(),
+            bar: None,
+            limits: Vec::new(),
         };
 
-        let refused_by = decision.refused_by();
-        metrics.decided(
-            domain,
-            subject.tier,
-            subject.endpoints.first().copied(),
-            refused_by.is_some(),
-        );
-        if let Some(limit) = refused_by {
-            let (client, endpoint) = (subject.client.to_string(), subject.endpoint_names().next());
-            tracing::debug!(domain = &*domain.name, client, endpoint, limit, "refused");
-            self.metrics.refusals.count(Refusal::new(&domain.name, &client, endpoint, limit));
+        let asks = matches!(call.intent, Intent::Ask(_));
+        let mut shadowed_by = None;
+        let mut planned = Planned::default();
+        match subject.standing() {
+            Standing::Denied if asks => decision.bar = Some(Bar::Denied),
+            Standing::Conflicting if asks && subject.is_in_shadow(None) => {
+                shadowed_by = Some(CONFLICTING_IDENTITY)
+            }
+            Standing::Conflicting if asks => decision.bar = Some(Bar::Conflicting),
+            Standing::Conflicting | Standing::Exempt => {}
+            // A client that has just been denied still reports what it used and held.
+            Standing::Counted | Standing::Denied => {
+                planned = planner::plan(&subject, &call.intent, metrics)?
+            }
+        }
+        let Planned { mut counters, rules } = planned;
+        let _seat = self.waiting_room.admit(&mut counters, call.patience);
+
+        if matches!(call.intent, Intent::Usage) {
+            for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
+                let plan = Arc::new(Plan {
+                    action: Action::Look,
+                    counters: counters.to_vec(),
+                    once: None,
+                });
+                decision.limits.extend(states(rules, &self.apply(&plan, call).await?));
+            }
+            return Ok(decision);
+        }
+        let mut applied = None;
+        if !counters.is_empty() {
+            let action = if call.dry_run { Action::Look } else { Action::Apply };
+            let plan = Arc::new(Plan { action, counters, once: call.once.clone() });
+            let outcome = self.apply(&plan, call).await?;
+            decision.limits.extend(states(&rules, &outcome));
+            applied = Some((plan, outcome));
+        }
+        if call.dry_run {
+            return Ok(decision);
+        }
+
+        if asks {
+            self.record(&subject, &decision, shadowed_by, metrics);
         }
         self.metrics.decision_seconds.record(started.elapsed());
+        if let (delay @ 1.., Some((plan, outcome))) = (decision.delay(), applied)
+            && outcome.fits()
+        {
+            Box::pin(turn::hold(&self.store, plan, outcome, delay)).await;
+        }
         Ok(decision)
     }
 
-    async fn count<'a>(
-        &self,
-        subject: &Subject<'a>,
-        ask: Ask,
-        patience: Option<Duration>,
-        metrics: &DomainMetrics,
-    ) -> Result<Decision<'a>, DecideError> {
-        let (action, amount) = match ask {
-            Ask::Hits(0) => (Action::Look, 1),
-            Ask::Hits(hits) => (Action::Charge, hits),
-            Ask::Refund(hits) => (Action::Refund, hits),
-            Ask::Nothing => return Ok(Decision::Unlimited),
-        };
-        let targets = planner::targets(subject)?;
-        if targets.is_empty() {
-            return Ok(Decision::Unlimited);
-        }
-        for of_rule in targets.chunk_by(|one, other| one.rule.number == other.rule.number) {
-            metrics.applied(subject.domain, of_rule[0].rule, of_rule[0].lacks_per);
-        }
-
-        let plan = Plan {
-            action,
-            counters: targets.iter().map(|target| target.counter(amount)).collect(),
-        };
+    async fn apply(&self, plan: &Arc<Plan>, call: &Call<'_>) -> Result<Outcome, StoreError> {
         let started = Instant::now();
-        let outcome = self.store.apply(plan, patience).await;
+        let outcome = self.store.apply(Arc::clone(plan), call.patience).await;
         self.metrics.store_seconds.record(started.elapsed());
-        let outcome = outcome.inspect_err(|error| self.metrics.store_failed(error))?;
-        let binding = Binding::choose(&targets, &outcome);
-        Ok(binding
-            .map_or(Decision::Unlimited, |binding| Decision::Counted(subject.domain, binding)))
+        outcome.inspect_err(|error| self.metrics.store_failed(error))
     }
+
+    fn record(
+        &self,
+        subject: &Subject<'_>,
+        decision: &Decision<'_>,
+        shadowed_by: Option<&str>,
+        metrics: &DomainMetrics,
+    ) {
+        let domain = subject.domain;
+        let (verdict, refusal) =
+            match (decision.refused_by(), shadowed_by.or_else(|| decision.shadowed_by())) {
+                (Some(limit), _) => {
+                    (Verdict::Limited, Some((&self.metrics.refusals, limit, "refused")))
+                }
+                (None, Some(limit)) => (
+                    Verdict::Shadow,
+                    Some((&self.metrics.shadow_refusals, limit, "would be refused")),
+                ),
+                (None, None) => (Verdict::Allowed, None),
+            };
+        metrics.decided(domain, subject.tier, subject.endpoints.first().copied(), verdict);
+        if let Some((refusals, limit, event)) = refusal {
+            let (client, endpoint) = (subject.client.to_string(), subject.endpoint_names().next());
+            tracing::debug!(domain = &*domain.name, client, endpoint, limit, "{event}");
+            refusals.count(Refusal::new(&domain.name, &client, endpoint, limit));
+        }
+    }
+}
+
+fn states<'a>(rules: &[&'a Rule], outcome: &Outcome) -> impl Iterator<Item = LimitState<'a>> {
+    rules.iter().zip(&outcome.readings).map(|(&rule, &reading)| LimitState { rule, reading })
 }

@@ -1,110 +1,228 @@
-//! Works out which rules apply to a call, and which counters those are.
-
-use std::iter;
+//! Turns a call into counters, and what to do to each.
 
 use itertools::Itertools;
-use smallvec::SmallVec;
 
-use super::{DecideError, Subject};
+use super::{Ask, DecideError, Intent, Report, Subject, rules};
 use crate::{
-    policy::{Layer, Origin, Rule, lowercase},
-    store::{Counter, Key, MAX_COUNTERS},
+    limit::{Kind, Millis},
+    policy::{Rule, lowercase},
+    store::{Counter, Extras, Key, MAX_COUNTERS, Op},
+    telemetry::DomainMetrics,
 };
 
-/// One counter of a call, with the rule behind it.
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub rule: &'a Rule,
-    pub key: Key,
-    /// The call lacks an attribute of the rule's `per`, so it is counted by its client.
-    pub lacks_per: bool,
+/// A call's counters, and at the same places the rules behind them.
+#[derive(Default)]
+pub struct Planned<'a> {
+    pub counters: Vec<Counter>,
+    pub rules: Vec<&'a Rule>,
 }
 
-impl Target<'_> {
-    pub fn counter(&self, amount: u64) -> Counter {
-        Counter { key: self.key, id: self.rule.counter, limit: self.rule.limit, amount }
+/// What a call does under one rule.
+struct Operation<'a> {
+    op: Op,
+    amount: u64,
+    /// The lease or reservation that it belongs to.
+    id: Option<&'a str>,
+    /// It only looks, so a refusal starts no cooldown.
+    looks: bool,
+}
+
+impl<'a> Operation<'a> {
+    fn new(op: Op, amount: u64, id: Option<&'a str>) -> Option<Self> {
+        Some(Self { op, amount, id, looks: false })
     }
-}
 
-/// The client's own rules, then the shared ones.
-pub fn rules<'a>(subject: &Subject<'a>) -> SmallVec<[(Origin<'a>, &'a Rule); 8]> {
-    let domain = subject.domain;
-    let tenant = subject.tenant.map(|tenant| (Origin::Tenant(&tenant.name), &tenant.limits));
-    let tier =
-        subject.tier_name().map(Origin::Tier).zip(subject.tier.map(|tier| &domain.tiers[tier]));
-    let layers: [Option<(Origin, &Layer)>; 4] = [
-        tenant,
-        tier,
-        Some((Origin::Limits, &domain.limits)),
-        Some((Origin::Shared, &domain.shared)),
-    ];
-
-    let mut rules: SmallVec<[(Origin, &Rule); 8]> = SmallVec::new();
-    for (depth, layer) in layers.iter().enumerate() {
-        let Some((origin, layer)) = *layer else { continue };
-        for endpoint in iter::once(None).chain(subject.endpoints.iter().copied().map(Some)) {
-            for rule in layer.on(endpoint) {
-                let overridden = layers[..depth]
-                    .iter()
-                    .flatten()
-                    .any(|(_, above)| above.get(rule.number).is_some());
-                let listed = endpoint.is_some()
-                    && rules.iter().any(|(_, other)| other.number == rule.number);
-                if !overridden && !listed && applies(rule, subject) {
-                    rules.push((origin, rule));
-                }
-            }
-        }
+    fn look(amount: u64) -> Option<Self> {
+        Some(Self { op: Op::Check, amount, id: None, looks: true })
     }
-    rules
-}
-
-fn applies(rule: &Rule, subject: &Subject<'_>) -> bool {
-    let (matches, excepts) = (&rule.options.matches, &rule.options.excepts);
-    matches.iter().all(|condition| subject.meets(condition))
-        && (excepts.is_empty() || !excepts.iter().all(|condition| subject.meets(condition)))
 }
 
 /// Those under the client's hash tag come first, as a plan wants them.
-pub fn targets<'a>(subject: &Subject<'a>) -> Result<Vec<Target<'a>>, DecideError> {
-    let domain = &*subject.domain.name;
-    let client_key = subject.client.key(domain);
-    let mut targets = Vec::new();
-    for (_, rule) in rules(subject) {
-        let per = &rule.options.per;
-        let home = if rule.shared { None } else { Some(client_key) };
-        let key = |names_and_values: &[&str]| match home {
-            Some(key) if names_and_values.is_empty() => key,
-            Some(key) => key.beside(names_and_values.iter().copied()),
-            None => Key::new(
-                [domain, "shared", &lowercase(&rule.name)]
-                    .into_iter()
-                    .chain(names_and_values.iter().copied()),
-            ),
-        };
-        if per.is_empty() {
-            targets.push(Target { rule, key: key(&[]), lacks_per: false });
-            continue;
-        }
+pub fn plan<'a>(
+    subject: &Subject<'a>,
+    intent: &Intent<'_>,
+    metrics: &DomainMetrics,
+) -> Result<Planned<'a>, DecideError> {
+    let mut rules = match intent {
+        Intent::Usage => rules::of_client(subject),
+        _ => rules::applying(subject),
+    };
+    if let Intent::Report(Report { release: Some(_), .. }) = intent {
+        // A release need not repeat the endpoint and attributes that its lease was taken with.
+        let is_new = |rule: &Rule| rules.iter().all(|(_, listed)| listed.number != rule.number);
+        let others = rules::of_client(subject)
+            .into_iter()
+            .filter(|(_, rule)| rule.limit.kind == Kind::Concurrent && is_new(rule));
+        rules.extend(others.take(MAX_COUNTERS / 2).collect_vec());
+    }
 
-        let values: Vec<_> = per.iter().map(|name| subject.counted_values(name)).collect();
-        if values.iter().any(Vec::is_empty) {
-            targets.push(Target { rule, key: client_key, lacks_per: true });
+    let client_key = subject.client.key(&subject.domain.name);
+    let (mut planned, mut pools) = (Planned::default(), Planned::default());
+    for (_, rule) in rules {
+        let operation = match intent {
+            Intent::Ask(ask) => asked(rule, subject, ask),
+            Intent::Report(report) => reported(rule, subject, report),
+            // What other clients have used of a pool is not this one's usage.
+            Intent::Usage => {
+                Operation::look(1).filter(|_| !rule.shared || !rule.options.per.is_empty())
+            }
+        };
+        let Some(operation) = operation else {
+            if rule.limit.kind == Kind::Concurrent
+                && matches!(intent, Intent::Ask(Ask { hits: Some(1..), .. }))
+            {
+                metrics.lease_missing(subject.domain, rule);
+            }
             continue;
+        };
+
+        let mut add = |key: Key, in_pool: bool| {
+            let part = if in_pool { &mut pools } else { &mut planned };
+            part.counters.push(counter(rule, subject, key, client_key, &operation));
+            part.rules.push(rule);
+        };
+        let has_per = each_key(rule, subject, client_key, |key| add(key, rule.shared));
+        if !has_per && !matches!(intent, Intent::Usage) {
+            add(client_key, false);
         }
-        let room = (MAX_COUNTERS + 1).saturating_sub(targets.len());
-        for combination in values.iter().multi_cartesian_product().take(room) {
-            let parts = per.iter().zip(combination).flat_map(|(name, value)| [&**name, &**value]);
-            targets.push(Target {
-                rule,
-                key: key(&parts.collect::<SmallVec<[_; 4]>>()),
-                lacks_per: false,
-            });
+        if matches!(intent, Intent::Ask(_)) {
+            metrics.applied(subject.domain, rule, !has_per);
+        }
+        if planned.counters.len() + pools.counters.len() > MAX_COUNTERS
+            && !matches!(intent, Intent::Usage)
+        {
+            return Err(DecideError::TooManyCounters);
         }
     }
-    if targets.len() > MAX_COUNTERS {
-        return Err(DecideError::TooManyCounters);
+    planned.counters.append(&mut pools.counters);
+    planned.rules.append(&mut pools.rules);
+    Ok(planned)
+}
+
+fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Operation<'a>> {
+    if rule.limit.kind == Kind::Concurrent {
+        return Operation::new(Op::Take, 1, Some(ask.lease.as_deref()?));
     }
-    targets.sort_by_key(|target| target.rule.shared && !target.lacks_per);
-    Ok(targets)
+    match (rule.options.meter.as_deref().map(|meter| ask.meters.of(meter)), ask.hits) {
+        (Some(Some(amount @ 1..)), _) => {
+            Operation::new(Op::Take, amount, ask.reservation.as_deref())
+        }
+        // A request is also refused while one of its meters is used up.
+        (Some(Some(0)), _) | (Some(None), Some(1..)) => Operation::new(Op::Check, 1, None),
+        (Some(None), Some(0)) => Operation::look(1),
+        (_, None) => None,
+        (None, Some(hits)) => match (hits, cost(rule, subject)) {
+            (_, 0) => None,
+            (0, cost) => Operation::look(cost),
+            (hits, cost) => Operation::new(Op::Take, hits.saturating_mul(cost), None),
+        },
+    }
+}
+
+fn reported<'a>(
+    rule: &Rule,
+    subject: &Subject<'_>,
+    report: &'a Report<'_>,
+) -> Option<Operation<'a>> {
+    let refund = |amount: u64| match rule.limit.kind {
+        // A turn that has passed cannot be taken back.
+        Kind::Pace { .. } => None,
+        _ => Operation::new(Op::Refund, amount, None).filter(|_| amount > 0),
+    };
+    match (rule.limit.kind, rule.options.meter.as_deref()) {
+        (Kind::Concurrent, _) => Operation::new(Op::Release, 0, Some(report.release.as_deref()?)),
+        (_, None) => refund(report.refunded_hits.saturating_mul(cost(rule, subject))),
+        (_, Some(meter)) => match report.spent.of(meter) {
+            Some(spent) => Operation::new(Op::Record, spent, report.reservation.as_deref()),
+            None => refund(report.refunded.of(meter)?),
+        },
+    }
+}
+
+fn cost(rule: &Rule, subject: &Subject<'_>) -> u64 {
+    let costs = &rule.options.costs;
+    let places = subject
+        .endpoints
+        .iter()
+        .filter_map(|&endpoint| costs.binary_search_by_key(&endpoint, |cost| cost.number).ok());
+    places.map(|place| costs[place].factor).max().unwrap_or(1)
+}
+
+/// Gives the key of each of the rule's counters. False, with none given, if the call lacks an
+/// attribute of its `per`.
+fn each_key(
+    rule: &Rule,
+    subject: &Subject<'_>,
+    client_key: Key,
+    mut found: impl FnMut(Key),
+) -> bool {
+    let key = |per_values: &[&str]| match (rule.shared, per_values) {
+        (false, []) => client_key,
+        (false, _) => client_key.beside(per_values.iter().copied()),
+        (true, _) => Key::new(
+            [&subject.domain.name, "shared", &lowercase(&rule.name)]
+                .into_iter()
+                .chain(per_values.iter().copied()),
+        ),
+    };
+    let per = &rule.options.per;
+    if per.is_empty() {
+        found(key(&[]));
+        return true;
+    }
+    let values = per.iter().map(|name| subject.counted_values(name)).collect_vec();
+    for combination in values.iter().multi_cartesian_product().take(MAX_COUNTERS + 1) {
+        found(key(&per
+            .iter()
+            .zip(combination)
+            .flat_map(|(name, value)| [&**name, &**value])
+            .collect_vec()));
+    }
+    !values.iter().any(Vec::is_empty)
+}
+
+fn counter(
+    rule: &Rule,
+    subject: &Subject<'_>,
+    key: Key,
+    client_key: Key,
+    operation: &Operation<'_>,
+) -> Counter {
+    let Rule { limit, options, .. } = rule;
+    // No `per` attribute is named "", so these keys are no counter's.
+    let beside = |purpose: &str, name: &str| key.beside(["", purpose, key.as_str(), name]);
+    let weight = || {
+        options
+            .weights
+            .iter()
+            .find(|weight| Some(weight.number) == subject.tier)
+            .map_or(1, |it| it.factor)
+    };
+    let keeps_client_apart = options.cooldown.is_some() || options.fair;
+    let extras = Extras {
+        shadow: subject.is_in_shadow(Some(rule)),
+        note: operation.id.map(|id| beside("note", id)),
+        client_key: keeps_client_apart
+            .then(|| if rule.shared { beside("client", client_key.as_str()) } else { key }),
+        cooldown: options
+            .cooldown
+            .filter(|_| !operation.looks)
+            .map_or(0, |cooldown| cooldown.length()),
+        // Until the caller's deadline is known.
+        max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
+        weight: if options.fair { weight() } else { 0 },
+    };
+    let calendar = subject
+        .tenant
+        .filter(|_| !rule.shared)
+        .map_or(&subject.domain.calendar, |tenant| &tenant.calendar);
+    Counter {
+        key,
+        id: rule.counter,
+        limit: *limit,
+        calendar: if limit.kind == Kind::Quota { calendar.clone() } else { Default::default() },
+        op: operation.op,
+        amount: operation.amount,
+        extras: (extras != Extras::default()).then(|| Box::new(extras)),
+    }
 }

@@ -11,7 +11,7 @@ use super::{
     credential::Credential,
 };
 use crate::policy::{
-    AccessList, Condition, Domain, KeyHash, RequestPath, Tenant,
+    AccessList, Condition, Domain, KeyHash, RequestPath, Rule, Tenant,
     attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
     lowercase,
 };
@@ -37,7 +37,6 @@ pub struct Subject<'a> {
     conflicting: bool,
     attributes: &'a Attributes<'a>,
     addresses: SmallVec<[IpAddr; 1]>,
-    /// None for a key that someone may have made up.
     credential: Option<Credential<'a>>,
     /// The values of `{name}` segments.
     captures: Vec<(&'a str, Cow<'a, str>)>,
@@ -72,7 +71,8 @@ impl<'a> Subject<'a> {
 
         let owner =
             credential.as_ref().and_then(|credential| credential.known).map(|key| &*key.tenant);
-        if let Some(name) = vouched_for.or(owner) {
+        let name = vouched_for.or(owner);
+        if let Some(name) = name {
             self.client = Client::Tenant(name);
             self.tenant = domain.tenants.get(name);
             self.tier = match self.tenant {
@@ -82,17 +82,17 @@ impl<'a> Subject<'a> {
                     .find_map(|tier| domain.tier_names.find(tier))
                     .or(domain.default_tier),
             };
-            // Another tenant's key lends this one no attributes.
-            let known = |key: &Credential<'a>| key.known.filter(|_| owner == Some(name));
-            self.credential =
-                credential.map(|credential| Credential { known: known(&credential), ..credential });
-        } else if let Some(credential) = credential.filter(|_| domain.unknown_keys_are_clients) {
+        } else if let Some(credential) =
+            credential.as_ref().filter(|_| domain.unknown_keys_are_clients)
+        {
             self.client = Client::Key(KeyHash::of(credential.key.as_bytes()));
             self.tier = domain.default_tier;
-            self.credential = Some(credential);
         } else if let Some(&address) = self.addresses.first() {
             self.client = Client::Address(address.into());
         }
+        // Another tenant's key lends this one no attributes.
+        self.credential =
+            credential.map(|it| Credential { known: it.known.filter(|_| owner == name), ..it });
     }
 
     fn find_endpoints(&mut self) {
@@ -101,14 +101,12 @@ impl<'a> Subject<'a> {
             attributes.values(ENDPOINT).filter_map(|name| domain.endpoints.names.find(name)),
         );
         for path in attributes.values(PATH).dedup().map(RequestPath::new) {
-            for method in attributes.values(METHOD).dedup().pad_using(1, |_| "") {
-                domain.endpoints.find(method, &path, |endpoint, captures| {
-                    self.endpoints.push(endpoint);
-                    self.captures.extend(
-                        captures.into_iter().map(|(name, at)| (name, path.segments()[at].clone())),
-                    );
-                });
-            }
+            domain.endpoints.find(attributes.values(METHOD), &path, |endpoint, captures| {
+                self.endpoints.push(endpoint);
+                self.captures.extend(
+                    captures.into_iter().map(|(name, at)| (name, path.segments()[at].clone())),
+                );
+            });
         }
         self.endpoints.sort_unstable();
         self.endpoints.dedup();
@@ -132,6 +130,15 @@ impl<'a> Subject<'a> {
         } else {
             Standing::Counted
         }
+    }
+
+    /// Whether this rule's refusals, or with None the policy's own, are only reported.
+    pub fn is_in_shadow(&self, rule: Option<&Rule>) -> bool {
+        let name = if let Client::Tenant(name) = self.client { Some(name) } else { None };
+        let of_tenant = self.tenant.and_then(|tenant| tenant.shadow);
+        let of_rule = rule.and_then(|rule| rule.options.shadow.covers(name));
+        of_tenant == Some(true)
+            || of_rule.or(of_tenant).or(self.domain.shadow.covers(name)) == Some(true)
     }
 
     fn is_denied(&self) -> bool {
@@ -167,6 +174,10 @@ impl<'a> Subject<'a> {
                 .iter()
                 .map(|&address| Network::from(address).to_string().into())
                 .collect(),
+            // Anyone can make up a key, and must not get a counter for each.
+            API_KEY if matches!(self.client, Client::Address(_) | Client::Anonymous) => {
+                Values::new()
+            }
             ENDPOINT => self.endpoint_names().take(1).map(lowercase).collect(),
             _ => {
                 let (exact, caseless) = self.values(name);

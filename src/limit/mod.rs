@@ -1,18 +1,23 @@
 //! What a limit promises. The policy writes these, and the store enforces them.
 
+mod calendar;
 mod period;
-
-use std::fmt;
 
 use sha2::{Digest, Sha256};
 
-pub use self::period::{Period, Unit};
+pub use self::{
+    calendar::Calendar,
+    period::{Period, Unit},
+};
 
 /// Milliseconds: since the Unix epoch for a moment, or a length of time.
 pub type Millis = u64;
 
 /// The script counts in doubles, which hold every whole number up to this.
 pub const MAX_AMOUNT: u64 = 1 << 53;
+
+/// A paced call whose turn is further off than this is refused.
+pub const MAX_HOLD: Millis = 300_000;
 
 /// So many hits in so long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +32,12 @@ pub enum Kind {
     SlidingWindow,
     /// Holds at most `burst`, and refills evenly at the rate.
     TokenBucket { burst: u64 },
-    /// Starts afresh with each period of the UTC clock or calendar.
+    /// Starts afresh with each period of the clock or calendar.
     Quota,
+    /// Calls leave evenly spaced at the rate, and up to `queue` hits wait their turn.
+    Pace { queue: u64 },
+    /// The rate's count is how many leases may be held at once, and its period how long one lasts.
+    Concurrent,
 }
 
 impl Kind {
@@ -38,6 +47,8 @@ impl Kind {
             Self::SlidingWindow => 1,
             Self::TokenBucket { .. } => 2,
             Self::Quota => 3,
+            Self::Pace { .. } => 4,
+            Self::Concurrent => 5,
         }
     }
 }
@@ -53,8 +64,18 @@ impl Limit {
     pub fn size(&self) -> u64 {
         match self.kind {
             Kind::TokenBucket { burst } if self.rate.count > 0 => burst,
+            Kind::Pace { queue } if self.rate.count > 0 => (queue + 1).min(MAX_AMOUNT),
             _ => self.rate.count,
         }
+    }
+
+    /// The longest that it holds a call.
+    pub fn longest_hold(&self) -> Millis {
+        let Kind::Pace { queue } = self.kind else { return 0 };
+        let turns = u128::from(queue) * u128::from(self.rate.period.length());
+        turns
+            .checked_div(self.rate.count.into())
+            .map_or(0, |hold| hold.min(MAX_HOLD.into()) as Millis)
     }
 }
 
@@ -66,6 +87,8 @@ pub struct CounterId(pub(crate) [u8; 5]);
 impl CounterId {
     pub fn new(name: &str, limit: &Limit) -> Self {
         let (in_months, length) = match limit.rate.period {
+            // Leases that are held stay held when their length changes.
+            _ if limit.kind == Kind::Concurrent => (0, 0),
             Period::Fixed(length) => (0, length),
             Period::Months(months) => (1, months),
         };
@@ -77,13 +100,19 @@ impl CounterId {
     }
 }
 
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Limit {
+    /// As part of a sentence. `meter` names what is counted, where that is not requests.
+    pub fn describe(&self, meter: Option<&str>) -> String {
         let Rate { count, period } = self.rate;
+        let amount = meter.map_or_else(|| count.to_string(), |meter| format!("{count} {meter}"));
         match self.kind {
-            Kind::SlidingWindow => write!(f, "{count} in any {period}"),
-            Kind::TokenBucket { burst } => write!(f, "{count} per {period} with bursts to {burst}"),
-            Kind::Quota => write!(f, "{count} per {period} of the UTC calendar"),
+            Kind::SlidingWindow => format!("{amount} in any {period}"),
+            Kind::TokenBucket { burst } => format!("{amount} per {period} with bursts to {burst}"),
+            Kind::Quota => format!("a quota of {amount} per {period}"),
+            Kind::Pace { queue } => {
+                format!("{amount} per {period}, evenly spaced, with up to {queue} waiting")
+            }
+            Kind::Concurrent => format!("{amount} at once, on leases of {}", period.with_count()),
         }
     }
 }

@@ -1,14 +1,10 @@
-//! Lengths of time as users write them, and where they begin and end on the UTC calendar.
+//! Lengths of time as users write them.
 
-use std::{fmt, ops::Range};
-
-use jiff::{Timestamp, civil::Date, tz::Offset};
+use std::fmt;
 
 use super::Millis;
 
 const DAY: Millis = 86_400_000;
-/// The epoch fell on a Thursday, and weeks begin on Monday.
-const EPOCH_AFTER_MONDAY: Millis = 3 * DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -101,37 +97,10 @@ impl Period {
             .expect("a millisecond or a month divides every period")
     }
 
-    /// The period of the UTC calendar that holds `moment`.
-    pub fn around(self, moment: Millis) -> Range<Millis> {
-        match self {
-            Self::Fixed(length) => {
-                let in_weeks = length.is_multiple_of(7 * DAY);
-                let shift = if in_weeks { EPOCH_AFTER_MONDAY } else { 0 };
-                let end = moment + length - (moment + shift) % length;
-                end.saturating_sub(length)..end
-            }
-            Self::Months(months) => {
-                let month = month_number(moment);
-                let first = month - month % months;
-                month_start(first)..month_start(first + months)
-            }
-        }
+    /// `1 minute`, where `Display` gives `minute`.
+    pub fn with_count(self) -> String {
+        format!("{}{self}", if self.in_units().0 == 1 { "1 " } else { "" })
     }
-}
-
-/// Counts from January of year 0, so that quarters and years begin where people expect.
-fn month_number(moment: Millis) -> u64 {
-    let moment = Timestamp::from_millisecond(moment as i64).unwrap_or(Timestamp::MAX);
-    let date = Offset::UTC.to_datetime(moment);
-    date.year() as u64 * 12 + date.month() as u64 - 1
-}
-
-fn month_start(number: u64) -> Millis {
-    Date::new((number / 12) as i16, (number % 12 + 1) as i8, 1)
-        .and_then(|date| Offset::UTC.to_timestamp(date.into()))
-        .unwrap_or(Timestamp::MAX)
-        .as_millisecond()
-        .max(0) as Millis
 }
 
 impl fmt::Display for Period {
@@ -139,33 +108,6 @@ impl fmt::Display for Period {
         match self.in_units() {
             (1, unit) => f.write_str(unit.name()),
             (count, unit) => write!(f, "{count} {}s", unit.name()),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn at(text: &str) -> Millis {
-        let moment: Timestamp = format!("{text}Z").parse().unwrap();
-        moment.as_millisecond() as Millis
-    }
-
-    #[test]
-    fn periods_follow_the_utc_calendar() {
-        let leap_day = at("2028-02-29T13:47:05");
-        for (period, start, end) in [
-            (Unit::Minute.period().times(15), "2028-02-29T13:45", "2028-02-29T14:00"),
-            (Unit::Day.period(), "2028-02-29T00:00", "2028-03-01T00:00"),
-            (Unit::Week.period(), "2028-02-28T00:00", "2028-03-06T00:00"),
-            (Unit::Month.period(), "2028-02-01T00:00", "2028-03-01T00:00"),
-            (Unit::Month.period().times(3), "2028-01-01T00:00", "2028-04-01T00:00"),
-            (Unit::Year.period(), "2028-01-01T00:00", "2029-01-01T00:00"),
-        ] {
-            assert_eq!(period.around(leap_day), at(start)..at(end), "{period}");
-            assert_eq!(period.around(at(start)).start, at(start), "{period}");
-            assert_eq!(period.around(at(end) - 1).end, at(end), "{period}");
         }
     }
 }

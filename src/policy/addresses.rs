@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::problem::Mistake;
 
@@ -40,6 +40,14 @@ pub(super) fn parse_network(text: &str) -> Result<IpNet, Mistake> {
             Ipv4Net::new_assert(address, mapped.prefix_len() - 96).into()
         }
         _ => network,
+    })
+}
+
+/// As [`parse_network`], but a bare IPv6 address stands for its /64, all of which its holder has.
+pub(super) fn parse_subscriber(text: &str) -> Result<IpNet, Mistake> {
+    Ok(match parse_network(text)? {
+        IpNet::V6(host) if !text.contains('/') => Ipv6Net::new_assert(host.addr(), 64).into(),
+        network => network,
     })
 }
 

@@ -12,14 +12,20 @@ pub const SPENT: &str = "spent";
 pub const LEASE: &str = "lease";
 pub const RELEASE: &str = "release";
 
-/// Only the gateway may set these.
-pub(super) fn is_reserved(name: &str) -> bool {
-    [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT, METER, SPENT, LEASE, RELEASE]
-        .iter()
-        .any(|reserved| reserved.eq_ignore_ascii_case(name))
+/// In `ShouldRateLimit` these say what a call does, and not who makes it.
+pub fn is_instruction(name: &str) -> bool {
+    [METER, SPENT, LEASE, RELEASE].iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// Their values are never shown.
-pub fn is_secret(name: &str) -> bool {
-    name == API_KEY || name == "authorization"
+/// Only the gateway may set these.
+pub(super) fn is_reserved(name: &str) -> bool {
+    let describing = [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT];
+    is_instruction(name) || describing.iter().any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// Their values are never shown. `name` is in lower case.
+pub(super) fn is_secret(name: &str) -> bool {
+    ["key", "auth", "token", "secret", "password", "cookie", "session"]
+        .iter()
+        .any(|word| name.contains(word))
 }

@@ -3,10 +3,24 @@
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::{Origin, Policy, Rule};
+use super::{Domain, Origin, Policy, Rule};
 
 /// One sentence for each limit that came, changed or went, in a steady order.
 pub fn changes(old: &Policy, new: &Policy) -> Vec<String> {
+    let mut changes: Vec<String> = new
+        .domains()
+        .iter()
+        .filter_map(|domain| {
+            let settings = |domain: &Domain| format!("{}, on {}", domain.shadow, domain.calendar);
+            let (was, is) = (settings(old.domain(&domain.name)?), settings(domain));
+            (was != is).then(|| format!("domain {} changed from {was} to {is}", domain.name))
+        })
+        .collect();
+    changes.extend(changed_limits(old, new));
+    changes
+}
+
+fn changed_limits(old: &Policy, new: &Policy) -> Vec<String> {
     let (old, new) = (rules(old), rules(new));
     let names = old.keys().chain(new.keys().filter(|name| !old.contains_key(*name)));
     names

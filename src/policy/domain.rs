@@ -5,7 +5,8 @@ use std::{fmt, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
-use super::{Addresses, Endpoints, Layer, Names};
+use super::{Addresses, Endpoints, Layer, Names, Shadow};
+use crate::limit::{Calendar, Millis};
 
 #[derive(Debug, Default)]
 pub struct Domain {
@@ -16,7 +17,10 @@ pub struct Domain {
     pub x_ratelimit_headers: bool,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
     pub unknown_keys_are_clients: bool,
+    pub calendar: Calendar,
+    pub shadow: Shadow,
     pub endpoints: Endpoints,
+    pub meter_names: Names,
     pub limit_names: Names,
     pub limits: Layer,
     pub shared: Layer,
@@ -34,6 +38,8 @@ pub struct Domain {
 pub struct Tenant {
     pub name: Arc<str>,
     pub tier: Option<usize>,
+    pub calendar: Calendar,
+    pub shadow: Option<bool>,
     pub limits: Layer,
 }
 
@@ -81,6 +87,13 @@ impl fmt::Display for Origin<'_> {
 }
 
 impl Domain {
+    /// The longest that any of its limits holds a call.
+    pub fn longest_hold(&self) -> Millis {
+        let rules =
+            self.layers().flat_map(|(_, layer)| layer.rules()).filter(|rule| !rule.unlimited);
+        rules.map(|rule| rule.limit.longest_hold()).max().unwrap_or(0)
+    }
+
     pub fn layers(&self) -> impl Iterator<Item = (Origin<'_>, &Layer)> {
         let tiers = self.tier_names.iter().map(Origin::Tier).zip(&self.tiers);
         let tenants =

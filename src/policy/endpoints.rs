@@ -37,16 +37,15 @@ impl Endpoints {
         branch.routes.push((route, endpoint));
     }
 
-    /// Calls `found` for each pattern that matches, with its endpoint. Where the method is
-    /// unknown, pass "".
-    pub fn find<'a>(
+    /// Calls `found` for each pattern that matches with any of the methods, with its endpoint.
+    pub fn find<'a, 'm>(
         &'a self,
-        method: &str,
+        methods: impl Iterator<Item = &'m str> + Clone,
         path: &RequestPath<'_>,
         mut found: impl FnMut(usize, Vec<Capture<'a>>),
     ) {
         self.root.visit(path.segments(), &mut |(route, endpoint)| {
-            if route.allows_method(method)
+            if route.allows(methods.clone())
                 && let Some(captures) = route.matches(path.segments())
             {
                 found(*endpoint, captures);

@@ -27,8 +27,8 @@ pub use self::{
     names::{Names, lowercase},
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
-    rate::parse_period,
-    rule::{CONFLICTING_IDENTITY, DENIED, Layer, Options, Rule},
+    rate::parse_duration,
+    rule::{CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
 };
 use self::{problem::Report, yaml::Node};
 

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::names::lowercase;
 
-/// Segments in lower case and with escapes decoded. The query, empty segments and dot segments
-/// are gone. An escaped slash stays inside its segment.
+/// Segments in lower case and with escapes decoded. The query, `;` parameters, empty segments
+/// and dot segments are gone. An escaped slash stays inside its segment.
 #[derive(Debug, PartialEq, Eq)]
 pub struct RequestPath<'a>(SmallVec<[Cow<'a, str>; 8]>);
 
@@ -16,11 +16,16 @@ impl<'a> RequestPath<'a> {
     pub fn new(raw: &'a str) -> Self {
         let path = raw.split(['?', '#']).next().unwrap_or_default();
         let mut segments = SmallVec::new();
-        for segment in path.split('/').map(normalize_segment) {
+        for raw in path.split('/') {
+            let segment = normalize_segment(raw);
             match &*segment {
                 "" | "." => {}
                 ".." => drop(segments.pop()),
-                _ => segments.push(segment),
+                // Servlet containers route `/login;a=b` as `/login`.
+                _ => segments.push(match raw.split_once(';') {
+                    Some((name, _)) if !name.is_empty() => normalize_segment(name),
+                    _ => segment,
+                }),
             }
         }
         Self(segments)
@@ -63,6 +68,7 @@ mod tests {
             "/v1/%6Cogin#top",
             "/../v1/x/%2e%2E/login",
             "v1/login",
+            "/v1;a/login;jsessionid=1",
         ] {
             assert_eq!(RequestPath::new(raw).to_string(), "/v1/login", "{raw}");
         }

@@ -53,8 +53,19 @@ pub fn parse_amount(text: &str) -> Result<u64, Mistake> {
     })
 }
 
+/// A period of fixed length.
+pub fn parse_duration(text: &str) -> Result<Period, Mistake> {
+    match parse_period(text)? {
+        Period::Months(_) => Err(Mistake::new(
+            format!("`{text}` has no fixed length"),
+            "write it in days, like `30days`",
+        )),
+        fixed => Ok(fixed),
+    }
+}
+
 /// `min`, `10s`, `2 hours`.
-pub fn parse_period(text: &str) -> Result<Period, Mistake> {
+fn parse_period(text: &str) -> Result<Period, Mistake> {
     let text = text.trim().to_lowercase();
     let (factor, word) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let factor = if factor.is_empty() { Ok(1) } else { parse_amount(factor) };

@@ -48,10 +48,10 @@ impl Route {
                 "write it like `POST /v1/login` or `/v1/**`",
             ));
         }
-        if path.contains(['?', '#']) {
+        if path.contains(['?', '#', ';']) {
             return Err(mistake(
-                "has a query, and paths are matched without theirs",
-                "end it before the ? or #",
+                "has a query or parameters, and paths are matched without theirs",
+                "end it before the ?, # or ;",
             ));
         }
         let segments = path.split('/').filter(|segment| !segment.is_empty());
@@ -65,9 +65,12 @@ impl Route {
         Ok(Self { method, segments })
     }
 
-    pub(super) fn allows_method(&self, method: &str) -> bool {
+    pub(super) fn allows<'m>(&self, mut methods: impl Iterator<Item = &'m str>) -> bool {
         self.method.as_deref().is_none_or(|own| {
-            own.eq_ignore_ascii_case(method) || own == "GET" && method.eq_ignore_ascii_case("HEAD")
+            methods.any(|method| {
+                own.eq_ignore_ascii_case(method)
+                    || own == "GET" && method.eq_ignore_ascii_case("HEAD")
+            })
         })
     }
 

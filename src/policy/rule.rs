@@ -1,11 +1,11 @@
 //! A limit with its name and the calls that it applies to, and the layers that rules lie in.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use itertools::Itertools;
 
 use super::Condition;
-use crate::limit::{CounterId, Limit};
+use crate::limit::{CounterId, Limit, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
@@ -35,6 +35,54 @@ pub struct Options {
     /// Attribute names in lower case, sorted.
     pub per: Arc<[Box<str>]>,
     pub message: Option<Arc<str>>,
+    /// By endpoint.
+    pub costs: Arc<[Factor]>,
+    /// In lower case. None for requests.
+    pub meter: Option<Arc<str>>,
+    pub cooldown: Option<Period>,
+    pub fair: bool,
+    /// By tier.
+    pub weights: Arc<[Factor]>,
+    pub shadow: Shadow,
+}
+
+/// The number that goes with one endpoint or tier.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Factor {
+    pub number: usize,
+    pub name: Arc<str>,
+    pub factor: u64,
+}
+
+/// Whether refusals are only reported.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Shadow {
+    /// None leaves it to the policy.
+    pub on: Option<bool>,
+    pub enforce_for: Option<Arc<BTreeSet<Box<str>>>>,
+}
+
+impl Shadow {
+    pub fn covers(&self, tenant: Option<&str>) -> Option<bool> {
+        let is_pilot = self
+            .enforce_for
+            .as_ref()
+            .zip(tenant)
+            .is_some_and(|(pilots, tenant)| pilots.contains(tenant));
+        self.on.map(|on| on && !is_pilot)
+    }
+}
+
+impl fmt::Display for Shadow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.on, &self.enforce_for) {
+            (Some(true), Some(pilots)) => {
+                write!(f, "in shadow except for {}", pilots.iter().join(" and "))
+            }
+            (Some(true), None) => f.write_str("in shadow"),
+            _ => f.write_str("enforced"),
+        }
+    }
 }
 
 impl fmt::Display for Rule {
@@ -42,13 +90,32 @@ impl fmt::Display for Rule {
         if self.unlimited {
             return f.write_str("unlimited");
         }
-        let Options { endpoints, matches, excepts, per, .. } = &self.options;
-        write!(f, "{}", self.limit)?;
+        let Options {
+            endpoints,
+            matches,
+            excepts,
+            per,
+            costs,
+            meter,
+            cooldown,
+            fair,
+            weights,
+            shadow,
+            message: _,
+        } = &self.options;
+        let factors = |factors: &[Factor]| {
+            factors.iter().map(|it| format!("{} counts {}", it.name, it.factor)).join(" and ")
+        };
+        f.write_str(&self.limit.describe(meter.as_deref()))?;
         if !per.is_empty() {
             write!(f, " for each {}", per.join(" and "))?;
         }
         if self.shared {
-            f.write_str(", across all clients")?;
+            f.write_str(if *fair {
+                ", shared fairly by all clients"
+            } else {
+                ", across all clients"
+            })?;
         }
         if !endpoints.is_empty() {
             write!(f, ", on {}", endpoints.iter().map(|(_, name)| name).join(" or "))?;
@@ -58,6 +125,17 @@ impl fmt::Display for Rule {
         }
         if !excepts.is_empty() {
             write!(f, ", except when {}", excepts.iter().join(" and "))?;
+        }
+        for factors in
+            [costs, weights].into_iter().filter(|list| !list.is_empty()).map(|list| factors(list))
+        {
+            write!(f, ", where {factors}")?;
+        }
+        if let Some(cooldown) = cooldown {
+            write!(f, ", with a cooldown of {}", cooldown.with_count())?;
+        }
+        if shadow.on.is_some() {
+            write!(f, ", {shadow}")?;
         }
         Ok(())
     }

@@ -61,9 +61,11 @@ pub fn parse<'a>(source: &'a str, report: &Report) -> Option<Vec<Tree<'a>>> {
 
 fn explain(error: &serde_saphyr::Error, source: &str) -> Mistake {
     let cause = error.render_with_formatter(&UserMessageFormatter);
-    let suggestion = if cause.contains("duplicate") {
-        "keep one of the two, or rename one"
-    } else if error.budget_breach().is_some() {
+    if cause.contains("duplicate") {
+        // Without its name, which could be an API key.
+        return Mistake::new("this line has a duplicate key", "keep one of the two, or rename one");
+    }
+    let suggestion = if error.budget_breach().is_some() {
         "split the policy into smaller files, or use fewer aliases"
     } else if source.contains('\u{a0}') {
         "the file holds no-break spaces, as text from a web page often does; make them plain spaces"
@@ -96,6 +98,10 @@ impl<'a> Node<'a> {
 
     pub fn complain(self, cause: impl Into<String>, suggestion: impl Into<String>) {
         self.report.add(self.line(), || Mistake::new(cause, suggestion));
+    }
+
+    pub fn is_empty(self) -> bool {
+        matches!(self.tree.value, Value::Empty)
     }
 
     pub fn is_map(self) -> bool {
@@ -159,6 +165,37 @@ impl<'a> Node<'a> {
         known: [&str; N],
         planned: &[&str],
     ) -> [Option<Self>; N] {
+        self.pick(example, known, |name| {
+            match planned.iter().any(|other| other.eq_ignore_ascii_case(name)) {
+                true => Mistake::new(
+                    format!("`{name}` is not supported by this version of Weir"),
+                    "remove it",
+                ),
+                false => Mistake::unknown("key", name, known),
+            }
+        })
+    }
+
+    /// As `fields`, where a stray word may well be an API key that lost its brackets.
+    pub fn fields_among_secrets<const N: usize>(
+        self,
+        example: &str,
+        known: [&str; N],
+    ) -> [Option<Self>; N] {
+        self.pick(example, known, |name| {
+            if known.iter().any(|other| strsim::damerau_levenshtein(name, other) <= 2) {
+                return Mistake::unknown("key", name, known);
+            }
+            Mistake::new("unknown key", format!("use {}, like `{example}`", known.join(", ")))
+        })
+    }
+
+    fn pick<const N: usize>(
+        self,
+        example: &str,
+        known: [&str; N],
+        unknown: impl Fn(&str) -> Mistake,
+    ) -> [Option<Self>; N] {
         let mut values = [None; N];
         for Entry { name, key, value } in self.entries(example) {
             let is_named = |other: &&str| other.eq_ignore_ascii_case(name);
@@ -169,13 +206,8 @@ impl<'a> Node<'a> {
                         "keep one of the two",
                     );
                 }
-            } else if planned.iter().any(is_named) {
-                key.complain(
-                    format!("`{name}` is not supported by this version of Weir"),
-                    "remove it",
-                );
             } else {
-                key.reject::<()>(|| Mistake::unknown("key", name, known));
+                key.reject::<()>(|| unknown(name));
             }
         }
         values

@@ -19,8 +19,9 @@ use tokio::{
 
 /// For each port. Past it, a new connection is closed at once.
 const MAX_CONNECTIONS: usize = 10_000;
-/// For each HTTP/2 connection. Past it, the caller waits or opens another.
-const MAX_STREAMS: u32 = 4096;
+/// For each HTTP/2 connection. Past it, the caller waits or opens another. It is above the
+/// number of paced calls that a worker holds, so that those never block the others.
+const MAX_STREAMS: u32 = 16_384;
 const ACCEPT_BACKLOG: u32 = 4096;
 /// After a failure to accept, as when no file descriptor is left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -79,7 +80,7 @@ impl Connections {
             .keep_alive_interval(PING_EVERY)
             .max_concurrent_streams(MAX_STREAMS)
             // At h2's default of 20, a short stall and Envoy's timeouts would end the connection.
-            .max_pending_accept_reset_streams(4 * MAX_STREAMS as usize);
+            .max_pending_accept_reset_streams(MAX_STREAMS as usize);
         Self { protocols, open: GracefulShutdown::new() }
     }
 

@@ -6,7 +6,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::{
     limit::Period,
-    policy::{DEFAULT_PATH, parse_period},
+    policy::{self, DEFAULT_PATH},
     telemetry::{MIN_SERIES, logs},
 };
 
@@ -76,8 +76,8 @@ pub struct Settings {
 }
 
 fn parse_duration(text: &str) -> Result<Duration, String> {
-    let period =
-        parse_period(text).map_err(|mistake| format!("{}; {}", mistake.cause, mistake.suggestion));
+    let period = policy::parse_duration(text)
+        .map_err(|mistake| format!("{}; {}", mistake.cause, mistake.suggestion));
     period.map(Period::length).map(Duration::from_millis)
 }
 

@@ -44,11 +44,11 @@ impl Worker {
             let _on_its_runtime = runtime.enter();
             shared.backend.open(Clock::default())
         };
-        let limiter = Arc::new(Limiter {
-            in_force: Arc::clone(&shared.in_force),
+        let limiter = Arc::new(Limiter::new(
+            Arc::clone(&shared.in_force),
             store,
-            metrics: Arc::clone(&shared.metrics),
-        });
+            Arc::clone(&shared.metrics),
+        ));
         let grpc = grpc::Services::new(Arc::clone(&limiter), shared.grpc_health.clone())?;
         let http = http::decision_routes(limiter, shared.healthy.clone());
 

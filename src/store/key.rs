@@ -7,7 +7,7 @@ use arrayvec::ArrayString;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use sha2::{Digest, Sha256};
 
-/// The number is the version of the stored format, which decide.lua describes.
+/// The number is the version of the stored format, which records.lua describes.
 const PREFIX: &str = "weir:1:{";
 /// 112 bits keep a client's key within Redis's 32-byte allocation.
 const HASH_BYTES: usize = 14;

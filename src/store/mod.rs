@@ -19,7 +19,7 @@ pub use self::{
     embedded::Embedded,
     error::StoreError,
     key::Key,
-    plan::{Action, Counter, Fit, MAX_COUNTERS, Outcome, Plan, Reading},
+    plan::{Action, Cause, Counter, Extras, Fit, MAX_COUNTERS, Op, Outcome, Plan, Reading},
     redis::{Redis, RedisSetupError},
 };
 use self::{queue::Queue, redis::Router};
@@ -61,23 +61,24 @@ impl Store {
     /// Answers within `patience`, or Redis's own timeout if that is shorter.
     pub async fn apply(
         &self,
-        plan: Plan,
+        plan: Arc<Plan>,
         patience: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let Route::Redis(router) = &self.0 else {
-            return self.run_script(Arc::new(plan)).await;
+            return self.run_script(plan).await;
         };
         let timeout = router.timeout();
+        let patience = patience.map_or(timeout, |patience| patience.min(timeout));
         let work = async {
             if router.spans_slots(&plan) {
                 // In a task of its own, so that a give-back survives the caller's leaving.
-                let task = tokio::spawn(across_slots::apply(self.clone(), plan, timeout));
+                let task = tokio::spawn(across_slots::apply(self.clone(), plan, timeout, patience));
                 task.await.map_err(StoreError::failed)?
             } else {
-                self.run_script(Arc::new(plan)).await
+                self.run_script(plan).await
             }
         };
-        within(patience.map_or(timeout, |patience| patience.min(timeout)), work).await
+        within(patience, work).await
     }
 
     async fn run_script(&self, plan: Arc<Plan>) -> Result<Outcome, StoreError> {

@@ -1,7 +1,9 @@
 //! What is asked of a store, and what it answers. Plain data, with no tiers or endpoints in it.
 
+use std::sync::Arc;
+
 use super::Key;
-use crate::limit::{CounterId, Limit, Millis};
+use crate::limit::{Calendar, CounterId, Limit, Millis};
 
 /// The most counters that one call may touch.
 pub const MAX_COUNTERS: usize = 256;
@@ -9,58 +11,140 @@ pub const MAX_COUNTERS: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub action: Action,
-    /// No counter twice. On a Cluster, those in the slot of the first are charged before the
-    /// others, so the client's own come first.
+    /// No counter twice. Either all ask (`Take`, `Check`) or none does. On a Cluster, those in the
+    /// slot of the first are charged before the others, so the client's own come first.
     pub counters: Vec<Counter>,
+    /// A plan that has passed under this name lately passes again, and changes nothing.
+    pub once: Option<Arc<str>>,
+}
+
+impl Plan {
+    pub fn asks(&self) -> bool {
+        self.counters.iter().any(|counter| counter.op.asks())
+    }
+
+    /// Beside the first counter, so that each slot of a Cluster remembers its own part.
+    pub(super) fn once_key(&self) -> Option<Key> {
+        let (name, first) = self.once.as_deref().zip(self.counters.first())?;
+        Some(first.key.beside(["", "once", name]))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Charges every counter if all have room, and otherwise none.
-    Charge,
-    /// Answers as `Charge` would, and changes nothing.
+    /// Carries out every operation if all have room, and otherwise none.
+    Apply,
+    /// Answers as `Apply` would, and changes nothing.
     Look,
-    /// Returns the amounts, newest usage first and never beyond what was used.
-    Refund,
-    /// Undoes the charge of these counters that had this outcome.
+    /// Undoes what was taken by the `Apply` that had this outcome.
     GiveBack(Box<Outcome>),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Counter {
     pub key: Key,
     pub id: CounterId,
     pub limit: Limit,
+    pub calendar: Calendar,
+    pub op: Op,
     pub amount: u64,
+    /// A pace or a lease needs them.
+    pub extras: Option<Box<Extras>>,
+}
+
+/// The numbers are the script's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Take = 1,
+    /// Needs room for the amount, and takes none.
+    Check = 2,
+    /// Adds the amount even into debt, in place of what the note holds.
+    Record = 3,
+    /// Returns the amount, newest usage first and never beyond what was used.
+    Refund = 4,
+    /// Returns what the note holds.
+    Release = 5,
+}
+
+impl Op {
+    pub fn asks(self) -> bool {
+        matches!(self, Self::Take | Self::Check)
+    }
+}
+
+/// Its keys lie under the counter's hash tag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extras {
+    /// The counter says what it would refuse, and refuses nothing.
+    pub shadow: bool,
+    /// Remembers what one lease or reservation has taken.
+    pub note: Option<Key>,
+    /// Holds the client's cooldown and its share of a fair pool.
+    pub client_key: Option<Key>,
+    /// What a refusal starts. With 0, one that is running still counts.
+    pub cooldown: Millis,
+    /// The longest that the call can wait for its turn.
+    pub max_delay: Millis,
+    /// The client's, in a fair pool. Otherwise 0.
+    pub weight: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// The store's time.
-    pub now: Millis,
     /// One for each counter, in order.
     pub readings: Vec<Reading>,
 }
 
 impl Outcome {
     pub fn fits(&self) -> bool {
-        self.readings.iter().all(|reading| reading.fit == Fit::Now)
+        !self.readings.iter().any(Reading::refuses)
+    }
+
+    pub fn took_some(&self) -> bool {
+        self.fits() && self.readings.iter().any(|reading| reading.taken > 0)
     }
 }
 
 /// A counter as the call left it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reading {
+    /// The time on the counter's node.
+    pub at: Millis,
     pub used: u64,
     /// How long until nothing is used.
     pub full_in: Millis,
     pub fit: Fit,
+    /// Why the amount does not fit, where it does not.
+    pub cause: Cause,
+    pub shadow: bool,
+    /// What a give-back would return, if the plan was applied and passed.
+    pub taken: u64,
+    /// How long until the call's turn under a pace.
+    pub delay: Millis,
+}
+
+impl Reading {
+    pub fn refuses(&self) -> bool {
+        self.fit != Fit::Now && !self.shadow
+    }
 }
 
 /// When the amount fits, ordered from soonest to never.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
+    #[default]
     Now,
     After(Millis),
     Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    Full,
+    Cooldown,
+    /// The client is above its share of a fair pool.
+    Share,
+    /// The call's turn would come after its deadline.
+    Deadline,
 }

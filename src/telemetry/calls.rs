@@ -10,17 +10,18 @@ use super::refusals::Refusals;
 use crate::store::StoreError;
 
 /// Callers choose these names, so only so many are remembered and logged.
-const MAX_LOGGED_DOMAINS: usize = 100;
+const MAX_LOGGED_NAMES: usize = 100;
 const MAX_LOGGED_CHARS: usize = 100;
 const STORE_ERROR_LOG_GAP: Duration = Duration::from_secs(5);
 
 pub struct CallMetrics {
     pub refusals: Refusals,
+    pub shadow_refusals: Refusals,
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
     pub invalid: Counter,
-    unknown_domain: Counter,
-    logged_domains: Mutex<HashSet<String>>,
+    pub unknown_domain: UnknownNames,
+    pub unknown_meter: UnknownNames,
     store_error_logged: Mutex<Option<Instant>>,
 }
 
@@ -31,23 +32,24 @@ impl CallMetrics {
             store_errors(kind).increment(0);
         }
         Self {
-            refusals: Refusals::new(max_limited_series),
+            refusals: Refusals::new("weir_limited_total", "Refused calls", max_limited_series),
+            shadow_refusals: Refusals::new(
+                "weir_shadow_total",
+                "Calls that a limit in shadow would refuse",
+                max_limited_series,
+            ),
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
             invalid: counter!("weir_invalid_calls_total"),
-            unknown_domain: counter!("weir_unknown_domain_total"),
-            logged_domains: Mutex::default(),
+            unknown_domain: UnknownNames::new(
+                "weir_unknown_domain_total",
+                "no policy has this domain, so its calls are not limited",
+            ),
+            unknown_meter: UnknownNames::new(
+                "weir_unknown_meter_total",
+                "no limit has this meter, so its amounts are not counted",
+            ),
             store_error_logged: Mutex::default(),
-        }
-    }
-
-    pub fn unknown_domain(&self, name: &str) {
-        self.unknown_domain.increment(1);
-        let domain: String = name.chars().take(MAX_LOGGED_CHARS).collect();
-        let mut logged = self.logged_domains.lock();
-        if logged.len() < MAX_LOGGED_DOMAINS && !logged.contains(&domain) {
-            tracing::warn!(domain, "no policy has this domain, so its calls are all allowed");
-            logged.insert(domain);
         }
     }
 
@@ -63,4 +65,27 @@ impl CallMetrics {
 
 fn store_errors(kind: &'static str) -> Counter {
     counter!("weir_store_errors_total", "kind" => kind)
+}
+
+/// Counts the calls that name something unknown, and logs each name once.
+pub struct UnknownNames {
+    calls: Counter,
+    warning: &'static str,
+    logged: Mutex<HashSet<String>>,
+}
+
+impl UnknownNames {
+    fn new(metric: &'static str, warning: &'static str) -> Self {
+        Self { calls: counter!(metric), warning, logged: Mutex::default() }
+    }
+
+    pub fn count(&self, name: &str) {
+        self.calls.increment(1);
+        let name: String = name.chars().take(MAX_LOGGED_CHARS).collect();
+        let mut logged = self.logged.lock();
+        if logged.len() < MAX_LOGGED_NAMES && !logged.contains(&name) {
+            tracing::warn!(name, "{}", self.warning);
+            logged.insert(name);
+        }
+    }
 }

@@ -20,11 +20,20 @@ impl<T> ByName<T> {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    Allowed,
+    Limited,
+    /// Allowed, but a limit in shadow would have refused it.
+    Shadow,
+}
+
 pub struct DomainMetrics {
-    /// By tier, then endpoint: allowed and limited.
-    decisions: ByName<ByName<[Counter; 2]>>,
+    /// By tier, endpoint and verdict.
+    decisions: ByName<ByName<[Counter; 3]>>,
     applied: Vec<Counter>,
     per_missing: ByName<Counter>,
+    lease_missing: ByName<Counter>,
 }
 
 impl DomainMetrics {
@@ -35,6 +44,7 @@ impl DomainMetrics {
             decisions: ByName::new(&domain.tier_names),
             applied: domain.limit_names.iter().map(applied).collect(),
             per_missing: ByName::new(&domain.limit_names),
+            lease_missing: ByName::new(&domain.limit_names),
         }
     }
 
@@ -43,14 +53,14 @@ impl DomainMetrics {
         domain: &Domain,
         tier: Option<usize>,
         endpoint: Option<usize>,
-        refused: bool,
+        verdict: Verdict,
     ) {
         let name = |names: &Names, number: Option<usize>| {
             label(number.map_or(NONE, |number| names.get(number)))
         };
         let by_endpoint = self.decisions.get(tier, || ByName::new(&domain.endpoints.names));
         let by_result = by_endpoint.get(endpoint, || {
-            ["allowed", "limited"].map(|result| {
+            ["allowed", "limited", "shadow"].map(|result| {
                 counter!(
                     "weir_decisions_total",
                     "domain" => label(&domain.name),
@@ -60,7 +70,12 @@ impl DomainMetrics {
                 )
             })
         });
-        by_result[usize::from(refused)].increment(1);
+        by_result[verdict as usize].increment(1);
+    }
+
+    pub fn lease_missing(&self, domain: &Domain, rule: &Rule) {
+        let make = || limit_counter("weir_lease_missing_total", domain, &rule.name);
+        self.lease_missing.get(Some(rule.number), make).increment(1);
     }
 
     pub fn applied(&self, domain: &Domain, rule: &Rule, lacks_per: bool) {

@@ -36,7 +36,9 @@ impl Exporter {
 
     pub fn render(&self) -> String {
         let mut page = self.handle.render();
-        self.calls.refusals.render(&mut page, std::time::Instant::now());
+        for refusals in [&self.calls.refusals, &self.calls.shadow_refusals] {
+            refusals.render(&mut page, std::time::Instant::now());
+        }
         page
     }
 }
@@ -52,10 +54,7 @@ fn describe() {
         "weir_per_missing_total",
         "Calls counted by their client for lack of a `per` attribute."
     );
-    describe_counter!(
-        "weir_unknown_domain_total",
-        "Calls allowed because no policy has their domain."
-    );
+    describe_counter!("weir_unknown_domain_total", "Calls for a domain that no policy has.");
     describe_counter!(
         "weir_invalid_calls_total",
         "Calls that were not valid, and got no decision."
@@ -67,6 +66,12 @@ fn describe() {
     describe_counter!("weir_policy_reloads_total", "Tries to reload the policy, by their result.");
     describe_histogram!("weir_decision_seconds", "Time from a call to its decision.");
     describe_histogram!("weir_store_seconds", "Time that a call waited for the store.");
+    describe_counter!(
+        "weir_lease_missing_total",
+        "Requests that took no place under a concurrent limit for lack of a lease."
+    );
+    describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
+    describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");
     describe_gauge!("weir_store_up", "1 while the store answers.");
     describe_gauge!("weir_embedded_keys", "Keys in the embedded store.");
     describe_gauge!(

@@ -8,7 +8,7 @@ mod refusals;
 
 pub use self::{
     calls::CallMetrics,
-    domain::DomainMetrics,
+    domain::{DomainMetrics, Verdict},
     exporter::Exporter,
     refusals::{MIN_SERIES, OTHER, Refusal},
 };

@@ -1,4 +1,4 @@
-//! `weir_limited_total`: the 429s by client, in bounded room.
+//! Refusals by client, in bounded room.
 //!
 //! A refusal with no series yet waits until the next scrape, when the heaviest get the free
 //! series, whole, and the rest go to `other`. What a scrape has shown is never moved, so no
@@ -21,7 +21,6 @@ use parking_lot::Mutex;
 
 use super::{NONE, label};
 
-const NAME: &str = "weir_limited_total";
 pub const OTHER: &str = "other";
 pub const MIN_SERIES: usize = 10;
 
@@ -55,12 +54,12 @@ impl Refusal {
         }
     }
 
-    fn line(&self, count: u64) -> String {
+    fn line(&self, name: &str, count: u64) -> String {
         let [domain, client, endpoint, limit] =
             [&self.domain, &self.client, &self.endpoint, &self.limit]
                 .map(|text| sanitize_label_value(&label(text)));
         format!(
-            "{NAME}{{domain=\"{domain}\",client=\"{client}\",endpoint=\"{endpoint}\",limit=\"{limit}\"}} {count}\n"
+            "{name}{{domain=\"{domain}\",client=\"{client}\",endpoint=\"{endpoint}\",limit=\"{limit}\"}} {count}\n"
         )
     }
 }
@@ -73,7 +72,11 @@ struct Series {
     last_rise: Instant,
 }
 
-pub struct Refusals(Mutex<Table>);
+pub struct Refusals {
+    name: &'static str,
+    help: &'static str,
+    table: Mutex<Table>,
+}
 
 struct Table {
     series: HashMap<Refusal, Series>,
@@ -101,19 +104,20 @@ impl Others {
 
 impl Refusals {
     /// A tenth of `max_series` is set aside for `other`.
-    pub(super) fn new(max_series: usize) -> Self {
+    pub(super) fn new(name: &'static str, help: &'static str, max_series: usize) -> Self {
         let for_others = max_series.max(MIN_SERIES).div_ceil(10).max(2);
-        Self(Mutex::new(Table {
+        let table = Mutex::new(Table {
             series: HashMap::default(),
             max_series: max_series.max(MIN_SERIES) - for_others,
             waiting: HashMap::default(),
             others: Others { counts: BTreeMap::new(), max: for_others },
             last_scrape: None,
-        }))
+        });
+        Self { name, help, table }
     }
 
     pub fn count(&self, refusal: Refusal) {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         if let Some(series) = table.series.get_mut(&refusal) {
             series.fresh += 1;
             return;
@@ -125,16 +129,11 @@ impl Refusals {
     }
 
     pub(super) fn render(&self, page: &mut String, now: Instant) {
-        write_help_line(
-            page,
-            NAME,
-            None,
-            None,
-            "Refused calls, by client. Clients past the bound are `other`.",
-        );
-        write_type_line(page, NAME, None, None, "counter");
-        let counts = self.0.lock().scrape(now);
-        page.extend(counts.iter().sorted().map(|(refusal, count)| refusal.line(*count)));
+        let help = format!("{}, by client. Clients past the bound are `other`.", self.help);
+        write_help_line(page, self.name, None, None, &help);
+        write_type_line(page, self.name, None, None, "counter");
+        let counts = self.table.lock().scrape(now);
+        page.extend(counts.iter().sorted().map(|(refusal, count)| refusal.line(self.name, *count)));
     }
 }
 
@@ -208,7 +207,7 @@ mod tests {
     impl Scraper {
         fn new(max_series: usize) -> Self {
             Self {
-                refusals: Refusals::new(max_series),
+                refusals: Refusals::new("test", "Test", max_series),
                 now: Instant::now(),
                 last: HashMap::default(),
                 counted: 0,
@@ -222,7 +221,8 @@ mod tests {
 
         fn scrape_after(&mut self, seconds: u64) {
             self.now += Duration::from_secs(seconds);
-            let page: HashMap<_, _> = self.refusals.0.lock().scrape(self.now).into_iter().collect();
+            let page: HashMap<_, _> =
+                self.refusals.table.lock().scrape(self.now).into_iter().collect();
             for (refusal, count) in &page {
                 self.counted += count
                     .checked_sub(*self.last.get(refusal).unwrap_or(&0))
@@ -245,7 +245,7 @@ mod tests {
                 scraper.refuse("heavy", 1);
             }
             if client % 250_000 == 5_000 {
-                assert!(scraper.refusals.0.lock().waiting.len() <= 8_000);
+                assert!(scraper.refusals.table.lock().waiting.len() <= 8_000);
                 scraper.scrape_after(15);
             }
         }

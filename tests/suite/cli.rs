@@ -38,7 +38,7 @@ fn init_writes_the_starter_and_never_over_a_file() {
         )
     );
 
-    let day = |count: u32| format!("{count} per day of the UTC calendar");
+    let day = |count: u32| format!("a quota of {count} per day");
     for (call, expected) in [
         ("remote_address=192.0.2.1", json!(["10 in any minute"])),
         ("tenant=a", json!(["60 in any minute", day(1_000)])),
@@ -84,9 +84,10 @@ In domain api, the client is initech, in tier free.
 The call is to endpoint login.
 It must fit each of these limits:
   minute    7 in any minute (from tenant initech)
-  daily     1000 per day of the UTC calendar (from tier free)
+  daily     a quota of 1000 per day (from tier free)
   login     2 in any minute, on login (from limits)
   capacity  1000 in any second, across all clients (from shared)
+Its quotas follow UTC time.
 ";
     assert_eq!(explain("api_key=example-initech method=POST path=/v1/login"), (0, expected.into()));
     let expected = "\
@@ -117,7 +118,8 @@ async fn check_exits_with_the_verdict() {
     );
     let (code, said) = run(here, &format!("{check} --hits 2"));
     assert!(
-        code == 1 && said.starts_with("Refused. The limit 'hour' (2 in any hour) is used up."),
+        code == 1
+            && said.starts_with("Refused. The limit 'hour' (2 in any hour) has too little left"),
         "{said}"
     );
     let (code, said) = run(here, &format!("{check} --domain shpo"));
@@ -133,7 +135,11 @@ async fn check_exits_with_the_verdict() {
 
 #[tokio::test]
 async fn serve_names_a_setting_that_cannot_work_and_shows_no_password() {
-    let redis = RedisServer::start_on(free_port(), &["--requirepass", "right"]).await;
+    let redis = RedisServer::start_on(
+        free_port(),
+        &["--requirepass", "right", "--user", "reader", "on", ">right", "+@all", "-eval"],
+    )
+    .await;
     let url = |password: &str| format!("redis://:{password}@127.0.0.1:{}", redis.port);
     let weir = Weir::start("", &["--redis", &url("right")]).await;
     assert!(weir.is_healthy().await);
@@ -145,6 +151,8 @@ async fn serve_names_a_setting_that_cannot_work_and_shows_no_password() {
         (format!("--redis {}/99", url("right")), "database"),
         ("--redis redis://:hush@127.0.0.1:port".to_owned(), "Redis URL 1 is not valid"),
         ("--redis rediss://:hush@127.0.0.1".to_owned(), "TLS"),
+        ("--redis redis://:a@hush#b@127.0.0.1".to_owned(), "Redis URL 1 is not valid"),
+        (format!("--redis redis://reader:right@127.0.0.1:{}", redis.port), "permissions"),
         ("--redis=".to_owned(), "Redis URL 1 is not valid"),
         (format!("--grpc {}", weir.grpc), "choose another address with --grpc"),
     ] {
@@ -170,4 +178,13 @@ fn every_flag_of_serve_is_also_a_variable() {
             "{flag}"
         );
     }
+}
+
+#[test]
+fn validate_names_the_timeout_that_a_paced_policy_needs() {
+    let (code, said) = run(Path::new(env!("CARGO_MANIFEST_DIR")), "validate config");
+    assert!(
+        code == 0 && said.matches("give the gateway a timeout of 4.5 s").count() == 1,
+        "{said}"
+    );
 }

@@ -1,12 +1,24 @@
 //! The whole path: real Envoy, two replicas, a Cluster, and Prometheus.
 
-use std::{collections::BTreeMap, fs, process::Command, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
 
+use futures_util::future::join_all;
+use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
 };
+use weir::client::{Call, Client};
 
 use crate::support::{
     HttpAnswer, eventually, free_port, process::Process, redis::Cluster, try_http, weir::Weir,
@@ -14,43 +26,69 @@ use crate::support::{
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/envoy");
 
-/// Answers every request with 200. Returns its port.
-async fn start_app() -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let port = listener.local_addr().unwrap().port();
-    tokio::spawn(async move {
-        while let Ok((mut socket, _)) = listener.accept().await {
-            let mut request = Vec::new();
-            while !request.ends_with(b"\r\n\r\n")
-                && socket.read_buf(&mut request).await.unwrap() > 0
-            {}
-            let response = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\ncontent-length: 2\r\nconnection: close\r\n\r\nhi";
-            socket.write_all(response.as_bytes()).await.unwrap();
+/// The app behind Envoy.
+#[derive(Default)]
+struct App {
+    /// The head of each request, and when it came.
+    requests: Mutex<Vec<(Instant, String)>>,
+    /// While set, responses begin but do not end.
+    streaming: AtomicBool,
+}
+
+impl App {
+    /// Returns its port.
+    async fn start(self: &Arc<Self>) -> u16 {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (port, app) = (listener.local_addr().unwrap().port(), Arc::clone(self));
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(Arc::clone(&app).answer(socket));
+            }
+        });
+        port
+    }
+
+    async fn answer(self: Arc<Self>, mut socket: TcpStream) -> std::io::Result<()> {
+        let mut request = Vec::new();
+        while !request.ends_with(b"\r\n\r\n") && socket.read_buf(&mut request).await? > 0 {}
+        self.requests.lock().push((Instant::now(), String::from_utf8_lossy(&request).into()));
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\nx-tokens-used: 600\r\n";
+        socket
+            .write_all(format!("{head}content-length: 2\r\nconnection: close\r\n\r\nh").as_bytes())
+            .await?;
+        while self.streaming.load(SeqCst) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-    });
-    port
+        socket.write_all(b"i").await
+    }
+
+    async fn until_it_has(&self, requests: usize) {
+        eventually("requests reach the app", async || self.requests.lock().len() >= requests).await;
+    }
 }
 
 struct Envoy {
     _process: Process,
     port: u16,
+    app: Arc<App>,
 }
 
 impl Envoy {
-    /// On deploy/envoy/envoy.yaml, with these ports, and with time enough for a busy machine.
-    async fn start(replicas: &[Weir; 2]) -> Self {
-        let port = free_port();
-        let port_of = |weir: &Weir| weir.grpc.rsplit(':').next().unwrap().to_owned();
-        let mut config = fs::read_to_string(format!("{DEPLOY}/envoy.yaml")).unwrap();
-        for (written, actual) in [
-            ("port_value: 10000 ", format!("port_value: {port} ")),
-            ("port_value: 3000 ", format!("port_value: {} ", start_app().await)),
-            ("port_value: 8081 ", format!("port_value: {} ", port_of(&replicas[0]))),
-            ("port_value: 8082 ", format!("port_value: {} ", port_of(&replicas[1]))),
-            ("timeout: 0.1s", "timeout: 20s".to_owned()),
-        ] {
-            assert!(config.contains(written), "{written}");
-            config = config.replace(written, &actual);
+    /// On a file in deploy/envoy, with these ports, and with time enough for a busy machine.
+    async fn start(file: &str, replicas: &[Weir]) -> Self {
+        let (port, app) = (free_port(), Arc::<App>::default());
+        let config = fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap();
+        let mut config = config.replace("timeout: 0.1s", "timeout: 20s");
+        let weirs = (8081..).zip(
+            replicas.iter().map(|weir| weir.grpc.rsplit(':').next().unwrap().parse().unwrap()),
+        );
+        for (written, actual) in
+            [(10_000, port), (3000, app.start().await)].into_iter().chain(weirs)
+        {
+            let [written, actual] =
+                [written, actual].map(|port: u16| format!("port_value: {port} "));
+            assert!(config.contains(&written), "{written}");
+            config = config.replace(&written, &actual);
         }
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("envoy.yaml"), config).unwrap();
@@ -64,12 +102,11 @@ impl Envoy {
         ]);
         let process = Process::start(&mut command, folder);
 
+        eventually("Envoy serves", async || process.log().contains("starting workers")).await;
         let url = format!("http://127.0.0.1:{port}/healthz");
-        eventually("Envoy serves", async || {
-            try_http("GET", &url, &[], b"").await.is_some_and(|it| it.status == 200)
-        })
-        .await;
-        Self { _process: process, port }
+        eventually("Envoy listens", async || try_http("GET", &url, &[], b"").await.is_some()).await;
+        app.requests.lock().clear();
+        Self { _process: process, port, app }
     }
 
     async fn request(&self, line: &str, headers: &[(&str, &[u8])]) -> HttpAnswer {
@@ -172,21 +209,24 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     ];
     let replicas = [Weir::start("", &flags).await, Weir::start("", &flags).await];
     let prometheus = Prometheus::start(&replicas);
-    let envoy = Envoy::start(&replicas).await;
+    let envoy = Envoy::start("envoy.yaml", &replicas).await;
 
     // By tier, and by a tenant's own limit. The key may come in either header.
     let refusal =
         envoy.use_up("GET /v1/things", &[("authorization", b"Bearer example-globex")], 5, 4).await;
     assert_eq!(refusal.number("x-ratelimit-limit"), Some(5));
     assert_eq!(refusal.json()["help"], "https://example.com/limits");
+    envoy.use_up("GET /v1/things", &[("x-api-key", b"example-initech")], 7, 2).await;
+
+    // A second key does not turn a tenant into someone else.
+    let key: (&str, &[u8]) = ("authorization", b"Bearer example-globex");
+    for extra in [&b""[..], b"junk"] {
+        assert_eq!(envoy.request("GET /v1/things", &[key, ("x-api-key", extra)]).await.status, 429);
+    }
     envoy
-        .use_up(
-            "GET /v1/things",
-            &[("x-api-key", b"example-initech"), ("authorization", b"Bearer jwt")],
-            7,
-            2,
-        )
+        .request("GET /healthz", &[("x-api-key", b"junk"), ("x-api-key", b"example-globex")])
         .await;
+    assert!(!envoy.app.requests.lock().last().unwrap().1.contains("example-globex"));
 
     // By address. No header that the client makes up helps it.
     envoy.use_up("GET /v1/things", &[], 3, 1).await;
@@ -207,7 +247,7 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     tokio::time::sleep(Duration::from_secs(wait)).await;
     assert_eq!(envoy.request("GET /v1/things", &acme).await.status, 200);
 
-    let expected = [("127.0.0.1", 2), ("acme", 3), ("globex", 4), ("initech", 2)];
+    let expected = [("127.0.0.1", 3), ("acme", 3), ("globex", 5), ("initech", 2)];
     let expected: BTreeMap<_, _> =
         expected.map(|(client, count)| (client.to_owned(), count)).into();
     let by_client =
@@ -218,4 +258,78 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     let by_endpoint =
         prometheus.query("sum by (endpoint) (weir_limited_total{client='acme'})", "endpoint").await;
     assert_eq!(by_endpoint, [("login".to_owned(), 2), ("none".to_owned(), 1)].into());
+}
+
+async fn streams() -> (Envoy, [Weir; 1]) {
+    let weir = [Weir::with_examples(&[]).await];
+    (Envoy::start("streams.yaml", &weir).await, weir)
+}
+
+/// What the tests' own address has used of a limit.
+async fn used(weir: &Weir, domain: &str, limit: &str) -> u64 {
+    let client = Client::new(&weir.grpc, domain).unwrap().timeout(crate::support::PATIENCE);
+    let usage = client.usage(&Call::new().attribute("remote_address", "127.0.0.1")).await.unwrap();
+    usage.limits.iter().find(|it| it.name == limit).unwrap().used
+}
+
+#[tokio::test]
+async fn tokens_are_charged_from_the_response_once_it_has_ended() {
+    let (envoy, [weir]) = streams().await;
+    let tokens = async || used(&weir, "llm", "tokens-a-minute").await;
+    envoy.app.streaming.store(true, SeqCst);
+    let (first, ()) = tokio::join!(envoy.request("POST /llm/chat", &[]), async {
+        envoy.app.until_it_has(1).await;
+        assert_eq!(tokens().await, 0);
+        envoy.app.streaming.store(false, SeqCst);
+    });
+    assert_eq!(first.number("x-ratelimit-remaining-tokens"), Some(1000));
+    eventually("the tokens are charged", async || tokens().await == 600).await;
+
+    // Some are left, so this one passes, and goes into debt.
+    let second = envoy.request("POST /llm/chat", &[("x-tokens-used", b"0")]).await;
+    assert_eq!((second.status, second.number("x-ratelimit-remaining-tokens")), (200, Some(400)));
+    eventually("the debt is recorded", async || tokens().await == 1200).await;
+    let third = envoy.request("POST /llm/chat", &[]).await;
+    assert_eq!((third.status, &third.json()["limit"]), (429, &"tokens-a-minute".into()));
+    assert_eq!(third.number("x-ratelimit-remaining"), Some(18));
+}
+
+#[tokio::test]
+async fn a_place_is_held_until_the_stream_ends_or_is_abandoned() {
+    let (envoy, [weir]) = streams().await;
+    let job =
+        async || envoy.request("POST /jobs/export", &[("x-request-id", b"always-the-same")]).await;
+    let until_none_run = async || {
+        eventually("the places are back", async || used(&weir, "jobs", "running").await == 0).await
+    };
+
+    envoy.app.streaming.store(true, SeqCst);
+    let (one, two, ()) = tokio::join!(job(), job(), async {
+        envoy.app.until_it_has(2).await;
+        for _ in 0..2 {
+            assert_eq!(job().await.json()["limit"], "running");
+        }
+        envoy.app.streaming.store(false, SeqCst);
+    });
+    assert_eq!((one.status, two.status), (200, 200));
+    until_none_run().await;
+
+    envoy.app.streaming.store(true, SeqCst);
+    tokio::select! {
+        _ = job() => panic!("the response has not ended"),
+        () = envoy.app.until_it_has(3) => {}
+    }
+    until_none_run().await;
+}
+
+#[tokio::test]
+async fn paced_requests_reach_the_app_one_by_one() {
+    let (envoy, _weir) = streams().await;
+    let started = Instant::now();
+    let answers = join_all((0..10).map(|_| envoy.request("POST /imports", &[]))).await;
+    assert!(answers.iter().all(|answer| answer.status == 200));
+    let arrivals: Vec<u128> =
+        envoy.app.requests.lock().iter().map(|(at, _)| (*at - started).as_millis()).collect();
+    // A busy machine can make one late, but never early. Weir's clock has whole milliseconds.
+    assert!((0..).zip(&arrivals).all(|(place, &at)| at + 1 >= place * 200), "{arrivals:?}");
 }

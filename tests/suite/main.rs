@@ -4,7 +4,11 @@
 
 mod behaviour;
 mod cli;
+mod client;
 mod envoy;
+mod examples;
+mod fair;
+mod kinds;
 mod matching;
 mod model;
 mod policy_errors;
@@ -12,3 +16,4 @@ mod redis_store;
 mod reload;
 mod service;
 mod support;
+mod v1;

@@ -3,8 +3,8 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tonic::Code;
 use weir::{
-    api::proto::{Entry, RateLimitRequest, rate_limit_response::rate_limit::Unit},
     decision::Limiter,
+    proto::envoy::{Entry, RateLimitRequest, rate_limit_response::rate_limit::Unit},
 };
 
 use crate::support::{
@@ -85,6 +85,8 @@ async fn inventing_keys_gains_nothing_unless_the_policy_says_so() {
     assert_eq!(open.passes("api_key=one", 5).await, 2);
     assert_eq!(open.passes("api_key=Bearer␣one", 5).await, 0);
     assert_eq!(open.passes("api_key=two", 5).await, 2);
+    let with_any_password = format!("api_key=Basic␣{}", BASE64_STANDARD.encode("two:x"));
+    assert_eq!(open.passes(&with_any_password, 5).await, 0);
 }
 
 #[tokio::test]
@@ -128,7 +130,7 @@ async fn deny_wins_over_allow() {
     let weir = weir(
         "endpoints: { health: /healthz, gone: /old/** }\nlimits: { closed: 0/min }\n\
          allow: { addresses: [192.0.2.0/28], tenants: [monitoring], endpoints: [health] }\n\
-         deny: { addresses: 192.0.2.7, tenants: spammer, endpoints: gone }",
+         deny: { addresses: [192.0.2.7, '2001:db8::7'], tenants: spammer, endpoints: gone }",
     );
     for (call, refused_by) in [
         ("remote_address=192.0.2.15", None),
@@ -137,6 +139,7 @@ async fn deny_wins_over_allow() {
         ("remote_address=192.0.2.16", Some("closed")),
         ("remote_address=192.0.2.15 remote_address=198.51.100.1", Some("closed")),
         ("remote_address=::ffff:192.0.2.7 tenant=monitoring", Some("deny")),
+        ("remote_address=2001:db8::8", Some("deny")),
         ("tenant=spammer path=/healthz", Some("deny")),
         ("tenant=monitoring path=/old/a", Some("deny")),
     ] {
@@ -150,7 +153,7 @@ async fn deny_wins_over_allow() {
 #[tokio::test]
 async fn a_call_meets_the_limits_of_every_endpoint_that_it_matches() {
     let weir = weir(
-        "endpoints: { login: post /v1/login, read: GET /**, write: [POST /**, PUT /**], rpc: }\n\
+        "endpoints: { login: post /v1/login, read: GET /**, write: [POST /**, PUT /**], rpc: [] }\n\
          limits:\n  login: { rate: 1/hour, endpoint: login }\n  read: { rate: 2/hour, endpoint: read }\n  \
          write: { rate: 3/hour, endpoint: [write, login] }\n  rpc: { rate: 4/hour, endpoint: rpc }",
     );
@@ -179,6 +182,7 @@ async fn match_and_except_choose_calls() {
         ("match: { version: 1.10 }", "version=1.10", "version=1.1"),
         ("match: { tier: [free, anonymous] }", "tenant=new tier=gold", "tenant=acme tier=free"),
         ("match: { tenant: ac* }", "api_key=k-acme", "api_key=k-globex"),
+        ("match: { api_key: leaked }", "api_key=Bearer␣leaked", "api_key=other"),
         ("match: { method: get }", "method=HEAD", "method=POST"),
         ("match: { path: /Admin/* }", "path=//admin/./x?y", "path=/admin/../x"),
         (
@@ -281,6 +285,9 @@ async fn bad_calls_are_invalid_and_charge_nothing() {
         (request(&"a=b ".repeat(1025)), "1024 entries"),
         (request(&grid), "more than 256 counters"),
         (request("#hits=1 | #refund=1"), "make two calls"),
+        (request("spent=tokens | meter=tokens #refund=1"), "make two calls"),
+        (request("spent=tokens #refund=1"), "cannot be negative"),
+        (request(&format!("spent=tokens #hits={}", u64::MAX)), "was it negative?"),
     ] {
         let status = weir.send(call).await.unwrap_err();
         assert_eq!(status.code(), Code::InvalidArgument);
@@ -350,9 +357,26 @@ async fn an_override_keeps_what_it_does_not_restate() {
         (bucket, "20/s", "20 per second with bursts to 3000 for each user, on a"),
         (bucket, "{ rate: 1200/min }", "1200 per minute with bursts to 300 for each user, on a"),
         (bucket, "{ burst: 5, per: [] }", "120 per minute with bursts to 5, on a"),
-        (bucket, "{ quota: 5/day }", "5 per day of the UTC calendar for each user, on a"),
+        (bucket, "{ quota: 5/day }", "a quota of 5 per day for each user, on a"),
         (bucket, "Unlimited", "unlimited"),
-        ("{ quota: 5/day }", "9/month", "9 per month of the UTC calendar"),
+        ("{ concurrent: 5, lease: 30s }", "9", "9 at once, on leases of 30 seconds"),
+        ("{ pace: 5/s, queue: 7 }", "9/s", "9 per second, evenly spaced, with up to 7 waiting"),
+        (
+            "{ rate: 5/s, burst: 9 }",
+            "{ pace: 90/min }",
+            "90 per minute, evenly spaced, with up to 2 waiting",
+        ),
+        (
+            "{ rate: 5/s, meter: Bytes, cooldown: 1min }",
+            "9/s",
+            "9 bytes in any second, with a cooldown of 1 minute",
+        ),
+        (
+            "{ rate: 5/s, cost: { a: 2 }, cooldown: 1min }",
+            "{ cooldown: 0 }",
+            "5 in any second, where a counts 2",
+        ),
+        ("{ quota: 5/day }", "9/month", "a quota of 9 per month"),
         ("{ quota: 5/day }", "{ rate: 9/day }", "9 in any day"),
         ("5/10s", "{ match: { a: [b, c] } }", "5 in any 10 seconds, when a is b or c"),
     ] {

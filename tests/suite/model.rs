@@ -1,5 +1,7 @@
 //! Each store against a naive model that keeps every hit, on seeded random histories.
 
+use std::{collections::HashMap, sync::Arc};
+
 use jiff::{Timestamp, tz::Offset};
 use proptest::{
     prelude::*,
@@ -7,8 +9,8 @@ use proptest::{
     test_runner::{Config, RngAlgorithm, TestRng, TestRunner},
 };
 use weir::{
-    limit::{CounterId, Kind, Limit, MAX_AMOUNT, Period, Rate},
-    store::{Action, Counter, Fit, Key, Outcome, Plan, Store},
+    limit::{Calendar, CounterId, Kind, Limit, MAX_AMOUNT, Period, Rate},
+    store::{Action, Counter, Extras, Fit, Key, Op, Outcome, Plan, Reading, Store},
 };
 
 use crate::support::in_process::Stores;
@@ -20,6 +22,8 @@ crate::on_each_store!(
     sliding_window,
     token_bucket,
     quota,
+    pace,
+    concurrent,
     mixed_kinds,
     a_give_back_never_admits_too_much
 );
@@ -36,8 +40,20 @@ async fn quota(stores: Stores) {
     check(&stores, quotas().prop_map(|limit| vec![limit])).await;
 }
 
+async fn pace(stores: Stores) {
+    check(&stores, paces().prop_map(|limit| vec![limit])).await;
+}
+
+async fn concurrent(stores: Stores) {
+    check(&stores, leases().prop_map(|limit| vec![limit])).await;
+}
+
 async fn mixed_kinds(stores: Stores) {
-    check(&stores, prop::collection::vec(any_limit(), 2..5)).await;
+    check(
+        &stores,
+        prop::collection::vec(prop_oneof![3 => any_limit(), 1 => paces(), 1 => leases()], 2..5),
+    )
+    .await;
 }
 
 fn counts() -> impl Strategy<Value = u64> {
@@ -73,25 +89,45 @@ fn quotas() -> impl Strategy<Value = Limit> {
     (counts(), periods).prop_map(|(count, period)| limit(Kind::Quota, count, period))
 }
 
+fn paces() -> impl Strategy<Value = Limit> {
+    (1..200_u64, lengths(), 0..3_u64).prop_map(|(count, period, periods)| {
+        limit(Kind::Pace { queue: count * periods }, count, period)
+    })
+}
+
+fn leases() -> impl Strategy<Value = Limit> {
+    (1..6_u64, lengths()).prop_map(|(count, period)| limit(Kind::Concurrent, count, period))
+}
+
+/// Those that count amounts and nothing else.
 fn any_limit() -> impl Strategy<Value = Limit> {
     prop_oneof![windows(), buckets(), quotas()]
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum CallKind {
+    Ask,
+    Look,
+    /// Also releases the lease.
+    Refund,
+    /// Into debt. Also releases the lease.
+    Spend,
 }
 
 /// Amounts and waits are in 4,096ths of a limit's size and period, so that all sizes get filled.
 #[derive(Clone, Debug)]
 enum Step {
     Wait { limit: prop::sample::Index, share: u64 },
-    Call { action: Action, share: u64 },
+    Call { kind: CallKind, share: u64, lease: u8 },
     Resize { limit: prop::sample::Index, share: u64 },
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let shares = || prop_oneof![6 => 0..150_u64, 3 => 0..1_500_u64, 1 => 0..5_000_u64];
-    let actions =
-        prop_oneof![12 => Just(Action::Charge), 1 => Just(Action::Look), 1 => Just(Action::Refund)];
+    let actions = prop_oneof![12 => Just(CallKind::Ask), 1 => Just(CallKind::Look), 1 => Just(CallKind::Refund), 1 => Just(CallKind::Spend)];
     let step = prop_oneof![
         10 => (any::<prop::sample::Index>(), shares()).prop_map(|(limit, share)| Step::Wait { limit, share }),
-        20 => (actions, shares()).prop_map(|(action, share)| Step::Call { action, share }),
+        20 => (actions, shares(), 0..8_u8).prop_map(|(kind, share, lease)| Step::Call { kind, share, lease }),
         1 => (any::<prop::sample::Index>(), 2_000..6_000_u64).prop_map(|(limit, share)| Step::Resize { limit, share }),
     ];
     prop::collection::vec(step, 40..160)
@@ -110,65 +146,175 @@ fn samples<T: std::fmt::Debug>(strategy: impl Strategy<Value = T>, count: usize)
     (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
 }
 
+#[derive(Clone, Copy)]
+struct Hit {
+    at: u64,
+    /// A refund from a bucket is negative.
+    amount: i128,
+    /// A bucket's, from then on.
+    refill: u64,
+}
+
 struct Model {
     counter: Counter,
-    /// Times and amounts, oldest first. A refund from a bucket is negative.
-    hits: Vec<(u64, i128)>,
+    /// Oldest first.
+    hits: Vec<Hit>,
+    /// The place in `hits` of each lease's latest.
+    leases: HashMap<u8, usize>,
 }
 
 impl Model {
     fn new(key: Key, name: &str, limit: Limit) -> Self {
-        Self {
-            counter: Counter { key, id: CounterId::new(name, &limit), limit, amount: 0 },
-            hits: Vec::new(),
-        }
+        let id = CounterId::new(name, &limit);
+        let counter = Counter {
+            key,
+            id,
+            limit,
+            calendar: Calendar::default(),
+            op: Op::Take,
+            amount: 0,
+            extras: None,
+        };
+        Self { counter, hits: Vec::new(), leases: HashMap::new() }
     }
 
-    /// The least and the most that may count as used. They differ only for a window, whose hits
-    /// may come back 1/32 of it late.
+    fn is_bucket(&self) -> bool {
+        matches!(self.counter.limit.kind, Kind::TokenBucket { .. } | Kind::Pace { .. })
+    }
+
+    fn counter_for(&self, kind: CallKind, share: u64, lease: u8) -> Counter {
+        let Counter { key, limit, .. } = self.counter;
+        let op = match (kind, limit.kind) {
+            (CallKind::Ask | CallKind::Look, _) => Op::Take,
+            (_, Kind::Concurrent) => Op::Release,
+            (CallKind::Refund, _) => Op::Refund,
+            (CallKind::Spend, _) => Op::Record,
+        };
+        let amount = share_of(limit.size(), share);
+        let (amount, extras) = match limit.kind {
+            Kind::Concurrent => (
+                1,
+                Some(Extras {
+                    note: Some(key.beside([key.as_str(), &lease.to_string()])),
+                    ..Extras::default()
+                }),
+            ),
+            Kind::Pace { .. } => {
+                (amount, Some(Extras { max_delay: u64::MAX, ..Extras::default() }))
+            }
+            _ => (amount, None),
+        };
+        // Debt stops at the largest amount, which a test of its own shows.
+        let amount = if op == Op::Record && limit.size() > MAX_AMOUNT >> 10 { 0 } else { amount };
+        Counter { op, amount, extras: extras.map(Box::new), ..self.counter.clone() }
+    }
+
+    /// A bucket's, in tokens times its period, so that nothing is rounded.
+    fn owed(&self, now: u64) -> u128 {
+        let length = i128::from(self.counter.limit.rate.period.length());
+        let end = Hit { at: now, amount: 0, refill: 0 };
+        let (mut owed, mut last) = (0_i128, Hit { at: 0, ..end });
+        for &hit in self.hits.iter().chain([&end]) {
+            owed = (owed - i128::from(hit.at - last.at) * i128::from(last.refill)).max(0);
+            (owed, last) = ((owed + hit.amount * length).max(0), hit);
+        }
+        owed as u128
+    }
+
+    /// The least and the most that may count as used. They differ for windows and leases, which
+    /// may come back 1/32 of their length late.
     fn used(&self, now: u64) -> (u64, u64) {
         let Limit { kind, rate } = self.counter.limit;
         let length = rate.period.length();
         let sum = |counts: &dyn Fn(u64) -> bool| {
-            self.hits.iter().filter(|hit| counts(hit.0)).map(|hit| hit.1).sum::<i128>() as u64
+            self.hits.iter().filter(|hit| counts(hit.at)).map(|hit| hit.amount).sum::<i128>() as u64
         };
+        let exactly = |used| (used, used);
         match kind {
-            Kind::SlidingWindow => {
+            Kind::SlidingWindow | Kind::Concurrent => {
                 (sum(&|at| at + length > now), sum(&|at| at + length + length / 32 > now))
             }
-            Kind::Quota => {
-                let used =
-                    sum(&|at| period_number(rate.period, at) == period_number(rate.period, now));
-                (used, used)
+            Kind::Quota => exactly(sum(&|at| {
+                period_number(rate.period, at) == period_number(rate.period, now)
+            })),
+            Kind::TokenBucket { .. } | Kind::Pace { .. } => {
+                exactly(self.owed(now).div_ceil(length.into()) as u64)
             }
-            Kind::TokenBucket { .. } => {
-                // In tokens times `length`, so that nothing is rounded.
-                let (mut owed, mut then) = (0_i128, 0);
-                for &(at, amount) in self.hits.iter().chain([&(now, 0)]) {
-                    owed = (owed - i128::from(at - then) * i128::from(rate.count)).max(0);
-                    (owed, then) = ((owed + amount * i128::from(length)).max(0), at);
+        }
+    }
+
+    fn held(&self, lease: u8, now: u64) -> Option<usize> {
+        let length = self.counter.limit.rate.period.length();
+        self.leases
+            .get(&lease)
+            .copied()
+            .filter(|&place| self.hits[place].amount > 0 && self.hits[place].at + length > now)
+    }
+
+    fn add(&mut self, at: u64, amount: i128) {
+        self.hits.push(Hit { at, amount, refill: self.counter.limit.rate.count });
+    }
+
+    fn apply(&mut self, counter: &Counter, lease: u8, now: u64) {
+        if let Some(place) = self.held(lease, now) {
+            self.hits[place].amount = 0;
+        }
+        let mut amount = i128::from(counter.amount);
+        match counter.op {
+            Op::Take if counter.limit.kind == Kind::Concurrent => {
+                self.leases.insert(lease, self.hits.len());
+                self.add(now, 1);
+            }
+            Op::Take | Op::Record => self.add(now, amount),
+            Op::Refund if self.is_bucket() => self.add(now, -amount),
+            Op::Refund => {
+                for hit in self.hits.iter_mut().rev() {
+                    let taken = amount.min(hit.amount);
+                    (hit.amount, amount) = (hit.amount - taken, amount - taken);
                 }
-                let used = (owed as u128).div_ceil(length.into()) as u64;
-                (used, used)
+            }
+            Op::Release | Op::Check => {}
+        }
+    }
+
+    fn check_answer(&self, counter: &Counter, reading: &Reading, lease: u8, now: u64, place: &str) {
+        let (size, (least, most)) = (counter.limit.size(), self.used(now));
+        match reading.fit {
+            fit if !counter.op.asks() || self.held(lease, now).is_some() => {
+                assert_eq!(fit, Fit::Now, "{place}")
+            }
+            Fit::Now => assert!(least + counter.amount <= size, "above the limit at {place}"),
+            Fit::After(_) => assert!(
+                most + counter.amount > size && counter.amount <= size,
+                "refused at {place}"
+            ),
+            Fit::Never => assert!(counter.amount > size, "never at {place}"),
+        }
+    }
+
+    /// A bucket also gets another rate. That counts from the bucket's last charge, so there is one
+    /// just before and one just after.
+    async fn resize(&mut self, store: &Store, share: u64, now: u64) {
+        let changes_rate = self.is_bucket() && self.counter.limit.size() < MAX_AMOUNT >> 10;
+        let scale = |number: &mut u64| *number = share_of(*number, share).min(MAX_AMOUNT);
+        for before in [true, false] {
+            if changes_rate {
+                apply(
+                    store,
+                    Action::Apply,
+                    &[Counter { op: Op::Record, amount: 1, ..self.counter.clone() }],
+                )
+                .await;
+                self.add(now, 1);
+            }
+            let Limit { kind, rate } = &mut self.counter.limit;
+            if before && let Kind::TokenBucket { burst: size } | Kind::Pace { queue: size } = kind {
+                scale(size);
+            }
+            if before && (changes_rate || !matches!(kind, Kind::TokenBucket { .. })) {
+                scale(&mut rate.count);
             }
         }
-    }
-
-    fn refund(&mut self, now: u64, amount: u64) {
-        let mut left = i128::from(amount);
-        if matches!(self.counter.limit.kind, Kind::TokenBucket { .. }) {
-            return self.hits.push((now, -left));
-        }
-        for (_, hits) in self.hits.iter_mut().rev() {
-            let taken = left.min(*hits);
-            (*hits, left) = (*hits - taken, left - taken);
-        }
-    }
-
-    fn resize(&mut self, share: u64) {
-        let Limit { kind, rate } = &mut self.counter.limit;
-        let size = if let Kind::TokenBucket { burst } = kind { burst } else { &mut rate.count };
-        *size = share_of(*size, share).min(MAX_AMOUNT);
     }
 }
 
@@ -186,7 +332,10 @@ fn period_number(period: Period, at: u64) -> i64 {
 }
 
 async fn apply(store: &Store, action: Action, counters: &[Counter]) -> Outcome {
-    store.apply(Plan { action, counters: counters.to_vec() }, None).await.unwrap()
+    store
+        .apply(Arc::new(Plan { action, counters: counters.to_vec(), once: None }), None)
+        .await
+        .unwrap()
 }
 
 async fn check(stores: &Stores, limits: impl Strategy<Value = Vec<Limit>>) {
@@ -208,12 +357,16 @@ async fn check(stores: &Stores, limits: impl Strategy<Value = Vec<Limit>>) {
                 Step::Wait { limit, share } => {
                     stores.wait(share_of(limit.get(&limits).rate.period.length(), share))
                 }
-                Step::Resize { limit, share } => limit.get_mut(&mut models).resize(share),
-                Step::Call { action, share } => {
+                Step::Resize { limit, share } => {
+                    limit.get_mut(&mut models).resize(&store, share, stores.now()).await
+                }
+                Step::Call { kind, share, lease } => {
                     let place = format!(
-                        "history {history}, step {number}: {action:?} of {share}/4096 on {limits:?}"
+                        "history {history}, step {number}: {kind:?} of {share}/4096 on {limits:?}"
                     );
-                    match check_call(stores, &store, &mut models, action, share, &place).await {
+                    match check_call(stores, &store, &mut models, (kind, share, lease), &place)
+                        .await
+                    {
                         Fit::Now => allowed += 1,
                         Fit::After(_) => made_to_wait += 1,
                         Fit::Never => {}
@@ -232,34 +385,38 @@ async fn check_call(
     stores: &Stores,
     store: &Store,
     models: &mut [Model],
-    action: Action,
-    share: u64,
+    (kind, share, lease): (CallKind, u64, u8),
     place: &str,
 ) -> Fit {
     let now = stores.now();
-    let with_amount = |model: &Model| Counter {
-        amount: share_of(model.counter.limit.size(), share),
-        ..model.counter
-    };
-    let counters: Vec<Counter> = models.iter().map(with_amount).collect();
+    let for_kind =
+        |kind| models.iter().map(|model| model.counter_for(kind, share, lease)).collect::<Vec<_>>();
+    let (asked, counters) = (for_kind(kind), for_kind(CallKind::Look));
+    // On a Cluster, a call that a pool refuses may still have renewed its lease. So renew it first.
+    for (model, counter) in models
+        .iter_mut()
+        .zip(&asked)
+        .filter(|(model, _)| kind == CallKind::Ask && model.held(lease, now).is_some())
+    {
+        assert!(apply(store, Action::Apply, std::slice::from_ref(counter)).await.fits(), "{place}");
+        model.apply(counter, lease, now);
+    }
     let before = apply(store, Action::Look, &counters).await;
-    let outcome = apply(store, action.clone(), &counters).await;
+    let outcome =
+        apply(store, if kind == CallKind::Look { Action::Look } else { Action::Apply }, &asked)
+            .await;
 
-    for ((model, counter), reading) in models.iter_mut().zip(&counters).zip(&outcome.readings) {
-        let (size, (least, most)) = (counter.limit.size(), model.used(now));
-        match (&action, reading.fit) {
-            (Action::Refund, fit) => assert_eq!(fit, Fit::Now, "{place}"),
-            (_, Fit::Now) => assert!(least + counter.amount <= size, "above the limit at {place}"),
-            (_, Fit::After(_)) => assert!(
-                most + counter.amount > size && counter.amount <= size,
-                "refused at {place}"
-            ),
-            (_, Fit::Never) => assert!(counter.amount > size, "never at {place}"),
+    for ((model, counter), reading) in models.iter_mut().zip(&asked).zip(&outcome.readings) {
+        model.check_answer(counter, reading, lease, now, place);
+        if outcome.fits()
+            && counter.op == Op::Take
+            && matches!(counter.limit.kind, Kind::Pace { .. })
+        {
+            let turn = model.owed(now).div_ceil(counter.limit.rate.count.into());
+            assert_eq!(u128::from(reading.delay), turn, "out of turn at {place}");
         }
-        match action {
-            Action::Charge if outcome.fits() => model.hits.push((now, counter.amount.into())),
-            Action::Refund => model.refund(now, counter.amount),
-            _ => {}
+        if outcome.fits() && kind != CallKind::Look {
+            model.apply(counter, lease, now);
         }
         let (least, most) = model.used(now);
         assert!(
@@ -284,7 +441,10 @@ async fn check_call(
         stores.set_time(now + wait);
         apply(store, Action::Look, &counters).await
     };
-    if let Fit::After(wait) = fit {
+    // A lease that is held now may end during the wait, and then needs a place of its own.
+    if let (Fit::After(wait), false) =
+        (fit, models.iter().any(|model| model.held(lease, now).is_some()))
+    {
         assert!(!look_after(wait - 1).await.fits(), "the wait is too long at {place}");
         assert!(look_after(wait).await.fits(), "the wait is too short at {place}");
     }
@@ -307,23 +467,26 @@ async fn a_give_back_never_admits_too_much(stores: Stores) {
         let mut model = Model::new(Key::new([&*case.to_string()]), "limit", limit);
         let mut undo = None;
         for (number, (share, pause)) in moves.into_iter().enumerate() {
-            let counter = Counter { amount: share_of(limit.size(), share), ..model.counter };
-            let outcome = apply(&store, Action::Charge, &[counter]).await;
+            let counter =
+                Counter { amount: share_of(limit.size(), share), ..model.counter.clone() };
+            let outcome = apply(&store, Action::Apply, std::slice::from_ref(&counter)).await;
             match (outcome.fits(), number) {
                 (true, 1) => undo = Some((counter, outcome)),
-                (true, _) => model.hits.push((stores.now(), counter.amount.into())),
+                (true, _) => model.add(stores.now(), counter.amount.into()),
                 (false, _) => {}
             }
             stores.wait(if pause == 0 { 0 } else { share_of(limit.rate.period.length(), pause) });
         }
         let Some((counter, charge)) = undo else { continue };
-        let at_once = charge.now == stores.now();
+        let at_once = charge.readings[0].at == stores.now();
         let used =
-            apply(&store, Action::GiveBack(Box::new(charge)), &[counter]).await.readings[0].used;
+            apply(&store, Action::GiveBack(Box::new(charge)), std::slice::from_ref(&counter))
+                .await
+                .readings[0]
+                .used;
 
         let (least, most) = model.used(stores.now());
-        let is_bucket = matches!(limit.kind, Kind::TokenBucket { .. });
-        let most = if is_bucket && !at_once { most + counter.amount } else { most };
+        let most = if model.is_bucket() && !at_once { most + counter.amount } else { most };
         assert!(
             (least..=most).contains(&used),
             "case {case}: {used} is not {least}..={most} on {limit:?}, {moves:?}"

@@ -67,6 +67,83 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
             "may not set `tier`",
             "another name",
         ),
+        (
+            "limits:\n  a: { pace: 5/s, concurrent: 5 }",
+            4,
+            "both `pace` and `concurrent`",
+            "two limits",
+        ),
+        ("limits:\n  a: { rate: 5/s, queue: 5 }", 4, "a `rate` has no `queue`", "goes with `pace`"),
+        ("limits:\n  a: { pace: 5/s, burst: 5 }", 4, "a `pace` has no `burst`", "goes with `rate`"),
+        ("limits:\n  a: { rate: 5/s, lease: 5s }", 4, "has no `lease`", "goes with `concurrent`"),
+        ("limits:\n  a: { concurrent: 5/s }", 4, "not a whole number", "digits"),
+        ("limits:\n  a: { concurrent: 5, lease: 10ms }", 4, "shorter than a second", "lease: 30s"),
+        ("limits:\n  a: { concurrent: 5, meter: t }", 4, "has no `meter`", "remove `meter`"),
+        (
+            "limits:\n  a: { concurrent: 5, cost: { login: 2 } }",
+            4,
+            "has no `cost`",
+            "remove `cost`",
+        ),
+        (
+            "limits:\n  a: { rate: 5/s, meter: t, cost: { login: 2 } }",
+            4,
+            "has a `meter`",
+            "remove one",
+        ),
+        (
+            "limits:\n  a: { rate: 5/s, cost: { login: -2 } }",
+            4,
+            "`-2` is not a whole number",
+            "digits",
+        ),
+        (
+            "limits:\n  a: { rate: 5/s, cost: { login: 6 } }",
+            4,
+            "can never fit in 5",
+            "lower its `cost`",
+        ),
+        ("limits:\n  a: { rate: 5/s, cost: 2 }", 4, "found a single value", "cost: { export: 10 }"),
+        ("limits:\n  a: { rate: 5/s, meter: my tokens }", 4, "cannot name a meter", "input-tokens"),
+        ("limits:\n  a: { rate: 5/s, cooldown: 30 }", 4, "`30` is not a period", "`10s`"),
+        ("limits:\n  a: { rate: 5/s, cooldown: 1month }", 4, "no fixed length", "30days"),
+        ("limits:\n  a: { rate: 5/s, fair: true }", 4, "only a `shared` limit", "move it"),
+        (
+            "shared:\n  a: { pace: 5/s, fair: true }",
+            4,
+            "only a `rate` or a `quota`",
+            "remove `fair`",
+        ),
+        (
+            "default_tier: t\ntiers: { t: }\nshared: { a: { rate: 5/s, weight: { t: 2 } } }",
+            5,
+            "for a fair pool",
+            "fair: true",
+        ),
+        (
+            "default_tier: t\ntiers: { t: }\nshared: { a: { rate: 5/s, fair: on, weight: { t: 0 } } }",
+            5,
+            "out of range",
+            "1 to",
+        ),
+        ("enforce_for: [acme]", 3, "exceptions to `shadow: true`", "add `shadow: true`"),
+        ("shadow: ture", 3, "unknown choice", "did you mean `true`?"),
+        ("timezone: New York", 3, "unknown time zone", "did you mean `America/New_York`?"),
+        ("timezone: UTC+2", 3, "unknown time zone", "Europe/Berlin"),
+        ("cycle_day: 32", 3, "not a day of the month", "1 to 31"),
+        (
+            "limits:\n  a: { rate: 5/s, per: release }",
+            4,
+            "tells Weir what a call does",
+            "another name",
+        ),
+        (
+            "limits:\n  a: { rate: 5/s, match: { path: '/u/{id}' } }",
+            4,
+            "does not take",
+            "define an endpoint",
+        ),
+        ("tenants:\n  a:\n    keys: one, two", 5, "has a space", "`[one, two]`"),
         ("deny: { addresses: [192.0.2.300] }", 3, "not an IP address", "192.0.2.0/24"),
         ("unknown_keys: free", 3, "unknown choice `free`", "anonymous, default_tier"),
         ("limits:\n\ta: 5/s", 4, "not valid YAML", "spaces, not tabs"),
@@ -101,27 +178,12 @@ fn patterns_that_could_never_match_are_refused() {
 
 #[test]
 fn what_does_not_work_yet_is_refused() {
-    let options = [
-        "pace",
-        "queue",
-        "concurrent",
-        "lease",
-        "cost",
-        "meter",
-        "cooldown",
-        "fair",
-        "weight",
-        "shadow",
-    ];
-    let options = options.map(|option| format!("limits: {{ a: {{ rate: 1/s, {option}: x }} }}"));
-    let others = [
-        "timezone: UTC",
+    for text in [
         "on_store_failure: deny",
         "headers: [ietf]",
         "descriptors: []",
-        "tenants: { a: { cycle_day: 1 } }",
-    ];
-    for text in options.iter().map(String::as_str).chain(others) {
+        "limits: { a: { rate: 1/s, on_store_failure: deny } }",
+    ] {
         let problem = &problems(&format!("domain: api\n{text}"))[0];
         assert!(problem.cause.contains("not supported by this version"), "{problem}");
     }
@@ -130,13 +192,20 @@ fn what_does_not_work_yet_is_refused() {
 #[test]
 fn all_mistakes_are_reported_at_once_and_none_shows_a_key() {
     let found = problems(
-        "tenants:\n  a: { keys: [hush, hush, { hush: 1 }] }\nlimits: { a: 5/x }\nhelp: []",
+        "tenants:\n  a: { keys: [hush, hush, { key: k, hush: 1 }] }\nlimits: { a: 5/x }\nhelp: []",
     );
     assert_eq!(
         found.iter().map(|problem| problem.line.unwrap()).collect::<Vec<_>>(),
         [1, 2, 2, 3, 4]
     );
-    assert!(found.iter().all(|problem| !problem.to_string().contains("hush")));
+    let others = ["{ keys: one, hush }", "{ keys: { hush, hush } }"]
+        .map(|tenant| problems(&format!("domain: api\ntenants: {{ a: {tenant} }}")));
+    assert!(
+        found
+            .iter()
+            .chain(others.iter().flatten())
+            .all(|problem| !problem.to_string().contains("hush"))
+    );
 }
 
 #[test]
@@ -196,7 +265,7 @@ fn aliases_that_multiply_are_refused() {
 #[test]
 fn every_policy_in_the_project_loads() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    for file in ["config/policy.yaml", "deploy/envoy/policy.yaml", "benches/policy.yaml"] {
+    for file in ["config", "deploy/envoy/policy.yaml", "benches/policy.yaml"] {
         Policy::load(&root.join(file)).unwrap_or_else(|problems| panic!("{problems}"));
     }
 

@@ -5,7 +5,7 @@ use std::{cell::Cell, sync::atomic::Ordering::SeqCst, time::Duration};
 use futures_util::{StreamExt, future::join_all, stream};
 use rustix::process::Signal;
 use tonic::Code;
-use weir::{api::proto::RateLimitServiceClient, store::Key};
+use weir::{proto::envoy::RateLimitServiceClient, store::Key};
 
 use crate::support::{
     calls::{Service, request},
@@ -100,7 +100,9 @@ async fn every_counter_has_an_expiry_when_the_service_is_killed() {
 async fn stored_format_1_opens() {
     const KEY: &str = "weir:1:{Ya7gH70xXwYb9zqjK8U}";
     // THREE_KINDS after 3 hits at noon and 4 more ten minutes later.
-    const VALUE: &str = "023de337af8640888f2fa401070004000000018060862fa401030000000000000457ed3ce9b900f65b53a40107000000c0270900405c03240002b2050cc44400003d26aa0107000000000000";
+    const VALUE: &str = "023de337af8640888f2fa40107000400000001008060862fa401030000000000\
+                         000457ed3ce9b900f65b53a40107000000c0270900405c0324000002b2050cc4\
+                         4400003d26aa010700000000000000";
     let stores = Stores::redis().await;
     let mut connection =
         redis::Client::open(stores.servers[0].url()).unwrap().get_connection().unwrap();
@@ -198,7 +200,9 @@ async fn a_full_redis_charges_nothing() {
     let weir = replica(THREE_KINDS, &redis.url()).await;
     redis.tell("CONFIG SET maxmemory 1");
     assert_unavailable(&weir, "tenant=a").await;
+    eventually("health is down", async || !weir.is_healthy().await).await;
     redis.tell("CONFIG SET maxmemory 0");
+    until_decisions_return(&weir).await;
     assert_eq!(weir.call("tenant=a").await.remaining(), 99);
 }
 
@@ -288,4 +292,36 @@ async fn a_give_back_survives_the_callers_leaving() {
     weir.send(request("#hits=1 | #refund=1")).await.unwrap_err();
     pool_node[0].process.signal(Signal::CONT);
     eventually("the charges are given back", async || client_keys() == 0).await;
+}
+
+#[tokio::test]
+async fn a_client_stays_refused_while_a_pools_node_is_silent() {
+    let cluster = Cluster::start().await;
+    let flags = ["--redis", &cluster.url(), "--redis-timeout", "4s"];
+    let weir = Weir::start("limits: { own: 1/hour }\nshared: { pool: 100/hour }", &flags).await;
+    let owner = |key: Key| {
+        let owns =
+            |node: &&RedisServer| node.try_ask::<u64>(&format!("EXISTS {}", key.as_str())).is_ok();
+        cluster.nodes.iter().find(owns).unwrap()
+    };
+    let pool_node = owner(Key::new(["api", "shared", "pool"]));
+    let tenant =
+        (0..).find(|n| owner(Key::new(["api", "tenant", &n.to_string()])).port != pool_node.port);
+    let call = format!("tenant={}", tenant.unwrap());
+
+    assert!(weir.call(&call).await.allowed());
+    pool_node.process.signal(Signal::STOP);
+    assert_eq!(weir.call(&call).await.problem()["limit"], "own");
+}
+
+#[tokio::test]
+async fn a_replica_returns_to_the_first_primary_so_that_all_agree() {
+    let (port, second) = (free_port(), RedisServer::start().await);
+    let weir = replica(THREE_KINDS, &format!("127.0.0.1:{port},{}", second.url())).await;
+    assert!(weir.call("tenant=a").await.allowed());
+    let first = RedisServer::start_on(port, &[]).await;
+    eventually("calls go to the first", async || {
+        weir.send(request("#hits=0")).await.is_ok() && first.script_runs() > 0
+    })
+    .await;
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
-use weir::api::proto::{Entry, RateLimitRequest, SERVICE_NAME};
+use weir::proto::envoy::{Entry, RateLimitRequest, SERVICE_NAME};
 
 use crate::support::{
     HttpAnswer,
@@ -49,12 +49,14 @@ async fn json_is_should_rate_limit_in_proto3_json() {
         refused.headers.get_all("content-type").iter().collect::<Vec<_>>(),
         ["application/json"]
     );
-    assert_eq!(weir.call("tenant=a").await.remaining(), 2);
+    let with_nulls =
+        format!(r#"{{"domain": "api", "descriptors": [{{{entries}}}], "hitsAddend": null}}"#);
+    assert_eq!(post(&weir, &with_nulls).await.number("x-ratelimit-remaining"), Some(2));
 
     for (body, cause) in [
-        ("", "not a rate limit request"),
+        ("", "not a valid request"),
         (r#"{"domian": "api"}"#, "unknown field `domian`"),
-        (r#"{"domain": "api", "hitsAddend": -1}"#, "line 1 column"),
+        (r#"{"domain": "api", "hitsAddend": -1}"#, "hitsAddend: not a whole number"),
         (r#"{"domain": "api"}"#, "descriptor list must not be empty"),
     ] {
         let answer = post(&weir, body).await;
@@ -116,7 +118,7 @@ async fn health_and_reflection_describe_the_service() {
 #[tokio::test]
 async fn metrics_show_who_was_refused_and_which_rules_are_dead() {
     let weir = Weir::start(
-        "endpoints: { login: /login, all: /**, health: }\nallow: { endpoints: health }\ndeny: { tenants: spam }\n\
+        "endpoints: { login: /login, all: /**, health: [] }\nallow: { endpoints: health }\ndeny: { tenants: spam }\n\
          default_tier: free\ntiers: { free: { hour: 2/hour } }\n\
          limits: { dead: { rate: 1/s, match: { never: sent } }, each-user: { rate: 9/hour, per: user } }",
         &[],
@@ -155,7 +157,7 @@ async fn metrics_show_who_was_refused_and_which_rules_are_dead() {
     ] {
         assert_eq!(weir.metric(series).await, Some(expected.into()), "{series}");
     }
-    assert_eq!(weir.events().iter().filter(|event| event["domain"] == "shpo").count(), 1);
+    assert_eq!(weir.events().iter().filter(|event| event["name"] == "shpo").count(), 1);
 }
 
 #[tokio::test]
@@ -246,4 +248,25 @@ async fn the_drain_has_a_deadline() {
     assert_eq!(statuses.next().await, Some(ServingStatus::NotServing));
     assert!(weir.process.exit_status().await.success());
     assert_eq!(weir.events().last().unwrap()["message"], "stopped with connections still open");
+}
+
+#[tokio::test]
+async fn metrics_show_what_shadows_would_refuse_and_what_calls_lack() {
+    let weir = Weir::start(
+        "limits: { trial: { rate: 1/hour, shadow: true }, jobs: { concurrent: 1 } }",
+        &[],
+    )
+    .await;
+    assert_eq!(weir.passes("tenant=a", 3).await, 3);
+    weir.call("tenant=a spent=tokns").await;
+    for (series, expected) in [
+        (r#"weir_decisions_total{domain="api",tier="none",endpoint="none",result="allowed"}"#, 1),
+        (r#"weir_decisions_total{domain="api",tier="none",endpoint="none",result="shadow"}"#, 2),
+        (r#"weir_shadow_total{domain="api",client="a",endpoint="none",limit="trial"}"#, 2),
+        (r#"weir_lease_missing_total{domain="api",limit="jobs"}"#, 3),
+        ("weir_unknown_meter_total", 1),
+    ] {
+        assert_eq!(weir.metric(series).await, Some(expected.into()), "{series}");
+    }
+    assert!(!weir.metrics().await.contains("weir_limited_total{"));
 }

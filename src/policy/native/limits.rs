@@ -1,23 +1,31 @@
 //! Reads a map of limits, each laid over the one of the same name beneath it.
 
 use foldhash::HashSet;
+use itertools::Itertools;
 
-use super::{UNLIMITED, checked_name, options};
+use super::{UNLIMITED, checked_name, kinds, options};
 use crate::{
-    limit::{CounterId, Kind, Limit, MAX_AMOUNT, Period, Rate, Unit},
+    limit::CounterId,
     policy::{
-        CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, lowercase,
-        rate::{parse_amount, parse_rate},
+        CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Rule, lowercase,
         yaml::{Entry, Node},
     },
 };
 
-const EXAMPLE: &str = "minute: 60/min";
-const PLANNED: [&str; 12] = [
+pub const EXAMPLE: &str = "minute: 60/min";
+const KEYS: [&str; 19] = [
+    "rate",
+    "quota",
     "pace",
-    "queue",
     "concurrent",
+    "burst",
+    "queue",
     "lease",
+    "endpoint",
+    "match",
+    "except",
+    "per",
+    "message",
     "cost",
     "meter",
     "cooldown",
@@ -25,7 +33,6 @@ const PLANNED: [&str; 12] = [
     "weight",
     "shadow",
     "enforce_for",
-    "on_store_failure",
 ];
 
 /// Where a map of limits stands, which says what it may override.
@@ -58,7 +65,11 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
                 Mistake::new(format!("limit `{name}` {clash}"), "give it another name")
             });
         }
-        read_rule(entry, number, named_before, level, domain)
+        let rule = read_rule(entry, number, named_before, level, domain)?;
+        if let Some(meter) = &rule.options.meter {
+            domain.meter_names.add(meter);
+        }
+        Some(rule)
     });
     Layer::new(rules.collect())
 }
@@ -89,123 +100,36 @@ fn read_rule(
     let base_limit = base.map(|base| base.limit);
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
     let (limit, sized) = if value.is_map() {
-        read_long_form(value, base_limit, &mut options, domain)?
+        let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ ..] =
+            value.fields(EXAMPLE, KEYS, &["on_store_failure"]);
+        options::read(option_fields, &mut options, domain);
+        let sizes = [rate, quota, pace, concurrent, burst, queue, lease];
+        // A key that was misspelt has been reported, and is the real cause of a missing size.
+        let is_unknown = |entry: Entry<'_>| !KEYS.contains(&&*lowercase(entry.name));
+        if value.entries(EXAMPLE).any(is_unknown) {
+            return None;
+        }
+        (kinds::read_long_form(value, sizes, base_limit)?, sizes.iter().any(Option::is_some))
     } else {
-        (resized(base_limit, value.parse(EXAMPLE, parse_rate)?), true)
+        (kinds::read_short_form(value, base_limit)?, true)
     };
-    check_period(&limit).map_or_else(|mistake| value.reject(|| mistake), Some)?;
 
     let shared = level == Level::Shared;
+    if let Err(mistake) =
+        kinds::check_period(&limit).and_then(|()| options::check_mix(&options, &limit, shared))
+    {
+        return value.reject(|| mistake);
+    }
+    // A count of requests must not carry over as a count of tokens.
+    let counted =
+        [Some(&*lowercase(name)), options.meter.as_deref()].into_iter().flatten().join("\n");
     Some(Rule {
         name: domain.limit_names.get(number).clone(),
         number,
         limit,
-        counter: CounterId::new(&lowercase(name), &limit),
+        counter: CounterId::new(&counted, &limit),
         shared,
         unlimited: !sized && base.is_some_and(|base| base.unlimited),
         options,
     })
-}
-
-/// The short form changes only the size: the kind stays, and a burst grows in proportion.
-fn resized(base: Option<Limit>, rate: Rate) -> Limit {
-    let kind = match base {
-        None => Kind::SlidingWindow,
-        Some(Limit { kind: Kind::TokenBucket { burst }, rate: old }) if old.count > 0 => {
-            let times =
-                |count: u64, period: Period| u128::from(count) * u128::from(period.length());
-            let (new_speed, old_speed) =
-                (times(rate.count, old.period), times(old.count, rate.period));
-            let burst = u128::from(burst).saturating_mul(new_speed) / old_speed;
-            Kind::TokenBucket { burst: burst.clamp(1, MAX_AMOUNT.into()) as u64 }
-        }
-        Some(Limit { kind: Kind::TokenBucket { .. }, .. }) => {
-            Kind::TokenBucket { burst: rate.count.max(1) }
-        }
-        Some(other) => other.kind,
-    };
-    Limit { kind, rate }
-}
-
-/// Also returns whether the map gives a size of its own.
-fn read_long_form(
-    map: Node<'_>,
-    base: Option<Limit>,
-    options: &mut Options,
-    domain: &Domain,
-) -> Option<(Limit, bool)> {
-    let known = ["rate", "burst", "quota", "endpoint", "match", "except", "per", "message"];
-    let [rate, burst, quota, option_fields @ ..] = map.fields(EXAMPLE, known, &PLANNED);
-    options::read(option_fields, options, domain);
-
-    let refuse = |cause: &str, suggestion: &str| map.reject(|| Mistake::new(cause, suggestion));
-    let mut limit = match (rate, quota, base) {
-        (Some(_), Some(_), _) => {
-            return refuse(
-                "a limit has both `rate` and `quota`",
-                "make them two limits, each with a name",
-            );
-        }
-        (None, Some(quota), _) => {
-            Limit { kind: Kind::Quota, rate: quota.parse("quota: 1000/day", parse_rate)? }
-        }
-        (Some(rate), None, _) => {
-            let kind = base.map(|base| base.kind).filter(|&kind| kind != Kind::Quota);
-            Limit {
-                kind: kind.unwrap_or(Kind::SlidingWindow),
-                rate: rate.parse("rate: 60/min", parse_rate)?,
-            }
-        }
-        (None, None, Some(base)) => base,
-        // A key that was misspelt or is not supported has been reported, and is the real cause.
-        (None, None, None)
-            if map.entries(EXAMPLE).any(|entry| !known.contains(&&*lowercase(entry.name))) =>
-        {
-            return None;
-        }
-        (None, None, None) => {
-            return refuse(
-                "this limit has no size, and overrides none",
-                "add `rate: 60/min` or `quota: 1000/day`",
-            );
-        }
-    };
-    if let Some(burst) = burst {
-        if limit.kind == Kind::Quota {
-            return refuse(
-                "a `quota` has no `burst`",
-                "remove `burst`, or write `rate` for a token bucket",
-            );
-        }
-        limit.kind = Kind::TokenBucket { burst: burst.parse("burst: 300", parse_burst)? };
-    }
-    Some((limit, rate.or(quota).or(burst).is_some()))
-}
-
-fn parse_burst(text: &str) -> Result<u64, Mistake> {
-    match parse_amount(text)? {
-        0 => Err(Mistake::new(
-            "a burst of 0 would refuse every call",
-            "`burst` is all that the bucket holds; write 1 or more, or leave it out",
-        )),
-        burst => Ok(burst),
-    }
-}
-
-fn check_period(limit: &Limit) -> Result<(), Mistake> {
-    let Rate { count, period } = limit.rate;
-    match (limit.kind, period) {
-        (Kind::Quota, _) if period.length() < Unit::Second.period().length() => Err(Mistake::new(
-            "a quota's period is shorter than a second",
-            "write `rate` in place of `quota`",
-        )),
-        (Kind::Quota, _) | (_, Period::Fixed(_)) => Ok(()),
-        (_, Period::Months(months)) => Err(Mistake::new(
-            "a rate needs a period of fixed length, and months and years differ",
-            format!(
-                "write `{{ quota: {count}/{period} }}` to follow the calendar, or `{count}/{}days`",
-                months * 365 / 12
-            ),
-        )),
-    }
 }

@@ -1,15 +1,20 @@
 //! Reads Weir's own policy format. Each reader reports what is wrong and goes on with the rest.
 
+mod kinds;
 mod limits;
 mod options;
+mod settings;
 mod tenants;
 
+use ipnet::IpNet;
+
 use super::{
-    AccessList, Addresses, Domain, Layer, Mistake, Names,
-    addresses::parse_network,
+    AccessList, Addresses, Domain, Layer, Mistake, Names, Shadow,
+    addresses::{parse_network, parse_subscriber},
     route::Route,
     yaml::{Entry, Node},
 };
+use crate::limit::Calendar;
 
 /// Names go into headers, labels and logs.
 const MAX_NAME_BYTES: usize = 256;
@@ -31,6 +36,10 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         shared,
         allow,
         deny,
+        timezone,
+        cycle_day,
+        shadow,
+        enforce_for,
     ] = root.fields(
         "domain: api",
         [
@@ -46,13 +55,19 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "shared",
             "allow",
             "deny",
+            "timezone",
+            "cycle_day",
+            "shadow",
+            "enforce_for",
         ],
-        &["descriptors", "timezone", "cycle_day", "shadow", "enforce_for", "on_store_failure"],
+        &["descriptors", "on_store_failure"],
     );
     let mut domain = Domain {
         help: help.and_then(|help| help.text("help: https://example.com/limits")).map(Into::into),
         x_ratelimit_headers: headers.is_none_or(read_headers),
         unknown_keys_are_clients: unknown_keys.is_some_and(read_unknown_keys),
+        calendar: settings::read_calendar(timezone, cycle_day, Calendar::default()),
+        shadow: settings::read_shadow(shadow, enforce_for, Shadow::default()),
         ..Domain::default()
     };
 
@@ -81,8 +96,8 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         domain.tiers.push(layer);
     }
     tenants::read(tenants, &mut domain);
-    domain.allow = read_access_list(allow, &domain);
-    domain.deny = read_access_list(deny, &domain);
+    domain.allow = read_access_list(allow, parse_network, &domain);
+    domain.deny = read_access_list(deny, parse_subscriber, &domain);
 
     let Some(name) = name else {
         root.complain(
@@ -134,6 +149,12 @@ fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
     let Some(endpoints) = endpoints else { return };
     let declared = declare(endpoints, EXAMPLE, "endpoint", &mut domain.endpoints.names);
     for (number, endpoint) in declared.into_iter().enumerate() {
+        if endpoint.value.is_empty() {
+            endpoint.key.complain(
+                format!("endpoint `{}` has no pattern", endpoint.name),
+                "give it one, or `[]` if callers name it directly",
+            );
+        }
         for route in endpoint.value.items().filter_map(|route| route.parse(EXAMPLE, Route::parse)) {
             domain.endpoints.add_route(number, route);
         }
@@ -159,14 +180,18 @@ fn read_unknown_keys(choice: Node<'_>) -> bool {
     are_clients.unwrap_or_default()
 }
 
-fn read_access_list(list: Option<Node<'_>>, domain: &Domain) -> AccessList {
+fn read_access_list(
+    list: Option<Node<'_>>,
+    parse: fn(&str) -> Result<IpNet, Mistake>,
+    domain: &Domain,
+) -> AccessList {
     let Some(list) = list else { return AccessList::default() };
     let [addresses, tenants, endpoints] = list
         .fields("addresses: [192.0.2.0/28]", ["addresses", "tenants", "endpoints"], &[])
         .map(|field| field.into_iter().flat_map(Node::items));
     AccessList {
         addresses: Addresses::new(
-            addresses.filter_map(|item| item.parse("192.0.2.0/28", parse_network)).collect(),
+            addresses.filter_map(|item| item.parse("192.0.2.0/28", parse)).collect(),
         ),
         // Need not be under `tenants`, since a gateway may vouch for any.
         tenants: tenants.filter_map(|item| item.text("tenants: [acme]")).map(Into::into).collect(),

@@ -1,20 +1,43 @@
 //! Reads the options that say which calls a limit applies to, and how they are counted.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use itertools::Itertools;
 
-use super::refer;
-use crate::policy::{
-    Addresses, Condition, Domain, Options, RequestPath,
-    addresses::parse_network,
-    attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TIER},
-    yaml::{Entry, Node},
+use super::{
+    refer,
+    settings::{read_shadow, read_switch},
+};
+use crate::{
+    limit::{Kind, Limit, MAX_AMOUNT},
+    policy::{
+        Addresses, Condition, Domain, Factor, Mistake, Names, Options, RequestPath,
+        addresses::parse_network,
+        attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TIER, is_instruction},
+        rate::{parse_amount, parse_duration},
+        yaml::{Entry, Node},
+    },
 };
 
+const MAX_WEIGHT: u64 = 1_000_000;
+const MAX_METER_BYTES: usize = 64;
+
 /// An option that is not restated keeps what `options` has. One restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 5], options: &mut Options, domain: &Domain) {
-    let [endpoints, matches, excepts, per, message] = fields;
+pub fn read(fields: [Option<Node<'_>>; 12], options: &mut Options, domain: &Domain) {
+    let [
+        endpoints,
+        matches,
+        excepts,
+        per,
+        message,
+        costs,
+        meter,
+        cooldown,
+        fair,
+        weights,
+        shadow,
+        enforce_for,
+    ] = fields;
     if let Some(endpoints) = endpoints {
         let names = &domain.endpoints.names;
         let numbers = endpoints.items().filter_map(|item| refer(item, "endpoint", names));
@@ -28,12 +51,130 @@ pub fn read(fields: [Option<Node<'_>>; 5], options: &mut Options, domain: &Domai
         options.excepts = read_conditions(excepts, domain);
     }
     if let Some(per) = per {
-        let names = per.items().filter_map(|item| item.text("per: [user]"));
-        options.per = names.map(|name| name.to_ascii_lowercase().into()).sorted().dedup().collect();
+        let names = per.items().filter_map(|item| item.parse("per: [user]", parse_attribute));
+        options.per = names.map(Into::into).sorted().dedup().collect();
     }
     if let Some(message) = message {
         options.message = message.text("message: Upgrade to lift this limit.").map(Into::into);
     }
+    if let Some(costs) = costs {
+        options.costs = read_factors(
+            costs,
+            "cost: { export: 10 }",
+            "endpoint",
+            &domain.endpoints.names,
+            0..=MAX_AMOUNT,
+        );
+    }
+    if let Some(weights) = weights {
+        options.weights =
+            read_factors(weights, "weight: { pro: 3 }", "tier", &domain.tier_names, 1..=MAX_WEIGHT);
+    }
+    if let Some(meter) = meter {
+        options.meter = meter.parse("meter: tokens", parse_meter);
+    }
+    if let Some(cooldown) = cooldown {
+        let none = ["0", "0s"].iter().any(|zero| cooldown.is_word(zero));
+        options.cooldown =
+            if none { None } else { cooldown.parse("cooldown: 30s", parse_duration) };
+    }
+    options.fair = fair.and_then(read_switch).unwrap_or(options.fair);
+    options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
+}
+
+/// Options that would mean nothing together are refused, so that none is silently ignored.
+pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), Mistake> {
+    let (has_costs, has_meter) = (!options.costs.is_empty(), options.meter.is_some());
+    let is_concurrent = limit.kind == Kind::Concurrent;
+    let is_paced = matches!(limit.kind, Kind::Pace { .. });
+    let mixes = [
+        (
+            has_costs && has_meter,
+            "`cost` counts requests, and this limit has a `meter`",
+            "remove one of the two",
+        ),
+        (
+            is_concurrent && has_costs,
+            "a lease takes one place, so `concurrent` has no `cost`",
+            "remove `cost`",
+        ),
+        (
+            is_concurrent && has_meter,
+            "a lease takes one place, so `concurrent` has no `meter`",
+            "remove `meter`",
+        ),
+        (
+            options.fair && !shared,
+            "only a `shared` limit can be `fair`",
+            "move it under `shared`, or remove `fair`",
+        ),
+        (
+            options.fair && (is_concurrent || is_paced),
+            "only a `rate` or a `quota` can be `fair`",
+            "remove `fair`",
+        ),
+        (
+            !options.weights.is_empty() && !options.fair,
+            "`weight` is for a fair pool",
+            "add `fair: true`, or remove `weight`",
+        ),
+    ];
+    if let Some(&(_, cause, suggestion)) = mixes.iter().find(|(is_mixed, ..)| *is_mixed) {
+        return Err(Mistake::new(cause, suggestion));
+    }
+    match options.costs.iter().find(|cost| cost.factor > limit.size() && limit.size() > 0) {
+        Some(Factor { name, factor, .. }) => Err(Mistake::new(
+            format!("a call to `{name}` costs {factor}, and can never fit in {}", limit.size()),
+            "lower its `cost`, or make the limit larger",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn read_factors(
+    map: Node<'_>,
+    example: &str,
+    what: &str,
+    names: &Names,
+    range: RangeInclusive<u64>,
+) -> Arc<[Factor]> {
+    let parse = |text| {
+        Some(parse_amount(text)?).filter(|factor| range.contains(factor)).ok_or_else(|| {
+            Mistake::new(
+                format!("`{text}` is out of range"),
+                format!("write {} to {}", range.start(), range.end()),
+            )
+        })
+    };
+    let factors = map.entries(example).filter_map(|entry| {
+        let number = refer(entry.key, what, names)?;
+        Some(Factor {
+            number,
+            name: names.get(number).clone(),
+            factor: entry.value.parse(example, parse)?,
+        })
+    });
+    factors.sorted_by_key(|factor| factor.number).collect()
+}
+
+/// It becomes part of headers' names.
+fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
+    if name.len() > MAX_METER_BYTES
+        || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    {
+        let suggestion =
+            format!("use up to {MAX_METER_BYTES} letters, digits, - and _, like `input-tokens`");
+        return Err(Mistake::new(format!("`{name}` cannot name a meter"), suggestion));
+    }
+    Ok(name.to_ascii_lowercase().into())
+}
+
+fn parse_attribute(name: &str) -> Result<String, Mistake> {
+    if is_instruction(name) {
+        let cause = format!("`{name}` tells Weir what a call does, so it cannot tell calls apart");
+        return Err(Mistake::new(cause, "send your attribute under another name"));
+    }
+    Ok(name.to_ascii_lowercase())
 }
 
 fn read_conditions(map: Node<'_>, domain: &Domain) -> Arc<[Condition]> {
@@ -41,7 +182,7 @@ fn read_conditions(map: Node<'_>, domain: &Domain) -> Arc<[Condition]> {
 }
 
 fn read_condition(entry: Entry<'_>, domain: &Domain) -> Condition {
-    let attribute = entry.name.to_ascii_lowercase();
+    let attribute = entry.key.parse(entry.name, parse_attribute).unwrap_or_default();
     if entry.value.items().len() == 0 {
         entry.key.complain(
             format!("`{}` has no value to match", entry.name),
@@ -53,6 +194,10 @@ fn read_condition(entry: Entry<'_>, domain: &Domain) -> Condition {
     for item in entry.value.items() {
         let Some(value) = item.text("tier: [free, pro]") else { continue };
         match &*attribute {
+            PATH if value.contains(['?', '#', '{']) => item.complain(
+                format!("path `{value}` has a query or a `{{name}}`, which `match` does not take"),
+                "use `*`, or define an endpoint",
+            ),
             PATH if value.starts_with('/') => {
                 values.push(RequestPath::new(value).to_string().into());
                 continue;

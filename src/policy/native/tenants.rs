@@ -6,6 +6,7 @@ use super::{
     checked_name,
     limits::{self, Level},
     refer,
+    settings::{read_calendar, read_switch},
 };
 use crate::policy::{ApiKey, Domain, KeyHash, Mistake, Tenant, attribute, yaml::Node};
 
@@ -16,11 +17,12 @@ const HASHED: &str = "sha256:";
 pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
     for entry in tenants.into_iter().flat_map(|tenants| tenants.entries(EXAMPLE)) {
         let Some(name) = checked_name(entry.key, EXAMPLE).map(Arc::<str>::from) else { continue };
-        let [tier, keys, limits] = entry.value.fields(
+        let [tier, keys, limits, timezone, cycle_day, shadow] = entry.value.fields_among_secrets(
             EXAMPLE,
-            ["tier", "keys", "limits"],
-            &["timezone", "cycle_day", "shadow", "enforce_for"],
+            ["tier", "keys", "limits", "timezone", "cycle_day", "shadow"],
         );
+        let calendar = read_calendar(timezone, cycle_day, domain.calendar.clone());
+        let shadow = shadow.and_then(read_switch);
 
         let tier =
             tier.and_then(|tier| refer(tier, "tier", &domain.tier_names)).or(domain.default_tier);
@@ -28,7 +30,11 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
         for key in keys.into_iter().flat_map(Node::items) {
             read_key(key, &name, domain);
         }
-        if domain.tenants.insert(Arc::clone(&name), Tenant { name, tier, limits }).is_some() {
+        if domain
+            .tenants
+            .insert(Arc::clone(&name), Tenant { name, tier, calendar, shadow, limits })
+            .is_some()
+        {
             entry.key.complain(
                 format!("tenant `{}` is defined twice", entry.name),
                 "keep one of the two",
@@ -45,13 +51,7 @@ fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()
         )
     };
     let [key, attributes] = if item.is_map() {
-        // An unknown name here may well be the key itself, so it is not repeated.
-        let is_known =
-            |name: &str| ["key", "attributes"].iter().any(|known| known.eq_ignore_ascii_case(name));
-        if !item.entries(KEY_EXAMPLE).all(|entry| is_known(entry.name)) {
-            return item.reject(malformed);
-        }
-        item.fields(KEY_EXAMPLE, ["key", "attributes"], &[])
+        item.fields_among_secrets(KEY_EXAMPLE, ["key", "attributes"])
     } else {
         [Some(item), None]
     };
@@ -82,6 +82,12 @@ fn parse_key(text: &str) -> Result<KeyHash, Mistake> {
     let Some((_, digits)) =
         text.split_at_checked(HASHED.len()).filter(|(start, _)| start.eq_ignore_ascii_case(HASHED))
     else {
+        if text.contains(char::is_whitespace) {
+            return Err(Mistake::new(
+                "this key has a space in it",
+                "write the key alone, with no `Bearer`, and several as `[one, two]`",
+            ));
+        }
         return Ok(KeyHash::of(text.as_bytes()));
     };
     let mut hash = [0; 32];

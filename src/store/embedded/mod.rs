@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use self::keyspace::{Keyspace, SHARDS};
 use super::{
-    Clock, StoreError,
+    Clock, Key, StoreError,
     clock::system_time,
     queue::{Queue, queue},
     script::{self, Batch, Job},
@@ -106,7 +106,7 @@ impl Interpreter {
 
     fn run(&self, batch: &Batch, clock: &Clock) -> mlua::Result<LuaString> {
         let (keys, packed) = batch.pack(clock);
-        let keys = self.lua.create_sequence_from(keys.iter().map(|key| key.as_str()))?;
+        let keys = self.lua.create_sequence_from(keys.iter().map(Key::as_str))?;
         let arguments = self.lua.create_sequence_from([self.lua.create_string(packed)?])?;
         self.keyspace().set_time(system_time());
         self.script.call((keys, arguments))
@@ -151,8 +151,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        limit::{CounterId, Kind, Limit, Rate, Unit},
-        store::{Action, Counter, Key, Plan},
+        limit::{Calendar, CounterId, Kind, Limit, Rate, Unit},
+        store::{Action, Counter, Op, Plan},
     };
 
     #[test]
@@ -162,8 +162,16 @@ mod tests {
         let limit = Limit { kind: Kind::SlidingWindow, rate };
         let used_by = |client: &str| {
             let id = CounterId::new("hour", &limit);
-            let counters = vec![Counter { key: Key::new([client]), id, limit, amount: 1 }];
-            let plan = Arc::new(Plan { action: Action::Charge, counters });
+            let counters = vec![Counter {
+                key: Key::new([client]),
+                id,
+                limit,
+                calendar: Calendar::default(),
+                op: Op::Take,
+                amount: 1,
+                extras: None,
+            }];
+            let plan = Arc::new(Plan { action: Action::Apply, counters, once: None });
             let (reply, mut outcome) = oneshot::channel();
             interpreter.decide(vec![Job { plan, store_time: None, reply }], &Clock::default());
             outcome.try_recv().unwrap().map(|outcome| outcome.readings[0].used)

@@ -38,6 +38,12 @@ impl Dialer {
                 }
                 Some(_) => url.trim().to_owned(),
             };
+            // Otherwise the start of a password would be taken for the host, and logged.
+            if url.rsplit_once('@').is_some_and(|(login, _)| {
+                login.contains(['#', '?']) || login.matches('/').count() > 2
+            }) {
+                return Err(mistake("is not valid"));
+            }
             let info = url.into_connection_info().map_err(|_| mistake("is not valid"))?;
             let ConnectionAddr::Tcp(host, port) = info.addr() else {
                 return Err(mistake("is not a TCP address"));

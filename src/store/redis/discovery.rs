@@ -22,7 +22,7 @@ pub enum RedisSetupError {
     BadUrl { place: usize, cause: &'static str },
     #[error("cannot use Redis at {node}: {cause}")]
     Unusable { node: Address, cause: String },
-    #[error("cannot reach a Redis primary ({0})")]
+    #[error("no Redis primary can decide ({0})")]
     Unreachable(String),
 }
 
@@ -58,25 +58,32 @@ impl Discovery {
         Self { seeds, learned: Vec::new(), informant: None }
     }
 
-    /// Seeds are tried in order, so that all replicas settle on the same primary.
+    /// Without a Cluster, the seeds are always tried in order, so that all replicas settle on the
+    /// same primary. Any node of a Cluster will do, so the one that answered is asked first.
     pub async fn ask(&mut self, dialer: &Dialer) -> Result<Topology, RedisSetupError> {
-        let informant = self.informant.take().map(|(node, connection)| (node, Some(connection)));
-        let others =
-            self.seeds.iter().chain(&self.learned).unique().map(|node| (node.clone(), None));
-        let candidates: Vec<_> = informant.into_iter().chain(others).collect();
+        let mut open = self.informant.take();
+        let informant = open.as_ref().map(|(node, _)| node).filter(|_| !self.learned.is_empty());
+        let candidates = informant
+            .into_iter()
+            .chain(&self.seeds)
+            .chain(&self.learned)
+            .unique()
+            .cloned()
+            .collect_vec();
 
         let mut causes = Vec::new();
-        for (node, connection) in candidates {
+        for node in candidates {
             let attempt = async {
-                let mut connection = match connection {
-                    Some(connection) => connection,
+                let mut connection = match open.take_if(|(known, _)| *known == node) {
+                    Some((_, connection)) => connection,
                     None => dialer.dial(&node).await?,
                 };
                 Ok((inspect(&node, &mut connection).await?, connection))
             };
             match attempt.await {
                 Ok((topology, connection)) => {
-                    self.learned = topology.nodes().to_vec();
+                    self.learned =
+                        if topology.is_cluster() { topology.nodes().to_vec() } else { Vec::new() };
                     self.informant = Some((node, connection));
                     return Ok(topology);
                 }
@@ -111,6 +118,10 @@ async fn inspect(
     }
     if field("loading") == "1" {
         return Err(Failure::Passing("it is loading its data".into()));
+    }
+    if field("role") != "slave" {
+        // Fails as the real script would: when memory is full, or the user may not run scripts.
+        redis::cmd("EVAL").arg("#!lua\nreturn 1").arg(0).exec_async(connection).await?;
     }
     match (field("cluster_enabled").as_str(), field("role").as_str()) {
         ("1", _) => cluster_slots(node, connection).await,

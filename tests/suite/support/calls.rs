@@ -1,5 +1,5 @@
 use futures_util::{StreamExt, stream};
-use weir::api::proto::{
+use weir::proto::envoy::{
     Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
     rate_limit_response::{Code, DescriptorStatus},
 };

@@ -8,9 +8,9 @@ use std::{
 
 use arc_swap::ArcSwap;
 use weir::{
-    api::proto::{RateLimitRequest, RateLimitService},
     decision::{InForce, Limiter},
     policy::Policy,
+    proto::envoy::{RateLimitRequest, RateLimitService},
     store::{Backend, Clock, Embedded, Redis, Store},
     telemetry::CallMetrics,
 };
@@ -78,11 +78,11 @@ impl Stores {
     pub fn replica(&self, policy: &str) -> Limiter {
         let policy = Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"));
         let in_force = InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
-        Limiter {
-            in_force: Arc::new(ArcSwap::from_pointee(in_force)),
-            store: self.open(),
-            metrics: Arc::new(CallMetrics::new(1000)),
-        }
+        Limiter::new(
+            Arc::new(ArcSwap::from_pointee(in_force)),
+            self.open(),
+            Arc::new(CallMetrics::new(1000)),
+        )
     }
 }
 

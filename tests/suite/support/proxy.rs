@@ -39,7 +39,7 @@ async fn relay(mut weir: TcpStream, redis_port: u16, faults: Arc<Faults>) -> std
         tokio::select! {
                     read = weir.read(&mut command) => {
                         let read @ 1.. = read? else { return Ok(()) };
-                        awaits_script |= command[..read].windows(4).any(|word| word == b"EVAL");
+                        awaits_script |= command[..read].windows(5).any(|word| word == b"weir:");
                         redis.write_all(&command[..read]).await?;
                     }
                     read = redis.read(&mut reply) => {

@@ -44,10 +44,11 @@ impl RedisServer {
         self.ask("KEYS *")
     }
 
+    /// Each run reads its keys with one MGET.
     pub fn script_runs(&self) -> u64 {
         let stats: String = self.ask("INFO commandstats");
         let calls = |line: &str| {
-            line.strip_prefix("cmdstat_eval")?.split(['=', ',']).nth(1)?.parse::<u64>().ok()
+            line.strip_prefix("cmdstat_mget")?.split(['=', ',']).nth(1)?.parse::<u64>().ok()
         };
         stats.lines().filter_map(calls).sum()
     }

@@ -2,7 +2,7 @@ use std::{fs, process::Command};
 
 use tempfile::TempDir;
 use tonic::transport::Channel;
-use weir::api::proto::{RateLimitRequest, RateLimitServiceClient};
+use weir::proto::envoy::{RateLimitRequest, RateLimitServiceClient};
 
 use super::{
     calls::{Answer, Service},
@@ -46,6 +46,15 @@ impl Weir {
             .map(|port| serving().unwrap()[port].as_str().unwrap().to_owned());
         let channel = Channel::from_shared(format!("http://{grpc}")).unwrap().connect_lazy();
         Self { process, grpc, http, admin, channel }
+    }
+
+    /// On all the policies in config/.
+    pub async fn with_examples(flags: &[&str]) -> Self {
+        Self::start(
+            "",
+            &[&["--policy", concat!(env!("CARGO_MANIFEST_DIR"), "/config")], flags].concat(),
+        )
+        .await
     }
 
     pub fn events(&self) -> Vec<serde_json::Value> {

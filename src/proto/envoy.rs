@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub use self::envoy::{
+pub use self::generated::{
     config::core::v3::HeaderValue,
     extensions::common::ratelimit::v3::RateLimitDescriptor,
     service::ratelimit::v3::{
@@ -14,8 +14,6 @@ pub use self::envoy::{
         rate_limit_service_server::{RateLimitService, RateLimitServiceServer, SERVICE_NAME},
     },
 };
-
-pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// The protocol calls these strings, but they come from end users' headers. Were a stray byte to
 /// fail the call, Envoy would let the request through.
@@ -65,7 +63,7 @@ impl From<Entry> for JsonEntry {
 }
 
 #[allow(clippy::all, reason = "generated")]
-mod envoy {
+mod generated {
     macro_rules! package {
         ($name:literal) => {
             pub mod v3 {

@@ -1,33 +1,11 @@
--- All of Weir's arithmetic. Redis runs it in Lua 5.1, and the embedded store in Lua 5.4.
--- One run decides a batch of calls in order. Nothing is written until all are decided, because
--- Redis does not undo the writes of a script that fails.
--- script.rs packs the batch and unpacks the reply. Times are milliseconds.
+-- The arithmetic of each kind of counter.
 
+local now, SLOT, SLOT_BYTES = ...
 local read, write = struct.unpack, struct.pack
-local floor, ceil, sub, concat = math.floor, math.ceil, string.sub, table.concat
+local floor, ceil, sub = math.floor, math.ceil, string.sub
 
-local CHARGE, LOOK, REFUND = 1, 2, 3 -- and 4, to give back a charge
 local NEVER, WRONG_CALENDAR = -1, -2 -- in place of a wait
-
--- Stored format 1. A key holds one record for each counter in use:
---   width    of `used`, `a` and `b`, in bytes
---   id
---   ends     when all that is used has come back
---   used
---   a, b     see each kind
---   slots    how many SLOTs follow
-local RECORD = { [2] = "<BI5I6I2I2I2B", [4] = "<BI5I6I4I4I4B", [7] = "<BI5I6I7I7I7B" }
-local SLOT, SLOT_BYTES = "<I6I7", 13 -- ends, hits
 local CENTURY = 3155760000000 -- caps a wait, so that `ends` fits its six bytes
-
-local batch = ARGV[1]
-local now, calls, position = read("<dI2", batch)
--- A key outlives its counters a little, and longer when the clock is not the one that expires it.
-local linger = 60000
-if now == 0 then
-  local time = redis.call("TIME")
-  now, linger = time[1] * 1000.0 + floor(time[2] / 1000), 1000
-end
 
 -- The quotient and remainder of (x * y + extra) / divisor, where the product may not fit a double.
 local function divide(x, y, extra, divisor)
@@ -72,11 +50,6 @@ end
 -- window after its last hit. `a` counts the newest slot; `slots` holds the others, oldest first.
 local window = {}
 
-local function same_slot(ends, other_ends, length)
-  local width = ceil(length / 32)
-  return floor(ends / width) == floor(other_ends / width)
-end
-
 function window.age(counter)
   local slots, at = counter.slots, 1
   while at < #slots do
@@ -100,7 +73,8 @@ end
 function window.charge(counter, amount, length)
   local ends = now + length
   if ends > counter.ends then
-    if counter.used > 0 and not same_slot(ends, counter.ends, length) then
+    local width = ceil(length / 32)
+    if counter.used > 0 and floor(ends / width) ~= floor(counter.ends / width) then
       counter.slots, counter.a = counter.slots .. write(SLOT, counter.ends, counter.a), 0
     end
     counter.ends = ends
@@ -108,12 +82,14 @@ function window.charge(counter, amount, length)
   counter.used, counter.a = counter.used + amount, counter.a + amount
 end
 
-function window.refund(counter, amount, receipt, length)
+function window.refund(counter, amount, receipt)
+  if receipt and receipt.ends <= now then return end
   local slots = counter.slots .. write(SLOT, counter.ends, counter.a)
   empty(counter)
   for at = #slots - SLOT_BYTES + 1, 1, -SLOT_BYTES do
     local ends, hits = read(SLOT, slots, at)
-    if not receipt or same_slot(ends, receipt.ends, length) then
+    local earlier = at > 1 and read(SLOT, slots, at - SLOT_BYTES) or 0
+    if not receipt or earlier < receipt.ends and receipt.ends <= ends then
       local taken = math.min(hits, amount)
       hits, amount = hits - taken, amount - taken
     end
@@ -200,112 +176,12 @@ function quota.refund(counter, amount, receipt)
   end
 end
 
-local KINDS = { window, bucket, quota }
-
--- A key becomes a chain of its live counters, those that no call here names included. A chain
--- costs less than a list, which would be one more table for each key.
-local KEYS, byte = KEYS, string.byte
-local chains = redis.call("MGET", unpack(KEYS))
-local expires, changed = {}, {}
-for index = 1, #KEYS do
-  local value, chain, latest, at = chains[index] or "", false, 0, 1
-  while at < #value do
-    local _, id, ends, used, a, b, slots, after = read(RECORD[byte(value, at)], value, at)
-    at = after + slots * SLOT_BYTES
-    if ends > now then
-      slots = slots > 0 and sub(value, after, at - 1) or ""
-      chain = { id = id, ends = ends, used = used, a = a, b = b, slots = slots, next = chain }
-      if ends > latest then latest = ends end
-    end
-  end
-  chains[index], expires[index], changed[index] = chain, latest, false
+-- How long until `amount` fits.
+local function wait_for(kind, counter, size, amount, p, q)
+  if amount > size then return NEVER end
+  if amount <= size - counter.used then return 0 end
+  return kind.free_at(counter, counter.used - (size - amount), p, q) - now
 end
 
-local reply, replied = { now }, 1
-local pending = {} -- seven values for each counter of the call being decided
-
-for _ = 1, calls do
-  local action, count
-  action, count, position = read("<BI2", batch, position)
-  local fits = true
-
-  for at = 0, 7 * (count - 1), 7 do
-    local key, id, kind, size, amount, p, q, r
-    key, id, kind, size, amount, p, q, r, position = read("<I2I5Bddddd", batch, position)
-    kind = KINDS[kind]
-    local counter = chains[key]
-    while counter and counter.id ~= id do counter = counter.next end
-    if not counter then
-      counter = { id = id, ends = 0, used = 0, a = 0, b = 0, slots = "", next = chains[key] }
-      chains[key] = counter
-    end
-    local wait = kind.age(counter, p, q, r) or 0
-
-    if action == CHARGE or action == LOOK then
-      if amount > size then
-        wait = NEVER
-      elseif amount > size - counter.used then
-        wait = kind.free_at(counter, counter.used - (size - amount), p, q) - now
-      end
-      fits = fits and wait == 0
-    else
-      local receipt
-      if action ~= REFUND then
-        receipt = {}
-        receipt.at, receipt.ends, receipt.used, position = read("<ddd", batch, position)
-      end
-      if counter.used > 0 then
-        kind.refund(counter, amount, receipt, p, q)
-        changed[key] = true
-      end
-      wait = 0
-    end
-    pending[at + 1], pending[at + 2], pending[at + 3], pending[at + 4] = counter, wait, key, kind
-    pending[at + 5], pending[at + 6], pending[at + 7] = amount, p, q
-  end
-
-  for at = 0, 7 * (count - 1), 7 do
-    local counter, kind, p, q = pending[at + 1], pending[at + 4], pending[at + 6], pending[at + 7]
-    local full = now
-    if fits and action == CHARGE then
-      kind.charge(counter, pending[at + 5], p, q)
-      changed[pending[at + 3]], full = true, counter.ends
-    elseif counter.used > 0 then
-      full = kind.free_at(counter, counter.used, p, q)
-    end
-    reply[replied + 1] = counter.used
-    reply[replied + 2] = full
-    reply[replied + 3] = pending[at + 2]
-    replied = replied + 3
-  end
-end
-
-local parts = {}
-for index = 1, #KEYS do
-  if changed[index] then
-    local counter, count, latest = chains[index], 0, 0
-    while counter do
-      local ends, used, a, b = counter.ends, counter.used, counter.a, counter.b
-      if used > 0 then
-        local sum, slots = used + a + b, #counter.slots / SLOT_BYTES
-        local width = sum < 2 ^ 16 and 2 or sum < 2 ^ 32 and 4 or 7
-        count = count + 1
-        parts[count] = write(RECORD[width], width, counter.id, ends, used, a, b, slots)
-        if slots > 0 then parts[count + 1], count = counter.slots, count + 1 end
-        if ends > latest then latest = ends end
-      end
-      counter = counter.next
-    end
-    if count == 0 then
-      redis.call("DEL", KEYS[index])
-    elseif latest <= expires[index] then
-      redis.call("SET", KEYS[index], concat(parts, "", 1, count), "KEEPTTL")
-    else
-      -- As text, because Redis 7.2.0 to 7.2.4 give round numbers an exponent that PX rejects.
-      local lifetime = string.format("%d", latest - now + linger)
-      redis.call("SET", KEYS[index], concat(parts, "", 1, count), "PX", lifetime)
-    end
-  end
-end
-
-return write("<" .. string.rep("d", replied), unpack(reply))
+-- By their codes. A pace is a bucket of turns, and leases are hits in a window as long as one.
+return { window, bucket, quota, bucket, window }, wait_for

@@ -1,0 +1,39 @@
+//! A web service that asks Weir before each request, and answers 429 for it.
+//!
+//! ```sh
+//! weir serve --policy config/policy.yaml
+//! cargo run --example axum_service -- 127.0.0.1:8081 127.0.0.1:3000
+//! curl -i 127.0.0.1:3000
+//! ```
+
+use std::{error::Error, net::SocketAddr};
+
+use axum::{
+    Router,
+    extract::{ConnectInfo, Request},
+    routing::get,
+};
+use weir::client::{Call, Client, OnFailure, RateLimitLayer};
+
+fn describe(request: &Request) -> Call {
+    let key = request.headers().get("x-api-key").and_then(|key| key.to_str().ok());
+    let peer =
+        request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_string());
+    Call::for_request(request)
+        .attribute("api_key", key.unwrap_or_default())
+        .attribute("remote_address", peer.unwrap_or_default())
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn Error>> {
+    let [_, weir, listen] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("give Weir's gRPC address, and one to listen on".into());
+    };
+    let weir = Client::new(weir, "api")?.on_failure(OnFailure::Open).adaptive_throttling();
+    let app = Router::new()
+        .route("/", get(async || "Hello\n"))
+        .layer(RateLimitLayer::new(weir, describe));
+
+    let listener = tokio::net::TcpListener::bind(listen).await?;
+    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+}

@@ -1,0 +1,276 @@
+//! `weir.v1`, whether it comes by gRPC or as JSON.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
+
+use sha2::{Digest, Sha256};
+
+use super::{CallError, MAX_ATTRIBUTES};
+use crate::{
+    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, Limiter, Report},
+    limit::{Kind, MAX_AMOUNT},
+    policy::attribute,
+    proto::v1::{
+        self, AcquireRequest, CheckRequest, LeaseRequest, RefundRequest, SettleRequest,
+        UsageRequest, limit,
+    },
+    store::Fit,
+};
+
+type Patience = Option<Duration>;
+type Answer = Result<v1::Decision, CallError>;
+
+pub(super) async fn check(limiter: &Limiter, request: CheckRequest, patience: Patience) -> Answer {
+    ask(limiter, &request, None, patience).await
+}
+
+pub(super) async fn reserve(
+    limiter: &Limiter,
+    request: CheckRequest,
+    patience: Patience,
+) -> Answer {
+    if request.meters.is_empty() {
+        return Err(CallError::invalid(limiter, "a reservation needs an estimate in `meters`"));
+    }
+    let reservation = new_id(once("reserve", &request.idempotency_key, &request));
+    let answer = ask(limiter, &request, Some(&reservation), patience).await?;
+    Ok(if answer.allowed && !request.dry_run {
+        v1::Decision { reservation, ..answer }
+    } else {
+        answer
+    })
+}
+
+async fn ask(
+    limiter: &Limiter,
+    request: &CheckRequest,
+    reservation: Option<&str>,
+    patience: Patience,
+) -> Answer {
+    let hits = Some(request.hits.unwrap_or(1));
+    let ask = Ask {
+        hits,
+        meters: amounts(&request.meters),
+        lease: None,
+        reservation: reservation.map(Cow::from),
+    };
+    let once = once(reservation.unwrap_or("check"), &request.idempotency_key, request);
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(limiter, Call { dry_run: request.dry_run, once, patience, ..call }).await
+}
+
+pub(super) async fn settle(
+    limiter: &Limiter,
+    request: SettleRequest,
+    patience: Patience,
+) -> Answer {
+    if request.meters.is_empty() {
+        return Err(CallError::invalid(
+            limiter,
+            "nothing to settle: give the real amounts in `meters`",
+        ));
+    }
+    let reservation = Some(&*request.reservation).filter(|id| !id.is_empty());
+    let once = match reservation {
+        // Whatever amounts a second settling brings.
+        Some(id) => {
+            let meters = request.meters.keys().map(|meter| (meter.to_lowercase(), 0)).collect();
+            once("settle", id, &SettleRequest { meters, ..SettleRequest::default() })
+        }
+        None => once("settle", &request.idempotency_key, &request),
+    };
+    let report = Report {
+        spent: amounts(&request.meters),
+        reservation: reservation.map(Cow::from),
+        ..Report::default()
+    };
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(limiter, Call { once, patience, ..call }).await
+}
+
+pub(super) async fn refund(
+    limiter: &Limiter,
+    request: RefundRequest,
+    patience: Patience,
+) -> Answer {
+    if request.hits == 0 && request.meters.is_empty() {
+        return Err(CallError::invalid(limiter, "nothing to refund: give `hits` or `meters`"));
+    }
+    let report = Report {
+        refunded_hits: request.hits,
+        refunded: amounts(&request.meters),
+        ..Report::default()
+    };
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(
+        limiter,
+        Call { once: once("refund", &request.idempotency_key, &request), patience, ..call },
+    )
+    .await
+}
+
+pub(super) async fn acquire(
+    limiter: &Limiter,
+    request: AcquireRequest,
+    patience: Patience,
+) -> Answer {
+    let once = once("acquire", &request.idempotency_key, &request);
+    let lease = if request.lease.is_empty() { new_id(once.clone()) } else { request.lease.clone() };
+    let hits = Some(request.hits.unwrap_or(1));
+    let ask = Ask {
+        hits,
+        meters: amounts(&request.meters),
+        lease: Some(Cow::from(&lease)),
+        reservation: None,
+    };
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(limiter, Call { once, patience, ..call }).await
+}
+
+pub(super) async fn renew(limiter: &Limiter, request: LeaseRequest, patience: Patience) -> Answer {
+    let ask = Ask { lease: Some(lease_of(limiter, &request)?), ..Ask::default() };
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(limiter, Call { patience, ..call }).await
+}
+
+pub(super) async fn release(
+    limiter: &Limiter,
+    request: LeaseRequest,
+    patience: Patience,
+) -> Answer {
+    let report = Report { release: Some(lease_of(limiter, &request)?), ..Report::default() };
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(limiter, Call { patience, ..call }).await
+}
+
+pub(super) async fn usage(
+    limiter: &Limiter,
+    request: UsageRequest,
+    patience: Patience,
+) -> Result<v1::Usage, CallError> {
+    let call = call(limiter, &request.domain, &request.attributes, Intent::Usage)?;
+    let v1::Decision { client, tier, limits, .. } =
+        decide(limiter, Call { patience, ..call }).await?;
+    Ok(v1::Usage { client, tier, limits })
+}
+
+fn lease_of<'a>(limiter: &Limiter, request: &'a LeaseRequest) -> Result<Cow<'a, str>, CallError> {
+    Some(Cow::from(&request.lease))
+        .filter(|id| !id.is_empty())
+        .ok_or_else(|| CallError::invalid(limiter, "`lease` must not be empty"))
+}
+
+fn amounts(meters: &BTreeMap<String, u64>) -> Amounts<'_> {
+    Amounts(meters.iter().map(|(meter, &amount)| (meter.into(), amount)).collect())
+}
+
+/// Covers the whole request, so that a key that is used again for other work does not make that
+/// work free.
+fn once(purpose: &str, key: &str, request: &impl prost::Message) -> Option<Arc<str>> {
+    (!key.is_empty()).then(|| {
+        let hasher = Sha256::new().chain_update(purpose).chain_update(Sha256::digest(key));
+        hex::encode(&hasher.chain_update(request.encode_to_vec()).finalize()[..16]).into()
+    })
+}
+
+/// The same for each retry of a call that has an idempotency key.
+fn new_id(once: Option<Arc<str>>) -> String {
+    once.map_or_else(crate::client::random_id, |once| once.to_string())
+}
+
+fn call<'a>(
+    limiter: &Limiter,
+    domain: &'a str,
+    attributes: &'a BTreeMap<String, String>,
+    intent: Intent<'a>,
+) -> Result<Call<'a>, CallError> {
+    let hits = match &intent {
+        Intent::Ask(ask) => ask.hits.unwrap_or(0),
+        Intent::Report(report) => report.refunded_hits,
+        Intent::Usage => 0,
+    };
+    let cause = if domain.is_empty() {
+        "`domain` must not be empty".to_owned()
+    } else if attributes.len() + intent.meters().count() > MAX_ATTRIBUTES {
+        format!("a call may have at most {MAX_ATTRIBUTES} attributes and meters")
+    } else if let Some(name) = attributes.keys().find(|name| attribute::is_instruction(name)) {
+        format!(
+            "`{name}` is an attribute only in ShouldRateLimit; this API has fields and methods for that"
+        )
+    } else if intent.meters().any(|(meter, _)| meter.is_empty()) {
+        "a meter's name must not be empty".to_owned()
+    } else if hits > MAX_AMOUNT || intent.meters().any(|(_, amount)| amount > MAX_AMOUNT) {
+        DecideError::TooLarge.to_string()
+    } else {
+        return Ok(Call::new(domain, attributes.iter().collect(), intent));
+    };
+    Err(CallError::invalid(limiter, cause))
+}
+
+async fn decide(limiter: &Limiter, call: Call<'_>) -> Answer {
+    let in_force = limiter.in_force.load_full();
+    let decision = limiter
+        .decide(&in_force, &call)
+        .await
+        .map_err(|error| CallError::undecided(limiter, error))?;
+    let mut answer = to_answer(&decision);
+    if let (true, Intent::Ask(Ask { lease: Some(lease), .. })) = (answer.allowed, &call.intent) {
+        let leases = decision
+            .limits
+            .iter()
+            .map(|state| state.rule.limit)
+            .filter(|limit| limit.kind == Kind::Concurrent);
+        answer.lease_ms = leases.map(|limit| limit.rate.period.length()).min().unwrap_or(0);
+        answer.lease = lease.to_string();
+    }
+    Ok(answer)
+}
+
+fn to_answer(decision: &Decision<'_>) -> v1::Decision {
+    let answer = v1::Decision {
+        client: decision.client.to_string(),
+        tier: decision.tier.unwrap_or_default().to_owned(),
+        limits: decision.limits.iter().map(to_limit).collect(),
+        headers: decision
+            .headers()
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.to_string()))
+            .collect(),
+        ..v1::Decision::default()
+    };
+    match decision.problem() {
+        None => v1::Decision { allowed: true, delay_ms: decision.delay(), ..answer },
+        Some(problem) => v1::Decision {
+            refused_by: problem.limit.to_owned(),
+            retry_after_ms: decision.wait(),
+            problem: problem.to_json(),
+            detail: problem.detail,
+            ..answer
+        },
+    }
+}
+
+fn to_limit(state: &LimitState<'_>) -> v1::Limit {
+    let LimitState { rule, reading } = state;
+    let meter = rule.options.meter.as_deref();
+    let kind = match rule.limit.kind {
+        Kind::SlidingWindow => limit::Kind::SlidingWindow,
+        Kind::TokenBucket { .. } => limit::Kind::TokenBucket,
+        Kind::Quota => limit::Kind::Quota,
+        Kind::Pace { .. } => limit::Kind::Pace,
+        Kind::Concurrent => limit::Kind::Concurrent,
+    };
+    v1::Limit {
+        name: rule.name.to_string(),
+        kind: kind.into(),
+        meter: meter.unwrap_or_default().to_owned(),
+        description: rule.limit.describe(meter),
+        size: rule.limit.size(),
+        used: reading.used,
+        remaining: state.remaining(),
+        reset_after_ms: reading.full_in,
+        exceeded: reading.fit != Fit::Now,
+        retry_after_ms: state.wait(),
+        shadow: reading.shadow,
+        shared: rule.shared,
+    }
+}

@@ -1,0 +1,104 @@
+use std::{
+    collections::BTreeMap,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
+use tower::{Layer, Service};
+
+use super::{Call, Client, Error};
+use crate::proto::PROBLEM_JSON;
+
+/// Asks Weir before each HTTP request, and puts its headers on the response. A refusal is a 429,
+/// no decision under [`super::OnFailure::Closed`] a 503, and a call that Weir rejects a 500.
+#[derive(Clone)]
+pub struct RateLimitLayer<Describe> {
+    client: Client,
+    describe: Describe,
+}
+
+impl<Describe> RateLimitLayer<Describe> {
+    /// `describe` says who makes a request, usually starting from [`Call::for_request`].
+    pub fn new<Body>(client: Client, describe: Describe) -> Self
+    where
+        Describe: Fn(&Request<Body>) -> Call,
+    {
+        Self { client, describe }
+    }
+}
+
+impl<Inner, Describe: Clone> Layer<Inner> for RateLimitLayer<Describe> {
+    type Service = RateLimit<Inner, Describe>;
+
+    fn layer(&self, inner: Inner) -> Self::Service {
+        RateLimit { inner, layer: self.clone() }
+    }
+}
+
+/// The service that [`RateLimitLayer`] makes.
+#[derive(Clone)]
+pub struct RateLimit<Inner, Describe> {
+    inner: Inner,
+    layer: RateLimitLayer<Describe>,
+}
+
+impl<Inner, Describe, In, Out> Service<Request<In>> for RateLimit<Inner, Describe>
+where
+    Inner: Service<Request<In>, Response = Response<Out>, Future: Send> + Clone + Send + 'static,
+    Describe: Fn(&Request<In>) -> Call,
+    In: Send + 'static,
+    Out: From<String>,
+{
+    type Response = Response<Out>;
+    type Error = Inner::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let (client, call) = (self.layer.client.clone(), (self.layer.describe)(&request));
+        // The one that is ready goes with the request, and a clone stays.
+        let clone = self.inner.clone();
+        let mut inner = std::mem::replace(&mut self.inner, clone);
+        Box::pin(async move {
+            let own = |status: StatusCode, body: String| {
+                let mut response = Response::new(body.into());
+                *response.status_mut() = status;
+                response
+            };
+            Ok(match client.check(&call).await {
+                Ok(decision) => with_headers(inner.call(request).await?, decision.headers),
+                Err(Error::Refused(decision)) => {
+                    let mut response = own(StatusCode::TOO_MANY_REQUESTS, decision.problem);
+                    response
+                        .headers_mut()
+                        .insert(CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+                    with_headers(response, decision.headers)
+                }
+                Err(Error::Unavailable(_)) => own(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "Rate limits cannot be checked now.\n".into(),
+                ),
+                Err(error @ Error::Invalid(_)) => {
+                    own(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n"))
+                }
+            })
+        })
+    }
+}
+
+fn with_headers<Body>(
+    mut response: Response<Body>,
+    headers: BTreeMap<String, String>,
+) -> Response<Body> {
+    let valid = |(name, value): (String, String)| {
+        Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
+    };
+    for (name, value) in headers.into_iter().filter_map(valid) {
+        response.headers_mut().insert(name, value);
+    }
+    response
+}

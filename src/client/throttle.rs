@@ -1,0 +1,135 @@
+//! Sheds calls locally while Weir refuses most of them, so that a flood costs neither side much.
+//! About twice as many calls go to Weir as it allows, and all of them while the latest one passed,
+//! so little room goes unused and a recovery shows at once.
+//! Each kind of call is tallied apart: one tenant's refusals shed none of another's calls.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Call, Decision};
+
+const SENT_PER_ALLOWED: f64 = 2.0;
+/// So many calls go to Weir whatever became of them, so that a few refusals shed nothing.
+const GRACE: f64 = 10.0;
+const HALF_LIFE: Duration = Duration::from_secs(2);
+/// Past it, the tallies start afresh.
+const MAX_KINDS: usize = 10_000;
+
+struct Tally {
+    offered: f64,
+    allowed: f64,
+    latest_passed: bool,
+    at: Instant,
+}
+
+impl Tally {
+    fn decay(&self, now: Instant) -> f64 {
+        0.5_f64.powf((now - self.at).div_duration_f64(HALF_LIFE))
+    }
+
+    fn add(&mut self, passed: bool, now: Instant) {
+        let decay = self.decay(now);
+        let allowed = self.allowed * decay + f64::from(passed);
+        *self =
+            Self { offered: self.offered * decay + 1.0, allowed, latest_passed: passed, at: now };
+    }
+
+    fn sends(&self, now: Instant) -> bool {
+        let decay = self.decay(now);
+        self.latest_passed
+            || fastrand::f64() * self.offered * decay
+                < SENT_PER_ALLOWED * self.allowed * decay + GRACE
+    }
+}
+
+#[derive(Default)]
+pub struct Throttle {
+    tallies: Mutex<HashMap<u64, Tally>>,
+    hasher: RandomState,
+}
+
+impl Throttle {
+    pub fn sheds(&self, call: &Call, now: Instant) -> bool {
+        let (kind, mut tallies) = self.tallies(call);
+        let shed = tallies.get_mut(&kind).filter(|tally| !tally.sends(now));
+        shed.map(|tally| tally.add(false, now)).is_some()
+    }
+
+    pub fn note(&self, call: &Call, allowed: bool, now: Instant) {
+        let (kind, mut tallies) = self.tallies(call);
+        if tallies.len() >= MAX_KINDS {
+            tallies.clear();
+        }
+        tallies
+            .entry(kind)
+            .or_insert(Tally { offered: 0.0, allowed: 0.0, latest_passed: true, at: now })
+            .add(allowed, now);
+    }
+
+    fn tallies(&self, call: &Call) -> (u64, MutexGuard<'_, HashMap<u64, Tally>>) {
+        let kind = self.hasher.hash_one((&call.attributes, call.hits, &call.meters));
+        (kind, self.tallies.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+pub fn refusal() -> Decision {
+    const LIMIT: &str = "adaptive-throttling";
+    const DETAIL: &str = "Most calls like this one are being refused. Slow down.";
+    Decision {
+        refused_by: LIMIT.to_owned(),
+        detail: DETAIL.to_owned(),
+        problem: format!(
+            r#"{{"title":"Too Many Requests","status":429,"detail":"{DETAIL}","limit":"{LIMIT}"}}"#
+        ),
+        ..Decision::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Offers 1,000 calls in a second to a Weir that allows so many. Returns how many were sent
+    /// and how many passed.
+    fn one_second(throttle: &Throttle, now: &mut Instant, call: &Call, room: u32) -> (u32, u32) {
+        let (mut sent, mut passed) = (0, 0);
+        for _ in 0..1000 {
+            *now += Duration::from_millis(1);
+            if !throttle.sheds(call, *now) {
+                throttle.note(call, passed < room, *now);
+                (sent, passed) = (sent + 1, room.min(passed + 1));
+            }
+        }
+        (sent, passed)
+    }
+
+    #[test]
+    fn a_flood_is_shed_without_wasting_room_and_recovers() {
+        fastrand::seed(1);
+        let (throttle, mut now) = (Throttle::default(), Instant::now());
+        let (flood, other) = (Call::new().tenant("flood"), Call::new().tenant("other"));
+        for second in 0..20 {
+            let (sent, passed) = one_second(&throttle, &mut now, &flood, 100);
+            assert!(
+                passed == 100 && (second < 3 || sent < 350),
+                "second {second}: {sent} sent, {passed} passed"
+            );
+        }
+        assert!((0..100).all(|_| !throttle.sheds(&other, now)));
+        let recovery: Vec<_> =
+            (0..10).map(|_| one_second(&throttle, &mut now, &flood, 1000)).collect();
+        assert_eq!(recovery.last(), Some(&(1000, 1000)));
+    }
+
+    #[test]
+    fn nothing_is_shed_while_most_calls_pass() {
+        let (throttle, mut now) = (Throttle::default(), Instant::now());
+        assert!((0..10).all(|_| one_second(&throttle, &mut now, &Call::new(), 700) == (1000, 700)));
+    }
+}

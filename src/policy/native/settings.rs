@@ -1,0 +1,85 @@
+//! Reads the settings that may stand on a policy, a tenant or a limit. Each keeps what it is
+//! given unless it is restated.
+
+use std::sync::Arc;
+
+use jiff::tz::{self, TimeZone};
+
+use crate::{
+    limit::Calendar,
+    policy::{Mistake, Shadow, yaml::Node},
+};
+
+pub fn read_calendar(
+    timezone: Option<Node<'_>>,
+    cycle_day: Option<Node<'_>>,
+    beneath: Calendar,
+) -> Calendar {
+    Calendar {
+        zone: timezone
+            .and_then(|zone| zone.parse("timezone: Europe/Berlin", parse_zone))
+            .unwrap_or(beneath.zone),
+        cycle_day: cycle_day
+            .and_then(|day| day.parse("cycle_day: 15", parse_day))
+            .unwrap_or(beneath.cycle_day),
+    }
+}
+
+fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
+    TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let typed = name.to_lowercase().replace(' ', "_");
+        let is_near = |known: &str| {
+            strsim::damerau_levenshtein(&typed, &known.to_lowercase()) <= 2 && typed.len() > 4
+        };
+        let near = tz::db().available().find(|zone| {
+            is_near(zone.as_str()) || zone.as_str().rsplit('/').next().is_some_and(is_near)
+        });
+        let suggestion = match near {
+            Some(zone) if typed.chars().all(|c| !c.is_ascii_digit()) => {
+                format!("did you mean `{zone}`?")
+            }
+            _ => "write a name from the IANA database, like `Europe/Berlin` or `America/New_York`"
+                .to_owned(),
+        };
+        Mistake::new(format!("unknown time zone `{name}`"), suggestion)
+    })
+}
+
+fn parse_day(text: &str) -> Result<i8, Mistake> {
+    text.parse().ok().filter(|day| (1..=31).contains(day)).ok_or_else(|| {
+        Mistake::new(
+            format!("`{text}` is not a day of the month"),
+            "write 1 to 31, where 31 means the last day",
+        )
+    })
+}
+
+pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath: Shadow) -> Shadow {
+    let on = on.and_then(read_switch).or(beneath.on);
+    let Some(pilots) = enforce_for else { return Shadow { on, ..beneath } };
+    if on != Some(true) {
+        pilots.complain(
+            "`enforce_for` names exceptions to `shadow: true`",
+            "add `shadow: true` here, or remove it",
+        );
+    }
+    // Need not be under `tenants`, since a gateway may vouch for any.
+    let pilots = pilots
+        .items()
+        .filter_map(|item| item.text("enforce_for: [acme]"))
+        .map(Into::into)
+        .collect();
+    Shadow {
+        on,
+        enforce_for: Some(Arc::new(pilots))
+            .filter(|pilots: &Arc<std::collections::BTreeSet<_>>| !pilots.is_empty()),
+    }
+}
+
+pub fn read_switch(switch: Node<'_>) -> Option<bool> {
+    switch.parse("true", |word| match &*word.to_lowercase() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(Mistake::unknown("choice", word, ["true", "false"])),
+    })
+}

@@ -1,0 +1,100 @@
+//! The script that holds all of Weir's arithmetic, and how calls get into and out of it.
+
+mod wire;
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use self::wire::{Packer, Reply};
+use super::{Clock, Key, Outcome, Plan, StoreError};
+use crate::limit::Millis;
+
+/// A Redis script cannot load another, so each file becomes a function of the one script.
+macro_rules! with_modules {
+    ($($name:literal),*) => {
+        concat!(
+            "local modules = {}\n",
+            $("modules.", $name, " = function(...)\n", include_str!(concat!($name, ".lua")), "end\n",)*
+            include_str!("decide.lua"),
+        )
+    };
+}
+
+pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair");
+
+/// Keeps one run to a few milliseconds, and its keys and its reply each within the 8,000 values
+/// that Lua can unpack.
+const MAX_BATCH_COUNTERS: usize = 512;
+
+/// A plan on its way to the script.
+pub struct Job {
+    pub plan: Arc<Plan>,
+    /// The store's time, where an earlier try showed that ours is too far from it.
+    pub store_time: Option<Millis>,
+    pub reply: oneshot::Sender<Result<Outcome, StoreError>>,
+}
+
+impl Job {
+    pub fn answer(self, result: Result<Outcome, StoreError>) {
+        // The caller may have left.
+        let _ = self.reply.send(result);
+    }
+}
+
+/// The jobs of one run.
+pub struct Batch {
+    jobs: Vec<Job>,
+    counters: usize,
+}
+
+impl Batch {
+    /// Groups jobs in order, starting a new batch wherever `may_share` says no.
+    pub fn group(
+        jobs: impl IntoIterator<Item = Job>,
+        may_share: impl Fn(&Job, &Job) -> bool,
+    ) -> Vec<Self> {
+        let mut batches: Vec<Self> = Vec::new();
+        for job in jobs {
+            let counters = job.plan.counters.len();
+            match batches.last_mut() {
+                Some(batch)
+                    if batch.counters + counters <= MAX_BATCH_COUNTERS
+                        && may_share(&batch.jobs[0], &job) =>
+                {
+                    batch.counters += counters;
+                    batch.jobs.push(job);
+                }
+                _ => batches.push(Self { jobs: vec![job], counters }),
+            }
+        }
+        batches
+    }
+
+    /// The script's KEYS and its one argument.
+    pub fn pack(&self, clock: &Clock) -> (Vec<Key>, Vec<u8>) {
+        let mut packer = Packer::new(clock, self.jobs.len(), self.counters);
+        for job in &self.jobs {
+            packer.add(&job.plan, job.store_time);
+        }
+        packer.finish()
+    }
+
+    pub fn answer(self, reply: &[u8]) {
+        match Reply::new(reply, self.jobs.iter().map(|job| &*job.plan)) {
+            Some(mut reply) => {
+                for job in self.jobs {
+                    let outcome = reply.next_outcome(&job.plan);
+                    job.answer(outcome);
+                }
+            }
+            None => self.fail(&StoreError::failed("the script's reply has the wrong length")),
+        }
+    }
+
+    pub fn fail(self, error: &StoreError) {
+        for job in self.jobs {
+            job.answer(Err(error.clone()));
+        }
+    }
+}

@@ -1,0 +1,249 @@
+-- A step is what a call does to a counter, where that is more than to take or check an amount:
+-- reports, give-backs, leases, reservations, turns, cooldowns, shadows and fair shares.
+-- `weigh` changes nothing. `commit` runs once all of the call's counters are weighed.
+
+local now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES = ...
+local read, write, min, max = struct.unpack, struct.pack, math.min, math.max
+
+local APPLY, GIVE_BACK = 1, 3 -- and 2, to look
+local TAKE, CHECK, RECORD, REFUND, RELEASE = 1, 2, 3, 4, 5
+local BUCKET, PACE, LEASES = 2, 4, 5
+local WRONG_CALENDAR = -2
+local COOLDOWN, SHARE, DEADLINE = 1, 2, 3 -- why a counter refuses, where it is not just full
+
+local MAX_AMOUNT = 2 ^ 53
+local RETRY_MEMORY = 600000 -- how long a call's idempotency key is known
+local RESERVATION_MEMORY = 3600000 -- how long an estimate can be replaced
+local MAX_GAPS = 256 -- a turn that is given back beyond these goes unused
+
+local steps = {}
+local fair -- loaded only by a batch that has a fair pool
+
+-- A record that goes with a counter's. 1 is its cooldown, and fair.lua has 2 to 4.
+local function companion(key, counter, number)
+  return find(key, (counter.id + number) % 2 ^ 40)
+end
+
+-- Makes a record that says "yes" for a while.
+local function mark(key, record, length)
+  record.used, record.ends, changed[key] = 1, now + length, true
+end
+
+-- A note says what one lease or reservation has taken, with the receipt for it in `a` and `b`.
+local function receipt_in(note)
+  return { ends = note.a, used = note.a, at = note.b }
+end
+
+local function charge(step, amount)
+  amount = min(amount, MAX_AMOUNT - step.counter.used)
+  if amount == 0 then return end
+  step.kind.charge(step.counter, amount, step.p, step.q)
+  changed[step.key] = true
+  if step.weight > 0 then fair.charge(step, amount) end
+end
+
+local function refund(step, amount, receipt)
+  if amount == 0 or step.counter.used == 0 then return end
+  step.kind.refund(step.counter, amount, receipt, step.p, step.q)
+  changed[step.key] = true
+  if step.weight > 0 then fair.refund(step, amount) end
+end
+
+-- A pace's `slots` are its gaps: turns in the middle of the queue that were given back. To
+-- shorten the queue for those would hand the last caller's turn to a second one.
+local function earliest_gap(counter, amount)
+  local turn, place
+  for at = 1, #counter.slots, SLOT_BYTES do
+    local time, room = read(SLOT, counter.slots, at)
+    if time >= now and room >= amount and (not turn or time < turn) then turn, place = time, at end
+  end
+  return turn, place
+end
+
+local function close_gaps(step, taken_place)
+  local slots, kept = step.counter.slots, {}
+  for at = 1, #slots, SLOT_BYTES do
+    if at ~= taken_place and read(SLOT, slots, at) >= now then
+      kept[#kept + 1] = string.sub(slots, at, at + SLOT_BYTES - 1)
+    end
+  end
+  step.counter.slots, changed[step.key] = table.concat(kept), true
+end
+
+local function weigh_turn(step, wait)
+  local counter = step.counter
+  local turn, place = earliest_gap(counter, step.amount)
+  if turn then
+    wait, step.gap = 0, place
+  else
+    turn = counter.used > 0 and step.kind.free_at(counter, counter.used, step.p, step.q) or now
+  end
+  step.delay = turn - now
+  if wait == 0 and step.delay > step.max_delay then step.cause = DEADLINE end
+  return max(wait, step.delay - step.max_delay)
+end
+
+local function give_turn_back(step, turn)
+  local counter = step.counter
+  if turn + step.amount * step.p / step.q > counter.ends - 1 then
+    refund(step, step.amount)
+  elseif turn >= now then
+    close_gaps(step)
+    if #counter.slots < MAX_GAPS * SLOT_BYTES then
+      counter.slots = counter.slots .. write(SLOT, turn, step.amount)
+    end
+  end
+end
+
+-- `once` is the key of the call's idempotency key, or 0. Its record's `a` is the call's turn.
+function steps.begin(action, once)
+  local memory = once > 0 and find(once, 0)
+  local repeated = memory and memory.used > 0 and action ~= GIVE_BACK
+  return { action = action, once = once, memory = memory, repeated = repeated, shadows_fit = true }
+end
+
+function steps.read(batch, at, key, counter, code, size, amount, p, q, r)
+  local op, shadow, note_key, client_key, cooldown, max_delay, weight, count, length, after =
+    read("<BBI2I2ddddd", batch, at)
+  local step = {
+    key = key, counter = counter, code = code, kind = KINDS[code], p = p, q = q, r = r,
+    op = op, size = size, amount = amount, shadow = shadow == 1, weight = weight,
+    taken = 0, delay = 0, cause = 0, refuses = false,
+  }
+  if note_key > 0 then step.note_key, step.note = note_key, find(note_key, counter.id) end
+  if code == PACE then step.max_delay = max_delay end
+  -- Where this client's own records for the counter are, if it has any.
+  if client_key > 0 then step.client_key, step.cooldown = client_key, cooldown end
+  if weight > 0 then
+    fair = fair or modules.fair(now, companion, mark, changed, KINDS, wait_for)
+    step.count, step.length = count, length
+  end
+  if op == 0 then
+    step.receipt = {}
+    step.receipt.at, step.receipt.ends, step.receipt.used, step.receipt.turn, after =
+      read("<dddd", batch, after)
+  end
+  return step, after
+end
+
+local function weigh_ask(call, step)
+  local held = step.note and step.note.used or 0
+  if held > 0 then
+    -- Asked again under the same ID, so only what goes beyond the first time counts.
+    step.amount = max(step.amount - held, 0)
+    if step.amount == 0 then return 0 end
+  end
+  local wait = wait_for(step.kind, step.counter, step.size, step.amount, step.p, step.q)
+  if wait < 0 then return wait end
+
+  if step.code == PACE and step.op == TAKE then
+    wait = weigh_turn(step, wait)
+  elseif step.weight > 0 then
+    local for_share = fair.weigh(step)
+    if for_share > 0 and wait == 0 then step.cause = SHARE end
+    wait = max(wait, for_share)
+  end
+  if step.client_key then
+    local cooling = companion(step.client_key, step.counter, 1)
+    if cooling.used > 0 then
+      wait, step.cause = max(wait, cooling.ends - now), COOLDOWN
+    elseif wait > 0 and step.cooldown > 0 and step.cause ~= DEADLINE and call.action == APPLY then
+      wait, step.cooling = max(wait, step.cooldown), cooling
+    end
+  end
+  return wait
+end
+
+-- `wait` is what ageing the counter returned.
+function steps.weigh(call, step, wait)
+  if step.weight > 0 then wait = fair.age(step) or wait end
+  -- A lease has an ID of its own, and may have been released since the first try.
+  step.repeated = call.repeated and step.code ~= LEASES
+  if step.repeated then
+    wait, step.delay = 0, step.code == PACE and max(call.memory.a - now, 0) or 0
+  elseif step.op == TAKE or step.op == CHECK then
+    wait = wait or weigh_ask(call, step)
+  elseif step.op ~= RECORD or not wait then
+    wait = 0
+  end
+  if wait ~= 0 then
+    step.refuses = not step.shadow or wait == WRONG_CALENDAR
+    call.shadows_fit = false
+  end
+  step.wait = wait
+  return wait
+end
+
+local function take(step)
+  local counter, note = step.counter, step.note
+  if step.gap then close_gaps(step, step.gap) else charge(step, step.amount) end
+  step.taken = step.amount
+  if note and step.amount > 0 then
+    note.used, note.b, changed[step.note_key] = note.used + step.amount, now, true
+    note.a = step.code == BUCKET and counter.used or counter.ends
+    note.ends = step.code == LEASES and counter.ends or now + RESERVATION_MEMORY
+  end
+end
+
+local function renew(step)
+  local note = step.note
+  refund(step, note.used, receipt_in(note))
+  charge(step, note.used)
+  note.a, note.ends, changed[step.note_key] = step.counter.ends, step.counter.ends, true
+end
+
+-- Puts `amount` in the place of what the note holds, if there is one.
+local function settle(step, amount)
+  local note = step.note
+  local held = note and note.used or 0
+  if amount >= held then
+    charge(step, amount - held)
+  elseif step.code ~= PACE then
+    refund(step, held - amount, receipt_in(note))
+  end
+  if held > 0 then note.used, changed[step.note_key] = 0, true end
+end
+
+local function give_back(step)
+  if step.amount == 0 then return end
+  if step.code == PACE then
+    give_turn_back(step, step.receipt.turn)
+  else
+    refund(step, step.amount, step.receipt)
+  end
+  if step.note then
+    step.note.used, changed[step.note_key] = max(step.note.used - step.amount, 0), true
+  end
+end
+
+function steps.commit(call, step, fits)
+  local op, memory = step.op, call.memory
+  if call.action == GIVE_BACK then
+    if memory then memory.used, changed[call.once] = 0, true end
+    return give_back(step)
+  end
+  if call.action ~= APPLY or step.repeated then return end
+
+  if step.cooling then mark(step.client_key, step.cooling, step.cooldown) end
+  if step.weight > 0 and op ~= REFUND then fair.witness(step) end
+  if not fits then return end
+
+  if memory then
+    mark(call.once, memory, RETRY_MEMORY)
+    if not step.shadow then memory.a = max(memory.a, now + step.delay) end
+  end
+  -- Shadows are charged only if they all fit, as they would be if they were enforced.
+  if op == TAKE and step.code == LEASES and step.amount == 0 then
+    renew(step)
+  elseif op == TAKE and (call.shadows_fit or not step.shadow) then
+    take(step)
+  elseif op == RECORD then
+    settle(step, step.amount)
+  elseif op == RELEASE then
+    settle(step, 0)
+  elseif op == REFUND then
+    refund(step, step.amount)
+  end
+end
+
+return steps

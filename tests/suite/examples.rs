@@ -1,0 +1,81 @@
+//! The programs in examples/, run as their comments say.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::support::{eventually, free_port, get, process::Process, weir::Weir};
+
+fn example(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_weir")).with_file_name("examples").join(name)
+}
+
+fn output_of(command: &mut Command) -> String {
+    let output = command.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[tokio::test]
+async fn the_axum_service_answers_429_and_outlives_weir() {
+    let weir = Weir::with_examples(&[]).await;
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut command = Command::new(example("axum_service"));
+    let _service =
+        Process::start(command.args([&weir.grpc, &address]), tempfile::tempdir().unwrap());
+    eventually("it listens", async || std::net::TcpStream::connect(&address).is_ok()).await;
+
+    let url = format!("http://{address}/");
+    for left in (0..10).rev() {
+        let answer = get(&url).await;
+        assert_eq!(
+            (&*answer.body, answer.number("x-ratelimit-remaining")),
+            ("Hello\n", Some(left))
+        );
+    }
+    let refusal = get(&url).await;
+    assert_eq!((refusal.status, &refusal.json()["limit"]), (429, &"minute".into()));
+    assert_eq!(refusal.headers["content-type"], "application/problem+json");
+    assert!(refusal.number("retry-after").is_some());
+
+    drop(weir);
+    assert_eq!(get(&url).await.body, "Hello\n");
+}
+
+#[tokio::test]
+async fn the_import_is_paced_and_loses_no_row() {
+    let weir = Weir::with_examples(&[]).await;
+    let printed = output_of(Command::new(example("paced_import")).arg(&weir.grpc));
+    let times: Vec<u64> =
+        printed.lines().map(|line| line.split(' ').nth(3).unwrap().parse().unwrap()).collect();
+    assert!(
+        times.len() == 10 && (0..).zip(&times).all(|(row, &at)| at + 1 >= row * 200),
+        "{printed}"
+    );
+}
+
+#[tokio::test]
+async fn the_python_caller_works_with_stubs_from_our_proto() {
+    let weir = Weir::with_examples(&[]).await;
+    let python = env::var("WEIR_TEST_PYTHON").expect("tests/run sets up Python");
+    let stubs = tempfile::tempdir().unwrap();
+    let outputs = ["--python_out", "--grpc_python_out"]
+        .map(|flag| format!("{flag}={}", stubs.path().display()));
+    output_of(
+        Command::new(&python)
+            .args(["-m", "grpc_tools.protoc", "-I", "proto"])
+            .args(outputs)
+            .arg("weir/v1/weir.proto"),
+    );
+
+    let mut caller = Command::new(&python);
+    let printed = output_of(
+        caller.args(["examples/python/caller.py", &weir.grpc]).env("PYTHONPATH", stubs.path()),
+    );
+    let lines: Vec<&str> = printed.lines().collect();
+    assert_eq!(lines[..2], ["ONE", "TWO"]);
+    assert!(lines[2].starts_with("refused: The limit 'tokens-a-minute'"), "{printed}");
+    assert_eq!(lines[3..5], ["requests: 2 of 20", "tokens-a-minute: 500 of 1000"]);
+}

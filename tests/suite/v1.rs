@@ -1,0 +1,188 @@
+//! The `weir.v1` API.
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tonic::{Code, Request};
+use weir::{
+    decision::Limiter,
+    proto::v1::{Decision, limiter_server::Limiter as _},
+};
+
+use crate::support::{HttpAnswer, in_process::Stores, try_http, weir::Weir};
+
+crate::on_each_store!(
+    a_retry_is_charged_once,
+    a_reservation_is_settled_once,
+    a_lease_has_a_life_cycle
+);
+
+/// A request for tenant `a` in domain `api`, with these fields too.
+fn message<T: serde::de::DeserializeOwned>(fields: Value) -> Request<T> {
+    let mut all = json!({ "domain": "api", "attributes": { "tenant": "a" } });
+    all.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    Request::new(serde_json::from_value(all).unwrap())
+}
+
+macro_rules! call {
+    ($weir:ident.$method:ident($($fields:tt)*)) => {
+        $weir.$method(message(json!({ $($fields)* }))).await.unwrap().into_inner()
+    };
+}
+
+fn used(decision: &Decision) -> Vec<u64> {
+    decision.limits.iter().map(|limit| limit.used).collect()
+}
+
+async fn a_retry_is_charged_once(stores: Stores) {
+    let policy = "limits: { own: 9/hour }\nshared: { pool: 3/hour }";
+    let (weir, other) = (stores.replica(policy), stores.replica(policy));
+    let retries = [&weir, &other, &weir, &other]
+        .map(async |weir| call!(weir.check("hits": 2, "idempotencyKey": "k")));
+    assert!(join_all(retries).await.iter().all(|answer| answer.allowed && used(answer) == [2, 2]));
+
+    // The same key on other work is other work. A refusal is not remembered.
+    assert_eq!(used(&call!(weir.check("idempotencyKey": "k"))), [3, 3]);
+    assert!(!call!(weir.check("idempotencyKey": "late")).allowed);
+    assert!(call!(weir.check("hits": 2, "idempotencyKey": "k")).allowed);
+    for _ in 0..2 {
+        assert_eq!(used(&call!(weir.refund("hits": 1, "idempotencyKey": "r"))), [2, 2]);
+    }
+    assert_eq!(used(&call!(weir.check("idempotencyKey": "late"))), [3, 3]);
+
+    stores.wait(600_000);
+    assert!(!call!(weir.check("idempotencyKey": "late")).allowed);
+}
+
+async fn a_reservation_is_settled_once(stores: Stores) {
+    let weir = stores.replica(
+        "limits: { requests: 9/hour, tokens: { quota: 10_000_000_000/day, meter: tokens } }",
+    );
+    let first =
+        call!(weir.reserve("meters": { "tokens": 6_000_000_000_u64 }, "idempotencyKey": "k"));
+    let again =
+        call!(weir.reserve("meters": { "tokens": 6_000_000_000_u64 }, "idempotencyKey": "k"));
+    assert_eq!((&again.reservation, used(&again)), (&first.reservation, vec![1, 6_000_000_000]));
+    let refused = call!(weir.reserve("meters": { "tokens": 6_000_000_000_u64 }));
+    assert_eq!((&*refused.refused_by, &*refused.reservation), ("tokens", ""));
+
+    for amount in [70, 70, 900] {
+        assert_eq!(
+            used(
+                &call!(weir.settle("reservation": first.reservation, "meters": { "tokens": amount }))
+            ),
+            [70]
+        );
+    }
+    assert_eq!(used(&call!(weir.settle("meters": { "Tokens": 5 }))), [75]);
+}
+
+async fn a_lease_has_a_life_cycle(stores: Stores) {
+    let weir = stores.replica("limits: { jobs: { concurrent: 1, lease: 30s }, requests: 3/hour }");
+    let first = call!(weir.acquire("idempotencyKey": "k"));
+    assert_eq!((first.lease_ms, used(&first)), (30_000, vec![1, 1]));
+    assert_eq!(call!(weir.acquire("idempotencyKey": "k")), first);
+    let refused = call!(weir.acquire());
+    assert_eq!((&*refused.refused_by, &*refused.lease), ("jobs", ""));
+
+    stores.wait(29_000);
+    assert_eq!(used(&call!(weir.renew("lease": first.lease))), [1]);
+    stores.wait(29_000);
+    assert!(!call!(weir.acquire()).allowed);
+    assert_eq!(used(&call!(weir.release("lease": first.lease))), [0]);
+
+    assert_eq!(call!(weir.acquire("lease": "mine")).lease, "mine");
+    assert_eq!(used(&call!(weir.release("lease": first.lease))), [1]);
+    assert!(!call!(weir.renew("lease": first.lease)).allowed);
+    assert!(!call!(weir.acquire("idempotencyKey": "k")).allowed);
+}
+
+#[tokio::test]
+async fn usage_shows_a_clients_limits_whatever_their_endpoints() {
+    let weir: Limiter = Stores::embedded().replica(
+        "endpoints: { export: /export }\ndefault_tier: free\ntiers: { free: , pro: }\nlimits:\n  \
+         exports: { quota: 5/day, endpoint: export }\n  eu: { rate: 5/s, match: { region: eu } }\n  \
+         pro-only: { rate: 5/s, match: { tier: pro } }\n  each-user: { rate: 5/s, per: user }\n  \
+         jobs: { concurrent: 5 }\n  slow: { pace: 5/s }\nshared: { pool: 5/s }",
+    );
+    call!(weir.acquire("attributes": { "tenant": "a", "path": "/export", "user": "u" }));
+    for (attributes, expected) in [
+        (json!({ "tenant": "a" }), "exports=1 eu=0 jobs=1 slow=1"),
+        (json!({ "tenant": "a", "user": "u" }), "exports=1 eu=0 each-user=1 jobs=1 slow=1"),
+    ] {
+        let usage = call!(weir.get_usage("attributes": attributes));
+        assert_eq!((&*usage.client, &*usage.tier), ("a", "free"));
+        assert_eq!(
+            itertools::join(usage.limits.iter().map(|it| format!("{}={}", it.name, it.used)), " "),
+            expected
+        );
+    }
+
+    let many: String = (0..600).map(|n| format!("  l{n}: 5/s\n")).collect();
+    let weir = Stores::embedded().replica(&format!("limits:\n{many}"));
+    assert_eq!(call!(weir.get_usage()).limits.len(), 600);
+    assert_eq!(
+        weir.check(message(json!({ "domain": "shpo" }))).await.unwrap_err().code(),
+        Code::NotFound
+    );
+}
+
+async fn post(weir: &Weir, method: &str, fields: &str) -> HttpAnswer {
+    let body = format!(r#"{{"attributes": {{"tenant": "a"}}, {fields}}}"#);
+    try_http("POST", &format!("http://{}/v1/{method}", weir.http), &[], body.as_bytes())
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn json_has_every_limits_state_and_bad_calls_charge_nothing() {
+    let weir =
+        Weir::start("limits: { hour: 2/hour, tokens: { rate: 9/hour, meter: tokens } }", &[]).await;
+    for (method, fields, status, cause) in [
+        ("check", r#""domain": "shpo""#, 404, "no policy has this domain"),
+        ("check", r#""domain": """#, 400, "must not be empty"),
+        ("check", r#""domain": "api", "hits": -1"#, 400, "hits: not a whole number, or negative"),
+        ("check", r#""domain": "api", "hits": 1.5"#, 400, "hits: not a whole number"),
+        ("check", r#""domain": "api", "hits": "18446744073709551615""#, 400, "was it negative?"),
+        ("check", r#""domain": "api", "meters": {"": 1}"#, 400, "name must not be empty"),
+        ("check", r#""domain": "api", "dryrun": true"#, 400, "unknown field `dryrun`"),
+        ("reserve", r#""domain": "api""#, 400, "needs an estimate"),
+        ("settle", r#""domain": "api""#, 400, "nothing to settle"),
+        ("settle", r#""domain": "api", "meters": {"tokens": 9007199254740993}"#, 400, "is above"),
+        ("refund", r#""domain": "api""#, 400, "nothing to refund"),
+        ("renew", r#""domain": "api""#, 400, "`lease` must not be empty"),
+        ("release", r#""domain": "api""#, 400, "`lease` must not be empty"),
+        ("chek", r#""domain": "api""#, 404, "check, reserve"),
+    ] {
+        let answer = post(&weir, method, fields).await;
+        assert!(
+            answer.status == status && answer.body.contains(cause),
+            "{method} {fields}: {}",
+            answer.body
+        );
+    }
+
+    let dry_run = post(&weir, "check", r#""domain": "api", "hits": 2, "dry_run": true"#).await;
+    assert_eq!((dry_run.status, dry_run.number("x-ratelimit-remaining")), (200, Some(2)));
+    let allowed =
+        post(&weir, "acquire", r#""domain": "api", "hits": 2, "meters": {"tokens": 4}"#).await;
+    let tokens = json!({
+        "name": "tokens", "kind": "SLIDING_WINDOW", "meter": "tokens", "description": "9 tokens in any hour",
+        "size": "9", "used": "4", "remaining": "5", "resetAfterMs": "3600000",
+        "exceeded": false, "shadow": false, "shared": false,
+    });
+    assert_eq!(allowed.json()["limits"][1], tokens);
+
+    let refused = post(&weir, "check", r#""domain": "api""#).await;
+    assert_eq!(
+        (refused.status, &refused.json()["allowed"], &refused.json()["refusedBy"]),
+        (429, &json!(false), &json!("hour"))
+    );
+    assert!(refused.number("retry-after") > Some(3000));
+    assert_eq!(
+        post(&weir, "usage", r#""domain": "api""#).await.json()["limits"][0]["remaining"],
+        "0"
+    );
+    let series =
+        r#"weir_decisions_total{domain="api",tier="none",endpoint="none",result="allowed"}"#;
+    assert_eq!(weir.metric(series).await, Some(1.0));
+}
