@@ -21,7 +21,8 @@ static_resources:
                     - name: api
                       domains: ["*"]
                       routes:
-                        # config/llm.yaml. The app says in X-Tokens-Used what a response took.
+                        # config/llm.yaml. The app says in X-Tokens-Used what a response took. That
+                        # replaces an estimate, which a client that hangs up sooner pays.
                         - match: { prefix: /llm }
                           route: { cluster: app, timeout: 600s }
                           typed_per_filter_config:
@@ -31,10 +32,15 @@ static_resources:
                               rate_limits:
                                 - actions:
                                     - remote_address: {}
+                                - hits_addend: { number: 100 }
+                                  actions:
+                                    - request_headers: { header_name: x-request-id, descriptor_key: lease }
+                                    - generic_key: { descriptor_key: meter, descriptor_value: tokens }
                                 - apply_on_stream_done: true
                                   hits_addend: { format: "%RESP(x-tokens-used)%" }
                                   actions:
                                     - remote_address: {}
+                                    - request_headers: { header_name: x-request-id, descriptor_key: lease }
                                     - generic_key: { descriptor_key: spent, descriptor_value: tokens }
 
                         # config/jobs.yaml. The lease is the stream's own ID, which no client can set.
@@ -53,6 +59,8 @@ static_resources:
                                 - apply_on_stream_done: true
                                   actions:
                                     - remote_address: {}
+                                    - request_headers: { header_name: ":method", descriptor_key: method }
+                                    - request_headers: { header_name: ":path", descriptor_key: path }
                                     - request_headers: { header_name: x-request-id, descriptor_key: release }
 
                         # config/imports.yaml

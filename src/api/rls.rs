@@ -79,6 +79,10 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
         let amount = own_hits.unwrap_or(calls_hits);
         let named = |key| values(descriptor, key).map(move |meter| (meter, amount));
         let (is_spent, is_metered) = (named(SPENT).next().is_some(), named(METER).next().is_some());
+        // Asked for, such an amount just never fits. Reported, it would wreck the count.
+        if amount > MAX_AMOUNT && (is_spent || descriptor.is_negative_hits) {
+            return Err(DecideError::TooLarge.to_string());
+        }
         refunds |= descriptor.is_negative_hits;
         match (descriptor.is_negative_hits, is_spent, is_metered) {
             (true, true, _) => {
@@ -86,10 +90,6 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
             }
             (true, false, true) => report.refunded.0.extend(named(METER)),
             (true, false, false) => report.refunded_hits = report.refunded_hits.max(amount),
-            // A debt of that size would never be paid off.
-            (false, true, _) if amount > MAX_AMOUNT => {
-                return Err(DecideError::TooLarge.to_string());
-            }
             (false, true, _) => report.spent.0.extend(named(SPENT)),
             (false, false, true) => meters.0.extend(named(METER)),
             (false, false, false) => hits = hits.max(Some(own_hits)),

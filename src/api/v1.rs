@@ -72,10 +72,7 @@ pub(super) async fn settle(
     let reservation = Some(&*request.reservation).filter(|id| !id.is_empty());
     let once = match reservation {
         // Whatever amounts a second settling brings.
-        Some(id) => {
-            let meters = request.meters.keys().map(|meter| (meter.to_lowercase(), 0)).collect();
-            once("settle", id, &SettleRequest { meters, ..SettleRequest::default() })
-        }
+        Some(id) => once("settle", id, &()),
         None => once("settle", &request.idempotency_key, &request),
     };
     let report = Report {
@@ -113,7 +110,9 @@ pub(super) async fn acquire(
     request: AcquireRequest,
     patience: Patience,
 ) -> Answer {
-    let once = once("acquire", &request.idempotency_key, &request);
+    // A retry may bring a lease ID of its own, and is still charged once.
+    let work = AcquireRequest { lease: String::new(), ..request.clone() };
+    let once = once("acquire", &request.idempotency_key, &work);
     let lease = if request.lease.is_empty() { new_id(once.clone()) } else { request.lease.clone() };
     let hits = Some(request.hits.unwrap_or(1));
     let ask = Ask {
@@ -238,7 +237,7 @@ fn to_answer(decision: &Decision<'_>) -> v1::Decision {
         ..v1::Decision::default()
     };
     match decision.problem() {
-        None => v1::Decision { allowed: true, delay_ms: decision.delay(), ..answer },
+        None => v1::Decision { allowed: true, delay_ms: decision.delay, ..answer },
         Some(problem) => v1::Decision {
             refused_by: problem.limit.to_owned(),
             retry_after_ms: decision.wait(),

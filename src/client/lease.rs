@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::{sync::watch, task::JoinHandle};
 
@@ -61,7 +61,7 @@ impl Lease {
         Ok(Self { decision, lost, keeper })
     }
 
-    /// Returns if the place is lost: renewals failed until it ended, and another took it.
+    /// Returns if the place is lost: a renewal was refused, or none got through before it ended.
     pub async fn lost(&mut self) {
         // An error means that the runtime is stopping, and nothing renews the lease any more.
         let _ = self.lost.wait_for(|&lost| lost).await;
@@ -86,23 +86,31 @@ impl Keeper {
         // A third of its length leaves time for several more tries.
         let pause = |decision: &Decision| Duration::from_millis(decision.lease_ms / 3);
         let mut wait = if first.client.is_empty() { RETRY_RENEWAL } else { pause(&first) };
+        let (mut length, mut renewed) = (Duration::from_millis(first.lease_ms), Instant::now());
         while !wait.is_zero() {
             tokio::time::sleep(wait).await;
-            wait = match self
+            let sent = Instant::now();
+            match self
                 .client
                 .send(self.lease.clone(), async |mut stub, it| stub.renew(it).await)
                 .await
             {
-                Ok(decision) if decision.allowed => pause(&decision),
-                Ok(_refused) => return self.lost.send_modify(|lost| *lost = true),
-                Err(_) => wait.min(RETRY_RENEWAL),
-            };
+                Ok(decision) if decision.allowed => {
+                    (length, renewed) = (Duration::from_millis(decision.lease_ms), sent);
+                    wait = pause(&decision);
+                }
+                Err(_) if length.is_zero() || renewed.elapsed() < length => {
+                    wait = wait.min(RETRY_RENEWAL)
+                }
+                _ => return self.lost.send_modify(|lost| *lost = true),
+            }
         }
     }
 
     async fn release(&self) -> Result<(), Error> {
-        let answer =
-            self.client.send(self.lease.clone(), async |mut stub, it| stub.release(it).await).await;
-        self.client.verdict(answer).map(drop)
+        self.client
+            .send(self.lease.clone(), async |mut stub, it| stub.release(it).await)
+            .await
+            .map(drop)
     }
 }

@@ -59,7 +59,8 @@ impl From<Status> for Error {
     }
 }
 
-/// What becomes of a call that Weir gives no decision on.
+/// What becomes of a call that asks for something, when Weir gives no decision. A report or a
+/// reading that fails is always an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnFailure {
     /// It is allowed, by a decision that has no `client` and no `limits`.
@@ -118,12 +119,16 @@ impl Client {
     /// Ok if the call may go on.
     pub async fn check(&self, call: &Call) -> Result<Decision, Error> {
         let throttle = self.throttle.as_ref().filter(|_| !call.dry_run);
-        if throttle.is_some_and(|throttle| throttle.sheds(call, Instant::now())) {
-            return Err(Error::Refused(throttle::refusal().into()));
+        if let Some(refusal) = throttle.and_then(|throttle| throttle.shed(call, Instant::now())) {
+            return Err(Error::Refused(refusal));
         }
         let result = self.ask(call).await;
-        if let (Some(throttle), Ok(_) | Err(Error::Refused(_))) = (throttle, &result) {
-            throttle.note(call, result.is_ok(), Instant::now());
+        match (throttle, &result) {
+            (Some(throttle), Ok(decision)) => throttle.note(call, decision, Instant::now()),
+            (Some(throttle), Err(Error::Refused(decision))) => {
+                throttle.note(call, decision, Instant::now())
+            }
+            _ => {}
         }
         result
     }
@@ -153,7 +158,7 @@ impl Client {
         let Call { attributes, meters, idempotency_key, .. } = call.clone();
         let (domain, reservation) = (self.domain.to_string(), reserved.reservation.clone());
         let request = SettleRequest { domain, attributes, reservation, meters, idempotency_key };
-        self.verdict(self.send(request, async |mut stub, it| stub.settle(it).await).await)
+        self.send(request, async |mut stub, it| stub.settle(it).await).await
     }
 
     /// Gives back what the call was charged.
@@ -166,7 +171,7 @@ impl Client {
             meters,
             idempotency_key,
         };
-        self.verdict(self.send(request, async |mut stub, it| stub.refund(it).await).await)
+        self.send(request, async |mut stub, it| stub.refund(it).await).await
     }
 
     /// Checks, and takes a place under the `concurrent` limits, waiting for one up to `patience`.
@@ -174,7 +179,7 @@ impl Client {
         Lease::acquire(self, &call.for_retries(), patience).await
     }
 
-    /// All the limits of the call's client. It never fails open.
+    /// All the limits of the call's client.
     pub async fn usage(&self, call: &Call) -> Result<Usage, Error> {
         let request =
             UsageRequest { domain: self.domain.to_string(), attributes: call.attributes.clone() };

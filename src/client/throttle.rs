@@ -25,6 +25,8 @@ struct Tally {
     offered: f64,
     allowed: f64,
     latest_passed: bool,
+    /// As the latest refusal had it.
+    retry_at: Option<Instant>,
     at: Instant,
 }
 
@@ -36,8 +38,13 @@ impl Tally {
     fn add(&mut self, passed: bool, now: Instant) {
         let decay = self.decay(now);
         let allowed = self.allowed * decay + f64::from(passed);
-        *self =
-            Self { offered: self.offered * decay + 1.0, allowed, latest_passed: passed, at: now };
+        *self = Self {
+            offered: self.offered * decay + 1.0,
+            allowed,
+            latest_passed: passed,
+            at: now,
+            ..*self
+        };
     }
 
     fn sends(&self, now: Instant) -> bool {
@@ -55,21 +62,25 @@ pub struct Throttle {
 }
 
 impl Throttle {
-    pub fn sheds(&self, call: &Call, now: Instant) -> bool {
+    /// The refusal, if the call is not to be sent.
+    pub fn shed(&self, call: &Call, now: Instant) -> Option<Box<Decision>> {
         let (kind, mut tallies) = self.tallies(call);
-        let shed = tallies.get_mut(&kind).filter(|tally| !tally.sends(now));
-        shed.map(|tally| tally.add(false, now)).is_some()
+        let tally = tallies.get_mut(&kind).filter(|tally| !tally.sends(now))?;
+        tally.add(false, now);
+        Some(refusal(tally.retry_at.map(|at| at - now)).into())
     }
 
-    pub fn note(&self, call: &Call, allowed: bool, now: Instant) {
+    pub fn note(&self, call: &Call, decision: &Decision, now: Instant) {
         let (kind, mut tallies) = self.tallies(call);
         if tallies.len() >= MAX_KINDS {
             tallies.clear();
         }
-        tallies
-            .entry(kind)
-            .or_insert(Tally { offered: 0.0, allowed: 0.0, latest_passed: true, at: now })
-            .add(allowed, now);
+        let first =
+            Tally { offered: 0.0, allowed: 0.0, latest_passed: true, retry_at: None, at: now };
+        let tally = tallies.entry(kind).or_insert(first);
+        tally.add(decision.allowed, now);
+        tally.retry_at =
+            decision.retry_after_ms.and_then(|wait| now.checked_add(Duration::from_millis(wait)));
     }
 
     fn tallies(&self, call: &Call) -> (u64, MutexGuard<'_, HashMap<u64, Tally>>) {
@@ -78,11 +89,16 @@ impl Throttle {
     }
 }
 
-pub fn refusal() -> Decision {
+fn refusal(wait: Option<Duration>) -> Decision {
+    let retry_after_ms = wait.map(|wait| wait.as_millis() as u64 + 1);
+    let header =
+        retry_after_ms.map(|wait| ("Retry-After".to_owned(), wait.div_ceil(1000).to_string()));
     const LIMIT: &str = "adaptive-throttling";
     const DETAIL: &str = "Most calls like this one are being refused. Slow down.";
     Decision {
         refused_by: LIMIT.to_owned(),
+        retry_after_ms,
+        headers: header.into_iter().collect(),
         detail: DETAIL.to_owned(),
         problem: format!(
             r#"{{"title":"Too Many Requests","status":429,"detail":"{DETAIL}","limit":"{LIMIT}"}}"#
@@ -101,8 +117,12 @@ mod tests {
         let (mut sent, mut passed) = (0, 0);
         for _ in 0..1000 {
             *now += Duration::from_millis(1);
-            if !throttle.sheds(call, *now) {
-                throttle.note(call, passed < room, *now);
+            if throttle.shed(call, *now).is_none() {
+                throttle.note(
+                    call,
+                    &Decision { allowed: passed < room, ..Decision::default() },
+                    *now,
+                );
                 (sent, passed) = (sent + 1, room.min(passed + 1));
             }
         }
@@ -121,7 +141,7 @@ mod tests {
                 "second {second}: {sent} sent, {passed} passed"
             );
         }
-        assert!((0..100).all(|_| !throttle.sheds(&other, now)));
+        assert!((0..100).all(|_| throttle.shed(&other, now).is_none()));
         let recovery: Vec<_> =
             (0..10).map(|_| one_second(&throttle, &mut now, &flood, 1000)).collect();
         assert_eq!(recovery.last(), Some(&(1000, 1000)));

@@ -27,6 +27,8 @@ pub struct Decision<'a> {
     pub(super) bar: Option<Bar>,
     /// One for each counter that the call met.
     pub limits: Vec<LimitState<'a>>,
+    /// How long the call was held for its turn, or in a dry run would be.
+    pub delay: Millis,
 }
 
 /// Why a call is refused before any limit has a say.
@@ -165,11 +167,6 @@ impl<'a> Decision<'a> {
     /// After this long, a call that was refused passes.
     pub fn wait(&self) -> Option<Millis> {
         self.binding()?.wait()
-    }
-
-    /// How long until the call's turn.
-    pub fn delay(&self) -> Millis {
-        self.enforced().map(|state| state.reading.delay).max().unwrap_or(0)
     }
 
     pub fn headers(&self) -> Vec<(Cow<'static, str>, u64)> {

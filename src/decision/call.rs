@@ -52,7 +52,7 @@ pub struct Report<'a> {
     pub release: Option<Cow<'a, str>>,
 }
 
-/// By meter. Of several for one meter, the largest counts.
+/// By meter. Several for one meter add up.
 #[derive(Debug, Default)]
 pub struct Amounts<'a>(pub Vec<(Cow<'a, str>, u64)>);
 
@@ -62,7 +62,7 @@ impl Amounts<'_> {
             .iter()
             .filter(|(name, _)| name.eq_ignore_ascii_case(meter))
             .map(|&(_, amount)| amount)
-            .max()
+            .reduce(u64::saturating_add)
     }
 }
 

@@ -97,6 +97,7 @@ impl Limiter {
             tier: subject.tier_name(),
             bar: None,
             limits: Vec::new(),
+            delay: 0,
         };
 
         let asks = matches!(call.intent, Intent::Ask(_));
@@ -128,27 +129,23 @@ impl Limiter {
             }
             return Ok(decision);
         }
-        let mut applied = None;
+        let mut took = None;
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
             let plan = Arc::new(Plan { action, counters, once: call.once.clone() });
-            let outcome = self.apply(&plan, call).await?;
+            let mut outcome = self.apply(&plan, call).await?;
+            decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
+            if decision.delay > 0 && !call.dry_run {
+                took = Some(started.elapsed());
+                let held = Box::pin(turn::hold(&self.store, plan, outcome)).await;
+                outcome = held.inspect_err(|error| self.metrics.store_failed(error))?;
+            }
             decision.limits.extend(states(&rules, &outcome));
-            applied = Some((plan, outcome));
         }
-        if call.dry_run {
-            return Ok(decision);
-        }
-
-        if asks {
+        if asks && !call.dry_run {
             self.record(&subject, &decision, shadowed_by, metrics);
         }
-        self.metrics.decision_seconds.record(started.elapsed());
-        if let (delay @ 1.., Some((plan, outcome))) = (decision.delay(), applied)
-            && outcome.fits()
-        {
-            Box::pin(turn::hold(&self.store, plan, outcome, delay)).await;
-        }
+        self.metrics.decision_seconds.record(took.unwrap_or_else(|| started.elapsed()));
         Ok(decision)
     }
 

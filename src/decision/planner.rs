@@ -84,9 +84,10 @@ pub fn plan<'a>(
         let has_per = each_key(rule, subject, client_key, |key| add(key, rule.shared));
         if !has_per && !matches!(intent, Intent::Usage) {
             add(client_key, false);
+            metrics.per_missing(subject.domain, rule);
         }
         if matches!(intent, Intent::Ask(_)) {
-            metrics.applied(subject.domain, rule, !has_per);
+            metrics.applied(rule);
         }
         if planned.counters.len() + pools.counters.len() > MAX_COUNTERS
             && !matches!(intent, Intent::Usage)
@@ -108,8 +109,8 @@ fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Ope
             Operation::new(Op::Take, amount, ask.reservation.as_deref())
         }
         // A request is also refused while one of its meters is used up.
-        (Some(Some(0)), _) | (Some(None), Some(1..)) => Operation::new(Op::Check, 1, None),
-        (Some(None), Some(0)) => Operation::look(1),
+        (Some(_), Some(1..)) => Operation::new(Op::Check, 1, None),
+        (Some(Some(0)), _) | (Some(None), Some(0)) => Operation::look(1),
         (_, None) => None,
         (None, Some(hits)) => match (hits, cost(rule, subject)) {
             (_, 0) => None,

@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     limit::{Kind, MAX_HOLD, Millis},
-    store::{Action, Counter, Outcome, Plan, Store},
+    store::{Action, Counter, Outcome, Plan, Store, StoreError},
 };
 
 /// For each worker. Past it, a paced call passes only if its turn is now.
@@ -37,13 +37,35 @@ impl WaitingRoom {
     }
 }
 
-/// If the caller leaves meanwhile, all that the call took is given back.
-pub async fn hold(store: &Store, plan: Arc<Plan>, outcome: Outcome, delay: Millis) {
+/// Returns the call's outcome as of its turn. If the caller leaves meanwhile, or its lease has
+/// ended and another has the place, all that the call took is given back.
+pub async fn hold(
+    store: &Store,
+    plan: Arc<Plan>,
+    mut outcome: Outcome,
+) -> Result<Outcome, StoreError> {
     let held = metrics::gauge!("weir_held_calls");
     held.increment(1);
-    let mut turn = Turn { store, held, unused: Some((plan, outcome)) };
-    tokio::time::sleep(Duration::from_millis(delay)).await;
-    turn.unused = None;
+    let mut turn = Turn { store, held, unused: Some((Arc::clone(&plan), outcome.clone())) };
+    tokio::time::sleep(Duration::from_millis(outcome.delay())).await;
+
+    // A lease's time runs from when the work begins.
+    let is_lease = |counter: &Counter| counter.limit.kind == Kind::Concurrent;
+    let leases: Vec<Counter> =
+        plan.counters.iter().filter(|counter| is_lease(counter)).cloned().collect();
+    if !leases.is_empty() {
+        let renewed = store
+            .apply(Arc::new(Plan { action: Action::Apply, counters: leases, once: None }), None)
+            .await?;
+        let old = outcome
+            .readings
+            .iter_mut()
+            .zip(&plan.counters)
+            .filter(|(_, counter)| is_lease(counter));
+        old.zip(renewed.readings).for_each(|((old, _), new)| *old = new);
+    }
+    turn.unused.take_if(|_| outcome.fits());
+    Ok(outcome)
 }
 
 struct Turn<'a> {
@@ -56,10 +78,7 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         self.held.decrement(1);
         let Some((plan, outcome)) = self.unused.take() else { return };
-        // A retry of a call that is still held took nothing, and must not undo the first.
-        if outcome.took_some()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let plan =
                 Plan { action: Action::GiveBack(Box::new(outcome)), ..Arc::unwrap_or_clone(plan) };
             let store = self.store.clone();

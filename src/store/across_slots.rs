@@ -55,7 +55,7 @@ pub async fn apply(
 
     if charged && parts.iter().any(|part| part.fitted().is_none()) {
         parts = join_all(parts.into_iter().map(|part| async {
-            let Some(charge) = part.fitted().filter(|charge| charge.took_some()) else {
+            let Some(charge) = part.fitted() else {
                 return part;
             };
             let undone = run(Action::GiveBack(Box::new(charge.clone())), part.places.clone()).await;

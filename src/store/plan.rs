@@ -100,8 +100,14 @@ impl Outcome {
         !self.readings.iter().any(Reading::refuses)
     }
 
-    pub fn took_some(&self) -> bool {
-        self.fits() && self.readings.iter().any(|reading| reading.taken > 0)
+    /// How long until the call's turn.
+    pub fn delay(&self) -> Millis {
+        self.readings
+            .iter()
+            .filter(|reading| !reading.shadow)
+            .map(|reading| reading.delay)
+            .max()
+            .unwrap_or(0)
     }
 }
 

@@ -78,12 +78,13 @@ impl DomainMetrics {
         self.lease_missing.get(Some(rule.number), make).increment(1);
     }
 
-    pub fn applied(&self, domain: &Domain, rule: &Rule, lacks_per: bool) {
+    pub fn per_missing(&self, domain: &Domain, rule: &Rule) {
+        let make = || limit_counter("weir_per_missing_total", domain, &rule.name);
+        self.per_missing.get(Some(rule.number), make).increment(1);
+    }
+
+    pub fn applied(&self, rule: &Rule) {
         self.applied[rule.number].increment(1);
-        if lacks_per {
-            let make = || limit_counter("weir_per_missing_total", domain, &rule.name);
-            self.per_missing.get(Some(rule.number), make).increment(1);
-        }
     }
 }
 

@@ -96,7 +96,7 @@ async fn a_refund_stops_at_what_was_used(stores: Stores) {
     assert_eq!(weir.passes("tenant=a", 6).await, 5);
     assert_eq!(weir.call("tenant=a #refund=2").await.remaining(), 2);
     assert_eq!(weir.passes("tenant=a", 6).await, 2);
-    assert_eq!(weir.call(&format!("tenant=a #refund={}", u64::MAX)).await.remaining(), 5);
+    assert_eq!(weir.call(&format!("tenant=a #refund={}", 1_u64 << 53)).await.remaining(), 5);
     assert!(stores.servers.iter().all(|server| server.keys().is_empty()));
 }
 

@@ -82,6 +82,18 @@ async fn a_lease_guard_renews_releases_and_tells_of_its_loss() {
 }
 
 #[tokio::test]
+async fn a_lease_that_cannot_be_renewed_is_lost() {
+    let weir =
+        Weir::start("limits: { hour: 5/hour, jobs: { concurrent: 2, lease: 1s } }", &[]).await;
+    let (client, call) = (client(&weir), Call::new().idempotency_key("k"));
+    let _first_try = client.acquire(&call, Duration::ZERO).await.unwrap();
+    let mut lease = client.acquire(&call, Duration::ZERO).await.unwrap();
+    assert_eq!(used(&client).await, 1);
+    drop(weir);
+    tokio::time::timeout(PATIENCE, lease.lost()).await.unwrap();
+}
+
+#[tokio::test]
 async fn it_fails_open_or_closed_but_never_hides_a_mistake() {
     let (weir, call) = (Weir::start("", &[]).await, Call::new());
     let misspelt =
@@ -94,7 +106,9 @@ async fn it_fails_open_or_closed_but_never_hides_a_mistake() {
         assert!(matches!(closed.check(&call).await, Err(Error::Unavailable(_))));
         let open = closed.on_failure(OnFailure::Open);
         assert!(open.check(&call).await.unwrap().allowed);
-        open.acquire(&call, Duration::ZERO).await.unwrap().release().await.unwrap();
+        assert!(matches!(open.refund(&call).await, Err(Error::Unavailable(_))));
+        let lease = open.acquire(&call, Duration::ZERO).await.unwrap();
+        assert!(matches!(lease.release().await, Err(Error::Unavailable(_))));
     }
 }
 
@@ -104,7 +118,12 @@ async fn adaptive_throttling_spares_weir_a_flood() {
     let client = client(&weir).adaptive_throttling();
     let mut passed = 0;
     for _ in 0..2_000 {
-        passed += u32::from(client.check(&Call::new()).await.is_ok());
+        match client.check(&Call::new()).await {
+            Err(Error::Refused(refusal)) => {
+                assert!(refusal.headers["Retry-After"].parse::<u32>().unwrap() > 3000)
+            }
+            answer => passed += u32::from(answer.unwrap().allowed),
+        }
     }
     assert!(passed == 1 && refusals(&weir).await < 500.0);
     client.check(&Call::new().tenant("another")).await.unwrap();

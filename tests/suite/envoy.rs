@@ -279,15 +279,15 @@ async fn tokens_are_charged_from_the_response_once_it_has_ended() {
     envoy.app.streaming.store(true, SeqCst);
     let (first, ()) = tokio::join!(envoy.request("POST /llm/chat", &[]), async {
         envoy.app.until_it_has(1).await;
-        assert_eq!(tokens().await, 0);
+        assert_eq!(tokens().await, 100);
         envoy.app.streaming.store(false, SeqCst);
     });
-    assert_eq!(first.number("x-ratelimit-remaining-tokens"), Some(1000));
+    assert_eq!(first.number("x-ratelimit-remaining-tokens"), Some(900));
     eventually("the tokens are charged", async || tokens().await == 600).await;
 
     // Some are left, so this one passes, and goes into debt.
     let second = envoy.request("POST /llm/chat", &[("x-tokens-used", b"0")]).await;
-    assert_eq!((second.status, second.number("x-ratelimit-remaining-tokens")), (200, Some(400)));
+    assert_eq!((second.status, second.number("x-ratelimit-remaining-tokens")), (200, Some(300)));
     eventually("the debt is recorded", async || tokens().await == 1200).await;
     let third = envoy.request("POST /llm/chat", &[]).await;
     assert_eq!((third.status, &third.json()["limit"]), (429, &"tokens-a-minute".into()));

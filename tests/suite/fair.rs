@@ -7,6 +7,7 @@ use crate::support::{calls::Service, in_process::Stores};
 crate::on_each_store!(
     a_noisy_neighbour_takes_only_what_is_spare,
     spare_room_is_anyones_until_the_pool_is_short,
+    the_wait_is_true_when_a_refusal_makes_the_pool_short,
 );
 
 const TICK: u64 = 4;
@@ -110,6 +111,19 @@ async fn spare_room_is_anyones_until_the_pool_is_short(stores: Stores) {
     let weir = stores.replica("shared: { pool: { rate: 100/hour, fair: true, per: region } }");
     assert_eq!(weir.passes("tenant=alone region=a", 120).await, 100);
 
+    // Neither a refusal of a large amount nor a refund of what was never taken changes that.
+    for (call, allowed) in
+        [("#hits=60", true), ("#hits=50", false), ("#hits=20", true), ("#hits=20", true)]
+    {
+        assert_eq!(
+            weir.call(&format!("tenant=a region=c {call}")).await.allowed(),
+            allowed,
+            "{call}"
+        );
+    }
+    assert_eq!(weir.call("tenant=b region=c #refund=50").await.remaining(), 0);
+    assert_eq!(weir.call("tenant=a region=c #refund=50").await.remaining(), 50);
+
     assert_eq!(weir.passes("tenant=light region=b", 2).await, 2);
     assert_eq!(weir.passes("tenant=heavy region=b", 120).await, 93);
     let refusal = weir.call("tenant=heavy region=b").await;
@@ -118,4 +132,14 @@ async fn spare_room_is_anyones_until_the_pool_is_short(stores: Stores) {
     assert_eq!(weir.passes("tenant=new region=b", 3).await, 2);
     stores.wait(refusal.retry_after().unwrap() * 1000);
     assert!(weir.call("tenant=heavy region=b").await.allowed());
+}
+
+async fn the_wait_is_true_when_a_refusal_makes_the_pool_short(stores: Stores) {
+    let weir = stores.replica("shared: { pool: { rate: 100/8s, fair: true } }");
+    weir.call("tenant=a #hits=10").await;
+    stores.wait(6_500);
+    weir.call("tenant=b").await;
+    assert_eq!(weir.passes("tenant=a", 84).await, 84);
+    stores.wait(weir.call("tenant=a").await.retry_after().unwrap() * 1000);
+    assert!(weir.call("tenant=a").await.allowed());
 }

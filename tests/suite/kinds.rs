@@ -24,6 +24,7 @@ crate::on_each_store!(
     a_report_replaces_its_estimate,
     a_pace_spaces_calls_and_a_caller_that_leaves_frees_its_turn,
     a_turn_past_the_deadline_is_refused_with_that_reason,
+    a_lease_that_is_lost_while_its_call_is_held_refuses_the_call,
     leases_are_taken_renewed_released_and_expire,
     a_cooldown_is_not_extended_by_calls_meanwhile,
     a_limit_is_tried_then_piloted_then_enforced,
@@ -117,11 +118,14 @@ async fn a_report_replaces_its_estimate(stores: Stores) {
                 stores.replica(&format!("{place}: {{ {place}{n}: {{ {limit}, meter: tokens }} }}"));
             for (call, left) in [
                 ("meter=tokens lease=one #hits=400", 600),
-                ("meter=tokens lease=one #hits=400", 600),
                 ("meter=tokens lease=two #hits=300", 300),
                 ("spent=tokens lease=one #hits=100", 600),
                 ("spent=tokens lease=two #hits=350", 550),
-                ("spent=tokens lease=unheard-of #hits=50", 500),
+                ("spent=tokens lease=unheard-of #hits=20 | spent=tokens #hits=30", 500),
+                // An ID that is used again gets nothing for free.
+                ("meter=tokens lease=job #hits=200", 300),
+                ("meter=tokens lease=job #hits=200", 100),
+                ("spent=tokens lease=job #hits=0", 300),
             ] {
                 stores.wait(150_000);
                 assert_eq!(tokens_left(&weir.call(call).await), left, "{place}, {limit}: {call}");
@@ -196,6 +200,19 @@ async fn a_turn_past_the_deadline_is_refused_with_that_reason(stores: Stores) {
     assert_eq!(next_turn(&weir).await, Some(60_000));
 }
 
+async fn a_lease_that_is_lost_while_its_call_is_held_refuses_the_call(stores: Stores) {
+    let jobs = "jobs: { concurrent: 1, lease: 1min }";
+    let weir = stores.replica(&format!("limits: {{ {jobs}, slow: {{ pace: 1/2s }} }}"));
+    let unpaced = stores.replica(&format!("limits: {{ {jobs} }}"));
+    assert!(weir.call("").await.allowed());
+    let (held, ()) = tokio::join!(weir.call("lease=held"), async {
+        eventually("it is held", async || next_turn(&weir).await.is_none()).await;
+        stores.wait(60_000);
+        assert!(unpaced.call("lease=other").await.allowed());
+    });
+    assert_eq!(held.problem()["limit"], "jobs");
+}
+
 async fn leases_are_taken_renewed_released_and_expire(stores: Stores) {
     let weir = stores.replica(
         "endpoints: { export: /export }\n\
@@ -249,6 +266,11 @@ async fn a_cooldown_is_not_extended_by_calls_meanwhile(stores: Stores) {
         stores.wait(1_000);
         assert_eq!(weir.passes("tenant=a", 2).await, 2);
     }
+
+    let weir = stores.replica("limits: { tokens: { rate: 2/s, meter: tokens, cooldown: 30s } }");
+    weir.call("spent=tokens #hits=2").await;
+    assert_eq!(weir.call("meter=tokens #hits=0").await.retry_after(), Some(1));
+    assert_eq!(weir.call("").await.retry_after(), Some(30));
 }
 
 async fn a_limit_is_tried_then_piloted_then_enforced(stores: Stores) {

@@ -286,6 +286,7 @@ async fn bad_calls_are_invalid_and_charge_nothing() {
         (request(&grid), "more than 256 counters"),
         (request("#hits=1 | #refund=1"), "make two calls"),
         (request("spent=tokens | meter=tokens #refund=1"), "make two calls"),
+        (request(&format!("#refund={}", u64::MAX)), "was it negative?"),
         (request("spent=tokens #refund=1"), "cannot be negative"),
         (request(&format!("spent=tokens #hits={}", u64::MAX)), "was it negative?"),
     ] {

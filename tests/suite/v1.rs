@@ -8,10 +8,11 @@ use weir::{
     proto::v1::{Decision, limiter_server::Limiter as _},
 };
 
-use crate::support::{HttpAnswer, in_process::Stores, try_http, weir::Weir};
+use crate::support::{HttpAnswer, eventually, in_process::Stores, try_http, weir::Weir};
 
 crate::on_each_store!(
     a_retry_is_charged_once,
+    a_retry_is_never_free_of_the_limits,
     a_reservation_is_settled_once,
     a_lease_has_a_life_cycle
 );
@@ -53,6 +54,33 @@ async fn a_retry_is_charged_once(stores: Stores) {
     assert!(!call!(weir.check("idempotencyKey": "late")).allowed);
 }
 
+async fn a_retry_is_never_free_of_the_limits(stores: Stores) {
+    let weir =
+        stores.replica("limits: { own: { quota: 10/day, meter: tokens } }\nshared: { pool: 1/s }");
+    call!(weir.check());
+    assert_eq!(call!(weir.check("idempotencyKey": "k")).refused_by, "pool");
+    call!(weir.settle("meters": { "tokens": 99 }));
+    stores.wait(1_000);
+    assert_eq!(call!(weir.check("idempotencyKey": "k")).refused_by, "own");
+
+    // The first try leaves while it is held. Its retry has the turn, so the charge stays.
+    let weir = stores.replica("limits: { slow: { pace: 1/2s }, daily: { quota: 2/day } }");
+    call!(weir.check());
+    let mut first_try = Box::pin(async { call!(weir.check("idempotencyKey": "held")) });
+    tokio::select! {
+        _ = &mut first_try => panic!("it was not held"),
+        () = eventually("it is held", async || used(&call!(weir.check("dryRun": true))) == [2, 2]) => {}
+    }
+    stores.wait(1_990);
+    assert!(call!(weir.check("idempotencyKey": "held")).allowed);
+    futures_util::FutureExt::now_or_never(&mut first_try);
+    drop(first_try);
+    stores.wait(5_000);
+    for _ in 0..3 {
+        assert_eq!(call!(weir.check()).refused_by, "daily");
+    }
+}
+
 async fn a_reservation_is_settled_once(stores: Stores) {
     let weir = stores.replica(
         "limits: { requests: 9/hour, tokens: { quota: 10_000_000_000/day, meter: tokens } }",
@@ -73,6 +101,12 @@ async fn a_reservation_is_settled_once(stores: Stores) {
             [70]
         );
     }
+    assert_eq!(
+        used(
+            &call!(weir.settle("reservation": first.reservation, "meters": { "tokens": 70, "other": 1 }))
+        ),
+        [70]
+    );
     assert_eq!(used(&call!(weir.settle("meters": { "Tokens": 5 }))), [75]);
 }
 

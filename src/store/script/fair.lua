@@ -15,6 +15,8 @@ local MEMBERS, FLOW, SHORT = 2, 3, 4
 local MEMBER, USAGE = 2, 3
 
 local FREE_OF_WINDOW, FREE_OF_BUCKET = 0.05, 0.1
+-- A refusal with less of the pool used is of a large amount, and shows no shortage.
+local NEARLY_EMPTY = 0.8
 -- Shares in a short pool, as parts of whole ones, so that a newcomer finds room.
 local SHORT_SHARE, SHORT_LONE_SHARE = 0.9, 0.5
 -- A pool with so brief a period is gone before the quiet clients have shown what they need, so it
@@ -40,25 +42,40 @@ function fair.age(step)
   return kind.age(usage, step.p, step.q, step.r)
 end
 
--- How long the client must wait on account of its share.
-function fair.weigh(step)
-  local pool, amount = step.counter, step.amount
-  local weights = companion(step.key, pool, MEMBERS).used
-  if companion(step.client_key, pool, MEMBER).used == 0 then weights = weights + step.weight end
+local function wait_for_share(step, weights, short)
+  local amount = step.amount
   local crowded = weights > step.weight
-  local short = companion(step.key, pool, SHORT).used > 0 or crowded and step.length <= BRIEF
-  if not crowded and not short then return 0 end
-
+  if not crowded and not short then return 0, false end
   local share = crowded and step.count * step.weight / weights or step.count
   if short then share = share * (crowded and SHORT_SHARE or SHORT_LONE_SHARE) end
-  if usage_of(step).used + amount <= max(share, 1) then return 0 end
+  if usage_of(step).used + amount <= max(share, 1) then return 0, false end
 
   local free = ceil(step.size * (step.kind == bucket and FREE_OF_BUCKET or FREE_OF_WINDOW))
-  local wait = wait_for(step.kind, pool, max(step.size - free, amount), amount, step.p, step.q)
+  local size = max(step.size - free, amount)
+  return wait_for(step.kind, step.counter, size, amount, step.p, step.q), true
+end
+
+-- How long the client must wait on account of its share. `wait` is that for room in the pool.
+function fair.weigh(step, wait)
+  local pool = step.counter
+  local weights = companion(step.key, pool, MEMBERS).used
+  if companion(step.client_key, pool, MEMBER).used == 0 then weights = weights + step.weight end
+  local short = companion(step.key, pool, SHORT).used > 0
+    or weights > step.weight and step.length <= BRIEF
+
+  local for_share, above = wait_for_share(step, weights, short)
   -- A bucket refills evenly by itself.
-  if not short or step.kind == bucket then return wait end
-  local flow, rate = flow_of(step)
-  return max(wait, wait_for(bucket, flow, ceil(step.size / 32), 1, step.length, rate))
+  if above and short and step.kind ~= bucket then
+    local flow, rate = flow_of(step)
+    for_share = max(for_share, wait_for(bucket, flow, ceil(step.size / 32), 1, step.length, rate))
+  end
+  if wait + for_share > 0 and short then
+    step.shortage = "goes on"
+  elseif wait + for_share > 0 and pool.used >= step.size * NEARLY_EMPTY then
+    -- The retry will meet a pool that is short.
+    step.shortage, for_share = "begins", wait_for_share(step, weights, true)
+  end
+  return for_share
 end
 
 -- Notes that the client wants some of the pool, whether it gets any or not.
@@ -69,11 +86,18 @@ function fair.witness(step)
     window.charge(companion(step.key, step.counter, MEMBERS), step.weight, step.length)
     changed[step.key] = true
   end
+  if not step.shortage then return end
+  -- What was taken while there was plenty is not held against anyone.
+  local flow, rate = flow_of(step)
+  if step.shortage == "begins" then bucket.refund(flow, flow.used, nil, step.length, rate) end
   -- Renewed only now and then, so that a flood's refusals write nothing.
   local short = companion(step.key, step.counter, SHORT)
-  if step.wait > 0 and short.ends < now + step.length / 2 then
-    mark(step.key, short, step.length)
-  end
+  if short.ends < now + step.length / 2 then mark(step.key, short, step.length) end
+end
+
+-- What the client may give back.
+function fair.used_by_client(step)
+  return usage_of(step).used
 end
 
 function fair.charge(step, amount)

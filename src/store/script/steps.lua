@@ -95,7 +95,8 @@ local function give_turn_back(step, turn)
   end
 end
 
--- `once` is the key of the call's idempotency key, or 0. Its record's `a` is the call's turn.
+-- `once` is the key of the call's idempotency key, or 0. In its record, `a` is the call's turn,
+-- and `b` is 1 once the call has been repeated.
 function steps.begin(action, once)
   local memory = once > 0 and find(once, 0)
   local repeated = memory and memory.used > 0 and action ~= GIVE_BACK
@@ -127,19 +128,15 @@ function steps.read(batch, at, key, counter, code, size, amount, p, q, r)
 end
 
 local function weigh_ask(call, step)
-  local held = step.note and step.note.used or 0
-  if held > 0 then
-    -- Asked again under the same ID, so only what goes beyond the first time counts.
-    step.amount = max(step.amount - held, 0)
-    if step.amount == 0 then return 0 end
-  end
+  step.renews = step.code == LEASES and step.note and step.note.used > 0
+  if step.renews then return 0 end
   local wait = wait_for(step.kind, step.counter, step.size, step.amount, step.p, step.q)
   if wait < 0 then return wait end
 
   if step.code == PACE and step.op == TAKE then
     wait = weigh_turn(step, wait)
   elseif step.weight > 0 then
-    local for_share = fair.weigh(step)
+    local for_share = fair.weigh(step, wait)
     if for_share > 0 and wait == 0 then step.cause = SHARE end
     wait = max(wait, for_share)
   end
@@ -170,7 +167,6 @@ function steps.weigh(call, step, wait)
     step.refuses = not step.shadow or wait == WRONG_CALENDAR
     call.shadows_fit = false
   end
-  step.wait = wait
   return wait
 end
 
@@ -178,8 +174,9 @@ local function take(step)
   local counter, note = step.counter, step.note
   if step.gap then close_gaps(step, step.gap) else charge(step, step.amount) end
   step.taken = step.amount
-  if note and step.amount > 0 then
-    note.used, note.b, changed[step.note_key] = note.used + step.amount, now, true
+  -- An earlier estimate under the same ID stands as it was charged.
+  if note then
+    note.used, note.b, changed[step.note_key] = step.amount, now, true
     note.a = step.code == BUCKET and counter.used or counter.ends
     note.ends = step.code == LEASES and counter.ends or now + RESERVATION_MEMORY
   end
@@ -211,18 +208,20 @@ local function give_back(step)
   else
     refund(step, step.amount, step.receipt)
   end
-  if step.note then
-    step.note.used, changed[step.note_key] = max(step.note.used - step.amount, 0), true
-  end
+  if step.note then step.note.used, changed[step.note_key] = 0, true end
 end
 
 function steps.commit(call, step, fits)
   local op, memory = step.op, call.memory
   if call.action == GIVE_BACK then
+    -- A retry has passed on the strength of this charge.
+    if memory and memory.b > 0 then return step.code == LEASES and give_back(step) end
     if memory then memory.used, changed[call.once] = 0, true end
     return give_back(step)
   end
-  if call.action ~= APPLY or step.repeated then return end
+  if call.action ~= APPLY then return end
+  if call.repeated and fits then memory.b, changed[call.once] = 1, true end
+  if step.repeated then return end
 
   if step.cooling then mark(step.client_key, step.cooling, step.cooldown) end
   if step.weight > 0 and op ~= REFUND then fair.witness(step) end
@@ -233,7 +232,7 @@ function steps.commit(call, step, fits)
     if not step.shadow then memory.a = max(memory.a, now + step.delay) end
   end
   -- Shadows are charged only if they all fit, as they would be if they were enforced.
-  if op == TAKE and step.code == LEASES and step.amount == 0 then
+  if step.renews then
     renew(step)
   elseif op == TAKE and (call.shadows_fit or not step.shadow) then
     take(step)
@@ -242,7 +241,7 @@ function steps.commit(call, step, fits)
   elseif op == RELEASE then
     settle(step, 0)
   elseif op == REFUND then
-    refund(step, step.amount)
+    refund(step, step.weight > 0 and min(step.amount, fair.used_by_client(step)) or step.amount)
   end
 end
 
