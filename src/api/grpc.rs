@@ -123,9 +123,9 @@ impl RateLimitService for Limiter {
         &self,
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
-        let (metadata, _, request) = request.into_parts();
+        let (patience, request) = (patience(request.metadata()), request.into_inner());
         let in_force = self.in_force.load_full();
-        let answer = rls::should_rate_limit(self, &in_force, &request, patience(&metadata)).await;
+        let answer = rls::should_rate_limit(self, &in_force, &request, patience).await;
         let mut response = Response::new(answer?);
         if in_force.policy.domain(&request.domain).is_none() {
             let known = in_force

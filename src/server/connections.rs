@@ -77,6 +77,7 @@ impl Connections {
         protocols
             .http2()
             .timer(TokioTimer::new())
+            .auto_date_header(false)
             .keep_alive_interval(PING_EVERY)
             .max_concurrent_streams(MAX_STREAMS)
             // At h2's default of 20, a short stall and Envoy's timeouts would end the connection.

@@ -11,7 +11,7 @@ pub const MAX_COUNTERS: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub action: Action,
-    /// No counter twice. Either all ask (`Take`, `Check`) or none does. On a Cluster, those in the
+    /// At least one, and none twice. Either all ask (`Take`, `Check`) or none does. On a Cluster, those in the
     /// slot of the first are charged before the others, so the client's own come first.
     pub counters: Vec<Counter>,
     /// A plan that has passed under this name lately passes again, and changes nothing.

@@ -22,6 +22,7 @@ crate::on_each_store!(
     the_longest_wait_binds_even_when_it_is_a_pools,
     replicas_with_different_policies_keep_each_others_counters,
     concurrent_calls_are_exact,
+    the_largest_calls_fit_the_script,
 );
 
 async fn a_refused_call_costs_nothing(stores: Stores) {
@@ -252,4 +253,11 @@ async fn concurrent_calls_are_exact(stores: Stores) {
     for (client, passed) in clients.iter().zip(passed) {
         assert_eq!(own.call(&format!("{client} #hits=0")).await.remaining(), 40 - passed as u64);
     }
+}
+
+async fn the_largest_calls_fit_the_script(stores: Stores) {
+    let weir = stores
+        .replica("limits: { each: { rate: 3/hour, meter: tokens, per: user, cooldown: 1s } }");
+    let users: String = (0..256).map(|user| format!("user={user} ")).collect();
+    assert_eq!(weir.passes_at_once(&format!("{users} meter=tokens lease=a"), 8, 8).await, 3);
 }

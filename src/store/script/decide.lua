@@ -21,51 +21,53 @@ local KINDS, wait_for = modules.kinds(now, SLOT, SLOT_BYTES)
 local steps -- loaded only by a batch that has one
 
 local reply, replied = { now }, 1
-local pending = {} -- eight values for each counter of the call being decided
+local action, once, call -- of the call being decided
+
+-- Weighs a call's next counter and, through itself, the `left` - 1 after it. On the way back, when
+-- it is known whether all fit, each is charged and reported, so the last comes first in the reply.
+local function decide(left, fits)
+  local key, id, code, op, size, amount, p, q, r, after = read("<I2I5BBddddd", batch, position)
+  local kind, counter, step = KINDS[code], find(key, id), nil
+  local wait = kind.age(counter, p, q, r)
+
+  if op > CHECK then
+    steps = steps or modules.steps(now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES)
+    call = call or steps.begin(action, once)
+    step, after = steps.read(left, batch, after, key, counter, code, size, amount, p, q, r)
+    wait = steps.weigh(call, step, wait)
+    if step.refuses then fits = false end
+  elseif wait or amount > size - counter.used then
+    wait, fits = wait or wait_for(kind, counter, size, amount, p, q), false
+  end
+  position = after
+  if left > 1 then fits = decide(left - 1, fits) end
+
+  local at, full = replied, now
+  if step then steps.commit(call, step, fits) end
+  if fits and op == TAKE and action == APPLY then
+    kind.charge(counter, amount, p, q)
+    changed[key], full = true, counter.ends
+  elseif counter.used > 0 then
+    full = kind.free_at(counter, counter.used, p, q)
+  end
+  reply[at + 1] = counter.used
+  reply[at + 2] = full
+  reply[at + 3] = wait or 0
+  replied = at + 3
+  if step then
+    reply[at + 4] = step.taken
+    reply[at + 5] = step.delay
+    reply[at + 6] = step.cause
+    replied = at + 6
+  end
+  return fits
+end
 
 for _ = 1, calls do
-  local action, count, once
+  local count
   action, count, once, position = read("<BI2I2", batch, position)
-  local fits, call = true, nil
-
-  for at = 0, 8 * (count - 1), 8 do
-    local key, id, code, op, size, amount, p, q, r
-    key, id, code, op, size, amount, p, q, r, position = read("<I2I5BBddddd", batch, position)
-    local kind, counter, step = KINDS[code], find(key, id), false
-    local wait = kind.age(counter, p, q, r)
-
-    if op > CHECK then
-      steps = steps or modules.steps(now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES)
-      call = call or steps.begin(action, once)
-      step, position = steps.read(batch, position, key, counter, code, size, amount, p, q, r)
-      wait = steps.weigh(call, step, wait)
-      fits = fits and not step.refuses
-    else
-      wait = wait or wait_for(kind, counter, size, amount, p, q)
-      fits = fits and wait == 0
-    end
-    pending[at + 1], pending[at + 2], pending[at + 3], pending[at + 4] = counter, kind, p, q
-    pending[at + 5], pending[at + 6], pending[at + 7] = step, wait, key
-    pending[at + 8] = op == TAKE and action == APPLY and amount
-  end
-
-  for at = 0, 8 * (count - 1), 8 do
-    local counter, kind, p, q = pending[at + 1], pending[at + 2], pending[at + 3], pending[at + 4]
-    local step, amount, full = pending[at + 5], pending[at + 8], now
-    if step then steps.commit(call, step, fits) end
-    if fits and amount then
-      kind.charge(counter, amount, p, q)
-      changed[pending[at + 7]], full = true, counter.ends
-    elseif counter.used > 0 then
-      full = kind.free_at(counter, counter.used, p, q)
-    end
-    reply[replied + 1], reply[replied + 2], reply[replied + 3] = counter.used, full, pending[at + 6]
-    replied = replied + 3
-    if step then
-      reply[replied + 1], reply[replied + 2] = step.taken, step.delay
-      reply[replied + 3], replied = step.cause, replied + 3
-    end
-  end
+  call = nil
+  decide(count, true)
 end
 
 save()

@@ -7,7 +7,7 @@
 
 local now, companion, mark, changed, KINDS, wait_for = ...
 local window, bucket = KINDS[1], KINDS[2]
-local max, ceil = math.max, math.ceil
+local min, max, ceil = math.min, math.max, math.ceil
 
 -- Companion records. In the pool's key: the weights of its members, its flow (a bucket), and
 -- whether it is short. In a client's key: whether it is a member, and its usage.
@@ -25,30 +25,31 @@ local BRIEF = 1000
 
 local fair = {}
 
-local function usage_of(step)
-  local kind = step.kind == bucket and window or step.kind
-  return companion(step.client_key, step.counter, USAGE), kind
+-- The records that go with a step's pool, as of now.
+function fair.open(step, count, length)
+  local key, client_key, counter = step.key, step.client_key, step.counter
+  local pool = step.pool or {}
+  pool.count, pool.length, pool.shortage = count, length, false
+  pool.members, pool.short = companion(key, counter, MEMBERS), companion(key, counter, SHORT)
+  pool.flow, pool.rate = companion(key, counter, FLOW), ceil(count * (1 - FREE_OF_WINDOW)) * 1.0
+  pool.member = companion(client_key, counter, MEMBER)
+  pool.usage = companion(client_key, counter, USAGE)
+  pool.usage_kind = step.kind == bucket and window or step.kind
+  window.age(pool.members)
+  bucket.age(pool.flow, length, pool.rate)
+  pool.wrong_calendar = pool.usage_kind.age(pool.usage, step.p, step.q, step.r)
+  return pool
 end
 
-local function flow_of(step)
-  return companion(step.key, step.counter, FLOW), ceil(step.count * (1 - FREE_OF_WINDOW)) * 1.0
-end
-
-function fair.age(step)
-  local flow, rate = flow_of(step)
-  bucket.age(flow, step.length, rate)
-  window.age(companion(step.key, step.counter, MEMBERS))
-  local usage, kind = usage_of(step)
-  return kind.age(usage, step.p, step.q, step.r)
-end
-
+-- Also says whether the client would be above its share.
 local function wait_for_share(step, weights, short)
-  local amount = step.amount
+  local amount, count = step.amount, step.pool.count
   local crowded = weights > step.weight
   if not crowded and not short then return 0, false end
-  local share = crowded and step.count * step.weight / weights or step.count
+  local share = crowded and count * step.weight / weights or count
   if short then share = share * (crowded and SHORT_SHARE or SHORT_LONE_SHARE) end
-  if usage_of(step).used + amount <= max(share, 1) then return 0, false end
+  local used = step.pool.usage.used + amount
+  if used <= share or used == 1 then return 0, false end
 
   local free = ceil(step.size * (step.kind == bucket and FREE_OF_BUCKET or FREE_OF_WINDOW))
   local size = max(step.size - free, amount)
@@ -57,64 +58,60 @@ end
 
 -- How long the client must wait on account of its share. `wait` is that for room in the pool.
 function fair.weigh(step, wait)
-  local pool = step.counter
-  local weights = companion(step.key, pool, MEMBERS).used
-  if companion(step.client_key, pool, MEMBER).used == 0 then weights = weights + step.weight end
-  local short = companion(step.key, pool, SHORT).used > 0
-    or weights > step.weight and step.length <= BRIEF
+  local pool = step.pool
+  local weights = pool.members.used + (pool.member.used > 0 and 0 or step.weight)
+  local short = pool.short.used > 0 or weights > step.weight and pool.length <= BRIEF
 
   local for_share, above = wait_for_share(step, weights, short)
   -- A bucket refills evenly by itself.
   if above and short and step.kind ~= bucket then
-    local flow, rate = flow_of(step)
-    for_share = max(for_share, wait_for(bucket, flow, ceil(step.size / 32), 1, step.length, rate))
+    local burst = ceil(step.size / 32)
+    for_share = max(for_share, wait_for(bucket, pool.flow, burst, 1, pool.length, pool.rate))
   end
   if wait + for_share > 0 and short then
-    step.shortage = "goes on"
-  elseif wait + for_share > 0 and pool.used >= step.size * NEARLY_EMPTY then
+    pool.shortage = "goes on"
+  elseif wait + for_share > 0 and step.counter.used >= step.size * NEARLY_EMPTY then
     -- The retry will meet a pool that is short.
-    step.shortage, for_share = "begins", wait_for_share(step, weights, true)
+    pool.shortage, for_share = "begins", wait_for_share(step, weights, true)
   end
   return for_share
 end
 
--- Notes that the client wants some of the pool, whether it gets any or not.
-function fair.witness(step)
-  local member = companion(step.client_key, step.counter, MEMBER)
-  if member.used == 0 then
-    mark(step.client_key, member, step.length)
-    window.charge(companion(step.key, step.counter, MEMBERS), step.weight, step.length)
-    changed[step.key] = true
-  end
-  if not step.shortage then return end
-  -- What was taken while there was plenty is not held against anyone.
-  local flow, rate = flow_of(step)
-  if step.shortage == "begins" then bucket.refund(flow, flow.used, nil, step.length, rate) end
-  -- Renewed only now and then, so that a flood's refusals write nothing.
-  local short = companion(step.key, step.counter, SHORT)
-  if short.ends < now + step.length / 2 then mark(step.key, short, step.length) end
+local function refund_flow(pool, amount)
+  if pool.flow.used > 0 then bucket.refund(pool.flow, amount, nil, pool.length, pool.rate) end
 end
 
--- What the client may give back.
-function fair.used_by_client(step)
-  return usage_of(step).used
+-- Notes that the client wants some of the pool, whether it gets any or not.
+function fair.witness(step)
+  local pool = step.pool
+  if pool.member.used == 0 then
+    mark(step.client_key, pool.member, pool.length)
+    window.charge(pool.members, step.weight, pool.length)
+    changed[step.key] = true
+  end
+  -- What was taken while there was plenty is not held against anyone.
+  if pool.shortage == "begins" then refund_flow(pool, pool.flow.used) end
+  -- Renewed only now and then, so that a flood's refusals write nothing.
+  if pool.shortage and pool.short.ends < now + pool.length / 2 then
+    mark(step.key, pool.short, pool.length)
+  end
 end
 
 function fair.charge(step, amount)
-  local usage, kind = usage_of(step)
-  kind.charge(usage, math.min(amount, 2 ^ 53 - usage.used), step.p, step.q)
+  local pool = step.pool
+  pool.usage_kind.charge(pool.usage, min(amount, 2 ^ 53 - pool.usage.used), step.p, step.q)
   changed[step.client_key] = true
-  local flow, rate = flow_of(step)
-  amount = math.min(amount, step.size - flow.used)
-  if step.kind ~= bucket and amount > 0 then bucket.charge(flow, amount, step.length, rate) end
+  amount = min(amount, step.size - pool.flow.used)
+  if step.kind ~= bucket and amount > 0 then
+    bucket.charge(pool.flow, amount, pool.length, pool.rate)
+  end
 end
 
 function fair.refund(step, amount)
-  local usage, kind = usage_of(step)
-  if usage.used > 0 then kind.refund(usage, amount) end
+  local pool = step.pool
+  if pool.usage.used > 0 then pool.usage_kind.refund(pool.usage, amount) end
   changed[step.client_key] = true
-  local flow, rate = flow_of(step)
-  if flow.used > 0 then bucket.refund(flow, amount, nil, step.length, rate) end
+  refund_flow(pool, amount)
 end
 
 return fair

@@ -103,21 +103,33 @@ function steps.begin(action, once)
   return { action = action, once = once, memory = memory, repeated = repeated, shadows_fit = true }
 end
 
-function steps.read(batch, at, key, counter, code, size, amount, p, q, r)
+-- A table is used again for the same place in the next call, since making one costs more than the
+-- rest of a step. So every field is set here.
+local spare = {}
+
+function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
   local op, shadow, note_key, client_key, cooldown, max_delay, weight, count, length, after =
     read("<BBI2I2ddddd", batch, at)
-  local step = {
-    key = key, counter = counter, code = code, kind = KINDS[code], p = p, q = q, r = r,
-    op = op, size = size, amount = amount, shadow = shadow == 1, weight = weight,
-    taken = 0, delay = 0, cause = 0, refuses = false,
-  }
-  if note_key > 0 then step.note_key, step.note = note_key, find(note_key, counter.id) end
-  if code == PACE then step.max_delay = max_delay end
+  local step = spare[place]
+  if not step then
+    -- Sized for all its fields at once.
+    step = {
+      key = 0, counter = 0, code = 0, kind = 0, p = 0, q = 0, r = 0, op = 0, size = 0, amount = 0,
+      shadow = 0, weight = 0, note_key = 0, note = 0, client_key = 0, cooldown = 0, max_delay = 0,
+    }
+    spare[place] = step
+  end
+  step.key, step.counter, step.code, step.kind = key, counter, code, KINDS[code]
+  step.op, step.size, step.amount, step.p, step.q, step.r = op, size, amount, p, q, r
+  step.shadow, step.weight, step.max_delay = shadow == 1, weight, max_delay
+  step.note_key, step.note = note_key, note_key > 0 and find(note_key, counter.id)
   -- Where this client's own records for the counter are, if it has any.
-  if client_key > 0 then step.client_key, step.cooldown = client_key, cooldown end
+  step.client_key, step.cooldown = client_key > 0 and client_key, cooldown
+  step.taken, step.delay, step.cause = 0, 0, 0
+  step.refuses, step.renews, step.gap, step.cooling = false, false, false, false
   if weight > 0 then
     fair = fair or modules.fair(now, companion, mark, changed, KINDS, wait_for)
-    step.count, step.length = count, length
+    step.pool = fair.open(step, count, length)
   end
   if op == 0 then
     step.receipt = {}
@@ -153,7 +165,7 @@ end
 
 -- `wait` is what ageing the counter returned.
 function steps.weigh(call, step, wait)
-  if step.weight > 0 then wait = fair.age(step) or wait end
+  if step.weight > 0 then wait = step.pool.wrong_calendar or wait end
   -- A lease has an ID of its own, and may have been released since the first try.
   step.repeated = call.repeated and step.code ~= LEASES
   if step.repeated then
@@ -241,7 +253,7 @@ function steps.commit(call, step, fits)
   elseif op == RELEASE then
     settle(step, 0)
   elseif op == REFUND then
-    refund(step, step.weight > 0 and min(step.amount, fair.used_by_client(step)) or step.amount)
+    refund(step, step.weight > 0 and min(step.amount, step.pool.usage.used) or step.amount)
   end
 end
 

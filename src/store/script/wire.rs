@@ -130,7 +130,8 @@ fn settings(counter: &Counter, calendar_time: Millis) -> [u64; 3] {
     [first.start, first.end, counter.calendar.around(rate.period, first.end).end]
 }
 
-/// Doubles: the time, then three for each counter and three more for each step.
+/// Doubles: the time, then three for each counter and three more for each step. A call's
+/// counters come last first.
 pub struct Reply<'a> {
     now: Millis,
     rest: &'a [u8],
@@ -172,7 +173,8 @@ impl<'a> Reply<'a> {
                 delay: delay as Millis,
             }
         };
-        let readings = plan.counters.iter().map(&mut read).collect();
+        let mut readings: Vec<Reading> = plan.counters.iter().rev().map(&mut read).collect();
+        readings.reverse();
         if wrong_calendar {
             return Err(StoreError::WrongCalendar { store_time: self.now });
         }
