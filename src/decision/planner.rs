@@ -207,8 +207,7 @@ fn counter(
             .then(|| if rule.shared { beside("client", client_key.as_str()) } else { key }),
         cooldown: options
             .cooldown
-            .filter(|_| !operation.looks)
-            .map_or(0, |cooldown| cooldown.length()),
+            .map(|cooldown| if operation.looks { 0 } else { cooldown.length() }),
         // Until the caller's deadline is known.
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },

@@ -82,7 +82,7 @@ pub struct Extras {
     /// Holds the client's cooldown and its share of a fair pool.
     pub client_key: Option<Key>,
     /// What a refusal starts. With 0, one that is running still counts.
-    pub cooldown: Millis,
+    pub cooldown: Option<Millis>,
     /// The longest that the call can wait for its turn.
     pub max_delay: Millis,
     /// The client's, in a fair pool. Otherwise 0.

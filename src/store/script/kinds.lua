@@ -84,6 +84,7 @@ end
 
 function window.refund(counter, amount, receipt)
   if receipt and receipt.ends <= now then return end
+  if counter.slots == "" and amount >= counter.used then return empty(counter) end
   local slots = counter.slots .. write(SLOT, counter.ends, counter.a)
   empty(counter)
   for at = #slots - SLOT_BYTES + 1, 1, -SLOT_BYTES do

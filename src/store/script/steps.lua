@@ -108,8 +108,8 @@ end
 local spare = {}
 
 function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
-  local op, shadow, note_key, client_key, cooldown, max_delay, weight, count, length, after =
-    read("<BBI2I2ddddd", batch, at)
+  local op, shadow, cools, note_key, client_key, cooldown, max_delay, weight, count, length,
+    after = read("<BBBI2I2ddddd", batch, at)
   local step = spare[place]
   if not step then
     -- Sized for all its fields at once.
@@ -124,7 +124,7 @@ function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
   step.shadow, step.weight, step.max_delay = shadow == 1, weight, max_delay
   step.note_key, step.note = note_key, note_key > 0 and find(note_key, counter.id)
   -- Where this client's own records for the counter are, if it has any.
-  step.client_key, step.cooldown = client_key > 0 and client_key, cooldown
+  step.client_key, step.cooldown = client_key, cools == 1 and cooldown
   step.taken, step.delay, step.cause = 0, 0, 0
   step.refuses, step.renews, step.gap, step.cooling = false, false, false, false
   if weight > 0 then
@@ -152,7 +152,7 @@ local function weigh_ask(call, step)
     if for_share > 0 and wait == 0 then step.cause = SHARE end
     wait = max(wait, for_share)
   end
-  if step.client_key then
+  if step.cooldown then
     local cooling = companion(step.client_key, step.counter, 1)
     if cooling.used > 0 then
       wait, step.cause = max(wait, cooling.ends - now), COOLDOWN

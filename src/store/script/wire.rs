@@ -87,10 +87,14 @@ impl Packer {
         let Extras { shadow, note, client_key, cooldown, max_delay, weight } =
             counter.extras.as_deref().copied().unwrap_or_default();
         let rate = counter.limit.rate;
-        self.bytes.put_slice(&[if charge.is_some() { 0 } else { counter.op as u8 }, shadow.into()]);
+        self.bytes.put_slice(&[
+            if charge.is_some() { 0 } else { counter.op as u8 },
+            shadow.into(),
+            cooldown.is_some().into(),
+        ]);
         self.key(note.as_ref());
         self.key(client_key.as_ref());
-        self.numbers([cooldown, max_delay, weight, rate.count, rate.period.length()]);
+        self.numbers([cooldown.unwrap_or(0), max_delay, weight, rate.count, rate.period.length()]);
         if let Some(Reading { at, full_in, used, delay, .. }) = charge {
             self.numbers([at, at + full_in, used, at + delay]);
         }
