@@ -24,7 +24,7 @@ use crate::{
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
-/// Half of a file can be a valid policy, so a change must rest this long before it is read.
+/// Half of a file can be a valid policy, so a change must rest this long before it counts.
 const QUIET: Duration = Duration::from_millis(400);
 const MAX_LOGGED_CHANGES: usize = 100;
 
@@ -54,10 +54,10 @@ impl Fingerprint {
     }
 }
 
-/// Says when to read the files.
+/// Says when the files have rested.
 struct Debounce {
     seen: Fingerprint,
-    /// None once what was seen has been read.
+    /// None once what was seen has been acted on.
     due: Option<Instant>,
 }
 
@@ -93,19 +93,24 @@ impl Reloader {
     /// reloads files that look unchanged.
     pub fn watch(mut self, asked: Arc<AtomicBool>) -> std::io::Result<()> {
         let watch = move || {
+            let mut loaded = None;
             loop {
                 thread::sleep(POLL_EVERY);
-                let asked = asked.swap(false, Ordering::Relaxed);
-                if self.debounce.is_due(Fingerprint::of(&self.path), asked, Instant::now()) {
-                    self.reload();
+                let (fingerprint, asked) =
+                    (Fingerprint::of(&self.path), asked.swap(false, Ordering::Relaxed));
+                let changed = fingerprint != self.debounce.seen;
+                if self.debounce.is_due(fingerprint, asked, Instant::now()) {
+                    self.reload(loaded.take().unwrap_or_else(|| Policy::load(&self.path)));
+                } else if changed {
+                    // During the rest, which would otherwise add to a large policy's time.
+                    loaded = Some(Policy::load(&self.path));
                 }
             }
         };
         thread::Builder::new().name("weir-reload".into()).spawn(watch).map(drop)
     }
 
-    fn reload(&self) {
-        let loaded = Policy::load(&self.path);
+    fn reload(&self, loaded: Result<Policy, Problems>) {
         // Written to while it was read: the next poll sees that, and waits again.
         if Fingerprint::of(&self.path) != self.debounce.seen {
             return;
