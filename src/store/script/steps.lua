@@ -17,6 +17,8 @@ local RESERVATION_MEMORY = 3600000 -- how long an estimate can be replaced
 local MAX_GAPS = 256 -- a turn that is given back beyond these goes unused
 
 local steps = {}
+-- Tables are used again from call to call, since making one costs more than the rest of a step.
+local current_call, receipt, spare_steps = {}, {}, {}
 local fair -- loaded only by a batch that has a fair pool
 
 -- A record that goes with a counter's. 1 is its cooldown, and fair.lua has 2 to 4.
@@ -31,20 +33,22 @@ end
 
 -- A note says what one lease or reservation has taken, with the receipt for it in `a` and `b`.
 local function receipt_in(note)
-  return { ends = note.a, used = note.a, at = note.b }
+  receipt.ends, receipt.used, receipt.at = note.a, note.a, note.b
+  return receipt
 end
 
 local function charge(step, amount)
-  amount = min(amount, MAX_AMOUNT - step.counter.used)
+  local room = MAX_AMOUNT - step.counter.used
+  if amount > room then amount = room end
   if amount == 0 then return end
   step.kind.charge(step.counter, amount, step.p, step.q)
   changed[step.key] = true
   if step.weight > 0 then fair.charge(step, amount) end
 end
 
-local function refund(step, amount, receipt)
+local function refund(step, amount, of_charge)
   if amount == 0 or step.counter.used == 0 then return end
-  step.kind.refund(step.counter, amount, receipt, step.p, step.q)
+  step.kind.refund(step.counter, amount, of_charge, step.p, step.q)
   changed[step.key] = true
   if step.weight > 0 then fair.refund(step, amount) end
 end
@@ -98,26 +102,24 @@ end
 -- `once` is the key of the call's idempotency key, or 0. In its record, `a` is the call's turn,
 -- and `b` is 1 once the call has been repeated.
 function steps.begin(action, once)
-  local memory = once > 0 and find(once, 0)
-  local repeated = memory and memory.used > 0 and action ~= GIVE_BACK
-  return { action = action, once = once, memory = memory, repeated = repeated, shadows_fit = true }
+  local call, memory = current_call, once > 0 and find(once, 0)
+  call.action, call.once, call.memory, call.shadows_fit = action, once, memory, true
+  call.repeated = memory and memory.used > 0 and action ~= GIVE_BACK
+  return call
 end
 
--- A table is used again for the same place in the next call, since making one costs more than the
--- rest of a step. So every field is set here.
-local spare = {}
-
+-- Sets every field, since the table comes from the same place in the call before.
 function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
   local op, shadow, cools, note_key, client_key, cooldown, max_delay, weight, count, length,
     after = read("<BBBI2I2ddddd", batch, at)
-  local step = spare[place]
+  local step = spare_steps[place]
   if not step then
     -- Sized for all its fields at once.
     step = {
       key = 0, counter = 0, code = 0, kind = 0, p = 0, q = 0, r = 0, op = 0, size = 0, amount = 0,
       shadow = 0, weight = 0, note_key = 0, note = 0, client_key = 0, cooldown = 0, max_delay = 0,
     }
-    spare[place] = step
+    spare_steps[place] = step
   end
   step.key, step.counter, step.code, step.kind = key, counter, code, KINDS[code]
   step.op, step.size, step.amount, step.p, step.q, step.r = op, size, amount, p, q, r
