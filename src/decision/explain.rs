@@ -63,7 +63,8 @@ impl<'a> Explanation<'a> {
     }
 
     fn add_limits(&mut self, subject: &Subject<'a>) {
-        for (origin, rule) in rules::applying(subject) {
+        let rules = rules::applying(subject);
+        for &(origin, rule) in &rules {
             self.limits.push(AppliedLimit {
                 name: &rule.name,
                 from: origin.to_string(),
@@ -84,12 +85,10 @@ impl<'a> Explanation<'a> {
                 ));
             }
         }
-        let calendar = subject.tenant.map_or(&subject.domain.calendar, |tenant| &tenant.calendar);
-        if rules::applying(subject)
-            .iter()
-            .any(|(_, rule)| rule.limit.kind == Kind::Quota && !rule.shared)
-        {
-            self.notes.push(format!("Its quotas follow {calendar}."));
+        let own_quota =
+            rules.iter().find(|(_, rule)| rule.limit.kind == Kind::Quota && !rule.shared);
+        if let Some((_, quota)) = own_quota {
+            self.notes.push(format!("Its quotas follow {}.", subject.calendar(quota)));
         }
     }
 }

@@ -212,15 +212,15 @@ fn counter(
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },
     };
-    let calendar = subject
-        .tenant
-        .filter(|_| !rule.shared)
-        .map_or(&subject.domain.calendar, |tenant| &tenant.calendar);
     Counter {
         key,
         id: rule.counter,
         limit: *limit,
-        calendar: if limit.kind == Kind::Quota { calendar.clone() } else { Default::default() },
+        calendar: if limit.kind == Kind::Quota {
+            subject.calendar(rule).clone()
+        } else {
+            Default::default()
+        },
         op: operation.op,
         amount: operation.amount,
         extras: (extras != Extras::default()).then(|| Box::new(extras)),

@@ -10,6 +10,7 @@ use super::{
     client::{Client, Network, parse_address},
     credential::Credential,
 };
+use crate::limit::Calendar;
 use crate::policy::{
     AccessList, Condition, Domain, KeyHash, RequestPath, Rule, Tenant,
     attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
@@ -114,6 +115,13 @@ impl<'a> Subject<'a> {
 
     pub fn tier_name(&self) -> Option<&'a str> {
         self.tier.map(|tier| &**self.domain.tier_names.get(tier))
+    }
+
+    /// A tenant's own calendar serves for its own quotas, and the policy's for shared ones.
+    pub fn calendar(&self, rule: &Rule) -> &'a Calendar {
+        self.tenant
+            .filter(|_| !rule.shared)
+            .map_or(&self.domain.calendar, |tenant| &tenant.calendar)
     }
 
     pub fn endpoint_names(&self) -> impl Iterator<Item = &'a str> {

@@ -108,7 +108,7 @@ function steps.begin(action, once)
   return call
 end
 
--- Sets every field, since the table comes from the same place in the call before.
+-- The table comes from the same place in the call before, so a field that is read must be set.
 function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
   local op, shadow, cools, note_key, client_key, cooldown, max_delay, weight, count, length,
     after = read("<BBBI2I2ddddd", batch, at)
