@@ -2,3 +2,13 @@
 std = "lua51"
 read_globals = { "ARGV", "KEYS", "modules", "redis", "struct" }
 max_line_length = 100
+
+-- Kong runs LuaJIT inside nginx, and gives a plugin `kong`.
+local kong = {
+  std = "ngx_lua",
+  new_read_globals = {
+    kong = { other_fields = true, fields = { ctx = { other_fields = true, read_only = false } } },
+  },
+}
+files["deploy/kong"] = kong
+files["tests/kong"] = kong
