@@ -7,10 +7,11 @@ const ENTRY: &str = ".envoy.extensions.common.ratelimit.v3.RateLimitDescriptor.E
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
-    let descriptors =
-        protox::compile(["envoy/service/ratelimit/v3/rls.proto", "weir/v1/weir.proto"], ["proto"])?;
+    let served = ["envoy/service/ratelimit/v3/rls.proto", "weir/v1/weir.proto"];
+    let xds =
+        ["envoy/service/discovery/v3/ads.proto", "ratelimit/config/ratelimit/v3/config.proto"];
     #[cfg(feature = "server")]
-    compile_for_server(&prost::Message::encode_to_vec(&descriptors))?;
+    compile_for_server(&prost::Message::encode_to_vec(&protox::compile(served, ["proto"])?))?;
 
     tonic_prost_build::configure()
         .build_transport(false)
@@ -21,7 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .compile_well_known_types(true)
         .extern_path(".google.protobuf", "::pbjson_types")
         .extern_path(ENTRY, "crate::proto::envoy::Entry")
-        .compile_fds(descriptors)?;
+        .compile_fds(protox::compile([served, xds].concat(), ["proto"])?)?;
     Ok(())
 }
 

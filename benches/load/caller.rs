@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, StatusCode, Uri, client::conn::http1, header::HeaderValue};
 use hyper_util::rt::TokioIo;
+use itertools::Itertools;
 use prost::Message;
 use tokio::net::TcpStream;
 use weir::{
@@ -36,12 +37,18 @@ pub enum Protocol {
     V1Json,
     /// weir.v1's Check, through the Rust client
     Client,
+    /// Forward auth as from Caddy. The descriptor names headers, as in x-forwarded-for=2001:db8:{}::1
+    Auth,
+    /// The same over HTTP/2
+    AuthH2,
 }
 
 pub enum Caller {
     Grpc(h2::client::SendRequest<Bytes>, Uri),
     Json(http1::SendRequest<Full<Bytes>>, Uri),
     Client(Client),
+    Auth(http1::SendRequest<Full<Bytes>>, Uri),
+    AuthH2(h2::client::SendRequest<Bytes>, Uri),
 }
 
 /// The first field of either answer. 1 is `OK`, and also `allowed: true`.
@@ -76,6 +83,11 @@ impl Protocol {
                 hits_addend: 0,
             });
         }
+        if matches!(self, Self::Auth | Self::AuthH2) {
+            let lines =
+                lists.into_iter().flatten().map(|(name, value)| format!("{name}\n{value}\n"));
+            return Ok(lines.collect::<String>().into());
+        }
         let attributes = lists.into_iter().flatten().collect();
         self.encode(&CheckRequest { domain: domain.into(), attributes, ..CheckRequest::default() })
     }
@@ -87,7 +99,7 @@ impl Protocol {
                     .concat()
             }
             Self::Json | Self::V1Json => serde_json::to_vec(request)?,
-            Self::Client => request.encode_to_vec(),
+            _ => request.encode_to_vec(),
         };
         Ok(body.into())
     }
@@ -104,6 +116,8 @@ impl Protocol {
             Self::V1 => format!("http://{target}/weir.v1.Limiter/Check").parse()?,
             Self::Json => Uri::from_static("/json"),
             Self::V1Json => Uri::from_static("/v1/check"),
+            Self::Auth => format!("/auth/caddy/{domain}").parse()?,
+            Self::AuthH2 => format!("http://{target}/auth/caddy/{domain}").parse()?,
             Self::Client => {
                 let clients = (0..connections).map(|_| Client::new(&target.to_string(), domain));
                 let clients: Vec<Client> = clients.collect::<Result<_, _>>()?;
@@ -112,10 +126,15 @@ impl Protocol {
         };
         let mut all: Vec<Caller> = Vec::new();
         for number in 0..callers {
-            if let Some(Caller::Grpc(shared, _)) =
-                number.checked_sub(connections).map(|earlier| &all[earlier])
-            {
-                all.push(Caller::Grpc(shared.clone(), uri.clone()));
+            let shared = match number.checked_sub(connections).map(|earlier| &all[earlier]) {
+                Some(Caller::Grpc(sender, _)) => Some(Caller::Grpc(sender.clone(), uri.clone())),
+                Some(Caller::AuthH2(sender, _)) => {
+                    Some(Caller::AuthH2(sender.clone(), uri.clone()))
+                }
+                _ => None,
+            };
+            if let Some(shared) = shared {
+                all.push(shared);
                 continue;
             }
             let socket = TcpStream::connect(target)
@@ -123,19 +142,21 @@ impl Protocol {
                 .with_context(|| format!("nothing listens on {target}"))?;
             socket.set_nodelay(true)?;
             all.push(match self {
-                Self::Grpc | Self::V1 => {
+                Self::Grpc | Self::V1 | Self::AuthH2 => {
                     let mut settings = h2::client::Builder::new();
                     let (sender, connection) = settings
                         .initial_connection_window_size(WINDOW_BYTES)
                         .handshake(socket)
                         .await?;
                     tokio::spawn(connection);
-                    Caller::Grpc(sender, uri.clone())
+                    let caller = if self == Self::AuthH2 { Caller::AuthH2 } else { Caller::Grpc };
+                    caller(sender, uri.clone())
                 }
                 _ => {
                     let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
                     tokio::spawn(connection);
-                    Caller::Json(sender, uri.clone())
+                    let caller = if self == Self::Auth { Caller::Auth } else { Caller::Json };
+                    caller(sender, uri.clone())
                 }
             });
         }
@@ -157,12 +178,7 @@ impl Caller {
                 std::future::poll_fn(|context| sender.poll_ready(context)).await?;
                 let (response, mut stream) = sender.send_request(request.body(())?, false)?;
                 stream.send_data(body, true)?;
-                let mut response = response.await?.into_body();
-                let mut message = Vec::new();
-                while let Some(chunk) = response.data().await.transpose()? {
-                    response.flow_control().release_capacity(chunk.len())?;
-                    message.extend_from_slice(&chunk);
-                }
+                let message = read_all(response.await?.into_body()).await?;
                 let Some(answer) = message.get(GRPC_PREFIX_BYTES..) else {
                     return Ok(Code::Unknown);
                 };
@@ -185,17 +201,55 @@ impl Caller {
                         hyper::header::CONTENT_TYPE,
                         HeaderValue::from_static("application/json"),
                     );
-                sender.ready().await?;
-                let response = sender.send_request(request.body(Full::new(body))?).await?;
-                let status = response.status();
-                response.into_body().collect().await?;
-                Ok(match status {
-                    StatusCode::OK => Code::Ok,
-                    StatusCode::TOO_MANY_REQUESTS => Code::OverLimit,
-
-                    _ => Code::Unknown,
-                })
+                send(sender, request.body(Full::new(body))?).await
+            }
+            Self::Auth(sender, uri) => {
+                let request = with_headers(uri, &body)?
+                    .header(hyper::header::HOST, HeaderValue::from_static("localhost"));
+                send(sender, request.body(Full::default())?).await
+            }
+            Self::AuthH2(sender, uri) => {
+                std::future::poll_fn(|context| sender.poll_ready(context)).await?;
+                let (response, _) =
+                    sender.send_request(with_headers(uri, &body)?.body(())?, true)?;
+                let (head, body) = response.await?.into_parts();
+                read_all(body).await?;
+                Ok(verdict(head.status))
             }
         }
+    }
+}
+
+/// `lines` has each header's name and then its value.
+fn with_headers(uri: &Uri, lines: &[u8]) -> anyhow::Result<hyper::http::request::Builder> {
+    let headers = str::from_utf8(lines)?.lines().tuples();
+    Ok(headers
+        .fold(Request::get(uri.clone()), |request, (name, value)| request.header(name, value)))
+}
+
+async fn send(
+    sender: &mut http1::SendRequest<Full<Bytes>>,
+    request: Request<Full<Bytes>>,
+) -> anyhow::Result<Code> {
+    sender.ready().await?;
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    body.collect().await?;
+    Ok(verdict(head.status))
+}
+
+async fn read_all(mut body: h2::RecvStream) -> anyhow::Result<Vec<u8>> {
+    let mut all = Vec::new();
+    while let Some(chunk) = body.data().await.transpose()? {
+        body.flow_control().release_capacity(chunk.len())?;
+        all.extend_from_slice(&chunk);
+    }
+    Ok(all)
+}
+
+fn verdict(status: StatusCode) -> Code {
+    match status {
+        StatusCode::OK => Code::Ok,
+        StatusCode::TOO_MANY_REQUESTS => Code::OverLimit,
+        _ => Code::Unknown,
     }
 }

@@ -19,7 +19,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(about = "Drives a running ShouldRateLimit service, and reports its speed and CPU")]
 struct Args {
-    /// The service's address. For JSON, give that of its HTTP port
+    /// The service's address. For JSON and forward auth, give that of its HTTP port
     #[arg(long, default_value = "127.0.0.1:8081")]
     target: SocketAddr,
     #[arg(long, default_value = "grpc")]
@@ -42,7 +42,7 @@ struct Args {
     warm_up: usize,
     #[arg(long, default_value = "4")]
     connections: NonZero<usize>,
-    /// Across all connections. With JSON, each has a connection of its own
+    /// Across all connections. Over HTTP/1, each has a connection of its own
     #[arg(long, default_value = "256")]
     in_flight: NonZero<usize>,
     /// Calls a second, each timed from when it was due. Without it, a call goes as soon as another

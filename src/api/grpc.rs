@@ -3,8 +3,7 @@
 use std::{
     convert::Infallible,
     sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hyper::{StatusCode, body::Incoming, header::CONTENT_TYPE};
@@ -21,8 +20,9 @@ use tonic_health::{
     pb::health_server::HealthServer,
     server::{HealthReporter, HealthService},
 };
+use tower::Service;
 
-use super::{CallError, MAX_REQUEST_BYTES, rls, v1};
+use super::{CallError, MAX_REQUEST_BYTES, USABLE_DEADLINE, rls, v1};
 use crate::{
     decision::Limiter,
     proto::{
@@ -43,9 +43,6 @@ use crate::{
 /// protocol has no other way to tell that from a call that no limit applies to.
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
 const MAX_KNOWN_DOMAINS: usize = 8;
-
-/// The rest of a caller's deadline is left for the answer to reach it.
-pub const USABLE_DEADLINE: f64 = 0.9;
 
 #[derive(Clone)]
 pub struct Services {
@@ -77,28 +74,24 @@ impl Services {
     }
 }
 
-impl tower::Service<hyper::Request<Incoming>> for Services {
+impl hyper::service::Service<hyper::Request<Incoming>> for Services {
     type Response = hyper::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<Self::Response, Infallible>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
     /// Decisions go round the router, which allocates several times for each call.
-    fn call(&mut self, request: hyper::Request<Incoming>) -> Self::Future {
+    fn call(&self, request: hyper::Request<Incoming>) -> Self::Future {
         let service = request.uri().path().split('/').nth(1);
         if service == Some(SERVICE_NAME) {
-            self.rls.call(request)
+            self.rls.clone().call(request)
         } else if service == Some(limiter_server::SERVICE_NAME) {
-            self.v1.call(request)
+            self.v1.clone().call(request)
         } else if request
             .headers()
             .get(CONTENT_TYPE)
             .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
         {
-            Box::pin(self.others.call(request))
+            Box::pin(self.others.clone().call(request))
         } else {
             // A gRPC error comes with HTTP status 200, which a caller of /json would take for a yes.
             let mut response = hyper::Response::new(Body::new(
@@ -112,7 +105,8 @@ impl tower::Service<hyper::Request<Incoming>> for Services {
 
 pub async fn report_health(health: &HealthReporter, healthy: bool) {
     let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
-    for service in ["", SERVICE_NAME, limiter_server::SERVICE_NAME] {
+    // The second is the name that envoyproxy/ratelimit has.
+    for service in ["", "ratelimit", SERVICE_NAME, limiter_server::SERVICE_NAME] {
         health.set_service_status(service, status).await;
     }
 }
@@ -124,8 +118,9 @@ impl RateLimitService for Limiter {
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
         let (patience, request) = (patience(request.metadata()), request.into_inner());
-        let in_force = self.in_force.load_full();
+        let (in_force, started) = (self.in_force.load_full(), Instant::now());
         let answer = rls::should_rate_limit(self, &in_force, &request, patience).await;
+        self.metrics.ratelimit.served(started.elapsed());
         let mut response = Response::new(answer?);
         if in_force.policy.domain(&request.domain).is_none() {
             let known = in_force

@@ -1,7 +1,8 @@
-//! The HTTP ports: decisions as JSON, health and metrics.
+//! The HTTP ports: decisions, health and metrics.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use axum::{
     Json, Router,
     body::Bytes,
@@ -10,35 +11,77 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Response},
     routing::{MethodRouter, get, post},
 };
+use futures_util::future::BoxFuture;
+use hyper::{body::Incoming, service::Service};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    CallError, MAX_REQUEST_BYTES,
+    CallError, MAX_REQUEST_BYTES, descriptors, forward_auth, patience,
     rls::{self, CONTENT_TYPE},
     v1,
 };
 use crate::{
-    decision::Limiter,
+    decision::{InForce, Limiter},
+    policy::Addresses,
     proto::{
-        envoy::{RateLimitRequest, rate_limit_response::Code},
+        envoy::{RateLimitRequest, as_text, rate_limit_response::Code},
         v1::Decision,
     },
     telemetry::Exporter,
 };
 
 const METRICS_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
-const ROUTES: &str = "This port serves GET /healthcheck, POST /json, and POST /v1/ followed by check, reserve, \
-                      settle, refund, acquire, renew, release or usage.\n";
+const TIMEOUT_HEADER: &str = "weir-timeout";
+const ROUTES: &str = "This port serves GET /healthcheck, /auth/GATEWAY/DOMAIN, POST /json, and POST /v1/ \
+                      followed by check, reserve, settle, refund, acquire, renew, release or usage.\n";
 
 type Shared = State<Arc<Limiter>>;
 
-pub fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Router {
+/// The port for decisions.
+#[derive(Clone)]
+pub struct Decisions {
+    limiter: Arc<Limiter>,
+    trusted_proxies: Arc<Addresses>,
+    routes: Router,
+}
+
+impl Decisions {
+    pub fn new(
+        limiter: Arc<Limiter>,
+        trusted_proxies: Addresses,
+        healthy: watch::Receiver<bool>,
+    ) -> Self {
+        let routes = decision_routes(Arc::clone(&limiter), healthy);
+        Self { limiter, trusted_proxies: trusted_proxies.into(), routes }
+    }
+}
+
+impl Service<Request<Incoming>> for Decisions {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    /// Forward auth goes round the router, which allocates several times for each call.
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        if !request.uri().path().starts_with(forward_auth::PREFIX) {
+            return Box::pin(tower::Service::call(&mut self.routes.clone(), request));
+        }
+        let (limiter, proxies) = (Arc::clone(&self.limiter), Arc::clone(&self.trusted_proxies));
+        let (head, _) = request.into_parts();
+        Box::pin(async move {
+            let route = &head.uri.path()[forward_auth::PREFIX.len()..];
+            Ok(forward_auth::check(&limiter, &proxies, route, &head.headers).await)
+        })
+    }
+}
+
+fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Router {
     macro_rules! v1 {
         ($method:ident) => {
-            post(async |State(limiter): Shared, Message(request)| {
-                v1::$method(&limiter, request, None).await
+            post(async |State(limiter): Shared, Message(request, patience)| {
+                v1::$method(&limiter, request, patience).await
             })
         };
     }
@@ -53,8 +96,8 @@ pub fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) ->
         .route("/v1/release", v1!(release))
         .route(
             "/v1/usage",
-            post(async |State(limiter): Shared, Message(request)| {
-                v1::usage(&limiter, request, None).await.map(Json)
+            post(async |State(limiter): Shared, Message(request, patience)| {
+                v1::usage(&limiter, request, patience).await.map(Json)
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
@@ -63,37 +106,63 @@ pub fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) ->
         .fallback(async || (StatusCode::NOT_FOUND, ROUTES))
 }
 
-pub fn admin_routes(exporter: Exporter, healthy: watch::Receiver<bool>) -> Router {
-    let metrics = async move || ([(header::CONTENT_TYPE, METRICS_FORMAT)], exporter.render());
+pub fn admin_routes(
+    exporter: Exporter,
+    in_force: Arc<ArcSwap<InForce>>,
+    healthy: watch::Receiver<bool>,
+) -> Router {
+    type Shared = State<Arc<ArcSwap<InForce>>>;
+    let metrics = async move |State(in_force): Shared| {
+        let has_descriptors =
+            in_force.load().policy.domains().iter().any(|domain| domain.descriptors.is_some());
+        metrics_page(exporter, has_descriptors)
+    };
+    let rules = async |State(in_force): Shared| descriptors::list_rules(&in_force.load().policy);
     Router::new()
         .route("/metrics", get(metrics))
+        .route("/rlconfig", get(rules))
+        .with_state(in_force)
         .route("/healthcheck", healthcheck(healthy))
         .fallback(async || {
-            (StatusCode::NOT_FOUND, "This port serves GET /metrics and GET /healthcheck.\n")
+            (StatusCode::NOT_FOUND, "This port serves GET /metrics, /rlconfig and /healthcheck.\n")
         })
+}
+
+/// A port for metrics alone, at any path.
+pub fn metrics_routes(exporter: Exporter) -> Router {
+    Router::new().fallback(get(async move || metrics_page(exporter, true)))
+}
+
+fn metrics_page(exporter: Exporter, with_ratelimit_names: bool) -> Response {
+    ([(header::CONTENT_TYPE, METRICS_FORMAT)], exporter.render(with_ratelimit_names))
+        .into_response()
 }
 
 fn healthcheck(healthy: watch::Receiver<bool>) -> MethodRouter {
     get(async move || {
         if *healthy.borrow() {
-            (StatusCode::OK, "OK\n")
+            (StatusCode::OK, "OK")
         } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "The store cannot decide, or Weir is stopping.\n")
+            (StatusCode::SERVICE_UNAVAILABLE, "Weir lacks its store or policy, or is stopping.\n")
         }
     })
 }
 
-/// A body in proto3 JSON, whatever its content type says.
-struct Message<T>(T);
+/// A body in proto3 JSON, whatever its content type says, and how long its sender can wait.
+struct Message<T>(T, Option<Duration>);
 
 impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
     type Rejection = Response;
 
     async fn from_request(request: Request, limiter: &Arc<Limiter>) -> Result<Self, Response> {
+        let timeout = request.headers().get(TIMEOUT_HEADER);
+        let patience = timeout.map(|timeout| patience(limiter, &as_text(timeout.as_bytes())));
+        let patience = patience.transpose().map_err(IntoResponse::into_response)?;
         let body =
             Bytes::from_request(request, limiter).await.map_err(IntoResponse::into_response)?;
         let (text, _, _) = encoding_rs::UTF_8.decode(&body);
-        serde_json::from_str(&text).or_else(|_| read_slowly(&text)).map(Self).map_err(|cause| {
+        let message = serde_json::from_str(&text).or_else(|_| read_slowly(&text));
+        message.map(|message| Self(message, patience)).map_err(|cause| {
             CallError::invalid(limiter, format_args!("the body is not a valid request: {cause}"))
                 .into_response()
         })
@@ -125,10 +194,10 @@ fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 
 async fn should_rate_limit(
     State(limiter): Shared,
-    Message(request): Message<RateLimitRequest>,
+    Message(request, patience): Message<RateLimitRequest>,
 ) -> Result<Response, CallError> {
     let answer =
-        rls::should_rate_limit(&limiter, &limiter.in_force.load_full(), &request, None).await?;
+        rls::should_rate_limit(&limiter, &limiter.in_force.load_full(), &request, patience).await?;
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
     let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));

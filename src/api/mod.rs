@@ -1,15 +1,33 @@
 //! The front ends. They only translate: none knows an algorithm.
 
+mod descriptors;
+mod forward_auth;
 pub mod grpc;
 pub mod http;
 mod rls;
 mod v1;
 
-use crate::decision::{DecideError, Limiter};
+use std::time::Duration;
+
+use crate::{
+    decision::{DecideError, Limiter},
+    policy::parse_timeout,
+    telemetry::ratelimit::Event,
+};
 
 /// Room for many copies of the 60 KiB of headers that Envoy accepts by default.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_ATTRIBUTES: usize = 1024;
+
+/// The rest of a caller's deadline is left for the answer to reach it.
+pub const USABLE_DEADLINE: f64 = 0.9;
+
+/// From a caller's timeout, written like `2s` or `500ms`.
+fn patience(limiter: &Limiter, timeout: &str) -> Result<Duration, CallError> {
+    let timeout = parse_timeout(timeout)
+        .map_err(|mistake| CallError::invalid(limiter, format_args!("the timeout: {mistake}")))?;
+    Ok(timeout.mul_f64(USABLE_DEADLINE))
+}
 
 /// Why a call got no decision.
 #[derive(Debug)]
@@ -22,6 +40,7 @@ enum CallError {
 impl CallError {
     fn invalid(limiter: &Limiter, cause: impl ToString) -> Self {
         limiter.metrics.invalid.increment(1);
+        limiter.metrics.ratelimit.count(Event::CallFailed);
         Self::Invalid(cause.to_string())
     }
 
@@ -29,7 +48,14 @@ impl CallError {
         match error {
             DecideError::UnknownDomain => Self::NotFound(error.to_string()),
             DecideError::Store(error) => Self::Unavailable(error.to_string()),
-            DecideError::TooManyCounters | DecideError::TooLarge => Self::invalid(limiter, error),
+            DecideError::NoPolicy => {
+                limiter.metrics.ratelimit.count(Event::CallFailed);
+                Self::Unavailable(error.to_string())
+            }
+            DecideError::TooManyCounters
+            | DecideError::TooLarge
+            | DecideError::NeedsDescriptors
+            | DecideError::BadLimit(_) => Self::invalid(limiter, error),
         }
     }
 }

@@ -2,19 +2,22 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use super::{CallError, MAX_ATTRIBUTES};
+use super::{CallError, MAX_ATTRIBUTES, descriptors};
 use crate::{
     decision::{
         Amounts, Ask, Attributes, Call, DecideError, Decision, InForce, Intent, LimitState,
         Limiter, Report,
     },
-    limit::{Kind, MAX_AMOUNT, Rate, Unit},
-    policy::attribute::{LEASE, METER, RELEASE, SPENT},
+    limit::{Kind, MAX_AMOUNT, Rate},
+    policy::{
+        WIRE_UNITS,
+        attribute::{LEASE, METER, RELEASE, SPENT},
+    },
     proto::{
         PROBLEM_JSON,
         envoy::{
             Entry, HeaderValue, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
-            rate_limit_response::{Code, DescriptorStatus, RateLimit, rate_limit},
+            rate_limit_response::{Code, DescriptorStatus, RateLimit},
         },
     },
 };
@@ -29,7 +32,20 @@ pub(super) async fn should_rate_limit(
     request: &RateLimitRequest,
     patience: Option<Duration>,
 ) -> Result<RateLimitResponse, CallError> {
-    let call = to_call(request, patience).map_err(|cause| CallError::invalid(limiter, cause))?;
+    let invalid = |cause| CallError::invalid(limiter, cause);
+    check_bounds(request).map_err(invalid)?;
+    if let Some(domain) = in_force.policy.domain(&request.domain)
+        && let Some(tree) = &domain.descriptors
+    {
+        let asked = descriptors::read(request);
+        let statuses = limiter.decide_descriptors(in_force, (domain, tree), &asked, patience).await;
+        let statuses = statuses.map_err(|error| CallError::undecided(limiter, error))?;
+        return Ok(descriptors::answer(request, &statuses, &tree.settings));
+    }
+
+    let attributes: Attributes = entries(request).map(Entry::texts).collect();
+    let intent = to_intent(request).map_err(invalid)?;
+    let call = Call { patience, ..Call::new(&request.domain, attributes, intent) };
     match limiter.decide(in_force, &call).await {
         Ok(decision) => Ok(to_response(Some(&decision), request.descriptors.len())),
         Err(DecideError::UnknownDomain) => Ok(to_response(None, request.descriptors.len())),
@@ -37,21 +53,23 @@ pub(super) async fn should_rate_limit(
     }
 }
 
-fn to_call(request: &RateLimitRequest, patience: Option<Duration>) -> Result<Call<'_>, String> {
-    let entries = || request.descriptors.iter().flat_map(|descriptor| &descriptor.entries);
+fn entries(request: &RateLimitRequest) -> impl Iterator<Item = &Entry> {
+    request.descriptors.iter().flat_map(|descriptor| &descriptor.entries)
+}
+
+fn check_bounds(request: &RateLimitRequest) -> Result<(), String> {
     if request.domain.is_empty() {
         return Err("rate limit domain must not be empty".into());
     }
     if request.descriptors.is_empty() {
         return Err("rate limit descriptor list must not be empty".into());
     }
-    if request.descriptors.len() > MAX_DESCRIPTORS || entries().count() > MAX_ATTRIBUTES {
+    if request.descriptors.len() > MAX_DESCRIPTORS || entries(request).count() > MAX_ATTRIBUTES {
         return Err(format!(
             "a call may have at most {MAX_DESCRIPTORS} descriptors and {MAX_ATTRIBUTES} entries"
         ));
     }
-    let attributes: Attributes = entries().map(Entry::texts).collect();
-    Ok(Call { patience, ..Call::new(&request.domain, attributes, to_intent(request)?) })
+    Ok(())
 }
 
 fn values<'a>(
@@ -125,9 +143,7 @@ fn to_response(decision: Option<&Decision<'_>>, descriptors: usize) -> RateLimit
         ..decision.and_then(Decision::binding).map(to_status).unwrap_or_default()
     };
     let headers = decision.map(Decision::headers).unwrap_or_default();
-    let headers = headers
-        .into_iter()
-        .map(|(name, value)| HeaderValue { key: name.into(), value: value.to_string() });
+    let headers = headers.into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
     // Only with a body: on an allowed call Envoy would add it to the upstream's own.
     let content_type = problem
         .is_some()
@@ -137,29 +153,22 @@ fn to_response(decision: Option<&Decision<'_>>, descriptors: usize) -> RateLimit
         statuses: vec![status; descriptors],
         response_headers_to_add: headers.chain(content_type).collect(),
         raw_body: problem.map(|problem| problem.to_json().into()).unwrap_or_default(),
+        dynamic_metadata: None,
     }
 }
 
 fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
     let saturate = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     let Rate { count, period } = binding.rule.limit.rate;
-    let unit = match period.in_units() {
-        _ if binding.rule.limit.kind == Kind::Concurrent => rate_limit::Unit::Unknown,
-        (1, Unit::Second) => rate_limit::Unit::Second,
-        (1, Unit::Minute) => rate_limit::Unit::Minute,
-        (1, Unit::Hour) => rate_limit::Unit::Hour,
-        (1, Unit::Day) => rate_limit::Unit::Day,
-        (1, Unit::Week) => rate_limit::Unit::Week,
-        (1, Unit::Month) => rate_limit::Unit::Month,
-        (1, Unit::Year) => rate_limit::Unit::Year,
-        _ => rate_limit::Unit::Unknown,
-    };
+    let unit = WIRE_UNITS.iter().find(|(_, unit)| unit.period() == period);
+    let unit = unit.filter(|_| binding.rule.limit.kind != Kind::Concurrent).map(|&(unit, _)| unit);
     let name = binding.rule.name.to_string();
     DescriptorStatus {
         current_limit: Some(RateLimit {
             requests_per_unit: saturate(count),
-            unit: unit.into(),
+            unit: unit.unwrap_or_default().into(),
             name,
+            unit_multiplier: None,
         }),
         limit_remaining: saturate(binding.remaining()),
         // Rounded up here, because Envoy drops the fraction.

@@ -229,11 +229,7 @@ fn to_answer(decision: &Decision<'_>) -> v1::Decision {
         client: decision.client.to_string(),
         tier: decision.tier.unwrap_or_default().to_owned(),
         limits: decision.limits.iter().map(to_limit).collect(),
-        headers: decision
-            .headers()
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.to_string()))
-            .collect(),
+        headers: decision.headers().into_iter().map(|(name, value)| (name.into(), value)).collect(),
         ..v1::Decision::default()
     };
     match decision.problem() {

@@ -1,18 +1,19 @@
-use std::{process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use serde::Serialize;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 
 use super::{DEFAULT_DOMAIN, parse_attribute, print};
 use crate::{
     api::grpc::KNOWN_DOMAINS,
-    decision::header,
+    decision::headers,
     proto::envoy::{
         Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse, RateLimitServiceClient,
         rate_limit_response::Code,
     },
     server::DEFAULT_GRPC,
+    tls::ClientFiles,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,7 +24,7 @@ pub struct Args {
     #[arg(value_name = "KEY=VALUE", value_parser = parse_attribute)]
     attributes: Vec<(String, String)>,
 
-    /// The service's gRPC address
+    /// The service's gRPC address. With https:// before it, or any --tls flag, TLS is used
     #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = DEFAULT_GRPC)]
     grpc: String,
 
@@ -34,6 +35,22 @@ pub struct Args {
     /// How many hits to charge, or with meter=NAME or spent=NAME how much of that meter. 0 looks without charging
     #[arg(long, value_name = "N", default_value_t = 1)]
     hits: u64,
+
+    /// Who signed the service's certificate [default: the system's authorities]
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// What that certificate must be for [default: the host]
+    #[arg(long, value_name = "NAME")]
+    tls_name: Option<String>,
+
+    /// The certificate to show the service
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 
     /// Print JSON
     #[arg(long)]
@@ -52,10 +69,9 @@ struct Report {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let address = args.grpc.trim_start_matches("http://");
-    let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|_| {
-        anyhow!("`{address}` is not an address; write HOST:PORT, like {DEFAULT_GRPC}")
-    })?;
+    let address = &args.grpc;
+    let files = ClientFiles::new(&args.tls_ca, &args.tls_cert, &args.tls_key);
+    let endpoint = files.grpc_endpoint(address, false, args.tls_name.as_deref())?;
     let channel = endpoint.connect_timeout(TIMEOUT).connect().await.map_err(|error| {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         anyhow!(
@@ -131,15 +147,14 @@ impl Report {
             status.and_then(|status| status.current_limit.as_ref()).map(|limit| &*limit.name);
         // The header has all 64 bits, where the policy sends it.
         let remaining =
-            header(header::REMAINING).or(status.map(|status| status.limit_remaining.into()));
+            header(headers::REMAINING).or(status.map(|status| status.limit_remaining.into()));
         let reset_after =
             status.and_then(|status| status.duration_until_reset).map(|wait| wait.seconds);
         let detail = match (problem["detail"].as_str(), limit, remaining, reset_after) {
             (Some(detail), ..) => detail.to_owned(),
             (None, Some(limit), Some(remaining), Some(seconds)) => {
-                format!(
-                    "The limit '{limit}' has {remaining} left, and is full again in {seconds} s."
-                )
+                let limit = if limit.is_empty() { String::new() } else { format!(" '{limit}'") };
+                format!("The limit{limit} has {remaining} left, and is full again in {seconds} s.")
             }
             _ => "No limit applies.".to_owned(),
         };
@@ -148,7 +163,7 @@ impl Report {
             limit: limit.or(problem["limit"].as_str()).map(Into::into),
             remaining,
             reset_after,
-            retry_after: header(header::RETRY_AFTER),
+            retry_after: header(headers::RETRY_AFTER),
             detail,
         }
     }

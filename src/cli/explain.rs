@@ -3,10 +3,10 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::anyhow;
 use itertools::Itertools;
 
-use super::{DEFAULT_DOMAIN, parse_attribute, print};
+use super::{DEFAULT_DOMAIN, Reading, parse_attribute, print};
 use crate::{
     decision::{Attributes, Explanation},
-    policy::{DEFAULT_PATH, Policy},
+    policy::DEFAULT_PATH,
 };
 
 #[derive(clap::Args)]
@@ -23,13 +23,16 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     domain: Option<String>,
 
+    #[command(flatten)]
+    reading: Reading,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let policy = Policy::load(&args.policy)?;
+    let policy = args.reading.load(&args.policy)?;
     let name = match (&args.domain, policy.domains()) {
         (Some(name), _) => name,
         (None, [only]) => &*only.name,
@@ -39,8 +42,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let known = policy.domains().iter().map(|domain| &domain.name).join(", ");
         anyhow!("the policy has no domain `{name}`; choose one with --domain: {known}")
     })?;
-    let attributes: Attributes = args.attributes.iter().map(|(key, value)| (key, value)).collect();
-    let explanation = Explanation::new(domain, &attributes);
+    let entries =
+        args.attributes.iter().map(|(key, value)| (key.into(), value.into())).collect_vec();
+    let attributes: Attributes = entries.iter().cloned().collect();
+    let explanation = match &domain.descriptors {
+        Some(tree) => Explanation::of_descriptor(domain, tree, &entries),
+        None => Explanation::new(domain, &attributes),
+    };
     print(args.json, &explanation, &sentences(&explanation))?;
     Ok(ExitCode::SUCCESS)
 }

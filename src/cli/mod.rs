@@ -3,16 +3,22 @@
 mod check;
 mod explain;
 mod init;
+mod ratelimit;
 mod validate;
 
 use std::{
     io::{self, Write},
+    path::Path,
     process::ExitCode,
 };
 
 use clap::{Parser, Subcommand};
 
-use crate::{server, telemetry::logs};
+use crate::{
+    policy::{FormatSettings, Policy, Problems},
+    server,
+    telemetry::logs,
+};
 
 /// An exact, fast rate-limit decision service for Envoy and microservices
 #[derive(Parser)]
@@ -43,7 +49,7 @@ enum Command {
 Examples:
   weir serve
   weir serve --policy policies/ --redis redis://redis-1,redis://redis-2 --grpc 0.0.0.0:8081")]
-    Serve(server::Settings),
+    Serve(Box<server::Settings>),
     /// Make one real call to a running service
     #[command(after_help = "\
 Exits with 0 if the call is allowed, 1 if it is refused, and 2 on an error.
@@ -61,23 +67,30 @@ Examples:
 }
 
 pub fn run() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = (!ratelimit::is_our_name()).then(|| Cli::parse().command);
     // For `check`, 1 means refused.
-    let failure = if matches!(command, Command::Check(_)) { 2 } else { 1 };
+    let failure = if matches!(command, Some(Command::Check(_))) { 2 } else { 1 };
     let result = match command {
-        Command::Init(args) => init::run(&args),
-        Command::Validate(args) => validate::run(&args),
-        Command::Explain(args) => explain::run(&args),
-        Command::Check(args) => block_on(check::run(args)),
-        Command::Serve(settings) => {
-            logs::start(settings.log_format, settings.log_level);
-            block_on(server::serve(settings)).map(|()| ExitCode::SUCCESS)
-        }
+        Some(Command::Init(args)) => init::run(&args),
+        Some(Command::Validate(args)) => validate::run(&args),
+        Some(Command::Explain(args)) => explain::run(&args),
+        Some(Command::Check(args)) => block_on(check::run(args)),
+        Some(Command::Serve(settings)) => serve(*settings, &[]),
+        None => ratelimit::settings().and_then(|it| serve(it, &ratelimit::ignored_variables())),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::from(failure)
     })
+}
+
+fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<ExitCode> {
+    settings.format.free_refusals |= ratelimit::switch(ratelimit::FREE_REFUSALS, false)?;
+    logs::start(settings.log_format, settings.log_level);
+    if !ignored.is_empty() {
+        tracing::warn!(target: logs::ALWAYS, "these variables have no effect: {}", ignored.join(", "));
+    }
+    block_on(server::serve(settings)).map(|()| ExitCode::SUCCESS)
 }
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -94,6 +107,28 @@ fn print(as_json: bool, value: &impl serde::Serialize, text: &str) -> anyhow::Re
     match writeln!(io::stdout(), "{output}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+/// The flags of `serve` that decide whether a policy loads.
+#[derive(clap::Args)]
+struct Reading {
+    /// Read every file under the folder, whatever its name
+    #[arg(long, env = "WEIR_ALL_FILES")]
+    all_files: bool,
+
+    /// Let several files add to one domain in envoyproxy/ratelimit's format
+    #[arg(long, env = "WEIR_MERGE_DOMAINS")]
+    merge_domains: bool,
+}
+
+impl Reading {
+    fn load(&self, path: &Path) -> Result<Policy, Problems> {
+        let Self { all_files, merge_domains } = *self;
+        Policy::load(
+            path,
+            &FormatSettings { all_files, merge_domains, ..FormatSettings::default() },
+        )
     }
 }
 

@@ -3,10 +3,10 @@ use std::{path::PathBuf, process::ExitCode};
 use serde::Serialize;
 use serde_json::json;
 
-use super::print;
+use super::{Reading, print};
 use crate::{
-    api::grpc::USABLE_DEADLINE,
-    policy::{DEFAULT_PATH, Domain, Policy},
+    api::USABLE_DEADLINE,
+    policy::{DEFAULT_PATH, Domain},
 };
 
 #[derive(clap::Args)]
@@ -14,6 +14,9 @@ pub struct Args {
     /// A policy file, or a folder of them
     #[arg(env = "WEIR_POLICY", default_value = DEFAULT_PATH)]
     path: PathBuf,
+
+    #[command(flatten)]
+    reading: Reading,
 
     /// Print JSON
     #[arg(long)]
@@ -23,6 +26,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Summary<'a> {
     domain: &'a str,
+    /// It is in envoyproxy/ratelimit's format.
+    has_descriptors: bool,
     endpoints: usize,
     tiers: usize,
     tenants: usize,
@@ -35,10 +40,11 @@ impl<'a> Summary<'a> {
     fn of(domain: &'a Domain) -> Self {
         Self {
             domain: &domain.name,
+            has_descriptors: domain.descriptors.is_some(),
             endpoints: domain.endpoints.names.iter().len(),
             tiers: domain.tiers.len(),
             tenants: domain.tenants.len(),
-            limits: domain.layers().map(|(_, layer)| layer.rules().len()).sum(),
+            limits: domain.rules().count(),
             gateway_timeout_ms: Some(domain.longest_hold()).filter(|&hold| hold > 0).map(|hold| {
                 // Rounded up to the next tenth of a second, with some time to decide.
                 ((hold + 20) as f64 / USABLE_DEADLINE / 100.0).ceil() as u64 * 100
@@ -54,7 +60,10 @@ impl<'a> Summary<'a> {
             (self.endpoints, "endpoint"),
         ];
         let counts = counts
-            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+            .into_iter()
+            .take(if self.has_descriptors { 1 } else { counts.len() })
+            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }))
+            .collect::<Vec<_>>();
         let timeout = self.gateway_timeout_ms.map(|millis| {
             format!(
                 "    It holds paced calls, so give the gateway a timeout of {} s or more.\n",
@@ -66,12 +75,15 @@ impl<'a> Summary<'a> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    match Policy::load(&args.path) {
+    match args.reading.load(&args.path) {
         Ok(policy) => {
             let domains: Vec<Summary> = policy.domains().iter().map(Summary::of).collect();
             let lines: String = domains.iter().map(Summary::line).collect();
-            let text = format!("{} is valid.\n{lines}", args.path.display());
-            print(args.json, &json!({ "valid": true, "domains": domains }), &text)?;
+            let warnings: String =
+                policy.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+            let text = format!("{warnings}{} is valid.\n{lines}", args.path.display());
+            let report = json!({ "valid": true, "domains": domains, "warnings": policy.warnings });
+            print(args.json, &report, &text)?;
             return Ok(ExitCode::SUCCESS);
         }
         Err(problems) if args.json => {

@@ -1,8 +1,7 @@
-//! A decision, and the headers and body that tell the end client of it.
+//! A decision, and the body that tells the end client of it.
 
-use std::{borrow::Cow, cmp::Reverse};
+use std::cmp::Reverse;
 
-use itertools::Itertools;
 use serde::Serialize;
 
 use super::Client;
@@ -11,13 +10,6 @@ use crate::{
     policy::{CONFLICTING_IDENTITY, DENIED, Domain, Rule},
     store::{Cause, Fit, Reading},
 };
-
-pub mod header {
-    pub const LIMIT: &str = "X-RateLimit-Limit";
-    pub const REMAINING: &str = "X-RateLimit-Remaining";
-    pub const RESET: &str = "X-RateLimit-Reset";
-    pub const RETRY_AFTER: &str = "Retry-After";
-}
 
 #[derive(Debug)]
 pub struct Decision<'a> {
@@ -47,7 +39,7 @@ pub struct LimitState<'a> {
 impl<'a> LimitState<'a> {
     /// The refusing one with the longest wait, else the one with least left. What is left of a
     /// meter, a queue or leases speaks for the call only if no limit on requests does.
-    fn binding<'s>(states: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
+    pub(super) fn binding<'s>(states: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
         states.min_by_key(|state| {
             let is_places = matches!(state.rule.limit.kind, Kind::Pace { .. } | Kind::Concurrent);
             (
@@ -94,23 +86,6 @@ impl<'a> LimitState<'a> {
             limit.describe(options.meter.as_deref())
         )
     }
-
-    fn headers(&self) -> [(Cow<'static, str>, u64); 3] {
-        let Reading { at, full_in, .. } = self.reading;
-        let values = [
-            (header::LIMIT, self.rule.limit.size()),
-            (header::REMAINING, self.remaining()),
-            (header::RESET, (at + full_in).div_ceil(1000)),
-        ];
-        values.map(|(name, value)| {
-            match self.rule.options.meter.as_deref().and_then(|meter| meter.split_at_checked(1)) {
-                Some((first, rest)) => {
-                    (format!("{name}-{}{rest}", first.to_uppercase()).into(), value)
-                }
-                None => (name.into(), value),
-            }
-        })
-    }
 }
 
 /// RFC 9457.
@@ -133,7 +108,7 @@ impl Problem<'_> {
 }
 
 impl<'a> Decision<'a> {
-    fn enforced(&self) -> impl Iterator<Item = &LimitState<'a>> {
+    pub(super) fn enforced(&self) -> impl Iterator<Item = &LimitState<'a>> {
         self.limits.iter().filter(|state| !state.reading.shadow)
     }
 
@@ -167,26 +142,6 @@ impl<'a> Decision<'a> {
     /// After this long, a call that was refused passes.
     pub fn wait(&self) -> Option<Millis> {
         self.binding()?.wait()
-    }
-
-    pub fn headers(&self) -> Vec<(Cow<'static, str>, u64)> {
-        let mut headers = Vec::with_capacity(4);
-        if self.domain.x_ratelimit_headers {
-            let meters = self
-                .enforced()
-                .filter_map(|state| state.rule.options.meter.as_deref())
-                .sorted_unstable()
-                .dedup();
-            for meter in std::iter::once(None).chain(meters.map(Some)) {
-                let of_meter =
-                    self.enforced().filter(|state| state.rule.options.meter.as_deref() == meter);
-                headers.extend(
-                    LimitState::binding(of_meter).into_iter().flat_map(LimitState::headers),
-                );
-            }
-        }
-        headers.extend(self.wait().map(|wait| (header::RETRY_AFTER.into(), wait.div_ceil(1000))));
-        headers
     }
 
     /// Only a refusal has one.

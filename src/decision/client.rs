@@ -37,11 +37,11 @@ impl fmt::Display for Client<'_> {
         match *self {
             Self::Tenant(name) if name.len() > MAX_SHOWN_BYTES => {
                 let start: String = name.chars().take(32).collect();
-                write!(f, "tenant:{start}…{}", short(KeyHash::of(name.as_bytes())))
+                write!(f, "tenant:{start}…{}", KeyHash::of(name.as_bytes()).short())
             }
             Self::Tenant(name) if looks_like_another_client(name) => write!(f, "tenant:{name}"),
             Self::Tenant(name) => f.write_str(name),
-            Self::Key(hash) => write!(f, "key:{}", short(hash)),
+            Self::Key(hash) => write!(f, "key:{}", hash.short()),
             Self::Address(network) => network.fmt(f),
             Self::Anonymous => f.write_str("anonymous"),
         }
@@ -52,10 +52,6 @@ fn looks_like_another_client(name: &str) -> bool {
     [OTHER, "anonymous"].contains(&name)
         || ["key:", "tenant:"].iter().any(|prefix| name.starts_with(prefix))
         || name.trim_end_matches("/64").parse::<IpAddr>().is_ok()
-}
-
-fn short(hash: KeyHash) -> String {
-    hex::encode(&hash.0[..6])
 }
 
 /// An IPv4 address, or the /64 of an IPv6 one, since one subscriber holds all of that.

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::{Attributes, Standing, Subject, client::parse_address, rules};
+use super::{Attributes, Standing, Subject, client::parse_address, descriptors, rules};
 use crate::limit::Kind;
 use crate::policy::{
-    Domain,
+    Descriptors, Domain, Entries, Found, Origin,
     attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
 };
 
@@ -60,6 +60,29 @@ impl<'a> Explanation<'a> {
         };
         explanation.notes.push(verdict.to_owned());
         explanation
+    }
+
+    /// In envoyproxy/ratelimit's format, where the entries in their order are one descriptor.
+    pub fn of_descriptor(
+        domain: &'a Domain,
+        tree: &'a Descriptors,
+        entries: &'a Entries<'a>,
+    ) -> Self {
+        let found = tree.find(entries);
+        let limit = found.as_ref().map(|Found { rule, .. }| AppliedLimit {
+            name: &rule.rule.name,
+            from: Origin::Descriptors.to_string(),
+            sentence: rule.rule.to_string(),
+        });
+        let note = "No rule ends at this descriptor, so it is always allowed. The order of its entries matters.";
+        Self {
+            domain: &domain.name,
+            client: descriptors::client(tree, entries, found.as_ref()),
+            tier: None,
+            endpoints: Vec::new(),
+            notes: limit.is_none().then(|| note.to_owned()).into_iter().collect(),
+            limits: limit.into_iter().collect(),
+        }
     }
 
     fn add_limits(&mut self, subject: &Subject<'a>) {

@@ -4,13 +4,18 @@ mod answer;
 mod call;
 mod client;
 mod credential;
+pub mod descriptors;
 mod explain;
+pub mod headers;
 mod planner;
 mod rules;
 mod subject;
 mod turn;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arc_swap::ArcSwap;
 
@@ -21,22 +26,28 @@ use self::{
     turn::WaitingRoom,
 };
 pub use self::{
-    answer::{Decision, LimitState, header},
+    answer::{Decision, LimitState},
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
-    client::Client,
+    client::{Client, parse_address},
     explain::Explanation,
 };
 use crate::{
     limit::MAX_AMOUNT,
     policy::{CONFLICTING_IDENTITY, Policy, Rule},
     store::{Action, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
-    telemetry::{CallMetrics, DomainMetrics, Refusal, Verdict},
+    telemetry::{CallMetrics, DomainMetrics, Verdict},
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecideError {
     #[error("no policy has this domain")]
     UnknownDomain,
+    #[error("no rate limit configuration loaded")]
+    NoPolicy,
+    #[error("this domain is in envoyproxy/ratelimit's format, which only ShouldRateLimit can ask")]
+    NeedsDescriptors,
+    #[error("a descriptor's own limit is not valid: {0}")]
+    BadLimit(String),
     #[error(
         "the call would touch more than {MAX_COUNTERS} counters; send fewer values for its `per` attributes"
     )]
@@ -48,14 +59,18 @@ pub enum DecideError {
 }
 
 /// A policy with the metrics that are laid out for it.
+#[derive(Default)]
 pub struct InForce {
     pub policy: Policy,
+    /// False until the first policy has come.
+    pub is_loaded: bool,
     metrics: Vec<DomainMetrics>,
 }
 
 impl InForce {
     pub fn new(policy: Policy) -> Self {
-        Self { metrics: policy.domains().iter().map(DomainMetrics::new).collect(), policy }
+        let metrics = policy.domains().iter().map(DomainMetrics::new).collect();
+        Self { policy, is_loaded: true, metrics }
     }
 }
 
@@ -80,10 +95,16 @@ impl Limiter {
         call: &'a Call<'a>,
     ) -> Result<Decision<'a>, DecideError> {
         let started = Instant::now();
+        if !in_force.is_loaded {
+            return Err(DecideError::NoPolicy);
+        }
         let Some(domain) = in_force.policy.domain(call.domain) else {
             self.metrics.unknown_domain.count(call.domain);
             return Err(DecideError::UnknownDomain);
         };
+        if domain.descriptors.is_some() {
+            return Err(DecideError::NeedsDescriptors);
+        }
         for (meter, _) in
             call.intent.meters().filter(|(meter, _)| domain.meter_names.find(meter).is_none())
         {
@@ -125,7 +146,7 @@ impl Limiter {
                     counters: counters.to_vec(),
                     once: None,
                 });
-                decision.limits.extend(states(rules, &self.apply(&plan, call).await?));
+                decision.limits.extend(states(rules, &self.apply(&plan, call.patience).await?));
             }
             return Ok(decision);
         }
@@ -133,7 +154,7 @@ impl Limiter {
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
             let plan = Arc::new(Plan { action, counters, once: call.once.clone() });
-            let mut outcome = self.apply(&plan, call).await?;
+            let mut outcome = self.apply(&plan, call.patience).await?;
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());
@@ -149,9 +170,13 @@ impl Limiter {
         Ok(decision)
     }
 
-    async fn apply(&self, plan: &Arc<Plan>, call: &Call<'_>) -> Result<Outcome, StoreError> {
+    async fn apply(
+        &self,
+        plan: &Arc<Plan>,
+        patience: Option<Duration>,
+    ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
-        let outcome = self.store.apply(Arc::clone(plan), call.patience).await;
+        let outcome = self.store.apply(Arc::clone(plan), patience).await;
         self.metrics.store_seconds.record(started.elapsed());
         outcome.inspect_err(|error| self.metrics.store_failed(error))
     }
@@ -164,22 +189,16 @@ impl Limiter {
         metrics: &DomainMetrics,
     ) {
         let domain = subject.domain;
-        let (verdict, refusal) =
+        let (verdict, limit) =
             match (decision.refused_by(), shadowed_by.or_else(|| decision.shadowed_by())) {
-                (Some(limit), _) => {
-                    (Verdict::Limited, Some((&self.metrics.refusals, limit, "refused")))
-                }
-                (None, Some(limit)) => (
-                    Verdict::Shadow,
-                    Some((&self.metrics.shadow_refusals, limit, "would be refused")),
-                ),
+                (Some(limit), _) => (Verdict::Limited, Some(limit)),
+                (None, Some(limit)) => (Verdict::Shadow, Some(limit)),
                 (None, None) => (Verdict::Allowed, None),
             };
         metrics.decided(domain, subject.tier, subject.endpoints.first().copied(), verdict);
-        if let Some((refusals, limit, event)) = refusal {
+        if let Some(limit) = limit {
             let (client, endpoint) = (subject.client.to_string(), subject.endpoint_names().next());
-            tracing::debug!(domain = &*domain.name, client, endpoint, limit, "{event}");
-            refusals.count(Refusal::new(&domain.name, &client, endpoint, limit));
+            self.metrics.refused(verdict, &domain.name, &client, endpoint, limit);
         }
     }
 }

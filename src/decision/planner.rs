@@ -211,6 +211,7 @@ fn counter(
         // Until the caller's deadline is known.
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },
+        ..Extras::default()
     };
     Counter {
         key,

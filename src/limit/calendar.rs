@@ -4,14 +4,12 @@ use std::{fmt, ops::Range};
 
 use jiff::{
     Timestamp,
-    civil::{Date, DateTime},
+    civil::{Date, DateTime, Weekday},
     tz::{Offset, TimeZone},
 };
 
 use super::{Millis, Period, Unit};
 
-/// The epoch fell on a Thursday, and weeks begin on Monday.
-const EPOCH_AFTER_MONDAY: i64 = 3 * 86_400_000;
 /// The year 9000. Dates end a little later.
 const LATEST: Millis = 221_845_392_000_000;
 
@@ -20,11 +18,12 @@ pub struct Calendar {
     pub zone: TimeZone,
     /// The day on which a month's quota starts afresh. A shorter month has its last day instead.
     pub cycle_day: i8,
+    pub week_start: Weekday,
 }
 
 impl Default for Calendar {
     fn default() -> Self {
-        Self { zone: TimeZone::UTC, cycle_day: 1 }
+        Self { zone: TimeZone::UTC, cycle_day: 1, week_start: Weekday::Monday }
     }
 }
 
@@ -37,8 +36,9 @@ impl Calendar {
         let range = match period {
             Period::Fixed(length) => {
                 let in_weeks = length.is_multiple_of(Unit::Week.period().length());
-                let (length, shift) =
-                    (length as i64, if in_weeks { EPOCH_AFTER_MONDAY } else { 0 });
+                // The epoch fell on a Thursday.
+                let days = if in_weeks { Weekday::Thursday.since(self.week_start) } else { 0 };
+                let (length, shift) = (length as i64, i64::from(days) * 86_400_000);
                 let number = (moment + ahead + shift).div_euclid(length);
                 let on_the_wall = |number: i64| number * length - shift;
                 // The hour that comes twice when clocks go back is two periods, not a long one.
@@ -110,7 +110,7 @@ mod tests {
     }
 
     fn calendar(zone: &str, cycle_day: i8) -> Calendar {
-        Calendar { zone: TimeZone::get(zone).unwrap(), cycle_day }
+        Calendar { zone: TimeZone::get(zone).unwrap(), cycle_day, ..Calendar::default() }
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub struct Addresses {
 }
 
 impl Addresses {
-    pub(super) fn new(networks: Vec<IpNet>) -> Self {
+    pub fn new(networks: Vec<IpNet>) -> Self {
         let mut networks = IpNet::aggregate(&networks);
         networks.sort_unstable();
         Self { networks }
@@ -26,7 +26,7 @@ impl Addresses {
 }
 
 /// An address, or a network in CIDR form.
-pub(super) fn parse_network(text: &str) -> Result<IpNet, Mistake> {
+pub fn parse_network(text: &str) -> Result<IpNet, Mistake> {
     let network =
         text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
             Mistake::new(

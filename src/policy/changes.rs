@@ -42,11 +42,9 @@ fn changed_limits(old: &Policy, new: &Policy) -> Vec<String> {
 fn rules(policy: &Policy) -> HashMap<(&str, Origin<'_>, &str), &Rule> {
     let mut rules = HashMap::default();
     for domain in policy.domains() {
-        for (origin, layer) in domain.layers() {
-            rules.extend(
-                layer.rules().iter().map(|rule| ((&*domain.name, origin, &*rule.name), rule)),
-            );
-        }
+        rules.extend(
+            domain.rules().map(|(origin, rule)| ((&*domain.name, origin, &*rule.name), rule)),
+        );
     }
     rules
 }

@@ -9,7 +9,7 @@ use wildmatch::WildMatchPattern;
 use super::{Addresses, attribute};
 
 /// `?` is plain text in a value, so the one-character wildcard is a character that none holds.
-type Glob = WildMatchPattern<'*', '\u{ffff}'>;
+pub(super) type Glob = WildMatchPattern<'*', '\u{ffff}'>;
 
 #[derive(Debug)]
 pub struct Condition {

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use foldhash::{HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
-use super::{Addresses, Endpoints, Layer, Names, Shadow};
+use super::{Addresses, Descriptors, Endpoints, Layer, Names, Rule, Shadow};
 use crate::limit::{Calendar, Millis};
 
 #[derive(Debug, Default)]
@@ -13,8 +13,10 @@ pub struct Domain {
     pub name: Arc<str>,
     /// Its place in the policy.
     pub number: usize,
+    /// In envoyproxy/ratelimit's format these are its rules, and all below is empty.
+    pub descriptors: Option<Descriptors>,
     pub help: Option<Box<str>>,
-    pub x_ratelimit_headers: bool,
+    pub headers: Vec<HeaderFamily>,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
     pub unknown_keys_are_clients: bool,
     pub calendar: Calendar,
@@ -32,6 +34,12 @@ pub struct Domain {
     pub keys: HashMap<KeyHash, ApiKey>,
     pub allow: AccessList,
     pub deny: AccessList,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeaderFamily {
+    XRateLimit,
+    Ietf,
 }
 
 #[derive(Debug)]
@@ -57,6 +65,11 @@ impl KeyHash {
     pub fn of(key: &[u8]) -> Self {
         Self(Sha256::digest(key).into())
     }
+
+    /// Enough to tell keys apart in a label.
+    pub fn short(self) -> String {
+        hex::encode(&self.0[..6])
+    }
 }
 
 #[derive(Debug, Default)]
@@ -73,6 +86,7 @@ pub enum Origin<'a> {
     Tier(&'a str),
     Tenant(&'a str),
     Shared,
+    Descriptors,
 }
 
 impl fmt::Display for Origin<'_> {
@@ -82,6 +96,7 @@ impl fmt::Display for Origin<'_> {
             Self::Tier(name) => write!(f, "tier {name}"),
             Self::Tenant(name) => write!(f, "tenant {name}"),
             Self::Shared => f.write_str("shared"),
+            Self::Descriptors => f.write_str("descriptors"),
         }
     }
 }
@@ -89,18 +104,20 @@ impl fmt::Display for Origin<'_> {
 impl Domain {
     /// The longest that any of its limits holds a call.
     pub fn longest_hold(&self) -> Millis {
-        let rules =
-            self.layers().flat_map(|(_, layer)| layer.rules()).filter(|rule| !rule.unlimited);
+        let rules = self.rules().map(|(_, rule)| rule).filter(|rule| !rule.unlimited);
         rules.map(|rule| rule.limit.longest_hold()).max().unwrap_or(0)
     }
 
-    pub fn layers(&self) -> impl Iterator<Item = (Origin<'_>, &Layer)> {
+    pub fn rules(&self) -> impl Iterator<Item = (Origin<'_>, &Rule)> {
         let tiers = self.tier_names.iter().map(Origin::Tier).zip(&self.tiers);
         let tenants =
             self.tenants.values().map(|tenant| (Origin::Tenant(&tenant.name), &tenant.limits));
+        let descriptors = self.descriptors.iter().flat_map(|tree| &tree.rules);
         [(Origin::Limits, &self.limits), (Origin::Shared, &self.shared)]
             .into_iter()
             .chain(tiers)
             .chain(tenants)
+            .flat_map(|(origin, layer)| layer.rules().iter().map(move |rule| (origin, rule)))
+            .chain(descriptors.map(|it| (Origin::Descriptors, &it.rule)))
     }
 }

@@ -1,36 +1,42 @@
 //! Finds and reads the files of a policy.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
+use walkdir::{DirEntry, WalkDir};
+
 use super::problem::{Mistake, Problem};
 
 const MAX_FILES: usize = 10_000;
+const MAX_DEPTH: usize = 32;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// The file itself, or a folder's YAML files in order. Hidden ones are left out: those are
-/// editors' scratch files and a ConfigMap's inner folders.
-pub fn list(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+/// The file itself, or a folder's YAML files in order, or with `all` every file under it. Hidden
+/// ones are left out: those are editors' scratch files and a ConfigMap's inner folders.
+pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let entries =
-        fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(|error| unreadable(path, &error))?;
-    files.retain(|file| {
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        !name.starts_with('.') && (name.ends_with(".yaml") || name.ends_with(".yml"))
-    });
+    let is_wanted = |entry: &DirEntry| {
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        !name.starts_with('.') && (all || name.ends_with(".yaml") || name.ends_with(".yml"))
+    };
+    let walk = WalkDir::new(path).min_depth(1).max_depth(if all { MAX_DEPTH } else { 1 });
+    let entries = walk.follow_links(all).into_iter().filter_entry(is_wanted);
+    let files = entries.filter_ok(|entry| !entry.file_type().is_dir()).map_ok(DirEntry::into_path);
+    let mut files: Vec<PathBuf> =
+        files.take(MAX_FILES + 1).try_collect().map_err(|error| unreadable(path, &error.into()))?;
     files.sort();
     let mistake = match files.len() {
-        0 => Mistake::new(
+        0 if !all => Mistake::new(
             "this folder holds no .yaml or .yml file",
             "put a policy in it, or name a file",
         ),
-        1..=MAX_FILES => return Ok(files),
+        0..=MAX_FILES => return Ok(files),
         _ => Mistake::new(
             format!("this folder holds more than {MAX_FILES} policy files"),
             "put several domains in one file, with `---` between them",

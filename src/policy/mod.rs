@@ -3,7 +3,9 @@
 mod addresses;
 pub mod attribute;
 mod changes;
+mod compile;
 mod condition;
+mod descriptors;
 mod domain;
 mod endpoints;
 pub mod files;
@@ -14,100 +16,75 @@ mod problem;
 mod rate;
 mod route;
 mod rule;
+mod settings;
 mod yaml;
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
+use foldhash::HashMap;
+
+use self::compile::Compiler;
 pub use self::{
-    addresses::Addresses,
+    addresses::{Addresses, parse_network},
     changes::changes,
     condition::Condition,
-    domain::{AccessList, ApiKey, Domain, KeyHash, Origin, Tenant},
+    descriptors::{DescriptorRule, Descriptors, Entries, Found, WIRE_UNITS, Window},
+    domain::{AccessList, ApiKey, Domain, HeaderFamily, KeyHash, Origin, Tenant},
     endpoints::Endpoints,
     names::{Names, lowercase},
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
-    rate::parse_duration,
+    rate::{parse_duration, parse_timeout},
     rule::{CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    settings::FormatSettings,
 };
-use self::{problem::Report, yaml::Node};
+use crate::proto::xds::RateLimitConfig;
 
 pub const DEFAULT_PATH: &str = "weir.yaml";
 
 #[derive(Debug, Default)]
 pub struct Policy {
     domains: Vec<Domain>,
-    names: Names,
+    by_name: HashMap<Arc<str>, usize>,
+    /// Only in Weir's own format does a domain's letter case not matter.
+    by_lower_case_name: HashMap<Box<str>, usize>,
+    /// What is written to no effect.
+    pub warnings: Vec<Problem>,
 }
 
 impl Policy {
     /// From a file, or a folder of them.
-    pub fn load(path: &Path) -> Result<Self, Problems> {
-        let files = files::list(path)?;
-        Self::compile(files.iter().map(|file| Ok((file.as_path(), files::read(file)?))))
+    pub fn load(path: &Path, settings: &FormatSettings) -> Result<Self, Problems> {
+        let mut compiler = Compiler::new(settings);
+        for file in files::list(path, settings.all_files)? {
+            match files::read(&file) {
+                Ok(text) => compiler.add_file(&file, &text),
+                Err(problem) => compiler.problems.push(problem),
+            }
+        }
+        compiler.finish()
     }
 
     /// `file` only names the text in problems.
-    pub fn parse(file: &Path, text: &str) -> Result<Self, Problems> {
-        Self::compile([Ok((file, text.to_owned()))])
+    pub fn parse(file: &Path, text: &str, settings: &FormatSettings) -> Result<Self, Problems> {
+        let mut compiler = Compiler::new(settings);
+        compiler.add_file(file, text);
+        compiler.finish()
     }
 
-    fn compile<'a>(
-        sources: impl IntoIterator<Item = Result<(&'a Path, String), Problem>>,
+    pub fn from_xds(
+        resources: &[RateLimitConfig],
+        settings: &FormatSettings,
     ) -> Result<Self, Problems> {
-        let mut policy = Self::default();
-        let mut homes = Vec::new();
-        let mut problems = Vec::new();
-        for source in sources {
-            match source {
-                Ok((file, text)) => problems.extend(policy.add_file(file, &text, &mut homes)),
-                Err(problem) => problems.push(problem),
-            }
-        }
-        if problems.is_empty() { Ok(policy) } else { Err(Problems(problems)) }
-    }
-
-    /// `homes` holds the file of each domain so far.
-    fn add_file<'a>(
-        &mut self,
-        file: &'a Path,
-        text: &str,
-        homes: &mut Vec<&'a Path>,
-    ) -> Vec<Problem> {
-        let report = Report::new(file);
-        let documents = yaml::parse(text, &report).unwrap_or_default();
-        if documents.is_empty() && report.is_clean() {
-            report.add(1, || {
-                Mistake::new(
-                    "this file holds no policy",
-                    "begin it with a domain, like `domain: api`",
-                )
-            });
-        }
-        for document in &documents {
-            let root = Node::root(document, text, &report);
-            let Some((mut domain, named_at)) = native::read(root) else { continue };
-            if let Some(other) = self.names.find(&domain.name) {
-                named_at.complain(
-                    format!(
-                        "domain `{}` is also defined in {}",
-                        domain.name,
-                        homes[other].display()
-                    ),
-                    "put all of a domain in one place, or rename one",
-                );
-                continue;
-            }
-            domain.number = self.names.add(&domain.name);
-            self.domains.push(domain);
-            homes.push(file);
-        }
-        drop(documents);
-        report.into_problems()
+        let mut compiler = Compiler::new(settings);
+        resources.iter().for_each(|resource| compiler.add_resource(resource));
+        compiler.finish()
     }
 
     pub fn domain(&self, name: &str) -> Option<&Domain> {
-        self.names.find(name).map(|number| &self.domains[number])
+        let number =
+            self.by_name.get(name).or_else(|| self.by_lower_case_name.get(&*lowercase(name)))?;
+        Some(&self.domains[*number])
     }
 
     pub fn domains(&self) -> &[Domain] {

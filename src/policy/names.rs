@@ -1,5 +1,5 @@
-//! The names of one sort in a policy (domains, tiers, endpoints or limits), numbered in the order that
-//! they appear. Letter case does not tell two apart.
+//! The names of one sort in a policy (tiers, endpoints, limits or meters), numbered in the order
+//! that they appear. Letter case does not tell two apart.
 
 use std::{borrow::Cow, sync::Arc};
 

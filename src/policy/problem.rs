@@ -1,6 +1,10 @@
 //! Mistakes in a policy: where, what, and what to do about it.
 
-use std::{cell::RefCell, fmt, path::PathBuf};
+use std::{
+    cell::{Cell, RefCell},
+    fmt,
+    path::PathBuf,
+};
 
 use serde::Serialize;
 
@@ -38,7 +42,8 @@ impl From<Problem> for Problems {
 }
 
 /// A problem before its place is known.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}; {suggestion}")]
 pub struct Mistake {
     pub cause: String,
     pub suggestion: String,
@@ -73,34 +78,48 @@ impl Mistake {
 }
 
 /// Collects the problems of one file, so that a reader can go on and report them all at once.
+#[derive(Default)]
 pub struct Report {
     file: PathBuf,
     problems: RefCell<Vec<Problem>>,
+    /// Those that are not shown count too.
+    count: Cell<usize>,
+    warnings: RefCell<Vec<Problem>>,
 }
 
 impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
-        Self { file: file.into(), problems: RefCell::default() }
+        Self { file: file.into(), ..Self::default() }
     }
 
     /// Takes a function, since a suggestion can cost a search of every name.
     pub fn add(&self, line: u64, mistake: impl FnOnce() -> Mistake) {
-        let mut problems = self.problems.borrow_mut();
-        if problems.len() < MAX_SHOWN {
+        self.count.update(|count| count + 1);
+        self.note(&self.problems, line, mistake);
+    }
+
+    pub fn warn(&self, line: u64, mistake: Mistake) {
+        self.note(&self.warnings, line, || mistake);
+    }
+
+    fn note(&self, list: &RefCell<Vec<Problem>>, line: u64, mistake: impl FnOnce() -> Mistake) {
+        let mut list = list.borrow_mut();
+        if list.len() < MAX_SHOWN {
             let problem = mistake().at(&self.file, Some(line));
-            if !problems.contains(&problem) {
-                problems.push(problem);
+            if !list.contains(&problem) {
+                list.push(problem);
             }
         }
     }
 
-    pub fn is_clean(&self) -> bool {
-        self.problems.borrow().is_empty()
+    pub fn problems_so_far(&self) -> usize {
+        self.count.get()
     }
 
-    pub fn into_problems(self) -> Vec<Problem> {
+    /// The problems, and the warnings.
+    pub fn finish(self) -> (Vec<Problem>, Vec<Problem>) {
         let mut problems = self.problems.into_inner();
         problems.sort_by_key(|problem| problem.line);
-        problems
+        (problems, self.warnings.into_inner())
     }
 }

@@ -1,5 +1,7 @@
 //! Reads amounts, periods and rates in their usual spellings.
 
+use std::time::Duration;
+
 use super::problem::Mistake;
 use crate::limit::{MAX_AMOUNT, Period, Rate, Unit};
 
@@ -62,6 +64,11 @@ pub fn parse_duration(text: &str) -> Result<Period, Mistake> {
         )),
         fixed => Ok(fixed),
     }
+}
+
+/// For a flag.
+pub fn parse_timeout(text: &str) -> Result<Duration, Mistake> {
+    parse_duration(text).map(|period| Duration::from_millis(period.length()))
 }
 
 /// `min`, `10s`, `2 hours`.

@@ -100,6 +100,24 @@ impl<'a> Node<'a> {
         self.report.add(self.line(), || Mistake::new(cause, suggestion));
     }
 
+    pub fn warn(self, cause: String, suggestion: String) {
+        self.report.warn(self.line(), Mistake::new(cause, suggestion));
+    }
+
+    /// In the whole file.
+    pub fn problems_so_far(self) -> usize {
+        self.report.problems_so_far()
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self.tree.value, Value::List(_))
+    }
+
+    /// A number or a boolean, with no quotes.
+    pub fn is_typed(self) -> bool {
+        matches!(self.tree.value, Value::Typed(_))
+    }
+
     pub fn is_empty(self) -> bool {
         matches!(self.tree.value, Value::Empty)
     }
@@ -124,6 +142,19 @@ impl<'a> Node<'a> {
     pub fn text(self, example: &str) -> Option<&'a str> {
         let text = self.as_text().map(str::trim).filter(|text| !text.is_empty());
         text.or_else(|| self.expected("a single value", example))
+    }
+
+    /// As `text`, with any spaces that quotes have kept. It may be empty.
+    pub fn verbatim(self, example: &str) -> Option<&'a str> {
+        self.as_text().or_else(|| self.expected("a single value", example))
+    }
+
+    pub fn switch(self) -> Option<bool> {
+        self.parse("true", |word| match &*word.to_lowercase() {
+            "true" | "yes" | "y" | "on" => Ok(true),
+            "false" | "no" | "n" | "off" => Ok(false),
+            _ => Err(Mistake::unknown("choice", word, ["true", "false"])),
+        })
     }
 
     pub fn parse<T>(
@@ -165,14 +196,16 @@ impl<'a> Node<'a> {
         known: [&str; N],
         planned: &[&str],
     ) -> [Option<Self>; N] {
-        self.pick(example, known, |name| {
-            match planned.iter().any(|other| other.eq_ignore_ascii_case(name)) {
-                true => Mistake::new(
-                    format!("`{name}` is not supported by this version of Weir"),
-                    "remove it",
-                ),
-                false => Mistake::unknown("key", name, known),
-            }
+        self.pick(example, known, |key, name| {
+            key.reject::<()>(|| {
+                match planned.iter().any(|other| other.eq_ignore_ascii_case(name)) {
+                    true => Mistake::new(
+                        format!("`{name}` is not supported by this version of Weir"),
+                        "remove it",
+                    ),
+                    false => Mistake::unknown("key", name, known),
+                }
+            });
         })
     }
 
@@ -182,19 +215,22 @@ impl<'a> Node<'a> {
         example: &str,
         known: [&str; N],
     ) -> [Option<Self>; N] {
-        self.pick(example, known, |name| {
-            if known.iter().any(|other| strsim::damerau_levenshtein(name, other) <= 2) {
-                return Mistake::unknown("key", name, known);
-            }
-            Mistake::new("unknown key", format!("use {}, like `{example}`", known.join(", ")))
+        self.pick(example, known, |key, name| {
+            key.reject::<()>(|| {
+                if known.iter().any(|other| strsim::damerau_levenshtein(name, other) <= 2) {
+                    return Mistake::unknown("key", name, known);
+                }
+                Mistake::new("unknown key", format!("use {}, like `{example}`", known.join(", ")))
+            });
         })
     }
 
-    fn pick<const N: usize>(
+    /// As `fields`, with each other key and its name handed to `unknown`.
+    pub fn pick<const N: usize>(
         self,
         example: &str,
         known: [&str; N],
-        unknown: impl Fn(&str) -> Mistake,
+        unknown: impl Fn(Self, &str),
     ) -> [Option<Self>; N] {
         let mut values = [None; N];
         for Entry { name, key, value } in self.entries(example) {
@@ -207,7 +243,7 @@ impl<'a> Node<'a> {
                     );
                 }
             } else {
-                key.reject::<()>(|| unknown(name));
+                unknown(key, name);
             }
         }
         values

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::generated::{
     config::core::v3::HeaderValue,
-    extensions::common::ratelimit::v3::RateLimitDescriptor,
+    extensions::common::ratelimit::v3::{
+        RateLimitDescriptor, rate_limit_descriptor::RateLimitOverride,
+    },
     service::ratelimit::v3::{
         RateLimitRequest, RateLimitResponse, rate_limit_response,
         rate_limit_service_client::RateLimitServiceClient,
@@ -31,14 +33,14 @@ impl Entry {
         Self { key: key.into().into(), value: value.into().into() }
     }
 
-    /// Bytes that are not UTF-8 are escaped, so that different values stay different.
     pub fn texts(&self) -> (Cow<'_, str>, Cow<'_, str>) {
-        let [key, value] = [&self.key, &self.value].map(|bytes| {
-            str::from_utf8(bytes)
-                .map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::from)
-        });
-        (key, value)
+        (as_text(&self.key), as_text(&self.value))
     }
+}
+
+/// Bytes that are not UTF-8 are escaped, so that different values stay different.
+pub fn as_text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::from)
 }
 
 /// In proto3 JSON, null stands for an empty string.

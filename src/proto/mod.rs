@@ -3,6 +3,8 @@
 mod codec;
 #[cfg(feature = "server")]
 pub mod envoy;
+#[cfg(feature = "server")]
+pub mod xds;
 
 /// `weir.v1`.
 #[allow(clippy::all, reason = "generated")]

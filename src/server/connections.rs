@@ -1,73 +1,34 @@
-//! Accepts connections, serves them, and lets them finish at shutdown.
+//! Serves connections, and lets them finish when they are old and at shutdown.
 
-use std::{convert::Infallible, error::Error, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, pin::pin, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use hyper::{
     Request, Response,
     body::{Body, Incoming},
+    service::Service,
 };
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::{conn::auto, graceful::GracefulShutdown},
-    service::TowerToHyperService,
+    server::conn::auto,
 };
-use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
-};
+use tokio::sync::watch;
 
-/// For each port. Past it, a new connection is closed at once.
-const MAX_CONNECTIONS: usize = 10_000;
+use super::listener::Accepted;
+
 /// For each HTTP/2 connection. Past it, the caller waits or opens another. It is above the
 /// number of paced calls that a worker holds, so that those never block the others.
 const MAX_STREAMS: u32 = 16_384;
-const ACCEPT_BACKLOG: u32 = 4096;
-/// After a failure to accept, as when no file descriptor is left.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PING_EVERY: Duration = Duration::from_secs(60);
 /// Longer than proxies keep an idle HTTP/1 connection, so that they are the ones to close it.
 const HTTP1_IDLE: Duration = Duration::from_secs(120);
 
-/// A connection that is not yet tied to a runtime, so that any worker can take it.
-pub struct Accepted {
-    socket: std::net::TcpStream,
-    _place: OwnedSemaphorePermit,
-}
-
-pub fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let listen = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(ACCEPT_BACKLOG)
-    };
-    listen().with_context(|| {
-        format!("cannot listen on {address}; choose another address with --{flag}")
-    })
-}
-
-pub async fn accept(listener: TcpListener, mut hand_over: impl FnMut(Accepted)) -> Infallible {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    loop {
-        let socket = listener.accept().await.and_then(|(socket, _)| socket.into_std());
-        match (socket, Arc::clone(&places).try_acquire_owned()) {
-            (Ok(socket), Ok(place)) => hand_over(Accepted { socket, _place: place }),
-            (Ok(_), Err(_)) => tracing::warn!(
-                "closed a connection, because {MAX_CONNECTIONS} are open on its port"
-            ),
-            (Err(error), _) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
-    }
-}
+type AnyError = Box<dyn Error + Send + Sync>;
 
 /// The connections of one runtime.
 pub struct Connections {
-    protocols: auto::Builder<TokioExecutor>,
-    open: GracefulShutdown,
+    protocols: Arc<auto::Builder<TokioExecutor>>,
+    /// Each open connection holds a receiver.
+    stop: watch::Sender<()>,
 }
 
 impl Connections {
@@ -82,36 +43,42 @@ impl Connections {
             .max_concurrent_streams(MAX_STREAMS)
             // At h2's default of 20, a short stall and Envoy's timeouts would end the connection.
             .max_pending_accept_reset_streams(MAX_STREAMS as usize);
-        Self { protocols, open: GracefulShutdown::new() }
+        Self { protocols: protocols.into(), stop: watch::Sender::new(()) }
     }
 
-    pub fn serve<S, B>(&self, accepted: Accepted, service: S)
+    /// After `max_age` the peer is told to use another connection, which may reach a new replica.
+    pub fn serve<S, B>(&self, accepted: Accepted, service: S, max_age: Option<Duration>)
     where
-        S: tower::Service<Request<Incoming>, Response = Response<B>, Error = Infallible>
-            + Clone
-            + Send
-            + 'static,
+        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Send + 'static,
         S::Future: Send,
-        B: Body<Data: Send, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+        B: Body<Data: Send, Error: Into<AnyError>> + Send + 'static,
     {
-        let Accepted { socket, _place: place } = accepted;
-        let Ok(socket) = socket.set_nodelay(true).and_then(|()| TcpStream::from_std(socket)) else {
-            return;
-        };
-        let connection = self
-            .protocols
-            .serve_connection(TokioIo::new(socket), TowerToHyperService::new(service));
-        let connection = self.open.watch(connection.into_owned());
+        let (protocols, mut stop) = (Arc::clone(&self.protocols), self.stop.subscribe());
+        // Give or take a tenth, so that connections that began together do not end together.
+        let age = max_age.map_or(Duration::MAX, |age| age.mul_f64(0.9 + fastrand::f64() / 5.0));
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
+            let served: Result<(), AnyError> = async {
+                let (stream, _place) = accepted.open().await?;
+                let mut connection =
+                    pin!(protocols.serve_connection(TokioIo::new(stream), service));
+                tokio::select! {
+                    biased;
+                    ended = connection.as_mut() => return ended,
+                    _ = tokio::time::timeout(age, stop.changed()) => {}
+                }
+                connection.as_mut().graceful_shutdown();
+                connection.await
+            }
+            .await;
+            if let Err(error) = served {
                 tracing::debug!("a connection ended: {error}");
             }
-            drop(place);
         });
     }
 
     /// Tells each peer to send no more, and waits for the calls in flight.
     pub async fn drain(self) {
-        self.open.shutdown().await;
+        self.stop.send_replace(());
+        self.stop.closed().await;
     }
 }

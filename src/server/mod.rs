@@ -1,8 +1,10 @@
 //! The running service: build, serve, drain.
 
 mod connections;
-mod reload;
+mod health;
+mod listener;
 mod settings;
+mod source;
 mod worker;
 
 use std::{
@@ -11,80 +13,83 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
-use futures_util::future::join_all;
+use axum::Router;
+use futures_util::future::{OptionFuture, join_all};
+use hyper_util::service::TowerToHyperService;
 use tokio::{
-    net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::watch,
+    sync::oneshot,
 };
-use tonic_health::server::HealthReporter;
 
 pub use self::settings::{DEFAULT_GRPC, Settings};
 use self::{
-    connections::{Connections, accept, bind},
-    reload::Reloader,
-    worker::{Port, Shared, Worker},
+    connections::Connections,
+    health::Health,
+    listener::{Address, Listener},
+    settings::Port,
+    source::{Keeper, files::Reloader, xds::Subscription},
+    worker::{Shared, Worker},
 };
 use crate::{
     api,
-    store::{Backend, Embedded, Redis},
-    telemetry::Exporter,
+    policy::Addresses,
+    store::{Backend, Embedded, Redis, RedisSettings},
+    telemetry::{Exporter, ratelimit::statsd::Statsd},
 };
 
 /// One Redis is busy well before this many workers are, and each holds a connection to each node.
 const MAX_DEFAULT_WORKERS: usize = 8;
-const HEALTH_EVERY: Duration = Duration::from_millis(100);
 
 /// Serves until SIGTERM or SIGINT.
 pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
 
     let exporter = Exporter::install(settings.max_limited_series)?;
-    let reloader = Reloader::load(&settings.policy)?;
-    let backend = open_backend(&settings).await?;
-    let grpc = bind(settings.grpc, "grpc")?;
-    let http = bind(settings.http, "http")?;
-    let admin = bind(settings.admin, "admin")?;
+    let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
+    let source = follow_policy(&settings, &keeper)?;
+    let backend = open_backend(&settings.redis).await?;
+    let bind = |address: &Address, flag: &str, port: Port| {
+        Listener::bind(address, flag, settings.tls.acceptor(port)?)
+    };
+    let grpc = bind(&settings.grpc, "grpc", Port::Grpc)?;
+    let http = bind(&settings.http, "http", Port::Http)?;
+    let admin = bind(&settings.admin, "admin", Port::Admin)?;
+    let metrics =
+        settings.metrics.as_ref().map(|it| bind(it, "metrics", Port::Metrics)).transpose()?;
 
-    let health = Health { grpc: HealthReporter::new(), http: watch::Sender::new(true) };
-    health.set(backend.is_reachable()).await;
+    let mut health = Health::new(&settings, backend.clone(), Arc::clone(&keeper.in_force)).await;
     let shared = Shared {
-        in_force: Arc::clone(&reloader.in_force),
-        backend: backend.clone(),
+        in_force: Arc::clone(&keeper.in_force),
+        backend,
         metrics: Arc::clone(&exporter.calls),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
+        trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
+        max_connection_age: settings.max_connection_age,
     };
     let cores = std::thread::available_parallelism()?.get().min(MAX_DEFAULT_WORKERS);
     let workers = 0..settings.workers.map_or(cores, |workers| workers.get().into());
     let workers: Vec<Worker> = workers.map(|_| Worker::start(&shared)).collect::<Result<_, _>>()?;
-    let reload_asked = Arc::new(AtomicBool::new(false));
-    reloader.watch(Arc::clone(&reload_asked))?;
 
     tracing::info!(
-        grpc = %grpc.local_addr()?, http = %http.local_addr()?, admin = %admin.local_addr()?,
-        policy = %settings.policy.display(), workers = workers.len(), "serving",
+        grpc = %grpc.address, http = %http.address, admin = %admin.address,
+        policy = source, workers = workers.len(), "serving",
     );
+    let (stop_statsd, statsd_stopped) = oneshot::channel::<()>();
+    let statsd = Statsd::new(&settings.statsd, &exporter.calls);
+    let statsd = statsd.map(|statsd| tokio::spawn(statsd.run(statsd_stopped)));
     // Metrics go on being served while the workers drain.
-    let admin_routes = api::http::admin_routes(exporter, health.http.subscribe());
-    let admin_connections = Connections::new();
-    tokio::spawn(accept(admin, move |accepted| {
-        admin_connections.serve(accepted, admin_routes.clone())
-    }));
-    tokio::spawn(async move {
-        while hangup.recv().await.is_some() {
-            reload_asked.store(true, Ordering::Relaxed);
-        }
-    });
+    if let Some(metrics) = metrics {
+        serve_aside(metrics, api::http::metrics_routes(exporter.clone()));
+    }
+    serve_aside(admin, api::http::admin_routes(exporter, keeper.in_force, health.http.subscribe()));
     tokio::select! {
         _ = deal_out(grpc, Port::Grpc, &workers) => {}
         _ = deal_out(http, Port::Http, &workers) => {}
-        _ = health.follow(&backend) => {}
+        _ = health.follow() => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
@@ -96,49 +101,52 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         () = tokio::time::sleep(settings.drain_timeout) => tracing::warn!("stopped with connections still open"),
         _ = interrupt.recv() => tracing::warn!("stopped without waiting"),
     }
+    drop(stop_statsd);
+    OptionFuture::from(statsd).await;
     Ok(())
 }
 
-async fn open_backend(settings: &Settings) -> anyhow::Result<Backend> {
+/// Returns the source's name.
+fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String> {
+    let (mut hangup, asked) = (signal(SignalKind::hangup())?, Arc::new(AtomicBool::new(false)));
+    let reload_asked = Arc::clone(&asked);
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            asked.store(true, Ordering::Relaxed);
+        }
+    });
+    if let Some(address) = &settings.xds.xds {
+        tokio::spawn(Subscription::new(address, &settings.xds, keeper.clone())?.follow());
+        return Ok(format!("xDS at {address}"));
+    }
+    Reloader::load(&settings.policy, keeper.clone(), settings.start_without_policy)?
+        .watch(reload_asked)?;
+    Ok(settings.policy.display().to_string())
+}
+
+async fn open_backend(settings: &RedisSettings) -> anyhow::Result<Backend> {
     // An empty URL is an error and not a wish for the embedded store: a variable that was left
     // blank by mistake must not leave each replica counting alone.
     if settings.redis.is_empty() {
         tracing::info!("using the embedded store; give --redis to share counters between replicas");
         return Ok(Backend::Embedded(Embedded::new()?));
     }
-    Ok(Backend::Redis(Redis::connect(&settings.redis, settings.redis_timeout).await?))
+    Ok(Backend::Redis(Redis::connect(settings).await?))
 }
 
-async fn deal_out(listener: TcpListener, port: Port, workers: &[Worker]) -> Infallible {
+/// On this thread, and so not at the cost of decisions.
+fn serve_aside(listener: Listener, routes: Router) {
+    let (connections, routes) = (Connections::new(), TowerToHyperService::new(routes));
+    tokio::spawn(
+        listener.accept(move |accepted| connections.serve(accepted, routes.clone(), None)),
+    );
+}
+
+async fn deal_out(listener: Listener, port: Port, workers: &[Worker]) -> Infallible {
     let mut turn = 0;
-    accept(listener, |accepted| {
+    let hand_over = |accepted| {
         workers[turn].take(port, accepted);
         turn = (turn + 1) % workers.len();
-    })
-    .await
-}
-
-/// Whether decisions can be made, as each protocol tells it.
-struct Health {
-    grpc: HealthReporter,
-    http: watch::Sender<bool>,
-}
-
-impl Health {
-    async fn set(&self, healthy: bool) {
-        api::grpc::report_health(&self.grpc, healthy).await;
-        self.http.send_replace(healthy);
-    }
-
-    async fn follow(&self, backend: &Backend) -> Infallible {
-        let store_up = metrics::gauge!("weir_store_up");
-        loop {
-            let reachable = backend.is_reachable();
-            store_up.set(u8::from(reachable));
-            if reachable != *self.http.borrow() {
-                self.set(reachable).await;
-            }
-            tokio::time::sleep(HEALTH_EVERY).await;
-        }
-    }
+    };
+    listener.accept(hand_over).await
 }

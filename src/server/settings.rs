@@ -1,13 +1,16 @@
 //! The flags of `weir serve`.
 
-use std::{net::SocketAddr, num::NonZero, path::PathBuf, time::Duration};
+use std::{num::NonZero, path::PathBuf, time::Duration};
 
+use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
+use super::{listener::Address, source::xds::XdsSettings};
 use crate::{
-    limit::Period,
-    policy::{self, DEFAULT_PATH},
-    telemetry::{MIN_SERIES, logs},
+    policy::{DEFAULT_PATH, FormatSettings, parse_network, parse_timeout},
+    store::RedisSettings,
+    telemetry::{MIN_SERIES, logs, ratelimit::statsd::StatsdSettings},
+    tls::{Acceptor, ServerFiles},
 };
 
 pub const DEFAULT_GRPC: &str = "127.0.0.1:8081";
@@ -18,32 +21,44 @@ pub struct Settings {
     #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
     pub policy: PathBuf,
 
-    /// One Redis, or nodes of a Cluster: redis://[USER:PASSWORD@]HOST[:PORT][/DB]. Without it,
-    /// counters are kept in this process
-    #[arg(
-        long,
-        env = "WEIR_REDIS",
-        value_name = "URL[,URL]",
-        value_delimiter = ',',
-        hide_env_values = true
-    )]
-    pub redis: Vec<String>,
-
-    /// The longest that a call waits for Redis, unless its own deadline is sooner
-    #[arg(long, env = "WEIR_REDIS_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
-    pub redis_timeout: Duration,
+    /// Start even if the policy does not load, and be healthy before one has. Calls fail meanwhile
+    #[arg(long, env = "WEIR_START_WITHOUT_POLICY")]
+    pub start_without_policy: bool,
 
     /// Where to serve gRPC: decisions, health and reflection
-    #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = DEFAULT_GRPC, value_parser = parse_listener)]
-    pub grpc: SocketAddr,
+    #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = DEFAULT_GRPC)]
+    pub grpc: Address,
 
-    /// Where to serve POST /json and /healthcheck
-    #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = parse_listener)]
-    pub http: SocketAddr,
+    /// Where to serve JSON, forward auth and /healthcheck
+    #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    pub http: Address,
 
     /// Where to serve /metrics
-    #[arg(long, env = "WEIR_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:6070", value_parser = parse_listener)]
-    pub admin: SocketAddr,
+    #[arg(long, env = "WEIR_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:6070")]
+    pub admin: Address,
+
+    /// Where else to serve metrics, and nothing but those
+    #[arg(long, env = "WEIR_METRICS", value_name = "ADDR")]
+    pub metrics: Option<Address>,
+
+    /// Load balancers in front of the gateway. Forward auth looks past them in X-Forwarded-For
+    #[arg(
+        long, env = "WEIR_TRUSTED_PROXIES", value_name = "CIDR[,CIDR]", value_delimiter = ',',
+        value_parser = |text: &str| parse_network(text.trim()),
+    )]
+    pub trusted_proxies: Vec<IpNet>,
+
+    /// After about this long, a gRPC caller is asked to connect afresh
+    #[arg(long, env = "WEIR_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "24h", value_parser = parse_timeout)]
+    pub max_connection_age: Duration,
+
+    /// Once the store has been reached, stay healthy while it is away
+    #[arg(long, env = "WEIR_HEALTHY_WITHOUT_STORE")]
+    pub healthy_without_store: bool,
+
+    /// Be unhealthy while the policy has no domain
+    #[arg(long, env = "WEIR_HEALTHY_NEEDS_DOMAIN")]
+    pub healthy_needs_domain: bool,
 
     /// Threads that decide calls [default: one for each core, up to 8]
     #[arg(long, env = "WEIR_WORKERS", value_name = "N")]
@@ -57,7 +72,7 @@ pub struct Settings {
     pub max_limited_series: usize,
 
     /// How long calls in flight get to finish after SIGTERM
-    #[arg(long, env = "WEIR_DRAIN_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
+    #[arg(long, env = "WEIR_DRAIN_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
     pub drain_timeout: Duration,
 
     /// How to write the log
@@ -73,19 +88,79 @@ pub struct Settings {
     /// error, warn, info or debug. Debug logs each refusal
     #[arg(long, env = "WEIR_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
+
+    #[command(flatten)]
+    pub redis: RedisSettings,
+    #[command(flatten)]
+    pub tls: TlsSettings,
+    #[command(flatten)]
+    pub format: FormatSettings,
+    #[command(flatten)]
+    pub xds: XdsSettings,
+    #[command(flatten)]
+    pub statsd: StatsdSettings,
 }
 
-fn parse_duration(text: &str) -> Result<Duration, String> {
-    let period = policy::parse_duration(text)
-        .map_err(|mistake| format!("{}; {}", mistake.cause, mistake.suggestion));
-    period.map(Period::length).map(Duration::from_millis)
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Port {
+    Grpc,
+    Http,
+    Admin,
+    Metrics,
 }
 
-fn parse_listener(text: &str) -> Result<SocketAddr, String> {
-    let first = std::net::ToSocketAddrs::to_socket_addrs(text)
-        .ok()
-        .and_then(|mut addresses| addresses.next());
-    first.ok_or_else(|| {
-        "write HOST:PORT, like 127.0.0.1:8081, or 0.0.0.0:8081 to let other machines in".to_owned()
-    })
+#[derive(clap::Args)]
+#[command(next_help_heading = "TLS")]
+pub struct TlsSettings {
+    /// Serve TLS with this certificate chain. Each of these files is reloaded when it changes
+    #[arg(long, env = "WEIR_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its key
+    #[arg(long, env = "WEIR_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Only on these ports [default: all]
+    #[arg(
+        long,
+        env = "WEIR_TLS_ON",
+        value_name = "PORT[,PORT]",
+        value_delimiter = ',',
+        ignore_case = true,
+        requires = "tls_cert"
+    )]
+    tls_on: Vec<Port>,
+
+    /// Callers need a certificate that this authority has signed
+    #[arg(long, env = "WEIR_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// It must be for this DNS name or IP address
+    #[arg(long, env = "WEIR_TLS_CLIENT_NAME", value_name = "NAME", requires = "tls_client_ca")]
+    tls_client_name: Option<String>,
+
+    /// They need it only on these ports [default: all that have TLS]
+    #[arg(
+        long,
+        env = "WEIR_TLS_CLIENT_ON",
+        value_name = "PORT[,PORT]",
+        value_delimiter = ',',
+        ignore_case = true,
+        requires = "tls_client_ca"
+    )]
+    tls_client_on: Vec<Port>,
+}
+
+impl TlsSettings {
+    pub fn acceptor(&self, port: Port) -> anyhow::Result<Option<Acceptor>> {
+        let is_among = |ports: &[Port]| ports.is_empty() || ports.contains(&port);
+        let has_tls = is_among(&self.tls_on) || self.tls_client_on.contains(&port);
+        let Some((cert, key)) = self.tls_cert.clone().zip(self.tls_key.clone()).filter(|_| has_tls)
+        else {
+            return Ok(None);
+        };
+        let client_ca = self.tls_client_ca.clone().filter(|_| is_among(&self.tls_client_on));
+        let client_name = client_ca.as_ref().and(self.tls_client_name.as_deref());
+        Acceptor::new(ServerFiles { cert, key, client_ca }, client_name).map(Some)
+    }
 }

@@ -1,25 +1,20 @@
 //! A thread that takes its connections' calls from socket to store and back. With a runtime and
 //! store connections of its own, no call crosses a thread.
 
-use std::{sync::Arc, thread};
+use std::{sync::Arc, thread, time::Duration};
 
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, watch};
 use tonic_health::server::HealthReporter;
 
-use super::connections::{Accepted, Connections};
+use super::{connections::Connections, listener::Accepted, settings::Port};
 use crate::{
     api::{grpc, http},
     decision::{InForce, Limiter},
+    policy::Addresses,
     store::{Backend, Clock},
     telemetry::CallMetrics,
 };
-
-#[derive(Clone, Copy)]
-pub enum Port {
-    Grpc,
-    Http,
-}
 
 /// What all workers share.
 pub struct Shared {
@@ -28,6 +23,8 @@ pub struct Shared {
     pub metrics: Arc<CallMetrics>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
+    pub trusted_proxies: Addresses,
+    pub max_connection_age: Duration,
 }
 
 pub struct Worker {
@@ -50,14 +47,16 @@ impl Worker {
             Arc::clone(&shared.metrics),
         ));
         let grpc = grpc::Services::new(Arc::clone(&limiter), shared.grpc_health.clone())?;
-        let http = http::decision_routes(limiter, shared.healthy.clone());
+        let http =
+            http::Decisions::new(limiter, shared.trusted_proxies.clone(), shared.healthy.clone());
+        let max_age = shared.max_connection_age;
 
         let work = async move {
             let connections = Connections::new();
             while let Some((port, accepted)) = arrivals.recv().await {
                 match port {
-                    Port::Grpc => connections.serve(accepted, grpc.clone()),
-                    Port::Http => connections.serve(accepted, http.clone()),
+                    Port::Grpc => connections.serve(accepted, grpc.clone(), Some(max_age)),
+                    _ => connections.serve(accepted, http.clone(), None),
                 }
             }
             connections.drain().await;

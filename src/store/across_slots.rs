@@ -6,18 +6,12 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use itertools::Itertools;
 
-use super::{Action, Outcome, Plan, Reading, Store, StoreError, within};
+use super::{Action, Counter, Op, Outcome, Plan, Reading, Store, StoreError, within};
 
 /// The counters of one slot, by their places in the plan, and how they fared.
 struct Part {
     places: Vec<usize>,
     result: Result<Outcome, StoreError>,
-}
-
-impl Part {
-    fn fitted(&self) -> Option<&Outcome> {
-        self.result.as_ref().ok().filter(|outcome| outcome.fits())
-    }
 }
 
 /// `timeout` bounds each round trip, and the caller waits for `patience` in all.
@@ -28,7 +22,7 @@ pub async fn apply(
     patience: Duration,
 ) -> Result<Outcome, StoreError> {
     let run_within = |timeout: Duration, action: Action, places: Vec<usize>| {
-        let counters = places.iter().map(|&place| plan.counters[place].clone()).collect();
+        let counters = places.iter().map(|&place| apart(&plan.counters[place])).collect();
         let script = store.run_script(Arc::new(Plan { action, counters, once: plan.once.clone() }));
         async move { Part { places, result: within(timeout, script).await } }
     };
@@ -38,34 +32,51 @@ pub async fn apply(
 
     if plan.action != Action::Apply || !plan.asks() {
         let parts = slots.into_values().map(|places| run(narrowed(&plan.action, &places), places));
-        return merge(join_all(parts).await);
+        return merge(&plan, &join_all(parts).await);
     }
 
     // The client goes first, so that a flood which its own limits refuse never occupies a pool.
     // The pools are still read then, because one of them may have the longest wait.
-    let client = run(Action::Apply, slots.remove(&slot_of(&0)).unwrap_or_default()).await;
-    let charged = client.result.as_ref().map_err(StoreError::clone)?.fits();
-    let pools = slots.into_values().map(|places| match charged {
+    let mut client = None;
+    if plan.counters.iter().all(|counter| counter.op != Op::Tally) {
+        client = Some(run(Action::Apply, slots.remove(&slot_of(&0)).unwrap_or_default()).await);
+    }
+    let charged = client.as_ref().map_or(Ok(true), |client| {
+        client.result.as_ref().map(Outcome::fits).map_err(StoreError::clone)
+    })?;
+    let others = slots.into_values().map(|places| match charged {
         true => run(Action::Apply, places),
         // The refusal must get out in time even if a pool's node is silent.
         false => run_within(patience / 2, Action::Look, places),
     });
-    let mut parts = join_all(pools).await;
-    parts.push(client);
+    let mut parts = join_all(others).await;
+    parts.extend(client);
 
-    if charged && parts.iter().any(|part| part.fitted().is_none()) {
-        parts = join_all(parts.into_iter().map(|part| async {
-            let Some(charge) = part.fitted() else {
-                return part;
-            };
-            let undone = run(Action::GiveBack(Box::new(charge.clone())), part.places.clone()).await;
-            // A give-back that fails leaves the call charged, but must not turn the refusal into
-            // an error, which a gateway would let through.
-            if undone.result.is_ok() { undone } else { part }
-        }))
-        .await;
+    let outcome = merge(&plan, &parts);
+    if !charged || outcome.as_ref().is_ok_and(Outcome::fits) {
+        return outcome;
     }
-    merge(parts)
+    join_all(parts.iter_mut().map(|Part { places, result }| async {
+        let Some(charge) = result.as_mut().ok().filter(|outcome| outcome.fits()) else { return };
+        let undone = run(Action::GiveBack(Box::new(charge.clone())), places.clone()).await;
+        // A give-back that fails leaves the call charged, but must not turn the refusal into
+        // an error, which a gateway would let through.
+        let readings = undone.result.into_iter().flat_map(|outcome| outcome.readings);
+        for (old, new) in charge.readings.iter_mut().zip(readings) {
+            *old = Reading { fit: old.fit, ..new };
+        }
+    }))
+    .await;
+    merge(&plan, &parts)
+}
+
+/// No one slot sees all of a call's alternatives, so each is only in shadow there.
+fn apart(counter: &Counter) -> Counter {
+    let mut counter = counter.clone();
+    if let Some(extras) = &mut counter.extras {
+        extras.alternative = false;
+    }
+    counter
 }
 
 fn narrowed(action: &Action, places: &[usize]) -> Action {
@@ -75,20 +86,20 @@ fn narrowed(action: &Action, places: &[usize]) -> Action {
 }
 
 /// One refusal decides the call, whatever became of the other parts.
-fn merge(parts: Vec<Part>) -> Result<Outcome, StoreError> {
+fn merge(plan: &Plan, parts: &[Part]) -> Result<Outcome, StoreError> {
     let refused =
         parts.iter().any(|part| part.result.as_ref().is_ok_and(|outcome| !outcome.fits()));
-    let mut readings = Vec::new();
+    let mut readings = vec![Reading::default(); plan.counters.len()];
     for Part { places, result } in parts {
-        let known = if refused {
-            result.map(|outcome| outcome.readings).unwrap_or_default()
-        } else {
-            result?.readings
+        let known = match result {
+            Ok(outcome) => &outcome.readings,
+            Err(_) if refused => continue,
+            Err(error) => return Err(error.clone()),
         };
-        readings.extend(
-            places.into_iter().zip(known.into_iter().chain(std::iter::repeat(Reading::default()))),
-        );
+        for (&place, &reading) in places.iter().zip(known) {
+            let alternative = plan.counters[place].extras.as_ref().is_some_and(|it| it.alternative);
+            readings[place] = Reading { alternative, ..reading };
+        }
     }
-    readings.sort_unstable_by_key(|&(place, _)| place);
-    Ok(Outcome { readings: readings.into_iter().map(|(_, reading)| reading).collect() })
+    Ok(Outcome { readings })
 }

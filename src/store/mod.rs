@@ -20,7 +20,7 @@ pub use self::{
     error::StoreError,
     key::Key,
     plan::{Action, Cause, Counter, Extras, Fit, MAX_COUNTERS, Op, Outcome, Plan, Reading},
-    redis::{Redis, RedisSetupError},
+    redis::{Redis, RedisSettings, RedisSetupError},
 };
 use self::{queue::Queue, redis::Router};
 

@@ -11,8 +11,9 @@ pub const MAX_COUNTERS: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub action: Action,
-    /// At least one, and none twice. Either all ask (`Take`, `Check`) or none does. On a Cluster, those in the
-    /// slot of the first are charged before the others, so the client's own come first.
+    /// At least one. Either all ask or none does, and none comes twice, except among tallies. On a
+    /// Cluster, those in the slot of the first are charged before the others, so the client's own
+    /// come first. Tallies have no client, and are charged together.
     pub counters: Vec<Counter>,
     /// A plan that has passed under this name lately passes again, and changes nothing.
     pub once: Option<Arc<str>>,
@@ -21,6 +22,11 @@ pub struct Plan {
 impl Plan {
     pub fn asks(&self) -> bool {
         self.counters.iter().any(|counter| counter.op.asks())
+    }
+
+    /// That of its first counter.
+    pub(super) fn slot(&self) -> Option<u16> {
+        self.counters.first().map(|counter| counter.key.slot())
     }
 
     /// Beside the first counter, so that each slot of a Cluster remembers its own part.
@@ -52,23 +58,33 @@ pub struct Counter {
     pub extras: Option<Box<Extras>>,
 }
 
+impl Counter {
+    /// Whether both name the same count, whatever they do to it.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.id, self.key) == (other.id, other.key)
+    }
+}
+
 /// The numbers are the script's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Take = 1,
+    /// Takes from a quota as envoyproxy/ratelimit counts: in shadow it runs into debt, and an
+    /// amount of 0 fits until a hit has gone over the size, whether or not that hit was charged.
+    Tally = 2,
     /// Needs room for the amount, and takes none.
-    Check = 2,
+    Check = 3,
     /// Adds the amount even into debt, in place of what the note holds.
-    Record = 3,
+    Record = 4,
     /// Returns the amount, newest usage first and never beyond what was used.
-    Refund = 4,
+    Refund = 5,
     /// Returns what the note holds.
-    Release = 5,
+    Release = 6,
 }
 
 impl Op {
     pub fn asks(self) -> bool {
-        matches!(self, Self::Take | Self::Check)
+        matches!(self, Self::Take | Self::Tally | Self::Check)
     }
 }
 
@@ -77,6 +93,12 @@ impl Op {
 pub struct Extras {
     /// The counter says what it would refuse, and refuses nothing.
     pub shadow: bool,
+    /// In shadow by itself, but the call is refused if none of its alternatives fits.
+    pub alternative: bool,
+    /// A tally or refund that is carried out even if the call is refused.
+    pub insists: bool,
+    /// What earlier tallies of this call ask of the same counter.
+    pub ahead: u64,
     /// Remembers what one lease or reservation has taken.
     pub note: Option<Key>,
     /// Holds the client's cooldown and its share of a fair pool.
@@ -97,7 +119,9 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn fits(&self) -> bool {
+        let mut alternatives = self.readings.iter().filter(|it| it.alternative).peekable();
         !self.readings.iter().any(Reading::refuses)
+            && (alternatives.peek().is_none() || alternatives.any(|it| it.fit == Fit::Now))
     }
 
     /// How long until the call's turn.
@@ -123,6 +147,7 @@ pub struct Reading {
     /// Why the amount does not fit, where it does not.
     pub cause: Cause,
     pub shadow: bool,
+    pub alternative: bool,
     /// What a give-back would return, if the plan was applied and passed.
     pub taken: u64,
     /// How long until the call's turn under a pace.

@@ -6,7 +6,11 @@ use foldhash::HashSet;
 use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
 
-use super::refusals::Refusals;
+use super::{
+    Verdict,
+    ratelimit::{Event, Statistics},
+    refusals::{Refusal, Refusals},
+};
 use crate::store::StoreError;
 
 /// Callers choose these names, so only so many are remembered and logged.
@@ -15,8 +19,9 @@ const MAX_LOGGED_CHARS: usize = 100;
 const STORE_ERROR_LOG_GAP: Duration = Duration::from_secs(5);
 
 pub struct CallMetrics {
-    pub refusals: Refusals,
-    pub shadow_refusals: Refusals,
+    pub(super) refusals: Refusals,
+    pub(super) shadow_refusals: Refusals,
+    pub ratelimit: Statistics,
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
     pub invalid: Counter,
@@ -38,6 +43,7 @@ impl CallMetrics {
                 "Calls that a limit in shadow would refuse",
                 max_limited_series,
             ),
+            ratelimit: Statistics::new(max_limited_series),
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
             invalid: counter!("weir_invalid_calls_total"),
@@ -53,7 +59,24 @@ impl CallMetrics {
         }
     }
 
+    pub fn refused(
+        &self,
+        verdict: Verdict,
+        domain: &str,
+        client: &str,
+        endpoint: Option<&str>,
+        limit: &str,
+    ) {
+        let (refusals, event) = match verdict {
+            Verdict::Shadow => (&self.shadow_refusals, "would be refused"),
+            _ => (&self.refusals, "refused"),
+        };
+        tracing::debug!(domain, client, endpoint, limit, "{event}");
+        refusals.count(Refusal::new(domain, client, endpoint, limit));
+    }
+
     pub fn store_failed(&self, error: &StoreError) {
+        self.ratelimit.count(Event::StoreFailed);
         store_errors(error.kind()).increment(1);
         let mut logged = self.store_error_logged.lock();
         if logged.is_none_or(|at| at.elapsed() >= STORE_ERROR_LOG_GAP) {

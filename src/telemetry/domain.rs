@@ -1,18 +1,25 @@
 //! A domain's counters, found by number so that a call builds no labels. The policy bounds them.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use metrics::{Counter, counter};
 
-use super::{NONE, label};
+use super::{NONE, OTHER, label, ratelimit::Hits};
 use crate::policy::{Domain, Names, Rule};
+
+/// For each domain in envoyproxy/ratelimit's format, which can have a rule for each customer.
+const MAX_APPLIED_SERIES: usize = 1000;
 
 /// A place for each name and one for none, each filled when it is first used.
 struct ByName<T>(Box<[OnceLock<T>]>);
 
 impl<T> ByName<T> {
     fn new(names: &Names) -> Self {
-        Self((0..=names.iter().len()).map(|_| OnceLock::new()).collect())
+        Self::with_places(names.iter().len())
+    }
+
+    fn with_places(count: usize) -> Self {
+        Self((0..=count).map(|_| OnceLock::new()).collect())
     }
 
     fn get(&self, number: Option<usize>, make: impl FnOnce() -> T) -> &T {
@@ -34,15 +41,20 @@ pub struct DomainMetrics {
     applied: Vec<Counter>,
     per_missing: ByName<Counter>,
     lease_missing: ByName<Counter>,
+    hits: ByName<Arc<Hits>>,
 }
 
 impl DomainMetrics {
     pub fn new(domain: &Domain) -> Self {
         counter!("weir_degraded_total", "domain" => label(&domain.name)).increment(0);
         let applied = |limit| limit_counter("weir_limit_applied_total", domain, limit);
+        let rules = domain.descriptors.as_ref().map_or(&[][..], |tree| &tree.rules);
+        let paths = rules.iter().map(|it| &*it.rule.name).take(MAX_APPLIED_SERIES);
+        let paths = paths.chain((rules.len() > MAX_APPLIED_SERIES).then_some(OTHER));
         Self {
+            hits: ByName::with_places(rules.len()),
             decisions: ByName::new(&domain.tier_names),
-            applied: domain.limit_names.iter().map(applied).collect(),
+            applied: domain.limit_names.iter().chain(paths).map(applied).collect(),
             per_missing: ByName::new(&domain.limit_names),
             lease_missing: ByName::new(&domain.limit_names),
         }
@@ -84,7 +96,12 @@ impl DomainMetrics {
     }
 
     pub fn applied(&self, rule: &Rule) {
-        self.applied[rule.number].increment(1);
+        self.applied[rule.number.min(self.applied.len() - 1)].increment(1);
+    }
+
+    /// None is for the limits that descriptors bring along.
+    pub fn hits(&self, rule: Option<&Rule>, make: impl FnOnce() -> Arc<Hits>) -> &Arc<Hits> {
+        self.hits.get(rule.map(|rule| rule.number), make)
     }
 }
 

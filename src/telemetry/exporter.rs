@@ -34,10 +34,13 @@ impl Exporter {
         Ok(Self { handle, calls: Arc::new(CallMetrics::new(max_limited_series)) })
     }
 
-    pub fn render(&self) -> String {
+    pub fn render(&self, with_ratelimit_names: bool) -> String {
         let mut page = self.handle.render();
         for refusals in [&self.calls.refusals, &self.calls.shadow_refusals] {
             refusals.render(&mut page, std::time::Instant::now());
+        }
+        if with_ratelimit_names {
+            self.calls.ratelimit.render(&mut page).expect("a string takes any text");
         }
         page
     }

@@ -5,6 +5,9 @@ use std::io::{IsTerminal, stderr};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
+/// A target whose warnings are logged at any level.
+pub const ALWAYS: &str = "always";
+
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
     Text,
@@ -13,8 +16,10 @@ pub enum Format {
 
 pub fn start(format: Format, level: LevelFilter) {
     // The libraries' debug lines hold whole frames, and so API keys.
-    let filter =
-        Targets::new().with_target("weir", level).with_default(level.min(LevelFilter::WARN));
+    let filter = Targets::new()
+        .with_target("weir", level)
+        .with_target(ALWAYS, LevelFilter::WARN)
+        .with_default(level.min(LevelFilter::WARN));
     let lines = fmt::layer().with_writer(stderr).with_target(false);
     let lines = match format {
         Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),

@@ -4,13 +4,16 @@ mod calls;
 mod domain;
 mod exporter;
 pub mod logs;
+pub mod ratelimit;
 mod refusals;
+
+use metrics_exporter_prometheus::formatting::sanitize_label_value;
 
 pub use self::{
     calls::CallMetrics,
     domain::{DomainMetrics, Verdict},
     exporter::Exporter,
-    refusals::{MIN_SERIES, OTHER, Refusal},
+    refusals::{MIN_SERIES, OTHER},
 };
 
 /// The label of a call that has no tier or no endpoint.
@@ -20,4 +23,9 @@ const NONE: &str = "none";
 /// let two values look alike. Doubled, each comes out as itself.
 fn label(text: &str) -> String {
     text.replace('\\', r"\\")
+}
+
+/// A label's value, for a line that is written without the exporter.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", sanitize_label_value(&label(text)))
 }

@@ -14,12 +14,10 @@ use std::{
 
 use foldhash::HashMap;
 use itertools::Itertools;
-use metrics_exporter_prometheus::formatting::{
-    sanitize_label_value, write_help_line, write_type_line,
-};
+use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
-use super::{NONE, label};
+use super::{NONE, quoted};
 
 pub const OTHER: &str = "other";
 pub const MIN_SERIES: usize = 10;
@@ -56,10 +54,9 @@ impl Refusal {
 
     fn line(&self, name: &str, count: u64) -> String {
         let [domain, client, endpoint, limit] =
-            [&self.domain, &self.client, &self.endpoint, &self.limit]
-                .map(|text| sanitize_label_value(&label(text)));
+            [&self.domain, &self.client, &self.endpoint, &self.limit].map(|text| quoted(text));
         format!(
-            "{name}{{domain=\"{domain}\",client=\"{client}\",endpoint=\"{endpoint}\",limit=\"{limit}\"}} {count}\n"
+            "{name}{{domain={domain},client={client},endpoint={endpoint},limit={limit}}} {count}\n"
         )
     }
 }

@@ -77,8 +77,7 @@ fn a_bad_policy_fails_validate_and_never_starts_the_service() {
 #[test]
 fn explain_speaks_in_sentences_and_shows_no_key() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let explain =
-        |call: &str| run(root, &format!("explain --policy deploy/envoy/policy.yaml {call}"));
+    let explain = |call: &str| run(root, &format!("explain --policy deploy/policy.yaml {call}"));
     let expected = "\
 In domain api, the client is initech, in tier free.
 The call is to endpoint login.
@@ -150,7 +149,11 @@ async fn serve_names_a_setting_that_cannot_work_and_shows_no_password() {
         (format!("--redis {}", redis.url()), "another user or password"),
         (format!("--redis {}/99", url("right")), "database"),
         ("--redis redis://:hush@127.0.0.1:port".to_owned(), "Redis URL 1 is not valid"),
-        ("--redis rediss://:hush@127.0.0.1".to_owned(), "TLS"),
+        (
+            "--redis rediss://:hush@127.0.0.1,127.0.0.1".to_owned(),
+            "Redis URL 2 does not ask for TLS",
+        ),
+        ("--redis rediss://:hush@127.0.0.1/#insecure".to_owned(), "turns off the check"),
         ("--redis redis://:a@hush#b@127.0.0.1".to_owned(), "Redis URL 1 is not valid"),
         (format!("--redis redis://reader:right@127.0.0.1:{}", redis.port), "permissions"),
         ("--redis=".to_owned(), "Redis URL 1 is not valid"),

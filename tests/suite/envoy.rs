@@ -4,154 +4,43 @@ use std::{
     collections::BTreeMap,
     fs,
     process::Command,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
-};
 use weir::client::{Call, Client};
 
 use crate::support::{
-    HttpAnswer, eventually, free_port, process::Process, redis::Cluster, try_http, weir::Weir,
+    eventually, free_port,
+    gateway::{App, DEPLOY, Gateway},
+    process::Process,
+    redis::Cluster,
+    try_http,
+    weir::Weir,
 };
 
-const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/envoy");
-
-/// The app behind Envoy.
-#[derive(Default)]
-struct App {
-    /// The head of each request, and when it came.
-    requests: Mutex<Vec<(Instant, String)>>,
-    /// While set, responses begin but do not end.
-    streaming: AtomicBool,
-}
-
-impl App {
-    /// Returns its port.
-    async fn start(self: &Arc<Self>) -> u16 {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (port, app) = (listener.local_addr().unwrap().port(), Arc::clone(self));
-        tokio::spawn(async move {
-            while let Ok((socket, _)) = listener.accept().await {
-                tokio::spawn(Arc::clone(&app).answer(socket));
-            }
-        });
-        port
+/// On a file in deploy/envoy, with these ports, and with time enough for a busy machine.
+async fn start_envoy(file: &str, replicas: &[Weir]) -> Gateway {
+    let (port, app) = (free_port(), Arc::<App>::default());
+    let config = fs::read_to_string(format!("{DEPLOY}/envoy/{file}")).unwrap();
+    let mut config = config.replace("timeout: 0.1s", "timeout: 20s");
+    let weirs = (8081..)
+        .zip(replicas.iter().map(|weir| weir.grpc.rsplit(':').next().unwrap().parse().unwrap()));
+    for (written, actual) in [(10_000, port), (3000, app.start().await)].into_iter().chain(weirs) {
+        let [written, actual] = [written, actual].map(|port: u16| format!("port_value: {port} "));
+        assert!(config.contains(&written), "{written}");
+        config = config.replace(&written, &actual);
     }
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("envoy.yaml"), config).unwrap();
+    let mut command = Command::new("envoy");
+    command.args(["--config-path", "envoy.yaml", "--disable-hot-restart", "--concurrency", "1"]);
+    let process = Process::start(&mut command, folder);
 
-    async fn answer(self: Arc<Self>, mut socket: TcpStream) -> std::io::Result<()> {
-        let mut request = Vec::new();
-        while !request.ends_with(b"\r\n\r\n") && socket.read_buf(&mut request).await? > 0 {}
-        self.requests.lock().push((Instant::now(), String::from_utf8_lossy(&request).into()));
-        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\nx-tokens-used: 600\r\n";
-        socket
-            .write_all(format!("{head}content-length: 2\r\nconnection: close\r\n\r\nh").as_bytes())
-            .await?;
-        while self.streaming.load(SeqCst) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        socket.write_all(b"i").await
-    }
-
-    async fn until_it_has(&self, requests: usize) {
-        eventually("requests reach the app", async || self.requests.lock().len() >= requests).await;
-    }
-}
-
-struct Envoy {
-    _process: Process,
-    port: u16,
-    app: Arc<App>,
-}
-
-impl Envoy {
-    /// On a file in deploy/envoy, with these ports, and with time enough for a busy machine.
-    async fn start(file: &str, replicas: &[Weir]) -> Self {
-        let (port, app) = (free_port(), Arc::<App>::default());
-        let config = fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap();
-        let mut config = config.replace("timeout: 0.1s", "timeout: 20s");
-        let weirs = (8081..).zip(
-            replicas.iter().map(|weir| weir.grpc.rsplit(':').next().unwrap().parse().unwrap()),
-        );
-        for (written, actual) in
-            [(10_000, port), (3000, app.start().await)].into_iter().chain(weirs)
-        {
-            let [written, actual] =
-                [written, actual].map(|port: u16| format!("port_value: {port} "));
-            assert!(config.contains(&written), "{written}");
-            config = config.replace(&written, &actual);
-        }
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("envoy.yaml"), config).unwrap();
-        let mut command = Command::new("envoy");
-        command.args([
-            "--config-path",
-            "envoy.yaml",
-            "--disable-hot-restart",
-            "--concurrency",
-            "1",
-        ]);
-        let process = Process::start(&mut command, folder);
-
-        eventually("Envoy serves", async || process.log().contains("starting workers")).await;
-        let url = format!("http://127.0.0.1:{port}/healthz");
-        eventually("Envoy listens", async || try_http("GET", &url, &[], b"").await.is_some()).await;
-        app.requests.lock().clear();
-        Self { _process: process, port, app }
-    }
-
-    async fn request(&self, line: &str, headers: &[(&str, &[u8])]) -> HttpAnswer {
-        let (method, path) = line.split_once(' ').unwrap();
-        try_http(method, &format!("http://127.0.0.1:{}{path}", self.port), headers, b"")
-            .await
-            .unwrap()
-    }
-
-    /// Sends `allowed` requests that must pass with falling headers, then `refused` that must not.
-    /// Returns the last answer.
-    async fn use_up(
-        &self,
-        line: &str,
-        headers: &[(&str, &[u8])],
-        allowed: u64,
-        refused: u64,
-    ) -> HttpAnswer {
-        for left in (0..allowed).rev() {
-            let answer = self.request(line, headers).await;
-            assert_eq!((answer.status, &*answer.body), (200, "hi"), "{line}");
-            assert_eq!(
-                (answer.number("x-ratelimit-remaining"), answer.number("retry-after")),
-                (Some(left), None)
-            );
-            assert_eq!(
-                answer.headers.get_all("content-type").iter().collect::<Vec<_>>(),
-                ["text/plain"]
-            );
-        }
-        for _ in 1..refused {
-            assert_eq!(self.request(line, headers).await.status, 429, "{line}");
-        }
-        let refusal = self.request(line, headers).await;
-        assert_eq!(
-            (refusal.status, refusal.number("x-ratelimit-remaining")),
-            (429, Some(0)),
-            "{line}"
-        );
-        assert_eq!(
-            refusal.headers.get_all("content-type").iter().collect::<Vec<_>>(),
-            ["application/problem+json"]
-        );
-        refusal
-    }
+    eventually("Envoy serves", async || process.log().contains("starting workers")).await;
+    Gateway { process, port, app }.when_ready(if file == "streams.yaml" { 404 } else { 200 }).await
 }
 
 struct Prometheus {
@@ -209,7 +98,7 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     ];
     let replicas = [Weir::start("", &flags).await, Weir::start("", &flags).await];
     let prometheus = Prometheus::start(&replicas);
-    let envoy = Envoy::start("envoy.yaml", &replicas).await;
+    let envoy = start_envoy("envoy.yaml", &replicas).await;
 
     // By tier, and by a tenant's own limit. The key may come in either header.
     let refusal =
@@ -260,9 +149,9 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     assert_eq!(by_endpoint, [("login".to_owned(), 2), ("none".to_owned(), 1)].into());
 }
 
-async fn streams() -> (Envoy, [Weir; 1]) {
+async fn streams() -> (Gateway, [Weir; 1]) {
     let weir = [Weir::with_examples(&[]).await];
-    (Envoy::start("streams.yaml", &weir).await, weir)
+    (start_envoy("streams.yaml", &weir).await, weir)
 }
 
 /// What the tests' own address has used of a limit.

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use weir::policy::{Policy, Problem, changes};
 
 fn problems(text: &str) -> Vec<Problem> {
-    Policy::parse(Path::new("weir.yaml"), text)
+    Policy::parse(Path::new("weir.yaml"), text, &Default::default())
         .err()
         .unwrap_or_else(|| panic!("no problem in:\n{text}"))
         .0
@@ -178,12 +178,7 @@ fn patterns_that_could_never_match_are_refused() {
 
 #[test]
 fn what_does_not_work_yet_is_refused() {
-    for text in [
-        "on_store_failure: deny",
-        "headers: [ietf]",
-        "descriptors: []",
-        "limits: { a: { rate: 1/s, on_store_failure: deny } }",
-    ] {
+    for text in ["on_store_failure: deny", "limits: { a: { rate: 1/s, on_store_failure: deny } }"] {
         let problem = &problems(&format!("domain: api\n{text}"))[0];
         assert!(problem.cause.contains("not supported by this version"), "{problem}");
     }
@@ -218,7 +213,7 @@ fn an_empty_file_is_no_policy() {
 #[test]
 fn names_stay_as_they_were_typed() {
     let text = "\u{feff}domain: 1.10 # é\ntenants: { 010: {}, 1e3: {}, true: {}, no: {}, 0x1F: {}, 1_000: {}, .inf: {} }";
-    let policy = Policy::parse(Path::new("weir.yaml"), text).unwrap();
+    let policy = Policy::parse(Path::new("weir.yaml"), text, &Default::default()).unwrap();
     let mut names: Vec<&str> =
         policy.domain("1.10").unwrap().tenants.keys().map(|name| &**name).collect();
     names.sort_unstable();
@@ -231,7 +226,7 @@ fn a_file_means_the_same_however_it_was_saved() {
     let folder = tempfile::tempdir().unwrap();
     let load = |bytes: &[u8]| {
         fs::write(folder.path().join("Policy.YML"), bytes).unwrap();
-        Policy::load(folder.path())
+        Policy::load(folder.path(), &Default::default())
     };
     let expected = load(clean.as_bytes()).unwrap();
     let utf16: Vec<u8> =
@@ -265,15 +260,19 @@ fn aliases_that_multiply_are_refused() {
 #[test]
 fn every_policy_in_the_project_loads() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    for file in ["config", "deploy/envoy/policy.yaml", "benches/policy.yaml"] {
-        Policy::load(&root.join(file)).unwrap_or_else(|problems| panic!("{problems}"));
+    for file in ["config", "deploy/policy.yaml", "deploy/kong/policy.yaml", "benches/policy.yaml"] {
+        Policy::load(&root.join(file), &Default::default())
+            .unwrap_or_else(|problems| panic!("{problems}"));
     }
 
     let starter = fs::read_to_string(root.join("config/policy.yaml")).unwrap();
     let optional = starter.split_once("## ").unwrap().1;
     let whole = starter.replace(optional, &optional.replace("\n# ", "\n"));
     assert_eq!(
-        Policy::parse(Path::new("starter"), &whole).unwrap().domains()[0].shared.rules().len(),
+        Policy::parse(Path::new("starter"), &whole, &Default::default()).unwrap().domains()[0]
+            .shared
+            .rules()
+            .len(),
         1
     );
 
@@ -283,7 +282,7 @@ fn every_policy_in_the_project_loads() {
         let text = fs::read_to_string(&page).unwrap();
         for example in text.split("```yaml\n").skip(1).filter(|block| block.starts_with("domain:"))
         {
-            Policy::parse(&page, example.split("```").next().unwrap())
+            Policy::parse(&page, example.split("```").next().unwrap(), &Default::default())
                 .unwrap_or_else(|problems| panic!("{problems}"));
             examples += 1;
         }

@@ -9,7 +9,7 @@ mod tenants;
 use ipnet::IpNet;
 
 use super::{
-    AccessList, Addresses, Domain, Layer, Mistake, Names, Shadow,
+    AccessList, Addresses, Domain, HeaderFamily, Layer, Mistake, Names, Shadow,
     addresses::{parse_network, parse_subscriber},
     route::Route,
     yaml::{Entry, Node},
@@ -60,11 +60,11 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "shadow",
             "enforce_for",
         ],
-        &["descriptors", "on_store_failure"],
+        &["on_store_failure"],
     );
     let mut domain = Domain {
         help: help.and_then(|help| help.text("help: https://example.com/limits")).map(Into::into),
-        x_ratelimit_headers: headers.is_none_or(read_headers),
+        headers: headers.map_or_else(|| vec![HeaderFamily::XRateLimit], read_headers),
         unknown_keys_are_clients: unknown_keys.is_some_and(read_unknown_keys),
         calendar: settings::read_calendar(timezone, cycle_day, Calendar::default()),
         shadow: settings::read_shadow(shadow, enforce_for, Shadow::default()),
@@ -99,6 +99,12 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);
 
+    let (name, named_at) = read_domain_name(root, name)?;
+    domain.name = name.into();
+    Some((domain, named_at))
+}
+
+pub fn read_domain_name<'a>(root: Node<'a>, name: Option<Node<'a>>) -> Option<(&'a str, Node<'a>)> {
     let Some(name) = name else {
         root.complain(
             "the policy has no `domain`",
@@ -106,8 +112,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         );
         return None;
     };
-    domain.name = checked_name(name, "domain: api")?.into();
-    Some((domain, name))
+    Some((checked_name(name, "domain: api")?, name))
 }
 
 fn checked_name<'a>(node: Node<'a>, example: &str) -> Option<&'a str> {
@@ -161,13 +166,13 @@ fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
     }
 }
 
-fn read_headers(families: Node<'_>) -> bool {
+fn read_headers(families: Node<'_>) -> Vec<HeaderFamily> {
     let family = |word: &str| match &*word.to_lowercase() {
-        "x-ratelimit" => Ok(()),
-        "ietf" => Err(Mistake::new("`ietf` is not supported by this version of Weir", "remove it")),
-        _ => Err(Mistake::unknown("family of headers", word, ["x-ratelimit"])),
+        "x-ratelimit" => Ok(HeaderFamily::XRateLimit),
+        "ietf" => Ok(HeaderFamily::Ietf),
+        _ => Err(Mistake::unknown("family of headers", word, ["x-ratelimit", "ietf"])),
     };
-    families.items().filter_map(|item| item.parse("headers: [x-ratelimit]", family)).count() > 0
+    families.items().filter_map(|item| item.parse("headers: [x-ratelimit, ietf]", family)).collect()
 }
 
 fn read_unknown_keys(choice: Node<'_>) -> bool {

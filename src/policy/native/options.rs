@@ -4,10 +4,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{
-    refer,
-    settings::{read_shadow, read_switch},
-};
+use super::{refer, settings::read_shadow};
 use crate::{
     limit::{Kind, Limit, MAX_AMOUNT},
     policy::{
@@ -78,7 +75,7 @@ pub fn read(fields: [Option<Node<'_>>; 12], options: &mut Options, domain: &Doma
         options.cooldown =
             if none { None } else { cooldown.parse("cooldown: 30s", parse_duration) };
     }
-    options.fair = fair.and_then(read_switch).unwrap_or(options.fair);
+    options.fair = fair.and_then(Node::switch).unwrap_or(options.fair);
     options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
 }
 

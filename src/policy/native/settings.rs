@@ -22,6 +22,7 @@ pub fn read_calendar(
         cycle_day: cycle_day
             .and_then(|day| day.parse("cycle_day: 15", parse_day))
             .unwrap_or(beneath.cycle_day),
+        week_start: beneath.week_start,
     }
 }
 
@@ -55,7 +56,7 @@ fn parse_day(text: &str) -> Result<i8, Mistake> {
 }
 
 pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath: Shadow) -> Shadow {
-    let on = on.and_then(read_switch).or(beneath.on);
+    let on = on.and_then(Node::switch).or(beneath.on);
     let Some(pilots) = enforce_for else { return Shadow { on, ..beneath } };
     if on != Some(true) {
         pilots.complain(
@@ -74,12 +75,4 @@ pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath:
         enforce_for: Some(Arc::new(pilots))
             .filter(|pilots: &Arc<std::collections::BTreeSet<_>>| !pilots.is_empty()),
     }
-}
-
-pub fn read_switch(switch: Node<'_>) -> Option<bool> {
-    switch.parse("true", |word| match &*word.to_lowercase() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
-        _ => Err(Mistake::unknown("choice", word, ["true", "false"])),
-    })
 }

@@ -6,7 +6,7 @@ use super::{
     checked_name,
     limits::{self, Level},
     refer,
-    settings::{read_calendar, read_switch},
+    settings::read_calendar,
 };
 use crate::policy::{ApiKey, Domain, KeyHash, Mistake, Tenant, attribute, yaml::Node};
 
@@ -22,7 +22,7 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
             ["tier", "keys", "limits", "timezone", "cycle_day", "shadow"],
         );
         let calendar = read_calendar(timezone, cycle_day, domain.calendar.clone());
-        let shadow = shadow.and_then(read_switch);
+        let shadow = shadow.and_then(Node::switch);
 
         let tier =
             tier.and_then(|tier| refer(tier, "tier", &domain.tier_names)).or(domain.default_tier);

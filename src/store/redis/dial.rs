@@ -3,71 +3,124 @@
 use std::{sync::Arc, time::Duration};
 
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
-    RedisResult, aio::MultiplexedConnection, io::tcp::TcpSettings,
+    AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
+    IntoConnectionInfo, RedisConnectionInfo, RedisResult, TlsCertificates,
+    aio::MultiplexedConnection, io::tcp::TcpSettings,
 };
 
-use super::RedisSetupError;
+use super::{RedisSettings, RedisSetupError};
+use crate::tls::{ClientFiles, ClientPem};
 
-/// `host:port`, as a Cluster writes it in a redirect.
+/// `host:port`, as a Cluster writes it in a redirect, or the path of a socket.
 pub type Address = Arc<str>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Dialer {
     settings: ConnectionInfo,
+    tls: Option<ClientFiles>,
+    any_host: bool,
     /// For an answer.
     pub timeout: Duration,
 }
 
 impl Dialer {
     /// Also returns the address of each URL. The first one's credentials serve for all nodes.
-    pub fn from_urls(
-        urls: &[String],
-        timeout: Duration,
-    ) -> Result<(Self, Vec<Address>), RedisSetupError> {
-        let mut settings = None;
-        let mut addresses = Vec::new();
-        for (index, url) in urls.iter().enumerate() {
+    pub fn new(flags: &RedisSettings) -> Result<(Self, Vec<Address>), RedisSetupError> {
+        let urls = (1..).zip(&flags.redis).map(|(place, url)| {
             // Named by its place, because it may hold a password.
-            let mistake = |cause| RedisSetupError::BadUrl { place: index + 1, cause };
-            let url = match url.trim().split_once("://") {
-                None => format!("redis://{}", url.trim()),
-                Some((scheme, _)) if scheme.eq_ignore_ascii_case("rediss") => {
-                    return Err(mistake("asks for TLS, which this version does not support"));
-                }
-                Some(_) => url.trim().to_owned(),
-            };
-            // Otherwise the start of a password would be taken for the host, and logged.
-            if url.rsplit_once('@').is_some_and(|(login, _)| {
-                login.contains(['#', '?']) || login.matches('/').count() > 2
-            }) {
-                return Err(mistake("is not valid"));
-            }
-            let info = url.into_connection_info().map_err(|_| mistake("is not valid"))?;
-            let ConnectionAddr::Tcp(host, port) = info.addr() else {
-                return Err(mistake("is not a TCP address"));
-            };
-            addresses.push(format!("{host}:{port}").into());
-            settings.get_or_insert(info);
+            parse_url(url.trim()).map_err(|cause| RedisSetupError::BadUrl { place, cause })
+        });
+        let urls: Vec<(ConnectionInfo, Address)> = urls.collect::<Result<_, _>>()?;
+        let (first, _) =
+            urls.first().ok_or(RedisSetupError::BadUrl { place: 1, cause: "is missing" })?;
+
+        let files =
+            ClientFiles::new(&flags.redis_tls_ca, &flags.redis_tls_cert, &flags.redis_tls_key);
+        let is_tls = |info: &ConnectionInfo| matches!(info.addr(), ConnectionAddr::TcpTls { .. });
+        let wants_tls = files != ClientFiles::default() || urls.iter().any(|(it, _)| is_tls(it));
+        if let Some(index) = urls.iter().position(|(info, _)| wants_tls && !is_tls(info)) {
+            let cause = "does not ask for TLS with rediss://, as another URL or a flag does";
+            return Err(RedisSetupError::BadUrl { place: index + 1, cause });
         }
-        let settings = settings
-            .ok_or(RedisSetupError::BadUrl { place: 1, cause: "is missing" })?
-            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        Ok((Self { settings, timeout }, addresses))
+        files.read().map_err(RedisSetupError::Tls)?;
+
+        let login = with_login(first.redis_settings().clone(), flags.redis_auth.as_deref());
+        let dialer = Self {
+            settings: first
+                .clone()
+                .set_redis_settings(login)
+                .set_tcp_settings(TcpSettings::default().set_nodelay(true)),
+            tls: wants_tls.then_some(files),
+            any_host: flags.redis_tls_any_host,
+            timeout: flags.redis_timeout,
+        };
+        Ok((dialer, urls.into_iter().map(|(_, address)| address).collect()))
+    }
+
+    /// The same, with this login or none, and no database.
+    pub fn logging_in(&self, login: Option<&str>) -> Self {
+        let login = with_login(RedisConnectionInfo::default(), login);
+        Self { settings: self.settings.clone().set_redis_settings(login), ..self.clone() }
     }
 
     pub async fn dial(&self, address: &str) -> RedisResult<MultiplexedConnection> {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(self.timeout));
+        Client::open(self.settings.clone().set_addr(self.resolve(address)?))?
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
+    }
+
+    fn resolve(&self, address: &str) -> RedisResult<ConnectionAddr> {
+        if address.starts_with('/') {
+            return Ok(ConnectionAddr::Unix(address.into()));
+        }
         let (host, port) = address
             .rsplit_once(':')
             .and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)))
             .ok_or((ErrorKind::Parse, "a node's address has no port"))?;
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(self.timeout));
-        Client::open(self.settings.clone().set_addr(ConnectionAddr::Tcp(host, port)))?
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
+        let Some(files) = &self.tls else { return Ok(ConnectionAddr::Tcp(host, port)) };
+
+        let ClientPem { ca, identity } =
+            files.read().map_err(|error| (ErrorKind::Io, "TLS", format!("{error:#}")))?;
+        let client_tls =
+            identity.map(|(client_cert, client_key)| ClientTlsConfig { client_cert, client_key });
+        let bare = ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None };
+        let client = Client::build_with_tls(bare, TlsCertificates { client_tls, root_cert: ca })?;
+        let mut address = client.get_connection_info().addr().clone();
+        address.set_danger_accept_invalid_hostnames(self.any_host);
+        Ok(address)
+    }
+}
+
+fn parse_url(url: &str) -> Result<(ConnectionInfo, Address), &'static str> {
+    const INVALID: &str = "is not valid";
+    let url = if url.contains("://") { url.to_owned() } else { format!("redis://{url}") };
+    // Otherwise the start of a password would be taken for the host, and logged.
+    let login = url.rsplit_once('@').map_or("", |(login, _)| login);
+    if login.contains(['#', '?']) || login.matches('/').count() > 2 {
+        return Err(INVALID);
+    }
+    let info = url.into_connection_info().map_err(|_| INVALID)?;
+    let address = match info.addr() {
+        ConnectionAddr::Tcp(host, port)
+        | ConnectionAddr::TcpTls { host, port, insecure: false, .. } => format!("{host}:{port}"),
+        ConnectionAddr::Unix(path) => path.display().to_string(),
+        _ => return Err("turns off the check of certificates, which Weir does not allow"),
+    };
+    Ok((info, address.into()))
+}
+
+/// `login` is `PASSWORD` or `USER:PASSWORD`.
+fn with_login(settings: RedisConnectionInfo, login: Option<&str>) -> RedisConnectionInfo {
+    let Some(login) = login else { return settings };
+    match login.split_once(':') {
+        None => settings.set_password(login),
+        Some(("", password)) => settings.set_password(password),
+        Some((user, password)) => settings.set_username(user).set_password(password),
     }
 }
 

@@ -1,4 +1,6 @@
-//! Asks Redis what it is: one primary, or a Cluster and its slots.
+//! Asks Redis what it is: one primary, a Cluster and its slots, or a Sentinel that knows the primary.
+
+use std::collections::HashMap;
 
 use itertools::Itertools;
 use redis::{
@@ -6,6 +8,7 @@ use redis::{
 };
 
 use super::{
+    RedisSettings,
     dial::{Address, Dialer, address_seen_from},
     topology::Topology,
 };
@@ -20,6 +23,8 @@ pub enum RedisSetupError {
          with any special character in the password percent-encoded"
     )]
     BadUrl { place: usize, cause: &'static str },
+    #[error("cannot use TLS to Redis: {0:#}")]
+    Tls(anyhow::Error),
     #[error("cannot use Redis at {node}: {cause}")]
     Unusable { node: Address, cause: String },
     #[error("no Redis primary can decide ({0})")]
@@ -28,10 +33,24 @@ pub enum RedisSetupError {
 
 pub struct Discovery {
     seeds: Vec<Address>,
+    /// Sentinels may have a login of their own.
+    seed_dialer: Dialer,
+    /// The name that Sentinels know the primary by.
+    watched: Option<String>,
     /// A Cluster's primaries, for when every seed has left it.
     learned: Vec<Address>,
     /// The node that answered last time.
-    informant: Option<(Address, MultiplexedConnection)>,
+    informant: Option<Open>,
+    /// The primary that a Sentinel named last time.
+    primary: Option<Open>,
+}
+
+type Open = (Address, MultiplexedConnection);
+
+/// What a node says of itself.
+enum Role {
+    Sentinel,
+    Store(Topology),
 }
 
 enum Failure {
@@ -42,7 +61,7 @@ enum Failure {
 impl From<RedisError> for Failure {
     fn from(error: RedisError) -> Self {
         if error.kind() == ErrorKind::AuthenticationFailed || error.code() == Some("NOAUTH") {
-            Self::Lasting("it wants another user or password than the URL gives".into())
+            Self::Lasting("it wants another user or password than Weir was given".into())
         } else if matches!(error.code(), Some("NOPERM"))
             || error.to_string().contains("switch database")
         {
@@ -54,8 +73,13 @@ impl From<RedisError> for Failure {
 }
 
 impl Discovery {
-    pub fn new(seeds: Vec<Address>) -> Self {
-        Self { seeds, learned: Vec::new(), informant: None }
+    pub fn new(seeds: Vec<Address>, dialer: &Dialer, flags: &RedisSettings) -> Self {
+        let watched = flags.redis_sentinel.clone();
+        let seed_dialer = match watched {
+            Some(_) => dialer.logging_in(flags.redis_sentinel_auth.as_deref()),
+            None => dialer.clone(),
+        };
+        Self { seeds, seed_dialer, watched, learned: Vec::new(), informant: None, primary: None }
     }
 
     /// Without a Cluster, the seeds are always tried in order, so that all replicas settle on the
@@ -74,11 +98,15 @@ impl Discovery {
         let mut causes = Vec::new();
         for node in candidates {
             let attempt = async {
-                let mut connection = match open.take_if(|(known, _)| *known == node) {
-                    Some((_, connection)) => connection,
-                    None => dialer.dial(&node).await?,
+                let mut connection = reuse(&mut open, &node, &self.seed_dialer).await?;
+                let topology = match (inspect(&node, &mut connection).await?, &self.watched) {
+                    (Role::Sentinel, _) => self.follow(&mut connection, dialer).await?,
+                    (Role::Store(topology), None) => topology,
+                    (Role::Store(_), Some(_)) => {
+                        return Err(Failure::Lasting("it is not a Sentinel".into()));
+                    }
                 };
-                Ok((inspect(&node, &mut connection).await?, connection))
+                Ok((topology, connection))
             };
             match attempt.await {
                 Ok((topology, connection)) => {
@@ -95,13 +123,67 @@ impl Discovery {
         }
         Err(RedisSetupError::Unreachable(causes.iter().unique().join("; ")))
     }
+
+    /// A Sentinel can be behind the times, so the node that it names is asked too.
+    async fn follow(
+        &mut self,
+        sentinel: &mut MultiplexedConnection,
+        dialer: &Dialer,
+    ) -> Result<Topology, Failure> {
+        let name = match &self.watched {
+            Some(name) => name,
+            None => self.watched.insert(only_watched(sentinel).await?),
+        };
+        let mut question = redis::cmd("SENTINEL");
+        let named: Option<(String, u16)> =
+            question.arg("GET-MASTER-ADDR-BY-NAME").arg(name).query_async(sentinel).await?;
+        let (host, port) =
+            named.ok_or_else(|| Failure::Passing(format!("it watches no primary `{name}`")))?;
+        let node = Address::from(format!("{host}:{port}"));
+
+        let attempt = async {
+            let mut connection = reuse(&mut self.primary, &node, dialer).await?;
+            let role = inspect(&node, &mut connection).await?;
+            self.primary = Some((node.clone(), connection));
+            Ok(role)
+        };
+        let of_primary = |cause| format!("its primary {node}: {cause}");
+        match attempt.await {
+            Ok(Role::Store(topology)) => Ok(topology),
+            Ok(Role::Sentinel) => Err(Failure::Passing(of_primary("it is a Sentinel".into()))),
+            Err(Failure::Passing(cause)) => Err(Failure::Passing(of_primary(cause))),
+            Err(Failure::Lasting(cause)) => Err(Failure::Lasting(of_primary(cause))),
+        }
+    }
 }
 
-async fn inspect(
+async fn reuse(
+    open: &mut Option<Open>,
     node: &Address,
-    connection: &mut MultiplexedConnection,
-) -> Result<Topology, Failure> {
+    dialer: &Dialer,
+) -> Result<MultiplexedConnection, Failure> {
+    match open.take_if(|(known, _)| known == node) {
+        Some((_, connection)) => Ok(connection),
+        None => Ok(dialer.dial(node).await?),
+    }
+}
+
+async fn only_watched(sentinel: &mut MultiplexedConnection) -> Result<String, Failure> {
+    let watched: Vec<HashMap<String, String>> =
+        redis::cmd("SENTINEL").arg("MASTERS").query_async(sentinel).await?;
+    let mut names = watched.into_iter().filter_map(|mut it| it.remove("name")).collect_vec();
+    if names.len() > 1 {
+        let names = names.iter().sorted().join(", ");
+        return Err(Failure::Lasting(format!("choose a primary with --redis-sentinel: {names}")));
+    }
+    names.pop().ok_or(Failure::Passing("it watches no primary".into()))
+}
+
+async fn inspect(node: &Address, connection: &mut MultiplexedConnection) -> Result<Role, Failure> {
     let info: InfoDict = redis::cmd("INFO").query_async(connection).await?;
+    if info.contains_key(&"sentinel_masters") {
+        return Ok(Role::Sentinel);
+    }
     let field = |name: &str| info.get::<String>(name).unwrap_or_default();
 
     let version = field("redis_version");
@@ -111,11 +193,6 @@ async fn inspect(
             "it is version {version}, and Weir needs {OLDEST_REDIS}.0 or later"
         )));
     }
-    if info.contains_key(&"sentinel_masters") {
-        return Err(Failure::Lasting(
-            "it is a Sentinel, which this version does not support".into(),
-        ));
-    }
     if field("loading") == "1" {
         return Err(Failure::Passing("it is loading its data".into()));
     }
@@ -124,9 +201,9 @@ async fn inspect(
         redis::cmd("EVAL").arg("#!lua\nreturn 1").arg(0).exec_async(connection).await?;
     }
     match (field("cluster_enabled").as_str(), field("role").as_str()) {
-        ("1", _) => cluster_slots(node, connection).await,
+        ("1", _) => cluster_slots(node, connection).await.map(Role::Store),
         (_, "slave") => Err(Failure::Passing("it is a replica".into())),
-        _ => Ok(Topology::single(node.clone())),
+        _ => Ok(Role::Store(Topology::single(node.clone()))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! One Redis or a Cluster.
+//! One Redis, with or without Sentinels, or a Cluster.
 //!
 //! The redis crate's cluster client resends a command after a dropped connection, which could
 //! charge a call twice. So calls are routed here, over the crate's plain connections.
@@ -7,6 +7,7 @@ mod dial;
 mod discovery;
 mod node;
 mod router;
+mod settings;
 mod topology;
 
 use std::{
@@ -21,7 +22,7 @@ use arc_swap::ArcSwapOption;
 use tokio::sync::Notify;
 
 use self::{dial::Dialer, discovery::Discovery, topology::Topology};
-pub use self::{discovery::RedisSetupError, router::Router};
+pub use self::{discovery::RedisSetupError, router::Router, settings::RedisSettings};
 
 /// How often Redis is asked for its layout, which also shows whether it is up.
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -34,6 +35,7 @@ pub struct Redis(Arc<Shared>);
 
 struct Shared {
     dialer: Dialer,
+    key_prefix: String,
     topology: ArcSwapOption<Topology>,
     reachable: AtomicBool,
     stale: Arc<Notify>,
@@ -42,12 +44,14 @@ struct Shared {
 impl Redis {
     /// Fails for a mistake that waiting will not mend. A Redis that is merely down is sought
     /// again by a task on the current runtime.
-    pub async fn connect(urls: &[String], timeout: Duration) -> Result<Self, RedisSetupError> {
-        let (dialer, seeds) = Dialer::from_urls(urls, timeout)?;
-        let mut discovery = Discovery::new(seeds);
+    pub async fn connect(flags: &RedisSettings) -> Result<Self, RedisSetupError> {
+        let (dialer, seeds) = Dialer::new(flags)?;
+        let mut discovery = Discovery::new(seeds, &dialer, flags);
         let stale = Arc::new(Notify::new());
         let shared = Arc::new(Shared {
             dialer,
+            // A brace would begin the key's hash tag, and so choose its node.
+            key_prefix: flags.redis_prefix.as_deref().unwrap_or_default().replace('{', "%7B"),
             topology: ArcSwapOption::empty(),
             // So that a first failure is logged as a change.
             reachable: AtomicBool::new(true),
@@ -72,6 +76,10 @@ impl Redis {
 
     pub fn is_reachable(&self) -> bool {
         self.0.reachable.load(Ordering::Relaxed)
+    }
+
+    fn is_cluster(&self) -> bool {
+        self.0.topology.load().as_ref().is_some_and(|topology| topology.is_cluster())
     }
 
     /// Asks for the layout soon, because a call met a sign that it has changed.

@@ -25,7 +25,7 @@ use super::{
 use crate::store::{
     Clock, StoreError,
     queue::{Backlog, Queue, queue},
-    script::{self, Batch, Job},
+    script::{self, Batch},
 };
 
 /// Past this, calls gather in the queue and go in larger batches.
@@ -36,13 +36,15 @@ const PING_WHEN_IDLE: Duration = Duration::from_millis(500);
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 /// The shebang makes Redis refuse the script outright on a replica or when memory is full.
-static SOURCE: LazyLock<String> = LazyLock::new(|| format!("#!lua\n{}", script::SOURCE));
+static SOURCE: LazyLock<String> =
+    LazyLock::new(|| format!("#!lua flags=allow-cross-slot-keys\n{}", script::SOURCE));
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&SOURCE));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Manner {
+    /// Calls share a run, on a Cluster even those of different slots.
     Usual,
-    /// Each call in a run of its own. While a slot moves, Redis refuses a run of several keys.
+    /// Each call in a run of its own, for when one of them may be on the move.
     Alone,
     /// Alone, to the node that is taking the slot over.
     Asking,
@@ -54,6 +56,11 @@ pub fn start(redis: Redis, address: Address, manner: Manner, clock: Clock) -> Qu
         Node { redis, address, manner, clock, link: None, last_failure: None }.serve(backlog),
     );
     queue
+}
+
+struct Run {
+    batch: Batch,
+    spans_slots: bool,
 }
 
 struct Node {
@@ -86,10 +93,14 @@ impl Node {
                 }
             };
             jobs.retain(|job| !job.reply.is_closed());
-            let batches = self.group(jobs);
-            let pipeline = self.pipeline(&batches, &link);
+            let is_cluster = self.redis.is_cluster();
+            let runs = Batch::group(jobs, |_, _| self.manner == Manner::Usual).into_iter();
+            let runs: Vec<Run> = runs
+                .map(|batch| Run { spans_slots: is_cluster && batch.spans_slots(), batch })
+                .collect();
+            let pipeline = self.pipeline(&runs, &link);
             tokio::spawn(async move {
-                link.exchange(pipeline, batches).await;
+                link.exchange(pipeline, runs).await;
                 drop(permit);
             });
         }
@@ -122,26 +133,15 @@ impl Node {
         }
     }
 
-    fn group(&self, mut jobs: Vec<Job>) -> Vec<Batch> {
-        if self.manner != Manner::Usual {
-            return Batch::group(jobs, |_, _| false);
-        }
-        if self.redis.0.topology.load().as_ref().is_some_and(|topology| !topology.is_cluster()) {
-            return Batch::group(jobs, |_, _| true);
-        }
-        let slot = |job: &Job| job.plan.counters.first().map(|counter| counter.key.slot());
-        jobs.sort_by_cached_key(slot);
-        Batch::group(jobs, |one, other| slot(one) == slot(other))
-    }
-
-    /// One command for each batch, with ASKING before it where needed. A ping if there are none.
-    fn pipeline(&self, batches: &[Batch], link: &Link) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(batches.len());
+    /// One command for each run, with ASKING before it where needed. A ping if there are none.
+    fn pipeline(&self, runs: &[Run], link: &Link) -> Pipeline {
+        let mut pipeline = Pipeline::with_capacity(runs.len());
         pipeline.ignore_errors();
-        if batches.is_empty() {
+        if runs.is_empty() {
             pipeline.cmd("PING");
         }
-        for batch in batches {
+        let mut name = self.redis.0.key_prefix.clone();
+        for Run { batch, spans_slots } in runs {
             if self.manner == Manner::Asking {
                 pipeline.cmd("ASKING").ignore();
             }
@@ -153,9 +153,12 @@ impl Node {
             } else {
                 command.arg("EVALSHA").arg(SCRIPT.get_hash());
             }
-            command.arg(keys.len());
-            for key in keys {
-                command.arg(key.as_str());
+            // Some managed services refuse a script that declares no key.
+            let sample = keys.first().filter(|_| *spans_slots);
+            command.arg(if *spans_slots { 1 } else { keys.len() });
+            for key in sample.into_iter().chain(&keys) {
+                name.replace_range(self.redis.0.key_prefix.len().., key.as_str());
+                command.arg(&name);
             }
             command.arg(&packed[..]);
             pipeline.add_command(command);
@@ -183,15 +186,17 @@ impl Link {
         self.redis.doubt_topology();
     }
 
-    async fn exchange(&self, pipeline: Pipeline, batches: Vec<Batch>) {
+    async fn exchange(&self, pipeline: Pipeline, runs: Vec<Run>) {
         let replies: RedisResult<Vec<Value>> =
             pipeline.query_async(&mut self.connection.clone()).await;
         match replies {
             Ok(replies) => {
-                for (batch, reply) in batches.into_iter().zip(replies) {
+                for (Run { batch, spans_slots }, reply) in runs.into_iter().zip(replies) {
                     match reply {
                         Value::BulkString(reply) => batch.answer(&reply),
-                        Value::ServerError(error) => batch.fail(&self.explain(&error.into())),
+                        Value::ServerError(error) => {
+                            batch.fail(&self.explain(&error.into(), spans_slots))
+                        }
                         _ => batch.fail(&StoreError::failed("the script's reply is not a string")),
                     }
                 }
@@ -199,17 +204,19 @@ impl Link {
             Err(cause) => {
                 self.give_up();
                 let error = failure(&self.address, &cause);
-                batches.into_iter().for_each(|batch| batch.fail(&error));
+                runs.into_iter().for_each(|run| run.batch.fail(&error));
             }
         }
     }
 
-    fn explain(&self, error: &RedisError) -> StoreError {
+    fn explain(&self, error: &RedisError, spans_slots: bool) -> StoreError {
         let target = error.redirect_node().and_then(|(target, _slot)| {
             let (host, port) = target.rsplit_once(':')?;
             Some(address_seen_from(&self.address, host, port.parse().ok()?))
         });
         match (error.kind(), target) {
+            // The redirect is for one of the calls only.
+            (_, Some(_)) if spans_slots => StoreError::TryAgain,
             (ErrorKind::Server(ServerErrorKind::Moved), Some(node)) => StoreError::Moved { node },
             (ErrorKind::Server(ServerErrorKind::Ask), Some(node)) => StoreError::Ask { node },
             (ErrorKind::Server(ServerErrorKind::TryAgain), _) => StoreError::TryAgain,

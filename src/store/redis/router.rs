@@ -37,9 +37,7 @@ impl Router {
 
     pub fn spans_slots(&self, plan: &Plan) -> bool {
         let keys = || plan.counters.iter().map(|counter| &counter.key);
-        !keys().all_equal()
-            && self.redis.0.topology.load().as_ref().is_some_and(|topology| topology.is_cluster())
-            && !keys().map(|key| key.slot()).all_equal()
+        !keys().all_equal() && self.redis.is_cluster() && !keys().map(|key| key.slot()).all_equal()
     }
 
     /// Sends the plan again only after an answer that proves it did not run. The caller's timeout

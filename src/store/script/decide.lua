@@ -5,9 +5,10 @@
 
 local read = struct.unpack
 local APPLY = 1
-local TAKE, CHECK = 1, 2 -- a higher number is a step
+local TALLY, CHECK = 2, 3 -- 1 is to take, and a higher number is a step
+local WRONG_CALENDAR = -2
 
-local batch = ARGV[1]
+local batch = table.remove(ARGV)
 local now, calls, position = read("<dI2", batch)
 -- A key outlives its counters a little, and longer when the clock is not the one that expires it.
 local linger = 60000
@@ -18,10 +19,13 @@ end
 
 local find, changed, save, SLOT, SLOT_BYTES = modules.records(now, linger)
 local KINDS, wait_for = modules.kinds(now, SLOT, SLOT_BYTES)
-local steps -- loaded only by a batch that has one
+local steps -- loaded only by a batch that needs it
+local function load_steps()
+  steps = modules.steps(now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES)
+end
 
 local reply, replied = { now }, 1
-local action, once, call -- of the call being decided
+local action, once, call, mistimed -- of the call being decided. A mistimed one comes again.
 
 -- Weighs a call's next counter and, through itself, the `left` - 1 after it. On the way back, when
 -- it is known whether all fit, each is charged and reported, so the last comes first in the reply.
@@ -31,20 +35,30 @@ local function decide(left, fits)
   local wait = kind.age(counter, p, q, r)
 
   if op > CHECK then
-    steps = steps or modules.steps(now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES)
+    if not steps then load_steps() end
     call = call or steps.begin(action, once)
     step, after = steps.read(left, batch, after, key, counter, code, size, amount, p, q, r)
     wait = steps.weigh(call, step, wait)
-    if step.refuses then fits = false end
+    if step.refuses then fits, mistimed = false, mistimed or wait == WRONG_CALENDAR end
   elseif wait or amount > size - counter.used then
-    wait, fits = wait or wait_for(kind, counter, size, amount, p, q), false
+    fits, mistimed = false, mistimed or wait
+    wait = wait or wait_for(kind, counter, size, amount, p, q)
   end
   position = after
-  if left > 1 then fits = decide(left - 1, fits) end
+  if left > 1 then
+    fits = decide(left - 1, fits)
+  elseif call and call.cornered then
+    fits = false
+  end
 
   local at, full = replied, now
-  if step then steps.commit(call, step, fits) end
-  if fits and op == TAKE and action == APPLY then
+  if step then
+    if not mistimed then steps.commit(call, step, fits) end
+  elseif wait and op == TALLY and action == APPLY and not mistimed then
+    if not steps then load_steps() end
+    steps.overflow(key, counter)
+  end
+  if fits and op < CHECK and action == APPLY then
     kind.charge(counter, amount, p, q)
     changed[key], full = true, counter.ends
   elseif counter.used > 0 then
@@ -66,7 +80,7 @@ end
 for _ = 1, calls do
   local count
   action, count, once, position = read("<BI2I2", batch, position)
-  call = nil
+  call, mistimed = nil, nil
   decide(count, true)
 end
 

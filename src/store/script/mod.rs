@@ -4,6 +4,7 @@ mod wire;
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use tokio::sync::oneshot;
 
 use self::wire::{Packer, Reply};
@@ -71,7 +72,11 @@ impl Batch {
         batches
     }
 
-    /// The script's KEYS and its one argument.
+    pub fn spans_slots(&self) -> bool {
+        !self.jobs.iter().map(|job| job.plan.slot()).all_equal()
+    }
+
+    /// The script's keys and its last argument.
     pub fn pack(&self, clock: &Clock) -> (Vec<Key>, Vec<u8>) {
         let mut packer = Packer::new(clock, self.jobs.len(), self.counters);
         for job in &self.jobs {

@@ -13,11 +13,24 @@ local SLOT, SLOT_BYTES = "<I6I7", 13 -- a time, and an amount
 local now, linger = ...
 local read, write, byte, sub = struct.unpack, struct.pack, string.byte, string.sub
 
+-- Keys of several Cluster slots cannot be declared, so they come as arguments. Redis then checks
+-- each as it is read, which is before anything is written.
+local names, chains = KEYS, {}
+if #ARGV == 0 then
+  chains = redis.call("MGET", unpack(names))
+else
+  names = ARGV
+  for key = 1, #names do
+    local value = redis.pcall("GET", names[key])
+    if type(value) == "table" then error({ err = "TRYAGAIN a key is not on this node" }) end
+    chains[key] = value
+  end
+end
+
 -- A key becomes a chain of its live records, those that no call here names included. A chain
 -- costs less than a list, which would be one more table for each key.
-local chains = redis.call("MGET", unpack(KEYS))
 local expires, changed = {}, {}
-for key = 1, #KEYS do
+for key = 1, #names do
   local value, chain, latest, at = chains[key] or "", false, 0, 1
   while at < #value do
     local _, id, ends, used, a, b, slots, after = read(RECORD[byte(value, at)], value, at)
@@ -44,7 +57,7 @@ local function find(key, id)
 end
 
 local function save()
-  local call, concat, names, parts = redis.call, table.concat, KEYS, {}
+  local call, concat, parts = redis.call, table.concat, {}
   for key = 1, #names do
     if changed[key] then
       local record, count, latest = chains[key], 0, 0

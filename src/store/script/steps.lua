@@ -1,12 +1,12 @@
 -- A step is what a call does to a counter, where that is more than to take or check an amount:
--- reports, give-backs, leases, reservations, turns, cooldowns, shadows and fair shares.
+-- reports, give-backs, leases, reservations, turns, cooldowns, shadows, fair shares and tallies.
 -- `weigh` changes nothing. `commit` runs once all of the call's counters are weighed.
 
 local now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES = ...
 local read, write, min, max = struct.unpack, struct.pack, math.min, math.max
 
 local APPLY, GIVE_BACK = 1, 3 -- and 2, to look
-local TAKE, CHECK, RECORD, REFUND, RELEASE = 1, 2, 3, 4, 5
+local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE = 1, 2, 3, 4, 5, 6
 local BUCKET, PACE, LEASES = 2, 4, 5
 local WRONG_CALENDAR = -2
 local COOLDOWN, SHARE, DEADLINE = 1, 2, 3 -- why a counter refuses, where it is not just full
@@ -21,7 +21,7 @@ local steps = {}
 local current_call, receipt, spare_steps = {}, {}, {}
 local fair -- loaded only by a batch that has a fair pool
 
--- A record that goes with a counter's. 1 is its cooldown, and fair.lua has 2 to 4.
+-- A record that goes with a counter's. 1 is its cooldown or overflow, and fair.lua has 2 to 4.
 local function companion(key, counter, number)
   return find(key, (counter.id + number) % 2 ^ 40)
 end
@@ -29,6 +29,12 @@ end
 -- Makes a record that says "yes" for a while.
 local function mark(key, record, length)
   record.used, record.ends, changed[key] = 1, now + length, true
+end
+
+-- Remembers for the rest of its period that a hit went over a tally, and was not charged.
+function steps.overflow(key, counter)
+  local overflow = companion(key, counter, 1)
+  if overflow.used == 0 then mark(key, overflow, counter.ends - now) end
 end
 
 -- A note says what one lease or reservation has taken, with the receipt for it in `a` and `b`.
@@ -104,14 +110,15 @@ end
 function steps.begin(action, once)
   local call, memory = current_call, once > 0 and find(once, 0)
   call.action, call.once, call.memory, call.shadows_fit = action, once, memory, true
+  call.cornered = nil -- true while it has alternatives and none fits
   call.repeated = memory and memory.used > 0 and action ~= GIVE_BACK
   return call
 end
 
 -- The table comes from the same place in the call before, so a field that is read must be set.
 function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
-  local op, shadow, cools, note_key, client_key, cooldown, max_delay, weight, count, length,
-    after = read("<BBBI2I2ddddd", batch, at)
+  local op, shadow, alternative, insists, cools, note_key, client_key, cooldown, max_delay, weight,
+    count, length, after = read("<BBBBBI2I2ddddd", batch, at)
   local step = spare_steps[place]
   if not step then
     -- Sized for all its fields at once.
@@ -124,6 +131,7 @@ function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
   step.key, step.counter, step.code, step.kind = key, counter, code, KINDS[code]
   step.op, step.size, step.amount, step.p, step.q, step.r = op, size, amount, p, q, r
   step.shadow, step.weight, step.max_delay = shadow == 1, weight, max_delay
+  step.alternative, step.insists = alternative == 1, insists == 1
   step.note_key, step.note = note_key, note_key > 0 and find(note_key, counter.id)
   -- Where this client's own records for the counter are, if it has any.
   step.client_key, step.cooldown = client_key, cools == 1 and cooldown
@@ -165,6 +173,13 @@ local function weigh_ask(call, step)
   return wait
 end
 
+local function weigh_tally(step)
+  local counter = step.counter
+  local room = step.size - counter.used
+  step.over = step.amount > room or room == 0 and companion(step.key, counter, 1).used > 0
+  return step.over and counter.ends - now or 0
+end
+
 -- `wait` is what ageing the counter returned.
 function steps.weigh(call, step, wait)
   if step.weight > 0 then wait = step.pool.wrong_calendar or wait end
@@ -174,6 +189,9 @@ function steps.weigh(call, step, wait)
     wait, step.delay = 0, step.code == PACE and max(call.memory.a - now, 0) or 0
   elseif step.op == TAKE or step.op == CHECK then
     wait = wait or weigh_ask(call, step)
+  elseif step.op == TALLY then
+    wait = wait or weigh_tally(step)
+    if step.alternative then call.cornered = wait ~= 0 and call.cornered ~= false end
   elseif step.op ~= RECORD or not wait then
     wait = 0
   end
@@ -221,8 +239,19 @@ local function give_back(step)
     give_turn_back(step, step.receipt.turn)
   else
     refund(step, step.amount, step.receipt)
+    if step.receipt.used > step.size then steps.overflow(step.key, step.counter) end
   end
   if step.note then step.note.used, changed[step.note_key] = 0, true end
+end
+
+local function tally(step, fits)
+  if step.insists then
+    charge(step, step.amount)
+  elseif fits then
+    take(step)
+  elseif step.over and step.amount > 0 then
+    steps.overflow(step.key, step.counter)
+  end
 end
 
 function steps.commit(call, step, fits)
@@ -239,7 +268,8 @@ function steps.commit(call, step, fits)
 
   if step.cooling then mark(step.client_key, step.cooling, step.cooldown) end
   if step.weight > 0 and op ~= REFUND then fair.witness(step) end
-  if not fits then return end
+  if op == TALLY then return tally(step, fits) end
+  if not fits and not step.insists then return end
 
   if memory then
     mark(call.once, memory, RETRY_MEMORY)

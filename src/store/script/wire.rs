@@ -16,7 +16,7 @@ use crate::{
 /// finds its period among them even if the store's clock differs a little from ours.
 const CALENDAR_MARGIN: Millis = 500;
 /// In place of an operation: a step's own fields follow.
-const STEP: u8 = 3;
+const STEP: u8 = 7;
 const NEVER: f64 = -1.0;
 const WRONG_CALENDAR: f64 = -2.0;
 
@@ -24,6 +24,7 @@ const WRONG_CALENDAR: f64 = -2.0;
 fn is_step(plan: &Plan, counter: &Counter) -> bool {
     counter.extras.is_some()
         || !counter.op.asks()
+        || counter.amount == 0
         || plan.once.is_some()
         || matches!(plan.action, Action::GiveBack(_))
 }
@@ -74,7 +75,9 @@ impl Packer {
             ]);
             // Rounded to a double, one more than the largest size would equal it, and fit.
             let amount = if counter.amount > MAX_AMOUNT { u64::MAX } else { counter.amount };
-            self.numbers([counter.limit.size(), charge.map_or(amount, |reading| reading.taken)]);
+            let ahead = counter.extras.as_ref().map_or(0, |extras| extras.ahead);
+            self.bytes.put_f64_le(counter.limit.size() as f64 - ahead as f64);
+            self.numbers([charge.map_or(amount, |reading| reading.taken)]);
             self.numbers(settings(counter, calendar_time));
             if is_step {
                 self.step(counter, charge);
@@ -84,12 +87,14 @@ impl Packer {
 
     /// A give-back has operation 0, and the receipt of its charge.
     fn step(&mut self, counter: &Counter, charge: Option<Reading>) {
-        let Extras { shadow, note, client_key, cooldown, max_delay, weight } =
-            counter.extras.as_deref().copied().unwrap_or_default();
+        let extras = counter.extras.as_deref().copied().unwrap_or_default();
+        let Extras { note, client_key, cooldown, max_delay, weight, .. } = extras;
         let rate = counter.limit.rate;
         self.bytes.put_slice(&[
             if charge.is_some() { 0 } else { counter.op as u8 },
-            shadow.into(),
+            extras.shadow.into(),
+            extras.alternative.into(),
+            extras.insists.into(),
             cooldown.is_some().into(),
         ]);
         self.key(note.as_ref());
@@ -153,7 +158,7 @@ impl<'a> Reply<'a> {
         let mut wrong_calendar = false;
         let mut read = |counter: &Counter| {
             let [used, full_at, wait] = self.numbers();
-            let asked = if counter.op == Op::Take { counter.amount as f64 } else { 0.0 };
+            let asked = if counter.op == Op::Check { 0.0 } else { counter.amount as f64 };
             let [taken, delay, cause] =
                 if is_step(plan, counter) { self.numbers() } else { [asked, 0.0, 0.0] };
             wrong_calendar |= wait == WRONG_CALENDAR;
@@ -173,6 +178,7 @@ impl<'a> Reply<'a> {
                     _ => Cause::Full,
                 },
                 shadow: counter.extras.as_ref().is_some_and(|extras| extras.shadow),
+                alternative: counter.extras.as_ref().is_some_and(|extras| extras.alternative),
                 taken: taken as u64,
                 delay: delay as Millis,
             }

@@ -9,9 +9,9 @@ use std::{
 use arc_swap::ArcSwap;
 use weir::{
     decision::{InForce, Limiter},
-    policy::Policy,
+    policy::{FormatSettings, Policy},
     proto::envoy::{RateLimitRequest, RateLimitService},
-    store::{Backend, Clock, Embedded, Redis, Store},
+    store::{Backend, Clock, Embedded, Redis, RedisSettings, Store},
     telemetry::CallMetrics,
 };
 
@@ -42,10 +42,12 @@ impl Stores {
     }
 
     async fn on(servers: Vec<RedisServer>) -> Self {
-        Self::new(
-            Backend::Redis(Redis::connect(&[servers[0].url()], PATIENCE).await.unwrap()),
-            servers,
-        )
+        let settings = RedisSettings {
+            redis: vec![servers[0].url()],
+            redis_timeout: PATIENCE,
+            ..RedisSettings::default()
+        };
+        Self::new(Backend::Redis(Redis::connect(&settings).await.unwrap()), servers)
     }
 
     fn new(backend: Backend, servers: Vec<RedisServer>) -> Self {
@@ -76,7 +78,12 @@ impl Stores {
 
     /// A replica with this policy for domain `api`.
     pub fn replica(&self, policy: &str) -> Limiter {
-        let policy = Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"));
+        self.replica_with(policy, &FormatSettings::default())
+    }
+
+    pub fn replica_with(&self, policy: &str, settings: &FormatSettings) -> Limiter {
+        let policy =
+            Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"), settings);
         let in_force = InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
         Limiter::new(
             Arc::new(ArcSwap::from_pointee(in_force)),

@@ -1,4 +1,6 @@
 pub mod calls;
+pub mod certificates;
+pub mod gateway;
 pub mod in_process;
 pub mod process;
 pub mod proxy;

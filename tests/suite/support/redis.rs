@@ -44,7 +44,7 @@ impl RedisServer {
         self.ask("KEYS *")
     }
 
-    /// Each run reads its keys with one MGET.
+    /// Each run of one slot reads its keys with one MGET.
     pub fn script_runs(&self) -> u64 {
         let stats: String = self.ask("INFO commandstats");
         let calls = |line: &str| {

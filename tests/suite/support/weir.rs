@@ -1,8 +1,11 @@
-use std::{fs, process::Command};
+use std::{fs, os::unix::process::CommandExt, process::Command};
 
 use tempfile::TempDir;
 use tonic::transport::Channel;
-use weir::proto::envoy::{RateLimitRequest, RateLimitServiceClient};
+use weir::{
+    proto::envoy::{RateLimitRequest, RateLimitServiceClient},
+    tls::ClientFiles,
+};
 
 use super::{
     calls::{Answer, Service},
@@ -14,6 +17,16 @@ use super::{
 pub fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
     command.env_clear();
+    command
+}
+
+/// On free ports of loopback, and sending nothing to statsd, unless `variables` say otherwise.
+pub fn ratelimit(variables: &[&str]) -> Command {
+    let usual = "HOST=127.0.0.1 GRPC_HOST=127.0.0.1 DEBUG_HOST=127.0.0.1 PORT=0 GRPC_PORT=0 DEBUG_PORT=0 \
+                 USE_STATSD=false LOG_LEVEL=INFO LOG_FORMAT=json RUNTIME_ROOT=.";
+    let variables = usual.split_whitespace().chain(variables.iter().copied());
+    let mut command = command();
+    command.arg0("/bin/ratelimit").envs(variables.map(|pair| pair.split_once('=').unwrap()));
     command
 }
 
@@ -38,13 +51,21 @@ impl Weir {
         let mut command = command();
         command.arg("serve").args(flags).env("WEIR_LOG_FORMAT", "json");
         command.envs(["WEIR_GRPC", "WEIR_HTTP", "WEIR_ADMIN"].map(|name| (name, "127.0.0.1:0")));
-        let process = Process::start(&mut command, folder);
+        Self::when_serving(Process::start(&mut command, folder)).await
+    }
 
+    /// Under the name `ratelimit`, with each variable as `NAME=VALUE`, and its config in config/.
+    pub async fn as_ratelimit(folder: TempDir, variables: &[&str]) -> Self {
+        Self::when_serving(Process::start(&mut ratelimit(variables), folder)).await
+    }
+
+    async fn when_serving(process: Process) -> Self {
         let serving = || events(&process).into_iter().find(|event| event["message"] == "serving");
         eventually("Weir serves", async || serving().is_some()).await;
         let [grpc, http, admin] = ["grpc", "http", "admin"]
             .map(|port| serving().unwrap()[port].as_str().unwrap().to_owned());
-        let channel = Channel::from_shared(format!("http://{grpc}")).unwrap().connect_lazy();
+        let channel =
+            ClientFiles::default().grpc_endpoint(&grpc, false, None).unwrap().connect_lazy();
         Self { process, grpc, http, admin, channel }
     }
 

@@ -86,6 +86,8 @@ local function exchange(link, conf, path, json)
   connect(link, peer, conf)
   step(link, "send", {
     "POST ", path, " HTTP/1.1\r\nHost: ", conf.tls_server_name or peer.authority,
+    -- So that Weir refuses a paced call that it would have to hold for longer.
+    "\r\nWeir-Timeout: ", conf.timeout, "ms",
     "\r\nContent-Type: application/json\r\nContent-Length: ", #json, "\r\n\r\n", json,
   })
   local minor, status = step(link, "receive", "*l"):match("^HTTP/1%.([01]) (%d%d%d)")

@@ -1,4 +1,4 @@
-# A policy for envoy.yaml, with limits small enough to reach by hand. Its keys are public.
+# A policy for the gateways here, with limits small enough to reach by hand. Its keys are public.
 domain: api
 help: https://example.com/limits
 

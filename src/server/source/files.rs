@@ -12,28 +12,22 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
-use arc_swap::ArcSwap;
-use metrics::{counter, gauge};
-
-use crate::{
-    decision::InForce,
-    policy::{self, Policy, Problems},
-};
+use super::Keeper;
+use crate::policy::{self, Policy, Problems};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 /// Half of a file can be a valid policy, so a change must rest this long before it counts.
 const QUIET: Duration = Duration::from_millis(400);
-const MAX_LOGGED_CHANGES: usize = 100;
 
 /// Differs once any file of the policy has been written, replaced, added or removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Fingerprint(Vec<(PathBuf, Option<[i64; 6]>)>);
 
 impl Fingerprint {
-    fn of(path: &Path) -> Self {
+    fn of(path: &Path, all_files: bool) -> Self {
         let stamp = |file: fs::Metadata| {
             [
                 file.ino() as i64,
@@ -44,7 +38,7 @@ impl Fingerprint {
                 file.ctime_nsec(),
             ]
         };
-        let files = policy::files::list(path).unwrap_or_default();
+        let files = policy::files::list(path, all_files).unwrap_or_default();
         Self(
             files
                 .into_iter()
@@ -75,18 +69,25 @@ impl Debounce {
 pub struct Reloader {
     path: PathBuf,
     debounce: Debounce,
-    pub in_force: Arc<ArcSwap<InForce>>,
+    keeper: Keeper,
 }
 
 impl Reloader {
-    pub fn load(path: &Path) -> Result<Self, Problems> {
-        let debounce = Debounce { seen: Fingerprint::of(path), due: None };
-        let in_force = Arc::new(ArcSwap::from_pointee(InForce::new(Policy::load(path)?)));
-        record_loaded();
-        for result in ["ok", "failed"] {
-            counter!("weir_policy_reloads_total", "result" => result).increment(0);
-        }
-        Ok(Self { path: path.to_owned(), debounce, in_force })
+    /// Unless `may_fail`, a policy that does not load is an error.
+    pub fn load(path: &Path, keeper: Keeper, may_fail: bool) -> Result<Self, Problems> {
+        let debounce = Debounce { seen: Fingerprint::of(path, keeper.format.all_files), due: None };
+        let reloader = Self { path: path.to_owned(), debounce, keeper };
+        let policy = reloader.read();
+        reloader.keeper.offer(if may_fail { policy } else { Ok(policy?) });
+        Ok(reloader)
+    }
+
+    fn read(&self) -> Result<Policy, Problems> {
+        Policy::load(&self.path, &self.keeper.format)
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.path, self.keeper.format.all_files)
     }
 
     /// Watches on a thread of its own, so that a large policy stalls no call. Setting `asked`
@@ -97,13 +98,13 @@ impl Reloader {
             loop {
                 thread::sleep(POLL_EVERY);
                 let (fingerprint, asked) =
-                    (Fingerprint::of(&self.path), asked.swap(false, Ordering::Relaxed));
+                    (self.fingerprint(), asked.swap(false, Ordering::Relaxed));
                 let changed = fingerprint != self.debounce.seen;
                 if self.debounce.is_due(fingerprint, asked, Instant::now()) {
-                    self.reload(loaded.take().unwrap_or_else(|| Policy::load(&self.path)));
+                    self.reload(loaded.take().unwrap_or_else(|| self.read()));
                 } else if changed {
                     // During the rest, which would otherwise add to a large policy's time.
-                    loaded = Some(Policy::load(&self.path));
+                    loaded = Some(self.read());
                 }
             }
         };
@@ -111,46 +112,11 @@ impl Reloader {
     }
 
     fn reload(&self, loaded: Result<Policy, Problems>) {
-        // Written to while it was read: the next poll sees that, and waits again.
-        if Fingerprint::of(&self.path) != self.debounce.seen {
-            return;
+        // If it was written to while it was read, the next poll sees that, and waits again.
+        if self.fingerprint() == self.debounce.seen {
+            self.keeper.offer(loaded);
         }
-        let result = if loaded.is_ok() { "ok" } else { "failed" };
-        match loaded {
-            Ok(policy) => self.put_in_force(policy),
-            Err(problems) => {
-                gauge!("weir_policy_load_ok").set(0);
-                for policy::Problem { file, line, cause, suggestion } in problems.0 {
-                    let file = file.display().to_string();
-                    tracing::error!(
-                        file,
-                        line,
-                        cause,
-                        suggestion,
-                        "the policy did not load; the old one stays in force"
-                    );
-                }
-            }
-        }
-        counter!("weir_policy_reloads_total", "result" => result).increment(1);
     }
-
-    fn put_in_force(&self, policy: Policy) {
-        let new = Arc::new(InForce::new(policy));
-        let old = self.in_force.swap(Arc::clone(&new));
-        record_loaded();
-        let changes = policy::changes(&old.policy, &new.policy);
-        for change in changes.iter().take(MAX_LOGGED_CHANGES) {
-            tracing::info!("{}", change.replace(char::is_control, " "));
-        }
-        tracing::info!(limits_changed = changes.len(), "policy reloaded");
-    }
-}
-
-fn record_loaded() {
-    gauge!("weir_policy_load_ok").set(1);
-    gauge!("weir_policy_loaded_timestamp_seconds")
-        .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
 }
 
 #[cfg(test)]

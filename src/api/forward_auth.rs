@@ -1,0 +1,140 @@
+//! `/auth/GATEWAY/DOMAIN`: a gateway asks, before each request, whether to let it through.
+
+use std::{borrow::Cow, time::Duration};
+
+use axum::{
+    body::Body,
+    http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use itertools::Itertools;
+use percent_encoding::percent_decode_str;
+
+use super::{CallError, patience};
+use crate::{
+    decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter, parse_address},
+    policy::{
+        Addresses,
+        attribute::{API_KEY, METHOD, PATH, REMOTE_ADDRESS},
+    },
+    proto::{PROBLEM_JSON, envoy::as_text},
+};
+
+pub const PREFIX: &str = "/auth/";
+
+/// Within Traefik's timeout, which is the shortest that any of the three has by default.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(27);
+
+/// nginx drops the body of a refusal, so it gets that as a header to send in its place.
+const PROBLEM_HEADER: HeaderName = HeaderName::from_static("x-weir-problem");
+/// nginx takes an answer with more than 4 KiB of headers for a failure.
+const MAX_PROBLEM_HEADER_BYTES: usize = 1024;
+
+/// Each has one set of headers that it overwrites. A client can send any of the others.
+struct Gateway {
+    address: HeaderName,
+    method: HeaderName,
+    uri: HeaderName,
+    /// It passes on our status and body.
+    relays_refusals: bool,
+}
+
+static NGINX: Gateway = Gateway {
+    address: HeaderName::from_static("x-real-ip"),
+    method: HeaderName::from_static("x-original-method"),
+    uri: HeaderName::from_static("x-original-uri"),
+    relays_refusals: false,
+};
+static TRAEFIK_OR_CADDY: Gateway = Gateway {
+    address: HeaderName::from_static("x-forwarded-for"),
+    method: HeaderName::from_static("x-forwarded-method"),
+    uri: HeaderName::from_static("x-forwarded-uri"),
+    relays_refusals: true,
+};
+static KEY_HEADERS: [HeaderName; 2] = [HeaderName::from_static("x-api-key"), header::AUTHORIZATION];
+
+/// `route` is what follows [`PREFIX`].
+pub async fn check(
+    limiter: &Limiter,
+    trusted_proxies: &Addresses,
+    route: &str,
+    headers: &HeaderMap,
+) -> Response {
+    let mut segments = route.split('/');
+    let (gateway, domain) = match segments.next_tuple() {
+        Some(("nginx", domain)) if !domain.is_empty() => (&NGINX, domain),
+        Some(("traefik" | "caddy", domain)) if !domain.is_empty() => (&TRAEFIK_OR_CADDY, domain),
+        _ => {
+            let cause = "ask /auth/GATEWAY/DOMAIN, where GATEWAY is nginx, traefik or caddy";
+            return CallError::NotFound(cause.into()).into_response();
+        }
+    };
+    let domain = percent_decode_str(domain).decode_utf8_lossy();
+    let intent = Intent::Ask(Ask { hits: Some(1), ..Ask::default() });
+    // In the path, which is the one part of the call that no client has a hand in.
+    let patience = match segments.next().and_then(|segment| segment.strip_prefix("timeout=")) {
+        None => DEFAULT_PATIENCE,
+        Some(timeout) => match patience(limiter, timeout) {
+            Ok(patience) => patience,
+            Err(error) => return error.into_response(),
+        },
+    };
+    let attributes = gateway.attributes(headers, trusted_proxies);
+    let call = Call { patience: Some(patience), ..Call::new(&domain, attributes, intent) };
+    match limiter.decide(&limiter.in_force.load_full(), &call).await {
+        Ok(decision) => gateway.answer(&decision),
+        Err(DecideError::UnknownDomain) => Response::default(),
+        Err(error) => CallError::undecided(limiter, error).into_response(),
+    }
+}
+
+impl Gateway {
+    fn attributes<'a>(
+        &self,
+        headers: &'a HeaderMap,
+        trusted_proxies: &Addresses,
+    ) -> Attributes<'a> {
+        let all = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
+        // Each proxy adds its peer on the right, so only what trusted ones added is to be believed.
+        let hops = all(&self.address).flat_map(|hops| hops.split(|&byte| byte == b','));
+        let mut address = None;
+        for hop in hops.rev().map(as_text) {
+            let Some(parsed) = parse_address(&hop) else { break };
+            address = Some(hop);
+            if !trusted_proxies.contains(parsed) {
+                break;
+            }
+        }
+        let last = |name| all(name).next_back().map(as_text);
+        let request =
+            [(REMOTE_ADDRESS, address), (METHOD, last(&self.method)), (PATH, last(&self.uri))];
+        let keys = KEY_HEADERS.iter().flat_map(all).map(|key| (API_KEY, Some(as_text(key))));
+        let pairs = request.into_iter().chain(keys);
+        pairs.filter_map(|(name, value)| Some((Cow::from(name), value?))).collect()
+    }
+
+    fn answer(&self, decision: &Decision<'_>) -> Response {
+        let mut response = Response::default();
+        let headers = decision.headers().into_iter();
+        response.headers_mut().extend(headers.filter_map(|(name, value)| {
+            Some((HeaderName::try_from(&*name).ok()?, HeaderValue::try_from(value).ok()?))
+        }));
+        let Some(problem) = decision.problem() else { return response };
+        let problem = problem.to_json();
+        if self.relays_refusals {
+            *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+            response
+                .headers_mut()
+                .insert(header::CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
+            *response.body_mut() = Body::from(problem);
+        } else {
+            // To nginx, any refusal but 401 and 403 is a failure.
+            *response.status_mut() = StatusCode::FORBIDDEN;
+            let problem = HeaderValue::try_from(problem).ok();
+            let problem = problem.filter(|problem| problem.len() <= MAX_PROBLEM_HEADER_BYTES);
+            let bare = HeaderValue::from_static(r#"{"title":"Too Many Requests","status":429}"#);
+            response.headers_mut().insert(PROBLEM_HEADER, problem.unwrap_or(bare));
+        }
+        response
+    }
+}

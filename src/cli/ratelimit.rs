@@ -1,0 +1,330 @@
+//! Under the name `ratelimit`: `weir serve`, set by envoyproxy/ratelimit's variables and defaults.
+
+use std::{env, path::Path};
+
+use anyhow::{Context, anyhow, bail};
+use clap::{Parser, error::ContextKind};
+use itertools::Itertools;
+use jiff::SignedDuration;
+
+use crate::server::Settings;
+
+/// How a variable gives a flag its value.
+#[derive(Clone, Copy)]
+enum As {
+    Text,
+    Switch,
+    /// With its default.
+    Time(&'static str),
+    /// Worked out from this variable and others.
+    Made(fn() -> anyhow::Result<Option<String>>),
+}
+
+use As::{Made, Switch, Text, Time};
+
+type Row = (&'static str, &'static str, As);
+
+/// Each variable with its flag, in groups that count only while their switch is on.
+#[rustfmt::skip]
+const TABLE: [(Option<&str>, &[Row]); 4] = [
+    (None, &[
+        ("PORT", "http", Made(|| Ok(Some(address("HOST", "0.0.0.0", "PORT", "8080"))))),
+        ("DEBUG_PORT", "admin", Made(|| Ok(Some(address("DEBUG_HOST", "0.0.0.0", "DEBUG_PORT", "6070"))))),
+        ("GRPC_PORT", "grpc", Made(grpc)),
+        ("GRPC_MAX_CONNECTION_AGE", "max-connection-age", Time("24h")),
+        ("LOG_LEVEL", "log-level", Made(log_level)),
+        ("LOG_FORMAT", "log-format", Made(|| Ok(var("LOG_FORMAT").filter(|it| it.eq_ignore_ascii_case("json"))))),
+
+        ("RUNTIME_ROOT", "policy", Made(policy_folder)),
+        ("MERGE_DOMAIN_CONFIG", "merge-domains", Switch),
+        ("FORCE_START_WITHOUT_INITIAL_CONFIG", "start-without-policy", Switch),
+        ("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "healthy-needs-domain", Switch),
+        ("CONFIG_TYPE", "xds", Made(xds)),
+        ("CONFIG_GRPC_XDS_NODE_ID", "xds-node-id", Text),
+        ("CONFIG_GRPC_XDS_NODE_METADATA", "xds-node-metadata", Text),
+        ("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", "xds-headers", Text),
+
+        ("SHADOW_MODE", "shadow", Switch),
+        ("QUOTA_MODE", "quota-mode", Switch),
+        ("USE_CALENDAR_MONTH_RATE_LIMIT", "calendar-months", Switch),
+        ("RESPONSE_DYNAMIC_METADATA", "dynamic-metadata", Switch),
+        ("LIMIT_RESPONSE_HEADERS_ENABLED", "limit-headers", Made(limit_headers)),
+
+        ("REDIS_URL", "redis", Made(redis_urls)),
+        ("REDIS_TYPE", "redis-sentinel", Made(|| Ok(redis_list()?.0))),
+        ("REDIS_SENTINEL_AUTH", "redis-sentinel-auth", Made(|| Ok(redis_list()?.0.and(var("REDIS_SENTINEL_AUTH"))))),
+        ("REDIS_AUTH", "redis-auth", Made(redis_auth)),
+        ("REDIS_TIMEOUT", "redis-timeout", Time("10s")),
+        ("CACHE_KEY_PREFIX", "redis-prefix", Text),
+
+        ("NEAR_LIMIT_RATIO", "near-limit-ratio", Text),
+        ("PROMETHEUS_ADDR", "metrics", Made(prometheus)),
+        ("STATSD_HOST", "statsd", Made(statsd)),
+        ("STATSD_PROTOCOL", "statsd-protocol", Made(statsd_protocol)),
+        ("STATS_FLUSH_INTERVAL", "statsd-every", Time("10s")),
+        ("EXTRA_TAGS", "statsd-tags", Text),
+    ]),
+    (Some("GRPC_SERVER_USE_TLS"), &[
+        ("GRPC_SERVER_USE_TLS", "tls-on", Made(|| Ok(Some("grpc".into())))),
+        ("GRPC_SERVER_TLS_CERT", "tls-cert", Text),
+        ("GRPC_SERVER_TLS_KEY", "tls-key", Text),
+        ("GRPC_CLIENT_TLS_CACERT", "tls-client-ca", Text),
+        ("GRPC_CLIENT_TLS_SAN", "tls-client-name", Text),
+    ]),
+    (Some("CONFIG_GRPC_XDS_SERVER_USE_TLS"), &[
+        ("CONFIG_GRPC_XDS_SERVER_USE_TLS", "xds-tls", Switch),
+        ("CONFIG_GRPC_XDS_SERVER_TLS_CACERT", "xds-tls-ca", Text),
+        ("CONFIG_GRPC_XDS_SERVER_TLS_SAN", "xds-tls-name", Text),
+        ("CONFIG_GRPC_XDS_CLIENT_TLS_CERT", "xds-tls-cert", Text),
+        ("CONFIG_GRPC_XDS_CLIENT_TLS_KEY", "xds-tls-key", Text),
+    ]),
+    (Some("REDIS_TLS"), &[
+        ("REDIS_TLS_CACERT", "redis-tls-ca", Text),
+        ("REDIS_TLS_CLIENT_CERT", "redis-tls-cert", Text),
+        ("REDIS_TLS_CLIENT_KEY", "redis-tls-key", Text),
+        ("REDIS_TLS_SKIP_HOSTNAME_VERIFICATION", "redis-tls-any-host", Switch),
+    ]),
+];
+
+/// Counts under either name of the program.
+pub const FREE_REFUSALS: &str = "STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT";
+
+/// Switches that Weir cannot honour and must not ignore.
+const FATAL: [(&str, &str); 2] = [
+    (
+        "REDIS_PERSECOND",
+        "Weir keeps all of a call's counters in one Redis; unset it to use REDIS_URL for all",
+    ),
+    ("REDIS_AWS_IAM_AUTH", "Weir cannot log in to Redis by IAM; use REDIS_AUTH"),
+];
+
+/// The beginnings of the names of variables that have no effect.
+const IGNORED: [&str; 24] = [
+    "CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL",
+    "DOG_STATSD_MOGRIFIER",
+    "EXPIRATION_JITTER_",
+    "GRPC_MAX_CONNECTION_AGE_GRACE",
+    "GRPC_SERVER_TLS_CA_CERT",
+    "LIMIT_PER_UNIT_",
+    "LIMIT_REQUEST_",
+    "LOCAL_CACHE_",
+    "MEMCACHE_",
+    "OTEL_",
+    "PROMETHEUS_MAPPER_",
+    "PROMETHEUS_RESPONSE_TIME_",
+    "REDIS_AWS_",
+    "REDIS_CLOSE_",
+    "REDIS_CLUSTER_PIPELINE_",
+    "REDIS_PERSECOND_",
+    "REDIS_PIPELINE_",
+    "REDIS_POOL_",
+    "REDIS_STARTUP_",
+    "SANITIZE_DESCRIPTOR_",
+    "TRACING_",
+    "USE_DOG_STATSD_MOGRIFIERS",
+    "XDS_CLIENT_",
+    "GOSTATS_",
+];
+
+#[derive(Parser)]
+#[command(name = "ratelimit")]
+struct Serve {
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn is_our_name() -> bool {
+    env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("ratelimit"))
+}
+
+/// A `WEIR_*` variable wins over what the table gives.
+pub fn settings() -> anyhow::Result<Settings> {
+    if let Some(backend) = var("BACKEND_TYPE").filter(|backend| backend != "redis") {
+        bail!("BACKEND_TYPE is `{backend}`, and Weir's only shared store is Redis");
+    }
+    for (name, cause) in FATAL {
+        if switch(name, false)? {
+            bail!("{name} is on, but {cause}");
+        }
+    }
+
+    let mut flags = vec!["ratelimit".to_owned(), "--all-files".to_owned()];
+    if !switch("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", false)? {
+        flags.push("--healthy-without-store".into());
+    }
+    for (condition, rows) in TABLE {
+        if !condition.map_or(Ok(true), |name| switch(name, false))? {
+            continue;
+        }
+        let is_free =
+            |flag: &str| var(&format!("WEIR_{}", flag.to_uppercase().replace('-', "_"))).is_none();
+        for &(name, flag, how) in rows.iter().filter(|(_, flag, _)| is_free(flag)) {
+            let with = |value: Option<String>| value.map(|value| format!("--{flag}={value}"));
+            flags.extend(match how {
+                Switch => switch(name, false)?.then(|| format!("--{flag}")),
+                Text => with(var(name)),
+                Time(default) => with(time(name, default)?),
+                Made(make) => with(make()?),
+            });
+        }
+    }
+    Ok(Serve::try_parse_from(flags).map_err(|error| in_their_terms(&error))?.settings)
+}
+
+/// Those that are set to no effect.
+pub fn ignored_variables() -> Vec<String> {
+    let is_switched_off = |name: &str| {
+        TABLE.iter().any(|(condition, rows)| {
+            condition.is_some_and(|it| it != name && switch(it, false).is_ok_and(|on| !on))
+                && rows.iter().any(|(other, ..)| *other == name)
+        })
+    };
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let is_ignored = |name: &String| {
+        IGNORED.iter().any(|start| name.starts_with(start)) || is_switched_off(name)
+    };
+    names.filter(|name| var(name).is_some()).filter(is_ignored).sorted().collect()
+}
+
+fn in_their_terms(error: &clap::Error) -> anyhow::Error {
+    let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    let flag = flag.trim_start_matches('-').split(' ').next().unwrap_or_default();
+    let row = TABLE.iter().flat_map(|(_, rows)| *rows).find(|(_, other, _)| *other == flag);
+    let text = error.to_string();
+    let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+    let cause = cause.split_whitespace().join(" ");
+    row.map_or_else(|| anyhow!("{cause}"), |(name, ..)| anyhow!("check {name}: {cause}"))
+}
+
+fn var(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|it| !it.is_empty())
+}
+
+fn var_or(name: &str, default: &str) -> String {
+    var(name).unwrap_or_else(|| default.to_owned())
+}
+
+pub fn switch(name: &str, default: bool) -> anyhow::Result<bool> {
+    match var(name).map(|value| value.trim().to_lowercase()).as_deref() {
+        None => Ok(default),
+        Some("1" | "t" | "true") => Ok(true),
+        Some("0" | "f" | "false") => Ok(false),
+        Some(other) => bail!("{name} is `{other}`; write true or false"),
+    }
+}
+
+/// None for 0, which leaves it to Weir.
+fn time(name: &str, default: &str) -> anyhow::Result<Option<String>> {
+    let text = var_or(name, default);
+    let length = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
+    let millis = length.map_err(|_| anyhow!("{name} is `{text}`; write it like 10s"))?.as_millis();
+    Ok((millis > 0).then(|| format!("{millis}ms")))
+}
+
+fn address(host: &str, default_host: &str, port: &str, default_port: &str) -> String {
+    let (host, port) = (var_or(host, default_host), var_or(port, default_port));
+    let host = host.trim_matches(['[', ']']);
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+fn grpc() -> anyhow::Result<Option<String>> {
+    let socket = var("GRPC_UDS").map(|path| format!("unix:{path}"));
+    Ok(socket.or_else(|| Some(address("GRPC_HOST", "0.0.0.0", "GRPC_PORT", "8081"))))
+}
+
+fn log_level() -> anyhow::Result<Option<String>> {
+    let level = var_or("LOG_LEVEL", "warn").to_lowercase();
+    Ok(Some(match &*level {
+        "panic" | "fatal" => "error".into(),
+        "warning" => "warn".into(),
+        _ => level,
+    }))
+}
+
+fn policy_folder() -> anyhow::Result<Option<String>> {
+    let parts = [
+        var_or("RUNTIME_ROOT", "/srv/runtime_data/current"),
+        var_or("RUNTIME_SUBDIRECTORY", "."),
+        var_or("RUNTIME_APPDIRECTORY", "config"),
+    ];
+    let folder = parts.join("/");
+    // There, with the root watched, config.yaml serves as well as config/.
+    let file = ["yaml", "yml"].map(|end| format!("{folder}.{end}")).into_iter();
+    let mut file = file.filter(|file| Path::new(file).is_file());
+    match file.next().filter(|_| switch("RUNTIME_WATCH_ROOT", true).unwrap_or(true)) {
+        Some(file) if Path::new(&folder).exists() => bail!("move {file} into {folder}"),
+        file => Ok(file.or(Some(folder))),
+    }
+}
+
+fn xds() -> anyhow::Result<Option<String>> {
+    match &*var_or("CONFIG_TYPE", "FILE") {
+        "FILE" => Ok(None),
+        "GRPC_XDS_SOTW" => Ok(Some(var_or("CONFIG_GRPC_XDS_SERVER_URL", "localhost:18000"))),
+        other => bail!("CONFIG_TYPE is `{other}`; write FILE or GRPC_XDS_SOTW"),
+    }
+}
+
+fn limit_headers() -> anyhow::Result<Option<String>> {
+    let names = ["Limit", "Remaining", "Reset"].map(|word| {
+        var_or(&format!("LIMIT_{}_HEADER", word.to_uppercase()), &format!("RateLimit-{word}"))
+    });
+    Ok(switch("LIMIT_RESPONSE_HEADERS_ENABLED", false)?.then(|| names.join(",")))
+}
+
+/// The name of the primary that Sentinels watch, and the addresses.
+fn redis_list() -> anyhow::Result<(Option<String>, String)> {
+    let list = var_or("REDIS_URL", "/var/run/nutcracker/ratelimit.sock");
+    match &*var_or("REDIS_TYPE", "single").to_lowercase() {
+        "single" | "cluster" => Ok((None, list)),
+        "sentinel" => {
+            let (name, sentinels) = list
+                .split_once(',')
+                .context("for Sentinel, REDIS_URL is the primary's name and then the Sentinels")?;
+            Ok((Some(name.to_owned()), sentinels.to_owned()))
+        }
+        other => bail!("REDIS_TYPE is `{other}`; write single, cluster or sentinel"),
+    }
+}
+
+/// An address shows by itself whether it is a socket's path.
+fn redis_urls() -> anyhow::Result<Option<String>> {
+    let scheme = if switch("REDIS_TLS", false)? { "rediss" } else { "redis" };
+    let url = |address: &str| match address.trim().trim_start_matches("redis://") {
+        path if path.starts_with('/') => format!("unix://{path}"),
+        url if url.contains("://") => url.to_owned(),
+        address => format!("{scheme}://{address}"),
+    };
+    let urls = redis_list()?.1.split(',').map(url).join(",");
+    if scheme == "rediss" && urls.contains("unix://") {
+        bail!("REDIS_TLS is on, but REDIS_URL is a socket's path");
+    }
+    Ok(Some(urls))
+}
+
+fn redis_auth() -> anyhow::Result<Option<String>> {
+    let Some(file) = var("REDIS_AUTH_FILE") else { return Ok(var("REDIS_AUTH")) };
+    let login = std::fs::read_to_string(file).context("cannot read REDIS_AUTH_FILE")?;
+    Ok(Some(login.trim_end_matches(['\r', '\n']).to_owned()))
+}
+
+fn has_sink(name: &str, default: bool) -> anyhow::Result<bool> {
+    Ok(switch(name, default)? && !switch("DISABLE_STATS", false)?)
+}
+
+fn prometheus() -> anyhow::Result<Option<String>> {
+    let address = var_or("PROMETHEUS_ADDR", ":9090");
+    let any_host = if var_or("HOST", "").contains(':') { "[::]" } else { "0.0.0.0" };
+    let host = if address.starts_with(':') { any_host } else { "" };
+    Ok(has_sink("USE_PROMETHEUS", false)?.then(|| format!("{host}{address}")))
+}
+
+fn statsd() -> anyhow::Result<Option<String>> {
+    let is_on = has_sink("USE_STATSD", true)? || has_sink("USE_DOG_STATSD", false)?;
+    Ok(is_on.then(|| address("STATSD_HOST", "localhost", "STATSD_PORT", "8125")))
+}
+
+fn statsd_protocol() -> anyhow::Result<Option<String>> {
+    let of_datadog = switch("USE_DOG_STATSD", false)?.then(|| "dogstatsd".to_owned());
+    Ok(of_datadog.or_else(|| Some(var_or("STATSD_PROTOCOL", "tcp"))))
+}

@@ -1,0 +1,134 @@
+//! Decides a call in envoyproxy/ratelimit's format, where each descriptor has a limit and a
+//! status of its own.
+
+mod planner;
+mod record;
+
+use std::{
+    borrow::Cow,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use smallvec::SmallVec;
+
+pub(super) use self::record::client;
+use super::{DecideError, InForce, Limiter};
+use crate::{
+    limit::Millis,
+    policy::{Descriptors, Domain, Found, Mistake, Window},
+    store::{Action, Counter, Fit, Outcome, Plan},
+};
+
+pub struct Descriptor<'a> {
+    pub entries: SmallVec<[(Cow<'a, str>, Cow<'a, str>); 2]>,
+    pub hits: u64,
+    /// The hits are given back.
+    pub refunds: bool,
+    /// In place of the policy's.
+    pub limit: Option<Window>,
+}
+
+pub struct Statuses<'a> {
+    /// One for each descriptor, in order.
+    pub each: Vec<Status<'a>>,
+    pub refused: bool,
+}
+
+pub enum Status<'a> {
+    /// No rule matches, or the one that does is replaced.
+    Free,
+    Unlimited,
+    Counted(Counted<'a>),
+}
+
+pub struct Counted<'a> {
+    /// None where the descriptor brought its own limit.
+    pub found: Option<Found<'a>>,
+    pub window: Window,
+    pub in_shadow: bool,
+    pub in_quota_mode: bool,
+    /// The hits did not fit.
+    exceeded: bool,
+    /// With the hits, if they were charged.
+    used: u64,
+    charged: bool,
+    pub resets_in: Millis,
+}
+
+impl Counted<'_> {
+    pub fn is_over(&self) -> bool {
+        self.exceeded && !self.in_shadow
+    }
+
+    pub fn remaining(&self) -> u32 {
+        let left = u64::from(self.window.count).saturating_sub(self.used);
+        if self.exceeded { 0 } else { left as u32 }
+    }
+}
+
+impl<'a> Statuses<'a> {
+    fn counted(&self) -> impl DoubleEndedIterator<Item = &Counted<'a>> {
+        self.each.iter().filter_map(|status| match status {
+            Status::Counted(counted) => Some(counted),
+            Status::Free | Status::Unlimited => None,
+        })
+    }
+
+    /// The last that refuses the call by itself, else the first with least left.
+    pub fn tightest(&self) -> Option<&Counted<'a>> {
+        let refusing = self.counted().rfind(|it| it.is_over() && !it.in_quota_mode);
+        refusing.or_else(|| self.counted().min_by_key(|it| it.remaining()))
+    }
+
+    /// Takes the outcome's readings, which are those of the counted descriptors in order.
+    fn read(&mut self, counters: &[Counter], outcome: &Outcome) {
+        self.refused = !outcome.fits();
+        let is_charged = |counter: &Counter| {
+            counter.op.asks()
+                && (!self.refused || counter.extras.as_ref().is_some_and(|it| it.insists))
+        };
+        let counted = self.each.iter_mut().filter_map(|status| match status {
+            Status::Counted(counted) => Some(counted),
+            Status::Free | Status::Unlimited => None,
+        });
+        for (place, (counted, counter)) in counted.zip(counters).enumerate() {
+            // Where descriptors share a counter, the first one's reading has the hits of them all.
+            let first = counters.iter().position(|other| other.is(counter)).unwrap_or(place);
+            let later = counters[place + 1..].iter().filter(|it| it.is(counter) && is_charged(it));
+            let later = later.map(|other| other.amount).fold(0, u64::saturating_add);
+            let reading = outcome.readings[place];
+            counted.used = outcome.readings[first].used.saturating_sub(later);
+            counted.exceeded = reading.fit != Fit::Now;
+            counted.charged = is_charged(counter);
+            counted.resets_in =
+                counter.calendar.around(counter.limit.rate.period, reading.at).end - reading.at;
+        }
+    }
+}
+
+impl Limiter {
+    pub async fn decide_descriptors<'a>(
+        &self,
+        in_force: &InForce,
+        (domain, tree): (&Domain, &'a Descriptors),
+        descriptors: &'a [Descriptor<'_>],
+        patience: Option<Duration>,
+    ) -> Result<Statuses<'a>, DecideError> {
+        let started = Instant::now();
+        let mut statuses =
+            Statuses { each: planner::find_limits(tree, descriptors), refused: false };
+        let bad_limit = |mistake: Mistake| DecideError::BadLimit(mistake.to_string());
+        let counters =
+            planner::plan(domain, tree, descriptors, &statuses.each).map_err(bad_limit)?;
+        if !counters.is_empty() {
+            let plan = Arc::new(Plan { action: Action::Apply, counters, once: None });
+            statuses.read(&plan.counters, &self.apply(&plan, patience).await?);
+        }
+        let metrics = &in_force.metrics[domain.number];
+        record::Recorder { calls: &self.metrics, metrics, domain, tree }
+            .record(descriptors, &statuses);
+        self.metrics.decision_seconds.record(started.elapsed());
+        Ok(statuses)
+    }
+}

@@ -1,0 +1,107 @@
+//! Turns descriptors into counters, and says what part each has in refusing the call.
+
+use jiff::civil::Weekday;
+
+use super::{Counted, Descriptor, Status};
+use crate::{
+    limit::{Calendar, CounterId, MAX_AMOUNT},
+    policy::{Descriptors, Domain, FormatSettings, Found, Mistake},
+    store::{Counter, Extras, Key, Op},
+};
+
+pub fn find_limits<'a>(
+    tree: &'a Descriptors,
+    descriptors: &'a [Descriptor<'_>],
+) -> Vec<Status<'a>> {
+    let mut replaced: Vec<&str> = Vec::new();
+    let find = |descriptor: &'a Descriptor<'_>| {
+        let found = descriptor.limit.is_none().then(|| tree.find(&descriptor.entries)).flatten();
+        let rule = found.as_ref().map(|found| found.rule);
+        replaced.extend(rule.iter().flat_map(|rule| &rule.replaces).map(|name| &**name));
+        match descriptor.limit.or(rule.map(|rule| rule.window)) {
+            None => Status::Free,
+            Some(_) if rule.is_some_and(|it| it.rule.unlimited) => Status::Unlimited,
+            Some(window) => Status::Counted(Counted {
+                found,
+                window,
+                in_shadow: rule.is_some_and(|it| it.rule.options.shadow.on.is_some()),
+                in_quota_mode: tree.settings.quota_mode || rule.is_some_and(|it| it.quota_mode),
+                exceeded: false,
+                used: 0,
+                charged: false,
+                resets_in: 0,
+            }),
+        }
+    };
+    let mut statuses: Vec<Status> = descriptors.iter().map(find).collect();
+    for status in &mut statuses {
+        if let Status::Counted(Counted { found: Some(Found { rule, .. }), .. }) = status
+            && replaced.contains(&&*rule.name)
+        {
+            *status = Status::Free;
+        }
+    }
+    statuses
+}
+
+/// Descriptors in quota mode refuse a call only if all are over, so one that never is saves it.
+pub fn quotas_can_refuse(
+    settings: &FormatSettings,
+    descriptors: &[Descriptor<'_>],
+    statuses: &[Status<'_>],
+) -> bool {
+    descriptors.iter().zip(statuses).all(|(descriptor, status)| match status {
+        Status::Free => !settings.quota_mode,
+        Status::Unlimited => true,
+        Status::Counted(it) => !(it.in_quota_mode && (it.in_shadow || descriptor.refunds)),
+    })
+}
+
+/// One counter for each counted descriptor, in order.
+pub fn plan(
+    domain: &Domain,
+    tree: &Descriptors,
+    descriptors: &[Descriptor<'_>],
+    statuses: &[Status<'_>],
+) -> Result<Vec<Counter>, Mistake> {
+    let settings = &*tree.settings;
+    let quotas_can_refuse = !settings.shadow && quotas_can_refuse(settings, descriptors, statuses);
+    let mut counters: Vec<Counter> = Vec::with_capacity(descriptors.len());
+    for (descriptor, status) in descriptors.iter().zip(statuses) {
+        let Status::Counted(counted) = status else { continue };
+        let start = [&*domain.name, "descriptor"].into_iter();
+        let (key, limit, id) = match &counted.found {
+            Some(Found { rule, steps }) => {
+                let parts = steps.iter().flat_map(|step| [step.key, step.counted]);
+                (Key::new(start.chain(parts)), rule.rule.limit, rule.rule.counter)
+            }
+            None => {
+                let parts = descriptor.entries.iter().flat_map(|(key, value)| [&**key, &**value]);
+                let limit = counted.window.limit(settings)?;
+                (Key::new(start.chain(parts)), limit, CounterId::of_descriptor(&limit))
+            }
+        };
+        let mut counter = Counter {
+            key,
+            id,
+            limit,
+            // Every window is counted from the epoch.
+            calendar: Calendar { week_start: Weekday::Thursday, ..Calendar::default() },
+            op: if descriptor.refunds { Op::Refund } else { Op::Tally },
+            amount: descriptor.hits.min(MAX_AMOUNT),
+            extras: None,
+        };
+        let earlier = counters.iter().filter(|other| other.is(&counter) && other.op.asks());
+        let extras = Extras {
+            shadow: counted.in_shadow || counted.in_quota_mode || settings.shadow,
+            alternative: counted.in_quota_mode && quotas_can_refuse,
+            // Envoy's report of the tokens that a response used looks like any other call.
+            insists: descriptor.refunds || descriptor.hits > 1 && !settings.free_refusals,
+            ahead: earlier.map(|other| other.amount).sum(),
+            ..Extras::default()
+        };
+        counter.extras = (extras != Extras::default()).then(|| Box::new(extras));
+        counters.push(counter);
+    }
+    Ok(counters)
+}

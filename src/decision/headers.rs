@@ -1,0 +1,119 @@
+//! The headers that tell the end client of its limits.
+
+use std::{borrow::Cow, iter};
+
+use itertools::Itertools;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::{Decision, LimitState};
+use crate::{
+    limit::{Kind, Period},
+    policy::HeaderFamily,
+};
+
+pub const LIMIT: &str = "X-RateLimit-Limit";
+pub const REMAINING: &str = "X-RateLimit-Remaining";
+pub const RESET: &str = "X-RateLimit-Reset";
+pub const RETRY_AFTER: &str = "Retry-After";
+const IETF_POLICY: &str = "RateLimit-Policy";
+const IETF_STATE: &str = "RateLimit";
+
+/// The largest integer of a structured field.
+const IETF_MAX: u64 = 999_999_999_999_999;
+/// Keeps the field well within what proxies allow for a response's headers.
+const MAX_IETF_POLICIES: usize = 8;
+
+type Header = (Cow<'static, str>, String);
+
+impl<'a> Decision<'a> {
+    pub fn headers(&self) -> Vec<Header> {
+        let mut headers = Vec::with_capacity(4);
+        if self.domain.headers.contains(&HeaderFamily::XRateLimit) {
+            headers.extend(self.binding_by_meter().flat_map(x_ratelimit));
+        }
+        if self.domain.headers.contains(&HeaderFamily::Ietf) && self.enforced().next().is_some() {
+            headers.extend(self.ietf());
+        }
+        headers.extend(self.wait().map(|wait| (RETRY_AFTER.into(), seconds(wait).to_string())));
+        headers
+    }
+
+    /// That on requests first.
+    fn binding_by_meter(&self) -> impl Iterator<Item = &LimitState<'a>> {
+        let meter_of = |state: &LimitState<'a>| state.rule.options.meter.as_deref();
+        let meters = self.enforced().filter_map(meter_of).sorted_unstable().dedup();
+        iter::once(None).chain(meters.map(Some)).filter_map(move |meter| {
+            LimitState::binding(self.enforced().filter(|state| meter_of(state) == meter))
+        })
+    }
+
+    /// As in draft-ietf-httpapi-ratelimit-headers-11.
+    fn ietf(&self) -> [Header; 2] {
+        // `Retry-After` may not come before the end of a window that is named.
+        let states = match self.refused_by() {
+            Some(_) => self.binding().into_iter().collect_vec(),
+            None => self.binding_by_meter().take(MAX_IETF_POLICIES).collect_vec(),
+        };
+        let policies = states.iter().copied().chain(self.enforced()).unique_by(|it| it.rule.number);
+        [
+            (IETF_POLICY.into(), policies.take(MAX_IETF_POLICIES).map(ietf_policy).join(", ")),
+            (IETF_STATE.into(), states.into_iter().map(ietf_state).join(", ")),
+        ]
+    }
+}
+
+fn seconds(millis: u64) -> u64 {
+    millis.div_ceil(1000)
+}
+
+fn x_ratelimit(state: &LimitState<'_>) -> [Header; 3] {
+    let values = [
+        (LIMIT, state.rule.limit.size()),
+        (REMAINING, state.remaining()),
+        (RESET, seconds(state.reading.at + state.reading.full_in)),
+    ];
+    let meter = state.rule.options.meter.as_deref().and_then(|meter| meter.split_at_checked(1));
+    values.map(|(name, value)| match meter {
+        Some((first, rest)) => {
+            (format!("{name}-{}{rest}", first.to_uppercase()).into(), value.to_string())
+        }
+        None => (name.into(), value.to_string()),
+    })
+}
+
+/// A string of a structured field, which holds only printable ASCII.
+fn quoted(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
+    format!("\"{}\"", utf8_percent_encode(text, ESCAPED))
+}
+
+fn ietf_policy(state: &LimitState<'_>) -> String {
+    let (limit, rate) = (state.rule.limit, state.rule.limit.rate);
+    let window = match (limit.kind, rate.period) {
+        (Kind::Concurrent, _) => ";qu=\"concurrent-requests\"".to_owned(),
+        (_, Period::Months(_)) => String::new(),
+        // For a bucket or a queue, how long it takes to fill.
+        (_, Period::Fixed(length)) => {
+            let times = u128::from(limit.size().max(1)) * u128::from(length);
+            let window = times.div_ceil(u128::from(rate.count.max(1)) * 1000);
+            format!(";w={}", window.min(IETF_MAX.into()))
+        }
+    };
+    // The draft has no way to name other units.
+    let unit = state.rule.options.meter.as_deref().map(|meter| match meter {
+        "bytes" => ";qu=\"content-bytes\"".to_owned(),
+        _ => format!(";weir-unit={}", quoted(meter)),
+    });
+    let (name, size) = (quoted(&state.rule.name), limit.size().min(IETF_MAX));
+    format!("{name};q={size}{window}{}", unit.unwrap_or_default())
+}
+
+fn ietf_state(state: &LimitState<'_>) -> String {
+    let (name, left) = (quoted(&state.rule.name), state.remaining().min(IETF_MAX));
+    match state.rule.limit.kind {
+        Kind::Concurrent => format!("{name};r={left}"),
+        _ => {
+            format!("{name};r={left};t={}", seconds(state.wait().unwrap_or(state.reading.full_in)))
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! envoyproxy/ratelimit's format: a tree that leads each descriptor of a call to at most one rule.
+
+mod build;
+mod patterns;
+mod window;
+pub(super) mod xds;
+pub(super) mod yaml;
+
+use std::{borrow::Cow, sync::Arc};
+
+use foldhash::HashMap;
+use pbjson_types::Struct;
+use smallvec::SmallVec;
+
+use self::patterns::Patterns;
+pub use self::window::{WIRE_UNITS, Window};
+use super::{FormatSettings, KeyHash, Rule, attribute, lowercase};
+use crate::proto::envoy::rate_limit_response::rate_limit::Unit as WireUnit;
+
+/// Keys with their values.
+pub type Entries<'a> = [(Cow<'a, str>, Cow<'a, str>)];
+
+#[derive(Debug)]
+pub struct Descriptors {
+    pub settings: Arc<FormatSettings>,
+    /// Each has its place here as its number.
+    pub rules: Vec<DescriptorRule>,
+    /// The first is the root.
+    nodes: Vec<Node>,
+}
+
+#[derive(Debug)]
+pub struct DescriptorRule {
+    /// Named by its path in the tree, as in `user.plan_free`.
+    pub rule: Rule,
+    pub window: Window,
+    /// What `replaces` knows it by. May be empty.
+    pub name: Box<str>,
+    pub replaces: Box<[Box<str>]>,
+    pub quota_mode: bool,
+    pub detailed_metric: bool,
+    pub metadata: Option<Struct>,
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    path: Arc<str>,
+    rule: Option<usize>,
+    value_to_metric: bool,
+    share_threshold: bool,
+    /// By `key`, or `key_value`.
+    children: HashMap<Box<str>, usize>,
+    patterns: Option<Box<Patterns>>,
+}
+
+/// A rule, and how each of a descriptor's entries led to it.
+pub struct Found<'a> {
+    pub rule: &'a DescriptorRule,
+    pub steps: SmallVec<[Step<'a>; 4]>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    pub key: &'a str,
+    /// The entry's value, or the pattern whose values share a counter.
+    pub counted: &'a str,
+    /// Other values would lead here too, and be counted apart.
+    pub is_open: bool,
+    /// What stands for the value in a metric's name.
+    pub in_metric: &'a str,
+}
+
+impl Descriptors {
+    /// At each level the very value wins, then the first pattern, then the bare key. There is no
+    /// way back from a choice, and only the last entry's node gives a rule.
+    pub fn find<'a>(&'a self, entries: &'a Entries<'_>) -> Option<Found<'a>> {
+        let mut node = self.nodes.first()?;
+        let mut steps = SmallVec::new();
+        let mut whole = String::new();
+        for (key, value) in entries {
+            whole.clear();
+            whole.extend([key, "_", value]);
+            let mut step = Step { key, counted: value, is_open: false, in_metric: value };
+            if let Some(&exact) = node.children.get(&*whole) {
+                node = &self.nodes[exact];
+            } else {
+                let pattern = node.patterns.as_ref().and_then(|it| it.first_match(&whole));
+                node = &self.nodes[*node.children.get(pattern.unwrap_or(key))?];
+                let written = pattern.map_or("", |pattern| {
+                    pattern.strip_prefix(&whole[..=key.len()]).unwrap_or(pattern)
+                });
+                step.is_open = !node.share_threshold || pattern.is_none();
+                if !step.is_open {
+                    step.counted = written;
+                }
+                if !(step.is_open && node.value_to_metric) {
+                    step.in_metric = written;
+                }
+            }
+            steps.push(step);
+        }
+        Some(Found { rule: &self.rules[node.rule?], steps })
+    }
+
+    /// A value as a label or a log may show it.
+    pub fn shown<'a>(&self, key: &str, value: &'a str) -> Cow<'a, str> {
+        let name = lowercase(key);
+        // Envoy Gateway sends the values of any header under such names.
+        let is_unknown_header = name.starts_with("rule-") && name.contains("-match-");
+        let is_label = name == "generic_key" || name.ends_with(|last: char| last.is_ascii_digit());
+        let is_secret = is_unknown_header
+            || attribute::is_secret(&name) && !is_label
+            || self.settings.secret_keys.iter().any(|other| other.trim().eq_ignore_ascii_case(key));
+        if is_secret && value != key && !["", "*"].contains(&value) {
+            KeyHash::of(value.as_bytes()).short().into()
+        } else {
+            value.into()
+        }
+    }
+
+    /// `key_value`, or `key` alone, as one part of a path or of a metric's name.
+    pub fn segment(&self, key: &str, value: &str) -> String {
+        if value.is_empty() { key.into() } else { format!("{key}_{}", self.shown(key, value)) }
+    }
+}

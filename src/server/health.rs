@@ -1,0 +1,59 @@
+//! Whether decisions can be made, as each protocol tells it.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+use tonic_health::server::HealthReporter;
+
+use super::Settings;
+use crate::{api, decision::InForce, store::Backend};
+
+const CHECK_EVERY: Duration = Duration::from_millis(100);
+
+pub struct Health<'a> {
+    pub grpc: HealthReporter,
+    pub http: watch::Sender<bool>,
+    settings: &'a Settings,
+    backend: Backend,
+    in_force: Arc<ArcSwap<InForce>>,
+    has_reached_store: bool,
+}
+
+impl<'a> Health<'a> {
+    pub async fn new(
+        settings: &'a Settings,
+        backend: Backend,
+        in_force: Arc<ArcSwap<InForce>>,
+    ) -> Self {
+        let (grpc, http) = (HealthReporter::new(), watch::Sender::new(false));
+        let mut health = Self { grpc, http, settings, backend, in_force, has_reached_store: false };
+        let healthy = health.check();
+        health.set(healthy).await;
+        health
+    }
+
+    pub async fn set(&self, healthy: bool) {
+        api::grpc::report_health(&self.grpc, healthy).await;
+        self.http.send_replace(healthy);
+    }
+
+    pub async fn follow(&mut self) -> Infallible {
+        loop {
+            let healthy = self.check();
+            if healthy != *self.http.borrow() {
+                self.set(healthy).await;
+            }
+            tokio::time::sleep(CHECK_EVERY).await;
+        }
+    }
+
+    fn check(&mut self) -> bool {
+        let (reachable, in_force) = (self.backend.is_reachable(), self.in_force.load());
+        metrics::gauge!("weir_store_up").set(u8::from(reachable));
+        self.has_reached_store |= reachable;
+        (reachable || self.settings.healthy_without_store && self.has_reached_store)
+            && (in_force.is_loaded || self.settings.start_without_policy)
+            && !(self.settings.healthy_needs_domain && in_force.policy.domains().is_empty())
+    }
+}

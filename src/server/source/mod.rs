@@ -1,0 +1,81 @@
+//! Where the policy comes from, and how a new one comes into force.
+
+pub mod files;
+pub mod xds;
+
+use std::{sync::Arc, time::SystemTime};
+
+use arc_swap::ArcSwap;
+use metrics::{counter, gauge};
+
+use crate::{
+    decision::InForce,
+    policy::{self, FormatSettings, Policy, Problem, Problems},
+    telemetry::{CallMetrics, ratelimit::Event},
+};
+
+const MAX_LOGGED_CHANGES: usize = 100;
+
+/// Holds the policy in force.
+#[derive(Clone)]
+pub struct Keeper {
+    pub in_force: Arc<ArcSwap<InForce>>,
+    pub format: FormatSettings,
+    metrics: Arc<CallMetrics>,
+}
+
+impl Keeper {
+    pub fn new(format: FormatSettings, metrics: Arc<CallMetrics>) -> Self {
+        gauge!("weir_policy_load_ok").set(0);
+        for result in ["ok", "failed"] {
+            counter!("weir_policy_reloads_total", "result" => result).increment(0);
+        }
+        Self { in_force: Arc::default(), format, metrics }
+    }
+
+    /// One that did not load leaves the old one in force.
+    pub fn offer(&self, loaded: Result<Policy, Problems>) {
+        let (result, event) = match loaded {
+            Ok(_) => ("ok", Event::ConfigLoaded),
+            Err(_) => ("failed", Event::ConfigFailed),
+        };
+        let is_reload = self.in_force.load().is_loaded;
+        gauge!("weir_policy_load_ok").set(u8::from(loaded.is_ok()));
+        match loaded {
+            Ok(policy) => self.put_in_force(policy),
+            Err(problems) => {
+                let left = if is_reload { "the old one stays in force" } else { "calls will fail" };
+                for Problem { file, line, cause, suggestion } in problems.0 {
+                    let file = file.display().to_string();
+                    tracing::error!(
+                        file,
+                        line,
+                        cause,
+                        suggestion,
+                        "the policy did not load; {left}"
+                    );
+                }
+            }
+        }
+        self.metrics.ratelimit.count(event);
+        counter!("weir_policy_reloads_total", "result" => result).increment(is_reload.into());
+    }
+
+    fn put_in_force(&self, policy: Policy) {
+        for Problem { file, line, cause, suggestion } in &policy.warnings {
+            tracing::warn!(file = %file.display(), line, suggestion, "{cause}");
+        }
+        let new = Arc::new(InForce::new(policy));
+        let old = self.in_force.swap(Arc::clone(&new));
+        gauge!("weir_policy_loaded_timestamp_seconds")
+            .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        if !old.is_loaded {
+            return;
+        }
+        let changes = policy::changes(&old.policy, &new.policy);
+        for change in changes.iter().take(MAX_LOGGED_CHANGES) {
+            tracing::info!("{}", change.replace(char::is_control, " "));
+        }
+        tracing::info!(limits_changed = changes.len(), "policy reloaded");
+    }
+}

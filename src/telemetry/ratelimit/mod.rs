@@ -1,0 +1,64 @@
+//! The statistics of envoyproxy/ratelimit under its names, so that its dashboards go on working.
+
+mod hits;
+mod page;
+pub mod statsd;
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use self::hits::HitsTable;
+pub use self::hits::{Hits, Outcome};
+
+/// A slower call counts as this slow.
+const MAX_MILLIS: usize = 10_000;
+
+#[derive(Clone, Copy)]
+pub enum Event {
+    ConfigLoaded,
+    ConfigFailed,
+    GlobalShadow,
+    StoreFailed,
+    CallFailed,
+}
+
+/// For each event, its name in statsd and its series in Prometheus.
+const EVENT_NAMES: [(&str, &str); 5] = [
+    ("config_load_success", "config_load_success"),
+    ("config_load_error", "config_load_error"),
+    ("global_shadow_mode", "global_shadow_mode"),
+    ("call.should_rate_limit.redis_error", "should_rate_limit_error{err_type=\"redis_error\"}"),
+    ("call.should_rate_limit.service_error", "should_rate_limit_error{err_type=\"service_error\"}"),
+];
+
+pub struct Statistics {
+    pub hits: HitsTable,
+    events: [AtomicU64; EVENT_NAMES.len()],
+    /// gRPC calls, by the whole milliseconds that they took.
+    calls: Box<[AtomicU64]>,
+}
+
+impl Statistics {
+    pub(super) fn new(max_series: usize) -> Self {
+        let calls = (0..=MAX_MILLIS).map(|_| AtomicU64::new(0)).collect();
+        Self { hits: HitsTable::new(max_series), events: Default::default(), calls }
+    }
+
+    pub fn count(&self, event: Event) {
+        self.events[event as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn served(&self, took: Duration) {
+        self.calls[MAX_MILLIS.min(took.as_millis() as usize)].fetch_add(1, Relaxed);
+    }
+
+    fn events(&self) -> impl Iterator<Item = ((&str, &str), u64)> {
+        EVENT_NAMES.into_iter().zip(self.events.iter().map(|count| count.load(Relaxed)))
+    }
+
+    fn calls(&self) -> Vec<u64> {
+        self.calls.iter().map(|count| count.load(Relaxed)).collect()
+    }
+}

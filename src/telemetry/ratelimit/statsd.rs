@@ -1,0 +1,177 @@
+//! Sends the statistics to statsd.
+
+use std::{io, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use itertools::Itertools;
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpStream, UdpSocket, lookup_host},
+};
+
+use super::{Statistics, hits::KINDS};
+use crate::{policy::parse_timeout, telemetry::CallMetrics};
+
+/// Fits any network's packets.
+const DATAGRAM_BYTES: usize = 1432;
+const SEND_TIMEOUT: Duration = Duration::from_secs(2);
+/// Past this many calls of one duration, a sample rate stands for the rest.
+const MAX_EQUAL_TIMERS: u64 = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    /// UDP, with Datadog's tags
+    Dogstatsd,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "statsd")]
+pub struct StatsdSettings {
+    /// Where to send envoyproxy/ratelimit's statistics
+    #[arg(long, env = "WEIR_STATSD", value_name = "HOST:PORT")]
+    pub statsd: Option<String>,
+
+    /// How to send them
+    #[arg(
+        long,
+        env = "WEIR_STATSD_PROTOCOL",
+        value_name = "NAME",
+        default_value = "udp",
+        ignore_case = true
+    )]
+    pub statsd_protocol: Protocol,
+
+    /// How often
+    #[arg(long, env = "WEIR_STATSD_EVERY", value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
+    pub statsd_every: Duration,
+
+    /// Tags for every statistic
+    #[arg(
+        long,
+        env = "WEIR_STATSD_TAGS",
+        value_name = "KEY:VALUE[,KEY:VALUE]",
+        value_delimiter = ','
+    )]
+    pub statsd_tags: Vec<String>,
+}
+
+pub struct Statsd {
+    address: String,
+    settings: StatsdSettings,
+    calls: Arc<CallMetrics>,
+    /// What has been sent, since statsd takes differences.
+    sent: HashMap<String, u64>,
+    sent_calls: Vec<u64>,
+    failing: bool,
+}
+
+impl Statsd {
+    pub fn new(settings: &StatsdSettings, calls: &Arc<CallMetrics>) -> Option<Self> {
+        Some(Self {
+            address: settings.statsd.clone()?,
+            settings: settings.clone(),
+            calls: Arc::clone(calls),
+            sent: HashMap::default(),
+            sent_calls: calls.ratelimit.calls(),
+            failing: false,
+        })
+    }
+
+    /// Flushes once more when `stop` ends.
+    pub async fn run(mut self, stop: impl Future) {
+        let mut stop = std::pin::pin!(stop);
+        while tokio::time::timeout(self.settings.statsd_every, &mut stop).await.is_err() {
+            self.flush().await;
+        }
+        self.flush().await;
+    }
+
+    /// What cannot be sent is dropped, so that none is counted twice.
+    async fn flush(&mut self) {
+        let lines = self.lines();
+        if lines.is_empty() {
+            return;
+        }
+        let sent = tokio::time::timeout(SEND_TIMEOUT, self.send(&lines)).await;
+        let error = sent.map_err(io::Error::from).flatten().err();
+        if let Some(error) = error.as_ref().filter(|_| !self.failing) {
+            tracing::warn!("cannot send to statsd at {}: {error}", self.address);
+        }
+        self.failing = error.is_some();
+    }
+
+    fn lines(&mut self) -> Vec<String> {
+        let statistics = &self.calls.ratelimit;
+        let (in_name, at_end) = self.tags();
+        let calls = statistics.calls();
+        let totals = totals(statistics, &calls);
+        let mut lines = Vec::new();
+        for (name, total) in &totals {
+            // A name that was dropped and has come back starts from 0.
+            let fresh = total.checked_sub(*self.sent.get(name).unwrap_or(&0)).unwrap_or(*total);
+            lines.extend((fresh > 0).then(|| format!("{name}{in_name}:{fresh}|c{at_end}\n")));
+        }
+        for (millis, (total, sent)) in calls.iter().zip(&self.sent_calls).enumerate() {
+            let (fresh, samples) = (total - sent, (total - sent).min(MAX_EQUAL_TIMERS));
+            let rate = (samples < fresh).then(|| format!("|@{}", samples as f64 / fresh as f64));
+            let name = "ratelimit_server.ShouldRateLimit.response_time";
+            let rate = rate.unwrap_or_default();
+            lines.extend(
+                (0..samples).map(|_| format!("{name}{in_name}:{millis}|ms{rate}{at_end}\n")),
+            );
+        }
+        (self.sent, self.sent_calls) = (totals, calls);
+        lines
+    }
+
+    /// As they stand after a name, and at the end of a line.
+    fn tags(&self) -> (String, String) {
+        let tags = self.settings.statsd_tags.iter().filter_map(|tag| tag.split_once(':')).sorted();
+        let safe = |text: &str| text.trim().replace(['.', ':', '|', '\n'], "_");
+        let tags = tags.map(|(key, value)| (safe(key), safe(value))).collect_vec();
+        if self.settings.statsd_protocol == Protocol::Dogstatsd && !tags.is_empty() {
+            let list = tags.iter().map(|(key, value)| format!("{key}:{value}")).join(",");
+            return (String::new(), format!("|#{list}"));
+        }
+        (tags.iter().map(|(key, value)| format!(".__{key}={value}")).join(""), String::new())
+    }
+
+    async fn send(&self, lines: &[String]) -> io::Result<()> {
+        if self.settings.statsd_protocol == Protocol::Tcp {
+            return TcpStream::connect(&self.address)
+                .await?
+                .write_all(lines.concat().as_bytes())
+                .await;
+        }
+        // With no answer to show which address of a name is right, IPv4 is the likelier.
+        let target = lookup_host(&self.address).await?.min().ok_or(io::ErrorKind::NotFound)?;
+        let socket = UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).await?;
+        let datagrams = lines.iter().cloned().coalesce(|packet, line| {
+            if packet.len() + line.len() <= DATAGRAM_BYTES {
+                Ok(packet + &line)
+            } else {
+                Err((packet, line))
+            }
+        });
+        for datagram in datagrams {
+            socket.send_to(datagram.as_bytes(), target).await?;
+        }
+        Ok(())
+    }
+}
+
+fn totals(statistics: &Statistics, calls: &[u64]) -> HashMap<String, u64> {
+    let mut totals = HashMap::default();
+    for (name, counts) in statistics.hits.read() {
+        for (kind, count) in KINDS.iter().zip(counts).filter(|&(_, count)| count > 0) {
+            *totals.entry(format!("ratelimit.service.rate_limit.{name}.{kind}")).or_default() +=
+                count;
+        }
+    }
+    let events = statistics.events();
+    totals.extend(events.map(|((name, _), count)| (format!("ratelimit.service.{name}"), count)));
+    totals.insert("ratelimit_server.ShouldRateLimit.total_requests".into(), calls.iter().sum());
+    totals
+}

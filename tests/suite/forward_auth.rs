@@ -1,0 +1,204 @@
+//! Forward auth: by itself, and behind real nginx, Caddy and Traefik on the configs in deploy/.
+
+use std::{fs, process::Command};
+
+use rustix::process::Signal;
+
+use crate::support::{
+    HttpAnswer,
+    calls::Service,
+    gateway::{DEPLOY, Gateway},
+    in_process::Stores,
+    try_http,
+    weir::Weir,
+};
+
+const NGINX_MAIN: &str =
+    "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
+http {
+    access_log off; client_body_temp_path temp; proxy_temp_path temp;
+    fastcgi_temp_path temp; scgi_temp_path temp; uwsgi_temp_path temp;
+    include weir.conf;
+}";
+
+async fn weir() -> Weir {
+    Weir::start("", &["--policy", &format!("{DEPLOY}/policy.yaml")]).await
+}
+
+fn config(file: &'static str) -> (&'static str, String) {
+    (file.rsplit('/').next().unwrap(), fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap())
+}
+
+async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
+    let use_up = async |line: &str, headers: &[(&str, &[u8])], allowed: u64| {
+        if passes_headers {
+            return gateway.use_up(line, headers, allowed, 2).await;
+        }
+        for _ in 0..allowed {
+            assert_eq!(gateway.request(line, headers).await.body, "hi", "{line}");
+        }
+        gateway.use_up(line, headers, 0, 2).await
+    };
+    let refusal = use_up("GET /", &[], 3).await;
+    assert!((1..=60).contains(&refusal.number("retry-after").unwrap()));
+    assert_eq!(
+        (refusal.number("x-ratelimit-limit"), &refusal.json()["limit"]),
+        (Some(3), &"minute".into())
+    );
+
+    let many: Vec<String> = (0..120).map(|number| format!("x-filler-{number}")).collect();
+    let many: Vec<(&str, &[u8])> = many.iter().map(|name| (&**name, &b"1"[..])).collect();
+    assert_ne!(gateway.request("GET /", &many).await.body, "hi");
+    let forged: [(&str, &[u8]); 10] = [
+        ("x-forwarded-for", b"203.0.113.9"),
+        ("x-real-ip", b"203.0.113.9"),
+        ("x-forwarded-uri", b"/healthz"),
+        ("x-original-uri", b"/healthz"),
+        ("tenant", b"acme"),
+        ("x-tenant", b"acme"),
+        ("x-api-key", b"made-up-\xff"),
+        ("connection", b"x-forwarded-for, x-real-ip, x-forwarded-uri, x-original-uri"),
+        ("upgrade", b"websocket"),
+        ("weir-timeout", b"1ms"),
+    ];
+    for header in forged {
+        assert_eq!(
+            gateway.request("GET /a.html?tenant=acme", &[header]).await.status,
+            429,
+            "{}",
+            header.0
+        );
+    }
+    assert_eq!(gateway.request("GET /healthz", &[]).await.status, 200);
+
+    use_up("GET /", &[("x-api-key", b"example-globex")], 5).await;
+    let bearer: [(&str, &[u8]); 3] = [
+        ("authorization", b"Bearer example-acme"),
+        ("x-forwarded-method", b"GET"),
+        ("x-original-method", b"GET"),
+    ];
+    assert_eq!(use_up("POST /v1//Login?a=1", &bearer, 2).await.json()["limit"], "login");
+    assert_eq!(gateway.app.requests.lock().len(), 3 + 1 + 5 + 2);
+}
+
+#[tokio::test]
+async fn behind_nginx() {
+    let weir = weir().await;
+    let files = [config("nginx/weir.conf"), ("nginx.conf", NGINX_MAIN.into())];
+    let nginx =
+        Gateway::start(Command::new("nginx").args(["-p", ".", "-c", "nginx.conf"]), &files, &weir)
+            .await;
+    limits_hold(&nginx, true).await;
+
+    weir.process.signal(Signal::STOP);
+    assert_eq!(nginx.request("GET /", &[]).await.body, "hi");
+    drop(weir);
+    let answer = nginx.request("POST /", &[]).await;
+    assert_eq!((&*answer.body, answer.number("x-ratelimit-limit")), ("hi", None));
+}
+
+#[tokio::test]
+async fn behind_caddy() {
+    let weir = weir().await;
+    let mut command = Command::new("caddy");
+    command.arg("run").envs([("XDG_CONFIG_HOME", "."), ("XDG_DATA_HOME", ".")]);
+    let caddy = Gateway::start(&mut command, &[config("caddy/Caddyfile")], &weir).await;
+    limits_hold(&caddy, true).await;
+    drop(weir);
+    assert_eq!(caddy.request("GET /healthz", &[]).await.status, 502);
+}
+
+#[tokio::test]
+async fn behind_traefik() {
+    let weir = weir().await;
+    let files = ["traefik/traefik.yaml", "traefik/routes.yaml"].map(config);
+    let traefik =
+        Gateway::start(Command::new("traefik").arg("--configFile=traefik.yaml"), &files, &weir)
+            .await;
+    limits_hold(&traefik, false).await;
+    drop(weir);
+    assert_eq!(traefik.request("GET /healthz", &[]).await.status, 500);
+}
+
+async fn ask(weir: &Weir, route: &str, headers: &[(&str, &[u8])]) -> HttpAnswer {
+    try_http("HEAD", &format!("http://{}/auth/{route}", weir.http), headers, b"").await.unwrap()
+}
+
+#[tokio::test]
+async fn the_client_is_the_last_hop_that_is_not_trusted() {
+    let weir =
+        Weir::start("limits: { hour: 9/hour }", &["--trusted-proxies", "10.0.0.0/8,::1"]).await;
+    for (hops, left) in [
+        (&["192.0.2.1"][..], 8),
+        (&["203.0.113.9, 192.0.2.1"], 7),
+        (&["junk, 192.0.2.1, 10.1.1.1", "::1"], 6),
+        (&["::ffff:192.0.2.1"], 5),
+        (&["192.0.2.1, junk, 10.1.1.1"], 8),
+        (&["10.1.1.1"], 7),
+    ] {
+        let headers: Vec<_> = hops.iter().map(|hop| ("x-forwarded-for", hop.as_bytes())).collect();
+        assert_eq!(
+            ask(&weir, "caddy/api", &headers).await.number("x-ratelimit-remaining"),
+            Some(left),
+            "{hops:?}"
+        );
+    }
+    for (route, status) in [
+        ("nginx/unknown", 200),
+        ("apache/api", 404),
+        ("nginx/", 404),
+        ("nginx/api/timeout=soon", 400),
+    ] {
+        assert_eq!(ask(&weir, route, &[]).await.status, status, "{route}");
+    }
+}
+
+/// A gateway that fails open would let through a call that was held past its timeout.
+#[tokio::test]
+async fn a_paced_call_is_refused_and_not_held_past_a_stated_timeout() {
+    let weir = Weir::start("limits: { slow: { pace: 1/min, queue: 3 } }", &[]).await;
+    assert_eq!(ask(&weir, "nginx/api", &[]).await.status, 200);
+    assert_eq!(ask(&weir, "nginx/api/timeout=2s", &[]).await.status, 403);
+    assert_eq!(ask(&weir, "traefik/api", &[]).await.status, 429);
+    let url = format!("http://{}/v1/check", weir.http);
+    let answer =
+        try_http("POST", &url, &[("weir-timeout", b"2000ms")], br#"{"domain":"api"}"#).await;
+    assert!(answer.unwrap().json()["detail"].as_str().unwrap().contains("past its deadline"));
+}
+
+#[tokio::test]
+async fn the_ietf_fields_name_each_limit() {
+    let weir = Stores::embedded().replica(
+        "headers: [ietf]
+limits:
+  'mi\"nuté': 2/min
+  burst: { rate: 10/s, burst: 25 }
+  monthly: { quota: 9_000_000_000_000_000/month }
+  tokens: { rate: 100/hour, meter: tokens }
+  jobs: { concurrent: 5, lease: 1min }
+  trial: { rate: 1/min, shadow: true }",
+    );
+    let allowed = weir.call("tenant=a lease=1 | meter=tokens #hits=30").await;
+    assert_eq!(
+        allowed.header("RateLimit"),
+        Some(r#""mi%22nut%C3%A9";r=1;t=60, "tokens";r=70;t=3600"#)
+    );
+    assert_eq!(
+        allowed.header("RateLimit-Policy").unwrap().split(", ").collect::<Vec<_>>(),
+        [
+            r#""mi%22nut%C3%A9";q=2;w=60"#,
+            r#""tokens";q=100;w=3600;weir-unit="tokens""#,
+            r#""burst";q=25;w=3"#,
+            r#""monthly";q=999999999999999"#,
+            r#""jobs";q=5;qu="concurrent-requests""#,
+        ]
+    );
+    assert_eq!(allowed.header("X-RateLimit-Limit"), None);
+
+    assert_eq!(weir.passes("tenant=a", 1).await, 1);
+    let refused = weir.call("tenant=a").await;
+    assert_eq!(
+        (refused.header("RateLimit"), refused.retry_after()),
+        (Some(r#""mi%22nut%C3%A9";r=0;t=60"#), Some(60))
+    );
+}

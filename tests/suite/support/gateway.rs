@@ -1,0 +1,143 @@
+use std::{
+    fs,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use regex_lite::{Captures, Regex};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use super::{HttpAnswer, eventually, free_port, process::Process, try_http, weir::Weir};
+
+pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
+
+/// The app behind a gateway.
+#[derive(Default)]
+pub struct App {
+    /// The head of each request, and when it came.
+    pub requests: Mutex<Vec<(Instant, String)>>,
+    /// While set, responses begin but do not end.
+    pub streaming: AtomicBool,
+}
+
+impl App {
+    /// Returns its port.
+    pub async fn start(self: &Arc<Self>) -> u16 {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (port, app) = (listener.local_addr().unwrap().port(), Arc::clone(self));
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                tokio::spawn(Arc::clone(&app).answer(socket));
+            }
+        });
+        port
+    }
+
+    async fn answer(self: Arc<Self>, mut socket: TcpStream) -> std::io::Result<()> {
+        let mut request = Vec::new();
+        while !request.windows(4).any(|it| it == b"\r\n\r\n")
+            && socket.read_buf(&mut request).await? > 0
+        {}
+        self.requests.lock().push((Instant::now(), String::from_utf8_lossy(&request).into()));
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\nx-tokens-used: 600\r\n";
+        socket
+            .write_all(format!("{head}content-length: 2\r\nconnection: close\r\n\r\nh").as_bytes())
+            .await?;
+        while self.streaming.load(SeqCst) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        socket.write_all(b"i").await
+    }
+
+    pub async fn until_it_has(&self, requests: usize) {
+        eventually("requests reach the app", async || self.requests.lock().len() >= requests).await;
+    }
+}
+
+/// A real gateway in front of an app.
+pub struct Gateway {
+    pub process: Process,
+    pub port: u16,
+    pub app: Arc<App>,
+}
+
+impl Gateway {
+    /// In a folder of these files, with real ports for its own 8000, Weir's 8080 and the app's 3000.
+    pub async fn start(command: &mut Command, files: &[(&str, String)], weir: &Weir) -> Self {
+        let (port, app, folder) =
+            (free_port(), Arc::<App>::default(), tempfile::tempdir().unwrap());
+        let app_port = app.start().await;
+        let written = Regex::new(r"(:8000|:3000|127.0.0.1:8080)\b").unwrap();
+        for (name, text) in files {
+            let text = written.replace_all(text, |found: &Captures| match &found[0] {
+                ":8000" => format!(":{port}"),
+                ":3000" => format!(":{app_port}"),
+                _ => weir.http.clone(),
+            });
+            fs::write(folder.path().join(name), &*text).unwrap();
+        }
+        Self { process: Process::start(command, folder), port, app }.when_ready(200).await
+    }
+
+    /// Waits until a request for /healthz gets this status.
+    pub async fn when_ready(self, status: u16) -> Self {
+        let url = format!("http://127.0.0.1:{}/healthz", self.port);
+        let is_ready =
+            async || try_http("GET", &url, &[], b"").await.is_some_and(|it| it.status == status);
+        eventually("the gateway serves", is_ready).await;
+        self.app.requests.lock().clear();
+        self
+    }
+
+    pub async fn request(&self, line: &str, headers: &[(&str, &[u8])]) -> HttpAnswer {
+        let (method, path) = line.split_once(' ').unwrap();
+        try_http(method, &format!("http://127.0.0.1:{}{path}", self.port), headers, b"")
+            .await
+            .unwrap()
+    }
+
+    /// Sends `allowed` requests that must pass with falling headers, then `refused` that must not.
+    /// Returns the last answer.
+    pub async fn use_up(
+        &self,
+        line: &str,
+        headers: &[(&str, &[u8])],
+        allowed: u64,
+        refused: u64,
+    ) -> HttpAnswer {
+        for left in (0..allowed).rev() {
+            let answer = self.request(line, headers).await;
+            assert_eq!((answer.status, &*answer.body), (200, "hi"), "{line}");
+            assert_eq!(
+                (answer.number("x-ratelimit-remaining"), answer.number("retry-after")),
+                (Some(left), None)
+            );
+            assert_eq!(
+                answer.headers.get_all("content-type").iter().collect::<Vec<_>>(),
+                ["text/plain"]
+            );
+        }
+        for _ in 1..refused {
+            assert_eq!(self.request(line, headers).await.status, 429, "{line}");
+        }
+        let refusal = self.request(line, headers).await;
+        assert_eq!(
+            (refusal.status, refusal.number("x-ratelimit-remaining")),
+            (429, Some(0)),
+            "{line}"
+        );
+        assert_eq!(
+            refusal.headers.get_all("content-type").iter().collect::<Vec<_>>(),
+            ["application/problem+json"]
+        );
+        refusal
+    }
+}
