@@ -7,6 +7,7 @@ use crate::{
     decision::{
         Amounts, Ask, Attributes, Call, DecideError, Decision, InForce, Intent, LimitState,
         Limiter, Report,
+        descriptors::{Status, Statuses},
     },
     limit::{Kind, MAX_AMOUNT, Rate},
     policy::{
@@ -47,8 +48,15 @@ pub(super) async fn should_rate_limit(
     let intent = to_intent(request).map_err(invalid)?;
     let call = Call { patience, ..Call::new(&request.domain, attributes, intent) };
     match limiter.decide(in_force, &call).await {
-        Ok(decision) => Ok(to_response(Some(&decision), request.descriptors.len())),
-        Err(DecideError::UnknownDomain) => Ok(to_response(None, request.descriptors.len())),
+        Ok(decision) => Ok(to_response(&decision, request.descriptors.len())),
+        Err(DecideError::UnknownDomain) => {
+            let each = request.descriptors.iter().map(|_| Status::Free).collect();
+            Ok(descriptors::answer(
+                request,
+                &Statuses { each, refused: false },
+                &in_force.policy.settings,
+            ))
+        }
         Err(error) => Err(CallError::undecided(limiter, error)),
     }
 }
@@ -135,15 +143,12 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     })
 }
 
-fn to_response(decision: Option<&Decision<'_>>, descriptors: usize) -> RateLimitResponse {
-    let problem = decision.and_then(Decision::problem);
+fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse {
+    let problem = decision.problem();
     let code = if problem.is_some() { Code::OverLimit } else { Code::Ok }.into();
-    let status = DescriptorStatus {
-        code,
-        ..decision.and_then(Decision::binding).map(to_status).unwrap_or_default()
-    };
-    let headers = decision.map(Decision::headers).unwrap_or_default();
-    let headers = headers.into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
+    let status = DescriptorStatus { code, ..decision.binding().map(to_status).unwrap_or_default() };
+    let headers =
+        decision.headers().into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
     // Only with a body: on an allowed call Envoy would add it to the upstream's own.
     let content_type = problem
         .is_some()

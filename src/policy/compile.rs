@@ -16,7 +16,6 @@ use crate::proto::xds::RateLimitConfig;
 
 pub struct Compiler {
     policy: Policy,
-    settings: Arc<FormatSettings>,
     /// The first source of each domain.
     homes: Vec<PathBuf>,
     pub problems: Vec<Problem>,
@@ -24,8 +23,8 @@ pub struct Compiler {
 
 impl Compiler {
     pub fn new(settings: &FormatSettings) -> Self {
-        let settings = Arc::new(settings.clone());
-        Self { policy: Policy::default(), settings, homes: Vec::new(), problems: Vec::new() }
+        let policy = Policy { settings: Arc::new(settings.clone()), ..Policy::default() };
+        Self { policy, homes: Vec::new(), problems: Vec::new() }
     }
 
     pub fn add_file(&mut self, file: &Path, text: &str) {
@@ -49,14 +48,14 @@ impl Compiler {
     }
 
     fn add_document(&mut self, file: &Path, root: Node<'_>) -> Option<()> {
-        if descriptor_yaml::is_in_this_format(root, self.settings.all_files) {
+        if descriptor_yaml::is_in_this_format(root, self.policy.settings.all_files) {
             let [named_at, list] = descriptor_yaml::open(root);
             let (name, named_at) = native::read_domain_name(root, named_at)?;
             let tree = self.tree(name, file).map_or_else(|it| named_at.reject(|| it), Some)?;
             descriptor_yaml::read(list, tree);
         } else {
             let (mut domain, named_at) = native::read(root)?;
-            domain.shadow.on = domain.shadow.on.or(self.settings.shadow.then_some(true));
+            domain.shadow.on = domain.shadow.on.or(self.policy.settings.shadow.then_some(true));
             self.add_domain(domain, file).map_or_else(|it| named_at.reject(|| it), Some)?;
         }
         Some(())
@@ -74,10 +73,10 @@ impl Compiler {
     /// A new one, unless domains merge.
     fn tree(&mut self, name: &str, source: &Path) -> Result<&mut Descriptors, Mistake> {
         let known = self.policy.domain(name).filter(|domain| domain.descriptors.is_some());
-        let number = match known.filter(|_| self.settings.merge_domains) {
+        let number = match known.filter(|_| self.policy.settings.merge_domains) {
             Some(domain) => domain.number,
             None => {
-                let descriptors = Some(Descriptors::new(Arc::clone(&self.settings)));
+                let descriptors = Some(Descriptors::new(Arc::clone(&self.policy.settings)));
                 self.add_domain(
                     Domain { name: name.into(), descriptors, ..Domain::default() },
                     source,

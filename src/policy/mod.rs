@@ -48,6 +48,7 @@ pub struct Policy {
     by_name: HashMap<Arc<str>, usize>,
     /// Only in Weir's own format does a domain's letter case not matter.
     by_lower_case_name: HashMap<Box<str>, usize>,
+    pub settings: Arc<FormatSettings>,
     /// What is written to no effect.
     pub warnings: Vec<Problem>,
 }

@@ -50,8 +50,8 @@ fn level(rng: &mut Rng, depth: u8, has_metadata: bool) -> Value {
             node["rate_limit"] = limit(rng);
         }
         if has_metadata && rng.bool() {
-            node["metadata"] =
-                json!({ pick(rng, &NAMES): { key: rng.u8(..), "list": [value, true] } });
+            // Not maps in maps, which envoyproxy/ratelimit merges into its own config for good.
+            node["metadata"] = json!({ pick(rng, &NAMES): [rng.u8(..), true, { key: value }] });
         }
         if depth > 1 && rng.bool() {
             node["descriptors"] = level(rng, depth - 1, has_metadata);

@@ -290,6 +290,8 @@ async fn headers_and_metadata_come_only_when_asked_for() {
             "metadata": { "to": { "name": "a", "id": 1.0, "tags": ["1", true] } },
         })
     );
+    let unknown = weir.send(RateLimitRequest { domain: "other".into(), ..request("a=1") }).await;
+    assert_eq!(json!(unknown.unwrap().0.dynamic_metadata)["domain"], "other");
     let second = weir.call("a=1 | b=2").await;
     assert_eq!(json!(second.0.dynamic_metadata)["metadata"]["to"]["name"], "b");
 }
