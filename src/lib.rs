@@ -14,6 +14,8 @@ pub mod cli;
 #[cfg(feature = "server")]
 pub mod decision;
 #[cfg(feature = "server")]
+pub mod directory;
+#[cfg(feature = "server")]
 pub mod limit;
 #[cfg(feature = "server")]
 pub mod policy;

@@ -12,7 +12,8 @@ use percent_encoding::percent_decode_str;
 
 use super::{CallError, patience};
 use crate::{
-    decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter, parse_address},
+    decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter},
+    directory::parse_address,
     policy::{
         Addresses,
         attribute::{API_KEY, METHOD, PATH, REMOTE_ADDRESS},

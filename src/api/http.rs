@@ -124,7 +124,7 @@ pub fn admin_routes(
         .with_state(in_force)
         .route("/healthcheck", healthcheck(healthy))
         .fallback(async || {
-            (StatusCode::NOT_FOUND, "This port serves GET /metrics, /rlconfig and /healthcheck.\n")
+            (StatusCode::NOT_FOUND, "This port serves GET /metrics, /rlconfig and /healthcheck, the admin API under /api, and the console at /.\n")
         })
 }
 

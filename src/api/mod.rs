@@ -1,5 +1,6 @@
 //! The front ends. They only translate: none knows an algorithm.
 
+pub mod admin;
 mod descriptors;
 mod forward_auth;
 pub mod grpc;
@@ -48,7 +49,7 @@ impl CallError {
         match error {
             DecideError::UnknownDomain => Self::NotFound(error.to_string()),
             DecideError::Store(error) => Self::Unavailable(error.to_string()),
-            DecideError::NoPolicy => {
+            DecideError::NoPolicy | DecideError::NoDirectory => {
                 limiter.metrics.ratelimit.count(Event::CallFailed);
                 Self::Unavailable(error.to_string())
             }

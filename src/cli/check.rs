@@ -1,19 +1,19 @@
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use serde::Serialize;
 use tonic::transport::Channel;
 
-use super::{DEFAULT_DOMAIN, parse_attribute, print};
+use super::{TlsArgs, parse_attribute, print};
 use crate::{
     api::grpc::KNOWN_DOMAINS,
     decision::headers,
+    policy::DEFAULT_DOMAIN,
     proto::envoy::{
         Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse, RateLimitServiceClient,
         rate_limit_response::Code,
     },
     server::DEFAULT_GRPC,
-    tls::ClientFiles,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,21 +36,12 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     hits: u64,
 
-    /// Who signed the service's certificate [default: the system's authorities]
-    #[arg(long, value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArgs,
 
-    /// What that certificate must be for [default: the host]
+    /// What the service's certificate must be for [default: the host]
     #[arg(long, value_name = "NAME")]
     tls_name: Option<String>,
-
-    /// The certificate to show the service
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// That certificate's key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
 
     /// Print JSON
     #[arg(long)]
@@ -70,8 +61,7 @@ struct Report {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let address = &args.grpc;
-    let files = ClientFiles::new(&args.tls_ca, &args.tls_cert, &args.tls_key);
-    let endpoint = files.grpc_endpoint(address, false, args.tls_name.as_deref())?;
+    let endpoint = args.tls.files().grpc_endpoint(address, false, args.tls_name.as_deref())?;
     let channel = endpoint.connect_timeout(TIMEOUT).connect().await.map_err(|error| {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         anyhow!(

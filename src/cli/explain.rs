@@ -1,9 +1,8 @@
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::anyhow;
 use itertools::Itertools;
 
-use super::{DEFAULT_DOMAIN, Reading, parse_attribute, print};
+use super::{Reading, parse_attribute, print};
 use crate::{
     decision::{Attributes, Explanation},
     policy::DEFAULT_PATH,
@@ -33,15 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let policy = args.reading.load(&args.policy)?;
-    let name = match (&args.domain, policy.domains()) {
-        (Some(name), _) => name,
-        (None, [only]) => &*only.name,
-        (None, _) => DEFAULT_DOMAIN,
-    };
-    let domain = policy.domain(name).ok_or_else(|| {
-        let known = policy.domains().iter().map(|domain| &domain.name).join(", ");
-        anyhow!("the policy has no domain `{name}`; choose one with --domain: {known}")
-    })?;
+    let domain = policy.choose_domain(args.domain.as_deref())?;
     let entries =
         args.attributes.iter().map(|(key, value)| (key.into(), value.into())).collect_vec();
     let attributes: Attributes = entries.iter().cloned().collect();

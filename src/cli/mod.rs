@@ -1,5 +1,6 @@
 //! The `weir` command.
 
+mod admin;
 mod check;
 mod explain;
 mod init;
@@ -8,7 +9,7 @@ mod validate;
 
 use std::{
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -18,6 +19,7 @@ use crate::{
     policy::{FormatSettings, Policy, Problems},
     server,
     telemetry::logs,
+    tls::ClientFiles,
 };
 
 /// An exact, fast rate-limit decision service for Envoy and microservices
@@ -64,6 +66,8 @@ Examples:
   weir explain tenant=acme tier=pro
   weir explain api_key=k-acme-1 method=POST path=/v1/exports")]
     Explain(explain::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
 }
 
 pub fn run() -> ExitCode {
@@ -75,6 +79,7 @@ pub fn run() -> ExitCode {
         Some(Command::Validate(args)) => validate::run(&args),
         Some(Command::Explain(args)) => explain::run(&args),
         Some(Command::Check(args)) => block_on(check::run(args)),
+        Some(Command::Admin(command)) => block_on(admin::run(command)),
         Some(Command::Serve(settings)) => serve(*settings, &[]),
         None => ratelimit::settings().and_then(|it| serve(it, &ratelimit::ignored_variables())),
     };
@@ -138,5 +143,23 @@ fn parse_attribute(text: &str) -> Result<(String, String), String> {
         .ok_or_else(|| "write KEY=VALUE, like tenant=acme".to_owned())
 }
 
-/// The domain that a command means when none is named: the only one, or else the starter's.
-const DEFAULT_DOMAIN: &str = "api";
+#[derive(clap::Args)]
+pub struct TlsArgs {
+    /// Who signed the service's certificate [default: the system's authorities]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// The certificate to show the service
+    #[arg(long, global = true, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's key
+    #[arg(long, global = true, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl TlsArgs {
+    fn files(&self) -> ClientFiles {
+        ClientFiles::new(&self.tls_ca, &self.tls_cert, &self.tls_key)
+    }
+}

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::Client;
 use crate::{
+    directory::{BlockEnd, Client},
     limit::{Kind, Millis},
-    policy::{CONFLICTING_IDENTITY, DENIED, Domain, Rule},
-    store::{Cause, Fit, Reading},
+    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Rule},
+    store::{Cause, Fit, Reading, system_time},
 };
 
 #[derive(Debug)]
@@ -28,6 +28,25 @@ pub struct Decision<'a> {
 pub(super) enum Bar {
     Denied,
     Conflicting,
+    /// For so long, or for good.
+    Blocked(Option<Millis>),
+}
+
+impl Bar {
+    pub(super) fn blocked(end: BlockEnd) -> Self {
+        let BlockEnd::At(end) = end else { return Self::Blocked(None) };
+        Self::Blocked(Some(
+            (end.as_millisecond() as Millis + 1).saturating_sub(system_time()).max(1),
+        ))
+    }
+}
+
+fn advice(wait: Option<Millis>) -> String {
+    match wait.map(|wait| wait.div_ceil(1000)) {
+        Some(1) => "Try again in 1 second.".to_owned(),
+        Some(seconds) => format!("Try again in {seconds} seconds."),
+        None => "Waiting will not help.".to_owned(),
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,11 +93,7 @@ impl<'a> LimitState<'a> {
             (_, Cause::Full, _) if self.remaining() > 0 => "has too little left for this call",
             (_, Cause::Full, _) => "is used up",
         };
-        let advice = match self.wait().map(|wait| wait.div_ceil(1000)) {
-            Some(1) => "Try again in 1 second.".to_owned(),
-            Some(seconds) => format!("Try again in {seconds} seconds."),
-            None => "Waiting will not help.".to_owned(),
-        };
+        let advice = advice(self.wait());
         let message =
             options.message.as_ref().map(|message| format!(" {message}")).unwrap_or_default();
         format!(
@@ -121,6 +136,7 @@ impl<'a> Decision<'a> {
     pub fn refused_by(&self) -> Option<&'a str> {
         match self.bar {
             Some(Bar::Denied) => Some(DENIED),
+            Some(Bar::Blocked(_)) => Some(BLOCKED),
             Some(Bar::Conflicting) => Some(CONFLICTING_IDENTITY),
             None => Self::refusing(self.enforced()),
         }
@@ -141,14 +157,19 @@ impl<'a> Decision<'a> {
 
     /// After this long, a call that was refused passes.
     pub fn wait(&self) -> Option<Millis> {
-        self.binding()?.wait()
+        match self.bar {
+            Some(Bar::Blocked(wait)) => wait,
+            _ => self.binding()?.wait(),
+        }
     }
 
     /// Only a refusal has one.
     pub fn problem(&self) -> Option<Problem<'a>> {
         let limit = self.refused_by()?;
         let detail = match self.bar {
-            Some(Bar::Denied) => "This call is blocked. Waiting will not help.".to_owned(),
+            Some(Bar::Denied | Bar::Blocked(_)) => {
+                format!("This call is blocked. {}", advice(self.wait()))
+            }
             Some(Bar::Conflicting) => {
                 "This call names two different tenants or API keys. Send only one.".to_owned()
             }

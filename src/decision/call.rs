@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
+use crate::directory::Held;
+
 #[derive(Debug)]
 pub struct Call<'a> {
     pub domain: &'a str,
@@ -13,11 +15,20 @@ pub struct Call<'a> {
     pub once: Option<Arc<str>>,
     /// How long the caller will wait for the answer.
     pub patience: Option<Duration>,
+    pub held: Held,
 }
 
 impl<'a> Call<'a> {
     pub fn new(domain: &'a str, attributes: Attributes<'a>, intent: Intent<'a>) -> Self {
-        Self { domain, attributes, intent, dry_run: false, once: None, patience: None }
+        Self {
+            domain,
+            attributes,
+            intent,
+            dry_run: false,
+            once: None,
+            patience: None,
+            held: Held::default(),
+        }
     }
 }
 

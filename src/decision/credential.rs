@@ -1,22 +1,41 @@
 //! Finds the API key in a value that may be a whole `Authorization` header.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
-use crate::policy::{ApiKey, Domain, KeyHash};
+use crate::{
+    directory::{Book, Entry},
+    policy::{ApiKey, Domain, KeyHash},
+};
 
 pub struct Credential<'a> {
     /// The key alone, the same however it was presented.
     pub key: Cow<'a, str>,
+    /// To the policy.
     pub known: Option<&'a ApiKey>,
+    /// Its tenant's entry, if the directory has the key.
+    pub listed: Option<Arc<Entry>>,
 }
 
 impl<'a> Credential<'a> {
-    pub fn find(domain: &'a Domain, value: &'a str) -> Self {
+    pub fn find(domain: &'a Domain, book: Option<&Book>, value: &'a str) -> Self {
         let value = value.trim();
-        let look_up =
-            |key: Cow<'a, str>| Self { known: domain.keys.get(&KeyHash::of(key.as_bytes())), key };
+        let look_up = |key: Cow<'a, str>| {
+            let hash = KeyHash::of(key.as_bytes());
+            let known = domain.keys.get(&hash);
+            match book.and_then(|book| book.with_key(hash)) {
+                None => Self { key, known, listed: None },
+                Some(entry) if entry.record.revoked.contains(&hash) => {
+                    Self { key, known: None, listed: None }
+                }
+                Some(entry) => Self {
+                    key,
+                    known: known.filter(|it| *it.tenant == *entry.tenant_name()),
+                    listed: Some(entry),
+                },
+            }
+        };
         let (scheme, rest) = value.split_once([' ', '\t']).unwrap_or_default();
         let is = |name: &str| scheme.eq_ignore_ascii_case(name);
 
@@ -35,6 +54,9 @@ impl<'a> Credential<'a> {
         let unknown = look_up(
             if user.is_empty() { pair.trim_start_matches(':') } else { user }.to_owned().into(),
         );
-        found.into_iter().find(|found| found.known.is_some()).unwrap_or(unknown)
+        found
+            .into_iter()
+            .find(|found| found.known.is_some() || found.listed.is_some())
+            .unwrap_or(unknown)
     }
 }

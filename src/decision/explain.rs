@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Attributes, Standing, Subject, client::parse_address, descriptors, rules};
+use super::{Attributes, Subject, descriptors, rules};
+use crate::directory::parse_address;
 use crate::limit::Kind;
 use crate::policy::{
     Descriptors, Domain, Entries, Found, Origin,
@@ -30,7 +31,7 @@ pub struct AppliedLimit<'a> {
 
 impl<'a> Explanation<'a> {
     pub fn new(domain: &'a Domain, attributes: &'a Attributes<'a>) -> Self {
-        let subject = Subject::new(domain, attributes);
+        let subject = Subject::new(domain, attributes, None, None);
         let mut explanation = Self {
             domain: &domain.name,
             client: subject.client.to_string(),
@@ -39,18 +40,15 @@ impl<'a> Explanation<'a> {
             limits: Vec::new(),
             notes: ignored_attributes(&subject, attributes),
         };
-        let verdict = match subject.standing() {
-            Standing::Denied => "The call is on the `deny` list, so it is always refused.",
-            Standing::Conflicting => {
-                "The call names two different tenants or API keys, so it is always refused."
-            }
-            Standing::Exempt => "The call is on the `allow` list, so it is never limited.",
-            Standing::Counted
-                if [SPENT, RELEASE].iter().any(|name| attributes.values(name).next().is_some()) =>
+        let verdict = match subject.standing().sentence() {
+            Some(verdict) => verdict,
+            None if [SPENT, RELEASE]
+                .iter()
+                .any(|name| attributes.values(name).next().is_some()) =>
             {
                 "With `spent` or `release` the call is a report, so it is always allowed."
             }
-            Standing::Counted => {
+            None => {
                 explanation.add_limits(&subject);
                 if !explanation.limits.is_empty() {
                     return explanation;

@@ -1,8 +1,8 @@
 //! The one path from a call to its decision, which every front end takes.
 
+mod account;
 mod answer;
 mod call;
-mod client;
 mod credential;
 pub mod descriptors;
 mod explain;
@@ -19,23 +19,27 @@ use std::{
 
 use arc_swap::ArcSwap;
 
+pub use self::{
+    account::{Account, AccountLimit},
+    answer::{Decision, LimitState},
+    call::{Amounts, Ask, Attributes, Call, Intent, Report},
+    explain::Explanation,
+};
 use self::{
     answer::Bar,
     planner::Planned,
     subject::{Standing, Subject},
     turn::WaitingRoom,
 };
-pub use self::{
-    answer::{Decision, LimitState},
-    call::{Amounts, Ask, Attributes, Call, Intent, Report},
-    client::{Client, parse_address},
-    explain::Explanation,
-};
 use crate::{
+    directory::Books,
     limit::MAX_AMOUNT,
     policy::{CONFLICTING_IDENTITY, Policy, Rule},
     store::{Action, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
-    telemetry::{CallMetrics, DomainMetrics, Verdict},
+    telemetry::{
+        CallMetrics, DomainMetrics, Verdict,
+        activity::{List, near_percent},
+    },
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +48,8 @@ pub enum DecideError {
     UnknownDomain,
     #[error("no rate limit configuration loaded")]
     NoPolicy,
+    #[error("the tenant directory has not been read from the store yet")]
+    NoDirectory,
     #[error("this domain is in envoyproxy/ratelimit's format, which only ShouldRateLimit can ask")]
     NeedsDescriptors,
     #[error("a descriptor's own limit is not valid: {0}")]
@@ -72,19 +78,30 @@ impl InForce {
         let metrics = policy.domains().iter().map(DomainMetrics::new).collect();
         Self { policy, is_loaded: true, metrics }
     }
+
+    /// Only Weir's own format has them.
+    pub fn has_tenants(&self) -> bool {
+        self.policy.domains().iter().any(|domain| domain.descriptors.is_none())
+    }
 }
 
 /// One worker's way to decide.
 pub struct Limiter {
     pub in_force: Arc<ArcSwap<InForce>>,
     pub metrics: Arc<CallMetrics>,
+    books: Arc<Books>,
     store: Store,
     waiting_room: WaitingRoom,
 }
 
 impl Limiter {
-    pub fn new(in_force: Arc<ArcSwap<InForce>>, store: Store, metrics: Arc<CallMetrics>) -> Self {
-        Self { in_force, metrics, store, waiting_room: WaitingRoom::new() }
+    pub fn new(
+        in_force: Arc<ArcSwap<InForce>>,
+        books: Arc<Books>,
+        store: Store,
+        metrics: Arc<CallMetrics>,
+    ) -> Self {
+        Self { in_force, metrics, books, store, waiting_room: WaitingRoom::new() }
     }
 
     /// Returns when the call may go on, which for a paced one is at its turn. The decision borrows
@@ -105,13 +122,21 @@ impl Limiter {
         if domain.descriptors.is_some() {
             return Err(DecideError::NeedsDescriptors);
         }
+        if self.books.is_loading() {
+            return Err(DecideError::NoDirectory);
+        }
         for (meter, _) in
             call.intent.meters().filter(|(meter, _)| domain.meter_names.find(meter).is_none())
         {
             self.metrics.unknown_meter.count(meter);
         }
         let metrics = &in_force.metrics[domain.number];
-        let subject = Subject::new(domain, &call.attributes);
+        let subject = Subject::new(
+            domain,
+            &call.attributes,
+            None,
+            self.books.of(&domain.name).map(|book| (book, &call.held)),
+        );
         let mut decision = Decision {
             domain,
             client: subject.client,
@@ -126,30 +151,23 @@ impl Limiter {
         let mut planned = Planned::default();
         match subject.standing() {
             Standing::Denied if asks => decision.bar = Some(Bar::Denied),
+            Standing::Blocked(end) if asks => decision.bar = Some(Bar::blocked(end)),
             Standing::Conflicting if asks && subject.is_in_shadow(None) => {
                 shadowed_by = Some(CONFLICTING_IDENTITY)
             }
             Standing::Conflicting if asks => decision.bar = Some(Bar::Conflicting),
             Standing::Conflicting | Standing::Exempt => {}
             // A client that has just been denied still reports what it used and held.
-            Standing::Counted | Standing::Denied => {
+            Standing::Counted | Standing::Denied | Standing::Blocked(_) => {
                 planned = planner::plan(&subject, &call.intent, metrics)?
             }
         }
-        let Planned { mut counters, rules } = planned;
-        let _seat = self.waiting_room.admit(&mut counters, call.patience);
-
+        let _seat = self.waiting_room.admit(&mut planned.counters, call.patience);
         if matches!(call.intent, Intent::Usage) {
-            for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
-                let plan = Arc::new(Plan {
-                    action: Action::Look,
-                    counters: counters.to_vec(),
-                    once: None,
-                });
-                decision.limits.extend(states(rules, &self.apply(&plan, call.patience).await?));
-            }
+            decision.limits = self.look(planned, call.patience).await?;
             return Ok(decision);
         }
+        let Planned { counters, rules } = planned;
         let mut took = None;
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
@@ -168,6 +186,20 @@ impl Limiter {
         }
         self.metrics.decision_seconds.record(took.unwrap_or_else(|| started.elapsed()));
         Ok(decision)
+    }
+
+    async fn look<'a>(
+        &self,
+        Planned { counters, rules }: Planned<'a>,
+        patience: Option<Duration>,
+    ) -> Result<Vec<LimitState<'a>>, StoreError> {
+        let mut limits = Vec::new();
+        for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
+            let plan =
+                Arc::new(Plan { action: Action::Look, counters: counters.to_vec(), once: None });
+            limits.extend(states(rules, &self.apply(&plan, patience).await?));
+        }
+        Ok(limits)
     }
 
     async fn apply(
@@ -195,10 +227,30 @@ impl Limiter {
                 (None, Some(limit)) => (Verdict::Shadow, Some(limit)),
                 (None, None) => (Verdict::Allowed, None),
             };
-        metrics.decided(domain, subject.tier, subject.endpoints.first().copied(), verdict);
+        metrics.decided(
+            &self.metrics,
+            domain,
+            subject.tier,
+            subject.endpoints.first().copied(),
+            verdict,
+        );
         if let Some(limit) = limit {
-            let (client, endpoint) = (subject.client.to_string(), subject.endpoint_names().next());
-            self.metrics.refused(verdict, &domain.name, &client, endpoint, limit);
+            let endpoint = subject.endpoint_names().next();
+            self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
+        }
+        // A client that is refused is on a list already.
+        for LimitState { rule, reading } in decision.limits.iter().filter(|_| limit.is_none()) {
+            if let Some(percent) =
+                near_percent(reading.used, rule.limit.size()).filter(|_| !rule.shared)
+            {
+                metrics.activity(&self.metrics).add(
+                    List::Near,
+                    &subject.client.shown(),
+                    None,
+                    &rule.name,
+                    percent,
+                );
+            }
         }
     }
 }

@@ -1,15 +1,12 @@
 //! A call as the policy sees it: its client, tier, endpoints and attributes.
 
-use std::{borrow::Cow, net::IpAddr};
+use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{
-    Attributes,
-    client::{Client, Network, parse_address},
-    credential::Credential,
-};
+use super::{Attributes, credential::Credential};
+use crate::directory::{BlockEnd, Book, Client, Held, Network, parse_address};
 use crate::limit::Calendar;
 use crate::policy::{
     AccessList, Condition, Domain, KeyHash, RequestPath, Rule, Tenant,
@@ -22,9 +19,23 @@ type Values<'a> = Vec<Cow<'a, str>>;
 /// Whether limits get a say in a call.
 pub enum Standing {
     Denied,
+    Blocked(BlockEnd),
     Conflicting,
     Exempt,
     Counted,
+}
+
+impl Standing {
+    pub fn sentence(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Denied => "The call is on the `deny` list, so it is always refused.",
+            Self::Conflicting => {
+                "The call names two different tenants or API keys, so it is always refused."
+            }
+            Self::Exempt => "The call is on the `allow` list, so it is never limited.",
+            Self::Blocked(_) | Self::Counted => return None,
+        })
+    }
 }
 
 pub struct Subject<'a> {
@@ -36,6 +47,7 @@ pub struct Subject<'a> {
     pub endpoints: SmallVec<[usize; 4]>,
     /// The call names two tenants or two keys.
     conflicting: bool,
+    book: Option<Arc<Book>>,
     attributes: &'a Attributes<'a>,
     addresses: SmallVec<[IpAddr; 1]>,
     credential: Option<Credential<'a>>,
@@ -44,56 +56,90 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(domain: &'a Domain, attributes: &'a Attributes<'a>) -> Self {
+    /// The attributes name the client, unless it is `given`. Without a `directory`, the policy alone
+    /// counts.
+    pub fn new(
+        domain: &'a Domain,
+        attributes: &'a Attributes<'a>,
+        given: Option<Client<'a>>,
+        directory: Option<(Arc<Book>, &'a Held)>,
+    ) -> Self {
+        let (book, held) = directory.unzip();
         let mut subject = Self {
             domain,
             client: Client::Anonymous,
-            tier: domain.anonymous_tier,
+            tier: None,
             tenant: None,
             endpoints: SmallVec::new(),
             conflicting: false,
+            book,
             attributes,
             addresses: attributes.values(REMOTE_ADDRESS).filter_map(parse_address).collect(),
             credential: None,
             captures: Vec::new(),
         };
-        subject.identify();
+        subject.identify(held);
+        match given {
+            Some(Client::Address(network)) => {
+                subject.addresses.push(network.into());
+                subject.client = Client::Address(network);
+            }
+            given => subject.client = given.unwrap_or(subject.client),
+        }
+        subject.find_tier(held);
         subject.find_endpoints();
         subject
     }
 
-    fn identify(&mut self) {
+    fn identify(&mut self, held: Option<&'a Held>) {
         let Self { domain, attributes, .. } = *self;
+        let book = self.book.as_deref();
         let mut vouched = attributes.values(TENANT).dedup();
-        let credentials = attributes.values(API_KEY).map(|value| Credential::find(domain, value));
+        let credentials =
+            attributes.values(API_KEY).map(|value| Credential::find(domain, book, value));
         let mut credentials = credentials.dedup_by(|one, other| one.key == other.key);
-        let (vouched_for, credential) = (vouched.next(), credentials.next());
-        self.conflicting = vouched.next().is_some() || credentials.next().is_some();
+        let (vouched_for, mut credential) = (vouched.next(), credentials.next());
+        let conflicting = vouched.next().is_some() || credentials.next().is_some();
 
-        let owner =
-            credential.as_ref().and_then(|credential| credential.known).map(|key| &*key.tenant);
-        let name = vouched_for.or(owner);
-        if let Some(name) = name {
-            self.client = Client::Tenant(name);
-            self.tenant = domain.tenants.get(name);
-            self.tier = match self.tenant {
-                Some(tenant) => tenant.tier,
-                None => attributes
-                    .values(TIER)
-                    .find_map(|tier| domain.tier_names.find(tier))
-                    .or(domain.default_tier),
-            };
-        } else if let Some(credential) =
-            credential.as_ref().filter(|_| domain.unknown_keys_are_clients)
-        {
-            self.client = Client::Key(KeyHash::of(credential.key.as_bytes()));
-            self.tier = domain.default_tier;
-        } else if let Some(&address) = self.addresses.first() {
-            self.client = Client::Address(address.into());
-        }
+        let listed =
+            credential.as_mut().and_then(|it| it.listed.take()).filter(|_| vouched_for.is_none());
+        let listed =
+            listed.zip(held).map(|(entry, held)| held.entry.get_or_init(|| entry).tenant_name());
+        let owner = credential.as_ref().and_then(|it| it.known).map(|key| &*key.tenant);
+        let name = vouched_for.or(listed).or(owner);
+        let unknown_key = credential.as_ref().filter(|_| domain.unknown_keys_are_clients);
+        self.client = match (name, unknown_key, self.addresses.first()) {
+            (Some(name), ..) => Client::Tenant(name),
+            (_, Some(credential), _) => Client::of_key(KeyHash::of(credential.key.as_bytes())),
+            (.., Some(&address)) => Client::Address(address.into()),
+            _ => Client::Anonymous,
+        };
+        self.conflicting = conflicting;
         // Another tenant's key lends this one no attributes.
         self.credential =
             credential.map(|it| Credential { known: it.known.filter(|_| owner == name), ..it });
+    }
+
+    fn find_tier(&mut self, held: Option<&'a Held>) {
+        let Self { domain, attributes, .. } = *self;
+        let of_call = || {
+            attributes
+                .values(TIER)
+                .find_map(|tier| domain.tier_names.find(tier))
+                .or(domain.default_tier)
+        };
+        self.tier = match self.client {
+            Client::Tenant(name) => {
+                let listed = self.book.as_ref().zip(held).and_then(|(book, held)| {
+                    let entry = held.entry.get().cloned().or_else(|| book.of_tenant(name))?;
+                    Some(&**held.tenant.get_or_init(|| entry.tenant(domain, of_call)))
+                });
+                self.tenant = listed.or_else(|| domain.tenants.get(name));
+                self.tenant.map_or_else(of_call, |tenant| tenant.tier)
+            }
+            Client::Key(_) => domain.default_tier,
+            Client::Address(_) | Client::Anonymous => domain.anonymous_tier,
+        };
     }
 
     fn find_endpoints(&mut self) {
@@ -124,13 +170,15 @@ impl<'a> Subject<'a> {
             .map_or(&self.domain.calendar, |tenant| &tenant.calendar)
     }
 
-    pub fn endpoint_names(&self) -> impl Iterator<Item = &'a str> {
+    pub fn endpoint_names(&self) -> impl Iterator<Item = &'a str> + Clone {
         self.endpoints.iter().map(|&endpoint| &**self.domain.endpoints.names.get(endpoint))
     }
 
     pub fn standing(&self) -> Standing {
         if self.is_denied() {
             Standing::Denied
+        } else if let Some(end) = self.block() {
+            Standing::Blocked(end)
         } else if self.conflicting {
             Standing::Conflicting
         } else if self.is_exempt() {
@@ -147,6 +195,16 @@ impl<'a> Subject<'a> {
         let of_rule = rule.and_then(|rule| rule.options.shadow.covers(name));
         of_tenant == Some(true)
             || of_rule.or(of_tenant).or(self.domain.shadow.covers(name)) == Some(true)
+    }
+
+    /// `allow` spares a call the block of a tier, but not that of its own client.
+    fn block(&self) -> Option<BlockEnd> {
+        let book = self.book.as_ref().filter(|book| book.has_blocks())?;
+        book.block(
+            self.client,
+            self.tier_name().filter(|_| !self.is_exempt()),
+            self.endpoint_names(),
+        )
     }
 
     fn is_denied(&self) -> bool {

@@ -81,7 +81,7 @@ impl Limit {
 
 /// Tells a counter from the others in its key. The limit's size is no part of it, so usage
 /// survives a change of size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CounterId(pub(crate) [u8; 5]);
 
 impl CounterId {

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Addresses, Descriptors, Endpoints, Layer, Names, Rule, Shadow};
@@ -58,12 +59,22 @@ pub struct ApiKey {
 }
 
 /// API keys are held only as their SHA-256.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct KeyHash(pub [u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct KeyHash(#[serde(with = "hex")] pub [u8; 32]);
+
+impl fmt::Display for KeyHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sha256:{}", hex::encode(self.0))
+    }
+}
 
 impl KeyHash {
     pub fn of(key: &[u8]) -> Self {
         Self(Sha256::digest(key).into())
+    }
+
+    pub fn start(self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|place| self.0[place]))
     }
 
     /// Enough to tell keys apart in a label.

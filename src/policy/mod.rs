@@ -32,14 +32,17 @@ pub use self::{
     domain::{AccessList, ApiKey, Domain, HeaderFamily, KeyHash, Origin, Tenant},
     endpoints::Endpoints,
     names::{Names, lowercase},
+    native::{check_name, parse_day, parse_key, parse_zone},
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_duration, parse_timeout},
-    rule::{CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
     settings::FormatSettings,
 };
 use crate::proto::xds::RateLimitConfig;
 
+/// The domain that a command means when there are several and none is named: the starter's.
+pub const DEFAULT_DOMAIN: &str = "api";
 pub const DEFAULT_PATH: &str = "weir.yaml";
 
 #[derive(Debug, Default)]
@@ -86,6 +89,21 @@ impl Policy {
         let number =
             self.by_name.get(name).or_else(|| self.by_lower_case_name.get(&*lowercase(name)))?;
         Some(&self.domains[*number])
+    }
+
+    /// With no name, the only one or else the default.
+    pub fn choose_domain(&self, name: Option<&str>) -> Result<&Domain, Mistake> {
+        let name = match (name, self.domains()) {
+            (None, [only]) => return Ok(only),
+            _ => name.unwrap_or(DEFAULT_DOMAIN),
+        };
+        self.domain(name).ok_or_else(|| {
+            let known = itertools::join(self.domains.iter().map(|domain| &domain.name), ", ");
+            Mistake::new(
+                format!("the policy has no domain `{name}`"),
+                format!("choose one with --domain: {known}"),
+            )
+        })
     }
 
     pub fn domains(&self) -> &[Domain] {

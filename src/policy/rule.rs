@@ -9,6 +9,7 @@ use crate::limit::{CounterId, Limit, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
+pub const BLOCKED: &str = "block";
 pub const CONFLICTING_IDENTITY: &str = "conflicting-identity";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -152,7 +153,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    pub(super) fn new(mut rules: Vec<Rule>) -> Self {
+    pub fn new(mut rules: Vec<Rule>) -> Self {
         rules.sort_unstable_by_key(|rule| rule.number);
         let mut by_endpoint = Vec::new();
         for (place, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.unlimited) {

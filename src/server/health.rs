@@ -6,8 +6,8 @@ use arc_swap::ArcSwap;
 use tokio::sync::watch;
 use tonic_health::server::HealthReporter;
 
-use super::Settings;
-use crate::{api, decision::InForce, store::Backend};
+use super::{Settings, stores::Stores};
+use crate::{api, decision::InForce, directory::Books, store::Backend};
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
@@ -16,6 +16,7 @@ pub struct Health<'a> {
     pub http: watch::Sender<bool>,
     settings: &'a Settings,
     backend: Backend,
+    books: Arc<Books>,
     in_force: Arc<ArcSwap<InForce>>,
     has_reached_store: bool,
 }
@@ -23,11 +24,13 @@ pub struct Health<'a> {
 impl<'a> Health<'a> {
     pub async fn new(
         settings: &'a Settings,
-        backend: Backend,
+        stores: &Stores,
         in_force: Arc<ArcSwap<InForce>>,
     ) -> Self {
+        let (backend, books) = (stores.backend.clone(), Arc::clone(&stores.directory.books));
         let (grpc, http) = (HealthReporter::new(), watch::Sender::new(false));
-        let mut health = Self { grpc, http, settings, backend, in_force, has_reached_store: false };
+        let mut health =
+            Self { grpc, http, settings, backend, books, in_force, has_reached_store: false };
         let healthy = health.check();
         health.set(healthy).await;
         health
@@ -53,6 +56,7 @@ impl<'a> Health<'a> {
         metrics::gauge!("weir_store_up").set(u8::from(reachable));
         self.has_reached_store |= reachable;
         (reachable || self.settings.healthy_without_store && self.has_reached_store)
+            && !(self.books.is_loading() && in_force.has_tenants())
             && (in_force.is_loaded || self.settings.start_without_policy)
             && !(self.settings.healthy_needs_domain && in_force.policy.domains().is_empty())
     }

@@ -62,7 +62,7 @@ enum Either<Tcp, Unix> {
 
 pub struct Listener {
     socket: Either<TcpListener, UnixListener>,
-    tls: Option<Acceptor>,
+    pub tls: Option<Acceptor>,
     /// With the port that the system chose, if it was asked to.
     pub address: Address,
 }

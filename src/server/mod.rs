@@ -1,10 +1,12 @@
 //! The running service: build, serve, drain.
 
+mod admin;
 mod connections;
 mod health;
 mod listener;
 mod settings;
 mod source;
+mod stores;
 mod worker;
 
 use std::{
@@ -16,26 +18,27 @@ use std::{
 };
 
 use axum::Router;
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::join_all;
 use hyper_util::service::TowerToHyperService;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::oneshot,
+    sync::watch,
 };
 
-pub use self::settings::{DEFAULT_GRPC, Settings};
+pub use self::settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings};
 use self::{
+    admin::Access,
     connections::Connections,
     health::Health,
     listener::{Address, Listener},
     settings::Port,
     source::{Keeper, files::Reloader, xds::Subscription},
+    stores::Stores,
     worker::{Shared, Worker},
 };
 use crate::{
-    api,
+    api::{self, admin::Admin},
     policy::Addresses,
-    store::{Backend, Embedded, Redis, RedisSettings},
     telemetry::{Exporter, ratelimit::statsd::Statsd},
 };
 
@@ -50,7 +53,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let exporter = Exporter::install(settings.max_limited_series)?;
     let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
     let source = follow_policy(&settings, &keeper)?;
-    let backend = open_backend(&settings.redis).await?;
+    let stores = Stores::open(&settings, &keeper.in_force.load_full()).await?;
     let bind = |address: &Address, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
@@ -60,10 +63,14 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let metrics =
         settings.metrics.as_ref().map(|it| bind(it, "metrics", Port::Metrics)).transpose()?;
 
-    let mut health = Health::new(&settings, backend.clone(), Arc::clone(&keeper.in_force)).await;
+    let Access { tokens, console, file: _token_file } =
+        Access::new(&settings, &admin.address, admin.tls.is_some())?;
+
+    let mut health = Health::new(&settings, &stores, Arc::clone(&keeper.in_force)).await;
     let shared = Shared {
         in_force: Arc::clone(&keeper.in_force),
-        backend,
+        backend: stores.backend.clone(),
+        books: Arc::clone(&stores.directory.books),
         metrics: Arc::clone(&exporter.calls),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
@@ -76,16 +83,31 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
 
     tracing::info!(
         grpc = %grpc.address, http = %http.address, admin = %admin.address,
-        policy = source, workers = workers.len(), "serving",
+        policy = source, workers = workers.len(), console, "serving",
     );
-    let (stop_statsd, statsd_stopped) = oneshot::channel::<()>();
-    let statsd = Statsd::new(&settings.statsd, &exporter.calls);
-    let statsd = statsd.map(|statsd| tokio::spawn(statsd.run(statsd_stopped)));
+    let admin_api = api::admin::routes(Admin {
+        limiter: shared.limiter(),
+        backend: stores.backend.clone(),
+        directory: Arc::clone(&stores.directory),
+        history: Arc::clone(&stores.history),
+        tokens,
+    });
+    let (stop_writing, mut stopped) = watch::channel(());
+    let writers = [
+        Some(tokio::spawn(stores.keep_up(
+            Arc::clone(&keeper.in_force),
+            Arc::clone(&exporter.calls),
+            stopped.clone(),
+        ))),
+        Statsd::new(&settings.statsd, &exporter.calls)
+            .map(|it| tokio::spawn(it.run(async move { stopped.changed().await }))),
+    ];
     // Metrics go on being served while the workers drain.
     if let Some(metrics) = metrics {
         serve_aside(metrics, api::http::metrics_routes(exporter.clone()));
     }
-    serve_aside(admin, api::http::admin_routes(exporter, keeper.in_force, health.http.subscribe()));
+    let open_routes = api::http::admin_routes(exporter, keeper.in_force, health.http.subscribe());
+    serve_aside(admin, open_routes.merge(admin_api));
     tokio::select! {
         _ = deal_out(grpc, Port::Grpc, &workers) => {}
         _ = deal_out(http, Port::Http, &workers) => {}
@@ -101,8 +123,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         () = tokio::time::sleep(settings.drain_timeout) => tracing::warn!("stopped with connections still open"),
         _ = interrupt.recv() => tracing::warn!("stopped without waiting"),
     }
-    drop(stop_statsd);
-    OptionFuture::from(statsd).await;
+    drop(stop_writing);
+    join_all(writers.into_iter().flatten()).await;
     Ok(())
 }
 
@@ -122,16 +144,6 @@ fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String>
     Reloader::load(&settings.policy, keeper.clone(), settings.start_without_policy)?
         .watch(reload_asked)?;
     Ok(settings.policy.display().to_string())
-}
-
-async fn open_backend(settings: &RedisSettings) -> anyhow::Result<Backend> {
-    // An empty URL is an error and not a wish for the embedded store: a variable that was left
-    // blank by mistake must not leave each replica counting alone.
-    if settings.redis.is_empty() {
-        tracing::info!("using the embedded store; give --redis to share counters between replicas");
-        return Ok(Backend::Embedded(Embedded::new()?));
-    }
-    Ok(Backend::Redis(Redis::connect(settings).await?))
 }
 
 /// On this thread, and so not at the cost of decisions.

@@ -13,6 +13,7 @@ use crate::{
     tls::{Acceptor, ServerFiles},
 };
 
+pub const DEFAULT_ADMIN: &str = "127.0.0.1:6070";
 pub const DEFAULT_GRPC: &str = "127.0.0.1:8081";
 
 #[derive(clap::Args)]
@@ -20,6 +21,10 @@ pub struct Settings {
     /// A policy file, or a folder of them. Reloaded when it changes, and on SIGHUP
     #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
     pub policy: PathBuf,
+
+    /// Where the embedded store keeps counters and the tenant directory
+    #[arg(long, env = "WEIR_DATA", value_name = "DIR", default_value = "./weir-data")]
+    pub data: PathBuf,
 
     /// Start even if the policy does not load, and be healthy before one has. Calls fail meanwhile
     #[arg(long, env = "WEIR_START_WITHOUT_POLICY")]
@@ -33,9 +38,18 @@ pub struct Settings {
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     pub http: Address,
 
-    /// Where to serve /metrics
-    #[arg(long, env = "WEIR_ADMIN", value_name = "ADDR", default_value = "127.0.0.1:6070")]
+    /// Where to serve /metrics, the admin API and the console
+    #[arg(long, env = "WEIR_ADMIN", value_name = "ADDR", default_value = DEFAULT_ADMIN)]
     pub admin: Address,
+
+    /// A token with full rights to the admin API. With none at all, a port on loopback makes one,
+    /// and any other keeps the API off
+    #[arg(long, env = "WEIR_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    pub admin_token: Option<String>,
+
+    /// A file of named tokens, a line each: NAME, then read or full, then the token or sha256:HEX
+    #[arg(long, env = "WEIR_ADMIN_TOKENS", value_name = "FILE")]
+    pub admin_tokens: Option<PathBuf>,
 
     /// Where else to serve metrics, and nothing but those
     #[arg(long, env = "WEIR_METRICS", value_name = "ADDR")]

@@ -11,6 +11,7 @@ use super::{connections::Connections, listener::Accepted, settings::Port};
 use crate::{
     api::{grpc, http},
     decision::{InForce, Limiter},
+    directory::Books,
     policy::Addresses,
     store::{Backend, Clock},
     telemetry::CallMetrics,
@@ -20,11 +21,25 @@ use crate::{
 pub struct Shared {
     pub in_force: Arc<ArcSwap<InForce>>,
     pub backend: Backend,
+    pub books: Arc<Books>,
     pub metrics: Arc<CallMetrics>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
     pub max_connection_age: Duration,
+}
+
+impl Shared {
+    /// With its own way into the store, on the current runtime.
+    pub fn limiter(&self) -> Limiter {
+        let store = self.backend.open(Clock::default());
+        Limiter::new(
+            Arc::clone(&self.in_force),
+            Arc::clone(&self.books),
+            store,
+            Arc::clone(&self.metrics),
+        )
+    }
 }
 
 pub struct Worker {
@@ -37,15 +52,10 @@ impl Worker {
     pub fn start(shared: &Shared) -> anyhow::Result<Self> {
         let (inbox, mut arrivals) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let store = {
+        let limiter = {
             let _on_its_runtime = runtime.enter();
-            shared.backend.open(Clock::default())
+            Arc::new(shared.limiter())
         };
-        let limiter = Arc::new(Limiter::new(
-            Arc::clone(&shared.in_force),
-            store,
-            Arc::clone(&shared.metrics),
-        ));
         let grpc = grpc::Services::new(Arc::clone(&limiter), shared.grpc_health.clone())?;
         let http =
             http::Decisions::new(limiter, shared.trusted_proxies.clone(), shared.healthy.clone());

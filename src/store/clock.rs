@@ -25,6 +25,6 @@ impl Clock {
     }
 }
 
-pub(super) fn system_time() -> Millis {
+pub fn system_time() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
 }

@@ -36,6 +36,11 @@ impl Key {
         self
     }
 
+    /// The key of this name, if it is under the same hash tag.
+    pub(super) fn sibling(&self, name: &str) -> Option<Self> {
+        name.starts_with(&self.0[..=TAG.end]).then(|| ArrayString::from(name).ok().map(Self))?
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

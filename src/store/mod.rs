@@ -1,10 +1,14 @@
-//! Carries out plans, all or nothing, by running one script in process or in Redis.
+//! Carries out plans, all or nothing, by running one script in process or in Redis. Beside the
+//! counters it keeps a ledger and score boards.
 
 mod across_slots;
+mod boards;
 mod clock;
+mod database;
 mod embedded;
 mod error;
 mod key;
+mod ledger;
 mod plan;
 mod queue;
 mod redis;
@@ -15,14 +19,21 @@ use std::{sync::Arc, time::Duration};
 use futures_util::FutureExt;
 
 pub use self::{
-    clock::Clock,
-    embedded::Embedded,
+    boards::{Boards, Scores, Update},
+    clock::{Clock, system_time},
+    embedded::{Embedded, Journal},
     error::StoreError,
     key::Key,
+    ledger::{Commit, Ledger, News, Note, Write},
     plan::{Action, Cause, Counter, Extras, Fit, MAX_COUNTERS, Op, Outcome, Plan, Reading},
     redis::{Redis, RedisSettings, RedisSetupError},
 };
-use self::{queue::Queue, redis::Router};
+use self::{
+    queue::Queue,
+    redis::{Router, Side},
+};
+
+const MAX_KEYS_BESIDE: usize = 1_000_000;
 
 /// Where counters are kept. A process has one.
 #[derive(Clone)]
@@ -35,8 +46,18 @@ impl Backend {
     /// Opens a way in for one worker, with queues and connections on that worker's runtime.
     pub fn open(&self, clock: Clock) -> Store {
         match self {
-            Self::Embedded(embedded) => Store(Route::Embedded(embedded.open(clock))),
+            Self::Embedded(embedded) => {
+                Store(Route::Embedded(embedded.open(clock), embedded.clone()))
+            }
             Self::Redis(redis) => Store(Route::Redis(Arc::new(Router::new(redis.clone(), clock)))),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Embedded(_) => "embedded",
+            Self::Redis(redis) if redis.is_cluster() => "Redis Cluster",
+            Self::Redis(_) => "Redis",
         }
     }
 
@@ -53,7 +74,7 @@ pub struct Store(Route);
 
 #[derive(Clone)]
 enum Route {
-    Embedded(Queue),
+    Embedded(Queue, Embedded),
     Redis(Arc<Router>),
 }
 
@@ -81,11 +102,24 @@ impl Store {
         within(patience, work).await
     }
 
+    /// The keys under this one's hash tag. It takes a look at every key of the node.
+    pub async fn keys_beside(&self, key: Key) -> Result<Vec<Key>, StoreError> {
+        let keys = match &self.0 {
+            Route::Embedded(_, embedded) => embedded.keys_beside(key).await,
+            Route::Redis(router) => {
+                Side::new(&router.redis, key).keys_under_tag(MAX_KEYS_BESIDE).await?
+            }
+        };
+        let too_many =
+            || StoreError::failed(format_args!("the client has over {MAX_KEYS_BESIDE} keys"));
+        Some(keys).filter(|keys| keys.len() <= MAX_KEYS_BESIDE).ok_or_else(too_many)
+    }
+
     async fn run_script(&self, plan: Arc<Plan>) -> Result<Outcome, StoreError> {
         let mut known_time = None;
         loop {
             let result = match &self.0 {
-                Route::Embedded(queue) => queue.run(&plan, known_time).await,
+                Route::Embedded(queue, _) => queue.run(&plan, known_time).await,
                 Route::Redis(router) => router.run(&plan, known_time).await,
             };
             match result {

@@ -80,6 +80,8 @@ pub enum Op {
     Refund = 5,
     /// Returns what the note holds.
     Release = 6,
+    /// Forgets all that was used, and any cooldown.
+    Clear = 7,
 }
 
 impl Op {

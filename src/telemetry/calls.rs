@@ -7,7 +7,8 @@ use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
 
 use super::{
-    Verdict,
+    DomainMetrics, Verdict,
+    activity::{Activity, List},
     ratelimit::{Event, Statistics},
     refusals::{Refusal, Refusals},
 };
@@ -22,6 +23,7 @@ pub struct CallMetrics {
     pub(super) refusals: Refusals,
     pub(super) shadow_refusals: Refusals,
     pub ratelimit: Statistics,
+    pub activity: Activity,
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
     pub invalid: Counter,
@@ -43,6 +45,7 @@ impl CallMetrics {
                 "Calls that a limit in shadow would refuse",
                 max_limited_series,
             ),
+            activity: Activity::default(),
             ratelimit: Statistics::new(max_limited_series),
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
@@ -62,17 +65,19 @@ impl CallMetrics {
     pub fn refused(
         &self,
         verdict: Verdict,
-        domain: &str,
+        metrics: &DomainMetrics,
         client: &str,
         endpoint: Option<&str>,
         limit: &str,
     ) {
-        let (refusals, event) = match verdict {
-            Verdict::Shadow => (&self.shadow_refusals, "would be refused"),
-            _ => (&self.refusals, "refused"),
+        let (refusals, list, event) = match verdict {
+            Verdict::Shadow => (&self.shadow_refusals, List::Shadow, "would be refused"),
+            _ => (&self.refusals, List::Refused, "refused"),
         };
+        let domain = &*metrics.name;
         tracing::debug!(domain, client, endpoint, limit, "{event}");
         refusals.count(Refusal::new(domain, client, endpoint, limit));
+        metrics.activity(self).add(list, client, endpoint, limit, 1);
     }
 
     pub fn store_failed(&self, error: &StoreError) {

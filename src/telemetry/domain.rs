@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use metrics::{Counter, counter};
 
-use super::{NONE, OTHER, label, ratelimit::Hits};
+use super::{CallMetrics, NONE, OTHER, activity::DomainActivity, label, ratelimit::Hits};
 use crate::policy::{Domain, Names, Rule};
 
 /// For each domain in envoyproxy/ratelimit's format, which can have a rule for each customer.
@@ -36,6 +36,8 @@ pub enum Verdict {
 }
 
 pub struct DomainMetrics {
+    pub(super) name: Arc<str>,
+    activity: OnceLock<Arc<DomainActivity>>,
     /// By tier, endpoint and verdict.
     decisions: ByName<ByName<[Counter; 3]>>,
     applied: Vec<Counter>,
@@ -52,6 +54,8 @@ impl DomainMetrics {
         let paths = rules.iter().map(|it| &*it.rule.name).take(MAX_APPLIED_SERIES);
         let paths = paths.chain((rules.len() > MAX_APPLIED_SERIES).then_some(OTHER));
         Self {
+            name: Arc::clone(&domain.name),
+            activity: OnceLock::new(),
             hits: ByName::with_places(rules.len()),
             decisions: ByName::new(&domain.tier_names),
             applied: domain.limit_names.iter().chain(paths).map(applied).collect(),
@@ -60,8 +64,13 @@ impl DomainMetrics {
         }
     }
 
+    pub fn activity(&self, calls: &CallMetrics) -> &DomainActivity {
+        self.activity.get_or_init(|| calls.activity.of(&self.name))
+    }
+
     pub fn decided(
         &self,
+        calls: &CallMetrics,
         domain: &Domain,
         tier: Option<usize>,
         endpoint: Option<usize>,
@@ -83,6 +92,7 @@ impl DomainMetrics {
             })
         });
         by_result[verdict as usize].increment(1);
+        self.activity(calls).decided(verdict);
     }
 
     pub fn lease_missing(&self, domain: &Domain, rule: &Rule) {

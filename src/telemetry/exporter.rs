@@ -75,6 +75,15 @@ fn describe() {
     );
     describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
     describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");
+    describe_gauge!(
+        "weir_counters_saved",
+        "1 while the embedded store can write its counters to disk."
+    );
+    describe_gauge!("weir_directory_in_step", "1 while the directory in memory follows the store.");
+    describe_gauge!(
+        "weir_tenants_without_tier",
+        "Tenants of the directory whose tier the policy lacks."
+    );
     describe_gauge!("weir_store_up", "1 while the store answers.");
     describe_gauge!("weir_embedded_keys", "Keys in the embedded store.");
     describe_gauge!(

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
-use super::{NONE, quoted};
+use super::{NONE, lighter_half, quoted};
 
 pub const OTHER: &str = "other";
 pub const MIN_SERIES: usize = 10;
@@ -136,9 +136,7 @@ impl Refusals {
 
 impl Table {
     fn dismiss_lighter_half(&mut self) {
-        let mut counts: Vec<u64> = self.waiting.values().copied().collect();
-        let (_, &mut median, _) = counts.select_nth_unstable(self.waiting.len() / 2);
-        for (refusal, count) in self.waiting.extract_if(|_, count| *count <= median) {
+        for (refusal, count) in lighter_half(&mut self.waiting) {
             self.others.add(refusal, count);
         }
     }

@@ -2,16 +2,20 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod admin;
 mod behaviour;
 mod cli;
 mod client;
 mod descriptor_files;
 mod descriptors;
+mod directory;
 mod drop_in;
+mod durability;
 mod envoy;
 mod examples;
 mod fair;
 mod forward_auth;
+mod import;
 mod kinds;
 mod kong;
 mod matching;

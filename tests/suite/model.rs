@@ -261,7 +261,7 @@ impl Model {
         }
         let mut amount = i128::from(counter.amount);
         match counter.op {
-            Op::Tally => unreachable!("descriptors have a model of their own"),
+            Op::Tally | Op::Clear => unreachable!("no history has them"),
             Op::Take if counter.limit.kind == Kind::Concurrent => {
                 self.leases.insert(lease, self.hits.len());
                 self.add(now, 1);

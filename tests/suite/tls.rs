@@ -117,7 +117,7 @@ async fn redis_is_reached_by_mutual_tls_as_a_user_with_few_rights() {
         (authority.issue("redis.test"), authority.issue("weir"));
     let settings = format!(
         "--tls-port {port} --tls-cert-file {cert} --tls-key-file {key} --tls-ca-cert-file {} \
-         --user weir on >pass:word ~team:weir:* +eval +evalsha +get +mget +set +del +time +ping +info",
+         --user weir on >pass:word ~team:weir:* +eval +evalsha +get +mget +set +del +time +ping +info +exists",
         authority.ca()
     );
     let redis =

@@ -6,10 +6,11 @@ use itertools::Itertools;
 
 use super::{Counted, Descriptor, Status, Statuses, planner};
 use crate::{
-    decision::Client,
+    directory::Client,
     policy::{Descriptors, Domain, Entries, Found},
     telemetry::{
         CallMetrics, DomainMetrics, Verdict,
+        activity::{List, near_percent},
         ratelimit::{Event, Hits, Outcome},
     },
 };
@@ -60,14 +61,14 @@ impl Recorder<'_> {
             Some(_) if statuses.refused => Verdict::Limited,
             Some(_) => Verdict::Shadow,
         };
-        self.metrics.decided(self.domain, None, None, verdict);
+        self.metrics.decided(self.calls, self.domain, None, None, verdict);
         let Some((descriptor, counted)) = culprit else { return };
         if counted.is_over() && !statuses.refused {
             self.calls.ratelimit.count(Event::GlobalShadow);
         }
         let limit = counted.found.as_ref().map_or(OVERRIDE, |found| &found.rule.rule.name);
         let client = client(self.tree, &descriptor.entries, counted.found.as_ref());
-        self.calls.refused(verdict, &self.domain.name, &client, None, limit);
+        self.calls.refused(verdict, self.metrics, &client, None, limit);
     }
 
     fn count_hits(&self, descriptor: &Descriptor<'_>, counted: &Counted<'_>) {
@@ -93,6 +94,13 @@ impl Recorder<'_> {
         let hits: &Arc<Hits> =
             of_values.as_ref().unwrap_or_else(|| self.metrics.hits(rule, of_rule));
         hits.count(&outcome);
+        if !counted.exceeded
+            && let Some(percent) = near_percent(counted.used, outcome.size)
+        {
+            let client = client(self.tree, &descriptor.entries, counted.found.as_ref());
+            let limit = rule.map_or(OVERRIDE, |rule| &rule.name);
+            self.metrics.activity(self.calls).add(List::Near, &client, None, limit, percent);
+        }
     }
 
     /// None where the rule's path is the name.

@@ -1,6 +1,5 @@
 //! Reads a limit's kind and size, laid over those of the limit that it overrides.
 
-use super::limits::EXAMPLE;
 use crate::{
     limit::{Kind, Limit, MAX_AMOUNT, Period, Rate, Unit},
     policy::{
@@ -13,14 +12,11 @@ use crate::{
 const DEFAULT_LEASE: Period = Period::Fixed(600_000);
 
 /// It changes only the size: the kind stays, and a burst grows in proportion.
-pub fn read_short_form(value: Node<'_>, base: Option<Limit>) -> Option<Limit> {
+pub fn parse_short_form(text: &str, base: Option<Limit>) -> Result<Limit, Mistake> {
     if let Some(Limit { kind: kind @ Kind::Concurrent, rate }) = base {
-        return Some(Limit {
-            kind,
-            rate: Rate { count: value.parse("jobs: 5", parse_amount)?, ..rate },
-        });
+        return Ok(Limit { kind, rate: Rate { count: parse_amount(text)?, ..rate } });
     }
-    let rate = value.parse(EXAMPLE, parse_rate)?;
+    let rate = parse_rate(text)?;
     let kind = match base {
         None => Kind::SlidingWindow,
         Some(Limit { kind: Kind::TokenBucket { burst }, rate: old }) if old.count > 0 => {
@@ -36,7 +32,7 @@ pub fn read_short_form(value: Node<'_>, base: Option<Limit>) -> Option<Limit> {
         }
         Some(other) => other.kind,
     };
-    Some(Limit { kind, rate })
+    Ok(Limit { kind, rate })
 }
 
 pub fn read_long_form(

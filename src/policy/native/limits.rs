@@ -5,14 +5,15 @@ use itertools::Itertools;
 
 use super::{UNLIMITED, checked_name, kinds, options};
 use crate::{
-    limit::CounterId,
+    limit::{CounterId, Kind, Limit, Rate},
     policy::{
-        CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Rule, lowercase,
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, lowercase,
+        rate::parse_amount,
         yaml::{Entry, Node},
     },
 };
 
-pub const EXAMPLE: &str = "minute: 60/min";
+const EXAMPLE: &str = "minute: 60/min";
 const KEYS: [&str; 19] = [
     "rate",
     "quota",
@@ -56,7 +57,7 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
         } else if domain.shared.get(number).is_some() {
             Some("is also a shared limit, which nothing overrides")
         } else {
-            [DENIED, CONFLICTING_IDENTITY]
+            [DENIED, BLOCKED, CONFLICTING_IDENTITY]
                 .contains(&&*lowercase(name))
                 .then_some("is a name that Weir uses itself")
         };
@@ -111,25 +112,61 @@ fn read_rule(
         }
         (kinds::read_long_form(value, sizes, base_limit)?, sizes.iter().any(Option::is_some))
     } else {
-        (kinds::read_short_form(value, base_limit)?, true)
+        (value.parse(EXAMPLE, |text| kinds::parse_short_form(text, base_limit))?, true)
     };
 
     let shared = level == Level::Shared;
-    if let Err(mistake) =
-        kinds::check_period(&limit).and_then(|()| options::check_mix(&options, &limit, shared))
-    {
-        return value.reject(|| mistake);
-    }
-    // A count of requests must not carry over as a count of tokens.
-    let counted =
-        [Some(&*lowercase(name)), options.meter.as_deref()].into_iter().flatten().join("\n");
+    let counter =
+        counter_of(name, &limit, &options, shared).map_or_else(|it| value.reject(|| it), Some)?;
     Some(Rule {
         name: domain.limit_names.get(number).clone(),
         number,
         limit,
-        counter: CounterId::new(&counted, &limit),
+        counter,
         shared,
         unlimited: !sized && base.is_some_and(|base| base.unlimited),
         options,
     })
+}
+
+/// Unless the limit and its options do not go together.
+fn counter_of(
+    name: &str,
+    limit: &Limit,
+    options: &Options,
+    shared: bool,
+) -> Result<CounterId, Mistake> {
+    kinds::check_period(limit)?;
+    options::check_mix(options, limit, shared)?;
+    // A count of requests must not carry over as a count of tokens.
+    let counted =
+        [Some(&*lowercase(name)), options.meter.as_deref()].into_iter().flatten().join("\n");
+    Ok(CounterId::new(&counted, limit))
+}
+
+impl Rule {
+    /// Overridden in the short form, where a bare number keeps the period.
+    pub fn resized(&self, size: &str) -> Result<Self, Mistake> {
+        if size.trim().eq_ignore_ascii_case(UNLIMITED) {
+            return Ok(Self { unlimited: true, ..self.clone() });
+        }
+        let limit = match parse_amount(size) {
+            Ok(count) => kinds::parse_short_form(&short_form(self.limit, count), Some(self.limit))?,
+            Err(_) => kinds::parse_short_form(size, Some(self.limit))?,
+        };
+        let counter = counter_of(&self.name, &limit, &self.options, self.shared)?;
+        Ok(Self { limit, counter, unlimited: false, ..self.clone() })
+    }
+
+    pub fn short_form(&self) -> String {
+        if self.unlimited {
+            UNLIMITED.into()
+        } else {
+            short_form(self.limit, self.limit.rate.count)
+        }
+    }
+}
+
+fn short_form(Limit { kind, rate: Rate { period, .. } }: Limit, count: u64) -> String {
+    if kind == Kind::Concurrent { count.to_string() } else { format!("{count}/{period}") }
 }

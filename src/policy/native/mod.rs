@@ -8,6 +8,10 @@ mod tenants;
 
 use ipnet::IpNet;
 
+pub use self::{
+    settings::{parse_day, parse_zone},
+    tenants::parse_key,
+};
 use super::{
     AccessList, Addresses, Domain, HeaderFamily, Layer, Mistake, Names, Shadow,
     addresses::{parse_network, parse_subscriber},
@@ -116,15 +120,22 @@ pub fn read_domain_name<'a>(root: Node<'a>, name: Option<Node<'a>>) -> Option<(&
 }
 
 fn checked_name<'a>(node: Node<'a>, example: &str) -> Option<&'a str> {
-    node.parse(example, |name| {
-        if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
-            let cause = format!(
-                "this name is longer than {MAX_NAME_BYTES} bytes or has a control character"
-            );
-            return Err(Mistake::new(cause, "choose a short name on one line"));
-        }
-        Ok(name)
-    })
+    node.parse(example, check_name)
+}
+
+pub fn check_name(name: &str) -> Result<&str, Mistake> {
+    if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        let cause =
+            format!("this name is longer than {MAX_NAME_BYTES} bytes or has a control character");
+        return Err(Mistake::new(cause, "choose a short name on one line"));
+    }
+    if name.is_empty() || name.trim() != name {
+        return Err(Mistake::new(
+            "this name is empty, or has a space at an end",
+            "write the name alone",
+        ));
+    }
+    Ok(name)
 }
 
 /// Numbers the names of a map, and returns its entries in that order.

@@ -26,7 +26,7 @@ pub fn read_calendar(
     }
 }
 
-fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
+pub fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let typed = name.to_lowercase().replace(' ', "_");
         let is_near = |known: &str| {
@@ -46,7 +46,7 @@ fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
     })
 }
 
-fn parse_day(text: &str) -> Result<i8, Mistake> {
+pub fn parse_day(text: &str) -> Result<i8, Mistake> {
     text.parse().ok().filter(|day| (1..=31).contains(day)).ok_or_else(|| {
         Mistake::new(
             format!("`{text}` is not a day of the month"),

@@ -78,13 +78,13 @@ fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()
     })
 }
 
-fn parse_key(text: &str) -> Result<KeyHash, Mistake> {
+pub fn parse_key(text: &str) -> Result<KeyHash, Mistake> {
     let Some((_, digits)) =
         text.split_at_checked(HASHED.len()).filter(|(start, _)| start.eq_ignore_ascii_case(HASHED))
     else {
-        if text.contains(char::is_whitespace) {
+        if text.is_empty() || text.contains(char::is_whitespace) {
             return Err(Mistake::new(
-                "this key has a space in it",
+                if text.is_empty() { "this key is empty" } else { "this key has a space in it" },
                 "write the key alone, with no `Bearer`, and several as `[one, two]`",
             ));
         }

@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 
+use bytes::{Buf, BufMut};
 use foldhash::{HashMap, fast::RandomState};
 
 use crate::limit::Millis;
@@ -11,6 +12,19 @@ pub const SHARDS: usize = 256;
 struct Entry {
     value: Vec<u8>,
     expires: Millis,
+    /// Its name is among the changes.
+    is_unsaved: bool,
+}
+
+/// Stored format 1: the key and the value, each after its length, and the expiry. A removed key has
+/// expired.
+fn save(key: &[u8], entry: Option<&Entry>, to: &mut Vec<u8>) {
+    let (value, expires) = entry.map_or((&[][..], 0), |entry| (&entry.value, entry.expires));
+    to.put_u8(key.len() as u8);
+    to.put_slice(key);
+    to.put_u32_le(value.len() as u32);
+    to.put_slice(value);
+    to.put_u64_le(expires);
 }
 
 pub struct Keyspace {
@@ -19,12 +33,23 @@ pub struct Keyspace {
     len: usize,
     /// Stands still while the script runs, as in Redis.
     now: Millis,
+    pub tracks_changes: bool,
+    /// For each shard, the names of the keys that are not saved, each after its length.
+    changes: Vec<Vec<u8>>,
 }
 
 impl Default for Keyspace {
     fn default() -> Self {
         let shards = (0..SHARDS).map(|_| HashMap::default()).collect();
-        Self { shards, hasher: RandomState::default(), len: 0, now: 0 }
+        let changes = vec![Vec::new(); SHARDS];
+        Self {
+            shards,
+            hasher: RandomState::default(),
+            len: 0,
+            now: 0,
+            tracks_changes: false,
+            changes,
+        }
     }
 }
 
@@ -50,18 +75,70 @@ impl Keyspace {
     pub fn set(&mut self, key: &[u8], value: &[u8], lifetime: Option<Millis>) {
         let expires = self.now + lifetime.unwrap_or(0);
         let shard = self.shard_of(key);
-        if let Some(entry) = self.shards[shard].get_mut(key) {
+        let was_unsaved = if let Some(entry) = self.shards[shard].get_mut(key) {
             value.clone_into(&mut entry.value);
             entry.expires = entry.expires.max(expires);
+            std::mem::replace(&mut entry.is_unsaved, self.tracks_changes)
         } else {
-            self.shards[shard].insert(key.into(), Entry { value: value.into(), expires });
+            let entry = Entry { value: value.into(), expires, is_unsaved: self.tracks_changes };
+            self.shards[shard].insert(key.into(), entry);
             self.len += 1;
-        }
+            false
+        };
+        self.note_change(shard, key, was_unsaved);
     }
 
     pub fn remove(&mut self, key: &[u8]) {
         let shard = self.shard_of(key);
-        self.len -= usize::from(self.shards[shard].remove(key).is_some());
+        if let Some(entry) = self.shards[shard].remove(key) {
+            self.len -= 1;
+            self.note_change(shard, key, entry.is_unsaved);
+        }
+    }
+
+    fn note_change(&mut self, shard: usize, key: &[u8], is_noted: bool) {
+        if self.tracks_changes && !is_noted {
+            self.changes[shard].put_u8(key.len() as u8);
+            self.changes[shard].put_slice(key);
+        }
+    }
+
+    pub fn names(&self, shard: usize) -> impl Iterator<Item = &[u8]> {
+        self.shards[shard].keys().map(|key| &**key)
+    }
+
+    pub fn save_changes(&mut self, shard: usize, to: &mut Vec<u8>) {
+        let mut names = &self.changes[shard][..];
+        while let Some((key, rest)) =
+            names.split_first().map(|(&length, rest)| rest.split_at(length.into()))
+        {
+            let entry = self.shards[shard].get_mut(key).map(|entry| {
+                entry.is_unsaved = false;
+                &*entry
+            });
+            save(key, entry, to);
+            names = rest;
+        }
+        self.changes[shard].clear();
+    }
+
+    pub fn save_all(&self, shard: usize, to: &mut Vec<u8>) {
+        self.shards[shard].iter().for_each(|(key, entry)| save(key, Some(entry), to));
+    }
+
+    /// Lays saved keys over those that are here. None if they are not whole.
+    pub fn load(&mut self, mut saved: &[u8], now: Millis) -> Option<()> {
+        self.now = now;
+        while let Ok(length) = saved.try_get_u8() {
+            let key = saved.split_off(..length.into())?;
+            let length = saved.try_get_u32_le().ok()?;
+            let value = saved.split_off(..length as usize)?;
+            match saved.try_get_u64_le().ok()?.checked_sub(now) {
+                Some(lifetime) => self.set(key, value, Some(lifetime)),
+                None => self.remove(key),
+            }
+        }
+        Some(())
     }
 
     pub fn sweep(&mut self, shard: usize, now: Millis) {

@@ -1,5 +1,6 @@
 //! Runs the script in this process, over a map that stands where Redis would.
 
+mod journal;
 mod keyspace;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
 use mlua::{Function, IntoLua, Lua, LuaString, Table, Value, Variadic};
 use parking_lot::Mutex;
 
+pub use self::journal::Journal;
 use self::keyspace::{Keyspace, SHARDS};
 use super::{
     Clock, Key, StoreError,
@@ -41,6 +43,16 @@ impl Embedded {
         let interpreter = Arc::new(Mutex::new(interpreter));
         tokio::spawn(sweep(Arc::downgrade(&interpreter)));
         Ok(Self(interpreter))
+    }
+
+    pub(super) async fn keys_beside(&self, key: Key) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for shard in 0..SHARDS {
+            let sibling = |name: &[u8]| key.sibling(str::from_utf8(name).ok()?);
+            keys.extend(self.0.lock().keyspace().names(shard).filter_map(sibling));
+            tokio::task::yield_now().await;
+        }
+        keys
     }
 
     pub(super) fn open(&self, clock: Clock) -> Queue {

@@ -8,6 +8,7 @@ mod discovery;
 mod node;
 mod router;
 mod settings;
+mod side;
 mod topology;
 
 use std::{
@@ -21,8 +22,13 @@ use std::{
 use arc_swap::ArcSwapOption;
 use tokio::sync::Notify;
 
-use self::{dial::Dialer, discovery::Discovery, topology::Topology};
-pub use self::{discovery::RedisSetupError, router::Router, settings::RedisSettings};
+use self::{
+    dial::{Address, Dialer},
+    discovery::Discovery,
+    topology::Topology,
+};
+pub use self::{discovery::RedisSetupError, router::Router, settings::RedisSettings, side::Side};
+use super::{Key, StoreError};
 
 /// How often Redis is asked for its layout, which also shows whether it is up.
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -78,8 +84,16 @@ impl Redis {
         self.0.reachable.load(Ordering::Relaxed)
     }
 
-    fn is_cluster(&self) -> bool {
+    pub fn is_cluster(&self) -> bool {
         self.0.topology.load().as_ref().is_some_and(|topology| topology.is_cluster())
+    }
+
+    fn owner(&self, key: &Key) -> Result<Address, StoreError> {
+        let node = self.0.topology.load().as_ref().and_then(|it| it.node_for(key).cloned());
+        node.ok_or_else(|| {
+            self.doubt_topology();
+            StoreError::failed("no Redis primary is known for this call")
+        })
     }
 
     /// Asks for the layout soon, because a call met a sign that it has changed.

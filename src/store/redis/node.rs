@@ -234,7 +234,7 @@ impl Link {
     }
 }
 
-fn failure(address: &str, cause: &RedisError) -> StoreError {
+pub fn failure(address: &str, cause: &RedisError) -> StoreError {
     if cause.is_timeout() {
         StoreError::TimedOut
     } else {

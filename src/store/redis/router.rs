@@ -21,7 +21,7 @@ const MAX_PROMPT_RETRIES: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Router {
-    redis: Redis,
+    pub redis: Redis,
     clock: Clock,
     queues: Mutex<HashMap<(Address, Manner), Queue>>,
 }
@@ -71,16 +71,7 @@ impl Router {
     }
 
     fn owner(&self, plan: &Plan) -> Result<Address, StoreError> {
-        let topology = self.redis.0.topology.load();
-        let key = plan.counters.first().map(|counter| &counter.key);
-        topology
-            .as_ref()
-            .zip(key)
-            .and_then(|(topology, key)| topology.node_for(key).cloned())
-            .ok_or_else(|| {
-                self.redis.doubt_topology();
-                StoreError::failed("no Redis primary is known for this call")
-            })
+        self.redis.owner(&plan.counters.first().expect("a plan has a counter").key)
     }
 
     fn queue(&self, node: &Address, manner: Manner) -> Queue {

@@ -8,7 +8,7 @@ use crate::policy::parse_timeout;
 #[command(next_help_heading = "Redis")]
 pub struct RedisSettings {
     /// One Redis, nodes of a Cluster, or Sentinels: redis://[USER:PASSWORD@]HOST[:PORT][/DB],
-    /// rediss://... for TLS, or unix:///PATH. Without it, counters are kept in this process
+    /// rediss://... for TLS, or unix:///PATH. Without it, counters are kept in this process and in --data
     #[arg(
         long,
         env = "WEIR_REDIS",

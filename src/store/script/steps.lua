@@ -1,12 +1,13 @@
 -- A step is what a call does to a counter, where that is more than to take or check an amount:
--- reports, give-backs, leases, reservations, turns, cooldowns, shadows, fair shares and tallies.
+-- reports, give-backs, leases, reservations, turns, cooldowns, shadows, fair shares, tallies
+-- and resets.
 -- `weigh` changes nothing. `commit` runs once all of the call's counters are weighed.
 
 local now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES = ...
 local read, write, min, max = struct.unpack, struct.pack, math.min, math.max
 
 local APPLY, GIVE_BACK = 1, 3 -- and 2, to look
-local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE = 1, 2, 3, 4, 5, 6
+local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE, CLEAR = 1, 2, 3, 4, 5, 6, 7
 local BUCKET, PACE, LEASES = 2, 4, 5
 local WRONG_CALENDAR = -2
 local COOLDOWN, SHARE, DEADLINE = 1, 2, 3 -- why a counter refuses, where it is not just full
@@ -254,6 +255,12 @@ local function tally(step, fits)
   end
 end
 
+local function clear(step)
+  local counter = step.counter
+  counter.ends, counter.used, counter.a, counter.b, counter.slots = 0, 0, 0, 0, ""
+  companion(step.key, counter, 1).used, changed[step.key] = 0, true
+end
+
 function steps.commit(call, step, fits)
   local op, memory = step.op, call.memory
   if call.action == GIVE_BACK then
@@ -284,6 +291,8 @@ function steps.commit(call, step, fits)
     settle(step, step.amount)
   elseif op == RELEASE then
     settle(step, 0)
+  elseif op == CLEAR then
+    clear(step)
   elseif op == REFUND then
     refund(step, step.weight > 0 and min(step.amount, step.pool.usage.used) or step.amount)
   end

@@ -16,7 +16,7 @@ use crate::{
 /// finds its period among them even if the store's clock differs a little from ours.
 const CALENDAR_MARGIN: Millis = 500;
 /// In place of an operation: a step's own fields follow.
-const STEP: u8 = 7;
+const STEP: u8 = 255;
 const NEVER: f64 = -1.0;
 const WRONG_CALENDAR: f64 = -2.0;
 

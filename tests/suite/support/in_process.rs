@@ -87,6 +87,7 @@ impl Stores {
         let in_force = InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
         Limiter::new(
             Arc::new(ArcSwap::from_pointee(in_force)),
+            Arc::default(),
             self.open(),
             Arc::new(CallMetrics::new(1000)),
         )

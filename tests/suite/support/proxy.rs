@@ -39,7 +39,8 @@ async fn relay(mut weir: TcpStream, redis_port: u16, faults: Arc<Faults>) -> std
         tokio::select! {
                     read = weir.read(&mut command) => {
                         let read @ 1.. = read? else { return Ok(()) };
-                        awaits_script |= command[..read].windows(5).any(|word| word == b"weir:");
+                        let has = |word: &[u8]| command[..read].windows(word.len()).any(|it| it == word);
+                        awaits_script |= has(b"weir:") && (has(b"EVAL") || !has(b"EXISTS") && !has(b"ZADD"));
                         redis.write_all(&command[..read]).await?;
                     }
                     read = redis.read(&mut reply) => {

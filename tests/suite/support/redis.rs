@@ -40,8 +40,13 @@ impl RedisServer {
         self.ask::<redis::Value>(command);
     }
 
+    /// All but the console's score boards.
     pub fn keys(&self) -> Vec<String> {
-        self.ask("KEYS *")
+        let keys = self.ask::<Vec<String>>("KEYS *").into_iter();
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        let mut kind =
+            |key: &str| redis::cmd("TYPE").arg(key).query::<String>(&mut connection).unwrap();
+        keys.filter(|key| kind(key) != "zset").collect()
     }
 
     /// Each run of one slot reads its keys with one MGET.

@@ -8,15 +8,26 @@ use weir::{
 };
 
 use super::{
+    HttpAnswer,
     calls::{Answer, Service},
     eventually, get,
     process::Process,
+    try_http,
 };
+
+pub const HOME: &str = env!("CARGO_TARGET_TMPDIR");
+pub const SERVING: [(&str, &str); 4] = [
+    ("WEIR_LOG_FORMAT", "json"),
+    ("WEIR_GRPC", "127.0.0.1:0"),
+    ("WEIR_HTTP", "127.0.0.1:0"),
+    ("WEIR_ADMIN", "127.0.0.1:0"),
+];
 
 /// The real binary, with none of the `WEIR_*` variables of whoever runs the tests.
 pub fn command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_weir"));
-    command.env_clear();
+    // It leaves its local token under the home folder.
+    command.env_clear().env("HOME", HOME);
     command
 }
 
@@ -49,8 +60,7 @@ impl Weir {
 
     pub async fn start_in(folder: TempDir, flags: &[&str]) -> Self {
         let mut command = command();
-        command.arg("serve").args(flags).env("WEIR_LOG_FORMAT", "json");
-        command.envs(["WEIR_GRPC", "WEIR_HTTP", "WEIR_ADMIN"].map(|name| (name, "127.0.0.1:0")));
+        command.arg("serve").args(flags).envs(SERVING);
         Self::when_serving(Process::start(&mut command, folder)).await
     }
 
@@ -59,7 +69,7 @@ impl Weir {
         Self::when_serving(Process::start(&mut ratelimit(variables), folder)).await
     }
 
-    async fn when_serving(process: Process) -> Self {
+    pub async fn when_serving(process: Process) -> Self {
         let serving = || events(&process).into_iter().find(|event| event["message"] == "serving");
         eventually("Weir serves", async || serving().is_some()).await;
         let [grpc, http, admin] = ["grpc", "http", "admin"]
@@ -76,6 +86,40 @@ impl Weir {
             &[&["--policy", concat!(env!("CARGO_MANIFEST_DIR"), "/config")], flags].concat(),
         )
         .await
+    }
+
+    /// An admin command, with `␣` for a space inside an argument. Returns the exit code and output.
+    pub fn run(&self, line: &str) -> (i32, String) {
+        let mut command = command();
+        command
+            .args(line.split(' ').map(|word| word.replace('␣', " ")))
+            .env("WEIR_ADMIN", &self.admin);
+        let output = command.current_dir(&self.process.folder).output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    }
+
+    /// As `run`, for one that must succeed.
+    pub fn tell(&self, line: &str) -> String {
+        let (code, said) = self.run(line);
+        assert_eq!(code, 0, "{line}: {said}");
+        said
+    }
+
+    pub fn json(&self, line: &str) -> serde_json::Value {
+        serde_json::from_str(&self.tell(&format!("{line} --json"))).unwrap()
+    }
+
+    /// A call like `PATCH tenants/acme` to the admin API, with the local token.
+    pub async fn api(&self, line: &str, body: &str) -> Option<HttpAnswer> {
+        let link =
+            self.events().into_iter().find_map(|it| it["console"].as_str().map(String::from));
+        let token = format!("Bearer {}", link.unwrap().split_once("#token=").unwrap().1);
+        let (method, path) = line.split_once(' ').unwrap();
+        let url = format!("http://{}/api/{path}", self.admin);
+        try_http(method, &url, &[("authorization", token.as_bytes())], body.as_bytes()).await
     }
 
     pub fn events(&self) -> Vec<serde_json::Value> {

@@ -1,0 +1,52 @@
+// Blocks and overrides, for a domain or for one client.
+
+/** @import { Column } from "./parts.js" */
+/** @import { Block, Context, Override } from "./types.js" */
+
+import { actionButton } from "./dialog.js";
+import { dayAndClock, timeLeft } from "./format.js";
+import { endOverride, unblock } from "./limit-actions.js";
+import { subjectLink } from "./names.js";
+import { code, muted, table, withDetail } from "./parts.js";
+
+/** @type {Column<Block | Override>[]} */
+const END_AND_REASON = [
+  { title: "Ends", kind: "tight", cell: ({ until }) => (until ? withDetail(`In ${timeLeft(until)}`, dayAndClock(until)) : "Never") },
+  { title: "Reason", cell: ({ reason }) => reason || muted("None given") },
+];
+
+/** @param {Context} context @param {Block[]} blocks */
+export function blocksTable(context, blocks) {
+  return table(blocks, ({ subject, endpoint }) => [subject, endpoint], [
+    { title: "Blocked", cell: ({ subject }) => subjectLink(context, subject) },
+    { title: "Endpoint", cell: ({ endpoint }) => endpoint ?? "All endpoints" },
+    ...END_AND_REASON,
+    context.status.can_change && {
+      title: "Actions",
+      kind: "actions",
+      cell: (block) => actionButton(context, "Unblock", () => unblock(context, block),
+        { look: "quiet", spoken: `Unblock ${block.subject} on ${block.endpoint ?? "all endpoints"}` }),
+    },
+  ]);
+}
+
+/** @param {Context} context @param {Override[]} overrides @param {{ showsTenant: boolean }} options */
+export function overridesTable(context, overrides, { showsTenant }) {
+  // The API ends a temporary override first, so the lasting one beneath it cannot be ended yet.
+  /** @param {Override} override */
+  const isCovered = ({ subject, limit, until }) =>
+    !until && overrides.some((other) => other.until && other.subject === subject && other.limit === limit);
+
+  return table(overrides, ({ subject, limit, until }) => [subject, limit, until], [
+    showsTenant && { title: "Tenant", cell: ({ subject }) => subjectLink(context, subject) },
+    { title: "Limit", cell: ({ limit }) => code(limit) },
+    { title: "Size", cell: (override) => withDetail(override.value, isCovered(override) && "After the temporary one") },
+    ...END_AND_REASON,
+    context.status.can_change && {
+      title: "Actions",
+      kind: "actions",
+      cell: (override) => !isCovered(override) && actionButton(context, "End", () => endOverride(context, override),
+        { look: "quiet", spoken: `End override of ${override.limit} for ${override.subject}` }),
+    },
+  ]);
+}

@@ -1,0 +1,52 @@
+// Numbers, times and names as text. Times are in the browser's zone.
+
+const LOCALE = "en-US";
+const UNITS = /** @type {const} */ ([["d", 86_400], ["h", 3_600], ["min", 60], ["s", 1]]);
+
+/** @param {Intl.DateTimeFormatOptions} options @returns {(at: string | number) => string} */
+function timeFormat(options) {
+  const format = new Intl.DateTimeFormat(LOCALE, { hourCycle: "h23", ...options });
+  return (at) => format.format(new Date(at));
+}
+
+export const clock = timeFormat({ hour: "2-digit", minute: "2-digit" });
+export const clockWithSeconds = timeFormat({ timeStyle: "medium" });
+export const day = timeFormat({ month: "short", day: "numeric" });
+export const dayAndClock = timeFormat({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
+export const fullTime = timeFormat({ dateStyle: "medium", timeStyle: "long" });
+
+export const number = new Intl.NumberFormat(LOCALE).format;
+export const compact = new Intl.NumberFormat(LOCALE, { notation: "compact", maximumSignificantDigits: 3 }).format;
+
+/** Never rounds "a few" to none, or "nearly all" to all. @param {number} part @param {number} whole */
+export function percent(part, whole) {
+  const share = whole ? (100 * part) / whole : 0;
+  if (share > 0 && share < 0.1) return "<0.1%";
+  if (share > 99.9 && share < 100) return ">99.9%";
+  return `${Number(share.toFixed(1))}%`;
+}
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** In its two largest units, as in "3 h 20 min". @param {number} milliseconds */
+export function duration(milliseconds) {
+  const seconds = Math.max(1, Math.ceil(milliseconds / 1000));
+  const largest = UNITS.findIndex(([, size]) => seconds >= size);
+  const [[unit, length], next] = UNITS.slice(largest);
+  const rest = next && Math.floor((seconds % length) / next[1]);
+  return `${Math.floor(seconds / length)}\u00a0${unit}${rest ? ` ${rest}\u00a0${next[0]}` : ""}`;
+}
+
+/** @param {string} at */
+export const timeLeft = (at) => duration(Date.parse(at) - Date.now());
+
+/** @param {string} text */
+export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Spells out the invisible marks with which a name could reorder a sentence or pass for another. @param {string} text */
+export function revealHidden(text) {
+  return text.replace(/[\p{Bidi_Control}\u200b\u2060\ufeff]/gu, (mark) => {
+    return `[U+${mark.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}]`;
+  });
+}

@@ -1,0 +1,83 @@
+// Changes to what a client may do: overrides, resets and blocks.
+
+/** @import { Action } from "./dialog.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Choice } from "./fields.js" */
+/** @import { Block, Client, Context, Limit, Override, Values } from "./types.js" */
+
+import { field, input, select } from "./fields.js";
+import { nameText, parseSubject, subjectText } from "./names.js";
+import { code } from "./parts.js";
+
+/** @type {Choice[]} */
+const DURATIONS = [
+  ["15min", "15 minutes"], ["1h", "1 hour"], ["4h", "4 hours"], ["1d", "1 day"],
+  ["3d", "3 days"], ["7d", "7 days"], ["30d", "30 days"], ["", "For good"],
+];
+
+/** @param {string} chosen */
+const durationField = (chosen) => field("Duration", select("length", DURATIONS, chosen));
+
+/** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
+export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
+  title: "Override limit",
+  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${sentence}.`],
+  fields: [
+    field("New size", input("value", { required: true }),
+      ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
+    durationField("1d"),
+  ],
+  send: ({ value, length, reason }) => api.override(client, name, { value, for: length || undefined, reason }),
+  done: "Override in force",
+});
+
+/** @param {Context} context @param {Override} override @returns {Action} */
+export const endOverride = ({ api }, { subject, limit, value }) => ({
+  title: "End override",
+  about: ["Ends the override of ", code(limit), ` to ${value} for `, nameText(subject), "."],
+  send: (values) => api.endOverride(subject, limit, values),
+  done: "Override ended",
+});
+
+/** @param {Context} context @param {Client} client @param {Limit} [limit] @returns {Action} */
+export const resetUsage = ({ api }, { client }, limit) => ({
+  title: limit ? "Reset limit" : "Reset all limits",
+  about: ["Forgets what ", nameText(client), " has used of ", limit ? code(limit.name) : "all its own limits", ". This cannot be undone."],
+  send: ({ reason }) => api.reset(client, { limit: limit?.name, reason }),
+  done: "Usage reset",
+});
+
+/** @param {Context} context @param {"client" | "tier"} kind @param {Child} whose @param {Child} chooser @param {Values} [target] @returns {Action} */
+const block = ({ api, domain }, kind, whose, chooser, target) => ({
+  title: `Block ${kind}`,
+  about: ["Refuses the calls of ", whose, ", whatever the limits say."],
+  fields: [chooser, field("Endpoint", select("endpoint", [["", "All endpoints"], ...domain.endpoints])), durationField("1h")],
+  isDestructive: true,
+  send: ({ endpoint, length, ...values }) =>
+    api.block({ ...target, ...values, endpoint: endpoint || undefined, for: length || undefined }),
+  done: "Block in force",
+});
+
+/** @param {Context} context @param {Client} client */
+export const blockClient = (context, { client }) => block(context, "client", nameText(client), null, { client });
+
+/** @param {Context} context */
+export const blockAnyClient = (context) =>
+  block(context, "client", "one client",
+    field("Client", input("client", { required: true }), ["A tenant, an IP address, ", code("key:HASH"), " or ", code("anonymous"), "."]));
+
+/** @param {Context} context */
+export const blockTier = (context) =>
+  block(context, "tier", "every client in a tier",
+    field("Tier", select("tier", [["", "Choose a tier"], ...context.domain.tiers], "", { required: true })));
+
+/** @param {Context} context @param {Block} ended @returns {Action} */
+export const unblock = ({ api }, { subject, endpoint }) => ({
+  title: "Unblock",
+  about: [
+    endpoint ? ["Ends the block on ", code(endpoint), " for "] : "Ends every block of ", subjectText(subject), ".",
+    parseSubject(subject).tier && " This holds for all clients in that tier.",
+  ],
+  send: ({ reason }) => api.unblock({ ...parseSubject(subject), endpoint: endpoint ?? undefined, reason }),
+  done: "Block ended",
+});

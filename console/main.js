@@ -1,0 +1,127 @@
+// Decides what is on the screen, and keeps it fresh.
+
+/** @import { Child } from "./dom.js" */
+/** @import { Context, Status } from "./types.js" */
+
+import { Unauthorized, domainApi, fetchStatus, messageOf } from "./api.js";
+import { closeDialog } from "./dialog.js";
+import { focusPage, h, patch } from "./dom.js";
+import { revealHidden } from "./format.js";
+import { pagesOf } from "./pages.js";
+import { apiText, button, emptyState, skeleton } from "./parts.js";
+import { address, amendRoute, currentRoute } from "./route.js";
+import { shell } from "./shell.js";
+import { signInPage } from "./sign-in.js";
+import { takeTokenFromLink, token } from "./token.js";
+
+const REFRESH_MS = 3_000;
+
+const root = h("div");
+document.body.prepend(root);
+
+/** @type {Status | null} */
+let status = null;
+/** Counts the pages opened. */
+let visit = 0;
+/** Whether this visit has shown its page, which a failed refresh then leaves in place. */
+let hasContent = false;
+/** Counts the refreshes, so that a slow answer never replaces a newer one. */
+let latestRefresh = 0;
+/** @type {number | undefined} */
+let timer;
+
+/** The page and domain in the address. With no domain there, the one that the API would choose. @param {Status} known */
+function locate(known) {
+  const route = currentRoute();
+  const named = (/** @type {string | null} */ wanted) => known.domains.find(({ name }) => name === wanted);
+  const asked = route.query.get("domain");
+  const domain = named(asked) ?? named("api") ?? known.domains[0];
+  if (!domain) throw new Error("Weir has no policy yet.");
+  const pages = pagesOf(domain);
+  // Another domain's client of the same name must not be shown in place of the one asked for.
+  const pageName = pages.has(route.page) && (!asked || named(asked)) ? route.page : "overview";
+  /** @type {Context} */
+  const context = {
+    status: known,
+    domain,
+    query: route.query,
+    api: domainApi(domain.name),
+    link: (page, query) => address(page, { ...query, domain: known.domains.length > 1 ? domain.name : null }),
+    amend(changes) {
+      amendRoute(changes);
+      refresh();
+    },
+    refresh,
+  };
+  return { context, pageName, page: /** @type {import("./types.js").Page} */ (pages.get(pageName)) };
+}
+
+/** @param {Child} content Null leaves the page as it is. @param {Child} [problem] */
+function show(content, problem) {
+  if (!status?.domains.length) return patch(root, h("main", { class: "centred", "data-key": "bare" }, content ?? problem));
+  const { context, pageName, page } = locate(status);
+  const subject = pageName === "client" && context.query.get("name");
+  document.title = revealHidden(`${subject || page.title} · Weir`);
+  patch(root, shell(context, { pageName, visit, problem, signOut: () => signOut(null) }, content));
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  const message = apiText(messageOf(error));
+  if (hasContent) return show(null, message);
+  show(h("div", { class: "card", role: "alert" }, emptyState("warning", "This page could not be loaded", message, button("Try again", refresh))));
+}
+
+async function refresh() {
+  const mine = ++latestRefresh;
+  clearTimeout(timer);
+  let shouldRepeat = true;
+  try {
+    const fresh = await fetchStatus();
+    if (mine !== latestRefresh) return;
+    status = fresh;
+    const { context, page } = locate(status);
+    const content = await page.render(context);
+    if (mine !== latestRefresh) return;
+    show(content);
+    hasContent = true;
+    shouldRepeat = Boolean(page.isLive);
+  } catch (error) {
+    if (mine !== latestRefresh) return;
+    if (error instanceof Unauthorized) return signOut(error.message);
+    showFailure(error);
+  }
+  if (shouldRepeat) timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+}
+
+/** @param {string | null} problem */
+function signOut(problem) {
+  token.forget();
+  closeDialog();
+  clearTimeout(timer);
+  latestRefresh++;
+  status = null;
+  hasContent = false;
+  document.title = "Sign in · Weir";
+  patch(root, signInPage(problem, (secret) => {
+    token.set(secret);
+    refresh();
+  }));
+  root.querySelector("input")?.focus();
+}
+
+function openPage() {
+  takeTokenFromLink();
+  if (!token.get()) return signOut(null);
+  closeDialog();
+  visit++;
+  hasContent = false;
+  show(skeleton());
+  scrollTo(0, 0);
+  focusPage();
+  refresh();
+}
+
+addEventListener("hashchange", openPage);
+document.addEventListener("visibilitychange", () => !document.hidden && token.get() && refresh());
+openPage();

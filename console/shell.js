@@ -1,0 +1,62 @@
+// What surrounds every page: navigation, the domain switch, search, and who is signed in.
+
+/** @import { Child } from "./dom.js" */
+/** @import { Context } from "./types.js" */
+
+import { focusPage, h } from "./dom.js";
+import { select, withValue } from "./fields.js";
+import { icon } from "./icons.js";
+import { pagesOf } from "./pages.js";
+import { button, notice, withDetail } from "./parts.js";
+import { address } from "./route.js";
+import { searchBox } from "./search.js";
+
+export const brand = () => h("div", { class: "brand" }, h("img", { src: "logo.svg", alt: "", width: 26, height: 26 }), "Weir");
+
+/**
+ * @param {Context} context
+ * @param {{ pageName: string, visit: number, problem: Child, signOut: () => void }} state
+ *   A new `visit` gets a new page, with none of the last one's typing.
+ * @param {Child} content Null leaves the page as it is.
+ */
+export function shell(context, { pageName, visit, problem, signOut }, content) {
+  const { status, domain } = context;
+  const isLive = pagesOf(domain).get(pageName)?.isLive && !problem;
+  return h("div", { class: "shell" },
+    button("Skip to the page", focusPage, { class: "button skip" }),
+    h("aside", { class: "sidebar" },
+      brand(),
+      domainSwitch(context, pageName),
+      navigation(context, pageName),
+      h("div", { class: "account" },
+        h("div", {}, withDetail(h("strong", {}, status.who), status.can_change ? "Full access" : "Read only")),
+        button(icon("leave"), signOut, { class: "button quiet", "aria-label": "Sign out", title: "Sign out" }))),
+    h("div", { class: "workspace" },
+      h("header", { class: "top-bar" },
+        !domain.has_descriptors && searchBox(context),
+        h("div", { class: "health" },
+          isLive && h("span", { class: "live", title: "This page refreshes by itself" }, "Live"),
+          h("span", {}, `Store: ${status.store}`),
+          h("span", {}, `Version ${status.version}`))),
+      h("div", { class: "alerts" },
+        problem && notice("bad", ["What you see may be out of date. ", problem]),
+        !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, calls are not decided and nothing can be changed.")),
+      h("main", { tabindex: -1, "data-key": visit, "data-keep": !content }, content)));
+}
+
+/** @param {Context} context @param {string} pageName */
+function domainSwitch({ status, domain }, pageName) {
+  const open = withValue((name) => {
+    location.hash = address(pageName === "client" ? "overview" : pageName, { domain: name });
+  });
+  // The key makes it follow the address, also after the browser's Back.
+  return status.domains.length > 1 && h("label", { class: "domain" }, h("span", {}, "Domain"),
+    select("domain", status.domains.map(({ name }) => name), domain.name, { onchange: open, "data-key": domain.name }));
+}
+
+/** @param {Context} context @param {string} pageName */
+function navigation({ domain, link }, pageName) {
+  const links = [...pagesOf(domain)].map(([name, page]) =>
+    page.icon && h("a", { href: link(name), "aria-current": name === pageName && "page" }, icon(page.icon), page.title));
+  return h("nav", { "aria-label": "Pages" }, links);
+}

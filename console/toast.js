@@ -1,0 +1,15 @@
+import { h } from "./dom.js";
+import { icon } from "./icons.js";
+
+const SHOWN_MS = 4_000;
+
+// Screen readers announce only what is added to a region that is already there.
+const region = h("div", { class: "toasts", role: "status" });
+document.body.append(region);
+
+/** @param {string} text */
+export function toast(text) {
+  const message = h("div", { class: "toast" }, icon("check"), text);
+  region.replaceChildren(message);
+  setTimeout(() => message.remove(), SHOWN_MS);
+}

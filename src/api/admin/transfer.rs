@@ -1,0 +1,148 @@
+//! Tenants in and out, by the file.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    body::{Body, Bytes},
+    extract::Request,
+    http::header::CONTENT_TYPE,
+    response::IntoResponse,
+};
+use futures_util::stream;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, oneshot, watch},
+    task::spawn_blocking,
+};
+
+use super::request::{Ask, Error, read_body};
+use crate::directory::{
+    Change, ChangeError, RECORDS_PER_COMMIT,
+    rows::{self, Format, Table},
+};
+
+const JSON_LINES: &str = "application/jsonl";
+/// A larger import has one entry in the audit log, and none for each tenant.
+const MAX_ITEMISED_ROWS: usize = 1_000;
+const ROWS_PER_PIECE: usize = 5_000;
+
+/// Each holds its file in memory.
+static IMPORTS: Semaphore = Semaphore::const_new(1);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub rows: usize,
+    pub done: usize,
+    pub changed: usize,
+    pub ignored_columns: Vec<String>,
+    pub finished: bool,
+    pub error: Option<String>,
+}
+
+pub async fn import(ask: Ask, request: Request) -> Result<impl IntoResponse, Error> {
+    let turn = IMPORTS.acquire().await;
+    let file = read_body(request, &()).await?;
+    let (checked, verdict) = oneshot::channel();
+    let (progress, mut reports) = watch::channel(Progress::default());
+    // It goes on if the caller leaves.
+    spawn_blocking(move || {
+        let _turn = turn;
+        match check(&ask, &file, &progress) {
+            Ok(table) => {
+                let _ = checked.send(Ok(()));
+                let written = Handle::current().block_on(write(&ask, &table, &progress));
+                progress
+                    .send_modify(|it| (it.finished, it.error) = (written.is_ok(), written.err()));
+            }
+            Err(error) => drop(checked.send(Err(error))),
+        }
+    });
+    verdict.await.map_err(Error::invalid)??;
+
+    reports.mark_changed();
+    let lines = stream::unfold(reports, async |mut reports| {
+        reports.changed().await.ok()?;
+        let line = serde_json::json!(*reports.borrow_and_update());
+        Some((Ok::<_, Infallible>(format!("{line}\n")), reports))
+    });
+    Ok(([(CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)))
+}
+
+fn check<'a>(
+    ask: &Ask,
+    file: &'a Bytes,
+    progress: &watch::Sender<Progress>,
+) -> Result<Table<'a>, Error> {
+    ask.author("import", &ask.parameters.reason)?;
+    let table = Table::new(file)?;
+    let rows = rows::check(&table, ask.native_domain()?, &*ask.book()?)?;
+    progress.send_replace(Progress {
+        rows,
+        ignored_columns: table.ignored_columns.clone(),
+        ..Progress::default()
+    });
+    Ok(table)
+}
+
+/// In several commits, so that Redis goes on deciding.
+async fn write(
+    ask: &Ask,
+    table: &Table<'_>,
+    progress: &watch::Sender<Progress>,
+) -> Result<(), String> {
+    let (directory, domain, total) = (&ask.admin.directory, ask.domain(), progress.borrow().rows);
+    let author =
+        ask.author("import", &ask.parameters.reason).map_err(|_| "the reason is too long")?;
+    let mut written = Ok::<_, ChangeError>(());
+    for rows in &table.rows().flatten().chunks(RECORDS_PER_COMMIT) {
+        let rows = rows.collect_vec();
+        let changed = directory.change(
+            domain,
+            Some(&author).filter(|_| total <= MAX_ITEMISED_ROWS),
+            |draft| Ok(rows.iter().try_for_each(|row| row.apply(draft, author.reason))?),
+        );
+        written = changed.await.map(|(changed, _)| {
+            progress.send_modify(|it| {
+                (it.done, it.changed) = (it.done + rows.len(), it.changed + changed)
+            });
+        });
+        if written.is_err() {
+            break;
+        }
+    }
+    let Progress { done, changed, .. } = *progress.borrow();
+    if total > MAX_ITEMISED_ROWS && changed > 0 {
+        let mut change = Change::new(&author, "");
+        change.after.extend([
+            ("rows".into(), format!("{done} of {total}")),
+            ("tenants changed".into(), changed.to_string()),
+        ]);
+        written = written.and(directory.log(domain, &change).await.map_err(Into::into));
+    }
+    written.map_err(|error| {
+        format!("{error}. {done} of {total} rows are in; it is safe to import the file again")
+    })
+}
+
+pub async fn export(ask: Ask) -> Result<impl IntoResponse, Error> {
+    let (book, format) = (ask.book()?, ask.parameters.format);
+    let entries = spawn_blocking(move || {
+        let mut entries = book.entries(|entry| {
+            let record = &entry.record;
+            record.listed
+                || !record.revoked.is_empty()
+                || record.overrides.iter().any(|it| it.until.is_none())
+        });
+        entries.sort_unstable_by(|one, other| one.subject.cmp(&other.subject));
+        Arc::<[_]>::from(entries)
+    });
+    let entries = entries.await?;
+    let pieces = (0..entries.len().max(1)).step_by(ROWS_PER_PIECE).map(move |first| {
+        let piece = &entries[first..entries.len().min(first + ROWS_PER_PIECE)];
+        Ok::<_, Infallible>(rows::write(piece, format, first == 0))
+    });
+    let content_type = if format == Format::Csv { "text/csv; charset=utf-8" } else { JSON_LINES };
+    Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(stream::iter(pieces))))
+}

@@ -1,0 +1,207 @@
+//! The admin commands as they are typed.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::connection::ServiceArgs;
+use crate::telemetry::{activity::List, history::Window};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add, change, show, import and export tenants
+    #[command(after_help = "\
+Examples:
+  weir tenant show acme
+  weir tenant set acme --tier pro --reason 'upgraded'
+  weir tenant import customers.csv")]
+    Tenant(Nested<TenantCommand>),
+    /// Give a tenant an API key, or revoke one
+    Key(Nested<KeyCommand>),
+    /// Change a limit's size for one tenant, for a while or for good
+    #[command(after_help = "\
+Examples:
+  weir override acme minute 1000/min --for 2h --reason 'migration, agreed with sales'
+  weir override acme minute --end")]
+    Override(With<OverrideArgs>),
+    /// Refuse a client's or a tier's calls, to one endpoint or to all
+    #[command(after_help = "\
+Examples:
+  weir block 203.0.113.7 --for 1h
+  weir block --tier free --endpoint export --for 10min")]
+    Block(With<BlockArgs>),
+    /// End a block. Without --endpoint, all of the client's or tier's
+    Unblock(With<Target>),
+    /// Forget what a client has used of one limit, or of all its own
+    Reset(With<ResetArgs>),
+    /// List who is refused most, or is near a limit
+    Top(With<TopArgs>),
+    /// List the blocks and overrides in force
+    Exceptions(With<Count>),
+    /// List the latest changes, with who made them and why
+    Audit(With<AuditArgs>),
+    /// Print the console's link, with your token in it
+    Console(ServiceArgs),
+}
+
+#[derive(Args)]
+pub struct With<T: Args> {
+    #[command(flatten)]
+    pub args: T,
+    #[command(flatten)]
+    pub service: ServiceArgs,
+}
+
+#[derive(Args)]
+pub struct Nested<T: Subcommand> {
+    #[command(subcommand)]
+    pub command: T,
+    #[command(flatten)]
+    pub service: ServiceArgs,
+}
+
+#[derive(Args)]
+pub struct Why {
+    /// For the audit log
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub reason: String,
+}
+
+#[derive(Args)]
+pub struct Count {
+    /// The most rows to list
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 20)]
+    pub count: usize,
+}
+
+#[derive(Subcommand)]
+pub enum TenantCommand {
+    /// Add or change a tenant. An empty value gives a setting back to the policy
+    Set {
+        name: String,
+        #[arg(long)]
+        tier: Option<String>,
+        /// Like Europe/Berlin
+        #[arg(long, value_name = "ZONE")]
+        timezone: Option<String>,
+        /// The day of the month on which its quotas start afresh
+        #[arg(long, value_name = "DAY")]
+        cycle_day: Option<String>,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// Show a tenant's or any other client's settings, where each is from, and its usage
+    Show {
+        name: String,
+        /// For a tenant whose tier comes with its calls
+        #[arg(long)]
+        tier: Option<String>,
+    },
+    /// List the tenants of the policy and the directory
+    List {
+        /// Part of a name
+        search: Option<String>,
+        #[arg(long)]
+        tier: Option<String>,
+    },
+    /// Remove a tenant's settings, keys and overrides from the directory
+    Remove {
+        name: String,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// Add and change tenants from CSV or JSON Lines. With a bad row, nothing is changed
+    Import {
+        /// Or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// Print the directory's tenants as `import` takes them: CSV, or with --json JSON Lines
+    Export,
+}
+
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// Give a tenant a key. Only its SHA-256 is sent and kept
+    Add {
+        tenant: String,
+        #[command(flatten)]
+        key: KeyArgs,
+    },
+    /// Revoke a key, also one that the policy lists
+    Revoke(KeyArgs),
+}
+
+#[derive(Args)]
+pub struct KeyArgs {
+    /// The key, or sha256: and its hash, or - for a line of standard input
+    pub key: String,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct OverrideArgs {
+    pub tenant: String,
+    pub limit: String,
+    /// Like 1000/min, or 1000 for the same period, or unlimited
+    #[arg(required_unless_present = "end")]
+    pub value: Option<String>,
+    /// How long it holds [default: until it is ended]
+    #[arg(long, value_name = "TIME")]
+    pub r#for: Option<String>,
+    /// End the temporary override, or else the lasting one
+    #[arg(long, conflicts_with_all = ["value", "for"])]
+    pub end: bool,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A tenant, an address, or any other name that `weir top` lists
+    #[arg(required_unless_present = "tier", conflicts_with = "tier")]
+    pub client: Option<String>,
+    #[arg(long)]
+    pub tier: Option<String>,
+    #[arg(long, value_name = "NAME")]
+    pub endpoint: Option<String>,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct BlockArgs {
+    #[command(flatten)]
+    pub target: Target,
+    /// How long it holds [default: until it is ended]
+    #[arg(long, value_name = "TIME")]
+    pub r#for: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ResetArgs {
+    pub client: String,
+    pub limit: Option<String>,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct TopArgs {
+    #[arg(default_value = "refused")]
+    pub list: List,
+    #[arg(long, default_value = "1h")]
+    pub window: Window,
+    #[command(flatten)]
+    pub count: Count,
+}
+
+#[derive(Args)]
+pub struct AuditArgs {
+    /// Only those of this client, or of tier:NAME
+    pub subject: Option<String>,
+    #[command(flatten)]
+    pub count: Count,
+}

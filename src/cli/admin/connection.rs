@@ -1,0 +1,124 @@
+//! Reaches the admin API of a running service.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, Response, StatusCode, Url};
+use serde_json::Value;
+
+use crate::{
+    api::admin::LocalToken,
+    cli::TlsArgs,
+    server::DEFAULT_ADMIN,
+    tls::{ClientFiles, ClientPem},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For the next bytes of an answer. A large import is checked whole before the first.
+const READ_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Service")]
+pub struct ServiceArgs {
+    /// The service's admin address. With https:// before it, or any --tls flag, TLS is used. The
+    /// token comes from WEIR_ADMIN_TOKEN, or from a service of yours on this machine
+    #[arg(long, global = true, env = "WEIR_ADMIN", value_name = "ADDR", default_value = DEFAULT_ADMIN)]
+    admin: String,
+
+    /// [default: the only one, or else api]
+    #[arg(long, global = true, value_name = "NAME")]
+    domain: Option<String>,
+
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(flatten)]
+    tls: TlsArgs,
+}
+
+pub struct Service {
+    http: Client,
+    base: Url,
+    token: Option<String>,
+    domain: Option<String>,
+}
+
+impl Service {
+    pub fn new(args: &ServiceArgs) -> anyhow::Result<Self> {
+        let (files, socket) = (args.tls.files(), args.admin.strip_prefix("unix:"));
+        let url =
+            match (socket.map_or(&*args.admin, |_| "localhost"), files == ClientFiles::default()) {
+                (url, _) if url.contains("://") => url.to_owned(),
+                (host, true) => format!("http://{host}"),
+                (host, false) => format!("https://{host}"),
+            };
+        let base = Url::parse(&url).ok().filter(|url| !url.cannot_be_a_base());
+        let base =
+            base.with_context(|| format!("`{}` is not an address; write HOST:PORT", args.admin))?;
+
+        let mut http = Client::builder()
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT);
+        let ClientPem { ca, identity } = files.read()?;
+        // The system's authorities are not even looked for unless they are needed.
+        if ca.is_some() || base.scheme() != "https" {
+            http = http.tls_certs_only(Certificate::from_pem_bundle(&ca.unwrap_or_default())?);
+        }
+        if let Some((cert, key)) = identity {
+            http = http.identity(Identity::from_pem(&[cert, key].join(&b'\n'))?);
+        }
+        if let Some(socket) = socket {
+            http = http.unix_socket(socket);
+        }
+        let local = || base.socket_addrs(|| None).ok()?.into_iter().find_map(LocalToken::read);
+        let token =
+            std::env::var("WEIR_ADMIN_TOKEN").ok().filter(|token| !token.is_empty()).or_else(local);
+        Ok(Self { http: http.build()?, base, token, domain: args.domain.clone() })
+    }
+
+    /// Each part of `path` is escaped.
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("it can be a base").pop_if_empty().push("api").extend(path);
+        let request = self.http.request(method, url).query(&[("domain", &self.domain)]);
+        match &self.token {
+            Some(token) => request.bearer_auth(token.trim()),
+            None => request,
+        }
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            anyhow!(
+                "no answer from {}: {cause}; start `weir serve`, or give its address with --admin",
+                self.base
+            )
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let answer: Value = response.json().await.unwrap_or_default();
+        match (answer["error"].as_str(), status) {
+            (Some(cause), StatusCode::UNAUTHORIZED) => bail!("{cause}; set WEIR_ADMIN_TOKEN"),
+            (Some(cause), _) => bail!("{cause}"),
+            (None, _) => bail!("{} answered {status}; is it the admin port?", self.base),
+        }
+    }
+
+    pub async fn ask(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        let answer = self.send(request).await?.json().await;
+        answer.with_context(|| format!("{} did not answer as Weir's admin port does", self.base))
+    }
+
+    pub fn console_link(&self) -> String {
+        let mut link = self.base.clone();
+        link.set_fragment(
+            self.token.as_ref().map(|token| format!("token={}", token.trim())).as_deref(),
+        );
+        link.into()
+    }
+}

@@ -1,0 +1,169 @@
+//! The commands that use the admin API.
+
+mod args;
+mod connection;
+mod tables;
+mod transfer;
+
+use std::{io, process::ExitCode};
+
+use clap::ValueEnum;
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+pub use self::args::Command;
+use self::{
+    args::{KeyArgs, KeyCommand, Nested, ResetArgs, Target, TenantCommand, With},
+    connection::{Service, ServiceArgs},
+};
+use super::print;
+use crate::{
+    directory::rows::Format,
+    policy::{parse_day, parse_key},
+};
+
+const TENANTS_PER_PAGE: usize = 10_000;
+
+impl Target {
+    fn body(&self, length: Option<&str>) -> Value {
+        let Self { client, tier, endpoint, why } = self;
+        json!({ "client": client, "tier": tier, "endpoint": endpoint, "for": length, "reason": why.reason })
+    }
+}
+
+impl KeyArgs {
+    fn body(&self) -> anyhow::Result<Value> {
+        let key = if self.key == "-" { io::read_to_string(io::stdin())? } else { self.key.clone() };
+        Ok(json!({ "key": parse_key(key.trim())?.to_string(), "reason": self.why.reason }))
+    }
+}
+
+fn name_of(choice: &impl ValueEnum) -> String {
+    choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+/// Makes one call, and prints its answer.
+async fn report(
+    args: &ServiceArgs,
+    request: impl FnOnce(&Service) -> RequestBuilder,
+    as_text: impl FnOnce(&Value) -> String,
+) -> anyhow::Result<()> {
+    let service = Service::new(args)?;
+    let answer = service.ask(request(&service)).await?;
+    print(args.json, &answer, &as_text(&answer))
+}
+
+async fn change(
+    args: &ServiceArgs,
+    method: Method,
+    path: &[&str],
+    body: Value,
+) -> anyhow::Result<()> {
+    let request = |service: &Service| match method {
+        Method::DELETE => service.request(method, path).query(&body),
+        _ => service.request(method, path).json(&body),
+    };
+    report(args, request, tables::changes).await
+}
+
+pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Tenant(Nested { command, service }) => tenant(command, &service).await,
+        Command::Key(Nested { command: KeyCommand::Add { tenant, key }, service }) => {
+            change(&service, Method::POST, &["tenants", &tenant, "keys"], key.body()?).await
+        }
+        Command::Key(Nested { command: KeyCommand::Revoke(key), service }) => {
+            change(&service, Method::POST, &["keys", "revoke"], key.body()?).await
+        }
+        Command::Override(With { args, service }) => {
+            let (path, reason) = (["tenants", &args.tenant, "overrides", &args.limit], args.why.reason);
+            let (method, body) = match args.end {
+                true => (Method::DELETE, json!({ "reason": reason })),
+                false => (Method::PUT, json!({ "value": args.value, "for": args.r#for, "reason": reason })),
+            };
+            change(&service, method, &path, body).await
+        }
+        Command::Block(With { args, service }) => {
+            change(&service, Method::POST, &["block"], args.target.body(args.r#for.as_deref())).await
+        }
+        Command::Unblock(With { args, service }) => change(&service, Method::POST, &["unblock"], args.body(None)).await,
+        Command::Reset(With { args: ResetArgs { client, limit, why }, service }) => {
+            let body = json!({ "limit": limit, "reason": why.reason });
+            change(&service, Method::POST, &["clients", &client, "reset"], body).await
+        }
+        Command::Top(With { args, service }) => {
+            let query = json!({ "list": name_of(&args.list), "window": name_of(&args.window), "count": args.count.count });
+            report(&service, |it| it.request(Method::GET, &["top"]).query(&query), |rows| tables::top(rows, args.list)).await
+        }
+        Command::Exceptions(With { args, service }) => {
+            report(&service, |it| it.request(Method::GET, &["exceptions"]).query(&[("count", args.count)]), tables::exceptions).await
+        }
+        Command::Audit(With { args, service }) => {
+            let query = json!({ "subject": args.subject, "count": args.count.count });
+            report(&service, |it| it.request(Method::GET, &["audit"]).query(&without_nulls(query)), tables::audit).await
+        }
+        Command::Console(args) => {
+            let link = Service::new(&args)?.console_link();
+            print(args.json, &json!({ "link": link }), &link)
+        }
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+fn without_nulls(mut query: Value) -> Value {
+    query.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    query
+}
+
+async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()> {
+    match command {
+        TenantCommand::Set { name, tier, timezone, cycle_day, why } => {
+            let mut body = json!({ "reason": why.reason });
+            let or_null = |text: String| if text.is_empty() { Value::Null } else { text.into() };
+            let day = cycle_day.map(|day| {
+                if day.is_empty() { Ok(Value::Null) } else { parse_day(&day).map(Into::into) }
+            });
+            let settings = [
+                ("tier", tier.map(or_null)),
+                ("timezone", timezone.map(or_null)),
+                ("cycle_day", day.transpose()?),
+            ];
+            settings
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?)))
+                .for_each(|(name, value)| body[name] = value);
+            change(args, Method::PATCH, &["tenants", &name], body).await
+        }
+        TenantCommand::Show { name, tier } => {
+            report(
+                args,
+                |it| it.request(Method::GET, &["clients", &name]).query(&[("tier", tier)]),
+                tables::client,
+            )
+            .await
+        }
+        TenantCommand::List { search, tier } => {
+            let (service, mut tenants, mut after) = (Service::new(args)?, Vec::new(), Value::Null);
+            loop {
+                let query = json!({ "search": search, "tier": tier, "after": after, "count": TENANTS_PER_PAGE });
+                let mut page = service
+                    .ask(service.request(Method::GET, &["tenants"]).query(&without_nulls(query)))
+                    .await?;
+                tenants.append(page["tenants"].as_array_mut().unwrap_or(&mut Vec::new()));
+                after = page["next"].take();
+                if after.is_null() {
+                    let tenants = Value::from(tenants);
+                    return print(args.json, &tenants, &tables::tenants(&tenants));
+                }
+            }
+        }
+        TenantCommand::Remove { name, why } => {
+            change(args, Method::DELETE, &["tenants", &name], json!({ "reason": why.reason })).await
+        }
+        TenantCommand::Import { file, why } => transfer::import(args, &file, &why.reason).await,
+        TenantCommand::Export => {
+            transfer::export(args, &name_of(if args.json { &Format::Jsonl } else { &Format::Csv }))
+                .await
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! `weir tenant import` and `export`.
+
+use std::{
+    fs,
+    io::{self, Read, Write},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::Method;
+
+use super::connection::{Service, ServiceArgs};
+use crate::{api::admin::Progress, cli::print};
+
+pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Result<()> {
+    let mut bytes = Vec::new();
+    let read = match file.to_str() {
+        Some("-") => io::stdin().read_to_end(&mut bytes),
+        _ => fs::File::open(file).and_then(|mut file| file.read_to_end(&mut bytes)),
+    };
+    read.with_context(|| format!("cannot read {}", file.display()))?;
+
+    // It shows only on a terminal.
+    let bar = ProgressBar::new_spinner().with_message("checking every row");
+    bar.enable_steady_tick(Duration::from_millis(100));
+    let service = Service::new(args)?;
+    let request =
+        service.request(Method::POST, &["import"]).query(&[("reason", reason)]).body(bytes);
+    let sent = service.send(request).await;
+    let mut response = sent.with_context(|| format!("{} was not imported", file.display()))?;
+
+    bar.set_style(ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} rows")?);
+    let (mut lines, mut progress) = (Vec::new(), Progress::default());
+    while let Ok(Some(chunk)) = response.chunk().await {
+        lines.extend(chunk);
+        while let Some(end) = lines.iter().position(|&byte| byte == b'\n') {
+            progress = serde_json::from_slice(lines.drain(..=end).as_slice())?;
+            bar.set_length(progress.rows as u64);
+            bar.set_position(progress.done as u64);
+        }
+    }
+    bar.finish_and_clear();
+    let Progress { rows, done, changed, ignored_columns, finished, error } = &progress;
+    match (finished, error) {
+        (_, Some(error)) => bail!("{error}"),
+        (false, _) => bail!(
+            "the service went away after {done} of {rows} rows; it is safe to import the file again"
+        ),
+        (true, None) => {}
+    }
+    let ignored = match &ignored_columns[..] {
+        [] => String::new(),
+        names => format!(" These columns were ignored: {}.", names.join(", ")),
+    };
+    print(
+        args.json,
+        &progress,
+        &format!("Rows read: {rows}. Tenants added or changed: {changed}.{ignored}"),
+    )
+}
+
+pub async fn export(args: &ServiceArgs, format: &str) -> anyhow::Result<()> {
+    let service = Service::new(args)?;
+    let mut response = service
+        .send(service.request(Method::GET, &["export"]).query(&[("format", format)]))
+        .await?;
+    while let Some(chunk) = response.chunk().await.context("the export was cut short")? {
+        match io::stdout().write_all(&chunk) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            written => written?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! One client's limits as support sees them: what is used of each, and how to start afresh.
+
+use std::{sync::Arc, time::Duration};
+
+use itertools::Itertools;
+
+use super::{
+    Attributes, DecideError, InForce, Intent, LimitState, Limiter, Subject, planner, rules,
+};
+use crate::{
+    directory::{Client, Held},
+    limit::{Calendar, Kind},
+    policy::{Domain, Origin, Rule, lowercase},
+    store::{Action, Counter, Key, MAX_COUNTERS, Op, Plan, StoreError},
+};
+
+/// Usage is left out of an account before it keeps support waiting longer.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Account<'a> {
+    subject: Subject<'a>,
+}
+
+pub struct AccountLimit<'a> {
+    pub origin: Origin<'a>,
+    pub rule: &'a Rule,
+    pub shadow: bool,
+    /// None where the client alone does not name one counter.
+    pub state: Option<LimitState<'a>>,
+}
+
+impl<'a> Account<'a> {
+    /// `attributes` may give a tier.
+    pub fn new(
+        limiter: &Limiter,
+        domain: &'a Domain,
+        client: Client<'a>,
+        (attributes, held): (&'a Attributes<'a>, &'a Held),
+    ) -> Self {
+        let book = limiter.books.of(&domain.name);
+        Self {
+            subject: Subject::new(domain, attributes, Some(client), book.map(|book| (book, held))),
+        }
+    }
+
+    pub fn tier(&self) -> Option<&'a str> {
+        self.subject.tier_name()
+    }
+
+    pub fn calendar(&self) -> &'a Calendar {
+        self.subject.tenant.map_or(&self.subject.domain.calendar, |tenant| &tenant.calendar)
+    }
+
+    /// Whatever decides its calls before a limit does.
+    pub fn verdict(&self) -> Option<&'static str> {
+        self.subject.standing().sentence()
+    }
+
+    /// Also returns why there is no usage, if the store has failed.
+    pub async fn limits(
+        &self,
+        limiter: &Limiter,
+        in_force: &InForce,
+    ) -> (Vec<AccountLimit<'a>>, Option<DecideError>) {
+        let subject = &self.subject;
+        let states = async {
+            let planned =
+                planner::plan(subject, &Intent::Usage, &in_force.metrics[subject.domain.number])?;
+            Ok(limiter.look(planned, Some(PATIENCE)).await?)
+        };
+        let (states, error) =
+            states.await.map_or_else(|error| (Vec::new(), Some(error)), |it| (it, None));
+        let limits = rules::of_client(subject).into_iter().map(|(origin, rule)| AccountLimit {
+            origin,
+            rule,
+            shadow: subject.is_in_shadow(Some(rule)),
+            state: states.iter().find(|state| state.rule.number == rule.number).copied(),
+        });
+        (limits.collect(), error)
+    }
+
+    /// Its own rules of this name or of any, in every tier, since its calls may bring another.
+    pub fn resettable(&self, limit: Option<&str>) -> Vec<&'a Rule> {
+        let Subject { domain, tenant, .. } = self.subject;
+        let layers =
+            tenant.map(|it| &it.limits).into_iter().chain(&domain.tiers).chain([&domain.limits]);
+        let rules = layers.flat_map(|layer| layer.rules());
+        let rules =
+            rules.filter(|rule| limit.is_none_or(|name| lowercase(name) == lowercase(&rule.name)));
+        rules.unique_by(|rule| (rule.counter, rule.options.per.is_empty())).collect()
+    }
+
+    pub async fn reset(&self, limiter: &Limiter, rules: &[&Rule]) -> Result<(), StoreError> {
+        let own = self.subject.client.key(&self.subject.domain.name);
+        let has_more_keys =
+            |rule: &Rule| !rule.options.per.is_empty() || rule.limit.kind == Kind::Concurrent;
+        let all = match rules.iter().any(|rule| has_more_keys(rule)) {
+            true => limiter.store.keys_beside(own).await?,
+            false => Vec::new(),
+        };
+        for rule in rules {
+            let clear = |&key: &Key| Counter {
+                key,
+                id: rule.counter,
+                limit: rule.limit,
+                calendar: Calendar::default(),
+                op: Op::Clear,
+                amount: 0,
+                extras: None,
+            };
+            let keys = if has_more_keys(rule) { &all } else { std::slice::from_ref(&own) };
+            for keys in keys.chunks(MAX_COUNTERS) {
+                let plan = Plan {
+                    action: Action::Apply,
+                    counters: keys.iter().map(clear).collect(),
+                    once: None,
+                };
+                limiter.store.apply(Arc::new(plan), None).await?;
+            }
+        }
+        Ok(())
+    }
+}

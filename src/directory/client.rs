@@ -1,0 +1,136 @@
+//! Who a call is counted for.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+};
+
+use ipnet::IpNet;
+
+use super::TIER_PREFIX;
+use crate::{
+    policy::{KeyHash, Mistake, check_name},
+    store::Key,
+    telemetry::OTHER,
+};
+
+/// A longer name is shown as its start and a hash.
+const MAX_SHOWN_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client<'a> {
+    Tenant(&'a str),
+    /// An API key that the policy does not know, where it counts those apart. By the start of its
+    /// hash, so that it can be named as it is shown.
+    Key([u8; 12]),
+    Address(Network),
+    /// All the calls that say nothing of who makes them.
+    Anonymous,
+}
+
+impl<'a> Client<'a> {
+    pub fn of_key(hash: KeyHash) -> Self {
+        Self::Key(std::array::from_fn(|place| hash.0[place]))
+    }
+
+    /// From how it is shown. Any address of a network will do.
+    pub fn parse(shown: &'a str) -> Result<Self, Mistake> {
+        let mut hash = [0; 12];
+        match (shown.split_once(':'), parse_address(shown.trim_end_matches("/64"))) {
+            (_, Some(address)) => Ok(Self::Address(address.into())),
+            (Some(("key", digits)), _) if hex::decode_to_slice(digits, &mut hash).is_ok() => {
+                Ok(Self::Key(hash))
+            }
+            (Some(("tenant", name)), _) => check_name(name).map(Self::Tenant),
+            _ if shown == "anonymous" => Ok(Self::Anonymous),
+            _ if shown == OTHER || !looks_like_another_client(shown) => {
+                check_name(shown).map(Self::Tenant)
+            }
+            _ => Err(Mistake::new(
+                format!("`{shown}` does not name one client"),
+                format!(
+                    "write it as `weir top` does, or `tenant:{shown}` for a tenant of that name"
+                ),
+            )),
+        }
+    }
+
+    /// The name of the tenant that is shown so.
+    pub fn tenant_named(shown: &str) -> &str {
+        shown.strip_prefix("tenant:").unwrap_or(shown)
+    }
+
+    pub fn key(&self, domain: &str) -> Key {
+        match self {
+            Self::Tenant(name) => Key::new([domain, "tenant", name]),
+            Self::Key(hash) => Key::new([domain, "key", &hex::encode(hash)]),
+            Self::Address(network) => Key::new([domain, "address", &network.to_string()]),
+            Self::Anonymous => Key::new([domain, "anonymous"]),
+        }
+    }
+
+    /// Safe for a label or a log: it holds no API key, and no two clients look alike.
+    pub fn shown(&self) -> Cow<'a, str> {
+        match *self {
+            Self::Tenant(name) if name.len() > MAX_SHOWN_BYTES => {
+                let start: String = name.chars().take(32).collect();
+                format!("tenant:{start}…{}", KeyHash::of(name.as_bytes()).short()).into()
+            }
+            Self::Tenant(name) if looks_like_another_client(name) => {
+                format!("tenant:{name}").into()
+            }
+            Self::Tenant(name) => name.into(),
+            Self::Key(hash) => format!("key:{}", hex::encode(hash)).into(),
+            Self::Address(network) => network.to_string().into(),
+            Self::Anonymous => "anonymous".into(),
+        }
+    }
+}
+
+impl fmt::Display for Client<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown())
+    }
+}
+
+fn looks_like_another_client(name: &str) -> bool {
+    [OTHER, "anonymous"].contains(&name)
+        || ["key:", "tenant:", TIER_PREFIX].iter().any(|prefix| name.starts_with(prefix))
+        || name.contains(['.', ':'])
+            && (parse_address(name).is_some() || name.parse::<IpNet>().is_ok())
+}
+
+/// An IPv4 address, or the /64 of an IPv6 one, since one subscriber holds all of that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Network(IpAddr);
+
+impl From<IpAddr> for Network {
+    fn from(address: IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(_) => address,
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        })
+    }
+}
+
+impl From<Network> for IpAddr {
+    fn from(network: Network) -> Self {
+        network.0
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.0, if self.0.is_ipv6() { "/64" } else { "" })
+    }
+}
+
+/// With or without a port, brackets or a zone. IPv4 written the IPv6 way is IPv4.
+pub fn parse_address(text: &str) -> Option<IpAddr> {
+    let text = text.trim();
+    let bare = text.trim_matches(['[', ']']).split('%').next()?;
+    let address =
+        bare.parse().ok().or_else(|| text.parse().ok().map(|socket: SocketAddr| socket.ip()));
+    address.map(|address: IpAddr| address.to_canonical())
+}

@@ -1,0 +1,226 @@
+//! Tenants and exceptions that change while Weir runs. They are kept in the store, lie over the
+//! policy's, and are held in each replica's memory.
+
+mod book;
+mod client;
+mod draft;
+mod overlay;
+mod record;
+mod replica;
+pub mod rows;
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::sync::Mutex;
+
+use self::replica::Replica;
+pub use self::{
+    book::{Book, Books, Entry},
+    client::{Client, Network, parse_address},
+    draft::{Draft, Settings},
+    overlay::{BlockEnd, Held},
+    record::{Block, Facts, Override, Record, holds},
+    replica::RECORDS_PER_COMMIT,
+};
+use crate::{
+    policy::{Domain, Mistake, lowercase},
+    store::{Commit, Ledger, Note, StoreError},
+};
+
+const POLL_EVERY: Duration = Duration::from_millis(200);
+const TIDY_EVERY: Duration = Duration::from_secs(600);
+/// How long a change goes on trying while other replicas' changes come first.
+const CONTENTION_TIMEOUT: Duration = Duration::from_secs(30);
+/// For each domain.
+const MAX_RECORDS: usize = 10_000_000;
+const TIER_PREFIX: &str = "tier:";
+
+pub fn tier_subject(tier: &str) -> String {
+    [TIER_PREFIX, &lowercase(tier.trim())].concat()
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error(transparent)]
+    Mistake(#[from] Mistake),
+    #[error("{0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "the change is in force, but no Redis replica has confirmed it, so a failover may lose it"
+    )]
+    Unreplicated,
+    #[error("other changes keep coming first; try again")]
+    Contended,
+}
+
+pub struct Author<'a> {
+    pub who: &'a str,
+    pub action: &'a str,
+    pub reason: &'a str,
+}
+
+/// An entry of the audit log. As JSON, it is the stored format.
+#[derive(Serialize)]
+pub struct Change {
+    at: Timestamp,
+    who: String,
+    action: String,
+    subject: String,
+    reason: String,
+    pub before: Facts,
+    pub after: Facts,
+}
+
+impl Change {
+    pub fn new(author: &Author<'_>, subject: &str) -> Self {
+        let [who, action, subject, reason] =
+            [author.who, author.action, subject, author.reason].map(Into::into);
+        Self {
+            at: Timestamp::now(),
+            who,
+            action,
+            subject,
+            reason,
+            before: Facts::new(),
+            after: Facts::new(),
+        }
+    }
+
+    fn between(author: &Author<'_>, subject: &str, old: &Record, new: &Record) -> Self {
+        let (mut before, mut after) = (old.facts(), new.facts());
+        before.retain(|name, fact| after.get(name) != Some(fact) || after.remove(name).is_none());
+        Self { before, after, ..Self::new(author, subject) }
+    }
+
+    fn note(&self, domain: &str) -> Note {
+        let text = serde_json::to_string(self).expect("text can be JSON");
+        Note { domain: lowercase(domain).into(), subject: self.subject.clone(), text }
+    }
+}
+
+pub struct Directory {
+    pub books: Arc<Books>,
+    replica: Mutex<Replica>,
+}
+
+impl Directory {
+    pub fn new(ledger: Ledger) -> Self {
+        let books = Arc::<Books>::default();
+        Self { replica: Mutex::new(Replica::new(ledger, Arc::clone(&books))), books }
+    }
+
+    pub async fn catch_up(&self) -> Result<(), StoreError> {
+        self.replica.lock().await.catch_up().await
+    }
+
+    /// What is in memory stays in force while the store is away.
+    pub async fn follow(&self, is_wanted: impl Fn() -> bool) -> Infallible {
+        let (mut failing, mut tidied) = (false, Instant::now());
+        loop {
+            tokio::time::sleep(POLL_EVERY).await;
+            if !is_wanted() {
+                continue;
+            }
+            let mut replica = self.replica.lock().await;
+            let mut result = replica.catch_up().await;
+            if result.is_ok() && tidied.elapsed() > TIDY_EVERY {
+                let found = replica.tidy().await;
+                if !matches!(found, Ok(true)) {
+                    tidied = Instant::now();
+                }
+                result = found.map(drop);
+            }
+            if let (Err(error), false) = (&result, failing) {
+                tracing::error!("the directory is not in step with the store: {error}");
+            }
+            failing = result.is_err();
+            metrics::gauge!("weir_directory_in_step").set(u8::from(!failing));
+        }
+    }
+
+    /// Makes all of `edit`'s changes or none, on the directory as the store has it, so `edit` may
+    /// run again. Returns how many records changed, and with an author their entries in the audit
+    /// log. It must not be cancelled.
+    pub async fn change(
+        &self,
+        domain: &Domain,
+        author: Option<&Author<'_>>,
+        edit: impl Fn(&mut Draft<'_>) -> Result<(), ChangeError>,
+    ) -> Result<(usize, Vec<Change>), ChangeError> {
+        let name = lowercase(&domain.name);
+        let mut replica = self.replica.lock().await;
+        let started = Instant::now();
+        while started.elapsed() < CONTENTION_TIMEOUT {
+            replica.catch_up().await?;
+            let book = replica.book(&name);
+            let mut draft = Draft::new(domain, &book);
+            edit(&mut draft)?;
+
+            let (mut writes, mut changes) = (Vec::new(), Vec::new());
+            for (subject, new) in &draft.records {
+                let old = book.get(subject).map(|entry| entry.record.as_of(draft.now));
+                if old.is_none() && book.size() >= MAX_RECORDS {
+                    let cause = format!("the directory is full, at {MAX_RECORDS} records");
+                    return Err(Mistake::new(cause, "remove tenants that have left").into());
+                }
+                let old = old.unwrap_or_default();
+                if old != *new {
+                    writes.push(replica.next_version(&name, subject, new));
+                    changes
+                        .extend(author.map(|author| Change::between(author, subject, &old, new)));
+                }
+            }
+            let (changed, notes) =
+                (writes.len(), changes.iter().map(|it| it.note(&name)).collect_vec());
+            if changed == 0 {
+                return Ok((0, changes));
+            }
+            match replica.commit(writes, &notes).await? {
+                Commit::Done => return Ok((changed, changes)),
+                Commit::Unreplicated => return Err(ChangeError::Unreplicated),
+                Commit::Outdated => {}
+            }
+        }
+        Err(ChangeError::Contended)
+    }
+
+    /// For a change that is not one of a record.
+    pub async fn log(&self, domain: &Domain, change: &Change) -> Result<(), StoreError> {
+        self.replica.lock().await.commit(Vec::new(), &[change.note(&domain.name)]).await.map(drop)
+    }
+
+    /// Newest first, each as JSON.
+    pub async fn audit(
+        &self,
+        domain: &Domain,
+        subject: Option<&str>,
+        skip_and_count: (u32, u32),
+    ) -> Result<Vec<String>, StoreError> {
+        self.replica
+            .lock()
+            .await
+            .ledger
+            .notes(&lowercase(&domain.name), subject, skip_and_count)
+            .await
+    }
+
+    /// For each tier that tenants have and the policy lacks, how many have it.
+    pub fn lost_tiers(&self, domain: &Domain) -> Vec<(Box<str>, usize)> {
+        let tiers =
+            self.books.of(&domain.name).map(|book| book.tenants_by_tier()).unwrap_or_default();
+        tiers
+            .into_iter()
+            .filter(|(tier, _)| domain.tier_names.find(tier).is_none())
+            .sorted()
+            .collect()
+    }
+}

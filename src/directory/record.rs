@@ -1,0 +1,98 @@
+//! What the directory says of one tenant, other client or tier. As JSON, it is the stored format.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
+
+use crate::policy::KeyHash;
+
+/// Thin lists, because a million of these are held and most lists are empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    /// It was added as a tenant, and does not merely have an exception.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub listed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tier: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cycle_day: Option<i8>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub keys: ThinVec<KeyHash>,
+    /// Of the keys that the policy lists.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub revoked: ThinVec<KeyHash>,
+    /// For each limit, at most one that lasts and after it one that ends.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub overrides: ThinVec<Override>,
+    /// At most one for each endpoint, and one for all.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub blocks: ThinVec<Block>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub limit: String,
+    /// In the policy's short form.
+    pub value: String,
+    pub until: Option<Timestamp>,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    pub endpoint: Option<String>,
+    pub until: Option<Timestamp>,
+    pub reason: String,
+}
+
+pub fn holds(until: Option<Timestamp>, now: Timestamp) -> bool {
+    until.is_none_or(|until| now < until)
+}
+
+pub type Facts = BTreeMap<String, String>;
+
+impl Record {
+    /// Without the exceptions that have ended.
+    pub fn as_of(&self, now: Timestamp) -> Self {
+        let mut record = self.clone();
+        record.overrides.retain(|it| holds(it.until, now));
+        record.blocks.retain(|it| holds(it.until, now));
+        record
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// In words, for the audit log.
+    pub(super) fn facts(&self) -> Facts {
+        let settings = [
+            ("tenant", self.listed.then(|| "listed".to_owned())),
+            ("tier", self.tier.as_deref().map(Into::into)),
+            ("timezone", self.timezone.as_deref().map(Into::into)),
+            ("cycle_day", self.cycle_day.map(|day| day.to_string())),
+        ];
+        let settings = settings.into_iter().filter_map(|(name, it)| Some((name.to_owned(), it?)));
+        let keys = [(&self.keys, "valid"), (&self.revoked, "revoked")].into_iter();
+        let keys = keys.flat_map(|(keys, state)| {
+            keys.iter().map(move |key| (format!("key {}", key.short()), state.to_owned()))
+        });
+        let overrides = self.overrides.iter().map(|it| match it.until {
+            Some(until) => (
+                format!("temporary override {}", it.limit),
+                format!("{} until {until:.0}", it.value),
+            ),
+            None => (format!("override {}", it.limit), it.value.clone()),
+        });
+        let blocks = self.blocks.iter().map(|it| {
+            let name = it.endpoint.as_ref().map_or("block".into(), |it| format!("block on {it}"));
+            (name, it.until.map_or("with no end".into(), |until| format!("until {until:.0}")))
+        });
+        settings.chain(keys).chain(overrides).chain(blocks).collect()
+    }
+}

@@ -1,0 +1,101 @@
+//! Tenants as the rows of a file, to import and export.
+
+mod read;
+mod write;
+
+use std::hash::BuildHasher;
+
+use foldhash::{HashMap, fast::RandomState};
+
+pub use self::{
+    read::Table,
+    write::{Format, write},
+};
+use super::{Book, ChangeError, Draft, Override, Settings};
+use crate::policy::{Domain, KeyHash, Mistake};
+
+/// An empty cell changes nothing, and keys are added to those that a tenant has.
+#[derive(Debug, Default, PartialEq)]
+pub struct Row {
+    pub line: u64,
+    pub tenant: String,
+    pub tier: Option<String>,
+    pub timezone: Option<String>,
+    pub cycle_day: Option<i8>,
+    pub keys: Vec<KeyHash>,
+    pub revoked: Vec<KeyHash>,
+    /// Names with their values.
+    pub limits: Vec<(String, String)>,
+}
+
+fn on_line(line: u64, Mistake { cause, suggestion }: Mistake) -> Mistake {
+    Mistake::new(format!("line {line}: {cause}"), suggestion)
+}
+
+impl Row {
+    pub fn apply(&self, draft: &mut Draft<'_>, reason: &str) -> Result<(), Mistake> {
+        let mut apply = || {
+            let settings = Settings {
+                tier: self.tier.as_deref().map(Some),
+                timezone: self.timezone.as_deref().map(Some),
+                cycle_day: self.cycle_day.map(Some),
+            };
+            draft.set_tenant(&self.tenant, &settings)?;
+            for &key in &self.keys {
+                draft.add_key(&self.tenant, key)?;
+            }
+            for &key in &self.revoked {
+                // One that nobody has is as good as revoked.
+                if let Err(ChangeError::Mistake(mistake)) = draft.revoke_key(key) {
+                    return Err(mistake);
+                }
+            }
+            self.limits.iter().cloned().try_for_each(|(limit, value)| {
+                draft.set_override(
+                    &self.tenant,
+                    Override { limit, value, until: None, reason: reason.into() },
+                )
+            })
+        };
+        apply().map_err(|mistake| on_line(self.line, mistake))
+    }
+}
+
+/// Finds the first row that could not be imported, or else counts them. A tenant may have several
+/// rows, as from a join with its keys, if they do not disagree.
+pub fn check(table: &Table, domain: &Domain, book: &Book) -> Result<usize, Mistake> {
+    // Hashes in place of the text, which would double the memory that a large file needs.
+    let hasher = RandomState::default();
+    let mut said: HashMap<u64, (u32, u32)> = HashMap::default();
+    let mut count = 0;
+    for row in table.rows() {
+        let row = row?;
+        row.apply(&mut Draft::new(domain, book), "")?;
+        let (tenant, lower) = (hasher.hash_one(&row.tenant), |text: &String| text.to_lowercase());
+        let settings = [
+            ("tier", row.tier.as_ref().map(lower)),
+            ("time zone", row.timezone.as_ref().map(lower)),
+            ("billing day", row.cycle_day.map(|day| day.to_string())),
+        ];
+        let settings = settings.into_iter().filter_map(|(what, value)| Some((what, "", value?)));
+        let limits =
+            row.limits.iter().map(|(name, value)| ("size for a limit", &**name, lower(value)));
+        let claims = settings.chain(limits).map(|(what, name, value)| {
+            (what, hasher.hash_one((tenant, what, name)), hasher.hash_one(value))
+        });
+        for (what, topic, claim) in
+            claims.chain(row.keys.iter().map(|key| ("tenant for a key", key.start(), tenant)))
+        {
+            let &mut (earlier, line) = said.entry(topic).or_insert((claim as u32, row.line as u32));
+            if earlier != claim as u32 {
+                let mistake = Mistake::new(
+                    format!("line {line} gives another {what}"),
+                    "keep one of the two",
+                );
+                return Err(on_line(row.line, mistake));
+            }
+        }
+        count += 1;
+    }
+    Ok(count)
+}

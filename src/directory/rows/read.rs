@@ -1,0 +1,240 @@
+//! Reads CSV and JSON Lines as spreadsheets and databases export them. No message here may show a key.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+use serde_json::{Map, Value};
+
+use super::{Row, on_line, write::as_text};
+use crate::policy::{Mistake, parse_day, parse_key};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Field {
+    Tenant,
+    Tier,
+    Timezone,
+    CycleDay,
+    Keys,
+    Revoked,
+    Limits,
+}
+
+/// Only letters count in a name. Where a file has several of a field's names, the first wins.
+const FIELDS: [(Field, &[&str]); 7] = [
+    (Field::Tenant, &["tenant", "tenantid", "tenantname", "name"]),
+    (Field::Tier, &["tier", "plan"]),
+    (Field::Timezone, &["timezone", "tz"]),
+    (Field::CycleDay, &["cycleday", "billingday"]),
+    (Field::Keys, &["keys", "apikeys", "apikey", "key"]),
+    (Field::Revoked, &["revokedkeys"]),
+    (Field::Limits, &["limits", "overrides"]),
+];
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// How far down the header may stand.
+const MAX_TITLE_LINES: usize = 20;
+/// How databases write an empty cell.
+const NULLS: [&str; 2] = ["NULL", "\\N"];
+
+/// Whether a cell needs a `'` before it to be taken as it is, and not as a formula or as empty.
+pub(super) fn is_risky(cell: &str) -> bool {
+    cell.starts_with(['=', '+', '-', '@', '\'']) || NULLS.contains(&cell)
+}
+
+pub struct Table<'a> {
+    text: Cow<'a, str>,
+    /// None for JSON Lines.
+    csv: Option<Csv>,
+    pub ignored_columns: Vec<String>,
+}
+
+struct Csv {
+    separator: u8,
+    /// The header's place in the text, and the number of lines above it.
+    start: usize,
+    title_lines: u64,
+    columns: Vec<Option<Field>>,
+}
+
+fn plain(name: &str) -> String {
+    name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Which field each column is.
+fn columns(names: &[&str]) -> Result<Vec<Option<Field>>, Mistake> {
+    let names = names.iter().map(|&name| (plain(name), name)).collect_vec();
+    let mut columns = vec![None; names.len()];
+    for (field, spellings) in FIELDS {
+        let chosen =
+            spellings.iter().find(|spelling| names.iter().any(|(name, _)| name == *spelling));
+        let Some(chosen) = chosen else {
+            let is_near = |name: &str| strsim::damerau_levenshtein(name, spellings[0]) == 1;
+            match names.iter().find(|(name, _)| is_near(name) && name != "limit") {
+                Some((_, typed)) => return Err(Mistake::unknown("column", typed, [spellings[0]])),
+                None => continue,
+            }
+        };
+        let place = names.iter().positions(|(name, _)| name == chosen).exactly_one();
+        let twice = |_| Mistake::new(format!("there are two columns for `{chosen}`"), "keep one");
+        columns[place.map_err(twice)?] = Some(field);
+    }
+    Ok(columns)
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
+}
+
+impl<'a> Table<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self, Mistake> {
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        if malformed {
+            let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+            let mistake = Mistake::new("this is not UTF-8 text", "save the file as CSV in UTF-8");
+            return Err(on_line(line.unwrap_or(0) as u64 + 1, mistake));
+        }
+        let mut table = Self { text, csv: None, ignored_columns: Vec::new() };
+        let ignored = |names: &[&str], columns: &[Option<Field>]| {
+            let unused = names
+                .iter()
+                .zip(columns)
+                .filter(|(name, it)| it.is_none() && !name.trim().is_empty());
+            unused.map(|(name, _)| name.trim().to_owned()).collect()
+        };
+        if table.text.trim_start().starts_with(['{', '[']) {
+            if let Some((_, Ok(first))) = objects(&table.text).next() {
+                let names = first.keys().map(|name| &**name).collect_vec();
+                table.ignored_columns = ignored(&names, &columns(&names)?);
+            }
+            return Ok(table);
+        }
+
+        let mut start = 0;
+        for (above, line) in (0..).zip(table.text.split_inclusive('\n').take(MAX_TITLE_LINES)) {
+            let headers = SEPARATORS.map(|it| {
+                (it, reader(line, it).records().find_map(Result::ok).unwrap_or_default())
+            });
+            let names_tenant = |name: &str| FIELDS[0].1.contains(&&*plain(name));
+            let header = headers.iter().filter(|(_, names)| names.iter().any(names_tenant));
+            if let Some((separator, names)) = header.rev().max_by_key(|(_, names)| names.len()) {
+                let names = names.iter().collect_vec();
+                let columns = columns(&names).map_err(|mistake| on_line(above + 1, mistake))?;
+                table.ignored_columns = ignored(&names, &columns);
+                table.csv = Some(Csv { separator: *separator, start, title_lines: above, columns });
+                return Ok(table);
+            }
+            start += line.len();
+        }
+        Err(Mistake::new(
+            "there is no header with a `tenant` column",
+            "begin the file with a line like `tenant,tier,keys`",
+        ))
+    }
+
+    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row, Mistake>> + Send + '_> {
+        let Some(csv) = &self.csv else {
+            let rows = objects(&self.text).map(|(line, object)| {
+                object.and_then(|object| from_object(line, &object)).map_err(|it| on_line(line, it))
+            });
+            return Box::new(rows);
+        };
+        let text = &self.text[csv.start..];
+        let (mut counted, mut line) = (0, csv.title_lines + 1);
+        // The text is valid and any number of cells will do, so no record fails.
+        let records = reader(text, csv.separator).into_records().skip(1).flatten();
+        let records = records.filter(|record| record.iter().any(|cell| !cell.trim().is_empty()));
+        Box::new(records.map(move |record| {
+            // The reader's own count of lines stops short of any empty ones before a record.
+            let after = record.position().map_or(0, |position| position.byte() as usize);
+            let start = text.len() - text[after..].trim_start_matches(['\r', '\n']).len();
+            line += text[counted..start].matches('\n').count() as u64;
+            counted = start;
+            from_record(line, &record, &csv.columns).map_err(|it| on_line(line, it))
+        }))
+    }
+}
+
+fn from_record(
+    line: u64,
+    record: &csv::StringRecord,
+    columns: &[Option<Field>],
+) -> Result<Row, Mistake> {
+    let has_more = record.iter().skip(columns.len()).any(|cell| !cell.trim().is_empty());
+    if has_more || record.len() < columns.len() {
+        return Err(Mistake::new(
+            format!("this row has {} cells and the header has {}", record.len(), columns.len()),
+            "give it a cell for each column, with quotes around any that holds the separator",
+        ));
+    }
+    let cells = columns.iter().zip(record).filter_map(|(field, cell)| {
+        let cell = Some(cell.trim()).filter(|cell| !NULLS.contains(cell))?;
+        Some((
+            (*field)?,
+            cell.strip_prefix('\'').filter(|rest| is_risky(rest)).unwrap_or(cell).into(),
+        ))
+    });
+    from_cells(line, cells)
+}
+
+/// One on each line. Brackets and commas around them are let pass, as in a list of one a line.
+fn objects(text: &str) -> impl Iterator<Item = (u64, Result<Map<String, Value>, Mistake>)> {
+    let lines = (1..)
+        .zip(text.lines())
+        .map(|(line, text)| (line, text.trim().trim_matches(['[', ']', ','])));
+    lines.filter(|(_, text)| !text.is_empty()).map(|(line, text)| {
+        let suggestion =
+            "write each tenant whole on a line of its own, like {\"tenant\": \"acme\"}";
+        (
+            line,
+            serde_json::from_str(text)
+                .map_err(|_| Mistake::new("this is not a JSON object", suggestion)),
+        )
+    })
+}
+
+fn from_object(line: u64, object: &Map<String, Value>) -> Result<Row, Mistake> {
+    let columns = columns(&object.keys().map(|name| &**name).collect_vec())?;
+    from_cells(
+        line,
+        columns
+            .into_iter()
+            .zip(object.values())
+            .filter_map(|(field, it)| Some((field?, as_text(it).into()))),
+    )
+}
+
+fn from_cells<'a>(
+    line: u64,
+    cells: impl Iterator<Item = (Field, Cow<'a, str>)>,
+) -> Result<Row, Mistake> {
+    let mut row = Row { line, ..Row::default() };
+    for (field, cell) in cells.filter(|(_, cell)| !cell.is_empty()) {
+        // Also as a database writes a list: {a,b} or ["a", "b"].
+        let items = |separators: &'static str| {
+            let list =
+                cell.trim_matches(['{', '}', '[', ']']).split(move |it| separators.contains(it));
+            list.map(|item| item.trim().trim_matches('"')).filter(|item| !item.is_empty())
+        };
+        let keys = || items(",;|\n").map(parse_key).try_collect();
+        match field {
+            Field::Tenant => row.tenant = cell.into_owned(),
+            Field::Tier => row.tier = Some(cell.into_owned()),
+            Field::Timezone => row.timezone = Some(cell.into_owned()),
+            Field::CycleDay => row.cycle_day = Some(parse_day(cell.trim_end_matches(".0"))?),
+            Field::Keys => row.keys = keys()?,
+            Field::Revoked => row.revoked = keys()?,
+            Field::Limits => row.limits = items(";|\n").map(parse_limit).try_collect()?,
+        }
+    }
+    if row.tenant.is_empty() {
+        return Err(Mistake::new("this row has no tenant", "name it, or remove the row"));
+    }
+    Ok(row)
+}
+
+fn parse_limit(text: &str) -> Result<(String, String), Mistake> {
+    let (name, value) = text.split_once('=').ok_or_else(|| {
+        Mistake::new("a limit has no `=`", "write them like `minute=1000/min; daily=unlimited`")
+    })?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}

@@ -1,0 +1,110 @@
+//! Opens where counters, the directory and the activity are kept, and keeps them up to date.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use futures_util::future::{OptionFuture, join};
+use itertools::Itertools;
+use tokio::sync::watch;
+
+use super::Settings;
+use crate::{
+    decision::InForce,
+    directory::Directory,
+    store::{Backend, Boards, Embedded, Journal, Ledger, Redis},
+    telemetry::{CallMetrics, history::History, label},
+};
+
+const CHECK_TIERS_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Stores {
+    pub backend: Backend,
+    pub directory: Arc<Directory>,
+    pub history: Arc<History>,
+    journal: Option<Journal>,
+}
+
+impl Stores {
+    /// Has read the directory, unless Redis is away or `in_force` needs none.
+    pub async fn open(settings: &Settings, in_force: &InForce) -> anyhow::Result<Self> {
+        // An empty URL is an error and not a wish for the embedded store: a variable that was left
+        // blank by mistake must not leave each replica counting alone.
+        let (backend, ledger, boards, journal) = if settings.redis.redis.is_empty() {
+            let (store, data) = (Embedded::new()?, &settings.data);
+            let journal = Journal::open(data, store.clone()).await?;
+            tracing::info!(data = %data.display(), "using the embedded store; give --redis to share counters between replicas");
+            (
+                Backend::Embedded(store),
+                Ledger::in_folder(data)?,
+                Boards::in_folder(data)?,
+                Some(journal),
+            )
+        } else {
+            let redis = Redis::connect(&settings.redis).await?;
+            (
+                Backend::Redis(redis.clone()),
+                Ledger::in_redis(&redis),
+                Boards::in_redis(&redis),
+                None,
+            )
+        };
+        let directory = Arc::new(Directory::new(ledger));
+        // Redis is asked again and again, but a data folder will not mend itself.
+        if backend.is_reachable()
+            && in_force.has_tenants()
+            && let Err(error) = directory.catch_up().await
+            && journal.is_some()
+        {
+            return Err(error.into());
+        }
+        Ok(Self { backend, directory, history: Arc::new(History::new(boards)), journal })
+    }
+
+    /// Once `stop` is closed, writes what is left and ends.
+    pub async fn keep_up(
+        self,
+        in_force: Arc<ArcSwap<InForce>>,
+        metrics: Arc<CallMetrics>,
+        stop: watch::Receiver<()>,
+    ) {
+        let stopped = || {
+            let mut stop = stop.clone();
+            async move { stop.changed().await }
+        };
+        let is_wanted = || self.backend.is_reachable() && in_force.load().has_tenants();
+        let journal = OptionFuture::from(self.journal.map(|journal| journal.run(stopped())));
+        tokio::select! {
+            _ = join(journal, self.history.follow(&metrics.activity, stopped())) => {}
+            _ = self.directory.follow(is_wanted) => {}
+            _ = report_lost_tiers(&self.directory, &in_force) => {}
+        }
+    }
+}
+
+async fn report_lost_tiers(directory: &Directory, in_force: &ArcSwap<InForce>) {
+    let mut reported = Vec::new();
+    loop {
+        let mut lost = Vec::new();
+        for domain in in_force.load().policy.domains().iter().filter(|it| it.descriptors.is_none())
+        {
+            let tiers = directory.lost_tiers(domain);
+            let tenants: usize = tiers.iter().map(|(_, count)| count).sum();
+            metrics::gauge!("weir_tenants_without_tier", "domain" => label(&domain.name))
+                .set(tenants as f64);
+            lost.extend(
+                tiers.into_iter().map(|(tier, tenants)| ((domain.name.clone(), tier), tenants)),
+            );
+        }
+        for ((domain, tier), tenants) in lost.iter().filter(|(name, _)| !reported.contains(name)) {
+            let (domain, tier) = (&**domain, &**tier);
+            tracing::warn!(
+                domain,
+                tier,
+                tenants,
+                "the policy lacks a tier that tenants have; they get the default one"
+            );
+        }
+        reported = lost.into_iter().map(|(name, _)| name).collect_vec();
+        tokio::time::sleep(CHECK_TIERS_EVERY).await;
+    }
+}

@@ -1,0 +1,95 @@
+//! Where the directory's records and its audit log are kept. It does not look inside either.
+
+mod redis;
+mod sqlite;
+
+use std::path::Path;
+
+use self::{redis::RedisLedger, sqlite::SqliteLedger};
+use super::{Redis, StoreError};
+
+/// For each domain. Older notes are dropped.
+const MAX_NOTES: usize = 100_000;
+const RECORDS_PER_PAGE: usize = 2_000;
+
+/// A record's name and value. An empty value deletes it.
+pub type Write = (String, Vec<u8>);
+
+/// An entry of the audit log.
+#[derive(Clone)]
+pub struct Note {
+    pub domain: String,
+    pub subject: String,
+    pub text: String,
+}
+
+/// What has happened since this replica last looked.
+pub enum News {
+    Nothing,
+    /// There may be more.
+    Writes(Vec<Write>),
+    /// Only a scan can tell, and the store may have lost records.
+    Unknown,
+}
+
+pub enum Commit {
+    Done,
+    /// Nothing was written, because there is news.
+    Outdated,
+    /// Written, but only the primary is known to have it.
+    Unreplicated,
+}
+
+pub enum Ledger {
+    Embedded(SqliteLedger),
+    Redis(Box<RedisLedger>),
+}
+
+impl Ledger {
+    pub fn in_folder(folder: &Path) -> anyhow::Result<Self> {
+        SqliteLedger::open(folder).map(Self::Embedded)
+    }
+
+    pub fn in_redis(redis: &Redis) -> Self {
+        Self::Redis(Box::new(RedisLedger::new(redis)))
+    }
+
+    pub async fn news(&mut self) -> Result<News, StoreError> {
+        match self {
+            // It has no other writer.
+            Self::Embedded(_) => Ok(News::Nothing),
+            Self::Redis(ledger) => ledger.news().await,
+        }
+    }
+
+    /// A page of all records, and the cursor of the next. What is written after the page at
+    /// cursor 0 has been asked for will be news.
+    pub async fn scan(&mut self, cursor: u64) -> Result<(Vec<Write>, Option<u64>), StoreError> {
+        match self {
+            Self::Embedded(ledger) => ledger.scan(cursor).await,
+            Self::Redis(ledger) => ledger.scan(cursor).await,
+        }
+    }
+
+    /// All of them or none.
+    pub async fn commit(&mut self, writes: &[Write], notes: &[Note]) -> Result<Commit, StoreError> {
+        match self {
+            Self::Embedded(ledger) => ledger.commit(writes.to_vec(), notes.to_vec()).await,
+            Self::Redis(ledger) => ledger.commit(writes, notes).await,
+        }
+    }
+
+    /// Newest first.
+    pub async fn notes(
+        &mut self,
+        domain: &str,
+        subject: Option<&str>,
+        (skip, count): (u32, u32),
+    ) -> Result<Vec<String>, StoreError> {
+        match self {
+            _ if count == 0 => Ok(Vec::new()),
+            Self::Embedded(ledger) => ledger.notes(domain, subject, skip, count).await,
+            Self::Redis(ledger) => ledger.notes(domain, subject, skip, count).await,
+        }
+    }
+}
