@@ -4,7 +4,9 @@ mod admin;
 mod check;
 mod explain;
 mod init;
+mod logs;
 mod ratelimit;
+mod setup;
 mod validate;
 
 use std::{
@@ -17,8 +19,7 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     policy::{FormatSettings, Policy, Problems},
-    server,
-    telemetry::logs,
+    server, telemetry,
     tls::ClientFiles,
 };
 
@@ -68,6 +69,10 @@ Examples:
     Explain(explain::Args),
     #[command(flatten)]
     Admin(admin::Command),
+    #[command(flatten)]
+    Logs(logs::Command),
+    #[command(flatten)]
+    Setup(setup::Command),
 }
 
 pub fn run() -> ExitCode {
@@ -80,6 +85,8 @@ pub fn run() -> ExitCode {
         Some(Command::Explain(args)) => explain::run(&args),
         Some(Command::Check(args)) => block_on(check::run(args)),
         Some(Command::Admin(command)) => block_on(admin::run(command)),
+        Some(Command::Logs(command)) => logs::run(command),
+        Some(Command::Setup(command)) => setup::run(command),
         Some(Command::Serve(settings)) => serve(*settings, &[]),
         None => ratelimit::settings().and_then(|it| serve(it, &ratelimit::ignored_variables())),
     };
@@ -91,9 +98,9 @@ pub fn run() -> ExitCode {
 
 fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<ExitCode> {
     settings.format.free_refusals |= ratelimit::switch(ratelimit::FREE_REFUSALS, false)?;
-    logs::start(settings.log_format, settings.log_level);
+    telemetry::logs::start(settings.log_format, settings.log_level);
     if !ignored.is_empty() {
-        tracing::warn!(target: logs::ALWAYS, "these variables have no effect: {}", ignored.join(", "));
+        tracing::warn!(target: telemetry::logs::ALWAYS, "these variables have no effect: {}", ignored.join(", "));
     }
     block_on(server::serve(settings)).map(|()| ExitCode::SUCCESS)
 }

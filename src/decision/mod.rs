@@ -7,7 +7,9 @@ mod credential;
 pub mod descriptors;
 mod explain;
 pub mod headers;
+pub mod offline;
 mod planner;
+mod prepared;
 mod rules;
 mod subject;
 mod turn;
@@ -25,16 +27,11 @@ pub use self::{
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
     explain::Explanation,
 };
-use self::{
-    answer::Bar,
-    planner::Planned,
-    subject::{Standing, Subject},
-    turn::WaitingRoom,
-};
+use self::{planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom};
 use crate::{
     directory::Books,
     limit::MAX_AMOUNT,
-    policy::{CONFLICTING_IDENTITY, Policy, Rule},
+    policy::{Policy, Rule},
     store::{Action, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
     telemetry::{
         CallMetrics, DomainMetrics, Verdict,
@@ -137,31 +134,8 @@ impl Limiter {
             None,
             self.books.of(&domain.name).map(|book| (book, &call.held)),
         );
-        let mut decision = Decision {
-            domain,
-            client: subject.client,
-            tier: subject.tier_name(),
-            bar: None,
-            limits: Vec::new(),
-            delay: 0,
-        };
-
-        let asks = matches!(call.intent, Intent::Ask(_));
-        let mut shadowed_by = None;
-        let mut planned = Planned::default();
-        match subject.standing() {
-            Standing::Denied if asks => decision.bar = Some(Bar::Denied),
-            Standing::Blocked(end) if asks => decision.bar = Some(Bar::blocked(end)),
-            Standing::Conflicting if asks && subject.is_in_shadow(None) => {
-                shadowed_by = Some(CONFLICTING_IDENTITY)
-            }
-            Standing::Conflicting if asks => decision.bar = Some(Bar::Conflicting),
-            Standing::Conflicting | Standing::Exempt => {}
-            // A client that has just been denied still reports what it used and held.
-            Standing::Counted | Standing::Denied | Standing::Blocked(_) => {
-                planned = planner::plan(&subject, &call.intent, metrics)?
-            }
-        }
+        let Prepared { mut decision, mut planned, shadowed_by } =
+            Prepared::new(&subject, &call.intent, metrics)?;
         let _seat = self.waiting_room.admit(&mut planned.counters, call.patience);
         if matches!(call.intent, Intent::Usage) {
             decision.limits = self.look(planned, call.patience).await?;
@@ -181,7 +155,7 @@ impl Limiter {
             }
             decision.limits.extend(states(&rules, &outcome));
         }
-        if asks && !call.dry_run {
+        if matches!(call.intent, Intent::Ask(_)) && !call.dry_run {
             self.record(&subject, &decision, shadowed_by, metrics);
         }
         self.metrics.decision_seconds.record(took.unwrap_or_else(|| started.elapsed()));

@@ -21,7 +21,7 @@ use futures_util::FutureExt;
 pub use self::{
     boards::{Boards, Scores, Update},
     clock::{Clock, system_time},
-    embedded::{Embedded, Journal},
+    embedded::{Embedded, Interpreter, Journal},
     error::StoreError,
     key::Key,
     ledger::{Commit, Ledger, News, Note, Write},

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tokio::sync::oneshot;
 
-use self::wire::{Packer, Reply};
+pub use self::wire::{Packer, Reply};
 use super::{Clock, Key, Outcome, Plan, StoreError};
 use crate::limit::Millis;
 
@@ -26,7 +26,7 @@ pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair");
 
 /// Keeps one run to a few milliseconds, and its keys and its reply each within the 8,000 values
 /// that Lua can unpack.
-const MAX_BATCH_COUNTERS: usize = 512;
+pub const MAX_BATCH_COUNTERS: usize = 512;
 
 /// A plan on its way to the script.
 pub struct Job {
@@ -78,7 +78,7 @@ impl Batch {
 
     /// The script's keys and its last argument.
     pub fn pack(&self, clock: &Clock) -> (Vec<Key>, Vec<u8>) {
-        let mut packer = Packer::new(clock, self.jobs.len(), self.counters);
+        let mut packer = Packer::new(clock.manual_time(), self.jobs.len(), self.counters);
         for job in &self.jobs {
             packer.add(&job.plan, job.store_time);
         }
@@ -87,13 +87,13 @@ impl Batch {
 
     pub fn answer(self, reply: &[u8]) {
         match Reply::new(reply, self.jobs.iter().map(|job| &*job.plan)) {
-            Some(mut reply) => {
+            Ok(mut reply) => {
                 for job in self.jobs {
                     let outcome = reply.next_outcome(&job.plan);
                     job.answer(outcome);
                 }
             }
-            None => self.fail(&StoreError::failed("the script's reply has the wrong length")),
+            Err(error) => self.fail(&error),
         }
     }
 

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use crate::{
     limit::{Kind, MAX_AMOUNT, Millis},
     store::{
-        Action, Cause, Clock, Counter, Extras, Fit, Key, Op, Outcome, Plan, Reading, StoreError,
+        Action, Cause, Counter, Extras, Fit, Key, Op, Outcome, Plan, Reading, StoreError,
         clock::system_time,
     },
 };
@@ -37,8 +37,8 @@ pub struct Packer {
 }
 
 impl Packer {
-    pub fn new(clock: &Clock, calls: usize, counters: usize) -> Self {
-        let manual_time = clock.manual_time();
+    /// With no `manual_time`, the store's clock serves.
+    pub fn new(manual_time: Option<Millis>, calls: usize, counters: usize) -> Self {
         let mut bytes = Vec::with_capacity(10 + 5 * calls + 49 * counters);
         bytes.put_f64_le(manual_time.unwrap_or(0) as f64);
         bytes.put_u16_le(calls as u16);
@@ -147,11 +147,15 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    pub fn new<'p>(mut bytes: &'a [u8], plans: impl Iterator<Item = &'p Plan>) -> Option<Self> {
+    pub fn new<'p>(
+        mut bytes: &'a [u8],
+        plans: impl Iterator<Item = &'p Plan>,
+    ) -> Result<Self, StoreError> {
         let numbers = plans
             .flat_map(|plan| plan.counters.iter().map(|it| if is_step(plan, it) { 6 } else { 3 }));
         (bytes.len() == 8 * (1 + numbers.sum::<usize>()))
             .then(|| Self { now: bytes.get_f64_le() as Millis, rest: bytes })
+            .ok_or_else(|| StoreError::failed("the script's reply has the wrong length"))
     }
 
     pub fn next_outcome(&mut self, plan: &Plan) -> Result<Outcome, StoreError> {

@@ -1,0 +1,1 @@
+//! Decides calls at times that are given, with no service.

@@ -1,0 +1,1 @@
+//! Access logs: what a policy would have refused, and what policy they suggest.

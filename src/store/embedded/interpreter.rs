@@ -1,0 +1,125 @@
+//! The script in this process, over a map that stands where Redis would.
+
+use mlua::{Function, IntoLua, Lua, LuaString, Table, Value, Variadic};
+
+use super::keyspace::{Keyspace, SHARDS};
+use crate::{
+    limit::Millis,
+    store::{
+        Clock, Key, Outcome, Plan, StoreError,
+        clock::system_time,
+        script::{self, Batch, MAX_BATCH_COUNTERS, Packer, Reply},
+    },
+};
+
+/// What Redis gives its scripts, in terms of Lua 5.4.
+const PRELUDE: &str = r#"
+    local commands = ...
+    struct, unpack = { pack = string.pack, unpack = string.unpack }, table.unpack
+    redis = { call = function(name, ...) return commands[name](...) end }
+    collectgarbage("generational")
+"#;
+
+pub struct Interpreter {
+    lua: Lua,
+    script: Function,
+}
+
+impl Interpreter {
+    pub fn new() -> Result<Self, StoreError> {
+        let load = || {
+            let lua = Lua::new();
+            lua.set_app_data(Keyspace::default());
+            lua.load(PRELUDE).call::<()>(commands(&lua)?)?;
+            let source = format!("local KEYS, ARGV = ...; {}", script::SOURCE);
+            let script = lua.load(source).set_name("decide.lua").into_function()?;
+            mlua::Result::Ok(Self { lua, script })
+        };
+        load().map_err(StoreError::failed)
+    }
+
+    /// Carries out the plans in order, all at one moment. The more there are, the less each costs.
+    pub fn decide_at(&self, now: Millis, mut plans: &[Plan]) -> Result<Vec<Outcome>, StoreError> {
+        let mut outcomes = Vec::with_capacity(plans.len());
+        while !plans.is_empty() {
+            let mut counters = 0;
+            let fitting = plans.iter().take_while(|plan| {
+                counters += plan.counters.len();
+                counters <= MAX_BATCH_COUNTERS
+            });
+            let batch;
+            (batch, plans) = plans.split_at(fitting.count().max(1));
+            let mut packer = Packer::new(Some(now), batch.len(), counters);
+            batch.iter().for_each(|plan| packer.add(plan, Some(now)));
+            let reply = self.run(packer.finish(), now)?;
+            let reply = reply.as_bytes();
+            let mut reply = Reply::new(&reply, batch.iter())?;
+            for plan in batch {
+                outcomes.push(reply.next_outcome(plan)?);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Frees the keys that have expired by then.
+    pub fn sweep(&self, now: Millis) {
+        (0..SHARDS).for_each(|shard| self.keyspace().sweep(shard, now));
+    }
+
+    pub(super) fn answer(&self, batch: Batch, clock: &Clock) {
+        match self.run(batch.pack(clock), system_time()) {
+            Ok(reply) => batch.answer(&reply.as_bytes()),
+            Err(error) => batch.fail(&error),
+        }
+    }
+
+    pub(in crate::store) fn keyspace(&self) -> mlua::AppDataRefMut<'_, Keyspace> {
+        keyspace(&self.lua)
+    }
+
+    fn run(
+        &self,
+        (keys, packed): (Vec<Key>, Vec<u8>),
+        now: Millis,
+    ) -> Result<LuaString, StoreError> {
+        self.keyspace().set_time(now);
+        let run = || {
+            let keys = self.lua.create_sequence_from(keys.iter().map(Key::as_str))?;
+            let arguments = self.lua.create_sequence_from([self.lua.create_string(packed)?])?;
+            self.script.call((keys, arguments))
+        };
+        run().map_err(StoreError::failed)
+    }
+}
+
+fn keyspace(lua: &Lua) -> mlua::AppDataRefMut<'_, Keyspace> {
+    lua.app_data_mut().expect("the interpreter starts with a keyspace")
+}
+
+/// The commands that the script uses, in the forms that it uses.
+fn commands(lua: &Lua) -> mlua::Result<Table> {
+    let time = lua.create_function(|lua, ()| {
+        let now = keyspace(lua).time();
+        Ok([now / 1000, now % 1000 * 1000])
+    })?;
+    let mget = lua.create_function(|lua, keys: Variadic<LuaString>| {
+        let keyspace = keyspace(lua);
+        let values = keys.iter().map(|key| match keyspace.get(&key.as_bytes()) {
+            Some(value) => lua.create_string(value)?.into_lua(lua),
+            None => Ok(Value::Boolean(false)),
+        });
+        values.collect::<mlua::Result<Vec<_>>>()
+    })?;
+    // The third argument is PX with a lifetime, or KEEPTTL with none.
+    let set = lua.create_function(
+        |lua, (key, value, _, lifetime): (LuaString, LuaString, Value, Option<u64>)| {
+            keyspace(lua).set(&key.as_bytes(), &value.as_bytes(), lifetime);
+            Ok(())
+        },
+    )?;
+    let del = lua.create_function(|lua, key: LuaString| {
+        keyspace(lua).remove(&key.as_bytes());
+        Ok(())
+    })?;
+    lua.create_table_from([("TIME", time), ("MGET", mget), ("SET", set), ("DEL", del)])
+}

@@ -1,0 +1,1 @@
+//! `weir replay` and `weir suggest`.

@@ -1,0 +1,1 @@
+//! What is in deploy/, and the ways to install and try Weir.
