@@ -1,7 +1,7 @@
 # Asks Weir about each request. Traefik gives a client Weir's headers only with a refusal.
 #
-# When Weir is down, clients get a 500, and a 503 while it is without its store. Traefik has no
-# way to fail open here, and waits 30 s for an answer.
+# When Weir is down, clients get a 500. Traefik has no way to fail open here, and waits 30 s
+# for an answer.
 http:
   middlewares:
     weir:
@@ -9,7 +9,7 @@ http:
         # `api` is the policy's domain.
         address: http://127.0.0.1:8080/auth/traefik/api
         # Behind a load balancer this must be true. The load balancer must then drop any
-        # X-Forwarded-Method and X-Forwarded-Uri that a client sends.
+        # X-Forwarded-Method and X-Forwarded-Uri that a client sends, or the client picks its endpoint.
         trustForwardHeader: false
         maxResponseBodySize: 65536
 

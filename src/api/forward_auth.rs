@@ -80,12 +80,18 @@ pub async fn check(
             Err(error) => return error.into_response(),
         },
     };
-    let attributes = gateway.attributes(headers, trusted_proxies);
+    let mut attributes = gateway.attributes(headers, trusted_proxies);
+    // Beside an API key, `Authorization` often holds a user's own token.
+    attributes.has_foreign_keys = true;
     let call = Call { patience: Some(patience), ..Call::new(&domain, attributes, intent) };
     match limiter.decide(&limiter.in_force.load_full(), &call).await {
         Ok(decision) => gateway.answer(&decision),
         Err(DecideError::UnknownDomain) => Response::default(),
-        Err(error) => CallError::undecided(limiter, error).into_response(),
+        Err(error) => match CallError::undecided(limiter, error) {
+            // The gateway shows this to the end client.
+            CallError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            error => error.into_response(),
+        },
     }
 }
 

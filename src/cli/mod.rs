@@ -15,7 +15,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Parser, Subcommand};
+use clap::{ArgAction, Parser, Subcommand, builder::BoolishValueParser};
 
 use crate::{
     policy::{FormatSettings, Policy, Problems},
@@ -29,6 +29,7 @@ use crate::{
     name = "weir",
     version,
     max_term_width = 100,
+    mut_subcommands = |command| command.mut_args(lenient_switch),
     after_help = "\
 To begin:
   weir init                  write a starter policy
@@ -73,6 +74,14 @@ Examples:
     Logs(logs::Command),
     #[command(flatten)]
     Setup(setup::Command),
+}
+
+/// Lets a switch's variable be 1, yes or on.
+fn lenient_switch(flag: clap::Arg) -> clap::Arg {
+    match flag.get_action() {
+        ArgAction::SetTrue => flag.value_parser(BoolishValueParser::new()),
+        _ => flag,
+    }
 }
 
 pub fn run() -> ExitCode {

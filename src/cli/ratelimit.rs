@@ -1,6 +1,6 @@
 //! Under the name `ratelimit`: `weir serve`, set by envoyproxy/ratelimit's variables and defaults.
 
-use std::{env, path::Path};
+use std::{env, net::UdpSocket, path::Path};
 
 use anyhow::{Context, anyhow, bail};
 use clap::{Parser, error::ContextKind};
@@ -127,7 +127,11 @@ const IGNORED: [&str; 24] = [
 ];
 
 #[derive(Parser)]
-#[command(name = "ratelimit")]
+#[command(name = "ratelimit", version, about = "Weir, set by envoyproxy/ratelimit's variables")]
+struct Bare {}
+
+#[derive(Parser)]
+#[command(name = "ratelimit", mut_args = super::lenient_switch)]
 struct Serve {
     #[command(flatten)]
     settings: Settings,
@@ -139,6 +143,12 @@ pub fn is_our_name() -> bool {
 
 /// A `WEIR_*` variable wins over what the table gives.
 pub fn settings() -> anyhow::Result<Settings> {
+    if env::args_os()
+        .skip(1)
+        .any(|it| ["-h", "--help", "-V", "--version"].map(Into::into).contains(&it))
+    {
+        Bare::parse();
+    }
     if let Some(backend) = var("BACKEND_TYPE").filter(|backend| backend != "redis") {
         bail!("BACKEND_TYPE is `{backend}`, and Weir's only shared store is Redis");
     }
@@ -222,9 +232,20 @@ fn time(name: &str, default: &str) -> anyhow::Result<Option<String>> {
 }
 
 fn address(host: &str, default_host: &str, port: &str, default_port: &str) -> String {
-    let (host, port) = (var_or(host, default_host), var_or(port, default_port));
-    let host = host.trim_matches(['[', ']']);
+    join(&var_or(host, default_host), &var_or(port, default_port))
+}
+
+fn join(host: &str, port: &str) -> String {
+    let host = match host.trim_matches(['[', ']']) {
+        "0.0.0.0" => every_host(),
+        host => host,
+    };
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// To Go, 0.0.0.0 means IPv6 too, where the machine has it.
+fn every_host() -> &'static str {
+    if UdpSocket::bind("[::1]:0").is_ok() { "::" } else { "0.0.0.0" }
 }
 
 fn grpc() -> anyhow::Result<Option<String>> {
@@ -313,10 +334,9 @@ fn has_sink(name: &str, default: bool) -> anyhow::Result<bool> {
 }
 
 fn prometheus() -> anyhow::Result<Option<String>> {
-    let address = var_or("PROMETHEUS_ADDR", ":9090");
-    let any_host = if var_or("HOST", "").contains(':') { "[::]" } else { "0.0.0.0" };
-    let host = if address.starts_with(':') { any_host } else { "" };
-    Ok(has_sink("USE_PROMETHEUS", false)?.then(|| format!("{host}{address}")))
+    let written = var_or("PROMETHEUS_ADDR", ":9090");
+    let address = written.strip_prefix(':').map_or(written.clone(), |port| join("0.0.0.0", port));
+    Ok(has_sink("USE_PROMETHEUS", false)?.then_some(address))
 }
 
 fn statsd() -> anyhow::Result<Option<String>> {

@@ -90,11 +90,15 @@ impl Intent<'_> {
 
 /// Names with values. A name may come several times, and its letter case does not matter.
 #[derive(Debug, Default)]
-pub struct Attributes<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+pub struct Attributes<'a> {
+    pairs: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    /// Some `api_key` values may be credentials of another kind, so only known ones can conflict.
+    pub has_foreign_keys: bool,
+}
 
 impl Attributes<'_> {
     pub fn values(&self, name: &str) -> impl Iterator<Item = &str> + Clone {
-        self.0
+        self.pairs
             .iter()
             .filter(move |(other, _)| other.eq_ignore_ascii_case(name))
             .map(|(_, value)| &**value)
@@ -105,6 +109,7 @@ impl Attributes<'_> {
 impl<'a, Text: Into<Cow<'a, str>>> FromIterator<(Text, Text)> for Attributes<'a> {
     fn from_iter<I: IntoIterator<Item = (Text, Text)>>(pairs: I) -> Self {
         let pairs = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
-        Self(pairs.filter(|(_, value): &(_, Cow<'a, str>)| !value.is_empty()).collect())
+        let pairs = pairs.filter(|(_, value): &(_, Cow<'a, str>)| !value.is_empty()).collect();
+        Self { pairs, has_foreign_keys: false }
     }
 }

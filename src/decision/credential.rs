@@ -54,9 +54,10 @@ impl<'a> Credential<'a> {
         let unknown = look_up(
             if user.is_empty() { pair.trim_start_matches(':') } else { user }.to_owned().into(),
         );
-        found
-            .into_iter()
-            .find(|found| found.known.is_some() || found.listed.is_some())
-            .unwrap_or(unknown)
+        found.into_iter().find(Self::is_ours).unwrap_or(unknown)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.known.is_some() || self.listed.is_some()
     }
 }

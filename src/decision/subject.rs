@@ -97,9 +97,17 @@ impl<'a> Subject<'a> {
         let mut vouched = attributes.values(TENANT).dedup();
         let credentials =
             attributes.values(API_KEY).map(|value| Credential::find(domain, book, value));
-        let mut credentials = credentials.dedup_by(|one, other| one.key == other.key);
-        let (vouched_for, mut credential) = (vouched.next(), credentials.next());
-        let conflicting = vouched.next().is_some() || credentials.next().is_some();
+        let mut credentials: SmallVec<[Credential; 1]> =
+            credentials.dedup_by(|one, other| one.key == other.key).collect();
+        if attributes.has_foreign_keys {
+            match credentials.iter().any(Credential::is_ours) {
+                true => credentials.retain(|credential| credential.is_ours()),
+                false => credentials.truncate(1),
+            }
+        }
+        let (vouched_for, has_rivals) = (vouched.next(), credentials.len() > 1);
+        let conflicting = vouched.next().is_some() || has_rivals;
+        let mut credential = credentials.into_iter().next();
 
         let listed =
             credential.as_mut().and_then(|it| it.listed.take()).filter(|_| vouched_for.is_none());
@@ -209,21 +217,27 @@ impl<'a> Subject<'a> {
 
     fn is_denied(&self) -> bool {
         let deny = &self.domain.deny;
-        self.is_named_in(deny)
+        self.is_tenant_in(deny)
+            || self.is_endpoint_in(deny)
             || self.addresses.iter().any(|&address| deny.addresses.contains(address))
     }
 
-    /// One allowed address among others is not enough, since it could be the forged one.
+    /// One allowed address among others is not enough, since it could be the forged one. Nor is
+    /// a path like `/search/../health`, which the app may not take for the allowed endpoint.
     fn is_exempt(&self) -> bool {
         let allow = &self.domain.allow;
-        self.is_named_in(allow)
+        self.is_tenant_in(allow)
+            || self.is_endpoint_in(allow) && self.attributes.values(PATH).all(RequestPath::is_plain)
             || !self.addresses.is_empty()
                 && self.addresses.iter().all(|&address| allow.addresses.contains(address))
     }
 
-    fn is_named_in(&self, list: &AccessList) -> bool {
+    fn is_tenant_in(&self, list: &AccessList) -> bool {
         matches!(self.client, Client::Tenant(name) if list.tenants.contains(name))
-            || self.endpoints.iter().any(|endpoint| list.endpoints.contains(endpoint))
+    }
+
+    fn is_endpoint_in(&self, list: &AccessList) -> bool {
+        self.endpoints.iter().any(|endpoint| list.endpoints.contains(endpoint))
     }
 
     pub fn meets(&self, condition: &Condition) -> bool {

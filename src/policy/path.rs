@@ -31,6 +31,14 @@ impl<'a> RequestPath<'a> {
         Self(segments)
     }
 
+    /// Whether every app takes it for the path that we do. Not all resolve dot segments, and some
+    /// find them where we see none, as in `..;` or `..%2f`.
+    pub fn is_plain(raw: &str) -> bool {
+        let path = raw.split('?').next().unwrap_or_default();
+        let is_dotted = |segment: Cow<'_, str>| segment == "." || segment.contains("..");
+        !path.contains('#') && !path.split('/').map(normalize_segment).any(is_dotted)
+    }
+
     pub fn segments(&self) -> &[Cow<'a, str>] {
         &self.0
     }

@@ -44,6 +44,10 @@ pub struct FormatSettings {
     /// More descriptor keys whose values are hashed in metrics and logs
     #[arg(long, env = "WEIR_SECRET_KEYS", value_name = "KEY[,KEY]", value_delimiter = ',')]
     pub secret_keys: Vec<String>,
+
+    /// Descriptor keys whose values are shown, though their names suggest a secret
+    #[arg(long, env = "WEIR_PLAIN_KEYS", value_name = "KEY[,KEY]", value_delimiter = ',')]
+    pub plain_keys: Vec<String>,
 }
 
 fn parse_header_names(text: &str) -> Result<[String; 3], String> {

@@ -18,6 +18,8 @@ use super::listener::Accepted;
 /// For each HTTP/2 connection. Past it, the caller waits or opens another. It is above the
 /// number of paced calls that a worker holds, so that those never block the others.
 const MAX_STREAMS: u32 = 16_384;
+/// Forward auth gets all of the end client's headers, and the gateway's on top.
+const MAX_HEADERS: usize = 256;
 const PING_EVERY: Duration = Duration::from_secs(60);
 /// Longer than proxies keep an idle HTTP/1 connection, so that they are the ones to close it.
 const HTTP1_IDLE: Duration = Duration::from_secs(120);
@@ -34,7 +36,11 @@ pub struct Connections {
 impl Connections {
     pub fn new() -> Self {
         let mut protocols = auto::Builder::new(TokioExecutor::new());
-        protocols.http1().timer(TokioTimer::new()).header_read_timeout(HTTP1_IDLE);
+        protocols
+            .http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HTTP1_IDLE)
+            .max_headers(MAX_HEADERS);
         protocols
             .http2()
             .timer(TokioTimer::new())
@@ -58,7 +64,12 @@ impl Connections {
         let age = max_age.map_or(Duration::MAX, |age| age.mul_f64(0.9 + fastrand::f64() / 5.0));
         tokio::spawn(async move {
             let served: Result<(), AnyError> = async {
-                let (stream, _place) = accepted.open().await?;
+                let (stream, _place) = tokio::select! {
+                    biased;
+                    opened = accepted.open() => opened?,
+                    // A peer that is slow to shake hands has no call in flight.
+                    _ = stop.changed() => return Ok(()),
+                };
                 let mut connection =
                     pin!(protocols.serve_connection(TokioIo::new(stream), service));
                 tokio::select! {

@@ -18,7 +18,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 
-use crate::tls::Acceptor;
+use crate::{telemetry::logs::Throttle, tls::Acceptor};
 
 /// For each port. Past it, a new connection is closed at once.
 const MAX_CONNECTIONS: usize = 10_000;
@@ -83,6 +83,7 @@ impl Listener {
     }
 
     pub async fn accept(self, mut hand_over: impl FnMut(Accepted)) -> Infallible {
+        static WARNING: Throttle = Throttle::new();
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         loop {
             let socket = match &self.socket {
@@ -97,9 +98,10 @@ impl Listener {
                 (Ok(socket), Ok(place)) => {
                     hand_over(Accepted { socket, tls: self.tls.clone(), place })
                 }
-                (Ok(_), Err(_)) => tracing::warn!(
+                (Ok(_), Err(_)) if WARNING.is_due() => tracing::warn!(
                     "closed a connection, because {MAX_CONNECTIONS} are open on its port"
                 ),
+                (Ok(_), Err(_)) => {}
                 (Err(error), _) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -147,8 +149,21 @@ impl Accepted {
             Either::Unix(socket) => Box::new(UnixStream::from_std(socket)?),
         };
         Ok(match self.tls {
-            Some(tls) => (Box::new(tls.accept(stream).await?), self.place),
+            Some(tls) => {
+                (Box::new(tls.accept(stream).await.inspect_err(report_handshake)?), self.place)
+            }
             None => (stream, self.place),
         })
+    }
+}
+
+fn report_handshake(error: &io::Error) {
+    static WARNING: Throttle = Throttle::new();
+    // A probe that only connects is no failure.
+    if error.kind() != io::ErrorKind::UnexpectedEof {
+        metrics::counter!("weir_tls_failures_total").increment(1);
+        if WARNING.is_due() {
+            tracing::warn!("a TLS handshake failed: {error}");
+        }
     }
 }

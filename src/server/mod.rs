@@ -139,6 +139,7 @@ fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String>
     });
     if let Some(address) = &settings.xds.xds {
         tokio::spawn(Subscription::new(address, &settings.xds, keeper.clone())?.follow());
+        tracing::warn!("waiting for a policy by xDS from {address}");
         return Ok(format!("xDS at {address}"));
     }
     Reloader::load(&settings.policy, keeper.clone(), settings.start_without_policy)?

@@ -1,7 +1,5 @@
 //! What is recorded of calls whatever the policy.
 
-use std::time::{Duration, Instant};
-
 use foldhash::HashSet;
 use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
@@ -9,6 +7,7 @@ use parking_lot::Mutex;
 use super::{
     DomainMetrics, Verdict,
     activity::{Activity, List},
+    logs::Throttle,
     ratelimit::{Event, Statistics},
     refusals::{Refusal, Refusals},
 };
@@ -17,7 +16,6 @@ use crate::store::StoreError;
 /// Callers choose these names, so only so many are remembered and logged.
 const MAX_LOGGED_NAMES: usize = 100;
 const MAX_LOGGED_CHARS: usize = 100;
-const STORE_ERROR_LOG_GAP: Duration = Duration::from_secs(5);
 
 pub struct CallMetrics {
     pub(super) refusals: Refusals,
@@ -29,7 +27,7 @@ pub struct CallMetrics {
     pub invalid: Counter,
     pub unknown_domain: UnknownNames,
     pub unknown_meter: UnknownNames,
-    store_error_logged: Mutex<Option<Instant>>,
+    store_error_log: Throttle,
 }
 
 impl CallMetrics {
@@ -58,7 +56,7 @@ impl CallMetrics {
                 "weir_unknown_meter_total",
                 "no limit has this meter, so its amounts are not counted",
             ),
-            store_error_logged: Mutex::default(),
+            store_error_log: Throttle::new(),
         }
     }
 
@@ -83,9 +81,7 @@ impl CallMetrics {
     pub fn store_failed(&self, error: &StoreError) {
         self.ratelimit.count(Event::StoreFailed);
         store_errors(error.kind()).increment(1);
-        let mut logged = self.store_error_logged.lock();
-        if logged.is_none_or(|at| at.elapsed() >= STORE_ERROR_LOG_GAP) {
-            *logged = Some(Instant::now());
+        if self.store_error_log.is_due() {
             tracing::error!("a call got no decision: {error}");
         }
     }

@@ -74,6 +74,7 @@ fn describe() {
         "Requests that took no place under a concurrent limit for lack of a lease."
     );
     describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
+    describe_counter!("weir_tls_failures_total", "TLS handshakes of callers that failed.");
     describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");
     describe_gauge!(
         "weir_counters_saved",

@@ -1,7 +1,11 @@
 //! Logs go to standard error, one line for each event.
 
-use std::io::{IsTerminal, stderr};
+use std::{
+    io::{IsTerminal, stderr},
+    time::{Duration, Instant},
+};
 
+use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -26,4 +30,22 @@ pub fn start(format: Format, level: LevelFilter) {
         Format::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+/// Keeps a line that callers can cause from filling the log.
+#[derive(Default)]
+pub struct Throttle(Mutex<Option<Instant>>);
+
+impl Throttle {
+    const GAP: Duration = Duration::from_secs(5);
+
+    pub const fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn is_due(&self) -> bool {
+        let mut logged = self.0.lock();
+        logged.take_if(|at| at.elapsed() >= Self::GAP);
+        logged.is_none() && logged.replace(Instant::now()).is_none()
+    }
 }

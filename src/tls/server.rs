@@ -8,13 +8,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use arc_swap::ArcSwap;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        RootCertStore, ServerConfig,
+        Error, RootCertStore, ServerConfig,
         client::verify_server_name,
         crypto::aws_lc_rs,
         pki_types::ServerName,
@@ -66,8 +66,10 @@ impl ServerFiles {
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients)
             .with_single_cert(chain, key);
-        let mut config = config.with_context(|| {
-            format!("{} and {} do not go together", self.cert.display(), self.key.display())
+        let (cert, key) = (self.cert.display(), self.key.display());
+        let mut config = config.map_err(|error| match error {
+            Error::InconsistentKeys(_) => anyhow!("{cert} and {key} do not go together"),
+            error => anyhow!("cannot serve {cert} with {key}: {error}"),
         })?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(config)

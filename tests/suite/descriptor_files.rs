@@ -71,16 +71,21 @@ fn values_stay_as_they_are_typed() {
 
 #[test]
 fn a_secret_in_a_rule_is_never_shown() {
-    let keys = ["api_key", "Authorization", "x-user", "rule-0-match-1", "generic_key", "key1"];
+    let keys =
+        ["api_key", "Authorization", "x-user", "rule-0-match-1", "generic_key", "key1", "author"];
     let lines = keys.map(|key| format!("  - {{ key: {key}, value: hush, {LIMIT} }}\n"));
-    let settings =
-        FormatSettings { secret_keys: vec!["X-User".into()], ..FormatSettings::default() };
-    let text = format!("domain: d\ndescriptors:\n{}", lines.concat());
+    let settings = FormatSettings {
+        secret_keys: vec!["X-User".into()],
+        plain_keys: vec!["author".into()],
+        ..FormatSettings::default()
+    };
+    let path = format!("  - {{ key: path, value: '/a?key=hush', {LIMIT} }}");
+    let text = format!("domain: d\ndescriptors:\n{}{path}", lines.concat());
     let policy = Policy::parse(Path::new("c"), &text, &settings).unwrap();
     let names = policy.domains()[0].rules().map(|(_, rule)| &*rule.name);
     assert_eq!(
         names.filter(|name| name.contains("hush")).collect::<Vec<_>>(),
-        ["generic_key_hush", "key1_hush"]
+        ["generic_key_hush", "key1_hush", "author_hush"]
     );
 }
 

@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use crate::support::{
     HttpAnswer,
     calls::Service,
+    free_port,
     gateway::{DEPLOY, Gateway},
     in_process::Stores,
     try_http,
@@ -48,7 +49,7 @@ async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
 
     let many: Vec<String> = (0..120).map(|number| format!("x-filler-{number}")).collect();
     let many: Vec<(&str, &[u8])> = many.iter().map(|name| (&**name, &b"1"[..])).collect();
-    assert_ne!(gateway.request("GET /", &many).await.body, "hi");
+    assert_eq!(gateway.request("GET /", &many).await.status, 429);
     let forged: [(&str, &[u8]); 10] = [
         ("x-forwarded-for", b"203.0.113.9"),
         ("x-real-ip", b"203.0.113.9"),
@@ -102,7 +103,11 @@ async fn behind_caddy() {
     let weir = weir().await;
     let mut command = Command::new("caddy");
     command.arg("run").envs([("XDG_CONFIG_HOME", "."), ("XDG_DATA_HOME", ".")]);
-    let caddy = Gateway::start(&mut command, &[config("caddy/Caddyfile")], &weir).await;
+    // The first replica is down.
+    let (name, text) = config("caddy/Caddyfile");
+    let both = format!("127.0.0.1:{} 127.0.0.1:8080 {{\nlb_policy round_robin", free_port());
+    let files = [(name, text.replace("127.0.0.1:8080 {", &both))];
+    let caddy = Gateway::start(&mut command, &files, &weir).await;
     limits_hold(&caddy, true).await;
     drop(weir);
     assert_eq!(caddy.request("GET /healthz", &[]).await.status, 502);
@@ -150,6 +155,41 @@ async fn the_client_is_the_last_hop_that_is_not_trusted() {
         ("nginx/api/timeout=soon", 400),
     ] {
         assert_eq!(ask(&weir, route, &[]).await.status, status, "{route}");
+    }
+}
+
+#[tokio::test]
+async fn a_users_token_beside_an_api_key_is_no_conflict() {
+    let policy = "limits: { hour: 9/hour }\ntenants: { a: { keys: [ka] }, b: { keys: [kb] } }";
+    let weir = Weir::start(policy, &[]).await;
+    for (key, token, left) in [
+        ("ka", "Bearer jwt", Some(8)),
+        ("junk", "Bearer ka", Some(7)),
+        ("junk", "Bearer jwt", Some(8)),
+        ("ka", "Bearer kb", None),
+    ] {
+        let headers = [("x-api-key", key.as_bytes()), ("authorization", token.as_bytes())];
+        let answer = ask(&weir, "caddy/api", &headers).await;
+        let status = if left.is_some() { 200 } else { 429 };
+        assert_eq!((answer.status, answer.number("x-ratelimit-remaining")), (status, left));
+    }
+}
+
+#[tokio::test]
+async fn a_path_that_an_app_may_read_otherwise_is_not_exempt() {
+    let weir = Stores::embedded().replica(
+        "endpoints: { open: [/health, /static/**] }\nallow: { endpoints: open }\nlimits: { a: 0/s }",
+    );
+    for (path, exempt) in [
+        ("/health?next=../a#b", true),
+        ("/static/app.min.js", true),
+        ("/search/../health", false),
+        ("/search/%2e%2e/health", false),
+        ("/health#/search", false),
+        ("/static/..;/search", false),
+        ("/static/..%2Fsearch", false),
+    ] {
+        assert_eq!(weir.call(&format!("path={path}")).await.allowed(), exempt, "{path}");
     }
 }
 

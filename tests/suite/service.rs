@@ -186,7 +186,7 @@ async fn odd_names_stay_text_and_keys_show_nowhere() {
         r#"a\\\"} 9\nx"#,
         r"a\\\\b",
         r"a\\b",
-        "key:61f7c215f736",
+        "key:61f7c215f736151a780951b5",
         "tenant:192.0.2.1",
         "tenant:other",
     ];

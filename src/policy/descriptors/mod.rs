@@ -108,14 +108,17 @@ impl Descriptors {
         // Envoy Gateway sends the values of any header under such names.
         let is_unknown_header = name.starts_with("rule-") && name.contains("-match-");
         let is_label = name == "generic_key" || name.ends_with(|last: char| last.is_ascii_digit());
-        let is_secret = is_unknown_header
-            || attribute::is_secret(&name) && !is_label
-            || self.settings.secret_keys.iter().any(|other| other.trim().eq_ignore_ascii_case(key));
+        let is_among = |keys: &[String]| keys.iter().any(|it| it.trim().eq_ignore_ascii_case(key));
+        let seems_secret = is_unknown_header || attribute::is_secret(&name) && !is_label;
+        let is_secret = is_among(&self.settings.secret_keys)
+            || seems_secret && !is_among(&self.settings.plain_keys);
+        let hashed = |text: &str| KeyHash::of(text.as_bytes()).short();
         if is_secret && value != key && !["", "*"].contains(&value) {
-            KeyHash::of(value.as_bytes()).short().into()
-        } else {
-            value.into()
+            return hashed(value).into();
         }
+        // A path's query may hold a key.
+        let target = value.split_once('?').filter(|(_, query)| query.contains('='));
+        target.map_or(value.into(), |(path, query)| format!("{path}?{}", hashed(query)).into())
     }
 
     /// `key_value`, or `key` alone, as one part of a path or of a metric's name.

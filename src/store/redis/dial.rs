@@ -14,7 +14,7 @@ use crate::tls::{ClientFiles, ClientPem};
 /// `host:port`, as a Cluster writes it in a redirect, or the path of a socket.
 pub type Address = Arc<str>;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Dialer {
@@ -67,7 +67,7 @@ impl Dialer {
 
     pub async fn dial(&self, address: &str) -> RedisResult<MultiplexedConnection> {
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_connection_timeout(Some(self.timeout.max(MIN_CONNECT_TIMEOUT)))
             .set_response_timeout(Some(self.timeout));
         Client::open(self.settings.clone().set_addr(self.resolve(address)?))?
             .get_multiplexed_async_connection_with_config(&config)

@@ -121,6 +121,13 @@ impl Discovery {
                 Err(Failure::Passing(cause)) => causes.push(format!("{node}: {cause}")),
             }
         }
+        // With no Sentinel to name another, the primary stays while it says that it is one.
+        if let Some((node, mut connection)) = self.primary.take()
+            && let Ok(Role::Store(topology)) = inspect(&node, &mut connection).await
+        {
+            self.primary = Some((node, connection));
+            return Ok(topology);
+        }
         Err(RedisSetupError::Unreachable(causes.iter().unique().join("; ")))
     }
 

@@ -1,6 +1,7 @@
 //! Hits by rule, and in bounded room by value.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc, LazyLock,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -8,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use regex_lite::{Captures, Regex};
@@ -21,6 +22,8 @@ pub const KINDS: [&str; 6] = [
     "shadow_mode",
     "total_negative_hits",
 ];
+
+type Counts = [u64; KINDS.len()];
 
 const DEFAULT_NEAR_RATIO: f32 = 0.8;
 /// A name with values that stands still this long gives up its place.
@@ -65,7 +68,7 @@ impl Hits {
         }
     }
 
-    fn read(&self) -> [u64; KINDS.len()] {
+    fn read(&self) -> Counts {
         self.0.each_ref().map(|count| count.load(Relaxed))
     }
 }
@@ -86,6 +89,8 @@ struct Table {
     /// By domain and path, with dots between the parts.
     rows: HashMap<String, Row>,
     with_values: usize,
+    /// What dropped rows had counted, for each group that still has rows, so that no sum falls.
+    retired: BTreeMap<String, Counts>,
 }
 
 impl HitsTable {
@@ -106,21 +111,52 @@ impl HitsTable {
         (has_room || table.rows.contains_key(&name)).then(|| table.row(name, true))
     }
 
-    /// Under the names that statsd gets. Also drops what has been idle.
-    pub(super) fn read(&self) -> Vec<(String, [u64; KINDS.len()])> {
+    /// Under the names that statsd gets.
+    pub(super) fn read(&self) -> Vec<(String, Counts)> {
+        self.read_at(Instant::now()).0
+    }
+
+    /// Summed by domain and the first two levels of a path, which is all that labels hold.
+    pub(super) fn read_groups(&self, now: Instant) -> BTreeMap<String, Counts> {
+        let (rows, mut groups) = self.read_at(now);
+        rows.into_iter().for_each(|(name, counts)| add_to_group(&mut groups, &name, counts));
+        groups
+    }
+
+    /// Also drops what has been idle, and returns what is retired.
+    fn read_at(&self, now: Instant) -> (Vec<(String, Counts)>, BTreeMap<String, Counts>) {
         let mut table = self.table.lock();
-        table
-            .rows
-            .retain(|_, row| Arc::strong_count(&row.hits) > 1 || row.last_asked.elapsed() < IDLE);
-        table.with_values = table.rows.values().filter(|row| row.has_values).count();
-        let rows =
-            table.rows.iter().map(|(name, row)| (name.clone(), row.hits.read())).collect_vec();
+        table.retire_idle_rows(now);
+        let rows = table.rows.iter().map(|(name, row)| (name.clone(), row.hits.read()));
+        let (rows, retired) = (rows.collect_vec(), table.retired.clone());
         drop(table);
-        rows.into_iter().map(|(name, counts)| (sanitized(&name), counts)).collect()
+        (rows.into_iter().map(|(name, counts)| (sanitized(&name), counts)).collect(), retired)
     }
 }
 
+fn group(name: &str) -> String {
+    name.split('.').take(3).join(".")
+}
+
+fn add_to_group(groups: &mut BTreeMap<String, Counts>, name: &str, counts: Counts) {
+    let sums = groups.entry(group(name)).or_default();
+    sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+}
+
 impl Table {
+    fn retire_idle_rows(&mut self, now: Instant) {
+        let is_idle = |row: &Row| Arc::strong_count(&row.hits) == 1 && now - row.last_asked >= IDLE;
+        let before = self.rows.len();
+        for (name, row) in self.rows.extract_if(|_, row| is_idle(row)) {
+            self.with_values -= usize::from(row.has_values);
+            add_to_group(&mut self.retired, &sanitized(&name), row.hits.read());
+        }
+        if self.rows.len() < before {
+            let live: HashSet<_> = self.rows.keys().map(|name| group(&sanitized(name))).collect();
+            self.retired.retain(|group, _| live.contains(group));
+        }
+    }
+
     fn row(&mut self, name: String, has_values: bool) -> Arc<Hits> {
         let now = Instant::now();
         let row = self.rows.entry(name).or_insert_with(|| {
@@ -138,4 +174,22 @@ fn sanitized(name: &str) -> String {
         LazyLock::new(|| Regex::new(r"\d{1,3}(\.\d{1,3}){3}").expect("the pattern is valid"));
     let name = name.replace(|it: char| it == ':' || it == '|' || it.is_control(), "_");
     ADDRESS.replace_all(&name, |found: &Captures| found[0].replace('.', "_")).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_does_not_fall_when_one_of_its_names_is_dropped() {
+        let table = HitsTable::new(10);
+        let [busy, idle, lone] =
+            ["a.b.busy", "a.b.idle", "lone"].map(|path| table.of_values("api", path).unwrap());
+        for hits in [Arc::clone(&busy), idle, lone] {
+            hits.0[0].store(5, Relaxed);
+        }
+        let groups = table.read_groups(Instant::now() + IDLE);
+        assert_eq!(groups.into_iter().collect_vec(), [("api.a.b".into(), [10, 0, 0, 0, 0, 0])]);
+        assert_eq!(table.read().len(), 1);
+    }
 }

@@ -1,6 +1,6 @@
 //! The statistics as envoyproxy/ratelimit's default mapping gives them to Prometheus.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{fmt::Write, time::Instant};
 
 use itertools::Itertools;
 
@@ -11,19 +11,21 @@ const PREFIX: &str = "ratelimit_service_";
 const METHOD: &str = "grpc_method=\"ShouldRateLimit\"";
 const BUCKET_MILLIS: [usize; 11] = [5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000];
 
+fn heading(page: &mut String, name: &str, kind: &str) -> std::fmt::Result {
+    writeln!(page, "# HELP {PREFIX}{name} As envoyproxy/ratelimit counts it.")?;
+    writeln!(page, "# TYPE {PREFIX}{name} {kind}")
+}
+
 impl Statistics {
     pub(in crate::telemetry) fn render(&self, page: &mut String) -> std::fmt::Result {
-        // Labels hold two levels of a path, and what is deeper is summed.
-        let mut by_labels: BTreeMap<String, [u64; KINDS.len()]> = BTreeMap::new();
-        for (name, counts) in self.hits.read() {
-            let labels = ["domain", "key1", "key2"].iter().zip(name.split('.'));
-            let labels =
-                labels.map(|(label, value)| format!("{label}={}", quoted(value))).join(",");
-            let sums = by_labels.entry(labels).or_default();
-            sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
-        }
+        let labelled = |(group, counts): (String, _)| {
+            let labels = ["domain", "key1", "key2"].iter().zip(group.split('.'));
+            (labels.map(|(label, value)| format!("{label}={}", quoted(value))).join(","), counts)
+        };
+        let by_labels =
+            self.hits.read_groups(Instant::now()).into_iter().map(labelled).collect_vec();
         for (place, kind) in KINDS.iter().enumerate() {
-            writeln!(page, "# TYPE {PREFIX}rate_limit_{kind} counter")?;
+            heading(page, &format!("rate_limit_{kind}"), "counter")?;
             for (labels, counts) in &by_labels {
                 writeln!(page, "{PREFIX}rate_limit_{kind}{{{labels}}} {}", counts[place])?;
             }
@@ -33,17 +35,17 @@ impl Statistics {
         for ((_, series), count) in self.events() {
             let name = series.split('{').next().unwrap_or(series);
             if last_name.replace(name) != Some(name) {
-                writeln!(page, "# TYPE {PREFIX}{name} counter")?;
+                heading(page, name, "counter")?;
             }
             writeln!(page, "{PREFIX}{series} {count}")?;
         }
 
         let calls = self.calls();
         let total: u64 = calls.iter().sum();
-        writeln!(page, "# TYPE {PREFIX}total_requests counter")?;
+        heading(page, "total_requests", "counter")?;
         writeln!(page, "{PREFIX}total_requests{{{METHOD}}} {total}")?;
         let time = format!("{PREFIX}response_time_seconds");
-        writeln!(page, "# TYPE {time} histogram")?;
+        heading(page, "response_time_seconds", "histogram")?;
         for millis in BUCKET_MILLIS {
             let (seconds, count) = (millis as f64 / 1000.0, calls[..=millis].iter().sum::<u64>());
             writeln!(page, "{time}_bucket{{{METHOD},le=\"{seconds}\"}} {count}")?;
