@@ -22,7 +22,11 @@ use tonic_health::{
 };
 use tower::Service;
 
-use super::{CallError, MAX_REQUEST_BYTES, USABLE_DEADLINE, rls, v1};
+use super::{
+    CallError, MAX_REQUEST_BYTES, NO_TOKEN, USABLE_DEADLINE,
+    gate::{Arrival, Gate},
+    rls, v1,
+};
 use crate::{
     decision::Limiter,
     proto::{
@@ -42,6 +46,7 @@ use crate::{
 /// On the answer to a call whose domain is unknown: some of the known ones, a line each. The
 /// protocol has no other way to tell that from a call that no limit applies to.
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
+const TIMEOUT_HEADER: &str = "grpc-timeout";
 const MAX_KNOWN_DOMAINS: usize = 8;
 
 #[derive(Clone)]
@@ -49,11 +54,13 @@ pub struct Services {
     rls: RateLimitServiceServer<Limiter>,
     v1: LimiterServer<Limiter>,
     others: Routes,
+    gate: Gate,
 }
 
 impl Services {
     pub fn new(
         limiter: Arc<Limiter>,
+        gate: Gate,
         health: HealthReporter,
     ) -> Result<Self, tonic_reflection::server::Error> {
         let reflection = || {
@@ -62,6 +69,7 @@ impl Services {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         Ok(Self {
+            gate,
             v1: LimiterServer::from_arc(Arc::clone(&limiter))
                 .max_decoding_message_size(MAX_REQUEST_BYTES),
             rls: RateLimitServiceServer::from_arc(limiter)
@@ -80,12 +88,23 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
     type Future = BoxFuture<Self::Response, Infallible>;
 
     /// Decisions go round the router, which allocates several times for each call.
-    fn call(&self, request: hyper::Request<Incoming>) -> Self::Future {
-        let service = request.uri().path().split('/').nth(1);
-        if service == Some(SERVICE_NAME) {
-            self.rls.clone().call(request)
-        } else if service == Some(limiter_server::SERVICE_NAME) {
-            self.v1.clone().call(request)
+    fn call(&self, mut request: hyper::Request<Incoming>) -> Self::Future {
+        let path = request.uri().path().trim_start_matches('/');
+        let service = path.split_once('/').map(|(service, _)| service);
+        let is_rls = service == Some(SERVICE_NAME);
+        if is_rls || service == Some(limiter_server::SERVICE_NAME) {
+            let pass = match self.gate.admit(path, &request) {
+                Ok(pass) => pass,
+                Err(error) => {
+                    return Box::pin(std::future::ready(Ok(Status::from(error).into_http())));
+                }
+            };
+            if request.headers().contains_key(TIMEOUT_HEADER) {
+                request.extensions_mut().insert(Arrival(Instant::now()));
+            }
+            let work =
+                if is_rls { self.rls.clone().call(request) } else { self.v1.clone().call(request) };
+            Box::pin(pass.attend(work))
         } else if request
             .headers()
             .get(CONTENT_TYPE)
@@ -117,7 +136,7 @@ impl RateLimitService for Limiter {
         &self,
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
-        let (patience, request) = (patience(request.metadata()), request.into_inner());
+        let (patience, request) = (patience(self, &request)?, request.into_inner());
         let (in_force, started) = (self.in_force.load_full(), Instant::now());
         let answer = rls::should_rate_limit(self, &in_force, &request, patience).await;
         self.metrics.ratelimit.served(started.elapsed());
@@ -143,7 +162,7 @@ macro_rules! serve_v1 {
         #[tonic::async_trait]
         impl limiter_server::Limiter for Limiter {$(
             async fn $method(&self, request: Request<$request>) -> Result<Response<$answer>, Status> {
-                let patience = patience(request.metadata());
+                let patience = patience(self, &request)?;
                 Ok(Response::new(v1::$function(self, request.into_inner(), patience).await?))
             }
         )*}
@@ -167,13 +186,21 @@ impl From<CallError> for Status {
             CallError::Invalid(cause) => Self::invalid_argument(cause),
             CallError::NotFound(cause) => Self::not_found(cause),
             CallError::Unavailable(cause) => Self::unavailable(cause),
+            CallError::Unauthenticated => Self::unauthenticated(NO_TOKEN),
         }
     }
 }
 
+fn patience<T>(limiter: &Limiter, request: &Request<T>) -> Result<Option<Duration>, CallError> {
+    match (timeout(request.metadata()), request.extensions().get::<Arrival>()) {
+        (Some(timeout), Some(arrival)) => arrival.rest_of(timeout, &limiter.metrics).map(Some),
+        (timeout, _) => Ok(timeout),
+    }
+}
+
 /// The caller's `grpc-timeout`, as far as it is usable.
-fn patience(metadata: &MetadataMap) -> Option<Duration> {
-    let timeout = metadata.get("grpc-timeout")?.to_str().ok()?;
+fn timeout(headers: &MetadataMap) -> Option<Duration> {
+    let timeout = headers.get(TIMEOUT_HEADER)?.to_str().ok()?;
     let (count, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
     let unit = match unit {
         "H" => Duration::from_secs(3600),

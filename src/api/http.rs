@@ -18,7 +18,9 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    CallError, MAX_REQUEST_BYTES, descriptors, forward_auth, patience,
+    CallError, MAX_REQUEST_BYTES, NO_TOKEN, descriptors, forward_auth,
+    gate::Gate,
+    patience,
     rls::{self, CONTENT_TYPE},
     v1,
 };
@@ -33,6 +35,7 @@ use crate::{
 };
 
 const METRICS_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
+const HEALTH_PATH: &str = "/healthcheck";
 const TIMEOUT_HEADER: &str = "weir-timeout";
 const ROUTES: &str = "This port serves GET /healthcheck, /auth/GATEWAY/DOMAIN, POST /json, and POST /v1/ \
                       followed by check, reserve, settle, refund, acquire, renew, release or usage.\n";
@@ -45,16 +48,18 @@ pub struct Decisions {
     limiter: Arc<Limiter>,
     trusted_proxies: Arc<Addresses>,
     routes: Router,
+    gate: Gate,
 }
 
 impl Decisions {
     pub fn new(
         limiter: Arc<Limiter>,
+        gate: Gate,
         trusted_proxies: Addresses,
         healthy: watch::Receiver<bool>,
     ) -> Self {
         let routes = decision_routes(Arc::clone(&limiter), healthy);
-        Self { limiter, trusted_proxies: trusted_proxies.into(), routes }
+        Self { limiter, trusted_proxies: trusted_proxies.into(), routes, gate }
     }
 }
 
@@ -65,15 +70,28 @@ impl Service<Request<Incoming>> for Decisions {
 
     /// Forward auth goes round the router, which allocates several times for each call.
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        if !request.uri().path().starts_with(forward_auth::PREFIX) {
-            return Box::pin(tower::Service::call(&mut self.routes.clone(), request));
+        let route = |request| tower::Service::call(&mut self.routes.clone(), request);
+        let path = request.uri().path();
+        if path == HEALTH_PATH {
+            return Box::pin(route(request));
+        }
+        let is_forward_auth = path.starts_with(forward_auth::PREFIX);
+        let pass = match self
+            .gate
+            .admit(if is_forward_auth { forward_auth::PREFIX } else { path }, &request)
+        {
+            Ok(pass) => pass,
+            Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
+        };
+        if !is_forward_auth {
+            return Box::pin(pass.attend(route(request)));
         }
         let (limiter, proxies) = (Arc::clone(&self.limiter), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();
-        Box::pin(async move {
+        Box::pin(pass.attend(Box::pin(async move {
             let route = &head.uri.path()[forward_auth::PREFIX.len()..];
             Ok(forward_auth::check(&limiter, &proxies, route, &head.headers).await)
-        })
+        })))
     }
 }
 
@@ -102,7 +120,7 @@ fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Rou
         )
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(limiter)
-        .route("/healthcheck", healthcheck(healthy))
+        .route(HEALTH_PATH, healthcheck(healthy))
         .fallback(async || (StatusCode::NOT_FOUND, ROUTES))
 }
 
@@ -122,7 +140,7 @@ pub fn admin_routes(
         .route("/metrics", get(metrics))
         .route("/rlconfig", get(rules))
         .with_state(in_force)
-        .route("/healthcheck", healthcheck(healthy))
+        .route(HEALTH_PATH, healthcheck(healthy))
         .fallback(async || {
             (StatusCode::NOT_FOUND, "This port serves GET /metrics, /rlconfig and /healthcheck, the admin API under /api, and the console at /.\n")
         })
@@ -220,6 +238,7 @@ impl IntoResponse for CallError {
             Self::Invalid(cause) => (StatusCode::BAD_REQUEST, cause),
             Self::NotFound(cause) => (StatusCode::NOT_FOUND, cause),
             Self::Unavailable(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause),
+            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, NO_TOKEN.into()),
         };
         (status, cause + "\n").into_response()
     }

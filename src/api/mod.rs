@@ -3,6 +3,7 @@
 pub mod admin;
 mod descriptors;
 mod forward_auth;
+pub mod gate;
 pub mod grpc;
 pub mod http;
 mod rls;
@@ -23,6 +24,8 @@ const MAX_ATTRIBUTES: usize = 1024;
 /// The rest of a caller's deadline is left for the answer to reach it.
 pub const USABLE_DEADLINE: f64 = 0.9;
 
+const NO_TOKEN: &str = "the Weir-Token header is missing or wrong";
+
 /// From a caller's timeout, written like `2s` or `500ms`.
 fn patience(limiter: &Limiter, timeout: &str) -> Result<Duration, CallError> {
     let timeout = parse_timeout(timeout)
@@ -36,6 +39,7 @@ enum CallError {
     Invalid(String),
     NotFound(String),
     Unavailable(String),
+    Unauthenticated,
 }
 
 impl CallError {

@@ -36,6 +36,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     hits: u64,
 
+    /// For a service that asks its callers for one
+    #[arg(long, env = "WEIR_CALLER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
     #[command(flatten)]
     tls: TlsArgs,
 
@@ -107,6 +111,11 @@ async fn call(
         hits_addend: 0,
     };
     let mut request = tonic::Request::new(request);
+    // The service's own variable may list several.
+    if let Some(token) = args.token.as_ref().and_then(|tokens| tokens.split(',').next()) {
+        let token = token.trim().parse().context("the token is not ASCII")?;
+        request.metadata_mut().insert(crate::proto::TOKEN_HEADER, token);
+    }
     request.set_timeout(TIMEOUT);
     let response = RateLimitServiceClient::new(channel.clone())
         .should_rate_limit(request)

@@ -53,7 +53,9 @@ const TABLE: [(Option<&str>, &[Row]); 4] = [
         ("REDIS_URL", "redis", Made(redis_urls)),
         ("REDIS_TYPE", "redis-sentinel", Made(|| Ok(redis_list()?.0))),
         ("REDIS_SENTINEL_AUTH", "redis-sentinel-auth", Made(|| Ok(redis_list()?.0.and(var("REDIS_SENTINEL_AUTH"))))),
-        ("REDIS_AUTH", "redis-auth", Made(redis_auth)),
+        ("REDIS_AUTH", "redis-auth", Text),
+        ("REDIS_AUTH_FILE", "redis-auth-file", Text),
+        ("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "healthy-needs-store", Switch),
         ("REDIS_TIMEOUT", "redis-timeout", Time("10s")),
         ("CACHE_KEY_PREFIX", "redis-prefix", Text),
 
@@ -159,9 +161,6 @@ pub fn settings() -> anyhow::Result<Settings> {
     }
 
     let mut flags = vec!["ratelimit".to_owned(), "--all-files".to_owned()];
-    if !switch("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", false)? {
-        flags.push("--healthy-without-store".into());
-    }
     for (condition, rows) in TABLE {
         if !condition.map_or(Ok(true), |name| switch(name, false))? {
             continue;
@@ -321,12 +320,6 @@ fn redis_urls() -> anyhow::Result<Option<String>> {
         bail!("REDIS_TLS is on, but REDIS_URL is a socket's path");
     }
     Ok(Some(urls))
-}
-
-fn redis_auth() -> anyhow::Result<Option<String>> {
-    let Some(file) = var("REDIS_AUTH_FILE") else { return Ok(var("REDIS_AUTH")) };
-    let login = std::fs::read_to_string(file).context("cannot read REDIS_AUTH_FILE")?;
-    Ok(Some(login.trim_end_matches(['\r', '\n']).to_owned()))
 }
 
 fn has_sink(name: &str, default: bool) -> anyhow::Result<bool> {

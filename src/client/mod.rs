@@ -19,7 +19,7 @@ mod throttle;
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
-use tonic::{Code, Request, Response, Status, transport::Channel};
+use tonic::{Code, Request, Response, Status, metadata::AsciiMetadataValue, transport::Channel};
 
 use self::throttle::Throttle;
 pub use self::{
@@ -51,9 +51,11 @@ pub enum Error {
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         match status.code() {
-            Code::InvalidArgument | Code::NotFound | Code::OutOfRange | Code::Unimplemented => {
-                Self::Invalid(status.into())
-            }
+            Code::InvalidArgument
+            | Code::NotFound
+            | Code::OutOfRange
+            | Code::Unimplemented
+            | Code::Unauthenticated => Self::Invalid(status.into()),
             _ => Self::Unavailable(status.into()),
         }
     }
@@ -77,6 +79,7 @@ pub struct Client {
     timeout: Duration,
     on_failure: OnFailure,
     throttle: Option<Arc<Throttle>>,
+    token: Option<AsciiMetadataValue>,
 }
 
 impl Client {
@@ -98,12 +101,20 @@ impl Client {
             timeout: DEFAULT_TIMEOUT,
             on_failure: OnFailure::Closed,
             throttle: None,
+            token: None,
         }
     }
 
     /// For each call to Weir; 1 s by default. A paced call is held no longer than this.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// For a service that has `--caller-token`.
+    pub fn token(self, token: &str) -> Result<Self, Error> {
+        let token =
+            token.parse().map_err(|_| Status::invalid_argument("the token is not ASCII"))?;
+        Ok(Self { token: Some(token), ..self })
     }
 
     /// Closed by default.
@@ -199,6 +210,9 @@ impl Client {
     ) -> Result<Answer, Error> {
         let mut request = Request::new(message);
         request.set_timeout(self.timeout);
+        if let Some(token) = &self.token {
+            request.metadata_mut().insert(crate::proto::TOKEN_HEADER, token.clone());
+        }
         // The channel's own timeout does not cover the wait for a connection.
         let answer = tokio::time::timeout(self.timeout, method(self.stub.clone(), request)).await;
         Ok(answer

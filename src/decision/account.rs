@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use itertools::Itertools;
 
 use super::{
-    Attributes, DecideError, InForce, Intent, LimitState, Limiter, Subject, planner, rules,
+    Attributes, DecideError, InForce, Intent, LimitState, Limiter, Subject, look, planner, rules,
 };
 use crate::{
     directory::{Client, Held},
@@ -66,7 +66,7 @@ impl<'a> Account<'a> {
         let states = async {
             let planned =
                 planner::plan(subject, &Intent::Usage, &in_force.metrics[subject.domain.number])?;
-            Ok(limiter.look(planned, Some(PATIENCE)).await?)
+            Ok(look(&limiter.store.exact(), planned, Some(PATIENCE)).await?)
         };
         let (states, error) =
             states.await.map_or_else(|error| (Vec::new(), Some(error)), |it| (it, None));
@@ -106,6 +106,7 @@ impl<'a> Account<'a> {
                 calendar: Calendar::default(),
                 op: Op::Clear,
                 amount: 0,
+                on_failure: Default::default(),
                 extras: None,
             };
             let keys = if has_more_keys(rule) { &all } else { std::slice::from_ref(&own) };
@@ -115,7 +116,7 @@ impl<'a> Account<'a> {
                     counters: keys.iter().map(clear).collect(),
                     once: None,
                 };
-                limiter.store.apply(Arc::new(plan), None).await?;
+                limiter.store.exact().apply(Arc::new(plan), None).await?;
             }
         }
         Ok(())

@@ -87,6 +87,7 @@ impl<'a> LimitState<'a> {
             (Fit::Never, ..) => "is too small for this call, which can never fit",
             (_, Cause::Cooldown, _) => "was exceeded, and is cooling down",
             (_, Cause::Share, _) => "is running short, and you are above your share of it",
+            (_, Cause::Outage, _) => "cannot be checked at the moment",
             (_, Cause::Deadline, _) => "would hold this call past its deadline",
             (_, Cause::Full, Kind::Pace { .. }) => "has a full queue",
             (_, Cause::Full, Kind::Concurrent) => "has no place free until a call ends",

@@ -36,6 +36,7 @@ use crate::{
     telemetry::{
         CallMetrics, DomainMetrics, Verdict,
         activity::{List, near_percent},
+        traces,
     },
 };
 
@@ -138,7 +139,7 @@ impl Limiter {
             Prepared::new(&subject, &call.intent, metrics)?;
         let _seat = self.waiting_room.admit(&mut planned.counters, call.patience);
         if matches!(call.intent, Intent::Usage) {
-            decision.limits = self.look(planned, call.patience).await?;
+            decision.limits = look(&self.store, planned, call.patience).await?;
             return Ok(decision);
         }
         let Planned { counters, rules } = planned;
@@ -146,7 +147,7 @@ impl Limiter {
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
             let plan = Arc::new(Plan { action, counters, once: call.once.clone() });
-            let mut outcome = self.apply(&plan, call.patience).await?;
+            let mut outcome = self.apply(metrics, &plan, call.patience).await?;
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());
@@ -162,29 +163,21 @@ impl Limiter {
         Ok(decision)
     }
 
-    async fn look<'a>(
-        &self,
-        Planned { counters, rules }: Planned<'a>,
-        patience: Option<Duration>,
-    ) -> Result<Vec<LimitState<'a>>, StoreError> {
-        let mut limits = Vec::new();
-        for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
-            let plan =
-                Arc::new(Plan { action: Action::Look, counters: counters.to_vec(), once: None });
-            limits.extend(states(rules, &self.apply(&plan, patience).await?));
-        }
-        Ok(limits)
-    }
-
     async fn apply(
         &self,
+        metrics: &DomainMetrics,
         plan: &Arc<Plan>,
         patience: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
-        let outcome = self.store.apply(Arc::clone(plan), patience).await;
+        let outcome = self.store.decide(plan, patience).await;
         self.metrics.store_seconds.record(started.elapsed());
-        outcome.inspect_err(|error| self.metrics.store_failed(error))
+        match &outcome {
+            Ok(outcome) if outcome.is_degraded() => self.metrics.degraded(metrics),
+            Ok(_) => {}
+            Err(error) => self.metrics.store_failed(error),
+        }
+        outcome
     }
 
     fn record(
@@ -208,6 +201,7 @@ impl Limiter {
             subject.endpoints.first().copied(),
             verdict,
         );
+        traces::describe(&domain.name, verdict, limit);
         if let Some(limit) = limit {
             let endpoint = subject.endpoint_names().next();
             self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
@@ -227,6 +221,19 @@ impl Limiter {
             }
         }
     }
+}
+
+async fn look<'a>(
+    store: &Store,
+    Planned { counters, rules }: Planned<'a>,
+    patience: Option<Duration>,
+) -> Result<Vec<LimitState<'a>>, StoreError> {
+    let mut limits = Vec::new();
+    for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
+        let plan = Plan { action: Action::Look, counters: counters.to_vec(), once: None };
+        limits.extend(states(rules, &store.apply(Arc::new(plan), patience).await?));
+    }
+    Ok(limits)
 }
 
 fn states<'a>(rules: &[&'a Rule], outcome: &Outcome) -> impl Iterator<Item = LimitState<'a>> {

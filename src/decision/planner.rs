@@ -224,6 +224,10 @@ fn counter(
         },
         op: operation.op,
         amount: operation.amount,
+        on_failure: options
+            .on_store_failure
+            .or(subject.domain.on_store_failure)
+            .unwrap_or_default(),
         extras: (extras != Extras::default()).then(|| Box::new(extras)),
     }
 }

@@ -8,9 +8,11 @@ mod overlay;
 mod record;
 mod replica;
 pub mod rows;
+mod snapshot;
 
 use std::{
     convert::Infallible,
+    io,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -28,6 +30,7 @@ pub use self::{
     overlay::{BlockEnd, Held},
     record::{Block, Facts, Override, Record, holds},
     replica::RECORDS_PER_COMMIT,
+    snapshot::Snapshot,
 };
 use crate::{
     policy::{Domain, Mistake, lowercase},
@@ -36,6 +39,9 @@ use crate::{
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 const TIDY_EVERY: Duration = Duration::from_secs(600);
+const MIN_SNAPSHOT_PAUSE: Duration = Duration::from_millis(500);
+/// A snapshot is written at least this often, since an old one is not used.
+const SNAPSHOT_EVERY: Duration = Duration::from_secs(86_400);
 /// How long a change goes on trying while other replicas' changes come first.
 const CONTENTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// For each domain.
@@ -120,6 +126,45 @@ impl Directory {
 
     pub async fn catch_up(&self) -> Result<(), StoreError> {
         self.replica.lock().await.catch_up().await
+    }
+
+    /// False if there is none to use.
+    pub async fn start_from(&self, snapshot: &Snapshot) -> bool {
+        match snapshot.read() {
+            Ok(rows) => {
+                tracing::warn!(records = rows.len(), "starting from the snapshot of the directory");
+                self.replica.lock().await.start_from(rows);
+            }
+            Err(error) => tracing::warn!(
+                "not ready until Redis is, for want of a snapshot of the directory: {error}"
+            ),
+        }
+        !self.books.is_loading()
+    }
+
+    /// Writes it after each change, taking at most a twentieth of a core.
+    pub async fn keep(&self, snapshot: &Snapshot, is_wanted: impl Fn() -> bool) -> Infallible {
+        let (mut saved, mut failing, mut pause) = (None::<(u64, Instant)>, false, Duration::ZERO);
+        loop {
+            tokio::time::sleep(pause.max(MIN_SNAPSHOT_PAUSE)).await;
+            let (changes, started) = (self.replica.lock().await.changes, Instant::now());
+            let is_current =
+                saved.is_some_and(|(of, at)| of == changes && at.elapsed() < SNAPSHOT_EVERY);
+            pause = Duration::ZERO;
+            if is_current || self.books.is_loading() || !is_wanted() {
+                continue;
+            }
+            let (snapshot, books) = (snapshot.clone(), Arc::clone(&self.books));
+            let written = tokio::task::spawn_blocking(move || snapshot.write(&books)).await;
+            let written = written.map_err(io::Error::other).flatten();
+            if let (Err(error), false) = (&written, failing) {
+                tracing::warn!(
+                    "this replica will not start without Redis, since it cannot write to --data: {error}"
+                );
+            }
+            failing = written.is_err();
+            (saved, pause) = (written.ok().map(|()| (changes, started)), 20 * started.elapsed());
+        }
     }
 
     /// What is in memory stays in force while the store is away.

@@ -5,13 +5,13 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Author, Book, Books, Change, Entry, Record};
+use super::{Author, Book, Books, Change, Entry, Record, snapshot::Row};
 use crate::store::{Commit, Ledger, News, Note, StoreError, Write, system_time};
 
 /// A commit this large keeps Redis busy for a few milliseconds.
 pub const RECORDS_PER_COMMIT: usize = 1_000;
 /// Until then, a removal must be able to win over an older copy of its record.
-const REMOVAL_MILLIS: u64 = 30 * 86_400_000;
+pub const REMOVAL_MILLIS: u64 = 30 * 86_400_000;
 
 pub struct Replica {
     pub ledger: Ledger,
@@ -21,6 +21,8 @@ pub struct Replica {
     /// What the last scan did not find.
     lost: Vec<(Box<str>, Arc<str>)>,
     latest_version: u64,
+    /// How often a book has changed.
+    pub changes: u64,
 }
 
 /// The value is a list of the version and the record.
@@ -32,7 +34,15 @@ fn encode(domain: &str, subject: &str, version: u64, record: &Record) -> Write {
 impl Replica {
     pub fn new(ledger: Ledger, books: Arc<Books>) -> Self {
         books.is_loading.store(true, Relaxed);
-        Self { ledger, books, scans: 0, needs_scan: true, lost: Vec::new(), latest_version: 0 }
+        Self {
+            ledger,
+            books,
+            scans: 0,
+            needs_scan: true,
+            lost: Vec::new(),
+            latest_version: 0,
+            changes: 0,
+        }
     }
 
     pub fn book(&self, domain: &str) -> Arc<Book> {
@@ -105,16 +115,24 @@ impl Replica {
         Ok(())
     }
 
-    /// The newest version of a record wins.
+    /// The next scan shows what the store has of them.
+    pub fn start_from(&mut self, rows: Vec<Row>) {
+        for (domain, subject, version, record) in rows {
+            self.take(&self.book(&domain), &subject, version, record);
+        }
+        self.books.is_loading.store(false, Relaxed);
+    }
+
     fn apply(&mut self, writes: Vec<Write>) {
         for (name, value) in writes {
             let (domain, subject) = name.split_once('\n').unwrap_or_default();
             let book = self.book(domain);
             if value.is_empty() {
                 book.put(subject, None);
+                self.changes += 1;
                 continue;
             }
-            let Ok((version, mut record)) = serde_json::from_slice::<(u64, Record)>(&value) else {
+            let Ok((version, record)) = serde_json::from_slice::<(u64, Record)>(&value) else {
                 tracing::error!(
                     domain,
                     subject,
@@ -122,19 +140,25 @@ impl Replica {
                 );
                 continue;
             };
-            self.latest_version = self.latest_version.max(version);
-            match book.get(subject) {
-                Some(known) if known.version > version => {}
-                Some(known) if (known.version, &known.record) == (version, &record) => {
-                    known.stored_since.store(self.scans, Relaxed);
-                }
-                _ => {
-                    record.keys.shrink_to_fit();
-                    let (stored_since, compiled) = (self.scans.into(), Default::default());
-                    let entry =
-                        Entry { subject: subject.into(), version, record, stored_since, compiled };
-                    book.put(subject, Some(Arc::new(entry)));
-                }
+            self.take(&book, subject, version, record);
+        }
+    }
+
+    /// The newest version of a record wins.
+    fn take(&mut self, book: &Book, subject: &str, version: u64, mut record: Record) {
+        self.latest_version = self.latest_version.max(version);
+        match book.get(subject) {
+            Some(known) if known.version > version => {}
+            Some(known) if (known.version, &known.record) == (version, &record) => {
+                known.stored_since.store(self.scans, Relaxed);
+            }
+            _ => {
+                record.keys.shrink_to_fit();
+                let (stored_since, compiled) = (self.scans.into(), Default::default());
+                let entry =
+                    Entry { subject: subject.into(), version, record, stored_since, compiled };
+                book.put(subject, Some(Arc::new(entry)));
+                self.changes += 1;
             }
         }
     }

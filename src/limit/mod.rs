@@ -79,6 +79,18 @@ impl Limit {
     }
 }
 
+/// What becomes of a limit while the store is away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum OnStoreFailure {
+    /// Each replica enforces its share
+    #[default]
+    Local,
+    /// It refuses nothing
+    Allow,
+    /// It refuses everything
+    Deny,
+}
+
 /// Tells a counter from the others in its key. The limit's size is no part of it, so usage
 /// survives a change of size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -56,6 +56,7 @@ impl Compiler {
         } else {
             let (mut domain, named_at) = native::read(root)?;
             domain.shadow.on = domain.shadow.on.or(self.policy.settings.shadow.then_some(true));
+            domain.on_store_failure.get_or_insert(self.policy.settings.on_store_failure);
             self.add_domain(domain, file).map_or_else(|it| named_at.reject(|| it), Some)?;
         }
         Some(())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Addresses, Descriptors, Endpoints, Layer, Names, Rule, Shadow};
-use crate::limit::{Calendar, Millis};
+use crate::limit::{Calendar, Millis, OnStoreFailure};
 
 #[derive(Debug, Default)]
 pub struct Domain {
@@ -22,6 +22,7 @@ pub struct Domain {
     pub unknown_keys_are_clients: bool,
     pub calendar: Calendar,
     pub shadow: Shadow,
+    pub on_store_failure: Option<OnStoreFailure>,
     pub endpoints: Endpoints,
     pub meter_names: Names,
     pub limit_names: Names,

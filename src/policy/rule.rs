@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use itertools::Itertools;
 
 use super::Condition;
-use crate::limit::{CounterId, Limit, Period};
+use crate::limit::{CounterId, Limit, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
@@ -45,6 +45,8 @@ pub struct Options {
     /// By tier.
     pub weights: Arc<[Factor]>,
     pub shadow: Shadow,
+    /// None leaves it to the policy.
+    pub on_store_failure: Option<OnStoreFailure>,
 }
 
 /// The number that goes with one endpoint or tier.
@@ -102,6 +104,7 @@ impl fmt::Display for Rule {
             fair,
             weights,
             shadow,
+            on_store_failure,
             message: _,
         } = &self.options;
         let factors = |factors: &[Factor]| {
@@ -138,7 +141,12 @@ impl fmt::Display for Rule {
         if shadow.on.is_some() {
             write!(f, ", {shadow}")?;
         }
-        Ok(())
+        f.write_str(match on_store_failure {
+            None => "",
+            Some(OnStoreFailure::Local) => ", kept by each replica while the store is away",
+            Some(OnStoreFailure::Allow) => ", lifted while the store is away",
+            Some(OnStoreFailure::Deny) => ", refusing all while the store is away",
+        })
     }
 }
 

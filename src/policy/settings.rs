@@ -2,6 +2,8 @@
 
 use http::HeaderName;
 
+use crate::limit::OnStoreFailure;
+
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "envoyproxy/ratelimit's format")]
 pub struct FormatSettings {
@@ -16,6 +18,16 @@ pub struct FormatSettings {
     /// Count and report as usual, but allow every call. It is also `shadow`'s default in Weir's format
     #[arg(long, env = "WEIR_SHADOW")]
     pub shadow: bool,
+
+    /// What becomes of limits while Redis is away. It is also `on_store_failure`'s default in Weir's format
+    #[arg(
+        long,
+        env = "WEIR_ON_STORE_FAILURE",
+        value_name = "CHOICE",
+        default_value = "local",
+        ignore_case = true
+    )]
+    pub on_store_failure: OnStoreFailure,
 
     /// Put every descriptor in quota_mode
     #[arg(long, env = "WEIR_QUOTA_MODE")]

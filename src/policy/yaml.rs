@@ -190,22 +190,9 @@ impl<'a> Node<'a> {
 
     /// The values of the `known` keys, in their order and whatever their letter case. Keys that
     /// are `planned` get a message that says so.
-    pub fn fields<const N: usize>(
-        self,
-        example: &str,
-        known: [&str; N],
-        planned: &[&str],
-    ) -> [Option<Self>; N] {
+    pub fn fields<const N: usize>(self, example: &str, known: [&str; N]) -> [Option<Self>; N] {
         self.pick(example, known, |key, name| {
-            key.reject::<()>(|| {
-                match planned.iter().any(|other| other.eq_ignore_ascii_case(name)) {
-                    true => Mistake::new(
-                        format!("`{name}` is not supported by this version of Weir"),
-                        "remove it",
-                    ),
-                    false => Mistake::unknown("key", name, known),
-                }
-            });
+            key.reject::<()>(|| Mistake::unknown("key", name, known));
         })
     }
 

@@ -19,3 +19,6 @@ pub const PROBLEM_JSON: &str = "application/problem+json";
 
 #[cfg(feature = "server")]
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// Holds a caller's token, where the service asks for one.
+pub const TOKEN_HEADER: &str = "weir-token";

@@ -18,7 +18,8 @@ pub struct Health<'a> {
     backend: Backend,
     books: Arc<Books>,
     in_force: Arc<ArcSwap<InForce>>,
-    has_reached_store: bool,
+    /// Until then, a wrong address for Redis must not pass for an outage.
+    has_known_store: bool,
 }
 
 impl<'a> Health<'a> {
@@ -29,8 +30,15 @@ impl<'a> Health<'a> {
     ) -> Self {
         let (backend, books) = (stores.backend.clone(), Arc::clone(&stores.directory.books));
         let (grpc, http) = (HealthReporter::new(), watch::Sender::new(false));
-        let mut health =
-            Self { grpc, http, settings, backend, books, in_force, has_reached_store: false };
+        let mut health = Self {
+            grpc,
+            http,
+            settings,
+            backend,
+            books,
+            in_force,
+            has_known_store: stores.is_from_snapshot,
+        };
         let healthy = health.check();
         health.set(healthy).await;
         health
@@ -54,8 +62,8 @@ impl<'a> Health<'a> {
     fn check(&mut self) -> bool {
         let (reachable, in_force) = (self.backend.is_reachable(), self.in_force.load());
         metrics::gauge!("weir_store_up").set(u8::from(reachable));
-        self.has_reached_store |= reachable;
-        (reachable || self.settings.healthy_without_store && self.has_reached_store)
+        self.has_known_store |= reachable;
+        (reachable || self.has_known_store && !self.settings.healthy_needs_store)
             && !(self.books.is_loading() && in_force.has_tenants())
             && (in_force.is_loaded || self.settings.start_without_policy)
             && !(self.settings.healthy_needs_domain && in_force.policy.domains().is_empty())

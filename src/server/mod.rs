@@ -23,6 +23,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
+    time::timeout,
 };
 
 pub use self::settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings};
@@ -37,9 +38,9 @@ use self::{
     worker::{Shared, Worker},
 };
 use crate::{
-    api::{self, admin::Admin},
+    api::{self, admin::Admin, gate::CallerTokens},
     policy::Addresses,
-    telemetry::{Exporter, ratelimit::statsd::Statsd},
+    telemetry::{Exporter, ratelimit::statsd::Statsd, traces},
 };
 
 /// One Redis is busy well before this many workers are, and each holds a connection to each node.
@@ -51,6 +52,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     let exporter = Exporter::install(settings.max_limited_series)?;
+    let tracer = settings.otlp.as_deref().map(traces::start).transpose()?;
+    let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
     let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
     let source = follow_policy(&settings, &keeper)?;
     let stores = Stores::open(&settings, &keeper.in_force.load_full()).await?;
@@ -75,6 +78,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
         trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
+        callers,
         max_connection_age: settings.max_connection_age,
     };
     let cores = std::thread::available_parallelism()?.get().min(MAX_DEFAULT_WORKERS);
@@ -108,16 +112,22 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     let open_routes = api::http::admin_routes(exporter, keeper.in_force, health.http.subscribe());
     serve_aside(admin, open_routes.merge(admin_api));
+    let until_stopped = async {
+        tokio::select! {
+            _ = health.follow() => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        health.set(false).await;
+        let _ = timeout(settings.drain_delay.unwrap_or_default(), interrupt.recv()).await;
+    };
     tokio::select! {
         _ = deal_out(grpc, Port::Grpc, &workers) => {}
         _ = deal_out(http, Port::Http, &workers) => {}
-        _ = health.follow() => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = until_stopped => {}
     }
 
     tracing::info!("stopping: calls in flight have {:?} to finish", settings.drain_timeout);
-    health.set(false).await;
     tokio::select! {
         _ = join_all(workers.into_iter().map(Worker::drain)) => tracing::info!("stopped"),
         () = tokio::time::sleep(settings.drain_timeout) => tracing::warn!("stopped with connections still open"),
@@ -125,6 +135,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     }
     drop(stop_writing);
     join_all(writers.into_iter().flatten()).await;
+    if let Some(Err(error)) = tracer.map(|tracer| tracer.shutdown()) {
+        tracing::warn!("the last spans were not sent: {error}");
+    }
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use std::{num::NonZero, path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
@@ -22,9 +23,14 @@ pub struct Settings {
     #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
     pub policy: PathBuf,
 
-    /// Where the embedded store keeps counters and the tenant directory
+    /// Where the embedded store keeps counters and the tenant directory. With Redis, a snapshot of the directory
     #[arg(long, env = "WEIR_DATA", value_name = "DIR", default_value = "./weir-data")]
     pub data: PathBuf,
+
+    /// For counters in this process. Past it, the clients that have used least are forgotten
+    /// [default: 1GiB, and with Redis 64MiB for the copies that serve while it is away]
+    #[arg(long, env = "WEIR_MAX_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
+    pub max_memory: Option<ByteSize>,
 
     /// Start even if the policy does not load, and be healthy before one has. Calls fail meanwhile
     #[arg(long, env = "WEIR_START_WITHOUT_POLICY")]
@@ -51,6 +57,24 @@ pub struct Settings {
     #[arg(long, env = "WEIR_ADMIN_TOKENS", value_name = "FILE")]
     pub admin_tokens: Option<PathBuf>,
 
+    /// Callers must send one of these in a Weir-Token header
+    #[arg(
+        long,
+        env = "WEIR_CALLER_TOKEN",
+        value_name = "TOKEN[,TOKEN]",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    pub caller_token: Vec<String>,
+
+    /// A file of such tokens, a line each
+    #[arg(long, env = "WEIR_CALLER_TOKEN_FILE", value_name = "FILE")]
+    pub caller_token_file: Option<PathBuf>,
+
+    /// Send a span for each call to this OpenTelemetry collector, like http://collector:4318
+    #[arg(long, env = "WEIR_OTLP", value_name = "URL", hide_env_values = true)]
+    pub otlp: Option<String>,
+
     /// Where else to serve metrics, and nothing but those
     #[arg(long, env = "WEIR_METRICS", value_name = "ADDR")]
     pub metrics: Option<Address>,
@@ -66,9 +90,9 @@ pub struct Settings {
     #[arg(long, env = "WEIR_MAX_CONNECTION_AGE", value_name = "TIME", default_value = "24h", value_parser = parse_timeout)]
     pub max_connection_age: Duration,
 
-    /// Once the store has been reached, stay healthy while it is away
-    #[arg(long, env = "WEIR_HEALTHY_WITHOUT_STORE")]
-    pub healthy_without_store: bool,
+    /// Be unhealthy while Redis is away, though calls are still decided
+    #[arg(long, env = "WEIR_HEALTHY_NEEDS_STORE")]
+    pub healthy_needs_store: bool,
 
     /// Be unhealthy while the policy has no domain
     #[arg(long, env = "WEIR_HEALTHY_NEEDS_DOMAIN")]
@@ -85,7 +109,11 @@ pub struct Settings {
     )]
     pub max_limited_series: usize,
 
-    /// How long calls in flight get to finish after SIGTERM
+    /// After SIGTERM, be unhealthy but go on serving this long, until callers have noticed
+    #[arg(long, env = "WEIR_DRAIN_DELAY", value_name = "TIME", value_parser = parse_timeout)]
+    pub drain_delay: Option<Duration>,
+
+    /// How long calls in flight then get to finish
     #[arg(long, env = "WEIR_DRAIN_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
     pub drain_timeout: Duration,
 
@@ -113,6 +141,11 @@ pub struct Settings {
     pub xds: XdsSettings,
     #[command(flatten)]
     pub statsd: StatsdSettings,
+}
+
+fn parse_memory(text: &str) -> Result<ByteSize, &'static str> {
+    let size = text.parse().ok().filter(|&size| size >= ByteSize::mib(1));
+    size.ok_or("write at least 1MiB, like 512MiB or 2GB")
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

@@ -3,15 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use futures_util::future::{OptionFuture, join};
+use futures_util::future::{OptionFuture, join, join3, pending};
 use itertools::Itertools;
 use tokio::sync::watch;
 
 use super::Settings;
 use crate::{
     decision::InForce,
-    directory::Directory,
-    store::{Backend, Boards, Embedded, Journal, Ledger, Redis},
+    directory::{Directory, Snapshot},
+    store::{Backend, Boards, Embedded, Journal, Ledger, Redis, RedisSettings, system_time},
     telemetry::{CallMetrics, history::History, label},
 };
 
@@ -21,16 +21,23 @@ pub struct Stores {
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
+    /// Redis was away at the start, but the directory is known.
+    pub is_from_snapshot: bool,
     journal: Option<Journal>,
+    snapshot: Option<Snapshot>,
 }
 
 impl Stores {
     /// Has read the directory, unless Redis is away or `in_force` needs none.
     pub async fn open(settings: &Settings, in_force: &InForce) -> anyhow::Result<Self> {
+        let max_bytes = settings.max_memory.map(|size| size.as_u64() as usize);
+        let mut snapshot = None;
         // An empty URL is an error and not a wish for the embedded store: a variable that was left
         // blank by mistake must not leave each replica counting alone.
         let (backend, ledger, boards, journal) = if settings.redis.redis.is_empty() {
-            let (store, data) = (Embedded::new()?, &settings.data);
+            let store =
+                Embedded::within(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES), system_time)?;
+            let data = &settings.data;
             let journal = Journal::open(data, store.clone()).await?;
             tracing::info!(data = %data.display(), "using the embedded store; give --redis to share counters between replicas");
             (
@@ -40,7 +47,9 @@ impl Stores {
                 Some(journal),
             )
         } else {
-            let redis = Redis::connect(&settings.redis).await?;
+            let redis =
+                Redis::connect(&RedisSettings { max_bytes, ..settings.redis.clone() }).await?;
+            snapshot = Some(Snapshot::new(&settings.data, redis.name()));
             (
                 Backend::Redis(redis.clone()),
                 Ledger::in_redis(&redis),
@@ -57,7 +66,14 @@ impl Stores {
         {
             return Err(error.into());
         }
-        Ok(Self { backend, directory, history: Arc::new(History::new(boards)), journal })
+        let is_from_snapshot = match &snapshot {
+            Some(it) if in_force.has_tenants() && directory.books.is_loading() => {
+                directory.start_from(it).await
+            }
+            _ => false,
+        };
+        let history = Arc::new(History::new(boards));
+        Ok(Self { backend, directory, history, is_from_snapshot, journal, snapshot })
     }
 
     /// Once `stop` is closed, writes what is left and ends.
@@ -73,8 +89,21 @@ impl Stores {
         };
         let is_wanted = || self.backend.is_reachable() && in_force.load().has_tenants();
         let journal = OptionFuture::from(self.journal.map(|journal| journal.run(stopped())));
+        let domains =
+            || in_force.load().policy.domains().iter().map(|it| it.name.to_string()).collect();
+        let with_redis = OptionFuture::from(match &self.backend {
+            Backend::Redis(it) => {
+                Some(join(it.count_replicas(domains, stopped()), it.write_back(stopped())))
+            }
+            Backend::Embedded(_) => None,
+        });
+        let keep_snapshot = async {
+            let Some(snapshot) = &self.snapshot else { return pending().await };
+            self.directory.keep(snapshot, is_wanted).await
+        };
         tokio::select! {
-            _ = join(journal, self.history.follow(&metrics.activity, stopped())) => {}
+            _ = join3(journal, with_redis, self.history.follow(&metrics.activity, stopped())) => {}
+            _ = keep_snapshot => {}
             _ = self.directory.follow(is_wanted) => {}
             _ = report_lost_tiers(&self.directory, &in_force) => {}
         }

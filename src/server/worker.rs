@@ -9,7 +9,10 @@ use tonic_health::server::HealthReporter;
 
 use super::{connections::Connections, listener::Accepted, settings::Port};
 use crate::{
-    api::{grpc, http},
+    api::{
+        gate::{CallerTokens, Gate},
+        grpc, http,
+    },
     decision::{InForce, Limiter},
     directory::Books,
     policy::Addresses,
@@ -26,6 +29,7 @@ pub struct Shared {
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
+    pub callers: CallerTokens,
     pub max_connection_age: Duration,
 }
 
@@ -56,9 +60,15 @@ impl Worker {
             let _on_its_runtime = runtime.enter();
             Arc::new(shared.limiter())
         };
-        let grpc = grpc::Services::new(Arc::clone(&limiter), shared.grpc_health.clone())?;
-        let http =
-            http::Decisions::new(limiter, shared.trusted_proxies.clone(), shared.healthy.clone());
+        let gate = Gate::new(shared.callers.clone(), Arc::clone(&shared.metrics));
+        let grpc =
+            grpc::Services::new(Arc::clone(&limiter), gate.clone(), shared.grpc_health.clone())?;
+        let http = http::Decisions::new(
+            limiter,
+            gate,
+            shared.trusted_proxies.clone(),
+            shared.healthy.clone(),
+        );
         let max_age = shared.max_connection_age;
 
         let work = async move {

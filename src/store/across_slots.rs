@@ -4,9 +4,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use itertools::Itertools;
+use tokio::time::{Instant, timeout_at};
 
-use super::{Action, Counter, Op, Outcome, Plan, Reading, Store, StoreError, within};
+use super::{Action, Op, Outcome, Plan, Reading, Store, StoreError};
 
 /// The counters of one slot, by their places in the plan, and how they fared.
 struct Part {
@@ -14,24 +14,22 @@ struct Part {
     result: Result<Outcome, StoreError>,
 }
 
-/// `timeout` bounds each round trip, and the caller waits for `patience` in all.
+/// The caller waits for `patience` in all. A give-back goes on for up to `timeout`.
 pub async fn apply(
     store: Store,
     plan: Arc<Plan>,
-    timeout: Duration,
     patience: Duration,
+    timeout: Duration,
 ) -> Result<Outcome, StoreError> {
-    let run_within = |timeout: Duration, action: Action, places: Vec<usize>| {
-        let counters = places.iter().map(|&place| apart(&plan.counters[place])).collect();
-        let script = store.run_script(Arc::new(Plan { action, counters, once: plan.once.clone() }));
-        async move { Part { places, result: within(timeout, script).await } }
+    let (started, mut slots) = (Instant::now(), plan.by_slot());
+    let deadline = started + patience;
+    let run = |action: Option<Action>, places: Vec<usize>, deadline: Instant| {
+        let (store, part) = (store.clone(), apart(&plan, &places, action));
+        async move { Part { result: store.run_in_redis(&part, deadline).await, places } }
     };
-    let run = |action: Action, places: Vec<usize>| run_within(timeout, action, places);
-    let slot_of = |&place: &usize| plan.counters[place].key.slot();
-    let mut slots = (0..plan.counters.len()).into_group_map_by(slot_of);
 
     if plan.action != Action::Apply || !plan.asks() {
-        let parts = slots.into_values().map(|places| run(narrowed(&plan.action, &places), places));
+        let parts = slots.into_values().map(|places| run(None, places, deadline));
         return merge(&plan, &join_all(parts).await);
     }
 
@@ -39,16 +37,15 @@ pub async fn apply(
     // The pools are still read then, because one of them may have the longest wait.
     let mut client = None;
     if plan.counters.iter().all(|counter| counter.op != Op::Tally) {
-        client = Some(run(Action::Apply, slots.remove(&slot_of(&0)).unwrap_or_default()).await);
+        let places = plan.slot().and_then(|slot| slots.remove(&slot)).unwrap_or_default();
+        // A silent node must leave the pools some time.
+        client = Some(run(None, places, started + patience * 2 / 3).await);
     }
     let charged = client.as_ref().map_or(Ok(true), |client| {
         client.result.as_ref().map(Outcome::fits).map_err(StoreError::clone)
     })?;
-    let others = slots.into_values().map(|places| match charged {
-        true => run(Action::Apply, places),
-        // The refusal must get out in time even if a pool's node is silent.
-        false => run_within(patience / 2, Action::Look, places),
-    });
+    let action = (!charged).then_some(Action::Look);
+    let others = slots.into_values().map(|places| run(action.clone(), places, deadline));
     let mut parts = join_all(others).await;
     parts.extend(client);
 
@@ -58,11 +55,14 @@ pub async fn apply(
     }
     join_all(parts.iter_mut().map(|Part { places, result }| async {
         let Some(charge) = result.as_mut().ok().filter(|outcome| outcome.fits()) else { return };
-        let undone = run(Action::GiveBack(Box::new(charge.clone())), places.clone()).await;
-        // A give-back that fails leaves the call charged, but must not turn the refusal into
-        // an error, which a gateway would let through.
-        let readings = undone.result.into_iter().flat_map(|outcome| outcome.readings);
-        for (old, new) in charge.readings.iter_mut().zip(readings) {
+        let action = Some(Action::GiveBack(Box::new(charge.clone())));
+        let undoing = tokio::spawn(run(action, places.clone(), Instant::now() + timeout));
+        // One that fails or is late must not turn the refusal into an error, which a gateway
+        // would let through.
+        let Ok(Ok(Part { result: Ok(undone), .. })) = timeout_at(deadline, undoing).await else {
+            return;
+        };
+        for (old, new) in charge.readings.iter_mut().zip(undone.readings) {
             *old = Reading { fit: old.fit, ..new };
         }
     }))
@@ -71,18 +71,10 @@ pub async fn apply(
 }
 
 /// No one slot sees all of a call's alternatives, so each is only in shadow there.
-fn apart(counter: &Counter) -> Counter {
-    let mut counter = counter.clone();
-    if let Some(extras) = &mut counter.extras {
-        extras.alternative = false;
-    }
-    counter
-}
-
-fn narrowed(action: &Action, places: &[usize]) -> Action {
-    let Action::GiveBack(charge) = action else { return action.clone() };
-    let readings = places.iter().map(|&place| charge.readings[place]).collect();
-    Action::GiveBack(Box::new(Outcome { readings }))
+fn apart(plan: &Plan, places: &[usize], action: Option<Action>) -> Arc<Plan> {
+    let mut part = plan.part(places);
+    part.counters.iter_mut().flat_map(|it| &mut it.extras).for_each(|it| it.alternative = false);
+    Arc::new(Plan { action: action.unwrap_or(part.action), ..part })
 }
 
 /// One refusal decides the call, whatever became of the other parts.

@@ -2,10 +2,10 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
-    time::SystemTime,
+    time::{Instant, SystemTime},
 };
 
 use crate::limit::Millis;
@@ -22,6 +22,12 @@ impl Clock {
 
     pub(super) fn manual_time(&self) -> Option<Millis> {
         self.0.as_ref().map(|now| now.load(Ordering::Relaxed))
+    }
+
+    /// For measuring how long ago something was.
+    pub(super) fn steady_time(&self) -> Millis {
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        self.manual_time().unwrap_or_else(|| ORIGIN.elapsed().as_millis() as Millis)
     }
 }
 

@@ -1,19 +1,22 @@
 use std::{fmt::Display, sync::Arc};
 
+use metrics::{Counter, counter};
+
 use crate::limit::Millis;
 
-/// Why a store gave no outcome. After `TimedOut` or `Failed` the script may have run, so the call
-/// is never sent again. After the others it changed nothing.
+/// Why a store gave no outcome.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("the store did not answer in time")]
     TimedOut,
     #[error("{0}")]
     Failed(Arc<str>),
+    #[error("the call's time ran out before the store could take it")]
+    Late,
+    #[error("{0}")]
+    Unavailable(Arc<str>),
     #[error("too many calls are waiting for the store")]
     Overloaded,
-    #[error("the embedded store is full")]
-    Full,
     #[error("the store's clock keeps leaving the quota's period")]
     WrongCalendar { store_time: Millis },
     #[error("the Cluster slot has moved to {node}")]
@@ -26,22 +29,38 @@ pub enum StoreError {
     NoScript,
 }
 
+const KINDS: [&str; 3] = ["timeout", "overloaded", "failed"];
+
+fn errors(kind: &'static str) -> Counter {
+    counter!("weir_store_errors_total", "kind" => kind)
+}
+
 impl StoreError {
     pub(super) fn failed(cause: impl Display) -> Self {
         Self::Failed(cause.to_string().into())
     }
 
-    /// The values of [`Self::kind`].
-    pub const KINDS: [&str; 4] = ["timeout", "overloaded", "full", "failed"];
+    pub(super) fn unavailable(cause: impl Display) -> Self {
+        Self::Unavailable(cause.to_string().into())
+    }
 
-    /// A metric label.
-    pub fn kind(&self) -> &'static str {
-        let [timeout, overloaded, full, failed] = Self::KINDS;
-        match self {
-            Self::TimedOut => timeout,
+    /// If so, the call is never sent again. Otherwise it changed nothing.
+    pub(super) fn may_have_run(&self) -> bool {
+        matches!(self, Self::TimedOut | Self::Failed(_))
+    }
+
+    /// A series must stand at 0 first, or Prometheus misses its first rise.
+    pub fn declare_metric() {
+        KINDS.into_iter().for_each(|kind| errors(kind).increment(0));
+    }
+
+    pub fn count(&self) {
+        let [timeout, overloaded, failed] = KINDS;
+        let kind = match self {
+            Self::TimedOut | Self::Late => timeout,
             Self::Overloaded => overloaded,
-            Self::Full => full,
             _ => failed,
-        }
+        };
+        errors(kind).increment(1);
     }
 }

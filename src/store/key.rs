@@ -45,8 +45,12 @@ impl Key {
         &self.0
     }
 
+    pub(super) fn tag(&self) -> &str {
+        &self.0[TAG]
+    }
+
     pub fn slot(&self) -> u16 {
-        let checksum = crc16::State::<crc16::XMODEM>::calculate(&self.0.as_bytes()[TAG]);
+        let checksum = crc16::State::<crc16::XMODEM>::calculate(self.tag().as_bytes());
         checksum % CLUSTER_SLOTS
     }
 

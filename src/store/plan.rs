@@ -1,14 +1,16 @@
 //! What is asked of a store, and what it answers. Plain data, with no tiers or endpoints in it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
+
+use itertools::Itertools;
 
 use super::Key;
-use crate::limit::{Calendar, CounterId, Limit, Millis};
+use crate::limit::{Calendar, CounterId, Limit, Millis, OnStoreFailure};
 
 /// The most counters that one call may touch.
 pub const MAX_COUNTERS: usize = 256;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub action: Action,
     /// At least one. Either all ask or none does, and none comes twice, except among tallies. On a
@@ -29,6 +31,24 @@ impl Plan {
         self.counters.first().map(|counter| counter.key.slot())
     }
 
+    /// The counters at these places, as a plan of their own.
+    pub(super) fn part(&self, places: &[usize]) -> Self {
+        let action = match &self.action {
+            Action::GiveBack(charge) => {
+                let readings = places.iter().map(|&place| charge.readings[place]).collect();
+                Action::GiveBack(Box::new(Outcome { readings }))
+            }
+            action => action.clone(),
+        };
+        let counters = places.iter().map(|&place| self.counters[place].clone()).collect();
+        Self { action, counters, once: self.once.clone() }
+    }
+
+    /// The places of each slot's counters.
+    pub(super) fn by_slot(&self) -> HashMap<u16, Vec<usize>> {
+        (0..self.counters.len()).into_group_map_by(|&place| self.counters[place].key.slot())
+    }
+
     /// Beside the first counter, so that each slot of a Cluster remembers its own part.
     pub(super) fn once_key(&self) -> Option<Key> {
         let (name, first) = self.once.as_deref().zip(self.counters.first())?;
@@ -46,7 +66,7 @@ pub enum Action {
     GiveBack(Box<Outcome>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counter {
     pub key: Key,
     pub id: CounterId,
@@ -54,6 +74,7 @@ pub struct Counter {
     pub calendar: Calendar,
     pub op: Op,
     pub amount: u64,
+    pub on_failure: OnStoreFailure,
     /// A pace or a lease needs them.
     pub extras: Option<Box<Extras>>,
 }
@@ -62,6 +83,11 @@ impl Counter {
     /// Whether both name the same count, whatever they do to it.
     pub fn is(&self, other: &Self) -> bool {
         (self.id, self.key) == (other.id, other.key)
+    }
+
+    /// With their defaults where it has none.
+    pub(super) fn extras(&self) -> Extras {
+        self.extras.as_deref().copied().unwrap_or_default()
     }
 }
 
@@ -82,6 +108,8 @@ pub enum Op {
     Release = 6,
     /// Forgets all that was used, and any cooldown.
     Clear = 7,
+    /// Takes the amount whether it fits or not, as of when it was taken elsewhere.
+    Restore = 8,
 }
 
 impl Op {
@@ -111,6 +139,8 @@ pub struct Extras {
     pub max_delay: Millis,
     /// The client's, in a fair pool. Otherwise 0.
     pub weight: u64,
+    /// When what is restored has come back. With 0, it is taken now.
+    pub due: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,6 +154,10 @@ impl Outcome {
         let mut alternatives = self.readings.iter().filter(|it| it.alternative).peekable();
         !self.readings.iter().any(Reading::refuses)
             && (alternatives.peek().is_none() || alternatives.any(|it| it.fit == Fit::Now))
+    }
+
+    pub fn is_degraded(&self) -> bool {
+        self.readings.iter().any(|reading| reading.degraded)
     }
 
     /// How long until the call's turn.
@@ -154,6 +188,8 @@ pub struct Reading {
     pub taken: u64,
     /// How long until the call's turn under a pace.
     pub delay: Millis,
+    /// It is this replica's own, since Redis gave none.
+    pub degraded: bool,
 }
 
 impl Reading {
@@ -180,4 +216,6 @@ pub enum Cause {
     Share,
     /// The call's turn would come after its deadline.
     Deadline,
+    /// The store is away, and the limit refuses meanwhile.
+    Outage,
 }

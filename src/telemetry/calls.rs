@@ -25,6 +25,8 @@ pub struct CallMetrics {
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
     pub invalid: Counter,
+    pub shed: Counter,
+    pub unauthenticated: Counter,
     pub unknown_domain: UnknownNames,
     pub unknown_meter: UnknownNames,
     store_error_log: Throttle,
@@ -32,10 +34,7 @@ pub struct CallMetrics {
 
 impl CallMetrics {
     pub fn new(max_limited_series: usize) -> Self {
-        // A series must stand at 0 first, or Prometheus misses its first rise.
-        for kind in StoreError::KINDS {
-            store_errors(kind).increment(0);
-        }
+        StoreError::declare_metric();
         Self {
             refusals: Refusals::new("weir_limited_total", "Refused calls", max_limited_series),
             shadow_refusals: Refusals::new(
@@ -48,6 +47,8 @@ impl CallMetrics {
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
             invalid: counter!("weir_invalid_calls_total"),
+            shed: counter!("weir_shed_total"),
+            unauthenticated: counter!("weir_unauthenticated_total"),
             unknown_domain: UnknownNames::new(
                 "weir_unknown_domain_total",
                 "no policy has this domain, so its calls are not limited",
@@ -78,17 +79,18 @@ impl CallMetrics {
         metrics.activity(self).add(list, client, endpoint, limit, 1);
     }
 
+    pub fn degraded(&self, metrics: &DomainMetrics) {
+        self.ratelimit.count(Event::StoreFailed);
+        metrics.degraded.increment(1);
+    }
+
     pub fn store_failed(&self, error: &StoreError) {
         self.ratelimit.count(Event::StoreFailed);
-        store_errors(error.kind()).increment(1);
+        error.count();
         if self.store_error_log.is_due() {
             tracing::error!("a call got no decision: {error}");
         }
     }
-}
-
-fn store_errors(kind: &'static str) -> Counter {
-    counter!("weir_store_errors_total", "kind" => kind)
 }
 
 /// Counts the calls that name something unknown, and logs each name once.

@@ -35,8 +35,17 @@ pub enum Verdict {
     Shadow,
 }
 
+impl Verdict {
+    const NAMES: [&str; 3] = ["allowed", "limited", "shadow"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
 pub struct DomainMetrics {
     pub(super) name: Arc<str>,
+    pub(super) degraded: Counter,
     activity: OnceLock<Arc<DomainActivity>>,
     /// By tier, endpoint and verdict.
     decisions: ByName<ByName<[Counter; 3]>>,
@@ -48,13 +57,13 @@ pub struct DomainMetrics {
 
 impl DomainMetrics {
     pub fn new(domain: &Domain) -> Self {
-        counter!("weir_degraded_total", "domain" => label(&domain.name)).increment(0);
         let applied = |limit| limit_counter("weir_limit_applied_total", domain, limit);
         let rules = domain.descriptors.as_ref().map_or(&[][..], |tree| &tree.rules);
         let paths = rules.iter().map(|it| &*it.rule.name).take(MAX_APPLIED_SERIES);
         let paths = paths.chain((rules.len() > MAX_APPLIED_SERIES).then_some(OTHER));
         Self {
             name: Arc::clone(&domain.name),
+            degraded: counter!("weir_degraded_total", "domain" => label(&domain.name)),
             activity: OnceLock::new(),
             hits: ByName::with_places(rules.len()),
             decisions: ByName::new(&domain.tier_names),
@@ -81,7 +90,7 @@ impl DomainMetrics {
         };
         let by_endpoint = self.decisions.get(tier, || ByName::new(&domain.endpoints.names));
         let by_result = by_endpoint.get(endpoint, || {
-            ["allowed", "limited", "shadow"].map(|result| {
+            Verdict::NAMES.map(|result| {
                 counter!(
                     "weir_decisions_total",
                     "domain" => label(&domain.name),

@@ -62,10 +62,7 @@ fn describe() {
         "weir_invalid_calls_total",
         "Calls that were not valid, and got no decision."
     );
-    describe_counter!(
-        "weir_store_errors_total",
-        "Calls that got no decision because the store failed."
-    );
+    describe_counter!("weir_store_errors_total", "Questions that the store did not answer.");
     describe_counter!("weir_policy_reloads_total", "Tries to reload the policy, by their result.");
     describe_histogram!("weir_decision_seconds", "Time from a call to its decision.");
     describe_histogram!("weir_store_seconds", "Time that a call waited for the store.");
@@ -75,6 +72,12 @@ fn describe() {
     );
     describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
     describe_counter!("weir_tls_failures_total", "TLS handshakes of callers that failed.");
+    describe_counter!("weir_shed_total", "Calls that were turned away because of overload.");
+    describe_counter!("weir_unauthenticated_total", "Calls that lacked the callers' token.");
+    describe_counter!("weir_evicted_total", "Keys that were dropped to stay within --max-memory.");
+    describe_counter!("weir_debts_lost_total", "Charges made without Redis that it will not get.");
+    describe_gauge!("weir_debts", "Charges made without Redis that wait to be written to it.");
+    describe_gauge!("weir_replicas", "Replicas that divide each limit while Redis is away.");
     describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");
     describe_gauge!(
         "weir_counters_saved",
@@ -86,7 +89,10 @@ fn describe() {
         "Tenants of the directory whose tier the policy lacks."
     );
     describe_gauge!("weir_store_up", "1 while the store answers.");
-    describe_gauge!("weir_embedded_keys", "Keys in the embedded store.");
+    describe_gauge!(
+        "weir_embedded_keys",
+        "Keys in memory: the embedded store's, or copies of Redis's."
+    );
     describe_gauge!(
         "weir_policy_load_ok",
         "1 if the policy on disk is in force, 0 if it failed to load."

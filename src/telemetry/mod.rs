@@ -8,6 +8,7 @@ pub mod history;
 pub mod logs;
 pub mod ratelimit;
 mod refusals;
+pub mod traces;
 
 use foldhash::HashMap;
 use metrics_exporter_prometheus::formatting::sanitize_label_value;

@@ -47,7 +47,8 @@ async fn waiting_honours_the_retry_time_and_gives_up_where_it_cannot_help() {
 async fn a_retry_after_a_lost_answer_is_charged_once() {
     let redis = RedisServer::start().await;
     let (url, faults) = proxy::start(redis.port).await;
-    let weir = Weir::start("limits: { hour: 5/hour }", &["--redis", &url]).await;
+    let weir =
+        Weir::start("limits: { hour: 5/hour }\non_store_failure: deny", &["--redis", &url]).await;
     faults.cut_next_reply.store(true, SeqCst);
     client(&weir).wait_until_allowed(&Call::new(), PATIENCE).await.unwrap();
     assert_eq!((faults.scripts_answered.load(SeqCst), used(&client(&weir)).await), (2, 1));

@@ -4,6 +4,7 @@
 
 mod admin;
 mod behaviour;
+mod callers;
 mod cli;
 mod client;
 mod descriptor_files;
@@ -14,6 +15,8 @@ mod durability;
 mod envoy;
 mod examples;
 mod fair;
+mod faults;
+mod floods;
 mod forward_auth;
 mod import;
 mod kinds;
@@ -21,6 +24,7 @@ mod kong;
 mod logs;
 mod matching;
 mod model;
+mod outage;
 mod policy_errors;
 mod redis_store;
 mod reload;

@@ -173,6 +173,7 @@ impl Model {
             calendar: Calendar::default(),
             op: Op::Take,
             amount: 0,
+            on_failure: Default::default(),
             extras: None,
         };
         Self { counter, hits: Vec::new(), leases: HashMap::new() }
@@ -261,7 +262,7 @@ impl Model {
         }
         let mut amount = i128::from(counter.amount);
         match counter.op {
-            Op::Tally | Op::Clear => unreachable!("no history has them"),
+            Op::Tally | Op::Clear | Op::Restore => unreachable!("no history has them"),
             Op::Take if counter.limit.kind == Kind::Concurrent => {
                 self.leases.insert(lease, self.hits.len());
                 self.add(now, 1);

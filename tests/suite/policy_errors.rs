@@ -177,10 +177,10 @@ fn patterns_that_could_never_match_are_refused() {
 }
 
 #[test]
-fn what_does_not_work_yet_is_refused() {
-    for text in ["on_store_failure: deny", "limits: { a: { rate: 1/s, on_store_failure: deny } }"] {
+fn on_store_failure_names_its_choices() {
+    for text in ["on_store_failure: deni", "limits: { a: { rate: 1/s, on_store_failure: deni } }"] {
         let problem = &problems(&format!("domain: api\n{text}"))[0];
-        assert!(problem.cause.contains("not supported by this version"), "{problem}");
+        assert!(problem.suggestion.contains("`deny`"), "{problem}");
     }
 }
 

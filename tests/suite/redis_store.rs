@@ -1,17 +1,15 @@
-//! Real replicas on real Redis: exactness, round trips, stored data and failures.
+//! Real replicas on real Redis: exactness, round trips, and stored data.
 
-use std::{cell::Cell, sync::atomic::Ordering::SeqCst, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use futures_util::{StreamExt, future::join_all, stream};
 use rustix::process::Signal;
-use tonic::Code;
-use weir::{proto::envoy::RateLimitServiceClient, store::Key};
+use weir::store::Key;
 
 use crate::support::{
     calls::{Service, request},
     eventually, free_port,
     in_process::Stores,
-    proxy,
     redis::{Cluster, RedisServer},
     weir::Weir,
 };
@@ -22,17 +20,6 @@ const THREE_KINDS: &str =
 /// With time enough that a busy machine fails no call.
 async fn replica(policy: &str, url: &str) -> Weir {
     Weir::start(policy, &["--redis", url, "--redis-timeout", "20s"]).await
-}
-
-async fn until_decisions_return(weir: &Weir) {
-    let decides = async || {
-        weir.send(request("tenant=probe #hits=0")).await.is_ok() && weir.is_healthy().await
-    };
-    eventually("decisions return", decides).await;
-}
-
-async fn assert_unavailable(weir: &Weir, call: &str) {
-    assert_eq!(weir.send(request(call)).await.unwrap_err().code(), Code::Unavailable);
 }
 
 #[tokio::test]
@@ -88,7 +75,7 @@ async fn every_counter_has_an_expiry_when_the_service_is_killed() {
         }
     }
     let keyspace: String = redis.ask("INFO keyspace");
-    let keys = redis.keys().len();
+    let keys: usize = redis.ask("DBSIZE");
     assert!(
         keys > 1_000 && keyspace.contains(&format!("keys={keys},expires={keys},")),
         "{keyspace}"
@@ -137,17 +124,6 @@ async fn a_busy_window_stays_small_whatever_its_size() {
 }
 
 #[tokio::test]
-async fn a_script_whose_reply_was_lost_is_not_sent_again() {
-    let redis = RedisServer::start().await;
-    let (url, faults) = proxy::start(redis.port).await;
-    let weir = replica(THREE_KINDS, &url).await;
-    faults.cut_next_reply.store(true, SeqCst);
-    assert_unavailable(&weir, "tenant=a").await;
-    assert_eq!(weir.call("tenant=a").await.remaining(), 98);
-    assert_eq!(weir.metric(r#"weir_store_errors_total{kind="failed"}"#).await, Some(1.0));
-}
-
-#[tokio::test]
 async fn a_flushed_script_cache_fails_no_call() {
     let redis = RedisServer::start().await;
     let weir = replica(THREE_KINDS, &redis.url()).await;
@@ -156,72 +132,6 @@ async fn a_flushed_script_cache_fails_no_call() {
         redis.tell("SCRIPT FLUSH");
     }
     assert_eq!(weir.call("tenant=a").await.remaining(), 49);
-}
-
-#[tokio::test]
-async fn the_service_outlives_redis_and_may_start_before_it() {
-    let port = free_port();
-    let weir = replica(THREE_KINDS, &format!("127.0.0.1:{port}")).await;
-    for _ in 0..2 {
-        assert_unavailable(&weir, "tenant=a").await;
-        eventually("health is down", async || !weir.is_healthy().await).await;
-        let _redis = RedisServer::start_on(port, &[]).await;
-        until_decisions_return(&weir).await;
-        assert_eq!(weir.call("tenant=a").await.remaining(), 99);
-    }
-}
-
-#[tokio::test]
-async fn a_redis_that_never_answers_holds_no_call_past_its_deadline() {
-    let redis = RedisServer::start().await;
-    let patient = replica(THREE_KINDS, &redis.url()).await;
-    let hasty =
-        Weir::start(THREE_KINDS, &["--redis", &redis.url(), "--redis-timeout", "500ms"]).await;
-    assert!(patient.call("tenant=a").await.allowed());
-    redis.process.signal(Signal::STOP);
-
-    // Had the deadline passed first, the client would have made the status CANCELLED.
-    let mut call = tonic::Request::new(request("tenant=b"));
-    call.set_timeout(Duration::from_secs(5));
-    let with_deadline = async {
-        RateLimitServiceClient::new(patient.channel.clone()).should_rate_limit(call).await
-    };
-    let without = join_all((0..500).map(|_| assert_unavailable(&hasty, "tenant=c")));
-    assert_eq!(tokio::join!(with_deadline, without).0.unwrap_err().code(), Code::Unavailable);
-
-    redis.process.signal(Signal::CONT);
-    until_decisions_return(&hasty).await;
-    assert_eq!(hasty.call("tenant=a").await.remaining(), 98);
-}
-
-#[tokio::test]
-async fn a_full_redis_charges_nothing() {
-    let redis = RedisServer::start().await;
-    let weir = replica(THREE_KINDS, &redis.url()).await;
-    redis.tell("CONFIG SET maxmemory 1");
-    assert_unavailable(&weir, "tenant=a").await;
-    eventually("health is down", async || !weir.is_healthy().await).await;
-    redis.tell("CONFIG SET maxmemory 0");
-    until_decisions_return(&weir).await;
-    assert_eq!(weir.call("tenant=a").await.remaining(), 99);
-}
-
-#[tokio::test]
-async fn decisions_follow_the_primary_when_it_is_demoted() {
-    let (first, second) = (RedisServer::start().await, RedisServer::start().await);
-    second.tell(&format!("REPLICAOF 127.0.0.1 {}", first.port));
-    let weir = replica(THREE_KINDS, &format!("{},{}", second.url(), first.url())).await;
-    assert_eq!(weir.passes("tenant=a", 10).await, 10);
-    eventually("the replica has the counter", async || {
-        second.try_ask("DBSIZE") == Ok(1) && first.ask::<u64>("WAIT 1 100") == 1
-    })
-    .await;
-
-    first.tell(&format!("REPLICAOF 127.0.0.1 {}", second.port));
-    assert_unavailable(&weir, "tenant=a").await;
-    second.tell("REPLICAOF NO ONE");
-    until_decisions_return(&weir).await;
-    assert_eq!(weir.call("tenant=a").await.remaining(), 89);
 }
 
 #[tokio::test]
@@ -299,14 +209,9 @@ async fn a_client_stays_refused_while_a_pools_node_is_silent() {
     let cluster = Cluster::start().await;
     let flags = ["--redis", &cluster.url(), "--redis-timeout", "4s"];
     let weir = Weir::start("limits: { own: 1/hour }\nshared: { pool: 100/hour }", &flags).await;
-    let owner = |key: Key| {
-        let owns =
-            |node: &&RedisServer| node.try_ask::<u64>(&format!("EXISTS {}", key.as_str())).is_ok();
-        cluster.nodes.iter().find(owns).unwrap()
-    };
-    let pool_node = owner(Key::new(["api", "shared", "pool"]));
-    let tenant =
-        (0..).find(|n| owner(Key::new(["api", "tenant", &n.to_string()])).port != pool_node.port);
+    let pool = cluster.owner(Key::new(["api", "shared", "pool"]));
+    let pool_node = &cluster.nodes[pool];
+    let tenant = (0..).find(|n| cluster.owner(Key::new(["api", "tenant", &n.to_string()])) != pool);
     let call = format!("tenant={}", tenant.unwrap());
 
     assert!(weir.call(&call).await.allowed());

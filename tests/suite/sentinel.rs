@@ -3,7 +3,7 @@
 use std::{fs, process::Command};
 
 use crate::support::{
-    calls::{Service, request},
+    calls::Service,
     eventually, free_port,
     process::Process,
     redis::RedisServer,
@@ -22,7 +22,7 @@ async fn sentinel(settings: &str) -> RedisServer {
     let process =
         Process::start(Command::new("redis-server").args(["sentinel.conf", "--sentinel"]), folder);
     eventually("the Sentinel is up", async || process.log().contains("+monitor")).await;
-    RedisServer { process, port }
+    RedisServer { process, port, settings: Vec::new() }
 }
 
 #[tokio::test]
@@ -51,9 +51,15 @@ async fn usage_survives_a_failover_with_no_restart() {
     eventually("the usage is replicated", async || value(&replica) == value(&primary)).await;
 
     drop(primary);
-    eventually("calls are decided again", async || weir.send(request("#hits=0")).await.is_ok())
-        .await;
-    assert_eq!(weir.passes("tenant=a", 10).await, 6);
+    assert_eq!(weir.passes("tenant=a", 2).await, 2);
+    weir.until_recovered("tenant=a").await;
+    assert_eq!(weir.passes("tenant=a", 10).await, 4);
+
+    // The primary stays in use with no Sentinel to vouch for it.
+    drop(sentinel);
+    weir.tell("block b");
+    tokio::time::sleep(std::time::Duration::from_millis(2500)).await;
+    assert_eq!(weir.metric("weir_store_up").await, Some(1.0));
 }
 
 #[tokio::test]

@@ -121,11 +121,11 @@ impl Limiter {
         let bad_limit = |mistake: Mistake| DecideError::BadLimit(mistake.to_string());
         let counters =
             planner::plan(domain, tree, descriptors, &statuses.each).map_err(bad_limit)?;
+        let metrics = &in_force.metrics[domain.number];
         if !counters.is_empty() {
             let plan = Arc::new(Plan { action: Action::Apply, counters, once: None });
-            statuses.read(&plan.counters, &self.apply(&plan, patience).await?);
+            statuses.read(&plan.counters, &self.apply(metrics, &plan, patience).await?);
         }
-        let metrics = &in_force.metrics[domain.number];
         record::Recorder { calls: &self.metrics, metrics, domain, tree }
             .record(descriptors, &statuses);
         self.metrics.decision_seconds.record(started.elapsed());

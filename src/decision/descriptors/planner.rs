@@ -89,6 +89,7 @@ pub fn plan(
             calendar: Calendar { week_start: Weekday::Thursday, ..Calendar::default() },
             op: if descriptor.refunds { Op::Refund } else { Op::Tally },
             amount: descriptor.hits.min(MAX_AMOUNT),
+            on_failure: settings.on_store_failure,
             extras: None,
         };
         let earlier = counters.iter().filter(|other| other.is(&counter) && other.op.asks());

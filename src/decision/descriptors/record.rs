@@ -12,6 +12,7 @@ use crate::{
         CallMetrics, DomainMetrics, Verdict,
         activity::{List, near_percent},
         ratelimit::{Event, Hits, Outcome},
+        traces,
     },
 };
 
@@ -62,11 +63,14 @@ impl Recorder<'_> {
             Some(_) => Verdict::Shadow,
         };
         self.metrics.decided(self.calls, self.domain, None, None, verdict);
-        let Some((descriptor, counted)) = culprit else { return };
+        let Some((descriptor, counted)) = culprit else {
+            return traces::describe(&self.domain.name, verdict, None);
+        };
         if counted.is_over() && !statuses.refused {
             self.calls.ratelimit.count(Event::GlobalShadow);
         }
         let limit = counted.found.as_ref().map_or(OVERRIDE, |found| &found.rule.rule.name);
+        traces::describe(&self.domain.name, verdict, Some(limit));
         let client = client(self.tree, &descriptor.entries, counted.found.as_ref());
         self.calls.refused(verdict, self.metrics, &client, None, limit);
     }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 19] = [
+const KEYS: [&str; 20] = [
     "rate",
     "quota",
     "pace",
@@ -34,6 +34,7 @@ const KEYS: [&str; 19] = [
     "weight",
     "shadow",
     "enforce_for",
+    "on_store_failure",
 ];
 
 /// Where a map of limits stands, which says what it may override.
@@ -102,7 +103,7 @@ fn read_rule(
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
     let (limit, sized) = if value.is_map() {
         let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ ..] =
-            value.fields(EXAMPLE, KEYS, &["on_store_failure"]);
+            value.fields(EXAMPLE, KEYS);
         options::read(option_fields, &mut options, domain);
         let sizes = [rate, quota, pace, concurrent, burst, queue, lease];
         // A key that was misspelt has been reported, and is the real cause of a missing size.

@@ -44,6 +44,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         cycle_day,
         shadow,
         enforce_for,
+        on_store_failure,
     ] = root.fields(
         "domain: api",
         [
@@ -63,8 +64,8 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "cycle_day",
             "shadow",
             "enforce_for",
+            "on_store_failure",
         ],
-        &["on_store_failure"],
     );
     let mut domain = Domain {
         help: help.and_then(|help| help.text("help: https://example.com/limits")).map(Into::into),
@@ -72,6 +73,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         unknown_keys_are_clients: unknown_keys.is_some_and(read_unknown_keys),
         calendar: settings::read_calendar(timezone, cycle_day, Calendar::default()),
         shadow: settings::read_shadow(shadow, enforce_for, Shadow::default()),
+        on_store_failure: on_store_failure.and_then(settings::read_on_store_failure),
         ..Domain::default()
     };
 
@@ -203,7 +205,7 @@ fn read_access_list(
 ) -> AccessList {
     let Some(list) = list else { return AccessList::default() };
     let [addresses, tenants, endpoints] = list
-        .fields("addresses: [192.0.2.0/28]", ["addresses", "tenants", "endpoints"], &[])
+        .fields("addresses: [192.0.2.0/28]", ["addresses", "tenants", "endpoints"])
         .map(|field| field.into_iter().flat_map(Node::items));
     AccessList {
         addresses: Addresses::new(

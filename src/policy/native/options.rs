@@ -4,7 +4,10 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{refer, settings::read_shadow};
+use super::{
+    refer,
+    settings::{read_on_store_failure, read_shadow},
+};
 use crate::{
     limit::{Kind, Limit, MAX_AMOUNT},
     policy::{
@@ -20,7 +23,7 @@ const MAX_WEIGHT: u64 = 1_000_000;
 const MAX_METER_BYTES: usize = 64;
 
 /// An option that is not restated keeps what `options` has. One restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 12], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 13], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
@@ -34,6 +37,7 @@ pub fn read(fields: [Option<Node<'_>>; 12], options: &mut Options, domain: &Doma
         weights,
         shadow,
         enforce_for,
+        on_store_failure,
     ] = fields;
     if let Some(endpoints) = endpoints {
         let names = &domain.endpoints.names;
@@ -77,6 +81,8 @@ pub fn read(fields: [Option<Node<'_>>; 12], options: &mut Options, domain: &Doma
     }
     options.fair = fair.and_then(Node::switch).unwrap_or(options.fair);
     options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
+    options.on_store_failure =
+        on_store_failure.and_then(read_on_store_failure).or(options.on_store_failure);
 }
 
 /// Options that would mean nothing together are refused, so that none is silently ignored.

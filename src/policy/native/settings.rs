@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
+use clap::ValueEnum;
 use jiff::tz::{self, TimeZone};
 
 use crate::{
-    limit::Calendar,
+    limit::{Calendar, OnStoreFailure},
     policy::{Mistake, Shadow, yaml::Node},
 };
 
@@ -75,4 +76,11 @@ pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath:
         enforce_for: Some(Arc::new(pilots))
             .filter(|pilots: &Arc<std::collections::BTreeSet<_>>| !pilots.is_empty()),
     }
+}
+
+pub fn read_on_store_failure(choice: Node<'_>) -> Option<OnStoreFailure> {
+    choice.parse("on_store_failure: local", |text| {
+        OnStoreFailure::from_str(text, true)
+            .map_err(|_| Mistake::unknown("choice", text, ["local", "allow", "deny"]))
+    })
 }

@@ -16,7 +16,8 @@ use crate::{
 const PRELUDE: &str = r#"
     local commands = ...
     struct, unpack = { pack = string.pack, unpack = string.unpack }, table.unpack
-    redis = { call = function(name, ...) return commands[name](...) end }
+    local function call(name, ...) return commands[name](...) end
+    redis = { call = call, pcall = call }
     collectgarbage("generational")
 "#;
 
@@ -49,7 +50,7 @@ impl Interpreter {
             });
             let batch;
             (batch, plans) = plans.split_at(fitting.count().max(1));
-            let mut packer = Packer::new(Some(now), batch.len(), counters);
+            let mut packer = Packer::new(Some(now), false, batch.len(), counters);
             batch.iter().for_each(|plan| packer.add(plan, Some(now)));
             let reply = self.run(packer.finish(), now)?;
             let reply = reply.as_bytes();
@@ -67,8 +68,8 @@ impl Interpreter {
     }
 
     pub(super) fn answer(&self, batch: Batch, clock: &Clock) {
-        match self.run(batch.pack(clock), system_time()) {
-            Ok(reply) => batch.answer(&reply.as_bytes()),
+        match self.run(batch.pack(clock, false), system_time()) {
+            Ok(reply) => batch.answer(&reply.as_bytes(), |_| ()),
             Err(error) => batch.fail(&error),
         }
     }

@@ -1,13 +1,19 @@
-//! Values that expire, in shards small enough that neither a sweep nor growth stalls a call.
+//! Values that expire, in bounded room, and in shards small enough that no call stalls for one.
 
-use std::hash::BuildHasher;
+use std::{cmp::Ordering, hash::BuildHasher};
 
 use bytes::{Buf, BufMut};
 use foldhash::{HashMap, fast::RandomState};
 
-use crate::limit::Millis;
+use crate::{limit::Millis, store::script::usage};
 
 pub const SHARDS: usize = 256;
+/// What a key takes beside its text and its value: a place in a table, and the allocator's rounding.
+const OVERHEAD_BYTES: usize = 144;
+
+fn room_for(key: &[u8], value: &[u8]) -> usize {
+    OVERHEAD_BYTES + key.len() + value.len()
+}
 
 struct Entry {
     value: Vec<u8>,
@@ -30,7 +36,8 @@ fn save(key: &[u8], entry: Option<&Entry>, to: &mut Vec<u8>) {
 pub struct Keyspace {
     shards: Vec<HashMap<Box<[u8]>, Entry>>,
     hasher: RandomState,
-    len: usize,
+    bytes: [usize; SHARDS],
+    max_shard_bytes: usize,
     /// Stands still while the script runs, as in Redis.
     now: Millis,
     pub tracks_changes: bool,
@@ -45,7 +52,8 @@ impl Default for Keyspace {
         Self {
             shards,
             hasher: RandomState::default(),
-            len: 0,
+            bytes: [0; SHARDS],
+            max_shard_bytes: usize::MAX,
             now: 0,
             tracks_changes: false,
             changes,
@@ -55,7 +63,11 @@ impl Default for Keyspace {
 
 impl Keyspace {
     pub fn len(&self) -> usize {
-        self.len
+        self.shards.iter().map(HashMap::len).sum()
+    }
+
+    pub fn set_max_bytes(&mut self, bytes: usize) {
+        self.max_shard_bytes = bytes / SHARDS;
     }
 
     pub fn time(&self) -> Millis {
@@ -75,14 +87,18 @@ impl Keyspace {
     pub fn set(&mut self, key: &[u8], value: &[u8], lifetime: Option<Millis>) {
         let expires = self.now + lifetime.unwrap_or(0);
         let shard = self.shard_of(key);
+        if self.bytes[shard] > self.max_shard_bytes {
+            self.evict(shard, key);
+        }
+        self.bytes[shard] += room_for(key, value);
         let was_unsaved = if let Some(entry) = self.shards[shard].get_mut(key) {
+            self.bytes[shard] -= room_for(key, &entry.value);
             value.clone_into(&mut entry.value);
             entry.expires = entry.expires.max(expires);
             std::mem::replace(&mut entry.is_unsaved, self.tracks_changes)
         } else {
             let entry = Entry { value: value.into(), expires, is_unsaved: self.tracks_changes };
             self.shards[shard].insert(key.into(), entry);
-            self.len += 1;
             false
         };
         self.note_change(shard, key, was_unsaved);
@@ -91,7 +107,7 @@ impl Keyspace {
     pub fn remove(&mut self, key: &[u8]) {
         let shard = self.shard_of(key);
         if let Some(entry) = self.shards[shard].remove(key) {
-            self.len -= 1;
+            self.bytes[shard] -= room_for(key, &entry.value);
             self.note_change(shard, key, entry.is_unsaved);
         }
     }
@@ -142,11 +158,35 @@ impl Keyspace {
     }
 
     pub fn sweep(&mut self, shard: usize, now: Millis) {
+        self.retain(shard, |_, entry| entry.expires > now);
         let shard = &mut self.shards[shard];
-        let before = shard.len();
-        shard.retain(|_, entry| entry.expires > now);
         shard.shrink_to(2 * shard.len());
-        self.len -= before - shard.len();
+    }
+
+    /// Drops the quarter of a shard that has used least, so that a flood of newcomers displaces only
+    /// its like.
+    fn evict(&mut self, shard: usize, spared: &[u8]) {
+        let now = self.now;
+        let weight = |entry: &Entry| if entry.expires > now { usage(&entry.value).1 } else { 0 };
+        let mut weights: Vec<u64> = self.shards[shard].values().map(weight).collect();
+        let (before, quarter) = (weights.len(), weights.len() / 4);
+        let (lighter, &mut heaviest, _) = weights.select_nth_unstable(quarter);
+        let mut equals = 1 + lighter.iter().filter(|&&other| other == heaviest).count();
+        self.retain(shard, |key, entry| match weight(entry).cmp(&heaviest) {
+            _ if key == spared => true,
+            Ordering::Equal if equals > 0 => {
+                equals -= 1;
+                false
+            }
+            order => order.is_ge(),
+        });
+        metrics::counter!("weir_evicted_total")
+            .increment((before - self.shards[shard].len()) as u64);
+    }
+
+    fn retain(&mut self, shard: usize, mut stays: impl FnMut(&[u8], &Entry) -> bool) {
+        let gone = self.shards[shard].extract_if(|key, entry| !stays(key, entry));
+        self.bytes[shard] -= gone.map(|(key, entry)| room_for(&key, &entry.value)).sum::<usize>();
     }
 
     fn shard_of(&self, key: &[u8]) -> usize {

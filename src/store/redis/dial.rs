@@ -46,7 +46,11 @@ impl Dialer {
         }
         files.read().map_err(RedisSetupError::Tls)?;
 
-        let login = with_login(first.redis_settings().clone(), flags.redis_auth.as_deref());
+        let of_file = flags.redis_auth_file.as_ref().map(std::fs::read_to_string).transpose();
+        let of_file = of_file.map_err(RedisSetupError::AuthFile)?;
+        let of_file = of_file.as_deref().map(|it| it.trim_matches(['\u{feff}', '\r', '\n']));
+        let login =
+            with_login(first.redis_settings().clone(), of_file.or(flags.redis_auth.as_deref()));
         let dialer = Self {
             settings: first
                 .clone()
@@ -57,6 +61,10 @@ impl Dialer {
             timeout: flags.redis_timeout,
         };
         Ok((dialer, urls.into_iter().map(|(_, address)| address).collect()))
+    }
+
+    pub fn database(&self) -> i64 {
+        self.settings.redis_settings().db()
     }
 
     /// The same, with this login or none, and no database.

@@ -12,6 +12,7 @@ use super::{
     dial::{Address, Dialer, address_seen_from},
     topology::Topology,
 };
+use crate::store::StoreError;
 
 /// The first to let a script refuse to start on a replica or when memory is full.
 const OLDEST_REDIS: u32 = 7;
@@ -29,6 +30,10 @@ pub enum RedisSetupError {
     Unusable { node: Address, cause: String },
     #[error("no Redis primary can decide ({0})")]
     Unreachable(String),
+    #[error(transparent)]
+    Fallback(StoreError),
+    #[error("cannot read --redis-auth-file: {0}")]
+    AuthFile(std::io::Error),
 }
 
 pub struct Discovery {

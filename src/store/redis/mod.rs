@@ -5,6 +5,7 @@
 
 mod dial;
 mod discovery;
+mod heartbeat;
 mod node;
 mod router;
 mod settings;
@@ -28,7 +29,7 @@ use self::{
     topology::Topology,
 };
 pub use self::{discovery::RedisSetupError, router::Router, settings::RedisSettings, side::Side};
-use super::{Key, StoreError};
+use super::{Key, StoreError, fallback::Fallback};
 
 /// How often Redis is asked for its layout, which also shows whether it is up.
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -42,6 +43,8 @@ pub struct Redis(Arc<Shared>);
 struct Shared {
     dialer: Dialer,
     key_prefix: String,
+    name: Key,
+    fallback: Fallback,
     topology: ArcSwapOption<Topology>,
     reachable: AtomicBool,
     stale: Arc<Notify>,
@@ -52,12 +55,16 @@ impl Redis {
     /// again by a task on the current runtime.
     pub async fn connect(flags: &RedisSettings) -> Result<Self, RedisSetupError> {
         let (dialer, seeds) = Dialer::new(flags)?;
+        let (database, prefix) = (dialer.database().to_string(), flags.redis_prefix.as_deref());
+        let name = Key::new(seeds.iter().map(|it| &**it).chain([&*database]).chain(prefix));
         let mut discovery = Discovery::new(seeds, &dialer, flags);
         let stale = Arc::new(Notify::new());
         let shared = Arc::new(Shared {
             dialer,
             // A brace would begin the key's hash tag, and so choose its node.
             key_prefix: flags.redis_prefix.as_deref().unwrap_or_default().replace('{', "%7B"),
+            name,
+            fallback: Fallback::new(flags.max_bytes).map_err(RedisSetupError::Fallback)?,
             topology: ArcSwapOption::empty(),
             // So that a first failure is logged as a change.
             reachable: AtomicBool::new(true),
@@ -88,11 +95,24 @@ impl Redis {
         self.0.topology.load().as_ref().is_some_and(|topology| topology.is_cluster())
     }
 
-    fn owner(&self, key: &Key) -> Result<Address, StoreError> {
+    /// Tells this Redis from others, and may be part of a file's name.
+    pub fn name(&self) -> &str {
+        self.0.name.tag()
+    }
+
+    pub(super) fn fallback(&self) -> &Fallback {
+        &self.0.fallback
+    }
+
+    fn is_primary(&self, node: &Address) -> bool {
+        self.0.topology.load().as_ref().is_some_and(|topology| topology.nodes().contains(node))
+    }
+
+    pub(super) fn owner(&self, key: &Key) -> Result<Address, StoreError> {
         let node = self.0.topology.load().as_ref().and_then(|it| it.node_for(key).cloned());
         node.ok_or_else(|| {
             self.doubt_topology();
-            StoreError::failed("no Redis primary is known for this call")
+            StoreError::unavailable("no Redis primary is known for this call")
         })
     }
 

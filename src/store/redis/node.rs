@@ -1,9 +1,9 @@
 //! One connection to one node: sends what is queued as a pipeline of script runs, and connects
-//! afresh when the connection is no longer to be trusted.
+//! afresh when the connection is no longer to be trusted. While the node is down, calls fail at once.
 
 use std::{
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -15,7 +15,7 @@ use redis::{
 };
 use tokio::{
     sync::Semaphore,
-    time::{Instant, timeout},
+    time::{sleep, timeout},
 };
 
 use super::{
@@ -23,7 +23,7 @@ use super::{
     dial::{Address, address_seen_from},
 };
 use crate::store::{
-    Clock, StoreError,
+    Clock, Key, StoreError,
     queue::{Backlog, Queue, queue},
     script::{self, Batch},
 };
@@ -32,7 +32,6 @@ use crate::store::{
 const MAX_PIPELINES_IN_FLIGHT: usize = 16;
 /// A ping finds a connection that has closed before a call does, since a call is not resent.
 const PING_WHEN_IDLE: Duration = Duration::from_millis(500);
-/// After a failure to connect, calls fail at once for this long.
 const REDIAL_PAUSE: Duration = Duration::from_millis(100);
 
 /// The shebang makes Redis refuse the script outright on a replica or when memory is full.
@@ -52,14 +51,13 @@ pub enum Manner {
 
 pub fn start(redis: Redis, address: Address, manner: Manner, clock: Clock) -> Queue {
     let (queue, backlog) = queue();
-    tokio::spawn(
-        Node { redis, address, manner, clock, link: None, last_failure: None }.serve(backlog),
-    );
+    tokio::spawn(Node { redis, address, manner, clock, link: None }.serve(backlog));
     queue
 }
 
 struct Run {
     batch: Batch,
+    keys: Vec<Key>,
     spans_slots: bool,
 }
 
@@ -69,7 +67,6 @@ struct Node {
     manner: Manner,
     clock: Clock,
     link: Option<Arc<Link>>,
-    last_failure: Option<(Instant, StoreError)>,
 }
 
 impl Node {
@@ -89,16 +86,13 @@ impl Node {
                 Ok(link) => link,
                 Err(error) => {
                     jobs.into_iter().for_each(|job| job.answer(Err(error.clone())));
+                    self.link = self.outlast_outage(&mut backlog, error).await;
                     continue;
                 }
             };
-            jobs.retain(|job| !job.reply.is_closed());
-            let is_cluster = self.redis.is_cluster();
-            let runs = Batch::group(jobs, |_, _| self.manner == Manner::Usual).into_iter();
-            let runs: Vec<Run> = runs
-                .map(|batch| Run { spans_slots: is_cluster && batch.spans_slots(), batch })
-                .collect();
-            let pipeline = self.pipeline(&runs, &link);
+            backlog.dispatch(&mut jobs);
+            let batches = Batch::group(jobs, |_, _| self.manner == Manner::Usual);
+            let (pipeline, runs) = self.pipeline(batches, &link);
             tokio::spawn(async move {
                 link.exchange(pipeline, runs).await;
                 drop(permit);
@@ -107,45 +101,66 @@ impl Node {
     }
 
     async fn link(&mut self) -> Result<Arc<Link>, StoreError> {
-        if let Some(link) = self.link.as_ref().filter(|link| !link.is_broken()) {
-            return Ok(Arc::clone(link));
-        }
-        self.link = None;
-        if let Some((_, error)) =
-            self.last_failure.as_ref().filter(|(at, _)| at.elapsed() < REDIAL_PAUSE)
-        {
-            return Err(error.clone());
-        }
-        match self.redis.0.dialer.dial(&self.address).await {
-            Ok(connection) => Ok(Arc::clone(self.link.insert(Arc::new(Link {
-                redis: self.redis.clone(),
-                address: self.address.clone(),
-                connection,
-                broken: AtomicBool::new(false),
-                needs_script: AtomicBool::new(true),
-            })))),
-            Err(cause) => {
-                self.redis.doubt_topology();
-                let error = failure(&self.address, &cause);
-                self.last_failure = Some((Instant::now(), error.clone()));
-                Err(error)
+        match self.link.as_ref().map(|link| (link, link.fault.get())) {
+            Some((link, None)) => Ok(Arc::clone(link)),
+            // To connect to a node that is silent would take as long again.
+            Some((_, Some(StoreError::TimedOut))) => {
+                Err(StoreError::unavailable(format_args!("Redis at {} is silent", self.address)))
             }
+            _ => Ok(Arc::clone(self.link.insert(self.dial().await?))),
         }
     }
 
-    /// One command for each run, with ASKING before it where needed. A ping if there are none.
-    fn pipeline(&self, runs: &[Run], link: &Link) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(runs.len());
+    async fn dial(&self) -> Result<Arc<Link>, StoreError> {
+        let connection = self.redis.0.dialer.dial(&self.address).await.map_err(|cause| {
+            self.redis.doubt_topology();
+            refusal(&self.address, &cause)
+        })?;
+        Ok(Arc::new(Link {
+            redis: self.redis.clone(),
+            address: self.address.clone(),
+            connection,
+            fault: OnceLock::new(),
+            needs_script: AtomicBool::new(true),
+        }))
+    }
+
+    /// Turns jobs away until the node is back. None if it is no longer wanted.
+    async fn outlast_outage(&self, backlog: &mut Backlog, error: StoreError) -> Option<Arc<Link>> {
+        let turn_away = async {
+            while let Some(jobs) = backlog.take().await {
+                jobs.into_iter().for_each(|job| job.answer(Err(error.clone())));
+            }
+        };
+        let redial = async {
+            loop {
+                match self.dial().await {
+                    Ok(link) => return Some(link),
+                    Err(_) if self.redis.is_primary(&self.address) => sleep(REDIAL_PAUSE).await,
+                    Err(_) => return None,
+                }
+            }
+        };
+        tokio::select! {
+            () = turn_away => None,
+            link = redial => link,
+        }
+    }
+
+    /// One command for each batch, with ASKING before it where needed. A ping if there are none.
+    fn pipeline(&self, batches: Vec<Batch>, link: &Link) -> (Pipeline, Vec<Run>) {
+        let (mut pipeline, mut runs) = (Pipeline::with_capacity(batches.len()), Vec::new());
         pipeline.ignore_errors();
-        if runs.is_empty() {
+        if batches.is_empty() {
             pipeline.cmd("PING");
         }
         let mut name = self.redis.0.key_prefix.clone();
-        for Run { batch, spans_slots } in runs {
+        for batch in batches {
             if self.manner == Manner::Asking {
                 pipeline.cmd("ASKING").ignore();
             }
-            let (keys, packed) = batch.pack(&self.clock);
+            let spans_slots = self.redis.is_cluster() && batch.spans_slots();
+            let (keys, packed) = batch.pack(&self.clock, true);
             let mut command =
                 Cmd::with_capacity(4 + keys.len(), 64 + 48 * keys.len() + packed.len());
             if link.needs_script.swap(false, Ordering::Relaxed) {
@@ -154,16 +169,17 @@ impl Node {
                 command.arg("EVALSHA").arg(SCRIPT.get_hash());
             }
             // Some managed services refuse a script that declares no key.
-            let sample = keys.first().filter(|_| *spans_slots);
-            command.arg(if *spans_slots { 1 } else { keys.len() });
+            let sample = keys.first().filter(|_| spans_slots);
+            command.arg(if spans_slots { 1 } else { keys.len() });
             for key in sample.into_iter().chain(&keys) {
                 name.replace_range(self.redis.0.key_prefix.len().., key.as_str());
                 command.arg(&name);
             }
             command.arg(&packed[..]);
             pipeline.add_command(command);
+            runs.push(Run { batch, keys, spans_slots });
         }
-        pipeline
+        (pipeline, runs)
     }
 }
 
@@ -171,19 +187,21 @@ struct Link {
     redis: Redis,
     address: Address,
     connection: MultiplexedConnection,
-    broken: AtomicBool,
+    /// Why it is no longer used.
+    fault: OnceLock<StoreError>,
     /// The next run carries the script's text, which Redis then remembers.
     needs_script: AtomicBool,
 }
 
 impl Link {
     fn is_broken(&self) -> bool {
-        self.broken.load(Ordering::Relaxed)
+        self.fault.get().is_some()
     }
 
-    fn give_up(&self) {
-        self.broken.store(true, Ordering::Relaxed);
+    fn give_up(&self, fault: StoreError) -> StoreError {
+        self.fault.get_or_init(|| fault.clone());
         self.redis.doubt_topology();
+        fault
     }
 
     async fn exchange(&self, pipeline: Pipeline, runs: Vec<Run>) {
@@ -191,9 +209,11 @@ impl Link {
             pipeline.query_async(&mut self.connection.clone()).await;
         match replies {
             Ok(replies) => {
-                for (Run { batch, spans_slots }, reply) in runs.into_iter().zip(replies) {
+                for (Run { batch, keys, spans_slots }, reply) in runs.into_iter().zip(replies) {
                     match reply {
-                        Value::BulkString(reply) => batch.answer(&reply),
+                        Value::BulkString(reply) => {
+                            batch.answer(&reply, |reply| self.redis.0.fallback.learn(&keys, reply))
+                        }
                         Value::ServerError(error) => {
                             batch.fail(&self.explain(&error.into(), spans_slots))
                         }
@@ -202,8 +222,7 @@ impl Link {
                 }
             }
             Err(cause) => {
-                self.give_up();
-                let error = failure(&self.address, &cause);
+                let error = self.give_up(failure(&self.address, &cause));
                 runs.into_iter().for_each(|run| run.batch.fail(&error));
             }
         }
@@ -226,12 +245,16 @@ impl Link {
             }
             (ErrorKind::Server(ServerErrorKind::ReadOnly | ServerErrorKind::MasterDown), _) => {
                 // The same name may lead to the new primary by now.
-                self.give_up();
-                failure(&self.address, error)
+                self.give_up(refusal(&self.address, error))
             }
-            _ => failure(&self.address, error),
+            // The script writes last, and nothing that it does then can fail.
+            _ => refusal(&self.address, error),
         }
     }
+}
+
+fn refusal(address: &str, cause: &RedisError) -> StoreError {
+    StoreError::unavailable(format_args!("Redis at {address}: {cause}"))
 }
 
 pub fn failure(address: &str, cause: &RedisError) -> StoreError {

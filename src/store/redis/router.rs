@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
     Redis,
@@ -19,6 +20,7 @@ use crate::{
 /// Nodes that disagree about a slot could pass a call back and forth for good.
 const MAX_PROMPT_RETRIES: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
+const LAST_MOMENT: Duration = Duration::from_millis(2);
 
 pub struct Router {
     pub redis: Redis,
@@ -40,18 +42,18 @@ impl Router {
         !keys().all_equal() && self.redis.is_cluster() && !keys().map(|key| key.slot()).all_equal()
     }
 
-    /// Sends the plan again only after an answer that proves it did not run. The caller's timeout
-    /// ends the tries.
+    /// Sends the plan again only after an answer that proves it did not run.
     pub async fn run(
         &self,
         plan: &Arc<Plan>,
         store_time: Option<Millis>,
+        deadline: Instant,
     ) -> Result<Outcome, StoreError> {
         let mut node = self.owner(plan)?;
         let mut manner = Manner::Usual;
         let mut retries = 0;
         loop {
-            match self.queue(&node, manner).run(plan, store_time).await {
+            match self.queue(&node, manner).run(plan, store_time, Some(deadline)).await {
                 Err(StoreError::Moved { node: owner }) => {
                     self.redis.doubt_topology();
                     (node, manner) = (owner, Manner::Usual);
@@ -64,8 +66,13 @@ impl Router {
                 result => return result,
             }
             retries += 1;
-            if retries > MAX_PROMPT_RETRIES {
-                tokio::time::sleep(RETRY_PAUSE).await;
+            let pause = if retries > MAX_PROMPT_RETRIES { RETRY_PAUSE } else { Duration::ZERO };
+            // Sent at the last moment, it would leave nobody knowing whether it ran.
+            if Instant::now() + pause + LAST_MOMENT >= deadline {
+                return Err(StoreError::Late);
+            }
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
             }
         }
     }

@@ -22,7 +22,15 @@ pub struct RedisSettings {
     #[arg(long, env = "WEIR_REDIS_AUTH", value_name = "[USER:]PASSWORD", hide_env_values = true)]
     pub redis_auth: Option<String>,
 
-    /// The longest that a call waits for Redis, unless its own deadline is sooner
+    /// A file that holds the login
+    #[arg(long, env = "WEIR_REDIS_AUTH_FILE", value_name = "FILE")]
+    pub redis_auth_file: Option<PathBuf>,
+
+    /// For the copies of counters that serve while Redis is away.
+    #[arg(skip)]
+    pub max_bytes: Option<usize>,
+
+    /// The longest that a call waits for Redis before it is decided here, unless its own deadline is sooner
     #[arg(long, env = "WEIR_REDIS_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = parse_timeout)]
     pub redis_timeout: Duration,
 

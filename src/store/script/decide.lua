@@ -9,13 +9,12 @@ local TALLY, CHECK = 2, 3 -- 1 is to take, and a higher number is a step
 local WRONG_CALENDAR = -2
 
 local batch = table.remove(ARGV)
-local now, calls, position = read("<dI2", batch)
+local now, is_manual, echo, calls, position = read("<dBBI2", batch)
 -- A key outlives its counters a little, and longer when the clock is not the one that expires it.
 local linger = 60000
-if now == 0 then
-  local time = redis.call("TIME")
-  now, linger = time[1] * 1000.0 + math.floor(time[2] / 1000), 1000
-end
+-- Some managed services forbid TIME, and then the caller's clock serves.
+local time = is_manual == 0 and redis.pcall("TIME")
+if time and not time.err then now, linger = time[1] * 1000.0 + math.floor(time[2] / 1000), 1000 end
 
 local find, changed, save, SLOT, SLOT_BYTES = modules.records(now, linger)
 local KINDS, wait_for = modules.kinds(now, SLOT, SLOT_BYTES)
@@ -84,5 +83,9 @@ for _ = 1, calls do
   decide(count, true)
 end
 
-save()
-return struct.pack("<" .. string.rep("d", replied), unpack(reply))
+local values, echoed = save(), ""
+if echo == 1 then
+  for key = 1, #values do reply[replied + key] = #values[key] end
+  replied, echoed = replied + #values, table.concat(values)
+end
+return struct.pack("<" .. string.rep("d", replied), unpack(reply)) .. echoed

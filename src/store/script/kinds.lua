@@ -70,8 +70,8 @@ function window.free_at(counter, excess)
   return counter.ends
 end
 
-function window.charge(counter, amount, length)
-  local ends = now + length
+function window.charge(counter, amount, length, _, due)
+  local ends = due or now + length
   if ends > counter.ends then
     local width = ceil(length / 32)
     if counter.used > 0 and floor(ends / width) ~= floor(counter.ends / width) then

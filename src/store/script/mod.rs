@@ -7,7 +7,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tokio::sync::oneshot;
 
-pub use self::wire::{Packer, Reply};
+pub use self::wire::{Packer, Reply, usage};
 use super::{Clock, Key, Outcome, Plan, StoreError};
 use crate::limit::Millis;
 
@@ -22,7 +22,7 @@ macro_rules! with_modules {
     };
 }
 
-pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair");
+pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair", "restore");
 
 /// Keeps one run to a few milliseconds, and its keys and its reply each within the 8,000 values
 /// that Lua can unpack.
@@ -33,6 +33,8 @@ pub struct Job {
     pub plan: Arc<Plan>,
     /// The store's time, where an earlier try showed that ours is too far from it.
     pub store_time: Option<Millis>,
+    /// Its place in its queue.
+    pub ticket: u64,
     pub reply: oneshot::Sender<Result<Outcome, StoreError>>,
 }
 
@@ -77,17 +79,19 @@ impl Batch {
     }
 
     /// The script's keys and its last argument.
-    pub fn pack(&self, clock: &Clock) -> (Vec<Key>, Vec<u8>) {
-        let mut packer = Packer::new(clock.manual_time(), self.jobs.len(), self.counters);
+    pub fn pack(&self, clock: &Clock, echo: bool) -> (Vec<Key>, Vec<u8>) {
+        let mut packer = Packer::new(clock.manual_time(), echo, self.jobs.len(), self.counters);
         for job in &self.jobs {
             packer.add(&job.plan, job.store_time);
         }
         packer.finish()
     }
 
-    pub fn answer(self, reply: &[u8]) {
+    /// `learn` sees the reply before any caller does.
+    pub fn answer(self, reply: &[u8], learn: impl FnOnce(&Reply<'_>)) {
         match Reply::new(reply, self.jobs.iter().map(|job| &*job.plan)) {
             Ok(mut reply) => {
+                learn(&reply);
                 for job in self.jobs {
                     let outcome = reply.next_outcome(&job.plan);
                     job.answer(outcome);

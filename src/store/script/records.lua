@@ -15,23 +15,23 @@ local read, write, byte, sub = struct.unpack, struct.pack, string.byte, string.s
 
 -- Keys of several Cluster slots cannot be declared, so they come as arguments. Redis then checks
 -- each as it is read, which is before anything is written.
-local names, chains = KEYS, {}
+local names, values = KEYS, {}
 if #ARGV == 0 then
-  chains = redis.call("MGET", unpack(names))
+  values = redis.call("MGET", unpack(names))
 else
   names = ARGV
   for key = 1, #names do
     local value = redis.pcall("GET", names[key])
     if type(value) == "table" then error({ err = "TRYAGAIN a key is not on this node" }) end
-    chains[key] = value
+    values[key] = value
   end
 end
 
 -- A key becomes a chain of its live records, those that no call here names included. A chain
 -- costs less than a list, which would be one more table for each key.
-local expires, changed = {}, {}
+local chains, expires, changed = {}, {}, {}
 for key = 1, #names do
-  local value, chain, latest, at = chains[key] or "", false, 0, 1
+  local value, chain, latest, at = values[key] or "", false, 0, 1
   while at < #value do
     local _, id, ends, used, a, b, slots, after = read(RECORD[byte(value, at)], value, at)
     at = after + slots * SLOT_BYTES
@@ -41,7 +41,7 @@ for key = 1, #names do
       if ends > latest then latest = ends end
     end
   end
-  chains[key], expires[key], changed[key] = chain, latest, false
+  values[key], chains[key], expires[key], changed[key] = value, chain, latest, false
 end
 
 -- One that is not there comes empty.
@@ -56,6 +56,7 @@ local function find(key, id)
   return record
 end
 
+-- Returns the values of all keys.
 local function save()
   local call, concat, parts = redis.call, table.concat, {}
   for key = 1, #names do
@@ -73,17 +74,19 @@ local function save()
         end
         record = record.next
       end
+      values[key] = concat(parts, "", 1, count)
       if count == 0 then
         call("DEL", names[key])
       elseif latest <= expires[key] then
-        call("SET", names[key], concat(parts, "", 1, count), "KEEPTTL")
+        call("SET", names[key], values[key], "KEEPTTL")
       else
         -- As text, because Redis 7.2.0 to 7.2.4 give round numbers an exponent that PX rejects.
         local lifetime = string.format("%d", latest - now + linger)
-        call("SET", names[key], concat(parts, "", 1, count), "PX", lifetime)
+        call("SET", names[key], values[key], "PX", lifetime)
       end
     end
   end
+  return values
 end
 
 return find, changed, save, SLOT, SLOT_BYTES

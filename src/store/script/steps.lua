@@ -1,13 +1,13 @@
 -- A step is what a call does to a counter, where that is more than to take or check an amount:
--- reports, give-backs, leases, reservations, turns, cooldowns, shadows, fair shares, tallies
--- and resets.
+-- reports, give-backs, leases, reservations, turns, cooldowns, shadows, fair shares, tallies,
+-- resets, and charges that were made elsewhere.
 -- `weigh` changes nothing. `commit` runs once all of the call's counters are weighed.
 
 local now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES = ...
 local read, write, min, max = struct.unpack, struct.pack, math.min, math.max
 
 local APPLY, GIVE_BACK = 1, 3 -- and 2, to look
-local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE, CLEAR = 1, 2, 3, 4, 5, 6, 7
+local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE, CLEAR, RESTORE = 1, 2, 3, 4, 5, 6, 7, 8
 local BUCKET, PACE, LEASES = 2, 4, 5
 local WRONG_CALENDAR = -2
 local COOLDOWN, SHARE, DEADLINE = 1, 2, 3 -- why a counter refuses, where it is not just full
@@ -20,7 +20,7 @@ local MAX_GAPS = 256 -- a turn that is given back beyond these goes unused
 local steps = {}
 -- Tables are used again from call to call, since making one costs more than the rest of a step.
 local current_call, receipt, spare_steps = {}, {}, {}
-local fair -- loaded only by a batch that has a fair pool
+local fair, restore -- each loaded only by a batch that needs it
 
 -- A record that goes with a counter's. 1 is its cooldown or overflow, and fair.lua has 2 to 4.
 local function companion(key, counter, number)
@@ -146,6 +146,8 @@ function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
     step.receipt = {}
     step.receipt.at, step.receipt.ends, step.receipt.used, step.receipt.turn, after =
       read("<dddd", batch, after)
+  elseif op == RESTORE then
+    step.due, after = read("<d", batch, after)
   end
   return step, after
 end
@@ -193,7 +195,7 @@ function steps.weigh(call, step, wait)
   elseif step.op == TALLY then
     wait = wait or weigh_tally(step)
     if step.alternative then call.cornered = wait ~= 0 and call.cornered ~= false end
-  elseif step.op ~= RECORD or not wait then
+  elseif step.op ~= RECORD and step.op ~= RESTORE or not wait then
     wait = 0
   end
   if wait ~= 0 then
@@ -203,16 +205,28 @@ function steps.weigh(call, step, wait)
   return wait
 end
 
+-- An earlier estimate under the same ID stands as it was charged.
+local function note_taken(step, ends)
+  local note = step.note
+  note.used, note.b, changed[step.note_key] = step.amount, now, true
+  note.a = step.code == BUCKET and step.counter.used or ends
+  note.ends = step.code == LEASES and ends or now + RESERVATION_MEMORY
+end
+
 local function take(step)
-  local counter, note = step.counter, step.note
   if step.gap then close_gaps(step, step.gap) else charge(step, step.amount) end
   step.taken = step.amount
-  -- An earlier estimate under the same ID stands as it was charged.
-  if note then
-    note.used, note.b, changed[step.note_key] = step.amount, now, true
-    note.a = step.code == BUCKET and counter.used or counter.ends
-    note.ends = step.code == LEASES and counter.ends or now + RESERVATION_MEMORY
-  end
+  if step.note then note_taken(step, step.counter.ends) end
+end
+
+local function take_late(step)
+  local note = step.note
+  if step.amount == 0 or step.due > 0 and step.due <= now then return end
+  if step.code == LEASES and note and note.used > 0 then refund(step, note.used, receipt_in(note)) end
+  restore = restore or modules.restore(KINDS, SLOT, SLOT_BYTES)
+  if step.due == 0 then charge(step, step.amount) else restore(step) end
+  step.taken, changed[step.key] = step.amount, true
+  if note then note_taken(step, step.due > 0 and step.due or step.counter.ends) end
 end
 
 local function renew(step)
@@ -291,6 +305,8 @@ function steps.commit(call, step, fits)
     settle(step, step.amount)
   elseif op == RELEASE then
     settle(step, 0)
+  elseif op == RESTORE then
+    take_late(step)
   elseif op == CLEAR then
     clear(step)
   elseif op == REFUND then

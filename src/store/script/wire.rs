@@ -17,6 +17,7 @@ use crate::{
 const CALENDAR_MARGIN: Millis = 500;
 /// In place of an operation: a step's own fields follow.
 const STEP: u8 = 255;
+const SLOT_BYTES: usize = 13;
 const NEVER: f64 = -1.0;
 const WRONG_CALENDAR: f64 = -2.0;
 
@@ -37,12 +38,13 @@ pub struct Packer {
 }
 
 impl Packer {
-    /// With no `manual_time`, the store's clock serves.
-    pub fn new(manual_time: Option<Millis>, calls: usize, counters: usize) -> Self {
-        let mut bytes = Vec::with_capacity(10 + 5 * calls + 49 * counters);
-        bytes.put_f64_le(manual_time.unwrap_or(0) as f64);
-        bytes.put_u16_le(calls as u16);
+    /// With no `manual_time`, the store's clock serves. With `echo`, the reply has the keys' values.
+    pub fn new(manual_time: Option<Millis>, echo: bool, calls: usize, counters: usize) -> Self {
         let our_time = manual_time.unwrap_or_else(system_time);
+        let mut bytes = Vec::with_capacity(12 + 5 * calls + 49 * counters);
+        bytes.put_f64_le(our_time as f64);
+        bytes.put_slice(&[manual_time.is_some().into(), echo.into()]);
+        bytes.put_u16_le(calls as u16);
         Self {
             keys: Vec::with_capacity(calls),
             key_numbers: HashMap::with_capacity(calls),
@@ -87,7 +89,7 @@ impl Packer {
 
     /// A give-back has operation 0, and the receipt of its charge.
     fn step(&mut self, counter: &Counter, charge: Option<Reading>) {
-        let extras = counter.extras.as_deref().copied().unwrap_or_default();
+        let extras = counter.extras();
         let Extras { note, client_key, cooldown, max_delay, weight, .. } = extras;
         let rate = counter.limit.rate;
         self.bytes.put_slice(&[
@@ -102,6 +104,8 @@ impl Packer {
         self.numbers([cooldown.unwrap_or(0), max_delay, weight, rate.count, rate.period.length()]);
         if let Some(Reading { at, full_in, used, delay, .. }) = charge {
             self.numbers([at, at + full_in, used, at + delay]);
+        } else if counter.op == Op::Restore {
+            self.numbers([extras.due]);
         }
     }
 
@@ -140,22 +144,30 @@ fn settings(counter: &Counter, calendar_time: Millis) -> [u64; 3] {
 }
 
 /// Doubles: the time, then three for each counter and three more for each step. A call's
-/// counters come last first.
+/// counters come last first. An echo follows: the length of each key's value, then the values.
 pub struct Reply<'a> {
-    now: Millis,
+    pub now: Millis,
     rest: &'a [u8],
+    echo: &'a [u8],
 }
 
 impl<'a> Reply<'a> {
     pub fn new<'p>(
-        mut bytes: &'a [u8],
+        bytes: &'a [u8],
         plans: impl Iterator<Item = &'p Plan>,
     ) -> Result<Self, StoreError> {
         let numbers = plans
             .flat_map(|plan| plan.counters.iter().map(|it| if is_step(plan, it) { 6 } else { 3 }));
-        (bytes.len() == 8 * (1 + numbers.sum::<usize>()))
-            .then(|| Self { now: bytes.get_f64_le() as Millis, rest: bytes })
-            .ok_or_else(|| StoreError::failed("the script's reply has the wrong length"))
+        let (mut rest, echo) = bytes
+            .split_at_checked(8 * (1 + numbers.sum::<usize>()))
+            .ok_or_else(|| StoreError::failed("the script's reply is too short"))?;
+        Ok(Self { now: rest.get_f64_le() as Millis, rest, echo })
+    }
+
+    /// As the run left them. A key that is not there has an empty one.
+    pub fn values(&self, keys: usize) -> impl Iterator<Item = &'a [u8]> {
+        let (mut lengths, mut values) = self.echo.split_at_checked(8 * keys).unwrap_or_default();
+        std::iter::from_fn(move || values.split_off(..lengths.try_get_f64_le().ok()? as usize))
     }
 
     pub fn next_outcome(&mut self, plan: &Plan) -> Result<Outcome, StoreError> {
@@ -185,6 +197,7 @@ impl<'a> Reply<'a> {
                 alternative: counter.extras.as_ref().is_some_and(|extras| extras.alternative),
                 taken: taken as u64,
                 delay: delay as Millis,
+                degraded: false,
             }
         };
         let mut readings: Vec<Reading> = plan.counters.iter().rev().map(&mut read).collect();
@@ -198,4 +211,21 @@ impl<'a> Reply<'a> {
     fn numbers(&mut self) -> [f64; 3] {
         [(); 3].map(|()| self.rest.get_f64_le())
     }
+}
+
+/// When a stored value's last record goes, and how much its records have used in all. The format is
+/// in records.lua.
+pub fn usage(mut value: &[u8]) -> (Millis, u64) {
+    let (mut latest, mut total) = (0, 0_u64);
+    let mut read_record = || {
+        let width = usize::from(value.try_get_u8().ok()?).min(7);
+        let mut number = |bytes| value.try_get_uint_le(bytes).ok();
+        let [_id, ends, used, _a, _b, slots] = [5, 6, width, width, width, 2].map(&mut number);
+        value.split_off(..slots? as usize * SLOT_BYTES)?;
+        ends.zip(used)
+    };
+    while let Some((ends, used)) = read_record() {
+        (latest, total) = (latest.max(ends), total.saturating_add(used));
+    }
+    (latest, total)
 }

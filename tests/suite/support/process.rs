@@ -4,7 +4,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 use super::eventually;
@@ -19,16 +19,13 @@ pub struct Process {
 impl Process {
     pub fn start(command: &mut Command, folder: TempDir) -> Self {
         let name = command.get_program().to_string_lossy().into_owned();
-        let log = File::create(folder.path().join("log")).unwrap();
-        let child = command
-            .current_dir(&folder)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone().unwrap())
-            .stderr(log)
-            .spawn();
-        let child = child
-            .unwrap_or_else(|error| panic!("cannot start {name}: {error}; tests/run installs it"));
-        Self { child, name, folder }
+        Self { child: spawn(command, &folder), name, folder }
+    }
+
+    /// In the same folder, with a new log.
+    pub async fn start_again(&mut self, command: &mut Command) {
+        self.exit_status().await;
+        self.child = spawn(command, &self.folder);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -40,13 +37,25 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        let id = Pid::from_child(&self.child);
+        kill_process(id, signal).unwrap();
+        if signal == Signal::STOP {
+            waitid(WaitId::Pid(id), WaitIdOptions::STOPPED).unwrap();
+        }
     }
 
     pub async fn exit_status(&mut self) -> ExitStatus {
         eventually("the process ends", async || self.child.try_wait().unwrap().is_some()).await;
         self.child.wait().unwrap()
     }
+}
+
+fn spawn(command: &mut Command, folder: &TempDir) -> Child {
+    let log = File::create(folder.path().join("log")).unwrap();
+    command.current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+    command.spawn().unwrap_or_else(|error| {
+        panic!("cannot start {:?}: {error}; tests/run installs it", command.get_program())
+    })
 }
 
 impl Drop for Process {

@@ -37,25 +37,33 @@ async fn relay(mut weir: TcpStream, redis_port: u16, faults: Arc<Faults>) -> std
     let mut awaits_script = false;
     loop {
         tokio::select! {
-                    read = weir.read(&mut command) => {
-                        let read @ 1.. = read? else { return Ok(()) };
-                        let has = |word: &[u8]| command[..read].windows(word.len()).any(|it| it == word);
-                        awaits_script |= has(b"weir:") && (has(b"EVAL") || !has(b"EXISTS") && !has(b"ZADD"));
-                        redis.write_all(&command[..read]).await?;
-                    }
-                    read = redis.read(&mut reply) => {
-                        let read @ 1.. = read? else { return Ok(()) };
-                        if std::mem::take(&mut awaits_script) {
-                            faults.scripts_answered.fetch_add(1, SeqCst);
-                            if faults.cut_next_reply.swap(false, SeqCst) {
-                                return Ok(());
-                            }
-                            while faults.hold_replies.load(SeqCst) {
-         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-        }
-                        }
-                        weir.write_all(&reply[..read]).await?;
-                    }
+            read = weir.read(&mut command) => {
+                let read @ 1.. = read? else { return Ok(()) };
+                awaits_script |= has_script(&command[..read]);
+                redis.write_all(&command[..read]).await?;
+            }
+            read = redis.read(&mut reply) => {
+                let read @ 1.. = read? else { return Ok(()) };
+                if std::mem::take(&mut awaits_script) && !faults.lets_reply_through().await {
+                    return Ok(());
                 }
+                weir.write_all(&reply[..read]).await?;
+            }
+        }
+    }
+}
+
+fn has_script(commands: &[u8]) -> bool {
+    let has = |word: &[u8]| commands.windows(word.len()).any(|it| it == word);
+    has(b"weir:") && (has(b"EVAL") || !has(b"EXISTS") && !has(b"ZADD") && !has(b"ZREM"))
+}
+
+impl Faults {
+    async fn lets_reply_through(&self) -> bool {
+        self.scripts_answered.fetch_add(1, SeqCst);
+        while self.hold_replies.load(SeqCst) {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        !self.cut_next_reply.swap(false, SeqCst)
     }
 }

@@ -1,12 +1,21 @@
 use std::process::Command;
 
 use redis::{FromRedisValue, RedisResult};
+use weir::store::Key;
 
 use super::{eventually, free_port, process::Process};
 
 pub struct RedisServer {
     pub process: Process,
     pub port: u16,
+    pub settings: Vec<String>,
+}
+
+fn command(port: u16, settings: &[impl AsRef<std::ffi::OsStr>]) -> Command {
+    let mut command = Command::new("redis-server");
+    command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+    command.args(["--repl-diskless-sync-delay", "0"]).args(settings);
+    command
 }
 
 impl RedisServer {
@@ -15,12 +24,30 @@ impl RedisServer {
     }
 
     pub async fn start_on(port: u16, settings: &[&str]) -> Self {
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
-        command.args(["--repl-diskless-sync-delay", "0"]).args(settings);
-        let process = Process::start(&mut command, tempfile::tempdir().unwrap());
-        eventually("Redis is up", async || process.log().contains("Ready to accept")).await;
-        Self { process, port }
+        let process = Process::start(&mut command(port, settings), tempfile::tempdir().unwrap());
+        let server =
+            Self { process, port, settings: settings.iter().map(|it| it.to_string()).collect() };
+        server.until_up().await;
+        server
+    }
+
+    async fn until_up(&self) {
+        eventually("Redis is up", async || self.process.log().contains("Ready to accept")).await;
+    }
+
+    /// Keeps its data for `start_again`.
+    pub async fn stop(&mut self) {
+        self.try_ask::<()>("SHUTDOWN SAVE NOW").unwrap_err();
+        self.process.exit_status().await;
+    }
+
+    pub async fn start_again(&mut self) {
+        self.process.start_again(&mut command(self.port, &self.settings)).await;
+        self.until_up().await;
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.ask::<String>("INFO replication").contains("role:master")
     }
 
     pub fn url(&self) -> String {
@@ -40,7 +67,7 @@ impl RedisServer {
         self.ask::<redis::Value>(command);
     }
 
-    /// All but the console's score boards.
+    /// All but the console's score boards and the heartbeats.
     pub fn keys(&self) -> Vec<String> {
         let keys = self.ask::<Vec<String>>("KEYS *").into_iter();
         let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
@@ -63,32 +90,64 @@ impl RedisServer {
     }
 }
 
-/// Three primaries.
+/// Three primaries, and then any replicas.
 pub struct Cluster {
     pub nodes: Vec<RedisServer>,
 }
 
 impl Cluster {
     pub async fn start() -> Self {
+        Self::of(3, "15000").await
+    }
+
+    /// It fails over within seconds.
+    pub async fn with_replicas() -> Self {
+        let cluster = Self::of(6, "2000").await;
+        for (primary, replica) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
+            let follow = format!("CLUSTER REPLICATE {}", primary.node_id());
+            eventually("the replica follows", async || replica.try_ask::<()>(&follow).is_ok())
+                .await;
+        }
+        let is_in_step = |node: &RedisServer| {
+            node.ask::<String>("CLUSTER NODES").matches("slave").count() == 3
+                && !node.ask::<String>("INFO replication").contains("master_link_status:down")
+        };
+        eventually("the replicas are in step", async || cluster.nodes.iter().all(is_in_step)).await;
+        cluster
+    }
+
+    async fn of(count: usize, node_timeout: &str) -> Self {
         let mut nodes: Vec<RedisServer> = Vec::new();
-        for (epoch, slots) in [(1, "0 5460"), (2, "5461 10922"), (3, "10923 16383")] {
+        for number in 0..count {
             let bus = free_port().to_string();
-            let node = RedisServer::start_on(
-                free_port(),
-                &["--cluster-enabled", "yes", "--cluster-port", &bus],
-            )
-            .await;
-            node.tell(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
-            node.tell(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
-            nodes.iter().for_each(|other| {
-                other.tell(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port))
-            });
+            let settings = [
+                "--cluster-enabled",
+                "yes",
+                "--cluster-port",
+                &bus,
+                "--cluster-node-timeout",
+                node_timeout,
+            ];
+            let node = RedisServer::start_on(free_port(), &settings).await;
+            node.tell(&format!("CLUSTER SET-CONFIG-EPOCH {}", number + 1));
+            if let Some(slots) = ["0 5460", "5461 10922", "10923 16383"].get(number) {
+                node.tell(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            }
+            for other in &nodes {
+                other.tell(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", node.port));
+            }
             nodes.push(node);
         }
         let is_up =
             |node: &RedisServer| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
         eventually("the Cluster is up", async || nodes.iter().all(is_up)).await;
         Self { nodes }
+    }
+
+    /// The place of the node that has this key.
+    pub fn owner(&self, key: Key) -> usize {
+        let exists = format!("EXISTS {}", key.as_str());
+        self.nodes.iter().position(|node| node.try_ask::<u64>(&exists).is_ok()).unwrap()
     }
 
     /// Of one node. Weir finds the others.

@@ -138,6 +138,25 @@ impl Weir {
             .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
+    pub async fn degraded(&self) -> usize {
+        self.metric(r#"weir_degraded_total{domain="api"}"#).await.unwrap() as usize
+    }
+
+    /// Until Redis decides this call again, and has all that was charged without it.
+    pub async fn until_recovered(&self, call: &str) {
+        let is_exact = async || {
+            let before = self.degraded().await;
+            self.call(&format!("{call} #hits=0")).await;
+            self.degraded().await == before && self.metric("weir_debts").await == Some(0.0)
+        };
+        eventually("Redis decides again", is_exact).await;
+    }
+
+    pub async fn until_it_counts(&self, replicas: u8) {
+        let knows = async || self.metric("weir_replicas").await == Some(replicas.into());
+        eventually("the replicas are counted", knows).await;
+    }
+
     pub async fn is_healthy(&self) -> bool {
         get(&format!("http://{}/healthcheck", self.http)).await.status == 200
     }

@@ -88,6 +88,7 @@ local function exchange(link, conf, path, json)
     "POST ", path, " HTTP/1.1\r\nHost: ", conf.tls_server_name or peer.authority,
     -- So that Weir refuses a paced call that it would have to hold for longer.
     "\r\nWeir-Timeout: ", conf.timeout, "ms",
+    conf.token and "\r\nWeir-Token: " .. conf.token or "",
     "\r\nContent-Type: application/json\r\nContent-Length: ", #json, "\r\n\r\n", json,
   })
   local minor, status = step(link, "receive", "*l"):match("^HTTP/1%.([01]) (%d%d%d)")

@@ -20,6 +20,7 @@ return {
           custom_validator = is_url,
         } },
         { domain = { type = "string", required = true } },
+        { token = { type = "string", referenceable = true, match = "^%g+$" } },
         { timeout = {
           type = "integer",
           required = true,
