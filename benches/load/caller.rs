@@ -166,7 +166,11 @@ impl Protocol {
 
 impl Caller {
     /// `Code::Unknown` if the service answered with an error.
-    pub async fn call(&mut self, body: Bytes) -> anyhow::Result<Code> {
+    pub async fn call(
+        &mut self,
+        body: Bytes,
+        timeout: Option<&HeaderValue>,
+    ) -> anyhow::Result<Code> {
         match self {
             Self::Grpc(sender, uri) => {
                 let request = Request::post(uri.clone())
@@ -175,6 +179,8 @@ impl Caller {
                         HeaderValue::from_static("application/grpc"),
                     )
                     .header(hyper::header::TE, HeaderValue::from_static("trailers"));
+                let request =
+                    timeout.into_iter().fold(request, |it, time| it.header("grpc-timeout", time));
                 std::future::poll_fn(|context| sender.poll_ready(context)).await?;
                 let (response, mut stream) = sender.send_request(request.body(())?, false)?;
                 stream.send_data(body, true)?;

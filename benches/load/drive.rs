@@ -12,6 +12,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hdrhistogram::Histogram;
+use hyper::header::HeaderValue;
 use tokio::sync::{Mutex, mpsc};
 use weir::proto::envoy::rate_limit_response::Code;
 
@@ -31,6 +32,7 @@ pub struct Load {
     callers: Vec<Caller>,
     bodies: Rc<[Bytes]>,
     sent: Rc<Cell<usize>>,
+    deadline: Option<Duration>,
 }
 
 /// Hands out the times from which calls are measured.
@@ -67,8 +69,8 @@ impl Schedule {
 }
 
 impl Load {
-    pub fn new(callers: Vec<Caller>, bodies: Rc<[Bytes]>) -> Self {
-        Self { callers, bodies, sent: Rc::default() }
+    pub fn new(callers: Vec<Caller>, bodies: Rc<[Bytes]>, deadline: Option<Duration>) -> Self {
+        Self { callers, bodies, sent: Rc::default(), deadline }
     }
 
     pub async fn run(&mut self, calls: usize, rate: Option<NonZero<u32>>) -> anyhow::Result<Tally> {
@@ -79,13 +81,23 @@ impl Load {
             refused: 0,
             failed: 0,
         }));
+        let deadline = self.deadline;
+        let timeout = deadline.map(|it| HeaderValue::try_from(format!("{}m", it.as_millis())));
+        let timeout = timeout.transpose()?;
         let tasks = self.callers.drain(..).map(|mut caller| {
             let (schedule, tally, bodies, sent) =
                 (schedule.clone(), tally.clone(), self.bodies.clone(), self.sent.clone());
+            let timeout = timeout.clone();
             tokio::task::spawn_local(async move {
                 while let Some(due) = schedule.next().await {
                     let body = bodies[sent.replace(sent.get() + 1) % bodies.len()].clone();
-                    let code = caller.call(body).await?;
+                    let call = caller.call(body, timeout.as_ref());
+                    let code = match deadline {
+                        None => call.await?,
+                        Some(it) => {
+                            tokio::time::timeout(it, call).await.unwrap_or(Ok(Code::Unknown))?
+                        }
+                    };
                     let mut tally = tally.borrow_mut();
                     tally.micros.record(due.elapsed().as_micros() as u64)?;
                     match code {

@@ -6,7 +6,12 @@ mod caller;
 mod cpu;
 mod drive;
 
-use std::{net::SocketAddr, num::NonZero, rc::Rc, time::Instant};
+use std::{
+    net::SocketAddr,
+    num::NonZero,
+    rc::Rc,
+    time::{Duration, Instant},
+};
 
 use anyhow::ensure;
 use clap::Parser;
@@ -49,6 +54,9 @@ struct Args {
     /// is answered
     #[arg(long)]
     rate: Option<NonZero<u32>>,
+    /// As Envoy does, send this timeout with each gRPC call, and cancel one that outlasts it
+    #[arg(long, value_name = "TIME", value_parser = weir::policy::parse_timeout)]
+    deadline: Option<Duration>,
     /// NAME=PID[,PID]: processes whose CPU and memory to report (Linux). May be repeated
     #[arg(long = "process")]
     processes: Vec<Process>,
@@ -71,7 +79,7 @@ async fn measure(mut args: Args) -> anyhow::Result<()> {
         .protocol
         .connect(args.target, &args.domain, args.connections.get(), args.in_flight.get())
         .await?;
-    let mut load = Load::new(callers, bodies);
+    let mut load = Load::new(callers, bodies, args.deadline);
     load.run(args.warm_up, None).await?;
 
     let mut runs = Vec::new();

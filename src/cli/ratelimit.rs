@@ -111,7 +111,7 @@ const IGNORED: [&str; 24] = [
     "LIMIT_REQUEST_",
     "LOCAL_CACHE_",
     "MEMCACHE_",
-    "OTEL_",
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
     "PROMETHEUS_MAPPER_",
     "PROMETHEUS_RESPONSE_TIME_",
     "REDIS_AWS_",

@@ -230,3 +230,26 @@ async fn a_replica_returns_to_the_first_primary_so_that_all_agree() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_manual_lists_all_that_the_redis_user_needs() {
+    let manual = include_str!("../../docs/operating.md");
+    let rules = manual[manual.find("~weir:*").unwrap()..].split("```").next().unwrap();
+    let redis = RedisServer::start().await;
+    redis.tell(&format!("ACL SETUSER weir on >pw {}", rules.trim().replace('\n', " ")));
+    let url = format!("weir:pw@127.0.0.1:{}/2", redis.port);
+    let mut weir = replica("limits: { hour: { rate: 2/hour, per: user } }", &url).await;
+    assert_eq!(weir.passes("tenant=a user=u", 3).await, 2);
+    for command in ["block b", "unblock b", "reset a", "audit", "top"] {
+        weir.tell(command);
+    }
+    weir.process.signal(Signal::TERM);
+    weir.process.exit_status().await;
+    let denied = format!("{:?}", redis.ask::<Vec<redis::Value>>("ACL LOG"));
+    // The redis crate names itself where it may.
+    assert_eq!(
+        denied.matches("reason").count(),
+        denied.matches("\"client|setinfo").count(),
+        "{denied}"
+    );
+}
