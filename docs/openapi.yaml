@@ -5,6 +5,7 @@ info:
   description: >
     Served on the admin port. Every call needs a token, and any call but a GET needs a full one.
     A change is durable when it is answered, and holds on all replicas within a second.
+    Its `reason` may be in the body or the query, and its query takes nothing else but `domain`.
 servers: [{ url: "http://127.0.0.1:6070/api" }]
 security: [{ token: [] }]
 
@@ -81,6 +82,11 @@ paths:
 
   /tenants/{tenant}:
     parameters: [$ref: "#/components/parameters/tenant", $ref: "#/components/parameters/domain"]
+    get:
+      summary: The same as /clients/{client}
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Client" } } } }
+        default: { $ref: "#/components/responses/Error" }
     patch:
       summary: Add or change a tenant. What is left out stays, and null gives a setting back to the policy
       requestBody:
@@ -129,7 +135,7 @@ paths:
               type: object
               required: [value]
               properties:
-                value: { type: string, examples: [1000/min, "5000", unlimited] }
+                value: { type: [string, integer], examples: [1000/min, 5000, unlimited] }
                 for: { $ref: "#/components/schemas/For" }
                 reason: { type: string }
       responses: *changed
@@ -245,7 +251,8 @@ components:
     Error:
       description: >
         400 for a mistake, 401 without a valid token, 403 with a read-only one or while the API is
-        off, 404 for what does not exist, and 503 if the store failed.
+        off, 404 for what does not exist, 405 for another method, 413 for too large a body, and 503 if
+        the store failed. After a 503 the change may have been made, and it is safe to send again.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
   schemas:
@@ -321,6 +328,7 @@ components:
       properties:
         client: { type: string }
         is_tenant: { type: boolean, description: "Only a tenant has settings, keys and overrides" }
+        is_listed: { type: boolean, description: The policy or the directory has it as a tenant }
         tier: &setting
           type: object
           properties: { value: { type: [string, "null"] }, from: { $ref: "#/components/schemas/Source" } }
@@ -410,7 +418,7 @@ components:
           type: object
           description: What differs, in words. What is in only one of the two was added or removed.
           additionalProperties: { type: string }
-          examples: [{ tier: free, "override minute": "1000/min until 2027-01-01T12:00:00Z" }]
+          examples: [{ tier: free, "temporary override minute": "1000/minute until 2027-01-01T12:00:00Z" }]
         after: *facts
 
     Progress:

@@ -37,7 +37,7 @@ impl<'a> Client<'a> {
     /// From how it is shown. Any address of a network will do.
     pub fn parse(shown: &'a str) -> Result<Self, Mistake> {
         let mut hash = [0; 12];
-        match (shown.split_once(':'), parse_address(shown.trim_end_matches("/64"))) {
+        match (shown.split_once(':'), parse_shown_address(shown)) {
             (_, Some(address)) => Ok(Self::Address(address.into())),
             (Some(("key", digits)), _) if hex::decode_to_slice(digits, &mut hash).is_ok() => {
                 Ok(Self::Key(hash))
@@ -94,11 +94,15 @@ impl fmt::Display for Client<'_> {
     }
 }
 
+fn parse_shown_address(shown: &str) -> Option<IpAddr> {
+    parse_address(shown.trim_end_matches("/64"))
+}
+
 fn looks_like_another_client(name: &str) -> bool {
     [OTHER, "anonymous"].contains(&name)
         || ["key:", "tenant:", TIER_PREFIX].iter().any(|prefix| name.starts_with(prefix))
         || name.contains(['.', ':'])
-            && (parse_address(name).is_some() || name.parse::<IpNet>().is_ok())
+            && (parse_shown_address(name).is_some() || name.parse::<IpNet>().is_ok())
 }
 
 /// An IPv4 address, or the /64 of an IPv6 one, since one subscriber holds all of that.

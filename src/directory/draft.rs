@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Block, Book, ChangeError, Client, Override, Record, overlay::rule_beneath};
+use super::{Block, Book, ChangeError, Client, Override, Record};
 use crate::policy::{Domain, KeyHash, Mistake, Names, check_name, lowercase, parse_zone};
 
 /// For each tenant.
-const MAX_KEYS: usize = 10_000;
+pub(super) const MAX_KEYS: usize = 10_000;
 
 /// The outer None leaves a setting as it is, and the inner gives it back to the policy.
 #[derive(Default)]
@@ -33,6 +33,10 @@ fn known<'a>(what: &str, name: &str, names: &'a Names) -> Result<&'a str, Mistak
     let number =
         names.find(name.trim()).ok_or_else(|| Mistake::unknown(what, name, names.iter()))?;
     Ok(names.get(number))
+}
+
+pub(super) fn too_many_keys() -> Mistake {
+    Mistake::new(format!("a tenant may have {MAX_KEYS} keys"), "revoke some")
 }
 
 fn subject_of(tenant: &str) -> Result<String, Mistake> {
@@ -114,7 +118,7 @@ impl<'a> Draft<'a> {
             record.keys.push(key);
         }
         if record.keys.len() > MAX_KEYS {
-            return Err(Mistake::new(format!("a tenant may have {MAX_KEYS} keys"), "revoke some"));
+            return Err(too_many_keys());
         }
         Ok(())
     }
@@ -132,38 +136,46 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub fn set_override(&mut self, tenant: &str, mut new: Override) -> Result<(), Mistake> {
+    /// With no reason of its own, one that is in force already keeps the reason that it has.
+    pub fn set_override(&mut self, tenant: &str, new: Override) -> Result<(), Mistake> {
+        let keeps_reason = new.reason.is_empty();
+        self.put_override(tenant, new, keeps_reason)
+    }
+
+    pub(super) fn put_override(
+        &mut self,
+        tenant: &str,
+        mut new: Override,
+        keeps_reason: bool,
+    ) -> Result<(), Mistake> {
         let (domain, of_policy) = (self.domain, self.domain.tenants.get(tenant));
         new.limit = known("limit", &new.limit, &domain.limit_names)?.to_owned();
         let number = domain.limit_names.find(&new.limit).unwrap_or_default();
         let record = self.record(subject_of(tenant)?);
-        // Where its calls bring the tier, it may be any.
-        let tiers = match record.tier_in(domain, of_policy) {
-            Some(tier) => vec![Some(tier)],
-            None => (0..domain.tiers.len()).map(Some).chain([domain.default_tier]).rev().collect(),
-        };
-        let beneath = tiers.iter().find_map(|&tier| rule_beneath(domain, of_policy, tier, number));
-        let beneath = beneath.ok_or_else(|| match domain.shared.get(number) {
-            Some(_) => Mistake::new(
-                format!("`{}` is a shared limit", new.limit),
-                "change it in the policy",
-            ),
-            None => Mistake::new(
-                format!("tenant `{tenant}` has no limit `{}` to override", new.limit),
-                "choose one of its tier's limits, or change its tier",
-            ),
-        })?;
+        let beneath =
+            record.rule_to_override(domain, of_policy, number).ok_or_else(|| {
+                match domain.shared.get(number) {
+                    Some(_) => Mistake::new(
+                        format!("`{}` is a shared limit", new.limit),
+                        "change it in the policy",
+                    ),
+                    None => Mistake::new(
+                        format!("tenant `{tenant}` has no limit `{}` to override", new.limit),
+                        "choose one of its tier's limits, or change its tier",
+                    ),
+                }
+            })?;
         new.value = beneath.resized(&new.value)?.short_form();
 
         let replaces = |old: &Override| {
             lowercase(&old.limit) == lowercase(&new.limit)
                 && old.until.is_some() == new.until.is_some()
         };
-        if !record
-            .overrides
-            .iter()
-            .any(|old| replaces(old) && (&old.value, old.until) == (&new.value, new.until))
-        {
+        let is_same = |old: &Override| {
+            (&old.value, old.until) == (&new.value, new.until)
+                && (keeps_reason || old.reason == new.reason)
+        };
+        if !record.overrides.iter().any(|old| replaces(old) && is_same(old)) {
             record.overrides.retain(|old| !replaces(old));
             record.overrides.push(new);
             record.overrides.sort_by_key(|it| it.until.is_some());

@@ -29,10 +29,24 @@ impl Record {
         let own = self.tier.as_deref().map(|name| domain.tier_names.find(name));
         own.flatten().or(of_policy.map_or(own.and(domain.default_tier), |tenant| tenant.tier))
     }
+
+    /// Where the tenant's calls bring its tier, that may be any.
+    pub(super) fn rule_to_override<'a>(
+        &self,
+        domain: &'a Domain,
+        of_policy: Option<&'a Tenant>,
+        limit: usize,
+    ) -> Option<&'a Rule> {
+        let tiers = match self.tier_in(domain, of_policy) {
+            Some(tier) => vec![Some(tier)],
+            None => (0..domain.tiers.len()).map(Some).chain([domain.default_tier]).rev().collect(),
+        };
+        tiers.into_iter().find_map(|tier| rule_beneath(domain, of_policy, tier, limit))
+    }
 }
 
 /// The rule that an override of this limit would change.
-pub fn rule_beneath<'a>(
+fn rule_beneath<'a>(
     domain: &'a Domain,
     of_policy: Option<&'a Tenant>,
     tier: Option<usize>,

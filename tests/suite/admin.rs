@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{
     get, try_http,
@@ -38,7 +38,7 @@ async fn every_documented_route_exists_and_needs_the_right_token() {
     .unwrap();
     let weir = Weir::start(POLICY, &["--admin-tokens", file.to_str().unwrap()]).await;
     let routes = documented_routes();
-    assert_eq!(routes.len(), 20);
+    assert_eq!(routes.len(), 21);
     for (method, path) in routes {
         let url = format!("http://{}/api{path}", weir.admin);
         let ask = async |token: &str| {
@@ -104,6 +104,62 @@ async fn any_other_listener_keeps_the_api_off_until_it_has_a_token() {
     );
 }
 
+#[tokio::test]
+async fn a_billing_system_gets_what_it_asks_for_or_an_error() {
+    let weir = Weir::start(crate::directory::POLICY, &[]).await;
+    for (line, body, status, cause) in [
+        ("PATCH tenants/a?tier=pro", "", 400, "put it in the JSON body"),
+        ("PATCH tenants/a", r#"{"tier":"pro"} {"tier":"free"}"#, 400, "not one JSON object"),
+        ("PATCH tenants/a", r#"["pro"]"#, 400, "not one JSON object"),
+        ("PATCH tenants/a", r#"{"teir":"pro"}"#, 400, "unknown field `teir`"),
+        ("PATCH tenants/a", r#"{"cycle_day":true}"#, 400, "cycle_day: expected a number"),
+        ("PATCH tenants/%ff", "", 400, "UTF-8"),
+        ("PUT tenants/a", "", 405, "another method"),
+        ("GET clients/a?tier=gold", "", 400, "unknown tier `gold`"),
+        ("POST unblock", r#"{"client":"a","for":"1h"}"#, 400, "leave out `for`"),
+    ] {
+        let answer = weir.api(line, body).await.unwrap();
+        assert_eq!(answer.status, status, "{line} {body}");
+        assert!(answer.json()["error"].as_str().unwrap().contains(cause), "{}", answer.body);
+    }
+    assert_eq!(weir.json("audit"), json!([]));
+
+    for (line, body, fact, value) in [
+        (
+            "PATCH tenants/a?reason=why",
+            r#"{"cycle_day":"5","reason":null}"#,
+            "cycle_day",
+            json!("5"),
+        ),
+        (
+            "PUT tenants/a/overrides/hour?reason=why",
+            r#"{"value":9}"#,
+            "override hour",
+            json!("9/hour"),
+        ),
+        ("DELETE tenants/a/overrides/hour", r#"{"reason":"why"}"#, "override hour", Value::Null),
+        ("DELETE tenants/a", r#"{"reason":"why"}"#, "tenant", Value::Null),
+    ] {
+        let change = &weir.api(line, body).await.unwrap().json()[0];
+        assert_eq!((&change["reason"], &change["after"][fact]), (&json!("why"), &value), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_may_hold_punctuation_and_its_file_any_line_ends() {
+    let (folder, token) = (tempfile::tempdir().unwrap(), "a+b%41");
+    let file = folder.path().join("tokens");
+    fs::write(&file, format!("# Who may.\rsupport full {token}\r")).unwrap();
+    let weir = Weir::start(POLICY, &["--admin-tokens", file.to_str().unwrap()]).await;
+    let say = |name: &str| {
+        let mut command = command();
+        command.args([name, "--admin", &weir.admin]).env("WEIR_ADMIN_TOKEN", token);
+        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    };
+    assert_eq!(say("audit"), "Nothing has been changed.\n");
+    assert_eq!(say("console"), format!("http://{}/#token=a%2Bb%2541\n", weir.admin));
+}
+
 #[test]
 fn a_mistake_among_the_tokens_stops_the_start_and_shows_none() {
     let folder = tempfile::tempdir().unwrap();
@@ -111,6 +167,7 @@ fn a_mistake_among_the_tokens_stops_the_start_and_shows_none() {
     for (text, cause) in [
         ("a hush", "tokens:1"),
         ("a read hush\nb full hush", "tokens:2: this token is given twice"),
+        ("a full hushé", "tokens:1: this token is not ASCII"),
         ("", "no token"),
     ] {
         fs::write(folder.path().join("tokens"), text).unwrap();

@@ -4,6 +4,7 @@ use std::fs;
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use weir::directory::Client;
 
 use crate::support::{
     calls::Service,
@@ -148,6 +149,8 @@ async fn the_directory_lies_over_the_policy_and_says_so() {
         ("block 10.0.0.0/8", "does not name one client"),
         ("unblock acme", "has no block"),
         ("reset acme pool", "shared by all clients"),
+        ("tenant show acme --tier gold", "unknown tier `gold`"),
+        ("tenant show ", "this name is empty"),
         ("top --domain other", "no domain `other`"),
     ] {
         let (code, said) = weir.run(line);
@@ -184,6 +187,38 @@ async fn a_temporary_override_ends_by_itself_and_leaves_the_lasting_one() {
     assert_eq!(weir.json("exceptions")["overrides"].as_array().unwrap().len(), 1);
     assert_eq!(weir.tell("override acme hour --end"), "acme: override hour removed, was 10/hour\n");
     assert_eq!(size(&weir, "tenant=acme").await, 3);
+}
+
+#[tokio::test]
+async fn a_new_reason_for_the_same_override_is_kept() {
+    let weir = Weir::start(POLICY, &[]).await;
+    weir.tell("override initech hour 10 --reason asked");
+    assert_eq!(weir.tell("override initech hour 10 --reason approved"), "initech: a new reason\n");
+    assert_eq!(weir.tell("override initech hour 10"), "It was so already.\n");
+    assert_eq!(weir.json("exceptions")["overrides"][0]["reason"], "approved");
+    assert_eq!(weir.json("audit")[0]["reason"], "approved");
+}
+
+#[tokio::test]
+async fn any_name_reaches_its_tenant_and_an_unlisted_one_gets_a_note() {
+    let weir = Weir::start(POLICY, &[]).await;
+    for name in [".", "..", "a/b?c%20"] {
+        weir.tell(&format!("tenant set {name} --tier pro"));
+        assert_eq!(size(&weir, &format!("tenant={name}")).await, 5, "{name}");
+    }
+    for line in ["override NAME hour 9", "reset NAME", "block NAME"] {
+        assert!(weir.tell(&line.replace("NAME", "Initech")).contains("check its spelling"));
+        assert!(!weir.tell(&line.replace("NAME", "initech")).contains("note"));
+    }
+    assert!(!weir.tell("block 192.0.2.1").contains("note"));
+}
+
+#[test]
+fn a_tenant_named_like_another_client_is_found_as_it_is_shown() {
+    for name in ["10.0.0.1/64", "[::1]/64", "::1/64/64", "10.0.0.1:80", "key:a", "anonymous"] {
+        let tenant = Client::Tenant(name);
+        assert_eq!(Client::parse(&tenant.shown()), Ok(tenant));
+    }
 }
 
 #[tokio::test]

@@ -40,10 +40,36 @@ fn usual_forms_give_the_same_rows() {
         "Tenants\t\t\t\n\nTENANT\tTIER\tcycle-day\tkey\nMüller, Inc \t pro\t05\t{k1,k2}\n42\t\\N\tNULL\t{}\n\n",
         "name|tier|cycleDay|keys\n\"Müller, Inc\"|pro|5|\"[\"\"k1\"\", \"\"k2\"\"]\"\n42|||",
         "{\"tenant\":\"Müller, Inc\",\"Tier\":\"pro\",\"cycle_day\":5,\"keys\":[\"k1\",\"k2\"],\"id\":1}\r\n\r\n{\"tenant\":42,\"tier\":null}",
+        "Tenants\rtenant;tier;cycle_day;keys\rMüller, Inc;pro;5,00;['k1', 'k2']\r42;;;{NULL}\r",
+        "tenant,tier,cycle_day,keys\n\"Müller, Inc\",pro,5.0E+00,k1;k2\n42,,,n/a\n",
+        "[\n {\n  \"tenant\": \"Müller, Inc\", \"tier\": \"pro\",\n  \"cycle_day\": 5, \"keys\": [\n\"k1\",\n\"k2\"]\n },\n {\"tenant\": 42, \"keys\": [null]}\n]\n",
         "[{\"name\":\"Müller, Inc\",\"plan\":\"pro\",\"billing_day\":\"5\",\"key\":\"k1,k2\"},\n{\"name\":\"42\"}]",
     ] {
         assert_eq!(rows(text.as_bytes()), expected, "{text}");
     }
+}
+
+#[test]
+fn json_in_a_cell_is_taken_as_it_is() {
+    let row = &rows(
+        br#"tenant,keys,limits
+'1E+5,"[""1|a,b""]","{""hour"": ""1,000/hour"", ""jobs"": 2}""#,
+    )[0];
+    assert_eq!((&*row.tenant, &row.keys[..]), ("1E+5", &[KeyHash::of(b"1|a,b")][..]));
+    assert_eq!(row.limits, [("hour".into(), "1,000/hour".into()), ("jobs".into(), "2".into())]);
+}
+
+#[tokio::test]
+async fn limits_go_by_the_tier_that_the_tenant_will_have() {
+    let weir = Weir::start(POLICY, &[]).await;
+    fs::write(weir.process.path("file"), "tenant,tier,limits\ninitech,pro,\ninitech,,jobs=2")
+        .unwrap();
+    weir.tell("tenant import file");
+    assert!(weir.tell("tenant export").ends_with("initech,pro,,,,,jobs=2\n"));
+
+    weir.tell("tenant set initech --tier free");
+    fs::write(weir.process.path("file"), weir.tell("tenant export")).unwrap();
+    assert_eq!(weir.json("tenant import file")["changed"], 0);
 }
 
 #[tokio::test]
@@ -53,6 +79,7 @@ async fn a_bad_row_is_named_and_nothing_changes() {
         (0..3000).map(|number| format!("t{number},pro,hush-{number},\r\n")).collect();
     let after_good =
         |row: &str| format!("Title\r\ntenant,tier,key,limits\r\n{good}\r\n{row}").into_bytes();
+    let many_keys: String = (0..10_000).map(|number| format!("t0,,k{number},\r\n")).collect();
     for (file, cause) in [
         (after_good("a,gold,,"), "line 3004: unknown tier `gold`"),
         (after_good(",pro,,"), "line 3004: this row has no tenant"),
@@ -64,6 +91,17 @@ async fn a_bad_row_is_named_and_nothing_changes() {
         (after_good("a,pro,Bearer hush,"), "line 3004: this key has a space"),
         (after_good("a,pro,,hour=lots"), "line 3004: `lots` is not a rate"),
         (after_good("\"a,pro,,\r\nb,pro,,"), "line 3004: this row has 1 cells"),
+        (after_good("t7,,,hour=9\r\na,free,,\r\na,,,jobs=2"), "line 3006: tenant `a` has no limit"),
+        (after_good(&many_keys), "line 13003: a tenant may have 10000 keys"),
+        (after_good("1.23457E+11,pro,,"), "line 3004: a name or key has been rounded"),
+        (after_good("a,pro,1|hush,"), "line 3004: a `|` may be part of a key"),
+        (b"tenant,tier\ra,pro\rb,gold".into(), "line 3: unknown tier"),
+        (br#"{"tenant":123456789012345678901}"#.into(), "line 1: a name or key has been rounded"),
+        (br#"{"tenant":"a","keys":[{"key":"hush"}]}"#.into(), "line 1: a key is not a string"),
+        (
+            b"[\n{\n\"tenant\":\"a\"\n},\n{\"tier\":\"pro\"}]".into(),
+            "line 5: this row has no tenant",
+        ),
         (b"tenant,teir\na,pro".into(), "line 1: unknown column `teir`"),
         (b"tenant,key,KEY\na,b,c".into(), "two columns"),
         (b"a,pro,hush".into(), "no header"),

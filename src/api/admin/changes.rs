@@ -1,12 +1,14 @@
 //! The calls that change the directory.
 
-use axum::{Json, extract::Path};
+use axum::Json;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
-use super::request::{Ask, Body, Error, tenant_name};
+use super::request::{Ask, Body, Error, Path, tenant_name};
 use crate::{
-    directory::{Block, Change, ChangeError, Client, Draft, Override, Settings, tier_subject},
+    directory::{
+        Author, Block, Change, ChangeError, Client, Draft, Override, Settings, tier_subject,
+    },
     policy::{Mistake, parse_day, parse_key, parse_timeout},
 };
 
@@ -14,12 +16,12 @@ pub type Changes = Result<Json<Vec<Change>>, Error>;
 
 async fn change<E: Into<ChangeError>>(
     ask: &Ask,
-    (action, reason): (&str, &str),
+    author: &Author<'_>,
     edit: impl Fn(&mut Draft<'_>) -> Result<(), E>,
 ) -> Changes {
-    let (domain, author) = (ask.native_domain()?, ask.author(action, reason)?);
+    let domain = ask.native_domain()?;
     let changed =
-        ask.admin.directory.change(domain, Some(&author), |draft| edit(draft).map_err(Into::into));
+        ask.admin.directory.change(domain, Some(author), |draft| edit(draft).map_err(Into::into));
     Ok(Json(changed.await?.1))
 }
 
@@ -32,6 +34,29 @@ fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Opt
     T::deserialize(field).map(Some)
 }
 
+/// Billing systems write an amount either way.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number or a string")]
+enum Amount {
+    Number(serde_json::Number),
+    Text(String),
+}
+
+impl Amount {
+    fn into_text(self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReasonBody {
+    reason: Option<String>,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenantBody {
@@ -40,8 +65,8 @@ pub struct TenantBody {
     #[serde(deserialize_with = "given")]
     timezone: Option<Option<String>>,
     #[serde(deserialize_with = "given")]
-    cycle_day: Option<Option<i64>>,
-    reason: String,
+    cycle_day: Option<Option<Amount>>,
+    reason: Option<String>,
 }
 
 pub async fn set_tenant(
@@ -49,47 +74,52 @@ pub async fn set_tenant(
     Path(tenant): Path<String>,
     Body(body): Body<TenantBody>,
 ) -> Changes {
-    let day = |day: Option<i64>| day.map(|day| parse_day(&day.to_string())).transpose();
+    let day = |day: Option<Amount>| day.map(|day| parse_day(&day.into_text())).transpose();
     let settings = Settings {
         tier: body.tier.as_ref().map(Option::as_deref),
         timezone: body.timezone.as_ref().map(Option::as_deref),
         cycle_day: body.cycle_day.map(day).transpose()?,
     };
     let tenant = tenant_name(&tenant)?;
-    change(&ask, ("tenant set", &body.reason), |draft| draft.set_tenant(tenant, &settings)).await
+    let author = ask.author("tenant set", body.reason.as_deref())?;
+    change(&ask, &author, |draft| draft.set_tenant(tenant, &settings)).await
 }
 
-pub async fn remove_tenant(ask: Ask, Path(tenant): Path<String>) -> Changes {
+pub async fn remove_tenant(
+    ask: Ask,
+    Path(tenant): Path<String>,
+    Body(body): Body<ReasonBody>,
+) -> Changes {
     let tenant = tenant_name(&tenant)?;
-    change(&ask, ("tenant remove", &ask.parameters.reason), |draft| draft.remove_tenant(tenant))
-        .await
+    let author = ask.author("tenant remove", body.reason.as_deref())?;
+    change(&ask, &author, |draft| draft.remove_tenant(tenant)).await
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KeyBody {
     key: String,
-    #[serde(default)]
-    reason: String,
+    reason: Option<String>,
 }
 
 pub async fn add_key(ask: Ask, Path(tenant): Path<String>, Body(body): Body<KeyBody>) -> Changes {
     let (tenant, key) = (tenant_name(&tenant)?, parse_key(body.key.trim())?);
-    change(&ask, ("key add", &body.reason), |draft| draft.add_key(tenant, key)).await
+    let author = ask.author("key add", body.reason.as_deref())?;
+    change(&ask, &author, |draft| draft.add_key(tenant, key)).await
 }
 
 pub async fn revoke_key(ask: Ask, Body(body): Body<KeyBody>) -> Changes {
     let key = parse_key(body.key.trim())?;
-    change(&ask, ("key revoke", &body.reason), |draft| draft.revoke_key(key)).await
+    let author = ask.author("key revoke", body.reason.as_deref())?;
+    change(&ask, &author, |draft| draft.revoke_key(key)).await
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OverrideBody {
-    value: String,
+    value: Amount,
     r#for: Option<String>,
-    #[serde(default)]
-    reason: String,
+    reason: Option<String>,
 }
 
 pub async fn set_override(
@@ -97,17 +127,20 @@ pub async fn set_override(
     Path((tenant, limit)): Path<(String, String)>,
     Body(OverrideBody { value, r#for, reason }): Body<OverrideBody>,
 ) -> Changes {
-    let (tenant, new) =
-        (tenant_name(&tenant)?, Override { limit, value, until: until(r#for.as_deref())?, reason });
-    change(&ask, ("override", &new.reason), |draft| draft.set_override(tenant, new.clone())).await
+    let (tenant, author) = (tenant_name(&tenant)?, ask.author("override", reason.as_deref())?);
+    let (value, until) = (value.into_text(), until(r#for.as_deref())?);
+    let new = Override { limit, value, until, reason: author.reason.into() };
+    change(&ask, &author, |draft| draft.set_override(tenant, new.clone())).await
 }
 
-pub async fn end_override(ask: Ask, Path((tenant, limit)): Path<(String, String)>) -> Changes {
+pub async fn end_override(
+    ask: Ask,
+    Path((tenant, limit)): Path<(String, String)>,
+    Body(body): Body<ReasonBody>,
+) -> Changes {
     let tenant = tenant_name(&tenant)?;
-    change(&ask, ("override end", &ask.parameters.reason), |draft| {
-        draft.end_override(tenant, &limit)
-    })
-    .await
+    let author = ask.author("override end", body.reason.as_deref())?;
+    change(&ask, &author, |draft| draft.end_override(tenant, &limit)).await
 }
 
 #[derive(Default, Deserialize)]
@@ -117,7 +150,7 @@ pub struct BlockBody {
     tier: Option<String>,
     endpoint: Option<String>,
     r#for: Option<String>,
-    reason: String,
+    reason: Option<String>,
 }
 
 impl BlockBody {
@@ -132,14 +165,16 @@ impl BlockBody {
 
 pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
     let (subject, until) = (body.subject()?, until(body.r#for.as_deref())?);
-    let new = Block { endpoint: body.endpoint, until, reason: body.reason };
-    change(&ask, ("block", &new.reason), |draft| draft.block(subject.clone(), new.clone())).await
+    let author = ask.author("block", body.reason.as_deref())?;
+    let new = Block { endpoint: body.endpoint, until, reason: author.reason.into() };
+    change(&ask, &author, |draft| draft.block(subject.clone(), new.clone())).await
 }
 
 pub async fn unblock(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
+    if body.r#for.is_some() {
+        return Err(Error::invalid("a block cannot be lifted for a while; leave out `for`"));
+    }
     let subject = body.subject()?;
-    change(&ask, ("unblock", &body.reason), |draft| {
-        draft.unblock(subject.clone(), body.endpoint.as_deref())
-    })
-    .await
+    let author = ask.author("unblock", body.reason.as_deref())?;
+    change(&ask, &author, |draft| draft.unblock(subject.clone(), body.endpoint.as_deref())).await
 }

@@ -1,6 +1,6 @@
 //! One client: all that decides its calls, and a fresh start.
 
-use axum::{Json, extract::Path};
+use axum::{Json, http::StatusCode};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     changes::Changes,
-    request::{Ask, Body, Error},
+    request::{Ask, Body, Error, Path},
     views::with_subject,
 };
 use crate::{
@@ -31,7 +31,8 @@ pub fn source(in_directory: bool, in_policy: bool) -> &'static str {
 
 pub async fn show(ask: Ask, Path(shown): Path<String>) -> Result<Json<Value>, Error> {
     let (domain, book, client) = (ask.native_domain()?, ask.book()?, Client::parse(&shown)?);
-    let attributes: Attributes = ask.parameters.tier.iter().map(|tier| (TIER, &**tier)).collect();
+    let attributes: Attributes =
+        ask.tier()?.map(|tier| (TIER, &**domain.tier_names.get(tier))).into_iter().collect();
     let (held, subject, now) = (Held::default(), client.to_string(), Timestamp::now());
     let account = Account::new(&ask.admin.limiter, domain, client, (&attributes, &held));
     let (limits, no_usage) = account.limits(&ask.admin.limiter, &ask.in_force).await;
@@ -55,7 +56,8 @@ pub async fn show(ask: Ask, Path(shown): Path<String>) -> Result<Json<Value>, Er
     let (calendar, usual) = (account.calendar(), &domain.calendar);
 
     let mut notes = notes(domain, &record, of_policy, &limits);
-    if name.is_some() && of_policy.is_none() && !record.listed {
+    let is_listed = of_policy.is_some() || record.listed;
+    if name.is_some() && !is_listed {
         notes.push("Neither the policy nor the directory lists this tenant, so its calls may bring another tier.".into());
     }
     notes.extend(account.verdict().map(String::from));
@@ -63,6 +65,7 @@ pub async fn show(ask: Ask, Path(shown): Path<String>) -> Result<Json<Value>, Er
     Ok(Json(json!({
         "client": subject,
         "is_tenant": name.is_some(),
+        "is_listed": is_listed,
         "tier": { "value": account.tier(), "from": source(has_tier, of_policy.is_some()) },
         "timezone": {
             "value": calendar.zone.iana_name().unwrap_or("UTC"),
@@ -147,13 +150,13 @@ fn notes(
 #[serde(default, deny_unknown_fields)]
 pub struct ResetBody {
     limit: Option<String>,
-    reason: String,
+    reason: Option<String>,
 }
 
 pub async fn reset(ask: Ask, Path(shown): Path<String>, Body(body): Body<ResetBody>) -> Changes {
     let (domain, client, limiter) =
         (ask.native_domain()?, Client::parse(&shown)?, &ask.admin.limiter);
-    let author = ask.author("reset", &body.reason)?;
+    let author = ask.author("reset", body.reason.as_deref())?;
     let (attributes, held) = (Attributes::default(), Held::default());
     let account = Account::new(limiter, domain, client, (&attributes, &held));
     let rules = account.resettable(body.limit.as_deref());
@@ -183,6 +186,9 @@ pub async fn reset(ask: Ask, Path(shown): Path<String>, Body(body): Body<ResetBo
         .collect();
     change.after =
         change.before.keys().map(|name| (name.clone(), "0 used".to_owned())).collect::<Facts>();
-    ask.admin.directory.log(domain, &change).await?;
+    ask.admin.directory.log(domain, &change).await.map_err(|error| {
+        let cause = format!("the usage is reset, but the audit log does not say so: {error}");
+        Error::new(StatusCode::SERVICE_UNAVAILABLE, cause)
+    })?;
     Ok(Json(vec![change]))
 }

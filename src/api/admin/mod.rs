@@ -13,13 +13,13 @@ use std::sync::Arc;
 use axum::{
     Router,
     extract::{DefaultBodyLimit, Request, State},
-    http::{Method, StatusCode, header},
+    http::{StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::{get, patch, post, put},
+    routing::{get, post, put},
 };
 
-use self::request::Error;
+use self::request::{Error, is_change};
 pub use self::{
     tokens::{LocalToken, Tokens},
     transfer::Progress,
@@ -52,7 +52,10 @@ pub fn routes(admin: Admin) -> Router {
         .route("/clients/{client}", get(client::show))
         .route("/clients/{client}/reset", post(client::reset))
         .route("/tenants", get(views::tenants))
-        .route("/tenants/{tenant}", patch(changes::set_tenant).delete(changes::remove_tenant))
+        .route(
+            "/tenants/{tenant}",
+            get(client::show).patch(changes::set_tenant).delete(changes::remove_tenant),
+        )
         .route("/tenants/{tenant}/keys", post(changes::add_key))
         .route("/keys/revoke", post(changes::revoke_key))
         .route(
@@ -66,6 +69,12 @@ pub fn routes(admin: Admin) -> Router {
         .route("/openapi.yaml", get(async || OPENAPI))
         .fallback(async || {
             Error::new(StatusCode::NOT_FOUND, "no such route; see /api/openapi.yaml")
+        })
+        .method_not_allowed_fallback(async || {
+            Error::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route takes another method; see /api/openapi.yaml",
+            )
         })
         .layer(middleware::from_fn_with_state(Arc::clone(&admin), guard))
         .with_state(Arc::clone(&admin));
@@ -93,7 +102,7 @@ async fn guard(
         let error = Error::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong");
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response());
     };
-    if !caller.can_change && ![Method::GET, Method::HEAD].contains(request.method()) {
+    if !caller.can_change && is_change(request.method()) {
         return Err(Error::new(StatusCode::FORBIDDEN, "this token may only read"));
     }
     request.extensions_mut().insert(caller.clone());

@@ -6,11 +6,11 @@ use axum::{
     Json,
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Query, Request},
-    http::{StatusCode, request::Parts},
+    http::{Method, StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::{Admin, tokens::Caller};
 use crate::{
@@ -81,11 +81,22 @@ pub struct Parameters {
     pub window: Window,
     pub list: List,
     pub format: Format,
-    pub reason: String,
+    reason: String,
     pub search: String,
     pub after: Option<String>,
-    pub tier: Option<String>,
+    tier: Option<String>,
     pub subject: Option<String>,
+}
+
+/// All that a change takes from its query. The rest would be ignored, and the call look a success.
+const PARAMETERS_OF_CHANGE: [&str; 2] = ["domain", "reason"];
+
+fn query<T: DeserializeOwned>(parts: &Parts) -> Result<T, Error> {
+    Query::try_from_uri(&parts.uri).map(|it| it.0).map_err(|it| Error::invalid(it.body_text()))
+}
+
+pub fn is_change(method: &Method) -> bool {
+    ![Method::GET, Method::HEAD].contains(method)
 }
 
 /// A call about one domain.
@@ -101,8 +112,16 @@ impl FromRequestParts<Arc<Admin>> for Ask {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Error> {
-        let Query(parameters) = Query::<Parameters>::try_from_uri(&parts.uri)
-            .map_err(|it| Error::invalid(it.body_text()))?;
+        let is_stray = |(name, _): &(String, String)| !PARAMETERS_OF_CHANGE.contains(&&**name);
+        if is_change(&parts.method)
+            && let Some((name, _)) = query::<Vec<_>>(parts)?.into_iter().find(is_stray)
+        {
+            return Err(Error::invalid(format_args!(
+                "`{name}` is in the query, where a change takes only `domain` and `reason`; \
+                 put it in the JSON body"
+            )));
+        }
+        let parameters: Parameters = query(parts)?;
         let in_force = admin.limiter.in_force.load_full();
         let domain = in_force.policy.choose_domain(parameters.domain.as_deref());
         let domain = domain.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?.number;
@@ -133,11 +152,24 @@ impl Ask {
         Ok(books.of(&self.native_domain()?.name).unwrap_or_default())
     }
 
+    pub fn tier(&self) -> Result<Option<usize>, Mistake> {
+        let tiers = &self.domain().tier_names;
+        let find =
+            |name| tiers.find(name).ok_or_else(|| Mistake::unknown("tier", name, tiers.iter()));
+        self.parameters.tier.as_deref().map(find).transpose()
+    }
+
     pub fn count(&self) -> usize {
         self.parameters.count.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT)
     }
 
-    pub fn author<'a>(&'a self, action: &'a str, reason: &'a str) -> Result<Author<'a>, Error> {
+    /// The reason is the body's, or else the query's.
+    pub fn author<'a>(
+        &'a self,
+        action: &'a str,
+        reason: Option<&'a str>,
+    ) -> Result<Author<'a>, Error> {
+        let reason = reason.filter(|it| !it.is_empty()).unwrap_or(&self.parameters.reason);
         if reason.len() > MAX_REASON_BYTES {
             return Err(Error::invalid(format_args!(
                 "a reason may be {MAX_REASON_BYTES} bytes long"
@@ -157,6 +189,18 @@ pub fn tenant_name(shown: &str) -> Result<&str, Error> {
     }
 }
 
+/// As axum's, but refused in JSON as all else is.
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|it| Self(it.0)).map_err(|it| Error::invalid(it.body_text()))
+    }
+}
+
 /// JSON, whatever its content type says. An empty body is an empty object.
 pub struct Body<T>(pub T);
 
@@ -166,8 +210,11 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
         let bytes = read_body(request, state).await?;
         let (text, _, _) = encoding_rs::UTF_8.decode(if bytes.is_empty() { b"{}" } else { &bytes });
-        let body = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text));
-        body.map(Self)
+        let object: Map<_, _> = serde_json::from_str(&text).map_err(|cause| {
+            Error::invalid(format_args!("the body is not one JSON object: {cause}"))
+        })?;
+        serde_path_to_error::deserialize(Value::Object(object))
+            .map(Self)
             .map_err(|cause| Error::invalid(format_args!("the body is not valid: {cause}")))
     }
 }

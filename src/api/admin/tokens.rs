@@ -38,6 +38,7 @@ impl Tokens {
     pub fn add_file(&mut self, file: &Path) -> anyhow::Result<()> {
         let text = files::read(file)
             .map_err(|problem| anyhow::anyhow!("{}: {}", file.display(), problem.cause))?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));
         let before = self.0.len();
         for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
@@ -47,6 +48,9 @@ impl Tokens {
                 [name, role, token] if role.eq_ignore_ascii_case("read") => (name, false, token),
                 _ => bail!("{}: write a name, then `read` or `full`, then the token", place()),
             };
+            if !token.is_ascii() {
+                bail!("{}: this token is not ASCII, so it cannot be sent in a header", place());
+            }
             let hash = parse_key(token).with_context(place)?;
             if self.0.insert(hash, Caller { name: name.into(), can_change }).is_some() {
                 bail!("{}: this token is given twice; give each name its own", place());

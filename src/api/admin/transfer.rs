@@ -75,7 +75,7 @@ fn check<'a>(
     file: &'a Bytes,
     progress: &watch::Sender<Progress>,
 ) -> Result<Table<'a>, Error> {
-    ask.author("import", &ask.parameters.reason)?;
+    ask.author("import", None)?;
     let table = Table::new(file)?;
     let rows = rows::check(&table, ask.native_domain()?, &*ask.book()?)?;
     progress.send_replace(Progress {
@@ -93,8 +93,7 @@ async fn write(
     progress: &watch::Sender<Progress>,
 ) -> Result<(), String> {
     let (directory, domain, total) = (&ask.admin.directory, ask.domain(), progress.borrow().rows);
-    let author =
-        ask.author("import", &ask.parameters.reason).map_err(|_| "the reason is too long")?;
+    let author = ask.author("import", None).map_err(|_| "the reason is too long")?;
     let mut written = Ok::<_, ChangeError>(());
     for rows in &table.rows().flatten().chunks(RECORDS_PER_COMMIT) {
         let rows = rows.collect_vec();
@@ -141,7 +140,7 @@ pub async fn export(ask: Ask) -> Result<impl IntoResponse, Error> {
     let entries = entries.await?;
     let pieces = (0..entries.len().max(1)).step_by(ROWS_PER_PIECE).map(move |first| {
         let piece = &entries[first..entries.len().min(first + ROWS_PER_PIECE)];
-        Ok::<_, Infallible>(rows::write(piece, format, first == 0))
+        Ok::<_, Infallible>(rows::write(piece, ask.domain(), format, first == 0))
     });
     let content_type = if format == Format::Csv { "text/csv; charset=utf-8" } else { JSON_LINES };
     Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(stream::iter(pieces))))

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     directory::{Client, Entry},
-    policy::{Domain, Mistake, Rule, Tenant, lowercase},
+    policy::{Domain, Rule, Tenant, lowercase},
     telemetry::history::{TopRow, Traffic},
 };
 
@@ -137,13 +137,7 @@ pub async fn tenants(ask: Ask) -> Result<Json<Value>, Error> {
 
 fn list_tenants(ask: &Ask) -> Result<Value, Error> {
     let (domain, book, parameters) = (ask.native_domain()?, ask.book()?, &ask.parameters);
-    let wanted_tier = parameters.tier.as_deref().map(|name| {
-        domain
-            .tier_names
-            .find(name)
-            .ok_or_else(|| Mistake::unknown("tier", name, domain.tier_names.iter()))
-    });
-    let (wanted_tier, search) = (wanted_tier.transpose()?, lowercase(&parameters.search));
+    let (wanted_tier, search) = (ask.tier()?, lowercase(&parameters.search));
     let is_sought = |name: &str| search.is_empty() || lowercase(name).contains(&*search);
 
     let listed = book.entries(|entry| entry.record.listed && is_sought(entry.tenant_name()));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, Response, StatusCode, Url};
 use serde_json::Value;
 
@@ -75,12 +76,20 @@ impl Service {
         let local = || base.socket_addrs(|| None).ok()?.into_iter().find_map(LocalToken::read);
         let token =
             std::env::var("WEIR_ADMIN_TOKEN").ok().filter(|token| !token.is_empty()).or_else(local);
+        if token.as_ref().is_some_and(|token| !token.trim().is_ascii()) {
+            bail!("WEIR_ADMIN_TOKEN is not ASCII, so it cannot be sent in a header");
+        }
         Ok(Self { http: http.build()?, base, token, domain: args.domain.clone() })
     }
 
     /// Each part of `path` is escaped.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
+        // A URL resolves these even when they are escaped, so such a tenant goes by its long form.
+        let path = path.iter().map(|&part| match part {
+            "" | "." | ".." => format!("tenant:{part}"),
+            _ => part.to_owned(),
+        });
         url.path_segments_mut().expect("it can be a base").pop_if_empty().push("api").extend(path);
         let request = self.http.request(method, url).query(&[("domain", &self.domain)]);
         match &self.token {
@@ -116,9 +125,8 @@ impl Service {
 
     pub fn console_link(&self) -> String {
         let mut link = self.base.clone();
-        link.set_fragment(
-            self.token.as_ref().map(|token| format!("token={}", token.trim())).as_deref(),
-        );
+        let token = self.token.as_ref().map(|it| utf8_percent_encode(it.trim(), NON_ALPHANUMERIC));
+        link.set_fragment(token.map(|token| format!("token={token}")).as_deref());
         link.into()
     }
 }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::args::Command;
 use self::{
-    args::{KeyArgs, KeyCommand, Nested, ResetArgs, Target, TenantCommand, With},
+    args::{BlockArgs, KeyArgs, KeyCommand, Nested, ResetArgs, Target, TenantCommand, With},
     connection::{Service, ServiceArgs},
 };
 use super::print;
@@ -53,6 +53,15 @@ async fn report(
     print(args.json, &answer, &as_text(&answer))
 }
 
+async fn view(
+    args: &ServiceArgs,
+    path: &[&str],
+    query: Value,
+    as_text: impl FnOnce(&Value) -> String,
+) -> anyhow::Result<()> {
+    report(args, |it| it.request(Method::GET, path).query(&without_nulls(query)), as_text).await
+}
+
 async fn change(
     args: &ServiceArgs,
     method: Method,
@@ -66,48 +75,72 @@ async fn change(
     report(args, request, tables::changes).await
 }
 
+/// A gateway may vouch for any tenant, so a misspelt name cannot be refused.
+async fn warn_if_unlisted(args: &ServiceArgs, client: &str) -> anyhow::Result<()> {
+    let service = Service::new(args)?;
+    // The change is made, so a failure here must not say otherwise.
+    let found = service.ask(service.request(Method::GET, &["clients", client])).await;
+    if !args.json && found.is_ok_and(|it| it["is_tenant"] == true && it["is_listed"] == false) {
+        eprintln!(
+            "note: neither the policy nor the directory lists `{client}`; check its spelling and letter case"
+        );
+    }
+    Ok(())
+}
+
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Tenant(Nested { command, service }) => tenant(command, &service).await,
+        Command::Tenant(Nested { command, service }) => tenant(command, &service).await?,
         Command::Key(Nested { command: KeyCommand::Add { tenant, key }, service }) => {
-            change(&service, Method::POST, &["tenants", &tenant, "keys"], key.body()?).await
+            change(&service, Method::POST, &["tenants", &tenant, "keys"], key.body()?).await?;
         }
         Command::Key(Nested { command: KeyCommand::Revoke(key), service }) => {
-            change(&service, Method::POST, &["keys", "revoke"], key.body()?).await
+            change(&service, Method::POST, &["keys", "revoke"], key.body()?).await?;
         }
         Command::Override(With { args, service }) => {
-            let (path, reason) = (["tenants", &args.tenant, "overrides", &args.limit], args.why.reason);
-            let (method, body) = match args.end {
-                true => (Method::DELETE, json!({ "reason": reason })),
-                false => (Method::PUT, json!({ "value": args.value, "for": args.r#for, "reason": reason })),
-            };
-            change(&service, method, &path, body).await
+            let path = ["tenants", &args.tenant, "overrides", &args.limit];
+            let reason = args.why.reason;
+            if args.end {
+                change(&service, Method::DELETE, &path, json!({ "reason": reason })).await?;
+            } else {
+                let body = json!({ "value": args.value, "for": args.r#for, "reason": reason });
+                change(&service, Method::PUT, &path, body).await?;
+                warn_if_unlisted(&service, &args.tenant).await?;
+            }
         }
-        Command::Block(With { args, service }) => {
-            change(&service, Method::POST, &["block"], args.target.body(args.r#for.as_deref())).await
+        Command::Block(With { args: BlockArgs { target, r#for }, service }) => {
+            change(&service, Method::POST, &["block"], target.body(r#for.as_deref())).await?;
+            if let Some(client) = &target.client {
+                warn_if_unlisted(&service, client).await?;
+            }
         }
-        Command::Unblock(With { args, service }) => change(&service, Method::POST, &["unblock"], args.body(None)).await,
+        Command::Unblock(With { args, service }) => {
+            change(&service, Method::POST, &["unblock"], args.body(None)).await?;
+        }
         Command::Reset(With { args: ResetArgs { client, limit, why }, service }) => {
             let body = json!({ "limit": limit, "reason": why.reason });
-            change(&service, Method::POST, &["clients", &client, "reset"], body).await
+            change(&service, Method::POST, &["clients", &client, "reset"], body).await?;
+            warn_if_unlisted(&service, &client).await?;
         }
         Command::Top(With { args, service }) => {
-            let query = json!({ "list": name_of(&args.list), "window": name_of(&args.window), "count": args.count.count });
-            report(&service, |it| it.request(Method::GET, &["top"]).query(&query), |rows| tables::top(rows, args.list)).await
+            let (list, window) = (name_of(&args.list), name_of(&args.window));
+            let query = json!({ "list": list, "window": window, "count": args.count.count });
+            view(&service, &["top"], query, |rows| tables::top(rows, args.list)).await?;
         }
         Command::Exceptions(With { args, service }) => {
-            report(&service, |it| it.request(Method::GET, &["exceptions"]).query(&[("count", args.count)]), tables::exceptions).await
+            let query = json!({ "count": args.count });
+            view(&service, &["exceptions"], query, tables::exceptions).await?;
         }
         Command::Audit(With { args, service }) => {
             let query = json!({ "subject": args.subject, "count": args.count.count });
-            report(&service, |it| it.request(Method::GET, &["audit"]).query(&without_nulls(query)), tables::audit).await
+            view(&service, &["audit"], query, tables::audit).await?;
         }
         Command::Console(args) => {
             let link = Service::new(&args)?.console_link();
-            print(args.json, &json!({ "link": link }), &link)
+            print(args.json, &json!({ "link": link }), &link)?;
         }
     }
-    .map(|()| ExitCode::SUCCESS)
+    Ok(ExitCode::SUCCESS)
 }
 
 fn without_nulls(mut query: Value) -> Value {
@@ -135,12 +168,7 @@ async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()
             change(args, Method::PATCH, &["tenants", &name], body).await
         }
         TenantCommand::Show { name, tier } => {
-            report(
-                args,
-                |it| it.request(Method::GET, &["clients", &name]).query(&[("tier", tier)]),
-                tables::client,
-            )
-            .await
+            view(args, &["clients", &name], json!({ "tier": tier }), tables::client).await
         }
         TenantCommand::List { search, tier } => {
             let (service, mut tenants, mut after) = (Service::new(args)?, Vec::new(), Value::Null);

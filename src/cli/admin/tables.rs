@@ -58,7 +58,7 @@ fn difference(change: &Value) -> String {
             (old, new) => format!("{shown}: {} → {}", text(old), text(new)),
         }
     });
-    facts.join("; ")
+    or_else(facts.join("; "), "a new reason")
 }
 
 pub fn changes(list: &Value) -> String {

@@ -1,5 +1,6 @@
 //! Tenants as the rows of a file, to import and export.
 
+mod cells;
 mod read;
 mod write;
 
@@ -11,7 +12,10 @@ pub use self::{
     read::Table,
     write::{Format, write},
 };
-use super::{Book, ChangeError, Draft, Override, Settings};
+use super::{
+    Book, ChangeError, Draft, Override, Settings,
+    draft::{MAX_KEYS, too_many_keys},
+};
 use crate::policy::{Domain, KeyHash, Mistake};
 
 /// An empty cell changes nothing, and keys are added to those that a tenant has.
@@ -51,10 +55,8 @@ impl Row {
                 }
             }
             self.limits.iter().cloned().try_for_each(|(limit, value)| {
-                draft.set_override(
-                    &self.tenant,
-                    Override { limit, value, until: None, reason: reason.into() },
-                )
+                let new = Override { limit, value, until: None, reason: reason.into() };
+                draft.put_override(&self.tenant, new, true)
             })
         };
         apply().map_err(|mistake| on_line(self.line, mistake))
@@ -67,11 +69,32 @@ pub fn check(table: &Table, domain: &Domain, book: &Book) -> Result<usize, Mista
     // Hashes in place of the text, which would double the memory that a large file needs.
     let hasher = RandomState::default();
     let mut said: HashMap<u64, (u32, u32)> = HashMap::default();
+    let mut key_counts: HashMap<u32, u32> = HashMap::default();
     let mut count = 0;
     for row in table.rows() {
-        let row = row?;
-        row.apply(&mut Draft::new(domain, book), "")?;
+        let mut row = row?;
         let (tenant, lower) = (hasher.hash_one(&row.tenant), |text: &String| text.to_lowercase());
+        // Its limits will meet the tier that an earlier row gives.
+        if row.tier.is_none()
+            && !row.limits.is_empty()
+            && let Some(&(tier, _)) = said.get(&hasher.hash_one((tenant, "tier", "")))
+        {
+            let is_said = |name: &&str| hasher.hash_one(name.to_lowercase()) as u32 == tier;
+            row.tier = domain.tier_names.iter().find(is_said).map(Into::into);
+        }
+        row.apply(&mut Draft::new(domain, book), "")?;
+
+        let is_new =
+            |key: &&KeyHash| !said.contains_key(&key.start()) && book.with_key(**key).is_none();
+        let new_keys = row.keys.iter().filter(is_new).count();
+        if new_keys > 0 {
+            let stored = || book.of_tenant(&row.tenant).map_or(0, |it| it.record.keys.len() as u32);
+            let keys = key_counts.entry(tenant as u32).or_insert_with(stored);
+            *keys += new_keys as u32;
+            if *keys as usize > MAX_KEYS {
+                return Err(on_line(row.line, too_many_keys()));
+            }
+        }
         let settings = [
             ("tier", row.tier.as_ref().map(lower)),
             ("time zone", row.timezone.as_ref().map(lower)),

@@ -5,19 +5,12 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use serde_json::{Map, Value};
 
-use super::{Row, on_line, write::as_text};
-use crate::policy::{Mistake, parse_day, parse_key};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Field {
-    Tenant,
-    Tier,
-    Timezone,
-    CycleDay,
-    Keys,
-    Revoked,
-    Limits,
-}
+use super::{
+    Row,
+    cells::{Field, from_text, to_row},
+    on_line,
+};
+use crate::policy::Mistake;
 
 /// Only letters count in a name. Where a file has several of a field's names, the first wins.
 const FIELDS: [(Field, &[&str]); 7] = [
@@ -32,13 +25,6 @@ const FIELDS: [(Field, &[&str]); 7] = [
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand.
 const MAX_TITLE_LINES: usize = 20;
-/// How databases write an empty cell.
-const NULLS: [&str; 2] = ["NULL", "\\N"];
-
-/// Whether a cell needs a `'` before it to be taken as it is, and not as a formula or as empty.
-pub(super) fn is_risky(cell: &str) -> bool {
-    cell.starts_with(['=', '+', '-', '@', '\'']) || NULLS.contains(&cell)
-}
 
 pub struct Table<'a> {
     text: Cow<'a, str>,
@@ -87,7 +73,11 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 
 impl<'a> Table<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Mistake> {
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        let (mut text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        // As Excel for the Mac may end its lines.
+        if !text.contains('\n') {
+            text = text.replace('\r', "\n").into();
+        }
         if malformed {
             let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
             let mistake = Mistake::new("this is not UTF-8 text", "save the file as CSV in UTF-8");
@@ -134,7 +124,7 @@ impl<'a> Table<'a> {
     pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row, Mistake>> + Send + '_> {
         let Some(csv) = &self.csv else {
             let rows = objects(&self.text).map(|(line, object)| {
-                object.and_then(|object| from_object(line, &object)).map_err(|it| on_line(line, it))
+                object.and_then(|object| from_object(line, object)).map_err(|it| on_line(line, it))
             });
             return Box::new(rows);
         };
@@ -166,75 +156,34 @@ fn from_record(
             "give it a cell for each column, with quotes around any that holds the separator",
         ));
     }
-    let cells = columns.iter().zip(record).filter_map(|(field, cell)| {
-        let cell = Some(cell.trim()).filter(|cell| !NULLS.contains(cell))?;
-        Some((
-            (*field)?,
-            cell.strip_prefix('\'').filter(|rest| is_risky(rest)).unwrap_or(cell).into(),
-        ))
-    });
-    from_cells(line, cells)
+    let cells = columns.iter().zip(record).filter_map(|(field, cell)| Some(((*field)?, cell)));
+    to_row(line, cells.map(|(field, cell)| Ok((field, from_text(field, cell)?))))
 }
 
-/// One on each line. Brackets and commas around them are let pass, as in a list of one a line.
+/// Each with the line that it begins on. Brackets and commas between them are let pass, so that a
+/// JSON list reads the same.
 fn objects(text: &str) -> impl Iterator<Item = (u64, Result<Map<String, Value>, Mistake>)> {
-    let lines = (1..)
-        .zip(text.lines())
-        .map(|(line, text)| (line, text.trim().trim_matches(['[', ']', ','])));
-    lines.filter(|(_, text)| !text.is_empty()).map(|(line, text)| {
-        let suggestion =
-            "write each tenant whole on a line of its own, like {\"tenant\": \"acme\"}";
-        (
-            line,
-            serde_json::from_str(text)
-                .map_err(|_| Mistake::new("this is not a JSON object", suggestion)),
-        )
+    let (mut start, mut end, mut line) = (0, 0, 1);
+    std::iter::from_fn(move || {
+        let rest =
+            text[end..].trim_start_matches(|it: char| it.is_whitespace() || "[],".contains(it));
+        let next = text.len() - rest.len();
+        line += text[start..next].matches('\n').count() as u64;
+        let mut objects = serde_json::Deserializer::from_str(rest).into_iter();
+        let object = objects.next()?.map_err(|_| {
+            Mistake::new(
+                "this is not a JSON object",
+                "write each tenant like {\"tenant\": \"acme\"}",
+            )
+        });
+        (start, end) =
+            (next, if object.is_ok() { next + objects.byte_offset() } else { text.len() });
+        Some((line, object))
     })
 }
 
-fn from_object(line: u64, object: &Map<String, Value>) -> Result<Row, Mistake> {
+fn from_object(line: u64, object: Map<String, Value>) -> Result<Row, Mistake> {
     let columns = columns(&object.keys().map(|name| &**name).collect_vec())?;
-    from_cells(
-        line,
-        columns
-            .into_iter()
-            .zip(object.values())
-            .filter_map(|(field, it)| Some((field?, as_text(it).into()))),
-    )
-}
-
-fn from_cells<'a>(
-    line: u64,
-    cells: impl Iterator<Item = (Field, Cow<'a, str>)>,
-) -> Result<Row, Mistake> {
-    let mut row = Row { line, ..Row::default() };
-    for (field, cell) in cells.filter(|(_, cell)| !cell.is_empty()) {
-        // Also as a database writes a list: {a,b} or ["a", "b"].
-        let items = |separators: &'static str| {
-            let list =
-                cell.trim_matches(['{', '}', '[', ']']).split(move |it| separators.contains(it));
-            list.map(|item| item.trim().trim_matches('"')).filter(|item| !item.is_empty())
-        };
-        let keys = || items(",;|\n").map(parse_key).try_collect();
-        match field {
-            Field::Tenant => row.tenant = cell.into_owned(),
-            Field::Tier => row.tier = Some(cell.into_owned()),
-            Field::Timezone => row.timezone = Some(cell.into_owned()),
-            Field::CycleDay => row.cycle_day = Some(parse_day(cell.trim_end_matches(".0"))?),
-            Field::Keys => row.keys = keys()?,
-            Field::Revoked => row.revoked = keys()?,
-            Field::Limits => row.limits = items(";|\n").map(parse_limit).try_collect()?,
-        }
-    }
-    if row.tenant.is_empty() {
-        return Err(Mistake::new("this row has no tenant", "name it, or remove the row"));
-    }
-    Ok(row)
-}
-
-fn parse_limit(text: &str) -> Result<(String, String), Mistake> {
-    let (name, value) = text.split_once('=').ok_or_else(|| {
-        Mistake::new("a limit has no `=`", "write them like `minute=1000/min; daily=unlimited`")
-    })?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
+    let cells = columns.into_iter().zip(object.into_values());
+    to_row(line, cells.filter_map(|(field, cell)| Some(Ok((field?, cell)))))
 }

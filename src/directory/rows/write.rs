@@ -6,8 +6,11 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::read::is_risky;
-use crate::{directory::Entry, policy::KeyHash};
+use super::cells::is_risky;
+use crate::{
+    directory::{Entry, Override},
+    policy::{Domain, KeyHash},
+};
 
 const HEADER: [&str; 7] =
     ["tenant", "tier", "timezone", "cycle_day", "keys", "revoked_keys", "limits"];
@@ -21,8 +24,8 @@ pub enum Format {
 }
 
 /// Part of a file. The first has the header.
-pub fn write(entries: &[Arc<Entry>], format: Format, is_first: bool) -> Vec<u8> {
-    let rows = entries.iter().map(|entry| cells(entry));
+pub fn write(entries: &[Arc<Entry>], domain: &Domain, format: Format, is_first: bool) -> Vec<u8> {
+    let rows = entries.iter().map(|entry| cells(entry, domain));
     if format == Format::Jsonl {
         let objects = rows
             .map(|cells| HEADER.map(String::from).into_iter().zip(cells).collect::<Map<_, _>>());
@@ -39,10 +42,17 @@ pub fn write(entries: &[Arc<Entry>], format: Format, is_first: bool) -> Vec<u8> 
     writer.into_inner().expect("a list of bytes takes any row")
 }
 
-fn cells(entry: &Entry) -> [Value; HEADER.len()] {
+fn cells(entry: &Entry, domain: &Domain) -> [Value; HEADER.len()] {
     let record = &entry.record;
     let keys = |keys: &[KeyHash]| keys.iter().map(KeyHash::to_string).collect();
-    let lasting = record.overrides.iter().filter(|it| it.until.is_none());
+    // One that a change of tier or policy has left with no effect could not be imported.
+    let has_effect = |it: &Override| {
+        let (limit, of_policy) =
+            (domain.limit_names.find(&it.limit), domain.tenants.get(entry.tenant_name()));
+        let rule = limit.and_then(|limit| record.rule_to_override(domain, of_policy, limit));
+        rule.is_some_and(|rule| rule.resized(&it.value).is_ok())
+    };
+    let lasting = record.overrides.iter().filter(|it| it.until.is_none() && has_effect(it));
     [
         entry.tenant_name().into(),
         json!(record.tier),
