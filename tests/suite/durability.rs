@@ -3,7 +3,7 @@
 use std::{fs, path::Path, process::Command, time::Duration};
 
 use futures_util::future::join;
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 use weir::store::Key;
 
@@ -98,19 +98,120 @@ async fn counters_survive_a_stop_and_a_kill() {
     assert_eq!([weir.passes("tenant=a", 3).await, weir.passes("tenant=b", 5).await], [0, 3]);
 }
 
+/// To the process, a limit on the size of files is a full disk. Also returns what sets that limit.
+async fn on_a_small_disk(data: &Path) -> (Weir, impl Fn(Option<u64>) + use<>) {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("weir.yaml"), format!("domain: api\n{POLICY}")).unwrap();
+    let mut serve = Command::new("sh");
+    let script = r#"trap "" XFSZ; printf $$ >pid; exec "$0" serve --data "$1""#;
+    serve.args(["-c", script, env!("CARGO_BIN_EXE_weir")]);
+    serve.arg(data).env_clear().env("HOME", HOME).envs(SERVING);
+    let weir = Weir::when_serving(Process::start(&mut serve, folder)).await;
+    let pid = fs::read_to_string(weir.process.path("pid")).unwrap().parse().unwrap();
+    let set_size = move |current| {
+        let limit = Rlimit { current, maximum: None };
+        prlimit(Some(Pid::from_raw(pid).unwrap()), Resource::Fsize, limit).unwrap();
+    };
+    (weir, set_size)
+}
+
+/// The numbers of the journal's first and last rows, from a copy, since Weir locks the file. None
+/// if the copy is torn.
+fn journal_rows(data: &Path) -> Option<(i64, i64)> {
+    let copy = tempfile::tempdir().unwrap();
+    for name in ["counters.db", "counters.db-wal"] {
+        fs::copy(data.join(name), copy.path().join(name)).ok()?;
+    }
+    let journal = rusqlite::Connection::open(copy.path().join("counters.db")).ok()?;
+    journal.query_one("SELECT min(id), max(id) FROM journal", [], |row| row.try_into()).ok()
+}
+
+/// Enough to be in most shards of the store.
+fn many_tenants() -> impl Iterator<Item = String> {
+    (0..600).map(|number| format!("tenant=t{number}"))
+}
+
+async fn assert_each_has_left(weir: &Weir, left: &str) {
+    for tenant in many_tenants() {
+        let answer = weir.call(&format!("{tenant} #hits=0")).await;
+        assert_eq!(answer.header("X-RateLimit-Remaining").unwrap(), left, "{tenant}");
+    }
+}
+
+async fn charge_each(weir: &Weir) {
+    for tenant in many_tenants() {
+        assert!(weir.call(&tenant).await.allowed());
+    }
+}
+
+async fn stop(mut weir: Weir) {
+    weir.process.signal(Signal::TERM);
+    assert!(weir.process.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn a_long_journal_is_rewritten_and_a_kill_meanwhile_loses_nothing() {
+    let data = tempfile::tempdir().unwrap();
+    let weir = embedded(data.path()).await;
+    charge_each(&weir).await;
+    assert_eq!(weir.passes("tenant=reset", 3).await + weir.passes("tenant=busy", 1).await, 4);
+    stop(weir).await;
+
+    // The same history over and over ends in the same state.
+    let journal = rusqlite::Connection::open(data.path().join("counters.db")).unwrap();
+    let number = |sql: &str| journal.query_one(sql, [], |row| row.get::<_, i64>(0)).unwrap();
+    while number("SELECT sum(length(keys)) FROM journal") <= 4 << 20 {
+        journal
+            .execute("INSERT INTO journal (keys) SELECT keys FROM journal ORDER BY id", [])
+            .unwrap();
+    }
+    let last_old = number("SELECT max(id) FROM journal");
+    drop(journal);
+
+    let weir = embedded(data.path()).await;
+    let has_begun = async || journal_rows(data.path()).is_some_and(|(_, last)| last > last_old);
+    eventually("the rewrite has begun", has_begun).await;
+    drop(weir);
+
+    let weir = embedded(data.path()).await;
+    weir.tell("reset reset");
+    assert_eq!(weir.passes("tenant=busy", 1).await, 1);
+    let has_ended = async || journal_rows(data.path()).is_some_and(|(first, _)| first > last_old);
+    eventually("the old rows are gone", has_ended).await;
+    stop(weir).await;
+
+    let weir = embedded(data.path()).await;
+    assert_each_has_left(&weir, "2").await;
+    assert_eq!([weir.passes("tenant=reset", 5).await, weir.passes("tenant=busy", 5).await], [3, 1]);
+}
+
+#[tokio::test]
+async fn counters_that_a_full_disk_kept_out_are_saved_once_there_is_room() {
+    let data = tempfile::tempdir().unwrap();
+    let (weir, set_size) = on_a_small_disk(data.path()).await;
+    assert_eq!(weir.passes("tenant=reset", 3).await, 3);
+    eventually("they are saved", async || journal_rows(data.path()).is_some()).await;
+
+    // Room for the log, and for no more of any database.
+    set_size(Some(4096));
+    charge_each(&weir).await;
+    let (code, said) = weir.run("reset reset");
+    assert!(code == 1 && said.contains("the usage is reset, but the audit log"), "{said}");
+    eventually("a save fails", async || weir.metric("weir_counters_saved").await == Some(0.0))
+        .await;
+    set_size(None);
+    stop(weir).await;
+
+    let weir = embedded(data.path()).await;
+    assert_each_has_left(&weir, "2").await;
+    assert_eq!(weir.passes("tenant=reset", 5).await, 3);
+}
+
 #[tokio::test]
 async fn a_full_disk_gives_an_error_and_calls_are_still_decided() {
-    let (data, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    fs::write(folder.path().join("weir.yaml"), format!("domain: api\n{POLICY}")).unwrap();
-    // To the process, a limit on the size of files is a full disk.
-    let mut limited = Command::new("sh");
-    limited.args([
-        "-c",
-        r#"trap "" XFSZ; ulimit -f 400; exec "$0" serve --data "$1""#,
-        env!("CARGO_BIN_EXE_weir"),
-    ]);
-    limited.arg(data.path()).env_clear().env("HOME", HOME).envs(SERVING);
-    let weir = Weir::when_serving(Process::start(&mut limited, folder)).await;
+    let data = tempfile::tempdir().unwrap();
+    let (weir, set_size) = on_a_small_disk(data.path()).await;
+    set_size(Some(200_000));
     let mut acknowledged = Vec::new();
     let failed = loop {
         let name = format!("t{}", acknowledged.len());
