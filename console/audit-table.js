@@ -38,7 +38,7 @@ function differences(change) {
       old && now && icon("arrow"),
       now && h("ins", { class: "badge good" }, h("span", { class: "unseen" }, "now "), inLocalTime(now)));
   });
-  return h("ul", { class: "differences" }, lines);
+  return lines.length ? h("ul", { class: "differences" }, lines) : muted("Only the reason");
 }
 
 /** @param {Context} context @param {Change[]} changes @param {{ showsSubject: boolean }} options */
@@ -51,6 +51,6 @@ export function auditTable(context, changes, { showsSubject }) {
     },
     showsSubject && { title: "Subject", cell: ({ subject }) => subjectLink(context, subject) },
     { title: "Action", cell: ({ action, reason }) => withDetail(ACTIONS[action] ?? capitalised(action), reason) },
-    { title: "Before and after", cell: differences },
+    { title: "Change", cell: differences },
   ]);
 }

@@ -73,11 +73,11 @@ class TimeChart extends HTMLElement {
 
   constructor() {
     super();
-    this.onpointermove = this.onpointerdown = (event) =>
+    this.onpointermove = this.onpointerdown = (/** @type {PointerEvent} */ event) =>
       this.#point(Math.floor((event.clientX - this.getBoundingClientRect().left - MARGIN.left) / this.#slot));
-    this.onpointerleave = (event) => event.pointerType === "touch" || this.#point(null);
+    this.onpointerleave = (/** @type {PointerEvent} */ event) => event.pointerType === "touch" || this.#point(null);
     this.onblur = () => this.#point(null);
-    this.onkeydown = (event) => {
+    this.onkeydown = (/** @type {KeyboardEvent} */ event) => {
       const from = this.#place ?? this.#steps;
       const to = { ArrowLeft: from - 1, ArrowRight: from + 1, Home: 0, End: this.#steps, Escape: null }[event.key];
       if (to === undefined) return;

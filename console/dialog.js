@@ -37,7 +37,7 @@ export function closeDialog() {
 function openDialog(context, { title, about, fields, isDestructive, send, done }) {
   const problem = h("div", { class: "problem" });
   const confirm = h("button", { class: `button ${isDestructive ? "destructive" : "primary"}` }, title);
-  const reason = input("reason", { required: true, pattern: ".*\\S.*", spellcheck: "true", placeholder: "A ticket number, or a few words" });
+  const reason = input("reason", { required: true, pattern: ".*\\S.*", spellcheck: "true", placeholder: "Why, and who approved it" });
   const form = h("form", { onsubmit: submit },
     h("header", {}, h("h2", { id: "dialog-title" }, title), h("p", { class: "muted", id: "dialog-about" }, about)),
     fields,

@@ -4,7 +4,7 @@
 /** @import { Block, Context, Override } from "./types.js" */
 
 import { actionButton } from "./dialog.js";
-import { dayAndClock, timeLeft } from "./format.js";
+import { dayAndClock, grouped, timeLeft } from "./format.js";
 import { endOverride, unblock } from "./limit-actions.js";
 import { subjectLink } from "./names.js";
 import { code, muted, table, withDetail } from "./parts.js";
@@ -40,7 +40,7 @@ export function overridesTable(context, overrides, { showsTenant }) {
   return table(overrides, ({ subject, limit, until }) => [subject, limit, until], [
     showsTenant && { title: "Tenant", cell: ({ subject }) => subjectLink(context, subject) },
     { title: "Limit", cell: ({ limit }) => code(limit) },
-    { title: "Size", cell: (override) => withDetail(override.value, isCovered(override) && "After the temporary one") },
+    { title: "Size", cell: (override) => withDetail(grouped(override.value), isCovered(override) && "After the temporary one") },
     ...END_AND_REASON,
     context.status.can_change && {
       title: "Actions",

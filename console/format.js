@@ -29,6 +29,9 @@ export function percent(part, whole) {
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+/** Groups the digits of a limit's amounts, and not of the values that it matches. @param {string} sentence */
+export const grouped = (sentence) => sentence.replace(/(?<=^|^a quota of | with bursts to )\d+/g, (digits) => number(BigInt(digits)));
+
 /** In its two largest units, as in "3 h 20 min". @param {number} milliseconds */
 export function duration(milliseconds) {
   const seconds = Math.max(1, Math.ceil(milliseconds / 1000));

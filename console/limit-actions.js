@@ -6,6 +6,7 @@
 /** @import { Block, Client, Context, Limit, Override, Values } from "./types.js" */
 
 import { field, input, select } from "./fields.js";
+import { grouped } from "./format.js";
 import { nameText, parseSubject, subjectText } from "./names.js";
 import { code } from "./parts.js";
 
@@ -21,7 +22,7 @@ const durationField = (chosen) => field("Duration", select("length", DURATIONS, 
 /** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
 export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
   title: "Override limit",
-  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${sentence}.`],
+  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${grouped(sentence)}.`],
   fields: [
     field("New size", input("value", { required: true }),
       ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
@@ -34,7 +35,7 @@ export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
 /** @param {Context} context @param {Override} override @returns {Action} */
 export const endOverride = ({ api }, { subject, limit, value }) => ({
   title: "End override",
-  about: ["Ends the override of ", code(limit), ` to ${value} for `, nameText(subject), "."],
+  about: ["Ends the override of ", code(limit), ` to ${grouped(value)} for `, nameText(subject), "."],
   send: (values) => api.endOverride(subject, limit, values),
   done: "Override ended",
 });

@@ -36,7 +36,8 @@ export const clientPage = {
       pageHeader(nameText(client.client), [kindOf(client), tierBadge(client.tier.value)],
         client.limits.some((limit) => !limit.shared) && actionButton(context, "Reset all", () => resetUsage(context, client)),
         actionButton(context, "Block", () => blockClient(context, client), { look: "danger" }),
-        isTenant && actionButton(context, "Remove", () => removeTenant(context, client), { look: "danger", spoken: "Remove tenant" })),
+        (client.is_listed || overrides.length > 0) &&
+          actionButton(context, "Remove", () => removeTenant(context, client), { look: "danger", spoken: "Remove tenant" })),
       verdict(context, client),
       notes.length > 0 && stack(notes.map((note) => notice("neutral", apiText(note)))),
       h("div", { class: "columns with-aside", "data-key": "details" },
@@ -46,9 +47,9 @@ export const clientPage = {
           overrides.length > 0 && card({ title: "Overrides" }, overridesTable(context, overrides, { showsTenant: false })),
           historyCard(context, client, changes)),
         stack(
-          isTenant && [settingsCard(context, client), keysCard(context, client)],
           card({ title: "Refusals in the last hour" },
-            refusals.length ? topTable(context, refusals, "refused", { showsClient: false }) : emptyLine("None of its calls were refused.")))),
+            refusals.length ? topTable(context, refusals, "refused", { showsClient: false }) : emptyLine("None of its calls were refused.")),
+          isTenant && [settingsCard(context, client), keysCard(context, client)])),
     ];
   },
 };

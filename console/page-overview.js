@@ -14,7 +14,7 @@ const LONG_LIST = 100;
 
 const LISTS = /** @type {const} */ ({
   refused: { title: "Most refused", about: "Who gets the 429s, by endpoint and limit", none: "Nobody was refused" },
-  near: { title: "Near a limit", about: "Above 80% of a limit", none: "Nobody came near a limit" },
+  near: { title: "Near a limit", about: "Reached 80% of a limit or more", none: "Nobody came near a limit" },
   shadow: { title: "In shadow", about: "What shadow limits would refuse", none: "Shadow limits would refuse nobody" },
 });
 

@@ -1,7 +1,7 @@
 /** @import { Context, Page, Section } from "./types.js" */
 
 import { h } from "./dom.js";
-import { capitalised, counted } from "./format.js";
+import { capitalised, counted, grouped } from "./format.js";
 import { badge, card, code, emptyLine, emptyState, notice, pageHeader } from "./parts.js";
 
 const HEADINGS = {
@@ -35,6 +35,6 @@ function sectionCard({ link }, { kind, tier, limits }, defaultTier) {
     ],
   };
   const rows = limits.map(({ name, sentence }) =>
-    h("div", { class: "rule" }, h("dt", {}, code(name)), h("dd", {}, capitalised(sentence))));
+    h("div", { class: "rule" }, h("dt", {}, code(name)), h("dd", {}, capitalised(grouped(sentence)))));
   return card(heading, rows.length ? h("dl", { class: "rows" }, rows) : emptyLine("This tier adds no limits."));
 }

@@ -19,7 +19,7 @@ class ClientSearch extends HTMLElement {
   #list = h("ul", { id: "suggestions", role: "listbox", "aria-label": "Clients", hidden: true });
   #box = input("client", {
     role: "combobox",
-    placeholder: "Find a client by tenant name or IP address",
+    placeholder: "Find a tenant or an IP address",
     "aria-label": "Find a client",
     "aria-autocomplete": "list",
     "aria-controls": "suggestions",

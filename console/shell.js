@@ -40,7 +40,7 @@ export function shell(context, { pageName, visit, problem, signOut }, content) {
           h("span", {}, `Version ${status.version}`))),
       h("div", { class: "alerts" },
         problem && notice("bad", ["What you see may be out of date. ", problem]),
-        !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, calls are not decided and nothing can be changed.")),
+        !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, usage is not known and nothing can be changed.")),
       h("main", { tabindex: -1, "data-key": visit, "data-keep": !content }, content)));
 }
 

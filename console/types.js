@@ -35,6 +35,7 @@
  * @typedef {object} Client
  * @property {string} client
  * @property {boolean} is_tenant
+ * @property {boolean} is_listed
  * @property {{ value: string | null, from: Source }} tier
  * @property {{ value: string | null, from: Source }} timezone
  * @property {{ value: number, from: Source }} cycle_day

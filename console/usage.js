@@ -4,7 +4,7 @@
 
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { capitalised, duration, number } from "./format.js";
+import { capitalised, duration, grouped, number } from "./format.js";
 import { overrideLimit, resetUsage } from "./limit-actions.js";
 import { badge, bar, card, code, emptyLine, muted } from "./parts.js";
 import { refuses } from "./verdict.js";
@@ -37,7 +37,7 @@ function limitRow(context, client, limit) {
       !shared && h("div", { class: "tools" },
         client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { look: "quiet", spoken: `Override ${name}` }),
         actionButton(context, "Reset", () => resetUsage(context, client, limit), { look: "quiet", spoken: `Reset ${name}` }))),
-    h("p", { class: "muted" }, capitalised(sentence)),
+    h("p", { class: "muted" }, capitalised(grouped(sentence))),
     usage && meter(limit, usage));
 }
 

@@ -6,7 +6,7 @@
 
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { counted, duration, timeLeft } from "./format.js";
+import { counted, duration, grouped, timeLeft } from "./format.js";
 import { icon } from "./icons.js";
 import { overrideLimit, resetUsage, unblock } from "./limit-actions.js";
 import { nameText, parseSubject, subjectText } from "./names.js";
@@ -69,7 +69,7 @@ function usedUp(context, client, limit) {
   return {
     tone: "bad",
     headline: ["is being refused: the ", limit.shared && "shared ", "limit ", code(limit.name), " is used up."],
-    detail: [`It allows ${limit.sentence}. `, wait === null ? "Waiting will not help." : `The next call can pass in ${duration(wait)}.`],
+    detail: [`It allows ${grouped(limit.sentence)}. `, wait === null ? "Waiting will not help." : `The next call can pass in ${duration(wait)}.`],
     remedies: limit.shared ? null : [
       actionButton(context, "Reset usage", () => resetUsage(context, client, limit)),
       client.is_tenant && actionButton(context, "Raise limit", () => overrideLimit(context, client, limit)),
