@@ -252,7 +252,7 @@ components:
       description: >
         400 for a mistake, 401 without a valid token, 403 with a read-only one or while the API is
         off, 404 for what does not exist, 405 for another method, 413 for too large a body, and 503 if
-        the store failed. After a 503 the change may have been made, and it is safe to send again.
+        the store failed. After a 503 the change may still have been made.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
   schemas:
