@@ -32,7 +32,7 @@ use crate::{
     directory::Books,
     limit::MAX_AMOUNT,
     policy::{Policy, Rule},
-    store::{Action, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
+    store::{Action, Fit, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
     telemetry::{
         CallMetrics, DomainMetrics, Verdict,
         activity::{List, near_percent},
@@ -207,9 +207,10 @@ impl Limiter {
             self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
         }
         // A client that is refused is on a list already.
-        for LimitState { rule, reading } in decision.limits.iter().filter(|_| limit.is_none()) {
-            if let Some(percent) =
-                near_percent(reading.used, rule.limit.size()).filter(|_| !rule.shared)
+        let is_allowed = !matches!(verdict, Verdict::Limited);
+        for LimitState { rule, reading } in decision.limits.iter().filter(|_| is_allowed) {
+            if let Some(percent) = near_percent(reading.used, rule.limit.size())
+                .filter(|_| !rule.shared && reading.fit == Fit::Now)
             {
                 metrics.activity(&self.metrics).add(
                     List::Near,

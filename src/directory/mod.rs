@@ -227,7 +227,9 @@ impl Directory {
             let (changed, notes) =
                 (writes.len(), changes.iter().map(|it| it.note(&name)).collect_vec());
             if changed == 0 {
-                return Ok((0, changes));
+                // It may be the retry of a change that no replica of Redis confirmed.
+                let is_safe = replica.ledger.is_replicated().await?;
+                return if is_safe { Ok((0, changes)) } else { Err(ChangeError::Unreplicated) };
             }
             match replica.commit(writes, &notes).await? {
                 Commit::Done => return Ok((changed, changes)),

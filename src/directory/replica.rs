@@ -201,3 +201,6 @@ impl Replica {
         self.commit(writes, &[]).await.map(|_| true)
     }
 }
+
+#[cfg(test)]
+mod tests;

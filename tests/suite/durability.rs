@@ -281,8 +281,10 @@ async fn a_change_waits_for_a_redis_replica_and_needs_a_redis_that_keeps_it() {
     assert!(copy.ask::<bool>(&format!("HEXISTS {records} api\nacme")));
 
     copy.process.signal(Signal::STOP);
-    let (code, said) = weir.run("tenant set acme --tier free");
-    assert!(code == 1 && said.contains("no Redis replica has confirmed it"), "{said}");
+    for _the_change_and_its_retry in 0..2 {
+        let (code, said) = weir.run("tenant set acme --tier free");
+        assert!(code == 1 && said.contains("no Redis replica has confirmed it"), "{said}");
+    }
     drop(copy);
 
     primary.tell("CONFIG SET maxmemory-policy allkeys-lru");

@@ -35,6 +35,7 @@ pub struct Statuses<'a> {
     pub refused: bool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Status<'a> {
     /// No rule matches, or the one that does is replaced.
     Free,

@@ -79,6 +79,14 @@ impl Ledger {
         }
     }
 
+    /// Whether all commits so far would survive a failover, where there can be one.
+    pub async fn is_replicated(&mut self) -> Result<bool, StoreError> {
+        match self {
+            Self::Embedded(_) => Ok(true),
+            Self::Redis(ledger) => ledger.is_replicated().await,
+        }
+    }
+
     /// Newest first.
     pub async fn notes(
         &mut self,

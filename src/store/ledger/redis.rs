@@ -119,14 +119,26 @@ impl RedisLedger {
         }
         self.head = name;
 
+        Ok(if self.wait_for_replica(&info).await { Commit::Done } else { Commit::Unreplicated })
+    }
+
+    pub async fn is_replicated(&mut self) -> Result<bool, StoreError> {
+        // WAIT waits for this connection's last write, and so for all before it.
+        let mut write = pipe();
+        write.cmd("SET").arg(self.side.key(":mark")).arg("").arg("PX").arg(1).ignore().cmd("INFO");
+        let (info,) = self.side.ask(&write).await?;
+        Ok(self.wait_for_replica(&info).await)
+    }
+
+    async fn wait_for_replica(&mut self, info: &InfoDict) -> bool {
         // One that is still copying the data could not answer in time.
-        let replicas = (0..info.get("connected_slaves").unwrap_or(0_u32))
+        let mut replicas = (0..info.get("connected_slaves").unwrap_or(0_u32))
             .filter_map(|number| info.get::<String>(&format!("slave{number}")));
-        if replicas.filter(|replica| replica.contains("state=online")).count() == 0 {
-            return Ok(Commit::Done);
+        if !replicas.any(|replica| replica.contains("state=online")) {
+            return true;
         }
         let waited = self.side.go_on(pipe().cmd("WAIT").arg(1).arg(REPLICA_WAIT_MILLIS)).await;
-        Ok(if matches!(waited, Ok((1_u32..,))) { Commit::Done } else { Commit::Unreplicated })
+        matches!(waited, Ok((1_u32..,)))
     }
 
     /// Returns the commit's name.
