@@ -47,16 +47,53 @@ need_envoy() {
   rm -r "$tools_dir/wheel"
 }
 
-# Debian has no Traefik, so it comes from conda-forge.
-need_traefik() {
-  command -v traefik >/dev/null && return 0
+# need_conda PROGRAM:PACKAGE=VERSION...: for what Debian lacks. One on PATH is preferred.
+need_conda() {
+  local pair program
+  for pair in "$@"; do
+    program="${pair%%:*}"
+    command -v "$program" >/dev/null && continue
+    install_conda "${pair#*:}" "conda/$program"
+    ln -sf "conda/$program/bin/$program" "$tools_dir/$program"
+  done
+}
+
+# install_conda PACKAGE=VERSION FOLDER_IN_TOOLS
+install_conda() {
   if ! command -v micromamba >/dev/null; then
-    echo "Put traefik (version 3) or micromamba on PATH, then run this again." >&2
+    echo "Put micromamba, or $1, on PATH, then run this again." >&2
     exit 1
   fi
-  echo "Installing Traefik in $tools_dir" >&2
-  micromamba create --quiet --yes --prefix "$tools_dir/conda" --channel conda-forge traefik=3.7
-  ln -sf conda/bin/traefik "$tools_dir/traefik"
+  echo "Installing $1 in $tools_dir" >&2
+  micromamba create --quiet --yes --prefix "$tools_dir/$2" --override-channels --channel conda-forge "$1"
+}
+
+# Debian's Redis, or the server that WEIR_TEST_REDIS names, such as redis-8 or valkey-9.
+need_redis() {
+  local choice="${WEIR_TEST_REDIS:-}"
+  if [ -z "$choice" ]; then
+    need redis-server:redis-server redis-cli:redis-tools
+    return
+  fi
+  if [[ ! "$choice" =~ ^(redis|valkey)-([0-9][0-9.]*)$ ]]; then
+    echo "WEIR_TEST_REDIS is '$choice'. Write it like redis-8 or valkey-9." >&2
+    exit 1
+  fi
+  local name="${BASH_REMATCH[1]}" version="${BASH_REMATCH[2]}" prefix="$tools_dir/conda/$choice" part
+  [ -x "$prefix/bin/$name-server" ] || install_conda "$name-server=$version" "conda/$choice"
+  # A folder of its own, so that the package's libraries' programs do not come first too.
+  mkdir -p "$prefix/as-redis"
+  for part in server cli; do
+    ln -sf "../bin/$name-$part" "$prefix/as-redis/redis-$part"
+  done
+  export PATH="$prefix/as-redis:$PATH"
+  echo "Testing on $(redis-server --version)" >&2
+}
+
+# Node.js, and the console's linters and browser driver.
+need_node() {
+  need node:nodejs npm:npm
+  [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund --loglevel error
 }
 
 # need_python REQUIREMENTS_FILE: installs them for target/tools/python/bin/python.
@@ -66,6 +103,6 @@ need_python() {
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     python3 -m venv "$venv"
   fi
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$1"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$1"
   export WEIR_TEST_PYTHON="$venv/bin/python"
 }
