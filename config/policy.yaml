@@ -1,7 +1,9 @@
+# yaml-language-server: $schema=weir.schema.json
 # A Weir policy. A running service picks up changes to it within a second.
 #
 #   weir validate                        checks it
 #   weir explain tenant=acme tier=pro    shows which limits a call would get
+#   weir schema > weir.schema.json       lets your editor complete it
 
 # The name that callers send. In Envoy, it is the rate limit filter's `domain`.
 domain: api
