@@ -1,0 +1,102 @@
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Required, one of the two. A change comes into force with no restart.
+policy:
+  # The policy itself: --set-file policy.text=weir.yaml
+  text: ""
+  # A ConfigMap of your own, whose keys end in .yaml.
+  configMap: ""
+
+redis:
+  # Required: one Redis, nodes of a Cluster, or Sentinels, as redis://HOST:PORT.
+  urls: []
+
+# The names of Secrets that you have made, so that none passes through Helm.
+secrets:
+  # Key `auth`: Redis's [USER:]PASSWORD.
+  redisAuth: ""
+  # Key `tokens`: a line each of NAME, read or full, and the token. Without it the admin API and
+  # the console are off.
+  adminTokens: ""
+  # Key `token`: callers must send it in a Weir-Token header.
+  callerToken: ""
+  # Keys `tls.crt` and `tls.key`: TLS on the gRPC and HTTP ports.
+  tls: ""
+  # Key `ca.crt`: with `tls`, callers need a certificate that it has signed.
+  clientCa: ""
+
+# Only these peers may connect, each written as in a NetworkPolicy's `from`. An empty list lets
+# nobody in.
+networkPolicy:
+  enabled: true
+  # To the gRPC and HTTP ports. Weir believes what a caller says of a tenant.
+  callers:
+    - podSelector:
+        matchLabels: { weir-caller: "true" }
+  # To the admin port: Prometheus, and whatever uses the admin API.
+  admins:
+    - namespaceSelector:
+        matchLabels: { kubernetes.io/metadata.name: monitoring }
+
+# Unless autoscaling is on.
+replicas: 2
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  # Of the CPU request.
+  targetCpuPercent: 70
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  # The dashboard needs 30s or less.
+  interval: 15s
+  # Those by which your Prometheus selects ServiceMonitors.
+  labels: {}
+
+# No CPU limit, because throttling would hold calls past a gateway's timeout.
+resources:
+  requests: { cpu: 500m, memory: 128Mi }
+  limits: { memory: 512Mi }
+
+drain:
+  # A stopping pod goes on serving for this long, while callers learn that it is leaving.
+  delaySeconds: 10
+  # Then calls in flight have this long to finish.
+  timeoutSeconds: 10
+
+# On an IPv6 cluster, "[::]".
+host: 0.0.0.0
+ports: { grpc: 8081, http: 8080, admin: 6070 }
+
+logFormat: json
+
+# Any other flag of `weir serve`, as a container's variable: [{ name: WEIR_WORKERS, value: "2" }]
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: { type: RuntimeDefault }
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
