@@ -1,0 +1,145 @@
+# promtool test rules deploy/prometheus/alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a spike stands out from steady refusals, and from a few
+    interval: 1m
+    input_series:
+      - series: weir_decisions_total{domain="spiking",tier="free",result="limited"}
+        values: 0+30x70 2300+200x10
+      - series: weir_decisions_total{domain="steady",tier="free",result="limited"}
+        values: 0+200x81
+      - series: weir_decisions_total{domain="few",tier="free",result="limited"}
+        values: 0x70 10+10x10
+    alert_rule_test:
+      - { alertname: WeirRefusalSpike, eval_time: 70m }
+      - alertname: WeirRefusalSpike
+        eval_time: 76m
+        exp_alerts:
+          - exp_labels: { severity: warning, domain: spiking }
+            exp_annotations:
+              summary: Domain spiking refused 1000 calls in 5 minutes, over three times the usual.
+              runbook: docs/alerts.md#weirrefusalspike
+
+  - name: a first and only burst counts, and only paid tiers are named
+    interval: 1m
+    input_series:
+      - series: weir_decisions_total{domain="api",tier="pro",result="limited"}
+        values: _x20 40x20
+      - series: weir_decisions_total{domain="api",tier="free",result="limited"}
+        values: _x20 500x20
+      - series: weir_decisions_total{domain="api",tier="starter",result="limited"}
+        values: _x20 9x20
+      - series: weir_decisions_total{domain="api",tier="enterprise",result="shadow"}
+        values: _x20 70x20
+    alert_rule_test:
+      - alertname: WeirPayingTenantRefused
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: { severity: warning, domain: api, tier: pro }
+            exp_annotations:
+              summary: Tier pro of domain api had 40 calls refused in 5 minutes.
+              runbook: docs/alerts.md#weirpayingtenantrefused
+      - alertname: WeirRefusalSpike
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: { severity: warning, domain: api }
+            exp_annotations:
+              summary: Domain api refused 549 calls in 5 minutes, over three times the usual.
+              runbook: docs/alerts.md#weirrefusalspike
+      - { alertname: WeirPayingTenantRefused, eval_time: 26m }
+      - { alertname: WeirRefusalSpike, eval_time: 26m }
+
+  - name: old refusals do not count again after failed scrapes
+    interval: 1m
+    input_series:
+      - series: weir_decisions_total{job="weir",instance="a",domain="api",tier="pro",result="limited"}
+        values: 900x19 stale _x4 900x10
+      - series: up{job="weir",instance="a"}
+        values: 1x19 0x4 1x10
+    alert_rule_test:
+      - { alertname: WeirPayingTenantRefused, eval_time: 28m }
+
+  - name: degraded decisions alert when they last
+    interval: 15s
+    input_series:
+      - series: weir_degraded_total{domain="lasting"}
+        values: 0x20 50+50x40
+      - series: weir_degraded_total{domain="brief"}
+        values: 0x20 50x40
+    alert_rule_test:
+      - { alertname: WeirDegraded, eval_time: 8m }
+      - alertname: WeirDegraded
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, domain: lasting }
+            exp_annotations:
+              summary: Domain lasting is being decided without Redis.
+              runbook: docs/alerts.md#weirdegraded
+
+  - name: a failed reload alerts until it is mended
+    interval: 1m
+    input_series:
+      - series: weir_policy_load_ok{job="weir",instance="a"}
+        values: 1x4 0x4 1x4
+      - series: weir_policy_load_ok{job="weir",instance="b"}
+        values: 1x14
+    alert_rule_test:
+      - { alertname: WeirReloadFailed, eval_time: 6m }
+      - alertname: WeirReloadFailed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: weir }
+            exp_annotations:
+              summary: The policy did not load on 1 of the replicas.
+              runbook: docs/alerts.md#weirreloadfailed
+      - { alertname: WeirReloadFailed, eval_time: 10m }
+
+  - name: two slow decisions in a hundred alert, and one in two hundred does not
+    interval: 1m
+    input_series:
+      - { series: 'weir_decision_seconds_bucket{job="slow",le="0.02"}', values: 0+980x20 }
+      - { series: 'weir_decision_seconds_bucket{job="slow",le="0.05"}', values: 0+1000x20 }
+      - { series: 'weir_decision_seconds_bucket{job="slow",le="+Inf"}', values: 0+1000x20 }
+      - { series: 'weir_decision_seconds_bucket{job="fast",le="0.02"}', values: 0+995x20 }
+      - { series: 'weir_decision_seconds_bucket{job="fast",le="0.05"}', values: 0+1000x20 }
+      - { series: 'weir_decision_seconds_bucket{job="fast",le="+Inf"}', values: 0+1000x20 }
+    alert_rule_test:
+      - { alertname: WeirSlowDecisions, eval_time: 9m }
+      - alertname: WeirSlowDecisions
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: slow }
+            exp_annotations:
+              summary: More than 1% of decisions take over 20 ms.
+              runbook: docs/alerts.md#weirslowdecisions
+
+  - name: overload alerts when it lasts
+    interval: 15s
+    input_series:
+      - { series: 'weir_shed_total{job="lasting"}', values: 0x20 50+50x40 }
+      - { series: 'weir_shed_total{job="brief"}', values: 0x20 50x40 }
+    alert_rule_test:
+      - alertname: WeirOverloaded
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: lasting }
+            exp_annotations:
+              summary: Weir is turning calls away for overload.
+              runbook: docs/alerts.md#weiroverloaded
+
+  - name: the loss of the last replica alerts
+    interval: 1m
+    input_series:
+      - { series: 'weir_policy_load_ok{instance="a"}', values: 1x4 stale }
+      - { series: 'weir_policy_load_ok{instance="b"}', values: 1x9 stale }
+    alert_rule_test:
+      - { alertname: WeirAbsent, eval_time: 9m }
+      - alertname: WeirAbsent
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Prometheus reaches no replica of Weir.
+              runbook: docs/alerts.md#weirabsent

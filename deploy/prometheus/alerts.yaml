@@ -1,0 +1,81 @@
+# docs/alerts.md says what to do about each alert, and alerts.test.yaml tests them.
+groups:
+  - name: weir
+    rules:
+      # A series appears with its first refusals already in it, which increase() does not see. So
+      # one that is new counts whole, unless it only seems new because a scrape failed.
+      - record: tier:weir_refused:increase5m
+        expr: |
+          sum by (namespace, job, domain, tier) (
+            (
+              max_over_time(weir_decisions_total{result="limited"}[5m])
+                unless weir_decisions_total offset 5m
+                unless on (job, instance) up offset 5m == 0
+            )
+            or increase(weir_decisions_total{result="limited"}[5m])
+          )
+
+      - alert: WeirRefusalSpike
+        expr: |
+          sum without (tier) (tier:weir_refused:increase5m) > 100
+          unless
+          sum without (tier) (tier:weir_refused:increase5m)
+            <= 3 * sum without (tier) (avg_over_time(tier:weir_refused:increase5m[1h] offset 10m))
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Domain {{ $labels.domain }} refused {{ printf "%.0f" $value }} calls in 5 minutes, over three times the usual.
+          runbook: docs/alerts.md#weirrefusalspike
+
+      # List your own unpaid tiers here. `none` stands for a call that has no tier.
+      - alert: WeirPayingTenantRefused
+        expr: tier:weir_refused:increase5m{tier!~"anonymous|free|none"} >= 10
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Tier {{ $labels.tier }} of domain {{ $labels.domain }} had {{ printf "%.0f" $value }} calls refused in 5 minutes.
+          runbook: docs/alerts.md#weirpayingtenantrefused
+
+      # `for` is longer than the window, so that a failover of a few seconds wakes nobody.
+      - alert: WeirDegraded
+        expr: sum by (namespace, job, domain) (rate(weir_degraded_total[2m])) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Domain {{ $labels.domain }} is being decided without Redis.
+          runbook: docs/alerts.md#weirdegraded
+
+      - alert: WeirReloadFailed
+        expr: count by (namespace, job) (weir_policy_load_ok == 0)
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: The policy did not load on {{ $value }} of the replicas.
+          runbook: docs/alerts.md#weirreloadfailed
+
+      # Envoy gives up after 20 ms by default.
+      - alert: WeirSlowDecisions
+        expr: |
+          histogram_quantile(0.99, sum by (namespace, job, le) (rate(weir_decision_seconds_bucket[5m]))) > 0.02
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: More than 1% of decisions take over 20 ms.
+          runbook: docs/alerts.md#weirslowdecisions
+
+      - alert: WeirOverloaded
+        expr: sum by (namespace, job) (rate(weir_shed_total[2m])) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: Weir is turning calls away for overload.
+          runbook: docs/alerts.md#weiroverloaded
+
+      # Every replica has this series, whatever its job is called.
+      - alert: WeirAbsent
+        expr: absent(weir_policy_load_ok)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Prometheus reaches no replica of Weir.
+          runbook: docs/alerts.md#weirabsent
