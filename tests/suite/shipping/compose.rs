@@ -109,7 +109,8 @@ async fn the_stack_refuses_the_sixth_request_and_prometheus_names_the_client() {
     stack.start("prometheus", &[]);
     stack.start("app", &[]);
 
-    for node in ["redis-1", "redis-2", "redis-3"] {
+    let nodes = ["redis-1", "redis-2", "redis-3"];
+    for node in nodes {
         let [port, bus] = ["6379", "16379"].map(|port| stack.port(node, port).to_string());
         stack.start(node, &["--bind", "127.0.0.1", "--port", &port, "--cluster-port", &bus]);
         let is_up = async || stack.running.last().unwrap().log().contains("Ready to accept");
@@ -119,8 +120,14 @@ async fn the_stack_refuses_the_sixth_request_and_prometheus_names_the_client() {
     for _ in 0..2 {
         run(&mut stack.command("make-cluster"));
     }
+    // Until then a replica would decide by its share.
+    for node in nodes {
+        let info = format!("redis-cli -p {} cluster info", stack.port(node, "6379"));
+        let has_joined = async || run(&mut shell(&info)).contains("cluster_state:ok");
+        eventually("the Cluster is up", has_joined).await;
+    }
     for replica in ["weir-1", "weir-2"] {
-        stack.start(replica, &[]);
+        stack.start(replica, &["--redis-timeout", "20s"]);
         until_healthy(&format!("127.0.0.1:{}", stack.port(replica, "8080"))).await;
     }
     stack.start("envoy", &[]);

@@ -10,7 +10,8 @@ use std::{
 
 use itertools::Itertools;
 use regex_lite::{Captures, Regex};
-use serde_json::Value;
+use serde_json::{Value, json};
+use weir::proto::envoy::RateLimitRequest;
 
 use super::{
     document, free_address, items,
@@ -127,6 +128,13 @@ async fn more_scrapes(prometheus: &Prometheus, count: u32) {
     prometheus.until(&format!("count({all} - {before} >= {count}) == 2")).await;
 }
 
+/// As the replicas' own pages have it.
+async fn store_errors(replicas: &[Weir; 2]) -> f64 {
+    let pages = replicas[0].metrics().await + &replicas[1].metrics().await;
+    let lines = pages.lines().filter(|line| line.starts_with("weir_store_errors_total{"));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
 #[tokio::test]
 async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     let redis = RedisServer::start().await;
@@ -143,16 +151,15 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     assert_eq!(other.passes("tenant=acme", 21).await, 20);
     assert_eq!(one.passes("remote_address=192.0.2.1 method=POST path=/login", 9).await, 2);
     for _ in 0..10 {
-        let call =
-            weir::proto::envoy::RateLimitRequest { domain: "edge".into(), ..request("user=ada") };
+        let call = RateLimitRequest { domain: "edge".into(), ..request("user=ada") };
         assert!(one.send(call).await.unwrap().allowed());
     }
     more_scrapes(&prometheus, 2).await;
 
     let all =
         View { prometheus: &prometheus, domain: ".*", window: "1h".into(), at: SystemTime::now() };
-    assert_eq!(all.choices("job").await, serde_json::json!(["weir"]));
-    assert_eq!(all.choices("domain").await, serde_json::json!(["api", "edge"]));
+    assert_eq!(all.choices("job").await, json!(["weir"]));
+    assert_eq!(all.choices("domain").await, json!(["api", "edge"]));
     let api = View { domain: "api", ..all.clone() };
     let offenders = [
         ("scraper api none hour", exactly(60)),
@@ -208,9 +215,11 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     fs::write(other.process.path("weir.yaml"), "domain: [").unwrap();
     prometheus.until("sum(weir_store_up) == 0 and sum(weir_policy_load_ok) == 1").await;
     assert_eq!(one.passes("tenant=newcomer", 3).await, 3);
+    let errors_before = store_errors(&replicas).await;
     more_scrapes(&prometheus, 2).await;
     let outage = View { at: SystemTime::now(), ..all };
-    let trouble = [("degraded", about(3.0)), ("shed", exactly(0)), ("store errors", 0.0..=6.0)];
+    let errors = errors_before..=*about(store_errors(&replicas).await).end();
+    let trouble = [("degraded", about(3.0)), ("shed", exactly(0)), ("store errors", errors)];
     checked.push(outage.shows("Replicas", &replica_lines(0, 1)).await);
     checked.push(outage.shows("Calls in trouble", &trouble).await);
 
