@@ -36,7 +36,8 @@ async fn the_demo_fills_each_list_and_leaves_nothing() {
         .await;
     }
     let suggested = welcome.lines().map(str::trim).filter(|line| line.starts_with("weir "));
-    assert_eq!(suggested.map(typed).count(), 3);
+    let said: String = suggested.map(typed).collect();
+    assert!(said.contains("870000 of 1000000") && said.contains("scraper: block"), "{said}");
 
     demo.signal(Signal::INT);
     assert!(demo.exit_status().await.success());
