@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Context, bail};
 
+use super::setup::SCHEMA;
 use crate::policy::DEFAULT_PATH;
 
 const STARTER: &str = include_str!("../../config/policy.yaml");
@@ -28,6 +29,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         written => written.with_context(|| format!("cannot write {path}"))?,
     }
+    // The starter names it for editors. One that is there may be newer.
+    let schema = File::create_new(args.path.with_file_name("weir.schema.json"));
+    let _ = schema.and_then(|mut file| file.write_all(SCHEMA.as_bytes()));
     let flag = if args.path.as_os_str() == DEFAULT_PATH {
         String::new()
     } else {

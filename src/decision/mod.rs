@@ -33,11 +33,7 @@ use crate::{
     limit::MAX_AMOUNT,
     policy::{Policy, Rule},
     store::{Action, Fit, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
-    telemetry::{
-        CallMetrics, DomainMetrics, Verdict,
-        activity::{List, near_percent},
-        traces,
-    },
+    telemetry::{CallMetrics, DomainMetrics, Verdict, activity::near_percent, traces},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -212,13 +208,7 @@ impl Limiter {
             if let Some(percent) = near_percent(reading.used, rule.limit.size())
                 .filter(|_| !rule.shared && reading.fit == Fit::Now)
             {
-                metrics.activity(&self.metrics).add(
-                    List::Near,
-                    &subject.client.shown(),
-                    None,
-                    &rule.name,
-                    percent,
-                );
+                self.metrics.near(metrics, &subject.client.shown(), &rule.name, percent);
             }
         }
     }

@@ -20,6 +20,7 @@ const MAX_LOGGED_CHARS: usize = 100;
 pub struct CallMetrics {
     pub(super) refusals: Refusals,
     pub(super) shadow_refusals: Refusals,
+    pub(super) near_calls: Refusals,
     pub ratelimit: Statistics,
     pub activity: Activity,
     pub decision_seconds: Histogram,
@@ -40,6 +41,11 @@ impl CallMetrics {
             shadow_refusals: Refusals::new(
                 "weir_shadow_total",
                 "Calls that a limit in shadow would refuse",
+                max_limited_series,
+            ),
+            near_calls: Refusals::new(
+                "weir_near_limit_total",
+                "Allowed calls that left 80% or more of a limit used",
                 max_limited_series,
             ),
             activity: Activity::default(),
@@ -77,6 +83,11 @@ impl CallMetrics {
         tracing::debug!(domain, client, endpoint, limit, "{event}");
         refusals.count(Refusal::new(domain, client, endpoint, limit));
         metrics.activity(self).add(list, client, endpoint, limit, 1);
+    }
+
+    pub fn near(&self, metrics: &DomainMetrics, client: &str, limit: &str, percent: u64) {
+        self.near_calls.count(Refusal::new(&metrics.name, client, None, limit));
+        metrics.activity(self).add(List::Near, client, None, limit, percent);
     }
 
     pub fn degraded(&self, metrics: &DomainMetrics) {

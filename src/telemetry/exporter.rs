@@ -36,7 +36,8 @@ impl Exporter {
 
     pub fn render(&self, with_ratelimit_names: bool) -> String {
         let mut page = self.handle.render();
-        for refusals in [&self.calls.refusals, &self.calls.shadow_refusals] {
+        let calls = &self.calls;
+        for refusals in [&calls.refusals, &calls.shadow_refusals, &calls.near_calls] {
             refusals.render(&mut page, std::time::Instant::now());
         }
         if with_ratelimit_names {

@@ -5,19 +5,18 @@ use std::{
     fs,
     process::Command,
     sync::{Arc, atomic::Ordering::SeqCst},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use futures_util::future::join_all;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir::client::{Call, Client};
 
 use crate::support::{
     eventually, free_port,
     gateway::{App, DEPLOY, Gateway},
     process::Process,
+    prometheus::Prometheus,
     redis::Cluster,
-    try_http,
     weir::Weir,
 };
 
@@ -43,12 +42,12 @@ async fn start_envoy(file: &str, replicas: &[Weir]) -> Gateway {
     Gateway { process, port, app }.when_ready(if file == "streams.yaml" { 404 } else { 200 }).await
 }
 
-struct Prometheus {
+struct Scraper {
     _process: Process,
-    address: String,
+    prometheus: Prometheus,
 }
 
-impl Prometheus {
+impl Scraper {
     fn start(replicas: &[Weir; 2]) -> Self {
         let (folder, address) =
             (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
@@ -64,24 +63,13 @@ impl Prometheus {
             "--web.listen-address",
             &address,
         ]);
-        Self { _process: Process::start(&mut command, folder), address }
+        Self { _process: Process::start(&mut command, folder), prometheus: Prometheus { address } }
     }
 
     /// The result's values, by one label. Empty while Prometheus is starting.
     async fn query(&self, query: &str, label: &str) -> BTreeMap<String, u64> {
-        let url = format!(
-            "http://{}/api/v1/query?query={}",
-            self.address,
-            utf8_percent_encode(query, NON_ALPHANUMERIC)
-        );
-        let answer = try_http("GET", &url, &[], b"").await.filter(|answer| answer.status == 200);
-        let rows = answer
-            .and_then(|answer| answer.json()["data"]["result"].as_array().cloned())
-            .unwrap_or_default();
-        let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
-        rows.iter()
-            .map(|row| (text(&row["metric"][label]), text(&row["value"][1]).parse().unwrap()))
-            .collect()
+        let rows = self.prometheus.query(query, SystemTime::now()).await.into_iter();
+        rows.map(|(labels, value)| (labels[label].as_str().unwrap().into(), value as u64)).collect()
     }
 }
 
@@ -97,7 +85,7 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
         "20s",
     ];
     let replicas = [Weir::start("", &flags).await, Weir::start("", &flags).await];
-    let prometheus = Prometheus::start(&replicas);
+    let prometheus = Scraper::start(&replicas);
     let envoy = start_envoy("envoy.yaml", &replicas).await;
 
     // By tier, and by a tenant's own limit. The key may come in either header.

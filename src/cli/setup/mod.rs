@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::{Cli, print};
 
-const SCHEMA: &str = include_str!("../../../config/weir.schema.json");
+pub const SCHEMA: &str = include_str!("../../../config/weir.schema.json");
 
 #[derive(clap::Subcommand)]
 pub enum Command {

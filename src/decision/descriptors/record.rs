@@ -10,7 +10,7 @@ use crate::{
     policy::{Descriptors, Domain, Entries, Found},
     telemetry::{
         CallMetrics, DomainMetrics, Verdict,
-        activity::{List, near_percent},
+        activity::near_percent,
         ratelimit::{Event, Hits, Outcome},
         traces,
     },
@@ -103,7 +103,7 @@ impl Recorder<'_> {
         {
             let client = client(self.tree, &descriptor.entries, counted.found.as_ref());
             let limit = rule.map_or(OVERRIDE, |rule| &rule.name);
-            self.metrics.activity(self.calls).add(List::Near, &client, None, limit, percent);
+            self.calls.near(self.metrics, &client, limit, percent);
         }
     }
 

@@ -6,10 +6,8 @@ use regex_lite::{Captures, Regex};
 use serde_json::{Map, Value};
 use tempfile::TempDir;
 
-use super::{
-    ROOT, document, items, prometheus::Prometheus, run, shell, text, try_run, until_healthy,
-};
-use crate::support::{eventually, free_port, process::Process, try_http};
+use super::{ROOT, document, items, run, shell, text, try_run, until_healthy};
+use crate::support::{eventually, free_port, process::Process, prometheus::Prometheus, try_http};
 
 const TOKEN: &str = "hush";
 

@@ -13,14 +13,11 @@ use regex_lite::{Captures, Regex};
 use serde_json::{Value, json};
 use weir::proto::envoy::RateLimitRequest;
 
-use super::{
-    document, free_address, items,
-    prometheus::{Prometheus, escaped},
-    text,
-};
+use super::{document, free_address, items, text};
 use crate::support::{
     calls::{Service, request},
     process::Process,
+    prometheus::{Prometheus, escaped},
     redis::RedisServer,
     weir::Weir,
 };
@@ -170,6 +167,12 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
         legends.into_iter().zip(offenders.clone().map(|(_, count)| count)).collect_vec()
     };
     let results = [("allowed", exactly(37)), ("limited", exactly(68)), ("shadow", exactly(5))];
+    let near = [
+        ("scraper api hour", exactly(3)),
+        ("acme api trial", exactly(4)),
+        ("192.0.2.1 api login", exactly(1)),
+        ("user=ada edge user", exactly(3)),
+    ];
     let within_the_buckets = ["p50", "p99"].map(|legend| (legend, 1e-5..=1.0));
     let mut checked = vec![
         api.shows("Decisions", &[("all", exactly(100))]).await,
@@ -183,7 +186,7 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
         all.shows("429s by endpoint", &[("none", exactly(61)), ("login", exactly(7))]).await,
         all.shows("Decisions by result", &results).await,
         all.shows("429s against last week", &[("now", exactly(68))]).await,
-        all.shows("Near the limit", &[("edge user", exactly(2))]).await,
+        all.shows("Near the limit", &near).await,
         all.shows("Shadow refusals", &[("acme api none trial", exactly(5))]).await,
         all.shows("Time to decide", &within_the_buckets).await,
         all.shows("Wait for the store", &within_the_buckets).await,

@@ -8,7 +8,6 @@ mod helm;
 mod image;
 mod manual;
 mod meshes;
-mod prometheus;
 mod schema;
 mod systemd;
 

@@ -3,6 +3,7 @@ pub mod certificates;
 pub mod gateway;
 pub mod in_process;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod redis;
 pub mod weir;

@@ -5,8 +5,7 @@ use std::time::SystemTime;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{items, text};
-use crate::support::{eventually, try_http};
+use super::{eventually, try_http};
 
 pub struct Prometheus {
     pub address: String,
@@ -27,8 +26,10 @@ impl Prometheus {
     pub async fn query(&self, query: &str, at: SystemTime) -> Vec<(Value, f64)> {
         let seconds = at.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs_f64();
         let data = self.api(&format!("query?time={seconds:.3}&query={}", escaped(query))).await;
-        let row = |row: &Value| (row["metric"].clone(), text(&row["value"][1]).parse().unwrap());
-        items(&data["result"]).map(row).collect()
+        let row = |row: &Value| {
+            (row["metric"].clone(), row["value"][1].as_str().unwrap().parse().unwrap())
+        };
+        data["result"].as_array().into_iter().flatten().map(row).collect()
     }
 
     /// Waits until the query has a result.
