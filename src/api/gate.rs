@@ -10,6 +10,7 @@ use anyhow::{anyhow, ensure};
 use http::Request;
 use opentelemetry::{Context, trace::FutureExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tower_http::timeout::DeadlineBody;
 
 use super::CallError;
 use crate::{
@@ -18,8 +19,12 @@ use crate::{
     telemetry::{CallMetrics, traces},
 };
 
-/// For each worker, with the paced calls that it holds. Past it, a call is turned away.
-const MAX_IN_FLIGHT: usize = 16_384;
+/// A body that takes longer gives up its place.
+const BODY_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) fn with_timeout<Body>(request: Request<Body>) -> Request<DeadlineBody<Body>> {
+    request.map(|body| DeadlineBody::new(BODY_TIMEOUT, body))
+}
 
 /// By their hashes, so that the time of a comparison tells nothing. With none, anyone may call.
 #[derive(Clone)]
@@ -73,8 +78,8 @@ fn shed(metrics: &CallMetrics) -> CallError {
 }
 
 impl Gate {
-    pub fn new(tokens: CallerTokens, metrics: Arc<CallMetrics>) -> Self {
-        Self { tokens, places: Arc::new(Semaphore::new(MAX_IN_FLIGHT)), metrics }
+    pub fn new(tokens: CallerTokens, max_in_flight: u32, metrics: Arc<CallMetrics>) -> Self {
+        Self { tokens, places: Arc::new(Semaphore::new(max_in_flight as usize)), metrics }
     }
 
     /// `name` is that of its span, so it must hold nothing of an end client's.

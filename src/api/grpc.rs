@@ -24,7 +24,7 @@ use tower::Service;
 
 use super::{
     CallError, MAX_REQUEST_BYTES, NO_TOKEN, USABLE_DEADLINE,
-    gate::{Arrival, Gate},
+    gate::{Arrival, Gate, with_timeout},
     rls, v1,
 };
 use crate::{
@@ -102,6 +102,7 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
             if request.headers().contains_key(TIMEOUT_HEADER) {
                 request.extensions_mut().insert(Arrival(Instant::now()));
             }
+            let request = with_timeout(request);
             let work =
                 if is_rls { self.rls.clone().call(request) } else { self.v1.clone().call(request) };
             Box::pin(pass.attend(work))

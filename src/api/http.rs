@@ -1,6 +1,11 @@
 //! The HTTP ports: decisions, health and metrics.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    borrow::Cow,
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use axum::{
@@ -13,13 +18,14 @@ use axum::{
 };
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, service::Service};
+use regex_lite::{Captures, Regex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
     CallError, MAX_REQUEST_BYTES, NO_TOKEN, descriptors, forward_auth,
-    gate::Gate,
+    gate::{Gate, with_timeout},
     patience,
     rls::{self, CONTENT_TYPE},
     v1,
@@ -70,7 +76,7 @@ impl Service<Request<Incoming>> for Decisions {
 
     /// Forward auth goes round the router, which allocates several times for each call.
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let route = |request| tower::Service::call(&mut self.routes.clone(), request);
+        let route = |request| tower::Service::call(&mut self.routes.clone(), with_timeout(request));
         let path = request.uri().path();
         if path == HEALTH_PATH {
             return Box::pin(route(request));
@@ -199,7 +205,8 @@ fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
             _ => {}
         }
     }
-    let mut value = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    let mut value = serde_json::from_str(&spell_out_lone_surrogates(text))
+        .map_err(|error| error.to_string())?;
     drop_nulls(&mut value);
     serde_path_to_error::deserialize(value).map_err(|error| {
         let cause = error.to_string();
@@ -207,6 +214,17 @@ fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
             "data did not match any variant of untagged enum Content",
             "not a whole number, or negative, or too large",
         )
+    })
+}
+
+/// Some languages write a stray byte of an end user's so, and it must not make the call invalid.
+fn spell_out_lone_surrogates(json: &str) -> Cow<'_, str> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
+            .expect("the pattern is valid")
+    });
+    ESCAPE.replace_all(json, |found: &Captures| {
+        [if found.get(1).is_some() { r"\" } else { "" }, &found[0]].concat()
     })
 }
 

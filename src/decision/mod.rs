@@ -147,7 +147,8 @@ impl Limiter {
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());
-                let held = Box::pin(turn::hold(&self.store, plan, outcome)).await;
+                let deadline = call.patience.and_then(|patience| started.checked_add(patience));
+                let held = Box::pin(turn::hold(&self.store, plan, outcome, deadline)).await;
                 outcome = held.inspect_err(|error| self.metrics.store_failed(error))?;
             }
             decision.limits.extend(states(&rules, &outcome));

@@ -1,6 +1,9 @@
 //! Holds a paced call until its turn.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -43,11 +46,15 @@ pub async fn hold(
     store: &Store,
     plan: Arc<Plan>,
     mut outcome: Outcome,
+    deadline: Option<Instant>,
 ) -> Result<Outcome, StoreError> {
     let held = metrics::gauge!("weir_held_calls");
     held.increment(1);
     let mut turn = Turn { store, held, unused: Some((Arc::clone(&plan), outcome.clone())) };
-    tokio::time::sleep(Duration::from_millis(outcome.delay())).await;
+    let left = || deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    // A slow store has used some of the time that the turn was meant to fit in.
+    let delay = Duration::from_millis(outcome.delay()).min(left().unwrap_or(Duration::MAX));
+    tokio::time::sleep(delay).await;
 
     // A lease's time runs from when the work begins.
     let is_lease = |counter: &Counter| counter.limit.kind == Kind::Concurrent;
@@ -55,7 +62,7 @@ pub async fn hold(
         plan.counters.iter().filter(|counter| is_lease(counter)).cloned().collect();
     if !leases.is_empty() {
         let renewed = store
-            .apply(Arc::new(Plan { action: Action::Apply, counters: leases, once: None }), None)
+            .apply(Arc::new(Plan { action: Action::Apply, counters: leases, once: None }), left())
             .await?;
         let old = outcome
             .readings

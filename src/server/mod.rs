@@ -79,6 +79,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         healthy: health.http.subscribe(),
         trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
         callers,
+        max_in_flight: settings.max_in_flight.get(),
         max_connection_age: settings.max_connection_age,
     };
     let cores = std::thread::available_parallelism()?.get().min(MAX_DEFAULT_WORKERS);

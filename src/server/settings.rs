@@ -102,6 +102,10 @@ pub struct Settings {
     #[arg(long, env = "WEIR_WORKERS", value_name = "N")]
     pub workers: Option<NonZero<u8>>,
 
+    /// The most calls that a worker has at once, with paced ones that it holds. More are turned away
+    #[arg(long, env = "WEIR_MAX_IN_FLIGHT", value_name = "N", default_value = "16384")]
+    pub max_in_flight: NonZero<u32>,
+
     /// The most series of weir_limited_total; further clients are summed as "other"
     #[arg(
         long, env = "WEIR_MAX_LIMITED_SERIES", value_name = "N", default_value_t = 1000,

@@ -30,6 +30,7 @@ pub struct Shared {
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
     pub callers: CallerTokens,
+    pub max_in_flight: u32,
     pub max_connection_age: Duration,
 }
 
@@ -60,7 +61,8 @@ impl Worker {
             let _on_its_runtime = runtime.enter();
             Arc::new(shared.limiter())
         };
-        let gate = Gate::new(shared.callers.clone(), Arc::clone(&shared.metrics));
+        let gate =
+            Gate::new(shared.callers.clone(), shared.max_in_flight, Arc::clone(&shared.metrics));
         let grpc =
             grpc::Services::new(Arc::clone(&limiter), gate.clone(), shared.grpc_health.clone())?;
         let http = http::Decisions::new(

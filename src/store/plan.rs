@@ -125,7 +125,8 @@ pub struct Extras {
     pub shadow: bool,
     /// In shadow by itself, but the call is refused if none of its alternatives fits.
     pub alternative: bool,
-    /// A tally or refund that is carried out even if the call is refused.
+    /// A tally or refund that is carried out even if the call is refused. On a report: it stands
+    /// even if the charge that it settles is restored only later.
     pub insists: bool,
     /// What earlier tallies of this call ask of the same counter.
     pub ahead: u64,

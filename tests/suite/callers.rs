@@ -80,6 +80,10 @@ async fn a_huge_or_garbled_value_is_still_counted() {
         assert!(!weir.send(call).await.unwrap().allowed(), "{name}");
     }
     assert!(weir.metrics().await.len() < 50_000);
+
+    let body = br#"{"domain":"api","attributes":{"tenant":"\udcff \\udcff \ud83d\ude00"}}"#;
+    let answer = try_http("POST", &format!("http://{}/v1/check", weir.http), &[], body).await;
+    assert_eq!(answer.unwrap().json()["client"], r"\udcff \udcff 😀");
 }
 
 #[tokio::test]
@@ -110,30 +114,45 @@ async fn a_storm_of_cancelled_calls_leaves_the_connection_open() {
         stream.send_data(empty(), true).unwrap();
         assert_eq!(answer.await.unwrap().status(), 200);
     }
+    // One whose deadline has passed is not decided.
+    let mut late = head().unwrap();
+    late.headers_mut().insert("grpc-timeout", "1n".parse().unwrap());
+    let (answer, mut stream) = sender.send_request(late, false).unwrap();
+    stream.send_data(empty(), true).unwrap();
+    assert_eq!(answer.await.unwrap().headers()["grpc-status"], "14");
+
+    // Nor does one whose body never comes keep its place.
+    let (stalled, _body) = sender.send_request(head().unwrap(), false).unwrap();
+    assert_ne!(stalled.await.unwrap().headers()["grpc-status"], "0");
     assert!(!connection.is_finished());
 }
 
 #[tokio::test]
 async fn overload_is_shed_and_passes() {
     let redis = RedisServer::start().await;
-    let flags = ["--redis", &redis.url(), "--redis-timeout", "60s", "--workers", "1"];
+    let flags = [
+        "--redis",
+        &redis.url(),
+        "--redis-timeout",
+        "60s",
+        "--workers",
+        "1",
+        "--max-in-flight",
+        "100",
+    ];
     let weir = Weir::start(POLICY, &flags).await;
-    let mut expired = Request::new(request("tenant=a"));
-    expired.metadata_mut().insert("grpc-timeout", "1n".parse().unwrap());
-    RateLimitServiceClient::new(weir.channel.clone()).should_rate_limit(expired).await.unwrap_err();
-
     redis.process.signal(Signal::STOP);
     let clients =
         [(); 2].map(|()| Client::new(&weir.grpc, "api").unwrap().timeout(Duration::from_secs(90)));
-    let calls = clients.iter().cycle().take(17_000).cloned();
+    let calls = clients.iter().cycle().take(300).cloned();
     let calls: Vec<_> =
         calls.map(|it| tokio::spawn(async move { it.check(&Call::new()).await })).collect();
-    eventually("calls are shed", async || weir.metric("weir_shed_total").await >= Some(616.0))
+    eventually("calls are shed", async || weir.metric("weir_shed_total").await >= Some(200.0))
         .await;
     redis.process.signal(Signal::CONT);
     let answers = join_all(calls).await.into_iter().map(Result::unwrap).collect::<Vec<_>>();
     assert_eq!(answers.iter().filter(|it| it.is_ok()).count(), 3);
-    assert_eq!(answers.iter().filter(|it| matches!(it, Err(Error::Unavailable(_)))).count(), 616);
+    assert_eq!(answers.iter().filter(|it| matches!(it, Err(Error::Unavailable(_)))).count(), 200);
     assert_eq!(weir.passes("tenant=a", 5).await, 3);
 }
 

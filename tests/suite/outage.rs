@@ -5,7 +5,10 @@ use std::{fs, sync::atomic::Ordering::SeqCst, time::Duration};
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use tonic::Code;
-use weir::proto::envoy::RateLimitServiceClient;
+use weir::{
+    client::{Call, Client},
+    proto::envoy::RateLimitServiceClient,
+};
 
 use crate::support::{
     calls::{Answer, Service, request},
@@ -13,6 +16,7 @@ use crate::support::{
     in_process::Stores,
     proxy,
     redis::RedisServer,
+    try_http,
     weir::Weir,
 };
 
@@ -327,4 +331,95 @@ async fn hits_that_are_written_back_keep_their_times() {
         let fits_at = weir::store::system_time() / 1000 + wait;
         assert!(fits_at.abs_diff(reset.parse().unwrap()) <= 1, "{hits}: {fits_at} {reset}");
     }
+}
+
+#[tokio::test]
+async fn what_one_replica_took_and_another_settled_counts_once() {
+    let mut redis = RedisServer::start().await;
+    let policy =
+        "limits: { jobs: { concurrent: 4, lease: 1h }, tokens: { rate: 100/hour, meter: tokens } }";
+    let (taker, settler) =
+        (replica(policy, &redis.url()).await, replica(policy, &redis.url()).await);
+    stop(&mut redis, &[&taker, &settler]).await;
+    assert!(taker.call("lease=a | meter=tokens #hits=30").await.allowed());
+    settler.call("spent=tokens lease=a release=a #hits=20").await;
+
+    taker.process.signal(Signal::STOP);
+    redis.start_again().await;
+    settler.until_recovered("meter=tokens").await;
+    taker.process.signal(Signal::CONT);
+    taker.until_recovered("meter=tokens").await;
+    let usage = taker.json("tenant show anonymous");
+    let used = usage["limits"].as_array().unwrap().iter().map(|it| it["usage"]["used"].as_u64());
+    assert_eq!(used.collect::<Vec<_>>(), [Some(0), Some(20)]);
+}
+
+#[tokio::test]
+async fn a_refund_and_a_retry_are_written_back_as_they_were_meant() {
+    let mut redis = RedisServer::start().await;
+    let policy = "shared: { pool: 100/hour }\nlimits: { own: 200/hour }";
+    let (first, second) =
+        (replica(policy, &redis.url()).await, replica(policy, &redis.url()).await);
+    let check = async |weir: &Weir| {
+        let call = Call::new().tenant("a").hits(10).idempotency_key("k");
+        Client::new(&weir.grpc, "api").unwrap().check(&call).await.unwrap();
+    };
+    check(&first).await;
+    stop(&mut redis, &[&first, &second]).await;
+    check(&second).await;
+    second.call("tenant=b #refund=3").await;
+    second.call("tenant=b #hits=3").await;
+
+    redis.start_again().await;
+    second.until_recovered("tenant=a").await;
+    until_left(&redis, policy, "tenant=c", 90).await;
+    until_left(&redis, "limits: { own: 200/hour }", "tenant=b", 197).await;
+}
+
+#[tokio::test]
+async fn a_bucket_is_not_charged_again_for_what_has_refilled() {
+    let mut redis = RedisServer::start().await;
+    let weir = replica("limits: { it: { rate: 10/s, burst: 1000 } }", &redis.url()).await;
+    stop(&mut redis, &[&weir]).await;
+    let reset =
+        |answer: Answer| answer.header("X-RateLimit-Reset").unwrap().parse::<u64>().unwrap();
+    let promised = reset(weir.call("#hits=1000").await);
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    redis.start_again().await;
+    weir.until_recovered("").await;
+    assert!(reset(weir.call("#hits=0").await).abs_diff(promised) <= 1);
+}
+
+#[tokio::test]
+async fn a_late_reply_does_not_undo_what_was_decided_meanwhile() {
+    let redis = RedisServer::start().await;
+    let (url, faults) = proxy::start(redis.port).await;
+    let weir =
+        Weir::start(HOURLY, &["--redis", &url, "--redis-timeout", "20s", "--workers", "1"]).await;
+    let url = format!("http://{}/v1/check", weir.http);
+    let hasty = async |hits: u8| {
+        let body = format!(r#"{{"domain":"api","hits":{hits}}}"#);
+        try_http("POST", &url, &[("weir-timeout", b"500ms")], body.as_bytes()).await.unwrap().status
+    };
+    weir.call("").await;
+    faults.hold_replies.store(true, SeqCst);
+    assert_eq!(hasty(1).await, 200);
+    // So that only the first reply ever comes.
+    redis.tell("CLIENT PAUSE 20000 WRITE");
+    assert_eq!(hasty(80).await, 200);
+    faults.hold_replies.store(false, SeqCst);
+    assert_eq!(hasty(80).await, 429);
+}
+
+#[tokio::test]
+async fn refusals_that_are_recorded_do_not_keep_a_client_on_its_share() {
+    let mut redis = RedisServer::start().await;
+    let policy = "descriptors: [{ key: a, rate_limit: { unit: year, requests_per_unit: 10000 } }]";
+    let (weir, _other) = (replica(policy, &redis.url()).await, replica(policy, &redis.url()).await);
+    weir.until_it_counts(2).await;
+    stop(&mut redis, &[&weir]).await;
+    assert!(weir.call("a=1 #hits=5000").await.allowed());
+    assert!(!weir.call("a=1 #hits=2").await.allowed());
+    redis.start_again().await;
+    eventually("Redis decides", async || weir.call("a=1 #hits=2").await.allowed()).await;
 }

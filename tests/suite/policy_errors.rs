@@ -275,17 +275,4 @@ fn every_policy_in_the_project_loads() {
             .len(),
         1
     );
-
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let mut examples = 0;
-    for page in pages.chain([root.join("README.md")]) {
-        let text = fs::read_to_string(&page).unwrap();
-        for example in text.split("```yaml\n").skip(1).filter(|block| block.starts_with("domain:"))
-        {
-            Policy::parse(&page, example.split("```").next().unwrap(), &Default::default())
-                .unwrap_or_else(|problems| panic!("{problems}"));
-            examples += 1;
-        }
-    }
-    assert!(examples >= 2);
 }

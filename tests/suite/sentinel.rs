@@ -51,6 +51,8 @@ async fn usage_survives_a_failover_with_no_restart() {
     eventually("the usage is replicated", async || value(&replica) == value(&primary)).await;
 
     drop(primary);
+    // Nobody would know whether a call that meets the dead connection has run.
+    weir.call("#hits=0").await;
     assert_eq!(weir.passes("tenant=a", 2).await, 2);
     weir.until_recovered("tenant=a").await;
     assert_eq!(weir.passes("tenant=a", 10).await, 4);

@@ -30,7 +30,7 @@ struct Slot {
     began: Instant,
     /// How long it stays held once it is written back. A short lapse needs little.
     settling: Duration,
-    /// None while anything is owed or being written.
+    /// None until what it came to owe when Redis failed has been written.
     free_at: Option<Instant>,
     /// One of its keys, to find its node by.
     sample: Counter,
@@ -42,19 +42,30 @@ impl Debts {
     }
 
     pub fn holds(&self, key: &Key) -> bool {
-        self.slots.contains_key(&key.slot())
+        self.slots.get(&key.slot()).is_some_and(Slot::is_held)
     }
 
     pub fn count(&self) -> usize {
         self.count
     }
 
+    /// Holds the plan's slots anew, where they owe anything.
+    pub fn hold(&mut self, plan: &Plan, replicas: u64) {
+        for counter in &plan.counters {
+            let Some(slot) = self.slots.get_mut(&counter.key.slot()) else { continue };
+            slot.free_at = None;
+            if replicas > 1 {
+                slot.settling = slot.began.elapsed().min(MAX_SETTLING);
+            }
+        }
+    }
+
     pub fn add(&mut self, plan: &Plan, outcome: &Outcome, replicas: u64) {
         match &plan.action {
             Action::Look => {}
             Action::Apply if plan.asks() => self.add_charges(plan, outcome, replicas),
-            Action::GiveBack(charge) if charge.is_degraded() => self.cancel(plan, charge, replicas),
-            Action::Apply | Action::GiveBack(_) => self.add_plan(plan, replicas),
+            Action::GiveBack(charge) if charge.is_degraded() => self.cancel(plan, charge),
+            Action::Apply | Action::GiveBack(_) => self.add_plan(plan.clone()),
         }
     }
 
@@ -79,12 +90,12 @@ impl Debts {
             }
         }
         let once = plan.once.clone();
-        self.add_plan(&Plan { action: Action::Apply, counters: ordered, once }, replicas);
+        self.add_plan(Plan { action: Action::Apply, counters: ordered, once });
     }
 
     fn add_charge(&mut self, mut debt: Counter, reading: &Reading, replicas: u64) {
         let (name, is_full) = (name_of(&debt, reading), self.count >= MAX_DEBTS);
-        let slot = Slot::owing(&mut self.slots, &debt, replicas);
+        let slot = Slot::owing(&mut self.slots, &debt);
         let earlier = slot.charges.get(&name).map(|earlier| earlier.amount);
         if earlier.is_none() && is_full {
             return lose(1);
@@ -96,19 +107,25 @@ impl Debts {
         self.count += usize::from(slot.charges.insert(name, debt).is_none());
     }
 
-    fn add_plan(&mut self, plan: &Plan, replicas: u64) {
+    fn add_plan(&mut self, mut plan: Plan) {
+        let Some(first) = plan.counters.first() else { return };
         if self.count + plan.counters.len() > MAX_DEBTS {
             return lose(plan.counters.len());
         }
         self.count += plan.counters.len();
-        for places in plan.by_slot().into_values() {
-            let part = plan.part(&places);
-            Slot::owing(&mut self.slots, &part.counters[0], replicas).plans.push(part);
+        let slot = Slot::owing(&mut self.slots, first);
+        // A refund is for what was charged before it.
+        if plan.counters.iter().any(|counter| counter.op == Op::Refund) {
+            slot.line_up_charges();
         }
+        let reports =
+            plan.counters.iter_mut().filter(|it| matches!(it.op, Op::Record | Op::Release));
+        reports.flat_map(|it| &mut it.extras).for_each(|it| it.insists = true);
+        slot.plans.push(plan);
     }
 
     /// For a charge that was made here and then given back.
-    fn cancel(&mut self, plan: &Plan, charge: &Outcome, replicas: u64) {
+    fn cancel(&mut self, plan: &Plan, charge: &Outcome) {
         let (mut charge, mut others) = (charge.clone(), Vec::new());
         for (place, (counter, reading)) in
             plan.counters.iter().zip(&mut charge.readings).enumerate()
@@ -123,14 +140,13 @@ impl Debts {
             }
         }
         let plan = Plan { action: Action::GiveBack(Box::new(charge)), ..plan.clone() };
-        self.add_plan(&plan.part(&others), replicas);
+        self.add_plan(plan.part(&others));
     }
 
     /// Lets go of the slots that have settled. Returns those that owe, each with a counter of its own.
     pub fn review(&mut self) -> Vec<Counter> {
-        let now = Instant::now();
-        self.slots.retain(|_, slot| slot.free_at.is_none_or(|at| now < at));
-        let owing = self.slots.values().filter(|slot| slot.free_at.is_none());
+        self.slots.retain(|_, slot| slot.is_held() || slot.owes());
+        let owing = self.slots.values().filter(|slot| slot.free_at.is_none() || slot.owes());
         owing.map(|slot| slot.sample.clone()).collect()
     }
 
@@ -144,11 +160,8 @@ impl Debts {
     /// What the slot owes, to be carried out in order. It stays held until [`Self::written`].
     pub fn take(&mut self, slot: u16) -> Vec<Plan> {
         let Some(slot) = self.slots.get_mut(&slot) else { return Vec::new() };
-        let charges: Vec<Counter> = std::mem::take(&mut slot.charges).into_values().collect();
-        let charges = charges.chunks(MAX_COUNTERS);
-        let charges =
-            charges.map(|it| Plan { action: Action::Apply, counters: it.to_vec(), once: None });
-        let plans: Vec<Plan> = charges.chain(std::mem::take(&mut slot.plans)).collect();
+        slot.line_up_charges();
+        let plans = std::mem::take(&mut slot.plans);
         self.count -= plans.iter().map(|plan| plan.counters.len()).sum::<usize>();
         plans
     }
@@ -158,27 +171,37 @@ impl Debts {
         let Some(slot) = self.slots.get_mut(&slot) else { return };
         self.count += unsent.iter().map(|plan| plan.counters.len()).sum::<usize>();
         slot.plans.splice(..0, unsent);
-        if slot.charges.is_empty() && slot.plans.is_empty() {
-            slot.free_at = Some(Instant::now() + slot.settling);
+        if !slot.owes() {
+            slot.free_at.get_or_insert(Instant::now() + slot.settling);
         }
     }
 }
 
 impl Slot {
-    fn owing<'a>(slots: &'a mut HashMap<u16, Self>, debt: &Counter, replicas: u64) -> &'a mut Self {
-        let slot = slots.entry(debt.key.slot()).or_insert_with(|| Self {
+    fn owing<'a>(slots: &'a mut HashMap<u16, Self>, debt: &Counter) -> &'a mut Self {
+        slots.entry(debt.key.slot()).or_insert_with(|| Self {
             charges: HashMap::default(),
             plans: Vec::new(),
             began: Instant::now(),
             settling: Duration::ZERO,
             free_at: None,
             sample: Counter { op: Op::Check, amount: 0, extras: None, ..debt.clone() },
-        });
-        slot.free_at = None;
-        if replicas > 1 {
-            slot.settling = slot.began.elapsed().min(MAX_SETTLING);
-        }
-        slot
+        })
+    }
+
+    fn is_held(&self) -> bool {
+        self.free_at.is_none_or(|at| Instant::now() < at)
+    }
+
+    fn owes(&self) -> bool {
+        !self.charges.is_empty() || !self.plans.is_empty()
+    }
+
+    fn line_up_charges(&mut self) {
+        let charges: Vec<Counter> = std::mem::take(&mut self.charges).into_values().collect();
+        let plan =
+            |it: &[Counter]| Plan { action: Action::Apply, counters: it.to_vec(), once: None };
+        self.plans.extend(charges.chunks(MAX_COUNTERS).map(plan));
     }
 }
 

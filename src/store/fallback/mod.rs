@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use self::debts::Debts;
 use super::{
-    Action, Cause, Embedded, Fit, Key, Outcome, Plan, StoreError,
+    Action, Cause, Embedded, Fit, Key, Op, Outcome, Plan, StoreError,
     clock::system_time,
     script::{Reply, usage},
 };
@@ -132,9 +132,10 @@ impl Fallback {
             None if plan.counters.iter().any(share::is_denied) => return self.deny(plan, now),
             None => self.run(plan, now)?,
         };
-        // To charge too little once is better than to charge twice.
-        if !error.may_have_run() {
+        // To charge too little once is better than to charge twice. To release twice is harmless.
+        if !error.may_have_run() || plan.counters.iter().all(|it| it.op == Op::Release) {
             self.owe(plan, &outcome);
+            self.debts.lock().hold(plan, self.replicas.load(Relaxed));
         }
         Ok(outcome)
     }

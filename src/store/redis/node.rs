@@ -107,6 +107,7 @@ impl Node {
             Some((_, Some(StoreError::TimedOut))) => {
                 Err(StoreError::unavailable(format_args!("Redis at {} is silent", self.address)))
             }
+            Some((_, Some(refusal @ StoreError::Unavailable(_)))) => Err(refusal.clone()),
             _ => Ok(Arc::clone(self.link.insert(self.dial().await?))),
         }
     }
@@ -134,9 +135,10 @@ impl Node {
         };
         let redial = async {
             loop {
+                sleep(REDIAL_PAUSE).await;
                 match self.dial().await {
                     Ok(link) => return Some(link),
-                    Err(_) if self.redis.is_primary(&self.address) => sleep(REDIAL_PAUSE).await,
+                    Err(_) if self.redis.is_primary(&self.address) => {}
                     Err(_) => return None,
                 }
             }

@@ -87,11 +87,14 @@ impl Batch {
         packer.finish()
     }
 
-    /// `learn` sees the reply before any caller does.
+    /// `learn` sees the reply before any caller does, unless it is too late for one: the replica has
+    /// then decided without it, and knows better.
     pub fn answer(self, reply: &[u8], learn: impl FnOnce(&Reply<'_>)) {
         match Reply::new(reply, self.jobs.iter().map(|job| &*job.plan)) {
             Ok(mut reply) => {
-                learn(&reply);
+                if self.jobs.iter().all(|job| !job.reply.is_closed()) {
+                    learn(&reply);
+                }
                 for job in self.jobs {
                     let outcome = reply.next_outcome(&job.plan);
                     job.answer(outcome);

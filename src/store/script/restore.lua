@@ -1,6 +1,6 @@
 -- Adds what a replica charged by itself during an outage, as of when it did.
 
-local KINDS, SLOT, SLOT_BYTES = ...
+local now, KINDS, SLOT, SLOT_BYTES = ...
 local window, bucket = KINDS[1], KINDS[2]
 local read, write, sub = struct.unpack, struct.pack, string.sub
 local floor, min, max = math.floor, math.min, math.max
@@ -24,8 +24,11 @@ end
 
 return function(step)
   local kind, counter = step.kind, step.counter
-  -- A bucket has refilled meanwhile, by how much nobody knows, so it gets no debt.
-  local amount = min(step.amount, (kind == bucket and step.size or 2 ^ 53) - counter.used)
+  local amount = min(step.amount, 2 ^ 53 - counter.used)
+  if kind == bucket then
+    -- No more than has yet to refill, and no debt, since others' charges may have refilled too.
+    amount = min(amount, math.ceil((step.due - now) * step.q / step.p), step.size - counter.used)
+  end
   if amount <= 0 then return end
   if kind == window then return restore_hits(counter, amount, step.p, step.due) end
   kind.charge(counter, amount, step.p, step.q)

@@ -222,8 +222,13 @@ end
 local function take_late(step)
   local note = step.note
   if step.amount == 0 or step.due > 0 and step.due <= now then return end
+  local settled = note and companion(step.note_key, step.counter, 1)
+  if settled and settled.used > 0 then
+    settled.used, changed[step.note_key] = 0, true
+    return
+  end
   if step.code == LEASES and note and note.used > 0 then refund(step, note.used, receipt_in(note)) end
-  restore = restore or modules.restore(KINDS, SLOT, SLOT_BYTES)
+  restore = restore or modules.restore(now, KINDS, SLOT, SLOT_BYTES)
   if step.due == 0 then charge(step, step.amount) else restore(step) end
   step.taken, changed[step.key] = step.amount, true
   if note then note_taken(step, step.due > 0 and step.due or step.counter.ends) end
@@ -245,7 +250,12 @@ local function settle(step, amount)
   elseif step.code ~= PACE then
     refund(step, held - amount, receipt_in(note))
   end
-  if held > 0 then note.used, changed[step.note_key] = 0, true end
+  if held > 0 then
+    note.used, changed[step.note_key] = 0, true
+  elseif note and step.insists then
+    -- Another replica has yet to restore the charge.
+    mark(step.note_key, companion(step.note_key, step.counter, 1), RETRY_MEMORY)
+  end
 end
 
 local function give_back(step)

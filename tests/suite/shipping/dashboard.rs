@@ -169,6 +169,7 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     let results = [("allowed", exactly(37)), ("limited", exactly(68)), ("shadow", exactly(5))];
     let near = [
         ("scraper api hour", exactly(3)),
+        ("acme api large", exactly(5)),
         ("acme api trial", exactly(4)),
         ("192.0.2.1 api login", exactly(1)),
         ("user=ada edge user", exactly(3)),
