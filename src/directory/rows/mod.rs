@@ -3,15 +3,15 @@
 mod read;
 mod write;
 
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, sync::Arc};
 
 use foldhash::{HashMap, fast::RandomState};
 
 pub use self::{
-    read::Table,
+    read::{Header, NULLS, Table, plain},
     write::{Format, write},
 };
-use super::{Book, ChangeError, Draft, Override, Settings};
+use super::{Book, ChangeError, Draft, Entry, Override, Settings};
 use crate::policy::{Domain, KeyHash, Mistake};
 
 /// An empty cell changes nothing, and keys are added to those that a tenant has.
@@ -98,4 +98,19 @@ pub fn check(table: &Table, domain: &Domain, book: &Book) -> Result<usize, Mista
         count += 1;
     }
     Ok(count)
+}
+
+/// The directory as it would be if these rows were all that it held.
+pub fn book(table: &Table, domain: &Domain) -> Result<Book, Mistake> {
+    let book = Book::default();
+    check(table, domain, &book)?;
+    let mut draft = Draft::new(domain, &book);
+    table.rows().try_for_each(|row| row?.apply(&mut draft, ""))?;
+    for (subject, record) in draft.records {
+        let (stored_since, compiled) = Default::default();
+        let entry =
+            Entry { subject: (*subject).into(), version: 0, record, stored_since, compiled };
+        book.put(&subject, Some(Arc::new(entry)));
+    }
+    Ok(book)
 }

@@ -33,7 +33,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How far down the header may stand.
 const MAX_TITLE_LINES: usize = 20;
 /// How databases write an empty cell.
-const NULLS: [&str; 2] = ["NULL", "\\N"];
+pub const NULLS: [&str; 2] = ["NULL", "\\N"];
 
 /// Whether a cell needs a `'` before it to be taken as it is, and not as a formula or as empty.
 pub(super) fn is_risky(cell: &str) -> bool {
@@ -55,7 +55,7 @@ struct Csv {
     columns: Vec<Option<Field>>,
 }
 
-fn plain(name: &str) -> String {
+pub fn plain(name: &str) -> String {
     name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -85,6 +85,33 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
     builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
 }
 
+pub struct Header {
+    pub separator: u8,
+    /// Its place in the text, and the number of lines above it.
+    pub start: usize,
+    pub title_lines: u64,
+    pub names: csv::StringRecord,
+}
+
+impl Header {
+    /// The first line with a wanted name, split by the separator that gives it the most columns.
+    pub fn find(text: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Self> {
+        let mut start = 0;
+        for (title_lines, line) in (0..).zip(text.split_inclusive('\n').take(MAX_TITLE_LINES)) {
+            let headers = SEPARATORS.map(|separator| {
+                let names = reader(line, separator).records().find_map(Result::ok);
+                Self { separator, start, title_lines, names: names.unwrap_or_default() }
+            });
+            let headers = headers.into_iter().filter(|it| it.names.iter().any(&is_wanted));
+            if let Some(header) = headers.rev().max_by_key(|it| it.names.len()) {
+                return Some(header);
+            }
+            start += line.len();
+        }
+        None
+    }
+}
+
 impl<'a> Table<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Mistake> {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
@@ -109,26 +136,20 @@ impl<'a> Table<'a> {
             return Ok(table);
         }
 
-        let mut start = 0;
-        for (above, line) in (0..).zip(table.text.split_inclusive('\n').take(MAX_TITLE_LINES)) {
-            let headers = SEPARATORS.map(|it| {
-                (it, reader(line, it).records().find_map(Result::ok).unwrap_or_default())
-            });
-            let names_tenant = |name: &str| FIELDS[0].1.contains(&&*plain(name));
-            let header = headers.iter().filter(|(_, names)| names.iter().any(names_tenant));
-            if let Some((separator, names)) = header.rev().max_by_key(|(_, names)| names.len()) {
-                let names = names.iter().collect_vec();
-                let columns = columns(&names).map_err(|mistake| on_line(above + 1, mistake))?;
-                table.ignored_columns = ignored(&names, &columns);
-                table.csv = Some(Csv { separator: *separator, start, title_lines: above, columns });
-                return Ok(table);
-            }
-            start += line.len();
-        }
-        Err(Mistake::new(
-            "there is no header with a `tenant` column",
-            "begin the file with a line like `tenant,tier,keys`",
-        ))
+        let names_tenant = |name: &str| FIELDS[0].1.contains(&&*plain(name));
+        let Some(Header { separator, start, title_lines, names }) =
+            Header::find(&table.text, names_tenant)
+        else {
+            return Err(Mistake::new(
+                "there is no header with a `tenant` column",
+                "begin the file with a line like `tenant,tier,keys`",
+            ));
+        };
+        let names = names.iter().collect_vec();
+        let columns = columns(&names).map_err(|mistake| on_line(title_lines + 1, mistake))?;
+        table.ignored_columns = ignored(&names, &columns);
+        table.csv = Some(Csv { separator, start, title_lines, columns });
+        Ok(table)
     }
 
     pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row, Mistake>> + Send + '_> {
