@@ -37,6 +37,11 @@ impl Endpoints {
         branch.routes.push((route, endpoint));
     }
 
+    /// Whether some pattern has a `{name}` segment of this name.
+    pub fn captures(&self, name: &str) -> bool {
+        self.root.captures(name)
+    }
+
     /// Calls `found` for each pattern that matches with any of the methods, with its endpoint.
     pub fn find<'a, 'm>(
         &'a self,
@@ -55,6 +60,12 @@ impl Endpoints {
 }
 
 impl Branch {
+    fn captures(&self, name: &str) -> bool {
+        let mut segments = self.routes.iter().flat_map(|(route, _)| &route.segments);
+        segments.any(|it| matches!(it, Segment::One(Some(own)) if own.eq_ignore_ascii_case(name)))
+            || self.literals.values().chain(self.any.as_deref()).any(|it| it.captures(name))
+    }
+
     fn visit<'a>(&'a self, rest: &[Cow<'_, str>], candidate: &mut impl FnMut(&'a (Route, usize))) {
         self.routes.iter().for_each(&mut *candidate);
         if let Some((segment, rest)) = rest.split_first() {
