@@ -1,0 +1,157 @@
+//! The flags that say which logs to read, and how.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, bail};
+use indicatif::ProgressBar;
+use ipnet::IpNet;
+use itertools::Itertools;
+use jiff::tz::TimeZone;
+
+use crate::{
+    policy::{
+        Addresses,
+        attribute::{API_KEY, REMOTE_ADDRESS, TENANT, TIER},
+        parse_network, parse_zone,
+    },
+    replay::log::{Choices, Log},
+};
+
+const MAX_TENANTS_BYTES: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Input {
+    /// Access logs as text, JSON Lines or CSV, plain or in gzip, in any order [default: standard
+    /// input, which is also -]
+    #[arg(value_name = "LOG")]
+    logs: Vec<PathBuf>,
+
+    /// Tenants with their tiers and keys, as `weir tenant export` writes them
+    #[arg(long, value_name = "FILE")]
+    pub tenants: Option<PathBuf>,
+
+    #[command(flatten)]
+    fields: FieldArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where a log has what")]
+struct FieldArgs {
+    /// The field that names the tenant. A FIELD is a CSV column, a JSON key like consumer.id, a
+    /// query parameter like ?key, or in a text log `user`, the name of a name=value, or a place
+    /// counted from 1. `none` ignores a field that would be found by its name
+    #[arg(long, value_name = "FIELD")]
+    tenant_field: Option<String>,
+
+    /// The field that holds the API key
+    #[arg(long, value_name = "FIELD")]
+    key_field: Option<String>,
+
+    /// The field that names a tenant's tier
+    #[arg(long, value_name = "FIELD")]
+    tier_field: Option<String>,
+
+    /// The field that says how many hits a call counts for
+    #[arg(long, value_name = "FIELD")]
+    cost_field: Option<String>,
+
+    /// The field that holds the client's address
+    #[arg(long, value_name = "FIELD")]
+    address_field: Option<String>,
+
+    /// The field that holds the time
+    #[arg(long, value_name = "FIELD")]
+    time_field: Option<String>,
+
+    /// The field of any other attribute, such as method, path or user
+    #[arg(long, value_name = "ATTRIBUTE=FIELD", value_parser = parse_pair)]
+    field: Vec<(String, String)>,
+
+    /// The field that holds what a call used of a meter
+    #[arg(long, value_name = "METER=FIELD", value_parser = parse_pair)]
+    meter: Vec<(String, String)>,
+
+    /// How times are written, as for strftime, like '%d/%m/%Y %H:%M:%S'
+    #[arg(long, value_name = "FORMAT")]
+    time_format: Option<String>,
+
+    /// The time zone of times that name none [default: UTC]
+    #[arg(long, value_name = "NAME", value_parser = parse_zone)]
+    timezone: Option<TimeZone>,
+
+    /// Your load balancers. The client is the last hop of X-Forwarded-For before them
+    #[arg(
+        long,
+        env = "WEIR_TRUSTED_PROXIES",
+        value_name = "NETWORK",
+        value_delimiter = ',',
+        value_parser = |text: &str| parse_network(text.trim()),
+    )]
+    trusted_proxies: Vec<IpNet>,
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, field)| !name.is_empty() && !field.is_empty());
+    pair.map(|(name, field)| (name.to_owned(), field.to_owned()))
+        .ok_or_else(|| "write a name and its field, like user=request.headers.x-user".to_owned())
+}
+
+impl Input {
+    pub fn read(&self) -> anyhow::Result<Log> {
+        if self.logs.is_empty() && io::stdin().is_terminal() {
+            bail!("name at least one log, or pipe one in");
+        }
+        let stdin = [PathBuf::from("-")];
+        let logs = if self.logs.is_empty() { &stdin[..] } else { &self.logs };
+        if let Some(twice) = logs.iter().duplicates().next() {
+            bail!("{} is named twice, and its calls would count twice", twice.display());
+        }
+        // Before the hours that the others may take.
+        for log in logs.iter().filter(|&log| *log != stdin[0]) {
+            log.metadata().with_context(|| format!("cannot read {}", log.display()))?;
+        }
+        // It shows only on a terminal.
+        Log::read(logs, self.fields.choices(), ProgressBar::no_length())
+    }
+
+    pub fn tenants(&self) -> anyhow::Result<Option<Vec<u8>>> {
+        let Some(path) = &self.tenants else { return Ok(None) };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_TENANTS_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| self.bad_tenants())?;
+        if bytes.len() as u64 > MAX_TENANTS_BYTES {
+            bail!("{}: it is larger than {} MiB", self.bad_tenants(), MAX_TENANTS_BYTES >> 20);
+        }
+        Ok(Some(bytes))
+    }
+
+    pub fn bad_tenants(&self) -> String {
+        format!("cannot use the tenants in {}", self.tenants.iter().map(|it| it.display()).join(""))
+    }
+}
+
+impl FieldArgs {
+    fn choices(&self) -> Choices {
+        let named = [
+            (TENANT, &self.tenant_field),
+            (API_KEY, &self.key_field),
+            (TIER, &self.tier_field),
+            ("cost", &self.cost_field),
+            (REMOTE_ADDRESS, &self.address_field),
+            ("time", &self.time_field),
+        ];
+        let named = named.into_iter().filter_map(|(name, it)| Some((name.to_owned(), it.clone()?)));
+        Choices {
+            fields: named.chain(self.field.iter().cloned()).collect(),
+            meters: self.meter.clone(),
+            time_format: self.time_format.clone(),
+            zone: self.timezone.clone(),
+            trusted_proxies: Addresses::new(self.trusted_proxies.clone()),
+        }
+    }
+}

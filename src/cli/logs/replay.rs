@@ -1,0 +1,113 @@
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+};
+
+use anyhow::Context;
+
+use super::{
+    input::Input,
+    output::{Output, cannot_write, check_replaceable},
+    parse_percent,
+};
+use crate::{
+    cli::{Reading, print},
+    directory::rows::{self, Table},
+    policy::{DEFAULT_PATH, Policy},
+    replay::{
+        Candidate, Findings, Replay,
+        report::{Report, counted, share},
+    },
+};
+
+const DECISIONS_START: &str = r#"{"file":"#;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A policy file, or a folder of them
+    #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
+    policy: PathBuf,
+
+    /// An older policy, to show who is newly refused or newly let in
+    #[arg(long, value_name = "OLD")]
+    against: Option<PathBuf>,
+
+    /// Exit with 1 if more than this share of calls is refused, or with --against newly refused
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    fail_above: Option<f64>,
+
+    /// The calls' domain [default: the only one, or else api]
+    #[arg(long, value_name = "NAME")]
+    domain: Option<String>,
+
+    /// Write each call's decision there, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    decisions: Option<PathBuf>,
+
+    #[command(flatten)]
+    reading: Reading,
+
+    #[command(flatten)]
+    output: Output,
+
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    args.output.check()?;
+    args.decisions.iter().try_for_each(|path| check_replaceable(path, DECISIONS_START))?;
+    let new = args.reading.load(&args.policy)?;
+    let old = args.against.as_ref().map(|path| args.reading.load(path)).transpose()?;
+    let tenants = args.input.tenants()?;
+    let policy = candidate(args, &new, tenants.as_deref(), None)?;
+    // A tier or limit that the tenants use may be new, and is then ignored as the service would.
+    let against = old.as_ref().map(|old| candidate(args, old, tenants.as_deref(), Some(&policy)));
+    let against = against.transpose()?;
+
+    let log = args.input.read()?;
+    let create = |path: &PathBuf| File::create(path).with_context(|| cannot_write(path));
+    let mut decisions = args.decisions.as_ref().map(create).transpose()?.map(BufWriter::new);
+    let decisions = decisions.as_mut().map(|file| file as &mut dyn Write);
+    let findings = Replay { policy, against, top: args.output.top, decisions }.run(&log)?;
+
+    let report = Report::of_replay(&findings);
+    print(args.output.json, &findings, &report.text())?;
+    args.output.write_html(&report)?;
+    match args.fail_above.and_then(|most| excess(&findings, most)) {
+        Some(excess) => {
+            eprintln!("{excess}");
+            Ok(ExitCode::FAILURE)
+        }
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// The tenants are checked against the `newer` policy, if there is one.
+fn candidate<'a>(
+    args: &Args,
+    policy: &'a Policy,
+    tenants: Option<&[u8]>,
+    newer: Option<&Candidate<'_>>,
+) -> anyhow::Result<Candidate<'a>> {
+    let domain = policy.choose_domain(args.domain.as_deref())?;
+    let checked_by = newer.map_or(domain, |newer| newer.domain);
+    let book = tenants.map(|bytes| rows::book(&Table::new(bytes)?, checked_by));
+    let book = book.transpose().with_context(|| args.input.bad_tenants())?;
+    Candidate::new(domain, book.map(Arc::new))
+}
+
+fn excess(findings: &Findings, most_percent: f64) -> Option<String> {
+    let requests = findings.counts.requests;
+    let (refused, how) = match &findings.against {
+        Some(against) => (against.newly_limited.requests, "newly refuses"),
+        None => (findings.counts.limited, "refuses"),
+    };
+    (100.0 * refused as f64 / requests as f64 > most_percent).then(|| {
+        let (calls, share) = (counted(refused, "call"), share(refused, requests));
+        format!("Failed: the policy {how} {calls} ({share}), which is above {most_percent}%.")
+    })
+}

@@ -1,0 +1,195 @@
+//! Which field of a line is what: by the names that gateways use, or as the user says.
+
+use foldhash::HashMap;
+use jiff::tz::TimeZone;
+
+use crate::{
+    directory::rows::{NULLS, plain},
+    policy::{Addresses, attribute},
+};
+
+/// Places among a line's values. Those from `COST` on are kept, and the user's own come last.
+pub const TIME: usize = 0;
+pub const DATE: usize = 1;
+pub const FORWARDED: usize = 2;
+pub const LOGGER: usize = 3;
+pub const COST: usize = 4;
+pub const ADDRESS: usize = 5;
+pub const TENANT: usize = 6;
+pub const KEY: usize = 7;
+pub const TIER: usize = 8;
+pub const METHOD: usize = 9;
+pub const PATH: usize = 10;
+pub const ENDPOINT: usize = 11;
+
+/// For each place, its name and those of its fields, best first. Only letters and digits count
+/// in a field's name, so `request.client_ip` is `requestclientip`.
+const USUAL: [(&str, &str); 12] = [
+    (
+        "time",
+        "msec starttime startutc startedat timeiso8601 timelocal ts timestamp datetime time \
+         timeutc timestamputc eventtime createdat startlocal date",
+    ),
+    ("date", "date"),
+    (
+        "forwarded_for",
+        "xforwardedfor httpxforwardedfor forwardedfor requestheadersxforwardedfor \
+         requestxforwardedfor",
+    ),
+    ("logger", "logger"),
+    ("cost", "hitsaddend cost hits"),
+    (
+        attribute::REMOTE_ADDRESS,
+        "clientip requestclientip requestremoteip requestremoteaddr clienthost remoteaddr \
+         remoteaddress downstreamremoteaddress downstreamremoteaddresswithoutport remoteip \
+         clientaddr clientaddress sourceip ipaddress ip address client",
+    ),
+    (
+        attribute::TENANT,
+        "tenant tenantid tenantname consumerusername consumerid customer customerid account \
+         accountid clientid",
+    ),
+    (
+        attribute::API_KEY,
+        "apikey xapikey httpxapikey requestheadersxapikey requestxapikey authorization \
+         httpauthorization requestheadersauthorization requestauthorization remoteuser",
+    ),
+    (attribute::TIER, "tier plan consumertags"),
+    (attribute::METHOD, "method requestmethod httpmethod verb"),
+    (
+        attribute::PATH,
+        "requesturi requestpath xenvoyoriginpath xenvoyoriginalpath path request uri url \
+         requesturl endpoint",
+    ),
+    (attribute::ENDPOINT, ""),
+];
+/// Besides a database's, what gateways write for a value that is missing or secret.
+const BLANKS: [&str; 5] = ["", "-", "null", "REDACTED", "[REDACTED]"];
+const MAX_VALUE_BYTES: usize = 8192;
+
+/// What the user says about a log.
+#[derive(Clone, Default)]
+pub struct Choices {
+    /// `time`, `cost` or an attribute, each with its field. The field `none` switches one off.
+    pub fields: Vec<(String, String)>,
+    /// Meters, each with its field.
+    pub meters: Vec<(String, String)>,
+    pub time_format: Option<String>,
+    /// For times that name none. By default UTC.
+    pub zone: Option<TimeZone>,
+    pub trusted_proxies: Addresses,
+}
+
+/// Where a field's value goes. Of several for one place, that of the lowest rank wins.
+#[derive(Clone, Copy)]
+pub struct Target {
+    place: usize,
+    rank: usize,
+}
+
+pub struct Fields {
+    pub choices: Choices,
+    /// By place.
+    pub names: Vec<String>,
+    /// The fields that the user named, each with its place.
+    pub chosen: Vec<(usize, String)>,
+    pub first_meter: usize,
+    /// Also holds each start of a name, with no target, so that one look-up tells whether a JSON
+    /// object is worth entering.
+    targets: HashMap<String, Vec<Target>>,
+}
+
+impl Fields {
+    pub fn new(choices: Choices) -> Self {
+        let mut names: Vec<String> = USUAL.iter().map(|(name, _)| (*name).to_owned()).collect();
+        let mut chosen = Vec::new();
+        for (name, field) in &choices.fields {
+            let known = names.iter().position(|other| other.eq_ignore_ascii_case(name));
+            chosen.push((known.unwrap_or(names.len()), field.clone()));
+            names.extend(known.is_none().then(|| name.to_lowercase()));
+        }
+        let first_meter = names.len();
+        for (meter, field) in &choices.meters {
+            chosen.push((names.len(), field.clone()));
+            names.push(meter.to_lowercase());
+        }
+
+        let mut targets: HashMap<String, Vec<Target>> = HashMap::default();
+        let mut add = |field: &str, place: usize, rank: usize| {
+            for (end, _) in field.char_indices() {
+                targets.entry(field[..end].to_owned()).or_default();
+            }
+            targets.entry(field.to_owned()).or_default().push(Target { place, rank });
+        };
+        for (place, (_, usual)) in USUAL.iter().enumerate() {
+            let is_free = |field: &str| {
+                chosen.iter().all(|(other, taken)| *other != place && plain(taken) != field)
+            };
+            for (rank, field) in usual.split_whitespace().enumerate().filter(|it| is_free(it.1)) {
+                add(field, place, rank);
+            }
+        }
+        chosen.retain(|(_, field)| field != "none");
+        for (rank, (place, field)) in chosen.iter().enumerate() {
+            if !field.starts_with('?') {
+                add(&plain(field), *place, rank);
+            }
+        }
+        Self { choices, names, chosen, first_meter, targets }
+    }
+
+    /// `name` is plain. None if no wanted name even starts so.
+    pub fn targets(&self, name: &str) -> Option<&[Target]> {
+        self.targets.get(name).map(Vec::as_slice)
+    }
+
+    pub fn is_time(&self, name: &str) -> bool {
+        self.targets(&plain(name)).is_some_and(|targets| targets.iter().any(|it| it.place == TIME))
+    }
+
+    /// The places that hold numbers.
+    pub fn amounts(&self) -> impl Iterator<Item = usize> {
+        [COST].into_iter().chain(self.first_meter..self.names.len())
+    }
+}
+
+/// What one line says, by place. A value that it lacks is empty.
+pub struct Values {
+    pub text: Vec<String>,
+    ranks: Vec<usize>,
+}
+
+impl Values {
+    pub fn new(fields: &Fields) -> Self {
+        let count = fields.names.len();
+        Self { text: vec![String::new(); count], ranks: vec![usize::MAX; count] }
+    }
+
+    pub fn clear(&mut self) {
+        self.text.iter_mut().for_each(String::clear);
+        self.ranks.fill(usize::MAX);
+    }
+
+    pub fn offer(&mut self, targets: &[Target], value: &str) {
+        let value = value.trim();
+        if BLANKS.contains(&value) || NULLS.contains(&value) {
+            return;
+        }
+        for &Target { place, rank } in targets {
+            if rank < self.ranks[place] {
+                self.ranks[place] = rank;
+                self.set(place, value);
+            }
+        }
+    }
+
+    /// With no line break, since that parts the values where they are kept.
+    pub fn set(&mut self, place: usize, value: &str) {
+        let end = (0..=value.len().min(MAX_VALUE_BYTES)).rfind(|&end| value.is_char_boundary(end));
+        let (value, text) = (&value[..end.unwrap_or(0)], &mut self.text[place]);
+        value.clone_into(text);
+        if text.contains('\n') {
+            *text = text.replace('\n', " ");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A line of JSON. Values are taken as they are met, so those before any damage still count.
+
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::fields::{Fields, Values};
+
+/// Kong's tags, one of which names the consumer's tier after this prefix.
+const KONG_TAGS: (&str, &str) = ("consumertags", "tier:");
+
+/// `name` is only room to work in.
+pub fn read(line: &str, fields: &Fields, values: &mut Values, name: &mut String) {
+    let mut walk = |line: &str| {
+        name.clear();
+        Walk { fields, values, name }.deserialize(&mut serde_json::Deserializer::from_str(line))
+    };
+    if walk(line).is_err() && line.contains("\\x") {
+        // Without `escape=json`, nginx writes escapes that JSON does not have.
+        let _ = walk(&line.replace("\\x", "\\u00"));
+    }
+}
+
+struct Walk<'a> {
+    fields: &'a Fields,
+    values: &'a mut Values,
+    /// The plain names of the keys that lead to this value, run together.
+    name: &'a mut String,
+}
+
+impl Walk<'_> {
+    fn again(&mut self) -> Walk<'_> {
+        Walk { fields: self.fields, values: self.values, name: self.name }
+    }
+
+    fn offer<E>(self, value: &str) -> Result<(), E> {
+        let value =
+            if self.name == KONG_TAGS.0 { value.strip_prefix(KONG_TAGS.1) } else { Some(value) };
+        if let Some((targets, value)) = self.fields.targets(self.name).zip(value) {
+            self.values.offer(targets, value);
+        }
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        let outer = self.name.len();
+        while map.next_key_seed(AppendPlain(self.name))?.is_some() {
+            if self.fields.targets(self.name).is_some() {
+                map.next_value_seed(self.again())?;
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+            self.name.truncate(outer);
+        }
+        Ok(())
+    }
+
+    /// Caddy has a list for each header. The first item wins.
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(self.again())?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        self.offer(value)
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        self.offer(&value.to_string())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
+        self.offer(&value.to_string())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
+        self.offer(&value.to_string())
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.offer(&value.to_string())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}
+
+struct AppendPlain<'a>(&'a mut String);
+
+impl<'de> DeserializeSeed<'de> for AppendPlain<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for AppendPlain<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<(), E> {
+        if key.is_ascii() {
+            let letters = key.bytes().filter(u8::is_ascii_alphanumeric);
+            self.0.extend(letters.map(|byte| char::from(byte.to_ascii_lowercase())));
+        } else {
+            self.0.push_str(&crate::directory::rows::plain(key));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! Files, gzip and standard input, as blocks of whole lines.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::Context;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use indicatif::ProgressBar;
+
+use super::{Fields, Parser};
+use crate::directory::rows::Header;
+
+const BLOCK_BYTES: u64 = 2 << 20;
+/// A line may run this far past the end of its block. The rest of it is dropped.
+const MAX_OVERRUN_BYTES: u64 = 1 << 20;
+/// A header lies within this much of the start.
+const HEAD_BYTES: usize = 64 << 10;
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+
+pub struct Block {
+    pub file: usize,
+    pub first_line: u64,
+    pub bytes: Vec<u8>,
+    pub header: Option<Arc<Header>>,
+}
+
+pub fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn name(path: &Path) -> String {
+    if is_stdin(path) { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// One file is open at a time.
+pub struct Blocks<'a> {
+    paths: &'a [PathBuf],
+    fields: &'a Fields,
+    progress: &'a ProgressBar,
+    file: usize,
+    open: Option<Open>,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn new(paths: &'a [PathBuf], fields: &'a Fields, progress: &'a ProgressBar) -> Self {
+        Self { paths, fields, progress, file: 0, open: None }
+    }
+
+    /// After an error there is no more.
+    pub fn take(&mut self) -> anyhow::Result<Option<Block>> {
+        while let Some(path) = self.paths.get(self.file) {
+            match self.take_from(path) {
+                Ok(None) => (self.file, self.open) = (self.file + 1, None),
+                taken => {
+                    self.file = if taken.is_err() { self.paths.len() } else { self.file };
+                    return taken.with_context(|| format!("cannot read {}", name(path)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn take_from(&mut self, path: &Path) -> io::Result<Option<Block>> {
+        let open = match &mut self.open {
+            Some(open) => open,
+            none => none.insert(Open::new(path, self.progress)?),
+        };
+        let (mut first_line, is_first) = (open.next_line, open.next_line == 1);
+        let mut bytes = open.lines()?;
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        if is_first && let Some(header) = find_header(&bytes, self.fields) {
+            let lines = bytes.split_inclusive(|&byte| byte == b'\n');
+            let above: usize = lines.take(header.title_lines as usize + 1).map(<[u8]>::len).sum();
+            bytes.drain(..above);
+            first_line += header.title_lines + 1;
+            open.header = Some(Arc::new(header));
+        }
+        Ok(Some(Block { file: self.file, first_line, bytes, header: open.header.clone() }))
+    }
+}
+
+fn find_header(bytes: &[u8], fields: &Fields) -> Option<Header> {
+    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(HEAD_BYTES)]);
+    let header = Header::find(&head, |name| fields.is_time(name))?;
+    // A call's query or agent may hold a list with `time` in it.
+    let line = head[header.start..].lines().next()?;
+    let is_call = Parser::new(fields, None).parse(line.as_bytes()).is_ok();
+    (header.names.len() > 1 && !is_call).then_some(header)
+}
+
+struct Open {
+    text: Box<dyn BufRead + Send>,
+    next_line: u64,
+    header: Option<Arc<Header>>,
+}
+
+impl Open {
+    fn new(path: &Path, progress: &ProgressBar) -> io::Result<Self> {
+        let raw: Box<dyn Read + Send> =
+            if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let mut raw = BufReader::new(progress.wrap_read(raw));
+        let bytes: Box<dyn Read + Send> = if raw.fill_buf()?.starts_with(&GZIP) {
+            Box::new(MultiGzDecoder::new(raw))
+        } else {
+            Box::new(raw)
+        };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(Self { text: Box::new(BufReader::new(text)), next_line: 1, header: None })
+    }
+
+    fn lines(&mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(BLOCK_BYTES as usize + HEAD_BYTES);
+        (&mut self.text).take(BLOCK_BYTES).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 == BLOCK_BYTES {
+            (&mut self.text).take(MAX_OVERRUN_BYTES).read_until(b'\n', &mut bytes)?;
+            if !bytes.ends_with(b"\n") {
+                self.text.skip_until(b'\n')?;
+            }
+        }
+        let is_cut = !bytes.ends_with(b"\n");
+        self.next_line += memchr::memchr_iter(b'\n', &bytes).count() as u64 + u64::from(is_cut);
+        Ok(bytes)
+    }
+}

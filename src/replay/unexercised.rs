@@ -1,0 +1,71 @@
+//! The limits that a log cannot put to the test, or only in part.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{log::Log, tally::Tally};
+use crate::{
+    limit::Kind,
+    policy::{
+        Origin, Rule,
+        attribute::{API_KEY, ENDPOINT, PATH, TENANT, TIER},
+    },
+};
+
+#[derive(Serialize)]
+pub struct Unexercised {
+    pub limit: String,
+    pub from: String,
+    pub reason: String,
+}
+
+pub fn find(tally: &Tally<'_>, log: &Log) -> Vec<Unexercised> {
+    // A key's attributes and a path's `{name}` segments come from the policy.
+    let of_keys = tally.domain.keys.values().flat_map(|key| &key.attributes);
+    let of_keys = of_keys.map(|(name, _)| name.to_lowercase()).unique().collect_vec();
+    let is_missing = |name: &str| {
+        ![TENANT, TIER, ENDPOINT].contains(&name)
+            && !log.has(name)
+            && !(log.has(API_KEY) && of_keys.iter().any(|other| other == name))
+            && !(log.has(PATH) && tally.domain.endpoints.captures(name))
+    };
+    let limits = tally.limits.iter().filter_map(|limit| {
+        let (origin, rule) = limit.rule?;
+        let reason = reason(origin, rule, limit.counts.requests, log, &is_missing)?;
+        Some(Unexercised { limit: limit.name.to_owned(), from: origin.to_string(), reason })
+    });
+    limits.collect()
+}
+
+fn reason(
+    origin: Origin<'_>,
+    Rule { limit, options, .. }: &Rule,
+    applied: u64,
+    log: &Log,
+    is_missing: &impl Fn(&str) -> bool,
+) -> Option<String> {
+    if limit.kind == Kind::Concurrent {
+        return Some("a log does not say when leases were taken and released".to_owned());
+    }
+    if let Some(meter) = options.meter.as_ref().filter(|meter| !log.has_meter(meter)) {
+        return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
+    }
+    let conditions = options.matches.iter().chain(&*options.excepts).map(|it| &it.attribute);
+    if let Some(name) = options.per.iter().chain(conditions).find(|name| is_missing(name)) {
+        let effect = if options.per.contains(name) { ", so it was counted by client" } else { "" };
+        return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
+    }
+    if applied == 0 {
+        return Some(match origin {
+            _ if !options.endpoints.is_empty() && !log.has(PATH) && !log.has(ENDPOINT) => {
+                "the log has no paths".to_owned()
+            }
+            Origin::Tier(_) | Origin::Tenant(_) => format!("no call of {origin} met it"),
+            _ => "no call met it".to_owned(),
+        });
+    }
+    // A log of one day falls a few seconds short of a day.
+    let period = limit.rate.period;
+    (log.last - log.first < period.length() / 10 * 9)
+        .then(|| format!("the log is shorter than its period of {}", period.with_count()))
+}
