@@ -78,10 +78,9 @@ fn main() -> io::Result<()> {
             Some(*sum)
         })
         .collect();
-    let [scraper, storm, guesser] = [(64, Some("scraper")), (65, Some("retry-storm")), (66, None)]
-        .map(|(host, tenant)| Client {
-            address: format!("203.0.113.{host}"),
-            tenant: tenant.map(String::from),
+    let [scraper, storm, guesser] =
+        [(64, Some("scraper")), (65, Some("retry-storm")), (66, None)].map(|(host, tenant)| {
+            Client { address: format!("203.0.113.{host}"), tenant: tenant.map(String::from) }
         });
 
     // The abusers keep their lead over the others at any size.
@@ -93,7 +92,8 @@ fn main() -> io::Result<()> {
         _ => None,
     };
     let abusive: u64 = (0..HOURS).filter_map(abuse).map(|(_, _, calls, _)| calls).sum();
-    let per_unit = args.lines.saturating_sub(abusive) as f64 / (0..HOURS).map(busyness).sum::<f64>();
+    let per_unit =
+        args.lines.saturating_sub(abusive) as f64 / (0..HOURS).map(busyness).sum::<f64>();
 
     let mut out = BufWriter::new(io::stdout().lock());
     let mut due = 0.0;
@@ -106,7 +106,8 @@ fn main() -> io::Result<()> {
             let mut at = hour * HOUR + random.u64(..HOUR - 60_000);
             for step in 0..random.u64(1..10) {
                 let signs_in = step == 0 && random.u8(..4) == 0;
-                let request = if signs_in { LOGIN } else { REQUESTS[random.usize(..REQUESTS.len())] };
+                let request =
+                    if signs_in { LOGIN } else { REQUESTS[random.usize(..REQUESTS.len())] };
                 calls.push(Call { at, logged: at + duration(&mut random), client, request });
                 at += random.u64(..6_000);
                 due -= 1.0;
@@ -146,5 +147,8 @@ fn write(out: &mut impl Write, call: &Call<'_>, json: bool, random: &mut Rng) ->
         );
     }
     let time = time.strftime("%d/%b/%Y:%H:%M:%S +0000");
-    writeln!(out, r#"{address} - {tenant} [{time}] "{request} HTTP/1.1" 200 {bytes} "-" "shop-sdk/2.4""#)
+    writeln!(
+        out,
+        r#"{address} - {tenant} [{time}] "{request} HTTP/1.1" 200 {bytes} "-" "shop-sdk/2.4""#
+    )
 }

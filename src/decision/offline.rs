@@ -171,7 +171,13 @@ impl<'a> Planner<'a, '_> {
                 queues[shard].times.push(*at);
             }
             let identity = Identity::from(&subject);
-            decided.push(Decided { identity, decision, barred_in_shadow: shadowed_by, rules, shard });
+            decided.push(Decided {
+                identity,
+                decision,
+                barred_in_shadow: shadowed_by,
+                rules,
+                shard,
+            });
         }
         Ok((decided, queues))
     }

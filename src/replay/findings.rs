@@ -14,7 +14,10 @@ use super::{
     timeline::Timeline,
     unexercised::{self, Unexercised},
 };
-use crate::{directory::parse_address, policy::{CONFLICTING_IDENTITY, DENIED, Names}};
+use crate::{
+    directory::parse_address,
+    policy::{CONFLICTING_IDENTITY, DENIED, Names},
+};
 
 #[derive(Serialize)]
 pub struct Findings {
@@ -108,7 +111,9 @@ impl Findings {
             limits: limits(tally, top),
             tiers: places(&domain.tier_names, &tally.tiers),
             endpoints: places(&domain.endpoints.names, &tally.endpoints),
-            worst_hit: worst_hit.map(|(name, client)| ClientRow::new(tally, name, client)).collect(),
+            worst_hit: worst_hit
+                .map(|(name, client)| ClientRow::new(tally, name, client))
+                .collect(),
             against: tally.is_comparison.then(|| Comparison::new(tally, top)),
             unexercised: unexercised::find(tally, log),
             notes: notes(tally, log),
@@ -180,7 +185,14 @@ fn limits(tally: &Tally<'_>, top: usize) -> Vec<LimitRow> {
             (None, _) => ("directory".into(), "as each tenant's override says".into()),
         };
         let clients_limited = refused.get(&place).copied().unwrap_or(0);
-        LimitRow { name: limit.name.into(), from, sentence, counts: limit.counts, clients_limited, peaks }
+        LimitRow {
+            name: limit.name.into(),
+            from,
+            sentence,
+            counts: limit.counts,
+            clients_limited,
+            peaks,
+        }
     });
     rows.sorted_by_key(|row| Reverse((row.counts.refusals(), row.counts.requests))).collect()
 }

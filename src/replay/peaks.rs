@@ -60,7 +60,9 @@ pub fn of_each_limit(tally: &Tally<'_>, top: usize) -> Vec<Option<Peaks>> {
             size: rule.limit.size(),
             clients: peaks.len(),
             spread: Spread::of(peaks.iter().map(|(peak, _)| peak.0)),
-            highest: highest.map(|&(peak, name)| Peak { client: name.into(), peak: peak.0 }).collect(),
+            highest: highest
+                .map(|&(peak, name)| Peak { client: name.into(), peak: peak.0 })
+                .collect(),
         })
     };
     peaks.into_iter().zip(&tally.limits).map(of_limit).collect()

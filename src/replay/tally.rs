@@ -122,7 +122,8 @@ impl<'a> Tally<'a> {
     pub fn new(domain: &'a Domain, log: &Log, is_comparison: bool) -> Self {
         let mut rules: Vec<_> = domain.rules().filter(|(_, rule)| !rule.unlimited).collect();
         rules.sort_by_key(|(origin, _)| *origin);
-        let places = rules.iter().enumerate().map(|(place, it)| (ptr::from_ref(it.1).addr(), place));
+        let places =
+            rules.iter().enumerate().map(|(place, it)| (ptr::from_ref(it.1).addr(), place));
         let others = domain.limit_names.iter().chain([DENIED, CONFLICTING_IDENTITY]);
         let others: Vec<&str> = others.collect();
         let other_places = others.iter().map(|&name| name.into()).zip(rules.len()..);
@@ -166,14 +167,17 @@ impl<'a> Tally<'a> {
         };
         self.counts += counts;
         *self.timeline.at(at) += counts;
-        for (list, number) in [(&mut self.endpoints, identity.endpoint), (&mut self.tiers, identity.tier)] {
+        for (list, number) in
+            [(&mut self.endpoints, identity.endpoint), (&mut self.tiers, identity.tier)]
+        {
             let none = list.len() - 1;
             list[number.unwrap_or(none)] += counts;
         }
         self.delayed += u64::from(decision.delay > 0);
         self.longest_delay = self.longest_delay.max(decision.delay);
         let is_unnamed = matches!(identity.client, Client::Address(_) | Client::Anonymous);
-        self.unknown_keys += u64::from(is_unnamed && call.attributes.values(API_KEY).next().is_some());
+        self.unknown_keys +=
+            u64::from(is_unnamed && call.attributes.values(API_KEY).next().is_some());
 
         let name = identity.client.shown();
         let client = match self.clients.get_mut(&*name) {

@@ -23,15 +23,15 @@ pub fn find(tally: &Tally<'_>, log: &Log) -> Vec<Unexercised> {
     // A key's attributes and a path's `{name}` segments come from the policy.
     let of_keys = tally.domain.keys.values().flat_map(|key| &key.attributes);
     let of_keys = of_keys.map(|(name, _)| name.to_lowercase()).unique().collect_vec();
-    let is_missing = |name: &str| {
-        ![TENANT, TIER, ENDPOINT].contains(&name)
-            && !log.has(name)
-            && !(log.has(API_KEY) && of_keys.iter().any(|other| other == name))
-            && !(log.has(PATH) && tally.domain.endpoints.captures(name))
+    let is_there = |name: &str| {
+        [TENANT, TIER, ENDPOINT].contains(&name)
+            || log.has(name)
+            || log.has(API_KEY) && of_keys.iter().any(|other| other == name)
+            || log.has(PATH) && tally.domain.endpoints.captures(name)
     };
     let limits = tally.limits.iter().filter_map(|limit| {
         let (origin, rule) = limit.rule?;
-        let reason = reason(origin, rule, limit.counts.requests, log, &is_missing)?;
+        let reason = reason(origin, rule, limit.counts.requests, log, &is_there)?;
         Some(Unexercised { limit: limit.name.to_owned(), from: origin.to_string(), reason })
     });
     limits.collect()
@@ -42,7 +42,7 @@ fn reason(
     Rule { limit, options, .. }: &Rule,
     applied: u64,
     log: &Log,
-    is_missing: &impl Fn(&str) -> bool,
+    is_there: &impl Fn(&str) -> bool,
 ) -> Option<String> {
     if limit.kind == Kind::Concurrent {
         return Some("a log does not say when leases were taken and released".to_owned());
@@ -51,7 +51,7 @@ fn reason(
         return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
     }
     let conditions = options.matches.iter().chain(&*options.excepts).map(|it| &it.attribute);
-    if let Some(name) = options.per.iter().chain(conditions).find(|name| is_missing(name)) {
+    if let Some(name) = options.per.iter().chain(conditions).find(|name| !is_there(name)) {
         let effect = if options.per.contains(name) { ", so it was counted by client" } else { "" };
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
     }

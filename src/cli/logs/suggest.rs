@@ -58,7 +58,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     }
     let bytes = args.input.tenants()?;
-    let tenants = bytes.as_deref().map(table).transpose().with_context(|| args.input.bad_tenants())?;
+    let tenants =
+        bytes.as_deref().map(table).transpose().with_context(|| args.input.bad_tenants())?;
     let log = args.input.read()?;
     let suggest = Suggest {
         domain: &args.domain,

@@ -60,7 +60,13 @@ impl Census {
         }
     }
 
-    pub fn reject(&mut self, (file, line): (usize, u64), cause: Unreadable, text: &[u8], key: &str) {
+    pub fn reject(
+        &mut self,
+        (file, line): (usize, u64),
+        cause: Unreadable,
+        text: &[u8],
+        key: &str,
+    ) {
         self.unreadable += 1;
         if self.samples.range((file, 0)..(file + 1, 0)).count() < MAX_SAMPLES {
             self.samples.insert((file, line), (cause, excerpt(text, key)));

@@ -17,10 +17,9 @@ pub const COST: usize = 4;
 pub const ADDRESS: usize = 5;
 pub const TENANT: usize = 6;
 pub const KEY: usize = 7;
-pub const TIER: usize = 8;
-pub const METHOD: usize = 9;
-pub const PATH: usize = 10;
-pub const ENDPOINT: usize = 11;
+pub const METHOD: usize = 8;
+pub const PATH: usize = 9;
+pub const ENDPOINT: usize = 10;
 
 /// For each place, its name and those of its fields, best first. Only letters and digits count
 /// in a field's name, so `request.client_ip` is `requestclientip`.
@@ -54,7 +53,6 @@ const USUAL: [(&str, &str); 12] = [
         "apikey xapikey httpxapikey requestheadersxapikey requestxapikey authorization \
          httpauthorization requestheadersauthorization requestauthorization remoteuser",
     ),
-    (attribute::TIER, "tier plan consumertags"),
     (attribute::METHOD, "method requestmethod httpmethod verb"),
     (
         attribute::PATH,
@@ -62,6 +60,7 @@ const USUAL: [(&str, &str); 12] = [
          requesturl endpoint",
     ),
     (attribute::ENDPOINT, ""),
+    (attribute::TIER, "tier plan consumertags"),
 ];
 /// Besides a database's, what gateways write for a value that is missing or secret.
 const BLANKS: [&str; 5] = ["", "-", "null", "REDACTED", "[REDACTED]"];

@@ -19,17 +19,17 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-pub use self::{
-    census::Sample,
-    fields::{Choices, Fields},
-    line::{Line, Parser, Unreadable},
-    spool::Stamp,
-};
 use self::{
     census::Census,
     fields::{ADDRESS, COST},
     source::{Block, Blocks},
     spool::{Records, Spool},
+};
+pub use self::{
+    census::Sample,
+    fields::{Choices, Fields},
+    line::{Line, Parser, Unreadable},
+    spool::Stamp,
 };
 use crate::{
     decision::{
@@ -89,7 +89,11 @@ pub struct Chunk<'a> {
 
 impl Log {
     /// The path `-` is standard input.
-    pub fn read(paths: &[PathBuf], choices: Choices, progress: ProgressBar) -> anyhow::Result<Self> {
+    pub fn read(
+        paths: &[PathBuf],
+        choices: Choices,
+        progress: ProgressBar,
+    ) -> anyhow::Result<Self> {
         let (fields, spool) = (Fields::new(choices), Spool::default());
         let sizes = paths.iter().map(|path| path.metadata().ok().filter(|it| it.is_file()));
         let size: Option<u64> = sizes.map(|it| Some(it?.len())).sum();
@@ -111,8 +115,8 @@ impl Log {
         });
         drop(blocks);
         progress.finish_and_clear();
-        let census = (censuses.into_iter())
-            .fold_ok(Census::new(&fields, paths.len()), Census::merge)?;
+        let census =
+            (censuses.into_iter()).fold_ok(Census::new(&fields, paths.len()), Census::merge)?;
 
         let files = paths.iter().map(|path| source::name(path)).collect_vec();
         check(&census, &fields, &files)?;
@@ -157,7 +161,9 @@ impl Log {
         self.progress.set_message(doing);
         self.progress.set_length(self.calls);
         let mut merge = self.spool.merge();
-        while let Some(records) = merge.take(CHUNK_CALLS, CHUNK_BYTES).with_context(spool_failure)? {
+        while let Some(records) =
+            merge.take(CHUNK_CALLS, CHUNK_BYTES).with_context(spool_failure)?
+        {
             let calls = records.iter().map(|(at, values)| ((at.time(), self.call(values)), at));
             let (calls, stamps) = calls.unzip();
             let chunk = Chunk { calls, stamps };
@@ -171,7 +177,8 @@ impl Log {
     fn call<'a>(&'a self, mut values: impl Iterator<Item = &'a str>) -> Call<'a> {
         let hits = values.next().and_then(|cost| cost.parse().ok()).or(Some(1));
         let (attributes, meters) = self.fields.names.split_at(self.fields.first_meter);
-        let attributes = attributes[ADDRESS..].iter().map(String::as_str).zip(&mut values).collect();
+        let attributes =
+            attributes[ADDRESS..].iter().map(String::as_str).zip(&mut values).collect();
         let meters = meters.iter().zip(values);
         let meters = meters.filter_map(|(name, it)| Some((Cow::from(name), it.parse().ok()?)));
         let ask = Ask { hits, meters: Amounts(meters.collect()), ..Ask::default() };
@@ -219,7 +226,8 @@ fn next_row(text: &[u8], parser: &mut Parser<'_>) -> (usize, u64) {
 fn check(census: &Census, fields: &Fields, files: &[String]) -> anyhow::Result<()> {
     if let Some((file, cause)) = census.useless_file() {
         let samples = census.samples(Some(file), files);
-        let samples = samples.iter().map(|it| format!("  line {}: {}: {}", it.line, it.cause, it.text));
+        let samples =
+            samples.iter().map(|it| format!("  line {}: {}: {}", it.line, it.cause, it.text));
         let help = match cause {
             Unreadable::NoTime | Unreadable::NotAccess => {
                 "give an access log as text, JSON Lines or CSV with a header, plain or in gzip, \
@@ -238,9 +246,12 @@ fn check(census: &Census, fields: &Fields, files: &[String]) -> anyhow::Result<(
     if census.calls == 0 {
         bail!("there is no call in {}", files.join(" or "));
     }
-    if let Some((place, field)) = fields.chosen.iter().find(|(place, _)| census.filled[*place] == 0) {
+    if let Some((place, field)) = fields.chosen.iter().find(|(place, _)| census.filled[*place] == 0)
+    {
         let name = &fields.names[*place];
-        bail!("no line has a usable `{field}`, the field named for {name}; check it against the log");
+        bail!(
+            "no line has a usable `{field}`, the field named for {name}; check it against the log"
+        );
     }
     Ok(())
 }

@@ -124,6 +124,10 @@ impl Open {
                 self.text.skip_until(b'\n')?;
             }
         }
+        // Spreadsheets on a Mac end lines with a bare CR.
+        if !bytes.contains(&b'\n') && (bytes.len() as u64) < BLOCK_BYTES {
+            bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        }
         let is_cut = !bytes.ends_with(b"\n");
         self.next_line += memchr::memchr_iter(b'\n', &bytes).count() as u64 + u64::from(is_cut);
         Ok(bytes)

@@ -82,7 +82,8 @@ impl<'a> Times<'a> {
             "Z" | "UTC" | "GMT" => Some(jiff::tz::Offset::UTC),
             offset => BrokenDownTime::parse("%z", offset.replace(':', "")).ok()?.offset(),
         };
-        let mut time = BrokenDownTime::from(date.to_date().ok()?.to_datetime(clock.to_time().ok()?));
+        let mut time =
+            BrokenDownTime::from(date.to_date().ok()?.to_datetime(clock.to_time().ok()?));
         time.set_offset(offset);
         self.resolve(&time)
     }

@@ -25,7 +25,11 @@ const LIMIT_AT: f64 = 70.0;
 
 pub fn traffic(findings: &Findings) -> String {
     let Counts { limited, shadow, .. } = findings.counts;
-    let legend = [("allowed", "Allowed", 1), ("shadow", "In shadow", shadow), ("refused", "Refused", limited)];
+    let legend = [
+        ("allowed", "Allowed", 1),
+        ("shadow", "In shadow", shadow),
+        ("refused", "Refused", limited),
+    ];
     let legend = legend.iter().filter(|(.., count)| *count > 0);
     let legend = legend.map(|(class, name, _)| format!(r#"<li class="{class}">{name}</li>"#));
     let mut body = format!(r#"<ul class="legend">{}</ul>"#, legend.format(""));
@@ -50,7 +54,11 @@ fn plot(findings: &Findings, what: &str, with_allowed: bool) -> String {
     let percent = |count: u64| 100.0 * count as f64 / top as f64;
 
     let grid = (0..=top / gap).map(|line| {
-        format!(r#"<span style="bottom:{:.2}%">{}</span>"#, percent(line * gap), compact(line * gap))
+        format!(
+            r#"<span style="bottom:{:.2}%">{}</span>"#,
+            percent(line * gap),
+            compact(line * gap)
+        )
     });
     let columns = steps.iter().enumerate().map(|(step, it)| {
         let parts = [
@@ -113,7 +121,8 @@ fn time_axis(findings: &Findings) -> String {
             _ => "%H:%M",
         };
         let left = 100.0 * place as f64 / count as f64;
-        let label = || format!(r#"<span style="left:{left:.2}%">{}</span>"#, start.strftime(format));
+        let label =
+            || format!(r#"<span style="left:{left:.2}%">{}</span>"#, start.strftime(format));
         seconds.is_multiple_of(gap).then(label)
     });
     format!(r#"<div class="axis">{}</div>"#, labels.format(""))
@@ -126,7 +135,12 @@ pub fn peaks(findings: &Findings) -> String {
         return charts;
     }
     let about = "The most that each client asked of a limit, with what was refused.";
-    card("", "Clients' peaks against the limit", about, &format!(r#"<div class="peaks">{charts}</div>"#))
+    card(
+        "",
+        "Clients' peaks against the limit",
+        about,
+        &format!(r#"<div class="peaks">{charts}</div>"#),
+    )
 }
 
 fn of_limit(limit: &LimitRow, Peaks { size, clients, spread, highest }: &Peaks) -> String {

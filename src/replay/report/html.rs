@@ -59,7 +59,9 @@ impl Report<'_> {
 
 fn total(Total { label, figure, detail }: &Total) -> String {
     let detail = escape(detail);
-    format!(r#"<div><dt>{label}</dt><dd class="total">{figure}</dd><dd class="detail">{detail}</dd></div>"#)
+    format!(
+        r#"<div><dt>{label}</dt><dd class="total">{figure}</dd><dd class="detail">{detail}</dd></div>"#
+    )
 }
 
 fn table(table: &Table) -> String {

@@ -110,7 +110,8 @@ impl Report<'_> {
             [only] => printable(only),
             several => counted(several.len() as u64, "file"),
         };
-        let (domain, from, to) = (printable(&self.findings.domain), minute(log.from), minute(log.to));
+        let (domain, from, to) =
+            (printable(&self.findings.domain), minute(log.from), minute(log.to));
         format!("{files}, from {from} to {to} UTC, in domain {domain}")
     }
 }

@@ -223,7 +223,8 @@ fn unexercised(findings: &Findings) -> Table {
 
 pub fn unreadable(findings: &Findings) -> Table {
     let rows = findings.log.first_unreadable.iter();
-    let rows = rows.map(|it| [format!("{}:{}", it.file, it.line), it.cause.clone(), it.text.clone()]);
+    let rows =
+        rows.map(|it| [format!("{}:{}", it.file, it.line), it.cause.clone(), it.text.clone()]);
     let count = counted(findings.log.unreadable, "line");
     Table::new("Unreadable lines", [Name("Line"), Text("Why"), Text("Text")], rows)
         .about(format!("{count} in all. What could be a key is masked."))

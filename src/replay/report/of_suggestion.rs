@@ -86,7 +86,8 @@ fn apart(suggestion: &Suggestion) -> Table {
 
 fn groups(title: &'static str, subject: &'static str, groups: &[Group]) -> Table {
     let rows = groups.iter().filter(|group| group.clients > 0).map(|group| {
-        let spread = |Spread { median, p95, p99, max }| [median, p95, p99, max].map(number).join(" / ");
+        let spread =
+            |Spread { median, p95, p99, max }| [median, p95, p99, max].map(number).join(" / ");
         let [usual, peak, burst] = [group.usual_hour, group.peak_hour, group.burst].map(spread);
         let name = group.pattern.as_ref().unwrap_or(&group.name).clone();
         [name, number(group.clients as u64), number(group.requests), usual, peak, burst]

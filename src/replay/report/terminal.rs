@@ -20,9 +20,14 @@ fn table(table: &Table) -> String {
     let width = |place: usize| rows().map(|row| row[place].chars().count()).max().unwrap_or(0);
     let widths = (0..header.len()).map(width).collect_vec();
     let lines = rows().map(|row| {
-        let mut cells = row.iter().zip(&table.columns).zip(&widths).map(|((cell, column), &width)| {
-            if column.is_figure() { format!("{cell:>width$}") } else { format!("{cell:width$}") }
-        });
+        let mut cells =
+            row.iter().zip(&table.columns).zip(&widths).map(|((cell, column), &width)| {
+                if column.is_figure() {
+                    format!("{cell:>width$}")
+                } else {
+                    format!("{cell:width$}")
+                }
+            });
         format!("  {}", cells.join("  ").trim_end())
     });
     let about = if table.about.is_empty() { String::new() } else { format!(". {}", table.about) };

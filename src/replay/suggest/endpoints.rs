@@ -35,7 +35,8 @@ impl Sampled {
         let segments = path.segments().iter().take(MAX_SEGMENTS + 1);
         Self {
             client,
-            method: method.and_then(|it| METHODS.into_iter().find(|own| own.eq_ignore_ascii_case(it))),
+            method: method
+                .and_then(|it| METHODS.into_iter().find(|own| own.eq_ignore_ascii_case(it))),
             segments: segments.map(|it| is_word(it).then(|| (**it).into())).collect(),
         }
     }
@@ -102,7 +103,12 @@ struct Search {
 
 impl Search {
     /// All the calls have this method, and a path that starts so.
-    fn split<'a>(&mut self, method: Option<&str>, start: &mut Vec<&'a str>, calls: Vec<&'a Sampled>) {
+    fn split<'a>(
+        &mut self,
+        method: Option<&str>,
+        start: &mut Vec<&'a str>,
+        calls: Vec<&'a Sampled>,
+    ) {
         let depth = start.len();
         let (ending, longer): (Vec<_>, Vec<_>) =
             calls.into_iter().partition(|call| call.segments.len() == depth);
@@ -114,7 +120,8 @@ impl Search {
         let mut branches = Vec::new();
         for (word, calls) in grouped(longer.into_iter(), |call| call.segments[depth].as_deref()) {
             let is_sign_in = || {
-                let mut words = calls.iter().flat_map(|call| call.segments[depth..].iter().flatten());
+                let mut words =
+                    calls.iter().flat_map(|call| call.segments[depth..].iter().flatten());
                 method == Some("POST") && words.any(|word| SIGN_IN.contains(&&**word))
             };
             match word {
@@ -140,9 +147,11 @@ impl Search {
     fn add(&mut self, method: Option<&str>, segments: &[&str], calls: &[&Sampled]) {
         let is_sign_in =
             method == Some("POST") && segments.last().is_some_and(|last| SIGN_IN.contains(last));
-        let is_version = |word: &str| word.strip_prefix('v').is_some_and(|it| it.parse::<u8>().is_ok());
+        let is_version =
+            |word: &str| word.strip_prefix('v').is_some_and(|it| it.parse::<u8>().is_ok());
         let words = segments.iter().filter(|&&word| word != "api" && !is_version(word));
-        let words = words.map(|word| if word.starts_with('*') { "any" } else { word }).collect_vec();
+        let words =
+            words.map(|word| if word.starts_with('*') { "any" } else { word }).collect_vec();
         let says_nothing = !words.is_empty() && words.iter().all(|&word| word == "any");
         if says_nothing || !self.is_common(calls, is_sign_in) {
             return;

@@ -108,7 +108,8 @@ fn settle_tiers(outline: &mut Outline, limits: &Limits) {
             outline.tiers.remove(own);
         }
     }
-    let tightest = limits.tiers.iter().min_by_key(|(name, it)| (*name == ANONYMOUS, it.minute.rate));
+    let tightest =
+        limits.tiers.iter().min_by_key(|(name, it)| (*name == ANONYMOUS, it.minute.rate));
     if let Some((name, _)) = tightest.filter(|_| !limits.tiers.contains_key(STANDARD)) {
         outline.default_tier = name.clone();
     }

@@ -51,7 +51,8 @@ impl Outline {
             tenant.tier = row.tier.map(|tier| tier.to_lowercase()).or(tenant.tier.take());
             tenant.keys.extend(row.keys);
         }
-        let mut tiers: BTreeSet<String> = listed.values().filter_map(|it| it.tier.clone()).collect();
+        let mut tiers: BTreeSet<String> =
+            listed.values().filter_map(|it| it.tier.clone()).collect();
 
         let (mut sample, mut random) = (Vec::new(), fastrand::Rng::with_seed(0));
         let (mut has_bare_keys, mut has_lost_tiers) = (false, false);
@@ -68,7 +69,8 @@ impl Outline {
                         has_lost_tiers |= !tiers.contains(&tier) && tenant.or(key).is_some();
                     }
                 }
-                if let Some(path) = first(PATH).filter(|_| random.u64(..log.calls) < SAMPLED_CALLS) {
+                if let Some(path) = first(PATH).filter(|_| random.u64(..log.calls) < SAMPLED_CALLS)
+                {
                     let client = tenant.or(key).or(first(REMOTE_ADDRESS));
                     let client = FixedState::default().hash_one(client);
                     sample.push(Sampled::new(client, first(METHOD), path));

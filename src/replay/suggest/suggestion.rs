@@ -146,7 +146,8 @@ impl Suggestion {
         let mut replay = Findings::new(tally, log, asked.top);
         replay.notes.extend(outline.notes);
         replay.notes.extend((log.last - log.first < WEEK).then(|| {
-            "The log covers less than a week, so it may miss your clients' busiest times.".to_owned()
+            "The log covers less than a week, so it may miss your clients' busiest times."
+                .to_owned()
         }));
         let patterns = outline.endpoints.into_iter().map(|it| Some(it.pattern));
         let endpoints = endpoints.iter().zip(patterns).map(|(it, pattern)| Group::new(it, pattern));
@@ -169,7 +170,8 @@ impl Suggestion {
     /// What replaying the policy refuses.
     pub fn verdict(&self) -> String {
         let Self { counts, others, .. } = self;
-        let of_others = format!("{} of {}", number(others.limited), counted(others.requests, "call"));
+        let of_others =
+            format!("{} of {}", number(others.limited), counted(others.requests, "call"));
         if self.set_apart.is_empty() {
             let share = share(counts.limited, counts.requests);
             return format!("This policy refuses {of_others} ({share}). No client stands out.");
@@ -196,7 +198,9 @@ impl Suggestion {
         let mut lines = vec![comment(&origin), comment(""), comment(&self.verdict())];
         if !self.set_apart.is_empty() {
             lines.push(comment(""));
-            lines.push(comment("Set apart. If one is a good customer, give it limits under `tenants`."));
+            lines.push(comment(
+                "Set apart. If one is a good customer, give it limits under `tenants`.",
+            ));
         }
         let listed = self.set_apart.iter().take(MAX_APART_IN_POLICY);
         lines.extend(listed.map(|it| comment(&format!("- {}: {}", it.client, it.reason()))));
@@ -210,7 +214,11 @@ fn sentences(limits: &Limits) -> Vec<Suggested> {
     let of_tiers = limits.tiers.iter().flat_map(|(tier, limits)| {
         let daily = limits.daily.map(|quota| ("daily", yaml::daily_sentence(quota)));
         let both = [("minute", limits.minute.sentence())].into_iter().chain(daily);
-        both.map(|(name, sentence)| Suggested { name: name.into(), tier: Some(tier.clone()), sentence })
+        both.map(|(name, sentence)| Suggested {
+            name: name.into(),
+            tier: Some(tier.clone()),
+            sentence,
+        })
     });
     let of_endpoints = limits.endpoints.iter().map(|(name, bucket)| Suggested {
         name: name.clone(),

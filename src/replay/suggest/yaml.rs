@@ -78,12 +78,15 @@ pub fn write(outline: &Outline, limits: &Limits) -> String {
         lines.push("unknown_keys: default_tier".to_owned());
     }
     if !outline.endpoints.is_empty() {
-        lines.push("\n# The busiest in the log. * is one segment of a path.\nendpoints:".to_owned());
+        lines
+            .push("\n# The busiest in the log. * is one segment of a path.\nendpoints:".to_owned());
         let endpoints = outline.endpoints.iter();
         lines.extend(endpoints.map(|it| format!("  {}: {}", scalar(&it.name), it.pattern)));
     }
     if !limits.endpoints.is_empty() {
-        lines.push("\n# For every client, as guessing passwords takes few calls.\nlimits:".to_owned());
+        lines.push(
+            "\n# For every client, as guessing passwords takes few calls.\nlimits:".to_owned(),
+        );
     }
     for (name, &limit) in &limits.endpoints {
         let endpoint = format!(", endpoint: {}", scalar(name));
@@ -98,7 +101,11 @@ pub fn write(outline: &Outline, limits: &Limits) -> String {
         };
         lines.push(format!("  {}:\n    {}", scalar(tier), bucket("minute", *minute, "")));
         lines.extend(daily.map(|quota| {
-            format!("    {:44}  # {}", format!("daily: {{ quota: {quota}/day }}"), daily_sentence(quota))
+            format!(
+                "    {:44}  # {}",
+                format!("daily: {{ quota: {quota}/day }}"),
+                daily_sentence(quota)
+            )
         }));
     }
 
