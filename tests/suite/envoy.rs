@@ -23,9 +23,18 @@ use crate::support::{
 
 /// On a file in deploy/envoy, with these ports, and with time enough for a busy machine.
 async fn start_envoy(file: &str, replicas: &[Weir]) -> Gateway {
+    start_envoy_with(file, replicas, |config| config, &[]).await
+}
+
+pub async fn start_envoy_with(
+    file: &str,
+    replicas: &[Weir],
+    edit: impl FnOnce(String) -> String,
+    flags: &[&str],
+) -> Gateway {
     let (port, app) = (free_port(), Arc::<App>::default());
     let config = fs::read_to_string(format!("{DEPLOY}/envoy/{file}")).unwrap();
-    let mut config = config.replace("timeout: 0.1s", "timeout: 20s");
+    let mut config = edit(config).replace("timeout: 0.1s", "timeout: 20s");
     let weirs = (8081..)
         .zip(replicas.iter().map(|weir| weir.grpc.rsplit(':').next().unwrap().parse().unwrap()));
     for (written, actual) in [(10_000, port), (3000, app.start().await)].into_iter().chain(weirs) {
@@ -37,7 +46,7 @@ async fn start_envoy(file: &str, replicas: &[Weir]) -> Gateway {
     fs::write(folder.path().join("envoy.yaml"), config).unwrap();
     let mut command = Command::new("envoy");
     command.args(["--config-path", "envoy.yaml", "--disable-hot-restart", "--concurrency", "1"]);
-    let process = Process::start(&mut command, folder);
+    let process = Process::start(command.args(flags), folder);
 
     eventually("Envoy serves", async || process.log().contains("starting workers")).await;
     Gateway { process, port, app }.when_ready(if file == "streams.yaml" { 404 } else { 200 }).await
