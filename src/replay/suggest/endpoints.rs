@@ -29,7 +29,9 @@ pub struct Sampled {
 
 impl Sampled {
     /// `client` is the same for the calls of one client.
-    pub fn new(client: u64, method: Option<&str>, path: &str) -> Self {
+    pub fn new(client: u64, method: Option<&str>, path: &str, key: Option<&str>) -> Self {
+        let key = key.and_then(|key| key.rsplit(' ').next()).map(str::to_lowercase);
+        let is_shown = |it: &str| is_word(it) && key.as_ref().is_none_or(|key| !it.contains(key));
         let method = method.map(|it| if it.eq_ignore_ascii_case("HEAD") { "GET" } else { it });
         let path = RequestPath::new(path);
         let segments = path.segments().iter().take(MAX_SEGMENTS + 1);
@@ -37,17 +39,18 @@ impl Sampled {
             client,
             method: method
                 .and_then(|it| METHODS.into_iter().find(|own| own.eq_ignore_ascii_case(it))),
-            segments: segments.map(|it| is_word(it).then(|| (**it).into())).collect(),
+            segments: segments.map(|it| is_shown(it).then(|| (**it).into())).collect(),
         }
     }
 }
 
 /// Like `orders` or `v1`, and not like an ID.
 fn is_word(segment: &str) -> bool {
+    let digits = segment.bytes().filter(u8::is_ascii_digit).count();
     segment.len() <= MAX_SEGMENT_BYTES
         && segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
         && segment.contains(char::is_alphabetic)
-        && segment.bytes().filter(u8::is_ascii_digit).count() <= 2
+        && (digits == 0 || digits <= 2 && segment.len() <= "v1beta1".len())
 }
 
 #[derive(Clone)]

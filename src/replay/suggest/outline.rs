@@ -73,7 +73,7 @@ impl Outline {
                 {
                     let client = tenant.or(key).or(first(REMOTE_ADDRESS));
                     let client = FixedState::default().hash_one(client);
-                    sample.push(Sampled::new(client, first(METHOD), path));
+                    sample.push(Sampled::new(client, first(METHOD), path, key));
                 }
             }
             Ok(())

@@ -92,7 +92,10 @@ fn unreadable_lines_are_counted_and_the_first_shown_with_no_key() {
 #[test]
 fn a_query_with_time_in_it_is_no_header() {
     let desk = Desk::new(POLICY);
-    desk.write("log", r#"192.0.2.1 - - [10/Mar/2027:12:00:00 +0000] "GET /?show=id,time,name" 200 5"#);
+    desk.write(
+        "log",
+        r#"192.0.2.1 - - [10/Mar/2027:12:00:00 +0000] "GET /?show=id,time,name" 200 5"#,
+    );
     assert_eq!(desk.json("replay log")["requests"], 1);
 }
 

@@ -97,7 +97,9 @@ async fn nginx() {
 async fn envoy() {
     let replicas = [weir().await];
     let with_logs = |config: String| {
-        config.replace("stat_prefix: api", ENVOY_LOGS).replace("port_value: 8082", "port_value: 8081")
+        config
+            .replace("stat_prefix: api", ENVOY_LOGS)
+            .replace("port_value: 8082", "port_value: 8081")
     };
     let flags = ["--file-flush-interval-msec", "20"];
     let envoy = start_envoy_with("envoy.yaml", &replicas, with_logs, &flags).await;

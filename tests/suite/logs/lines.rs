@@ -5,7 +5,8 @@ use weir::replay::log::{Choices, Fields, Parser, Unreadable, parse_line};
 
 use super::NOON;
 
-const COMBINED: &str = r#"192.0.2.1 - - [10/Mar/2027:13:00:00 +0100] "GET /a?b=c HTTP/1.1" 200 5 "-" "x \"y\" z""#;
+const COMBINED: &str =
+    r#"192.0.2.1 - - [10/Mar/2027:13:00:00 +0100] "GET /a?b=c HTTP/1.1" 200 5 "-" "x \"y\" z""#;
 const ENVOY: &str = r#"[2027-03-10T12:00:00.000Z] "GET /a HTTP/2" 200 - 0 5 3 2 "203.0.113.9,192.0.2.1" "x" "id" "host" "10.0.0.2:80""#;
 const KONG: &str = r#"{"request":{"uri":"\/a","method":"GET","headers":{"authorization":"REDACTED"}},"consumer":{"id":"7","username":"acme","tags":["eu","tier:pro"]},"client_ip":"192.0.2.1","started_at":1804680000000}"#;
 

@@ -78,10 +78,6 @@ impl Desk {
     }
 }
 
-fn moment(millis: u64) -> jiff::Timestamp {
-    jiff::Timestamp::from_millisecond(millis as i64).unwrap()
-}
-
 /// Lines of JSON: so many calls with these fields, so far apart, from so long after noon.
 fn calls(fields: &str, count: u64, gap: u64, start: u64) -> String {
     (0..count).map(|call| format!("{{\"ts\":{},{fields}}}\n", NOON + start + call * gap)).collect()

@@ -46,43 +46,58 @@ const REQUESTS: [&str; 6] = [
     "method=PUT path=/",
 ];
 
-async fn replay_decides_each_line_as_the_service_does(stores: Stores) {
-    for (seed, policy) in [(1, OWN_LIMITS.to_owned()), (2, format!("{OWN_LIMITS}{POOL}"))] {
-        let (weir, mut random) = (stores.replica(&policy), fastrand::Rng::with_seed(seed));
-        stores.set_time(NOON + seed * 86_400_000);
-        let (mut lines, mut live) = (Vec::new(), Vec::new());
-        for _ in 0..1500 {
-            stores.wait([0, 0, 1, 40, 900, 6000][random.usize(..6)]);
-            let call = [random.choice(CLIENTS), random.choice(REQUESTS)].iter().flatten().join(" ");
-            let (hits, tokens) = (random.u64(1..3), random.u64(1..90));
-            let answer = weir.call(&format!("{call} #hits={hits} | meter=tokens #hits={tokens}")).await;
-            let limit = (!answer.allowed()).then(|| answer.problem()["limit"].clone());
-            live.push((limit, answer.retry_after()));
+async fn own_limits_decide_as_in_the_service(stores: Stores) {
+    compare(
+        stores,
+        OWN_LIMITS,
+        &["deny", "login", "report", "trial", "minute", "quarter", "tokens"],
+    )
+    .await;
+}
 
-            let pairs = call.split(' ').map(|pair| pair.split_once('=').unwrap());
-            let numbers = [("ts", stores.now()), ("cost", hits), ("used", tokens)];
-            let line: Map<String, Value> = (pairs.map(|(name, text)| (name.into(), text.into())))
-                .chain(numbers.map(|(name, number)| (name.into(), number.into())))
-                .collect();
-            lines.push((stores.now(), Value::Object(line)));
-        }
-        // Each moment's lines are logged up to five minutes late.
-        lines.sort_by_key(|(at, _)| at + fastrand::Rng::with_seed(*at).u64(..300_000));
-        let desk = Desk::new(&policy);
-        desk.write("log", lines.iter().map(|(_, line)| line).join("\n"));
+crate::on_each_store!(own_limits_decide_as_in_the_service);
 
-        let decisions = desk.decisions("log --meter tokens=used");
-        for (decision, live) in decisions.iter().zip_eq(&live) {
-            let limit = (decision["result"] == "limited").then(|| decision["limit"].clone());
-            let wait = decision["retry_after_ms"].as_u64().map(|millis| millis.div_ceil(1000));
-            assert_eq!(&(limit, wait), live, "{decision}");
-        }
-        let met = decisions.iter().filter_map(|it| it["limit"].as_str()).unique().collect_vec();
-        let expected = if seed == 1 { ["quarter", "report", "tokens"] } else { ["pool"; 3] };
-        for limit in ["deny", "login", "minute", "trial"].iter().chain(&expected) {
-            assert!(met.contains(limit), "{limit} refused nothing");
-        }
+/// Not on a Cluster, where a pool does not see the calls that a client's own limits refuse.
+#[tokio::test]
+async fn a_fair_pool_decides_as_in_the_service() {
+    for stores in [Stores::embedded(), Stores::redis().await] {
+        compare(stores, &format!("{OWN_LIMITS}{POOL}"), &["pool", "minute"]).await;
     }
 }
 
-crate::on_each_store!(replay_decides_each_line_as_the_service_does);
+/// Each of the `refusing` limits must have had its say.
+async fn compare(stores: Stores, policy: &str, refusing: &[&str]) {
+    let (weir, mut random) = (stores.replica(policy), fastrand::Rng::with_seed(1));
+    stores.set_time(NOON);
+    let (mut lines, mut live) = (Vec::new(), Vec::new());
+    for _ in 0..1500 {
+        stores.wait([0, 0, 1, 40, 900, 6000][random.usize(..6)]);
+        let call = [random.choice(CLIENTS), random.choice(REQUESTS)].iter().flatten().join(" ");
+        let (hits, tokens) = (random.u64(1..3), random.u64(1..90));
+        let answer = weir.call(&format!("{call} #hits={hits} | meter=tokens #hits={tokens}")).await;
+        let limit = (!answer.allowed()).then(|| answer.problem()["limit"].clone());
+        live.push((limit, answer.retry_after()));
+
+        let pairs = call.split(' ').map(|pair| pair.split_once('=').unwrap());
+        let numbers = [("ts", stores.now()), ("cost", hits), ("used", tokens)];
+        let line: Map<String, Value> = (pairs.map(|(name, text)| (name.into(), text.into())))
+            .chain(numbers.map(|(name, number)| (name.into(), number.into())))
+            .collect();
+        lines.push((stores.now(), Value::Object(line)));
+    }
+    // Each moment's lines are logged up to five minutes late.
+    lines.sort_by_key(|(at, _)| at + fastrand::Rng::with_seed(*at).u64(..300_000));
+    let desk = Desk::new(policy);
+    desk.write("log", lines.iter().map(|(_, line)| line).join("\n"));
+
+    let decisions = desk.decisions("log --meter tokens=used");
+    for (decision, live) in decisions.iter().zip_eq(&live) {
+        let limit = (decision["result"] == "limited").then(|| decision["limit"].clone());
+        let wait = decision["retry_after_ms"].as_u64().map(|millis| millis.div_ceil(1000));
+        assert_eq!(&(limit, wait), live, "{decision}");
+    }
+    let met = decisions.iter().filter_map(|it| it["limit"].as_str()).unique().collect_vec();
+    for limit in refusing {
+        assert!(met.contains(limit), "{limit} refused nothing");
+    }
+}

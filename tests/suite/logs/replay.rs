@@ -53,7 +53,10 @@ fn it_says_who_is_refused_by_what_where_and_when() {
 #[test]
 fn a_change_is_shown_and_gated_by_what_it_newly_refuses() {
     let desk = desk(POLICY);
-    desk.write("new.yaml", desk.read("weir.yaml").replace("10/min", "25/min").replace("50/", "37/"));
+    desk.write(
+        "new.yaml",
+        desk.read("weir.yaml").replace("10/min", "25/min").replace("50/", "37/"),
+    );
     let against = &desk.json("replay --policy new.yaml --against weir.yaml log")["against"];
     assert_eq!(against["limited"], 28);
     for (change, client, count) in [("newly_limited", "acme", 3), ("newly_allowed", "globex", 15)] {
@@ -98,7 +101,10 @@ limits:
     let reasons = column(list(&report["unexercised"]), "reason");
     let expected = ["leases", "--meter tokens=", "--field user=", "no call met", "1 month"];
     assert_eq!(reasons.len(), expected.len(), "{reasons:?}");
-    assert!(reasons.iter().zip(expected).all(|(reason, part)| reason.contains(part)), "{reasons:?}");
+    assert!(
+        reasons.iter().zip(expected).all(|(reason, part)| reason.contains(part)),
+        "{reasons:?}"
+    );
 }
 
 #[test]
@@ -125,7 +131,8 @@ fn names_stay_text_and_keys_show_nowhere() {
     let desk = Desk::new("unknown_keys: default_tier\nlimits: { minute: 1/min }");
     let name = r#""tenant":"<img src=x>\u001b[2J\n\u2028deny: 1","tier":"<b>: #\"""#;
     let key = r#""api_key":"sk-live-42secret","path":"/keys/sk-live-42secret?k=sk-live-42secret""#;
-    let quiet: String = (0..20).map(|it| calls(&format!(r#""api_key":"k{it}""#), 1, 0, 0)).collect();
+    let quiet: String =
+        (0..20).map(|it| calls(&format!(r#""api_key":"k{it}""#), 1, 0, 0)).collect();
     desk.write("log", [calls(name, 200, 1, 0), calls(key, 200, 1, 0), quiet].concat());
     for command in ["replay --decisions decisions.jsonl", "suggest"] {
         let ran = desk.run(&format!("{command} log --html report.html"));

@@ -67,7 +67,10 @@ fn hours_and_bursts_are_measured_across_the_clock() {
             "usual_hour": 14, "peak_hour": 200, "burst": 200,
         })
     );
-    assert_eq!(found["tiers"][1]["burst"], json!({"median": 10, "p95": 200, "p99": 200, "max": 200}));
+    assert_eq!(
+        found["tiers"][1]["burst"],
+        json!({"median": 10, "p95": 200, "p99": 200, "max": 200})
+    );
     let policy = found["policy"].as_str().unwrap();
     assert!(policy.contains("minute: { rate: 5/min, burst: 300 }"), "{policy}");
     assert!(policy.contains("# 5 a minute with bursts to 300"));
@@ -101,7 +104,10 @@ fn slow_guessing_is_set_apart_and_a_customer_can_be_kept() {
     let desk = Desk::new("");
     let tenant = |name: &str, request| format!(r#""tenant":"{name}","request":"{request}""#);
     let ordinary = (0..20).map(|number| format!("shop-{number}")).flat_map(|name| {
-        [calls(&tenant(&name, "GET /a"), 200, 9000, 0), calls(&tenant(&name, "POST /login"), 2, 1, 0)]
+        [
+            calls(&tenant(&name, "GET /a"), 200, 9000, 0),
+            calls(&tenant(&name, "POST /login"), 2, 1, 0),
+        ]
     });
     let guesser = calls(&tenant("guesser", "POST /login"), 180, 10_000, HOUR);
     let whale = calls(&tenant("whale", "GET /a"), 2000, 900, 0);
