@@ -1,6 +1,6 @@
 //! Writes two weeks of an API's access log, in nginx's combined format with the tenant as the user.
 //!
-//!     cargo run --release --example sample_log > examples/access.log
+//!     cargo run --release --example sample_log | gzip -9n > examples/access.log.gz
 //!     cargo run --release --example sample_log -- --lines 10000000 --clients 5000 > /tmp/big.log
 //!
 //! Three clients abuse the API: the tenant `scraper` floods it for an hour, the tenant

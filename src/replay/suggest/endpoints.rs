@@ -19,6 +19,8 @@ const SIGN_IN: [&str; 13] = [
     "session", "sessions", "password", "otp",
 ];
 const METHODS: [&str; 6] = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+/// In place of a method, for a call that names its endpoint.
+const BY_NAME: &str = "";
 
 pub struct Sampled {
     client: u64,
@@ -42,6 +44,10 @@ impl Sampled {
             segments: segments.map(|it| is_shown(it).then(|| (**it).into())).collect(),
         }
     }
+
+    pub fn named(client: u64, endpoint: &str, key: Option<&str>) -> Self {
+        Self { method: Some(BY_NAME), ..Self::new(client, None, endpoint, key) }
+    }
 }
 
 /// Like `orders` or `v1`, and not like an ID.
@@ -56,7 +62,8 @@ fn is_word(segment: &str) -> bool {
 #[derive(Clone)]
 pub struct Endpoint {
     pub name: String,
-    pub pattern: String,
+    /// None for one that calls name.
+    pub pattern: Option<String>,
     /// Guessing passwords is slow, so such an endpoint needs a limit of its own.
     pub is_sign_in: bool,
     calls: usize,
@@ -125,7 +132,8 @@ impl Search {
             let is_sign_in = || {
                 let mut words =
                     calls.iter().flat_map(|call| call.segments[depth..].iter().flatten());
-                method == Some("POST") && words.any(|word| SIGN_IN.contains(&&**word))
+                matches!(method, Some("POST" | BY_NAME))
+                    && words.any(|word| SIGN_IN.contains(&&**word))
             };
             match word {
                 Some(word) if self.is_common(&calls, is_sign_in()) => branches.push((word, calls)),
@@ -148,8 +156,8 @@ impl Search {
     }
 
     fn add(&mut self, method: Option<&str>, segments: &[&str], calls: &[&Sampled]) {
-        let is_sign_in =
-            method == Some("POST") && segments.last().is_some_and(|last| SIGN_IN.contains(last));
+        let is_sign_in = matches!(method, Some("POST" | BY_NAME))
+            && segments.last().is_some_and(|last| SIGN_IN.contains(last));
         let is_version =
             |word: &str| word.strip_prefix('v').is_some_and(|it| it.parse::<u8>().is_ok());
         let words = segments.iter().filter(|&&word| word != "api" && !is_version(word));
@@ -161,11 +169,14 @@ impl Search {
         }
         let words = if words.is_empty() { vec!["root"] } else { words };
         let path = format!("/{}", segments.join("/"));
-        self.found.push(Endpoint {
-            name: method.into_iter().chain(words).join("-").to_lowercase(),
-            pattern: method.into_iter().chain([&*path]).join(" "),
-            is_sign_in,
-            calls: calls.len(),
-        });
+        let (name, pattern) = if method == Some(BY_NAME) {
+            (segments.concat(), None)
+        } else {
+            let name = method.into_iter().chain(words).join("-").to_lowercase();
+            (name, Some(method.into_iter().chain([&*path]).join(" ")))
+        };
+        if !name.is_empty() {
+            self.found.push(Endpoint { name, pattern, is_sign_in, calls: calls.len() });
+        }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     directory::rows::Table,
     policy::{
         KeyHash,
-        attribute::{API_KEY, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
+        attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
         check_name,
     },
     replay::log::Log,
@@ -69,11 +69,13 @@ impl Outline {
                         has_lost_tiers |= !tiers.contains(&tier) && tenant.or(key).is_some();
                     }
                 }
-                if let Some(path) = first(PATH).filter(|_| random.u64(..log.calls) < SAMPLED_CALLS)
-                {
+                if random.u64(..log.calls) < SAMPLED_CALLS {
                     let client = tenant.or(key).or(first(REMOTE_ADDRESS));
                     let client = FixedState::default().hash_one(client);
-                    sample.push(Sampled::new(client, first(METHOD), path, key));
+                    let by_path =
+                        first(PATH).map(|it| Sampled::new(client, first(METHOD), it, key));
+                    let by_name = || first(ENDPOINT).map(|it| Sampled::named(client, it, key));
+                    sample.extend(by_path.or_else(by_name));
                 }
             }
             Ok(())

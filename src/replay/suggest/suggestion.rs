@@ -149,7 +149,7 @@ impl Suggestion {
             "The log covers less than a week, so it may miss your clients' busiest times."
                 .to_owned()
         }));
-        let patterns = outline.endpoints.into_iter().map(|it| Some(it.pattern));
+        let patterns = outline.endpoints.into_iter().map(|it| it.pattern);
         let endpoints = endpoints.iter().zip(patterns).map(|(it, pattern)| Group::new(it, pattern));
         let mut suggestion = Self {
             policy: String::new(),

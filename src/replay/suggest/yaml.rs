@@ -81,7 +81,9 @@ pub fn write(outline: &Outline, limits: &Limits) -> String {
         lines
             .push("\n# The busiest in the log. * is one segment of a path.\nendpoints:".to_owned());
         let endpoints = outline.endpoints.iter();
-        lines.extend(endpoints.map(|it| format!("  {}: {}", scalar(&it.name), it.pattern)));
+        lines.extend(endpoints.map(|it| {
+            format!("  {}: {}", scalar(&it.name), it.pattern.as_deref().unwrap_or("[]"))
+        }));
     }
     if !limits.endpoints.is_empty() {
         lines.push(

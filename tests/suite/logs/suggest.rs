@@ -41,8 +41,9 @@ fn the_policy_refuses_the_abusers_and_spares_the_others() {
 
 #[test]
 fn the_sample_log_is_what_its_generator_writes() {
-    let sample = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/access.log"));
-    assert!(sample.unwrap() == generated(""), "write it afresh with examples/sample_log.rs");
+    let packed = include_bytes!("../../../examples/access.log.gz");
+    let sample = std::io::read_to_string(flate2::read::GzDecoder::new(&packed[..])).unwrap();
+    assert!(sample.as_bytes() == generated(""), "write it afresh with examples/sample_log.rs");
 }
 
 #[test]
@@ -97,6 +98,9 @@ fn endpoints_are_found_without_their_ids() {
             "POST /v1/orders",
         ]
     );
+    desk.write("named.csv", "time,tenant,endpoint\n1804680000,a,login\n1804680001,a,export\n");
+    let found = desk.json("suggest named.csv");
+    assert_eq!(column(list(&found["endpoints"]), "name"), ["export", "login"]);
 }
 
 #[test]
