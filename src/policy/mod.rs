@@ -35,7 +35,7 @@ pub use self::{
     native::{check_name, parse_day, parse_key, parse_zone},
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
-    rate::{parse_duration, parse_timeout},
+    rate::{parse_amount, parse_duration, parse_timeout},
     rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
     settings::FormatSettings,
 };
