@@ -21,6 +21,15 @@ pub fn read(line: &str, fields: &Fields, values: &mut Values, name: &mut String)
     }
 }
 
+/// Reading its first item alone would lose the others unnoticed.
+pub fn is_list(line: &str) -> bool {
+    let rest = line.strip_prefix('[').filter(|rest| rest.trim_start().starts_with('{'));
+    rest.is_some_and(|rest| {
+        let mut items = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        matches!(items.next(), Some(Ok(_))) && rest[items.byte_offset()..].contains('{')
+    })
+}
+
 struct Walk<'a> {
     fields: &'a Fields,
     values: &'a mut Values,

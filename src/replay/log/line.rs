@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     directory::{parse_address, rows::Header},
-    limit::{MAX_AMOUNT, Millis},
+    limit::Millis,
+    policy::parse_amount,
 };
 
 const MAX_HOST_BYTES: usize = 253;
@@ -30,6 +31,8 @@ pub enum Unreadable {
     NoClient,
     #[error("it is not an access line")]
     NotAccess,
+    #[error("it is a list of several calls")]
+    List,
 }
 
 pub struct Line<'a> {
@@ -64,6 +67,9 @@ impl<'a> Parser<'a> {
     pub fn parse(&mut self, line: &[u8]) -> Result<Line<'_>, Unreadable> {
         let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(line);
         self.gather(line.trim_matches(|it: char| it.is_whitespace() || it == '\0'), &line);
+        if self.rows.is_none() && json::is_list(&line) {
+            return Err(Unreadable::List);
+        }
         // Caddy's errors repeat requests that its access lines have too.
         let logger = &self.values.text[LOGGER];
         if logger.starts_with("http.") && !logger.starts_with("http.log.access") {
@@ -172,12 +178,13 @@ impl<'a> Parser<'a> {
         let mut is_bad = false;
         for place in self.fields.amounts() {
             let text = &mut self.values.text[place];
-            // Not `1.000`, which is a thousand in some countries.
-            let zeros = [".0", ",0", ".00", ",00"];
-            let whole = zeros.iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-            let is_amount = whole.parse().is_ok_and(|amount: u64| amount <= MAX_AMOUNT);
-            is_bad |= !is_amount && !text.is_empty();
-            text.truncate(if is_amount { whole.len() } else { 0 });
+            if !text.is_empty() {
+                // Not `1.000`, which is a thousand in some countries.
+                let zeros = [".0", ",0", ".00", ",00"];
+                let whole = zeros.iter().find_map(|it| text.strip_suffix(it)).unwrap_or(text);
+                *text = parse_amount(whole).map(|it| it.to_string()).unwrap_or_default();
+                is_bad |= text.is_empty();
+            }
         }
         is_bad
     }

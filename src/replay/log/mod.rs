@@ -230,9 +230,10 @@ fn check(census: &Census, fields: &Fields, files: &[String]) -> anyhow::Result<(
             samples.iter().map(|it| format!("  line {}: {}: {}", it.line, it.cause, it.text));
         let help = match cause {
             Unreadable::NoTime | Unreadable::NotAccess => {
-                "give an access log as text, JSON Lines or CSV with a header, plain or in gzip, \
-                 or name the time's field with --time-field"
+                "give a log with one call on each line, as text, JSON or CSV with a header, plain \
+                 or in gzip, or name the time's field with --time-field"
             }
+            Unreadable::List => "put each call on a line of its own, as `jq -c '.[]'` does",
             Unreadable::BadTime => {
                 "say how times are written, like --time-format '%d/%m/%Y %H:%M:%S' for the day \
                  first, or name another field with --time-field"

@@ -71,7 +71,12 @@ fn verdict(findings: &Findings) -> String {
     }));
     sentences.extend(findings.against.as_ref().map(|against| {
         let [refused, allowed] = [&against.newly_limited, &against.newly_allowed].map(|it| {
-            format!("{} of {}", counted(it.requests, "call"), counted(it.clients as u64, "client"))
+            let (calls, clients) = (counted(it.requests, "call"), it.clients as u64);
+            if clients == 0 {
+                "none".into()
+            } else {
+                format!("{calls} of {}", counted(clients, "client"))
+            }
         });
         let before = number(against.limited);
         format!("The old one refuses {before}. Newly refused: {refused}. Newly let in: {allowed}.")

@@ -108,6 +108,7 @@ fn what_cannot_be_read_is_an_error_that_names_its_cause() {
     desk.write("cut.gz", &gzip(CSV)[..40]);
     desk.write("unclear.csv", CSV.replace("2027-03-10T", "03/10/2027 "));
     desk.write("nobody.csv", CSV.replace("tenant", "who"));
+    desk.write("list.json", r#"[{"ts":1804680000,"tenant":"a"}, {"ts":1804680000,"tenant":"b"}]"#);
     desk.write("theirs.yaml", "domain: api\ndescriptors: []");
     for (arguments, cause) in [
         ("good.csv prose", "no line of prose can be read\n  line 1: it has no time: Dear reader,"),
@@ -115,6 +116,7 @@ fn what_cannot_be_read_is_an_error_that_names_its_cause() {
         ("missing", "cannot read missing: No such file"),
         ("cut.gz", "cannot read cut.gz"),
         ("unclear.csv", "--time-format"),
+        ("list.json", "a line of its own"),
         ("nobody.csv", "--tenant-field"),
         ("good.csv good.csv", "named twice"),
         ("good.csv --key-field token", "no line has a usable `token`"),

@@ -74,6 +74,7 @@ fn a_line_with_time_and_client_counts_whatever_else_is_damaged() {
         assert_eq!((time, &*values[0].1), (NOON, "192.0.2.1"));
     }
     assert_eq!(read(r#"{"ts":1804680000,"tenant":"a","cost":"many","path":"/cu"#), "tenant=a");
+    assert_eq!(read(r#"{"ts":1804680000,"tenant":"a","cost":"1,200"}"#), "cost=1200 tenant=a");
     assert_eq!(parse_line(br#"{"ts":1804680000}"#), Err(Unreadable::NoClient));
     assert_eq!(parse_line(b"192.0.2.1 - - [10/Mar"), Err(Unreadable::BadTime));
     assert_eq!(parse_line(b"nginx is starting"), Err(Unreadable::NoTime));
