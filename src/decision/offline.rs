@@ -1,8 +1,9 @@
 //! Decides calls at times that are given, with no service.
 
-use std::{num::NonZero, panic, sync::Arc, thread};
+use std::{num::NonZero, sync::Arc, thread};
 
 use itertools::Itertools;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Call, DecideError, Decision, planner::Planned, prepared::Prepared, states, subject::Subject,
@@ -12,11 +13,11 @@ use crate::{
     directory::{Book, Client},
     limit::Millis,
     policy::{Domain, Rule},
-    store::{Action, Interpreter, Outcome, Plan, StoreError},
+    store::{Action, Interpreter, Plan, StoreError},
     telemetry::DomainMetrics,
 };
 
-/// With more, the caller's own share of the work sets the pace.
+/// With more, planning sets the pace.
 const MAX_THREADS: usize = 8;
 /// A sweep looks at every key, so it comes once in this many calls.
 const SWEEP_EVERY: usize = 250_000;
@@ -25,19 +26,11 @@ pub fn threads() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
 }
 
-/// A thread for each part. The results are in the order of the parts.
-pub fn in_parallel<Part: Send, Done: Send>(
-    parts: impl IntoIterator<Item = Part>,
-    work: impl Fn(Part) -> Done + Sync,
-) -> Vec<Done> {
-    let (mut parts, work) = (parts.into_iter(), &work);
-    thread::scope(|scope| {
-        let own = parts.next();
-        let others = parts.map(|part| scope.spawn(move || work(part))).collect_vec();
-        let others = others.into_iter().map(|thread| thread.join());
-        let others = others.map(|done| done.unwrap_or_else(|panic| panic::resume_unwind(panic)));
-        own.map(work).into_iter().chain(others).collect()
-    })
+/// Locks the next stage before it lets go of the last, so that no thread overtakes another.
+pub fn advance<Stage>(turn: impl Sized, next: &Mutex<Stage>) -> MutexGuard<'_, Stage> {
+    let guard = next.lock();
+    drop(turn);
+    guard
 }
 
 /// Who a call is counted for, and where it goes.
@@ -65,8 +58,6 @@ pub struct Decided<'a> {
     pub decision: Decision<'a>,
     barred_in_shadow: Option<&'static str>,
     rules: Vec<&'a Rule>,
-    /// The interpreter that has its counters, if it has any.
-    shard: Option<usize>,
 }
 
 impl<'a> Decided<'a> {
@@ -76,20 +67,26 @@ impl<'a> Decided<'a> {
     }
 }
 
-/// Plans in order, and at the same places their times.
+/// Plans in order, and at the same places their times and the places of their calls.
 #[derive(Default)]
 struct Queue {
     plans: Vec<Plan>,
     times: Vec<Millis>,
+    calls: Vec<usize>,
 }
 
+/// The counters of some of the clients.
+pub struct Shard {
+    interpreter: Interpreter,
+    since_sweep: usize,
+}
+
+/// A pipeline: calls are planned, and then pass each shard. Several threads may be in it at once.
 pub struct Offline<'a> {
     domain: &'a Domain,
     book: Option<Arc<Book>>,
-    metrics: DomainMetrics,
-    /// Each has the counters of some of the clients, and a thread to itself.
-    shards: Vec<Interpreter>,
-    since_sweep: usize,
+    planning: Mutex<DomainMetrics>,
+    shards: Vec<Mutex<Shard>>,
 }
 
 impl<'a> Offline<'a> {
@@ -99,103 +96,82 @@ impl<'a> Offline<'a> {
         }
         // A shared limit makes each client's decisions depend on all the others'.
         let count = if domain.rules().any(|(_, rule)| rule.shared) { 1 } else { threads() };
-        let shards = (0..count).map(|_| Interpreter::new()).try_collect()?;
-        Ok(Self { domain, book, metrics: DomainMetrics::new(domain), shards, since_sweep: 0 })
+        let shards = (0..count).map(|_| Interpreter::new());
+        let shards = shards.map_ok(|interpreter| Shard { interpreter, since_sweep: 0 }.into());
+        let planning = DomainMetrics::new(domain).into();
+        Ok(Self { domain, book, planning, shards: shards.try_collect()? })
     }
 
-    /// Takes calls in the order of their times, and none earlier than one that it has decided.
-    /// A paced call waits for its turn as long as the service would ever hold one.
+    /// Takes calls in the order of their times. `turn` keeps later calls behind these, and so does
+    /// the guard that is returned. A paced call waits as long as the service would ever hold one.
     pub fn decide<'c>(
-        &mut self,
+        &self,
         calls: &'c [(Millis, Call<'c>)],
-    ) -> Result<impl Iterator<Item = Decided<'c>> + use<'c>, DecideError>
+        turn: impl Sized,
+    ) -> Result<(Vec<Decided<'c>>, MutexGuard<'_, Shard>), DecideError>
     where
         'a: 'c,
     {
-        let planner = Planner {
-            domain: self.domain,
-            book: self.book.as_ref(),
-            metrics: &self.metrics,
-            shards: self.shards.len(),
-        };
-        let parts = calls.chunks(calls.len().div_ceil(threads()).max(1));
-        let parts = in_parallel(parts, |calls| planner.plan(calls));
-        let (mut decided, queues): (Vec<_>, Vec<_>) =
-            itertools::process_results(parts, |parts| parts.unzip())?;
-
-        let outcomes = in_parallel(self.shards.iter_mut().enumerate(), |(shard, interpreter)| {
-            run(interpreter, queues.iter().map(|of_part| &of_part[shard]))
-        });
-        let mut outcomes: Vec<_> = outcomes.into_iter().map_ok(Vec::into_iter).try_collect()?;
-        for Decided { decision, rules, shard, .. } in decided.iter_mut().flatten() {
-            if let Some(outcome) = shard.and_then(|shard| outcomes[shard].next()) {
-                decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
-                decision.limits.extend(states(rules, &outcome));
-            }
+        let metrics = advance(turn, &self.planning);
+        let (mut decided, queues) = self.plan(calls, &metrics)?;
+        let mut shard = advance(metrics, &self.shards[0]);
+        shard.run(&queues[0], &mut decided)?;
+        for (next, queue) in self.shards.iter().zip(&queues).skip(1) {
+            shard = advance(shard, next);
+            shard.run(queue, &mut decided)?;
         }
-
-        self.since_sweep += calls.len();
-        if let Some(&(now, _)) = calls.last().filter(|_| self.since_sweep >= SWEEP_EVERY) {
-            self.shards.iter().for_each(|shard| shard.sweep(now));
-            self.since_sweep = 0;
-        }
-        Ok(decided.into_iter().flatten())
+        Ok((decided, shard))
     }
-}
 
-struct Planner<'a, 'p> {
-    domain: &'a Domain,
-    book: Option<&'p Arc<Book>>,
-    metrics: &'p DomainMetrics,
-    shards: usize,
-}
-
-impl<'a> Planner<'a, '_> {
     /// The decisions so far, and a queue for each shard.
-    fn plan(
+    fn plan<'c>(
         &self,
-        calls: &'a [(Millis, Call<'a>)],
-    ) -> Result<(Vec<Decided<'a>>, Vec<Queue>), DecideError> {
-        let mut queues = (0..self.shards).map(|_| Queue::default()).collect_vec();
+        calls: &'c [(Millis, Call<'c>)],
+        metrics: &DomainMetrics,
+    ) -> Result<(Vec<Decided<'c>>, Vec<Queue>), DecideError>
+    where
+        'a: 'c,
+    {
+        let mut queues = self.shards.iter().map(|_| Queue::default()).collect_vec();
         let mut decided = Vec::with_capacity(calls.len());
         let waiting_room = WaitingRoom::new();
         for (at, call) in calls {
-            let directory = self.book.map(|book| (Arc::clone(book), &call.held));
+            let directory = self.book.clone().map(|book| (book, &call.held));
             let subject = Subject::new(self.domain, &call.attributes, None, directory);
             let Prepared { decision, planned: Planned { mut counters, rules }, shadowed_by } =
-                Prepared::new(&subject, &call.intent, self.metrics)?;
+                Prepared::new(&subject, &call.intent, metrics)?;
             drop(waiting_room.admit(&mut counters, call.patience));
-            let shard = counters.first().map(|it| usize::from(it.key.slot()) % self.shards);
-            if let Some(shard) = shard {
-                queues[shard].plans.push(Plan { action: Action::Apply, counters, once: None });
-                queues[shard].times.push(*at);
+            if let Some(first) = counters.first() {
+                let queue = &mut queues[usize::from(first.key.slot()) % self.shards.len()];
+                queue.plans.push(Plan { action: Action::Apply, counters, once: None });
+                queue.times.push(*at);
+                queue.calls.push(decided.len());
             }
             let identity = Identity::from(&subject);
-            decided.push(Decided {
-                identity,
-                decision,
-                barred_in_shadow: shadowed_by,
-                rules,
-                shard,
-            });
+            decided.push(Decided { identity, decision, barred_in_shadow: shadowed_by, rules });
         }
         Ok((decided, queues))
     }
 }
 
-/// Plans of one moment share a run of the script.
-fn run<'a>(
-    interpreter: &Interpreter,
-    queues: impl Iterator<Item = &'a Queue>,
-) -> Result<Vec<Outcome>, StoreError> {
-    let mut outcomes = Vec::new();
-    for Queue { plans, times } in queues {
-        let mut rest = &plans[..];
-        for (count, &now) in times.iter().dedup_with_count() {
-            let together;
-            (together, rest) = rest.split_at(count);
-            outcomes.append(&mut interpreter.decide_at(now, together)?);
+impl Shard {
+    /// Plans of one moment share a run of the script.
+    fn run(&mut self, queue: &Queue, decided: &mut [Decided<'_>]) -> Result<(), StoreError> {
+        let mut start = 0;
+        for (count, &now) in queue.times.iter().dedup_with_count() {
+            let outcomes = self.interpreter.decide_at(now, &queue.plans[start..start + count])?;
+            for (outcome, &call) in outcomes.iter().zip(&queue.calls[start..]) {
+                let Decided { decision, rules, .. } = &mut decided[call];
+                decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
+                decision.limits.extend(states(rules, outcome));
+            }
+            start += count;
         }
+        self.since_sweep += start;
+        if let Some(&now) = queue.times.last().filter(|_| self.since_sweep >= SWEEP_EVERY) {
+            self.interpreter.sweep(now);
+            self.since_sweep = 0;
+        }
+        Ok(())
     }
-    Ok(outcomes)
 }

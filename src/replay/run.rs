@@ -4,6 +4,7 @@ use std::{io::Write, sync::Arc};
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
@@ -12,10 +13,12 @@ use super::{
     tally::Tally,
 };
 use crate::{
-    decision::offline::{Decided, Offline},
+    decision::offline::{Decided, Offline, advance},
     directory::Book,
     policy::Domain,
 };
+
+const CANNOT_WRITE: &str = "cannot write the decisions";
 
 /// A policy, with the tenants that the service would have in its directory.
 pub struct Candidate<'a> {
@@ -46,38 +49,38 @@ pub struct Replay<'a> {
     /// How many rows each list of clients has.
     pub top: usize,
     /// Gets a line of JSON for each call.
-    pub decisions: Option<&'a mut dyn Write>,
+    pub decisions: Option<&'a mut (dyn Write + Send)>,
 }
 
-impl Replay<'_> {
+impl<'a> Replay<'a> {
     pub fn run(self, log: &Log) -> anyhow::Result<Findings> {
         let top = self.top;
         Ok(Findings::new(&self.tally(log)?, log, top))
     }
-}
 
-impl<'a> Replay<'a> {
-    pub(super) fn tally(mut self, log: &Log) -> anyhow::Result<Tally<'a>> {
-        let mut new = self.policy.start()?;
-        let mut old = self.against.as_ref().map(Candidate::start).transpose()?;
-        let mut tally = Tally::new(self.policy.domain, log, old.is_some());
-        log.each_chunk("replaying", |chunk| {
-            let mut before = old.as_mut().map(|old| old.decide(&chunk.calls)).transpose()?;
-            let calls = chunk.calls.iter().zip(&chunk.stamps);
-            for (decided, ((at, call), &stamp)) in new.decide(&chunk.calls)?.zip(calls) {
-                let before = before.as_mut().and_then(Iterator::next);
-                let was_refused = before.map(|it| it.decision.refused_by().is_some());
-                tally.add(*at, call, &decided, was_refused);
-                if let Some(out) = &mut self.decisions {
-                    write_decision(out, log, stamp, &decided)
-                        .context("cannot write the decisions")?;
+    pub(super) fn tally(self, log: &Log) -> anyhow::Result<Tally<'a>> {
+        let new = self.policy.start()?;
+        let old = self.against.as_ref().map(Candidate::start).transpose()?;
+        let tally = Tally::new(self.policy.domain, log, old.is_some());
+        let last_stage = Mutex::new((tally, self.decisions));
+        log.in_turns("replaying", |chunk, turn| {
+            let (decided, mut turn) = new.decide(&chunk.calls, turn)?;
+            let mut before = Vec::new();
+            if let Some(old) = &old {
+                (before, turn) = old.decide(&chunk.calls, turn)?;
+            }
+            let (tally, out) = &mut *advance(turn, &last_stage);
+            for (place, (decided, (at, call))) in decided.iter().zip(&chunk.calls).enumerate() {
+                let was_refused = before.get(place).map(|it| it.decision.refused_by().is_some());
+                tally.add(*at, call, decided, was_refused);
+                if let Some(out) = out {
+                    write_decision(out, log, chunk.stamps[place], decided).context(CANNOT_WRITE)?;
                 }
             }
             Ok(())
         })?;
-        if let Some(out) = self.decisions {
-            out.flush().context("cannot write the decisions")?;
-        }
+        let (tally, out) = last_stage.into_inner();
+        out.map(Write::flush).transpose().context(CANNOT_WRITE)?;
         Ok(tally)
     }
 }

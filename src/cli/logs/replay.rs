@@ -71,7 +71,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let log = args.input.read()?;
     let create = |path: &PathBuf| File::create(path).with_context(|| cannot_write(path));
     let mut decisions = args.decisions.as_ref().map(create).transpose()?.map(BufWriter::new);
-    let decisions = decisions.as_mut().map(|file| file as &mut dyn Write);
+    let decisions = decisions.as_mut().map(|file| file as &mut (dyn Write + Send));
     let findings = Replay { policy, against, top: args.output.top, decisions }.run(&log)?;
 
     let report = Report::of_replay(&findings);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::bail;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -84,8 +85,48 @@ impl Census {
         self
     }
 
+    /// Fails where the logs were not understood at all.
+    pub fn check(&self, fields: &Fields, files: &[String]) -> anyhow::Result<()> {
+        if let Some((file, cause)) = self.useless_file() {
+            let samples = self.samples(Some(file), files);
+            let samples =
+                samples.iter().map(|it| format!("  line {}: {}: {}", it.line, it.cause, it.text));
+            let help = match cause {
+                Unreadable::NoTime | Unreadable::NotAccess => {
+                    "give a log with one call on each line, as text, JSON or CSV with a header, plain \
+                 or in gzip, or name the time's field with --time-field"
+                }
+                Unreadable::List => "put each call on a line of its own, as `jq -c '.[]'` does",
+                Unreadable::BadTime => {
+                    "say how times are written, like --time-format '%d/%m/%Y %H:%M:%S' for the day \
+                 first, or name another field with --time-field"
+                }
+                Unreadable::NoClient => {
+                    "name the client's field with --tenant-field, --key-field or --address-field"
+                }
+            };
+            bail!(
+                "no line of {} can be read\n{}\n  help: {help}",
+                files[file],
+                samples.format("\n")
+            );
+        }
+        if self.calls == 0 {
+            bail!("there is no call in {}", files.join(" or "));
+        }
+        if let Some((place, field)) =
+            fields.chosen.iter().find(|(place, _)| self.filled[*place] == 0)
+        {
+            let name = &fields.names[*place];
+            bail!(
+                "no line has a usable `{field}`, the field named for {name}; check it against the log"
+            );
+        }
+        Ok(())
+    }
+
     /// The first file that has lines and no call, and why its last sample is none.
-    pub fn useless_file(&self) -> Option<(usize, Unreadable)> {
+    fn useless_file(&self) -> Option<(usize, Unreadable)> {
         let &(file, _) = self.samples.keys().find(|(file, _)| !self.has_calls[*file])?;
         let samples = self.samples.range((file, 0)..(file + 1, 0)).take(MAX_SAMPLES);
         samples.last().map(|(_, (cause, _))| (file, *cause))

@@ -1,5 +1,6 @@
 //! Reads access logs, and gives back their calls in the order of their times.
 
+mod block;
 mod census;
 mod fields;
 mod json;
@@ -10,20 +11,20 @@ mod table;
 mod text;
 mod time;
 
-use std::{borrow::Cow, env, path::PathBuf};
+use std::{borrow::Cow, env, panic, path::PathBuf, thread};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 use self::{
     census::Census,
     fields::{ADDRESS, COST},
-    source::{Block, Blocks},
-    spool::{Records, Spool},
+    source::Blocks,
+    spool::{Merge, Spool},
 };
 pub use self::{
     census::Sample,
@@ -34,16 +35,14 @@ pub use self::{
 use crate::{
     decision::{
         Amounts, Ask, Call, Intent,
-        offline::{in_parallel, threads},
+        offline::{advance, threads},
     },
     limit::Millis,
 };
 
-/// Enough to keep every thread busy for far longer than it takes to start one.
-const CHUNK_CALLS: usize = 8192;
+/// Few enough to stay in a core's cache from their plans to their decisions.
+const CHUNK_CALLS: usize = 1024;
 const CHUNK_BYTES: usize = 8 << 20;
-/// A quoted cell of CSV may have line breaks in it.
-const MAX_ROW_LINES: usize = 8;
 
 /// One line of any format but CSV, by the usual names: its time, and the names and values that
 /// it has. For other names and for CSV there is [`Parser`].
@@ -87,6 +86,11 @@ pub struct Chunk<'a> {
     pub stamps: Vec<Stamp>,
 }
 
+pub struct Turn<'a, 'm> {
+    /// None after an error, which stops the other threads.
+    _merge: MutexGuard<'a, Option<Merge<'m>>>,
+}
+
 impl Log {
     /// The path `-` is standard input.
     pub fn read(
@@ -106,10 +110,12 @@ impl Log {
 
         let blocks = Mutex::new(Blocks::new(paths, &fields, &progress));
         let take = || blocks.lock().take();
-        let censuses = in_parallel(0..threads(), |_| {
+        let censuses = on_threads(threads(), || {
             let mut census = Census::new(&fields, paths.len());
             while let Some(block) = take()? {
-                spool.add(parse_block(&block, &fields, &mut census)).with_context(spool_failure)?;
+                spool
+                    .add(block::parse(&block, &fields, &mut census))
+                    .with_context(spool_failure)?;
             }
             anyhow::Ok(census)
         });
@@ -119,7 +125,7 @@ impl Log {
             (censuses.into_iter()).fold_ok(Census::new(&fields, paths.len()), Census::merge)?;
 
         let files = paths.iter().map(|path| source::name(path)).collect_vec();
-        check(&census, &fields, &files)?;
+        census.check(&fields, &files)?;
         let Census { calls, first, last, unreadable, bad_amounts, .. } = census;
         let summary = Summary {
             from: timestamp(first),
@@ -153,25 +159,40 @@ impl Log {
     pub fn each_chunk(
         &self,
         doing: &'static str,
-        mut visit: impl FnMut(&Chunk<'_>) -> anyhow::Result<()>,
+        visit: impl FnMut(&Chunk<'_>) -> anyhow::Result<()> + Send,
+    ) -> anyhow::Result<()> {
+        let visit = Mutex::new(visit);
+        self.in_turns(doing, |chunk, turn| (*advance(turn, &visit))(chunk))
+    }
+
+    /// The same on several threads. The next chunk starts when this one gives up its turn.
+    pub fn in_turns(
+        &self,
+        doing: &'static str,
+        visit: impl Fn(&Chunk<'_>, Turn<'_, '_>) -> anyhow::Result<()> + Sync,
     ) -> anyhow::Result<()> {
         let template = "{msg:10} {bar:40} {human_pos} of {human_len} calls, {eta} left";
         self.progress.reset();
         self.progress.set_style(ProgressStyle::with_template(template)?);
         self.progress.set_message(doing);
         self.progress.set_length(self.calls);
-        let mut merge = self.spool.merge();
-        while let Some(records) =
-            merge.take(CHUNK_CALLS, CHUNK_BYTES).with_context(spool_failure)?
-        {
+        let merge = Mutex::new(Some(self.spool.merge()));
+        let work = || loop {
+            let mut turn = merge.lock();
+            let taken = turn.as_mut().map(|merge| merge.take(CHUNK_CALLS, CHUNK_BYTES));
+            let Some(records) = taken.transpose().with_context(spool_failure)?.flatten() else {
+                return anyhow::Ok(());
+            };
             let calls = records.iter().map(|(at, values)| ((at.time(), self.call(values)), at));
             let (calls, stamps) = calls.unzip();
             let chunk = Chunk { calls, stamps };
-            visit(&chunk)?;
+            visit(&chunk, Turn { _merge: turn })?;
             self.progress.inc(chunk.calls.len() as u64);
-        }
+        };
+        // With some to spare, since a thread mostly waits for the one ahead of it.
+        let done = on_threads(threads() + 2, || work().inspect_err(|_| *merge.lock() = None));
         self.progress.finish_and_clear();
-        Ok(())
+        done.into_iter().collect()
     }
 
     fn call<'a>(&'a self, mut values: impl Iterator<Item = &'a str>) -> Call<'a> {
@@ -187,72 +208,15 @@ impl Log {
     }
 }
 
+fn on_threads<Done: Send>(count: usize, work: impl Fn() -> Done + Sync) -> Vec<Done> {
+    thread::scope(|scope| {
+        let threads = (0..count).map(|_| scope.spawn(&work)).collect_vec();
+        let done = threads.into_iter().map(|thread| thread.join());
+        done.map(|done| done.unwrap_or_else(|panic| panic::resume_unwind(panic))).collect()
+    })
+}
+
 fn spool_failure() -> String {
     let folder = env::temp_dir();
     format!("cannot sort the calls in {}; set TMPDIR to a folder with room", folder.display())
-}
-
-fn parse_block(block: &Block, fields: &Fields, census: &mut Census) -> Records {
-    let mut parser = Parser::new(fields, block.header.as_deref());
-    let (mut records, mut rest, mut number) = (Records::default(), &*block.bytes, block.first_line);
-    while !rest.is_empty() {
-        let (length, lines) = next_row(rest, &mut parser);
-        let text;
-        (text, rest) = rest.split_at(length);
-        match parser.parse(text) {
-            Ok(line) => {
-                census.count(block.file, &line);
-                records.push(Stamp::new(line.time, block.file, number), &line.values[COST..]);
-            }
-            // An empty row of a table, or a bracket around a list of JSON.
-            Err(_) if text.iter().all(|byte| b" \t\r\n,;|\"[]".contains(byte)) => {}
-            Err(cause) => census.reject((block.file, number), cause, text, parser.key()),
-        }
-        number += lines;
-    }
-    records
-}
-
-/// Its length in bytes and in lines.
-fn next_row(text: &[u8], parser: &mut Parser<'_>) -> (usize, u64) {
-    let mut ends = memchr::memchr_iter(b'\n', text).map(|at| at + 1).chain([text.len()]).zip(1..);
-    let first = ends.next().unwrap_or((text.len(), 1));
-    let is_closed = |end: usize| memchr::memchr_iter(b'"', &text[..end]).count().is_multiple_of(2);
-    let Some(rows) = parser.rows.as_mut().filter(|_| !is_closed(first.0)) else { return first };
-    let closed = ends.take(MAX_ROW_LINES - 1).find(|&(end, _)| is_closed(end));
-    closed.filter(|&(end, _)| rows.is_whole(&text[..end])).unwrap_or(first)
-}
-
-fn check(census: &Census, fields: &Fields, files: &[String]) -> anyhow::Result<()> {
-    if let Some((file, cause)) = census.useless_file() {
-        let samples = census.samples(Some(file), files);
-        let samples =
-            samples.iter().map(|it| format!("  line {}: {}: {}", it.line, it.cause, it.text));
-        let help = match cause {
-            Unreadable::NoTime | Unreadable::NotAccess => {
-                "give a log with one call on each line, as text, JSON or CSV with a header, plain \
-                 or in gzip, or name the time's field with --time-field"
-            }
-            Unreadable::List => "put each call on a line of its own, as `jq -c '.[]'` does",
-            Unreadable::BadTime => {
-                "say how times are written, like --time-format '%d/%m/%Y %H:%M:%S' for the day \
-                 first, or name another field with --time-field"
-            }
-            Unreadable::NoClient => {
-                "name the client's field with --tenant-field, --key-field or --address-field"
-            }
-        };
-        bail!("no line of {} can be read\n{}\n  help: {help}", files[file], samples.format("\n"));
-    }
-    if census.calls == 0 {
-        bail!("there is no call in {}", files.join(" or "));
-    }
-    if let Some((place, field)) = fields.chosen.iter().find(|(place, _)| census.filled[*place] == 0)
-    {
-        let name = &fields.names[*place];
-        bail!(
-            "no line has a usable `{field}`, the field named for {name}; check it against the log"
-        );
-    }
-    Ok(())
 }
