@@ -1,1 +1,177 @@
 //! Decides calls at times that are given, with no service.
+
+use std::{num::NonZero, sync::Arc, thread};
+
+use itertools::Itertools;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{
+    Call, DecideError, Decision, planner::Planned, prepared::Prepared, states, subject::Subject,
+    turn::WaitingRoom,
+};
+use crate::{
+    directory::{Book, Client},
+    limit::Millis,
+    policy::{Domain, Rule},
+    store::{Action, Interpreter, Plan, StoreError},
+    telemetry::DomainMetrics,
+};
+
+/// With more, planning sets the pace.
+const MAX_THREADS: usize = 8;
+/// A sweep looks at every key, so it comes once in this many calls.
+const SWEEP_EVERY: usize = 250_000;
+
+pub fn threads() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
+}
+
+/// Locks the next stage before it lets go of the last, so that no thread overtakes another.
+pub fn advance<Stage>(turn: impl Sized, next: &Mutex<Stage>) -> MutexGuard<'_, Stage> {
+    let guard = next.lock();
+    drop(turn);
+    guard
+}
+
+/// Who a call is counted for, and where it goes.
+pub struct Identity<'a> {
+    pub client: Client<'a>,
+    pub tier: Option<usize>,
+    pub endpoint: Option<usize>,
+}
+
+impl<'a> Identity<'a> {
+    pub fn of(domain: &'a Domain, call: &'a Call<'a>) -> Self {
+        Self::from(&Subject::new(domain, &call.attributes, None, None))
+    }
+}
+
+impl<'a> From<&Subject<'a>> for Identity<'a> {
+    fn from(subject: &Subject<'a>) -> Self {
+        let endpoint = subject.endpoints.first().copied();
+        Self { client: subject.client, tier: subject.tier, endpoint }
+    }
+}
+
+pub struct Decided<'a> {
+    pub identity: Identity<'a>,
+    pub decision: Decision<'a>,
+    barred_in_shadow: Option<&'static str>,
+    rules: Vec<&'a Rule>,
+}
+
+impl<'a> Decided<'a> {
+    /// What would have refused the call, were it not in shadow.
+    pub fn shadowed_by(&self) -> Option<&'a str> {
+        self.barred_in_shadow.or_else(|| self.decision.shadowed_by())
+    }
+}
+
+/// Plans in order, and at the same places their times and the places of their calls.
+#[derive(Default)]
+struct Queue {
+    plans: Vec<Plan>,
+    times: Vec<Millis>,
+    calls: Vec<usize>,
+}
+
+/// The counters of some of the clients.
+pub struct Shard {
+    interpreter: Interpreter,
+    since_sweep: usize,
+}
+
+/// A pipeline: calls are planned, and then pass each shard. Several threads may be in it at once.
+pub struct Offline<'a> {
+    domain: &'a Domain,
+    book: Option<Arc<Book>>,
+    planning: Mutex<DomainMetrics>,
+    shards: Vec<Mutex<Shard>>,
+}
+
+impl<'a> Offline<'a> {
+    pub fn new(domain: &'a Domain, book: Option<Arc<Book>>) -> Result<Self, DecideError> {
+        if domain.descriptors.is_some() {
+            return Err(DecideError::NeedsDescriptors);
+        }
+        // A shared limit makes each client's decisions depend on all the others'.
+        let count = if domain.rules().any(|(_, rule)| rule.shared) { 1 } else { threads() };
+        let shards = (0..count).map(|_| Interpreter::new());
+        let shards = shards.map_ok(|interpreter| Shard { interpreter, since_sweep: 0 }.into());
+        let planning = DomainMetrics::new(domain).into();
+        Ok(Self { domain, book, planning, shards: shards.try_collect()? })
+    }
+
+    /// Takes calls in the order of their times. `turn` keeps later calls behind these, and so does
+    /// the guard that is returned. A paced call waits as long as the service would ever hold one.
+    pub fn decide<'c>(
+        &self,
+        calls: &'c [(Millis, Call<'c>)],
+        turn: impl Sized,
+    ) -> Result<(Vec<Decided<'c>>, MutexGuard<'_, Shard>), DecideError>
+    where
+        'a: 'c,
+    {
+        let metrics = advance(turn, &self.planning);
+        let (mut decided, queues) = self.plan(calls, &metrics)?;
+        let mut shard = advance(metrics, &self.shards[0]);
+        shard.run(&queues[0], &mut decided)?;
+        for (next, queue) in self.shards.iter().zip(&queues).skip(1) {
+            shard = advance(shard, next);
+            shard.run(queue, &mut decided)?;
+        }
+        Ok((decided, shard))
+    }
+
+    /// The decisions so far, and a queue for each shard.
+    fn plan<'c>(
+        &self,
+        calls: &'c [(Millis, Call<'c>)],
+        metrics: &DomainMetrics,
+    ) -> Result<(Vec<Decided<'c>>, Vec<Queue>), DecideError>
+    where
+        'a: 'c,
+    {
+        let mut queues = self.shards.iter().map(|_| Queue::default()).collect_vec();
+        let mut decided = Vec::with_capacity(calls.len());
+        let waiting_room = WaitingRoom::new();
+        for (at, call) in calls {
+            let directory = self.book.clone().map(|book| (book, &call.held));
+            let subject = Subject::new(self.domain, &call.attributes, None, directory);
+            let Prepared { decision, planned: Planned { mut counters, rules }, shadowed_by } =
+                Prepared::new(&subject, &call.intent, metrics)?;
+            drop(waiting_room.admit(&mut counters, call.patience));
+            if let Some(first) = counters.first() {
+                let queue = &mut queues[usize::from(first.key.slot()) % self.shards.len()];
+                queue.plans.push(Plan { action: Action::Apply, counters, once: None });
+                queue.times.push(*at);
+                queue.calls.push(decided.len());
+            }
+            let identity = Identity::from(&subject);
+            decided.push(Decided { identity, decision, barred_in_shadow: shadowed_by, rules });
+        }
+        Ok((decided, queues))
+    }
+}
+
+impl Shard {
+    /// Plans of one moment share a run of the script.
+    fn run(&mut self, queue: &Queue, decided: &mut [Decided<'_>]) -> Result<(), StoreError> {
+        let mut start = 0;
+        for (count, &now) in queue.times.iter().dedup_with_count() {
+            let outcomes = self.interpreter.decide_at(now, &queue.plans[start..start + count])?;
+            for (outcome, &call) in outcomes.iter().zip(&queue.calls[start..]) {
+                let Decided { decision, rules, .. } = &mut decided[call];
+                decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
+                decision.limits.extend(states(rules, outcome));
+            }
+            start += count;
+        }
+        self.since_sweep += start;
+        if let Some(&now) = queue.times.last().filter(|_| self.since_sweep >= SWEEP_EVERY) {
+            self.interpreter.sweep(now);
+            self.since_sweep = 0;
+        }
+        Ok(())
+    }
+}

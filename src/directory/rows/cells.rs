@@ -25,7 +25,7 @@ impl Field {
 }
 
 /// How databases write an empty cell.
-const NULLS: [&str; 2] = ["NULL", "\\N"];
+pub const NULLS: [&str; 2] = ["NULL", "\\N"];
 /// What stands for no key. Taken as one, it would be a key that anyone can guess.
 const NO_KEY: [&str; 9] = ["", "-", "#n/a", "n/a", "na", "nan", "nil", "none", "null"];
 
