@@ -67,11 +67,10 @@ impl<'a> Decided<'a> {
     }
 }
 
-/// Plans in order, and at the same places their times and the places of their calls.
+/// Plans in order, and at the same places the places of their calls.
 #[derive(Default)]
 struct Queue {
-    plans: Vec<Plan>,
-    times: Vec<Millis>,
+    plans: Vec<(Millis, Plan)>,
     calls: Vec<usize>,
 }
 
@@ -143,8 +142,7 @@ impl<'a> Offline<'a> {
             drop(waiting_room.admit(&mut counters, call.patience));
             if let Some(first) = counters.first() {
                 let queue = &mut queues[usize::from(first.key.slot()) % self.shards.len()];
-                queue.plans.push(Plan { action: Action::Apply, counters, once: None });
-                queue.times.push(*at);
+                queue.plans.push((*at, Plan { action: Action::Apply, counters, once: None }));
                 queue.calls.push(decided.len());
             }
             let identity = Identity::from(&subject);
@@ -155,20 +153,14 @@ impl<'a> Offline<'a> {
 }
 
 impl Shard {
-    /// Plans of one moment share a run of the script.
     fn run(&mut self, queue: &Queue, decided: &mut [Decided<'_>]) -> Result<(), StoreError> {
-        let mut start = 0;
-        for (count, &now) in queue.times.iter().dedup_with_count() {
-            let outcomes = self.interpreter.decide_at(now, &queue.plans[start..start + count])?;
-            for (outcome, &call) in outcomes.iter().zip(&queue.calls[start..]) {
-                let Decided { decision, rules, .. } = &mut decided[call];
-                decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
-                decision.limits.extend(states(rules, outcome));
-            }
-            start += count;
+        for (outcome, &call) in self.interpreter.decide(&queue.plans)?.iter().zip(&queue.calls) {
+            let Decided { decision, rules, .. } = &mut decided[call];
+            decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
+            decision.limits.extend(states(rules, outcome));
         }
-        self.since_sweep += start;
-        if let Some(&now) = queue.times.last().filter(|_| self.since_sweep >= SWEEP_EVERY) {
+        self.since_sweep += queue.plans.len();
+        if let Some(&(now, _)) = queue.plans.last().filter(|_| self.since_sweep >= SWEEP_EVERY) {
             self.interpreter.sweep(now);
             self.since_sweep = 0;
         }

@@ -39,23 +39,24 @@ impl Interpreter {
         load().map_err(StoreError::failed)
     }
 
-    /// Carries out the plans in order, all at one moment. The more there are, the less each costs.
-    pub fn decide_at(&self, now: Millis, mut plans: &[Plan]) -> Result<Vec<Outcome>, StoreError> {
+    /// Carries out the plans in order, each at its time. The more there are, the less each costs.
+    pub fn decide(&self, mut plans: &[(Millis, Plan)]) -> Result<Vec<Outcome>, StoreError> {
         let mut outcomes = Vec::with_capacity(plans.len());
-        while !plans.is_empty() {
+        while let Some(&(now, _)) = plans.first() {
             let mut counters = 0;
-            let fitting = plans.iter().take_while(|plan| {
+            let fitting = plans.iter().take_while(|(_, plan)| {
                 counters += plan.counters.len();
                 counters <= MAX_BATCH_COUNTERS
             });
             let batch;
             (batch, plans) = plans.split_at(fitting.count().max(1));
             let mut packer = Packer::new(Some(now), false, batch.len(), counters);
-            batch.iter().for_each(|plan| packer.add(plan, Some(now)));
+            batch.iter().for_each(|(now, plan)| packer.add_at(plan, *now));
             let reply = self.run(packer.finish(), now)?;
             let reply = reply.as_bytes();
-            let mut reply = Reply::new(&reply, batch.iter())?;
-            for plan in batch {
+            let mut reply = Reply::new(&reply, batch.iter().map(|(_, plan)| plan))?;
+            for (now, plan) in batch {
+                reply.now = *now;
                 outcomes.push(reply.next_outcome(plan)?);
             }
         }

@@ -18,6 +18,8 @@ fn room_for(key: &[u8], value: &[u8]) -> usize {
 struct Entry {
     value: Vec<u8>,
     expires: Millis,
+    /// How much its counters have used, as far as that fits.
+    weight: u32,
     /// Its name is among the changes.
     is_unsaved: bool,
 }
@@ -86,7 +88,7 @@ impl Keyspace {
     /// With no lifetime, the key keeps the expiry that it has.
     pub fn set(&mut self, key: &[u8], value: &[u8], lifetime: Option<Millis>) {
         let expires = self.now + lifetime.unwrap_or(0);
-        let shard = self.shard_of(key);
+        let (shard, weight) = (self.shard_of(key), usage(value).1.try_into().unwrap_or(u32::MAX));
         if self.bytes[shard] > self.max_shard_bytes {
             self.evict(shard, key);
         }
@@ -94,10 +96,11 @@ impl Keyspace {
         let was_unsaved = if let Some(entry) = self.shards[shard].get_mut(key) {
             self.bytes[shard] -= room_for(key, &entry.value);
             value.clone_into(&mut entry.value);
-            entry.expires = entry.expires.max(expires);
+            (entry.expires, entry.weight) = (entry.expires.max(expires), weight);
             std::mem::replace(&mut entry.is_unsaved, self.tracks_changes)
         } else {
-            let entry = Entry { value: value.into(), expires, is_unsaved: self.tracks_changes };
+            let entry =
+                Entry { value: value.into(), expires, weight, is_unsaved: self.tracks_changes };
             self.shards[shard].insert(key.into(), entry);
             false
         };
@@ -167,8 +170,8 @@ impl Keyspace {
     /// its like.
     fn evict(&mut self, shard: usize, spared: &[u8]) {
         let now = self.now;
-        let weight = |entry: &Entry| if entry.expires > now { usage(&entry.value).1 } else { 0 };
-        let mut weights: Vec<u64> = self.shards[shard].values().map(weight).collect();
+        let weight = |entry: &Entry| if entry.expires > now { entry.weight } else { 0 };
+        let mut weights: Vec<u32> = self.shards[shard].values().map(weight).collect();
         let (before, quarter) = (weights.len(), weights.len() / 4);
         let (lighter, &mut heaviest, _) = weights.select_nth_unstable(quarter);
         let mut equals = 1 + lighter.iter().filter(|&&other| other == heaviest).count();

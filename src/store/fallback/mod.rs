@@ -149,7 +149,7 @@ impl Fallback {
 
     pub fn run(&self, plan: &Plan, now: Millis) -> Result<Outcome, StoreError> {
         let ours = share::of(plan, self.replicas.load(Relaxed));
-        let mut outcome = self.copies.0.lock().decide_at(now, &[ours])?.remove(0);
+        let mut outcome = self.copies.0.lock().decide(&[(now, ours)])?.remove(0);
         outcome.readings.iter_mut().for_each(|reading| reading.degraded = true);
         Ok(outcome)
     }

@@ -5,6 +5,7 @@
 
 local read = struct.unpack
 local APPLY = 1
+local LATER = 128 -- added to an action: a new time follows, as when a log is replayed
 local TALLY, CHECK = 2, 3 -- 1 is to take, and a higher number is a step
 local WRONG_CALENDAR = -2
 
@@ -16,8 +17,8 @@ local linger = 60000
 local time = is_manual == 0 and redis.pcall("TIME")
 if time and not time.err then now, linger = time[1] * 1000.0 + math.floor(time[2] / 1000), 1000 end
 
-local find, changed, save, SLOT, SLOT_BYTES = modules.records(now, linger)
-local KINDS, wait_for = modules.kinds(now, SLOT, SLOT_BYTES)
+local find, changed, save, SLOT, SLOT_BYTES, age_records = modules.records(now, linger)
+local KINDS, wait_for, set_time = modules.kinds(now, SLOT, SLOT_BYTES)
 local steps -- loaded only by a batch that needs it
 local function load_steps()
   steps = modules.steps(now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES)
@@ -79,6 +80,12 @@ end
 for _ = 1, calls do
   local count
   action, count, once, position = read("<BI2I2", batch, position)
+  if action > LATER then
+    action, now, position = action - LATER, read("<d", batch, position)
+    age_records(now)
+    set_time(now)
+    steps = nil
+  end
   call, mistimed = nil, nil
   decide(count, true)
 end

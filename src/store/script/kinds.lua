@@ -185,4 +185,4 @@ local function wait_for(kind, counter, size, amount, p, q)
 end
 
 -- By their codes. A pace is a bucket of turns, and leases are hits in a window as long as one.
-return { window, bucket, quota, bucket, window }, wait_for
+return { window, bucket, quota, bucket, window }, wait_for, function(time) now = time end

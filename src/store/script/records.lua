@@ -44,11 +44,18 @@ for key = 1, #names do
   values[key], chains[key], expires[key], changed[key] = value, chain, latest, false
 end
 
+local later -- the time, if it has moved on since the keys were read
+
 -- One that is not there comes empty.
 local function find(key, id)
   local record = chains[key]
   while record do
-    if record.id == id then return record end
+    if record.id == id then
+      if later and record.ends <= later then
+        record.ends, record.used, record.a, record.b, record.slots = 0, 0, 0, 0, ""
+      end
+      return record
+    end
     record = record.next
   end
   record = { id = id, ends = 0, used = 0, a = 0, b = 0, slots = "", next = chains[key] }
@@ -89,4 +96,4 @@ local function save()
   return values
 end
 
-return find, changed, save, SLOT, SLOT_BYTES
+return find, changed, save, SLOT, SLOT_BYTES, function(time) later = time end

@@ -17,6 +17,8 @@ use crate::{
 const CALENDAR_MARGIN: Millis = 500;
 /// In place of an operation: a step's own fields follow.
 const STEP: u8 = 255;
+/// Added to an action: a new time follows.
+const LATER: u8 = 128;
 const SLOT_BYTES: usize = 13;
 const NEVER: f64 = -1.0;
 const WRONG_CALENDAR: f64 = -2.0;
@@ -53,15 +55,29 @@ impl Packer {
         }
     }
 
+    /// For a clock that is manual, and does not go back within a batch.
+    pub fn add_at(&mut self, plan: &Plan, now: Millis) {
+        let is_later = std::mem::replace(&mut self.our_time, now) != now;
+        self.add_call(plan, now, is_later);
+    }
+
     pub fn add(&mut self, plan: &Plan, store_time: Option<Millis>) {
-        self.bytes.put_u8(match plan.action {
+        let calendar_time = store_time.unwrap_or(self.our_time.saturating_sub(CALENDAR_MARGIN));
+        self.add_call(plan, calendar_time, false);
+    }
+
+    fn add_call(&mut self, plan: &Plan, calendar_time: Millis, is_later: bool) {
+        let action = match plan.action {
             Action::Apply => 1,
             Action::Look => 2,
             Action::GiveBack(_) => 3,
-        });
+        };
+        self.bytes.put_u8(if is_later { action + LATER } else { action });
         self.bytes.put_u16_le(plan.counters.len() as u16);
         self.key(plan.once_key().as_ref());
-        let calendar_time = store_time.unwrap_or(self.our_time.saturating_sub(CALENDAR_MARGIN));
+        if is_later {
+            self.numbers([self.our_time]);
+        }
 
         for (place, counter) in plan.counters.iter().enumerate() {
             let charge = match &plan.action {
@@ -218,11 +234,15 @@ impl<'a> Reply<'a> {
 pub fn usage(mut value: &[u8]) -> (Millis, u64) {
     let (mut latest, mut total) = (0, 0_u64);
     let mut read_record = || {
-        let width = usize::from(value.try_get_u8().ok()?).min(7);
-        let mut number = |bytes| value.try_get_uint_le(bytes).ok();
-        let [_id, ends, used, _a, _b, slots] = [5, 6, width, width, width, 2].map(&mut number);
-        value.split_off(..slots? as usize * SLOT_BYTES)?;
-        ends.zip(used)
+        let (&width, rest) = value.split_first()?;
+        let width = usize::from(width).min(7);
+        value = rest;
+        // After the id: `ends`, `used`, `a`, `b` and the number of slots.
+        let head = value.split_off(..5 + 6 + 3 * width + 2)?;
+        let number = |at: usize, bytes| (&head[at..]).get_uint_le(bytes);
+        let (ends, used, slots) = (number(5, 6), number(11, width), number(head.len() - 2, 2));
+        value.split_off(..slots as usize * SLOT_BYTES)?;
+        Some((ends, used))
     };
     while let Some((ends, used)) = read_record() {
         (latest, total) = (latest.max(ends), total.saturating_add(used));
