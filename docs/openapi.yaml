@@ -209,7 +209,7 @@ components:
   parameters:
     domain: { name: domain, in: query, description: "Default: the only one, or else api", schema: { type: string } }
     window: { name: window, in: query, schema: { enum: [5m, 1h, 24h, 30d], default: 1h } }
-    count: { name: count, in: query, schema: { type: integer, default: 50, maximum: 10000 } }
+    count: { name: count, in: query, description: "At most 10,000, except for tenants", schema: { type: integer, default: 50 } }
     reason: { name: reason, in: query, schema: { type: string } }
     tenant: { name: tenant, in: path, required: true, description: "As a client is named", schema: { type: string } }
     client:

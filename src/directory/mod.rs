@@ -130,11 +130,9 @@ impl Directory {
 
     /// False if there is none to use.
     pub async fn start_from(&self, snapshot: &Snapshot) -> bool {
-        match snapshot.read() {
-            Ok(rows) => {
-                tracing::warn!(records = rows.len(), "starting from the snapshot of the directory");
-                self.replica.lock().await.start_from(rows);
-            }
+        let mut replica = self.replica.lock().await;
+        match snapshot.read().and_then(|rows| replica.start_from(rows)) {
+            Ok(()) => tracing::warn!("starting from the snapshot of the directory"),
             Err(error) => tracing::warn!(
                 "not ready until Redis is, for want of a snapshot of the directory: {error}"
             ),

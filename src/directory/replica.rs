@@ -1,6 +1,9 @@
 //! Keeps the books the same as the ledger, and puts back what the ledger has lost.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -116,11 +119,14 @@ impl Replica {
     }
 
     /// The next scan shows what the store has of them.
-    pub fn start_from(&mut self, rows: Vec<Row>) {
-        for (domain, subject, version, record) in rows {
+    pub fn start_from(&mut self, rows: impl Iterator<Item = io::Result<Row>>) -> io::Result<()> {
+        for row in rows {
+            let (domain, subject, version, record) =
+                row.inspect_err(|_| self.books.by_domain.clear())?;
             self.take(&self.book(&domain), &subject, version, record);
         }
         self.books.is_loading.store(false, Relaxed);
+        Ok(())
     }
 
     fn apply(&mut self, writes: Vec<Write>) {

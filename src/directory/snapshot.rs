@@ -26,7 +26,7 @@ impl Snapshot {
         Self(folder.join(format!("directory-{redis}.jsonl")))
     }
 
-    pub(super) fn read(&self) -> io::Result<Vec<Row>> {
+    pub(super) fn read(&self) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
         let file = File::open(&self.0)?;
         // It could bring back tenants whose removal the store no longer remembers.
         let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
@@ -37,7 +37,7 @@ impl Snapshot {
         if lines.next().transpose()?.as_deref() != Some(HEADING) {
             return Err(io::Error::other("it is in a format that this version does not know"));
         }
-        lines.map(|line| Ok(serde_json::from_str(&line?)?)).collect()
+        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
     }
 
     /// Whole or not at all, also beside another replica that uses the folder.

@@ -28,7 +28,7 @@ pub struct Settings {
     pub data: PathBuf,
 
     /// For counters in this process. Past it, the clients that have used least are forgotten
-    /// [default: 1GiB, and with Redis 64MiB for the copies that serve while it is away]
+    /// [default: 1GiB, and with Redis 32MiB for the copies that serve while it is away]
     #[arg(long, env = "WEIR_MAX_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
     pub max_memory: Option<ByteSize>,
 

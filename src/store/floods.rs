@@ -103,7 +103,9 @@ impl Floods {
             let excess = refusals.len().saturating_sub(MAX_REMEMBERED * 3 / 4);
             refusals.extract_if(|_, _| true).take(excess).for_each(drop);
         }
-        if !outcome.fits() && !outcome.is_degraded() {
+        // A flood gets a call through now and then, and is still one.
+        let is_flood = earlier.as_ref().is_some_and(|earlier| earlier.times >= FLOOD);
+        if !outcome.is_degraded() && (is_flood || !outcome.fits()) {
             let waits = outcome.readings.iter().filter_map(|reading| match reading.fit {
                 Fit::After(wait) => Some(wait),
                 Fit::Now | Fit::Never => None,
@@ -111,8 +113,8 @@ impl Floods {
             let refusal = Refusal {
                 plan: Arc::clone(plan),
                 outcome: outcome.clone(),
-                asked,
-                lasts: waits.fold(MAX_AGE, Millis::min),
+                asked: earlier.as_ref().filter(|_| outcome.fits()).map_or(asked, |it| it.asked),
+                lasts: if outcome.fits() { 0 } else { waits.fold(MAX_AGE, Millis::min) },
                 times: earlier.map_or(1, |earlier| earlier.times.saturating_add(1)),
                 is_being_checked: false,
             };

@@ -160,7 +160,11 @@ impl Ask {
     }
 
     pub fn count(&self) -> usize {
-        self.parameters.count.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT)
+        self.any_count().min(MAX_COUNT)
+    }
+
+    pub fn any_count(&self) -> usize {
+        self.parameters.count.unwrap_or(DEFAULT_COUNT)
     }
 
     /// The reason is the body's, or else the query's.

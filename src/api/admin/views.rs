@@ -1,8 +1,13 @@
 //! The calls that read a domain as a whole.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
-use axum::{Extension, Json, extract::State, http::header, response::IntoResponse};
+use axum::{
+    Extension, Json,
+    extract::State,
+    http::header,
+    response::{IntoResponse, Response},
+};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -131,11 +136,26 @@ pub async fn audit(ask: Ask) -> Result<impl IntoResponse, Error> {
     Ok(([(header::CONTENT_TYPE, "application/json")], format!("[{}]", changes.join(","))))
 }
 
-pub async fn tenants(ask: Ask) -> Result<Json<Value>, Error> {
-    tokio::task::spawn_blocking(move || list_tenants(&ask).map(Json)).await?
+pub async fn tenants(ask: Ask) -> Result<Response, Error> {
+    tokio::task::spawn_blocking(move || list_tenants(&ask)).await?
 }
 
-fn list_tenants(ask: &Ask) -> Result<Value, Error> {
+#[derive(Serialize)]
+struct TenantPage<'a> {
+    total: usize,
+    next: Option<&'a str>,
+    tenants: Vec<TenantRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct TenantRow<'a> {
+    tenant: Cow<'a, str>,
+    tier: Option<&'a str>,
+    from: &'static str,
+}
+
+/// Each page takes a look at every tenant, so one page may hold them all.
+fn list_tenants(ask: &Ask) -> Result<Response, Error> {
     let (domain, book, parameters) = (ask.native_domain()?, ask.book()?, &ask.parameters);
     let (wanted_tier, search) = (ask.tier()?, lowercase(&parameters.search));
     let is_sought = |name: &str| search.is_empty() || lowercase(name).contains(&*search);
@@ -158,16 +178,15 @@ fn list_tenants(ask: &Ask) -> Result<Value, Error> {
     let matching = all
         .filter(|&(_, tier, _)| wanted_tier.is_none() || tier == wanted_tier)
         .inspect(|_| total += 1);
-    let mut page = matching
-        .filter(|&(name, ..)| Some(name) > parameters.after.as_deref())
-        .k_smallest(ask.count() + 1)
-        .collect_vec();
-    let has_more = page.len() > ask.count();
-    page.truncate(ask.count());
-    let rows = page.iter().map(|&(name, tier, from)| {
+    let wanted = matching.filter(|&(name, ..)| Some(name) > parameters.after.as_deref());
+    let count = ask.any_count().min(listed.len() + domain.tenants.len());
+    let mut page = wanted.k_smallest_relaxed(count + 1).collect_vec();
+    let has_more = page.len() > count;
+    page.truncate(count);
+    let next = page.last().filter(|_| has_more).map(|&(name, ..)| name);
+    let rows = page.into_iter().map(|(name, tier, from)| {
         let tier = tier.map(|tier| &**domain.tier_names.get(tier));
-        json!({ "tenant": Client::Tenant(name).to_string(), "tier": tier, "from": from })
+        TenantRow { tenant: Client::Tenant(name).shown(), tier, from }
     });
-    let next = page.last().filter(|_| has_more).map(|(name, ..)| name);
-    Ok(json!({ "total": total, "next": next, "tenants": rows.collect_vec() }))
+    Ok(Json(TenantPage { total, next, tenants: rows.collect() }).into_response())
 }

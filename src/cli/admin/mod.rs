@@ -22,8 +22,6 @@ use crate::{
     policy::{parse_day, parse_key},
 };
 
-const TENANTS_PER_PAGE: usize = 10_000;
-
 impl Target {
     fn body(&self, length: Option<&str>) -> Value {
         let Self { client, tier, endpoint, why } = self;
@@ -171,19 +169,11 @@ async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()
             view(args, &["clients", &name], json!({ "tier": tier }), tables::client).await
         }
         TenantCommand::List { search, tier } => {
-            let (service, mut tenants, mut after) = (Service::new(args)?, Vec::new(), Value::Null);
-            loop {
-                let query = json!({ "search": search, "tier": tier, "after": after, "count": TENANTS_PER_PAGE });
-                let mut page = service
-                    .ask(service.request(Method::GET, &["tenants"]).query(&without_nulls(query)))
-                    .await?;
-                tenants.append(page["tenants"].as_array_mut().unwrap_or(&mut Vec::new()));
-                after = page["next"].take();
-                if after.is_null() {
-                    let tenants = Value::from(tenants);
-                    return print(args.json, &tenants, &tables::tenants(&tenants));
-                }
-            }
+            let service = Service::new(args)?;
+            let query = json!({ "search": search, "tier": tier, "count": u32::MAX });
+            let request = service.request(Method::GET, &["tenants"]).query(&without_nulls(query));
+            let tenants = service.ask(request).await?["tenants"].take();
+            print(args.json, &tenants, &tables::tenants(&tenants))
         }
         TenantCommand::Remove { name, why } => {
             change(args, Method::DELETE, &["tenants", &name], json!({ "reason": why.reason })).await

@@ -150,6 +150,6 @@ mod tests {
     #[test]
     fn sighup_reads_an_unchanged_file_at_once() {
         assert_eq!(reads(&[0; 10], Some(2)), [Duration::from_millis(200)]);
-        assert_eq!(reads(&[0; 10], None), []);
+        assert!(reads(&[0; 10], None).is_empty());
     }
 }

@@ -22,8 +22,8 @@ use super::{
 };
 use crate::limit::Millis;
 
-/// Room for some 300,000 clients.
-const DEFAULT_BYTES: usize = 64 << 20;
+/// Room for some 130,000 clients.
+const DEFAULT_BYTES: usize = 32 << 20;
 /// What a limit that refuses during an outage tells its clients to wait.
 const DENIED_WAIT: Millis = 1_000;
 /// An episode ends when no call has failed for this long.

@@ -19,7 +19,8 @@ local function restore_hits(counter, amount, length, due)
     ends, hits, after = read(SLOT, slots, at)
   end
   local slot = write(SLOT, max(ends, due), hits + amount)
-  counter.slots, counter.used = sub(slots, 1, at - 1) .. slot .. sub(slots, after), counter.used + amount
+  counter.slots = sub(slots, 1, at - 1) .. slot .. sub(slots, after)
+  counter.used = counter.used + amount
 end
 
 return function(step)

@@ -227,7 +227,9 @@ local function take_late(step)
     settled.used, changed[step.note_key] = 0, true
     return
   end
-  if step.code == LEASES and note and note.used > 0 then refund(step, note.used, receipt_in(note)) end
+  if step.code == LEASES and note and note.used > 0 then
+    refund(step, note.used, receipt_in(note))
+  end
   restore = restore or modules.restore(now, KINDS, SLOT, SLOT_BYTES)
   if step.due == 0 then charge(step, step.amount) else restore(step) end
   step.taken, changed[step.key] = step.amount, true
