@@ -9,10 +9,11 @@ use std::{
 use anyhow::{anyhow, ensure};
 use http::Request;
 use opentelemetry::{Context, trace::FutureExt};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower_http::timeout::DeadlineBody;
 
-use super::CallError;
+use super::{CallError, pressure::Pressure};
 use crate::{
     policy::{KeyHash, files},
     proto::TOKEN_HEADER,
@@ -52,6 +53,7 @@ impl CallerTokens {
 pub struct Gate {
     tokens: CallerTokens,
     places: Arc<Semaphore>,
+    pressure: Arc<Mutex<Pressure>>,
     metrics: Arc<CallMetrics>,
 }
 
@@ -59,11 +61,25 @@ pub struct Gate {
 pub(super) struct Pass {
     _place: OwnedSemaphorePermit,
     span: Option<Context>,
+    in_line: Option<InLine>,
+}
+
+/// A call with a deadline, until the worker starts on it.
+struct InLine {
+    pressure: Arc<Mutex<Pressure>>,
+    since: Instant,
+    patience: Duration,
+}
+
+impl Drop for InLine {
+    fn drop(&mut self) {
+        self.pressure.lock().leave(self.since.elapsed(), self.patience);
+    }
 }
 
 /// When a request came, in its extensions.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival(pub Instant);
+pub(super) struct Arrival(Instant);
 
 impl Arrival {
     /// What the wait for a worker has left of it. A call whose caller has gone is not worth deciding.
@@ -79,7 +95,8 @@ fn shed(metrics: &CallMetrics) -> CallError {
 
 impl Gate {
     pub fn new(tokens: CallerTokens, max_in_flight: u32, metrics: Arc<CallMetrics>) -> Self {
-        Self { tokens, places: Arc::new(Semaphore::new(max_in_flight as usize)), metrics }
+        let pressure = Arc::new(Mutex::new(Pressure::new(Instant::now())));
+        Self { tokens, pressure, places: Arc::new(Semaphore::new(max_in_flight as usize)), metrics }
     }
 
     /// `name` is that of its span, so it must hold nothing of an end client's.
@@ -87,6 +104,7 @@ impl Gate {
         &self,
         name: &str,
         request: &Request<Body>,
+        patience: Option<Duration>,
     ) -> Result<Pass, CallError> {
         let (tokens, headers) = (&self.tokens.0, request.headers());
         let is_known = |token: &http::HeaderValue| tokens.contains(&KeyHash::of(token.as_bytes()));
@@ -96,12 +114,28 @@ impl Gate {
         }
         let place =
             Arc::clone(&self.places).try_acquire_owned().map_err(|_| shed(&self.metrics))?;
-        Ok(Pass { _place: place, span: traces::span(name, headers) })
+        let join = |patience| {
+            let since = Instant::now();
+            let has_room = self.pressure.lock().join(since);
+            let in_line =
+                has_room.then(|| InLine { pressure: Arc::clone(&self.pressure), since, patience });
+            in_line.ok_or_else(|| shed(&self.metrics))
+        };
+        Ok(Pass {
+            _place: place,
+            in_line: patience.map(join).transpose()?,
+            span: traces::span(name, headers),
+        })
     }
 }
 
 impl Pass {
+    pub fn arrival(&self) -> Option<Arrival> {
+        self.in_line.as_ref().map(|it| Arrival(it.since))
+    }
+
     pub async fn attend<Work: Future>(mut self, work: Work) -> Work::Output {
+        self.in_line = None;
         match self.span.take() {
             None => work.await,
             Some(span) => Box::pin(work.with_context(span)).await,

@@ -9,10 +9,7 @@ use std::{
 use hyper::{StatusCode, body::Incoming, header::CONTENT_TYPE};
 use itertools::Itertools;
 use tonic::{
-    Request, Response, Status,
-    body::Body,
-    codegen::BoxFuture,
-    metadata::{MetadataMap, MetadataValue},
+    Request, Response, Status, body::Body, codegen::BoxFuture, metadata::MetadataValue,
     service::Routes,
 };
 use tonic_health::{
@@ -93,14 +90,16 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
         let service = path.split_once('/').map(|(service, _)| service);
         let is_rls = service == Some(SERVICE_NAME);
         if is_rls || service == Some(limiter_server::SERVICE_NAME) {
-            let pass = match self.gate.admit(path, &request) {
+            let patience =
+                request.headers().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
+            let pass = match self.gate.admit(path, &request, patience) {
                 Ok(pass) => pass,
                 Err(error) => {
                     return Box::pin(std::future::ready(Ok(Status::from(error).into_http())));
                 }
             };
-            if request.headers().contains_key(TIMEOUT_HEADER) {
-                request.extensions_mut().insert(Arrival(Instant::now()));
+            if let Some(arrival) = pass.arrival() {
+                request.extensions_mut().insert(arrival);
             }
             let request = with_timeout(request);
             let work =
@@ -193,15 +192,15 @@ impl From<CallError> for Status {
 }
 
 fn patience<T>(limiter: &Limiter, request: &Request<T>) -> Result<Option<Duration>, CallError> {
-    match (timeout(request.metadata()), request.extensions().get::<Arrival>()) {
+    let timeout = request.metadata().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
+    match (timeout, request.extensions().get::<Arrival>()) {
         (Some(timeout), Some(arrival)) => arrival.rest_of(timeout, &limiter.metrics).map(Some),
         (timeout, _) => Ok(timeout),
     }
 }
 
 /// The caller's `grpc-timeout`, as far as it is usable.
-fn timeout(headers: &MetadataMap) -> Option<Duration> {
-    let timeout = headers.get(TIMEOUT_HEADER)?.to_str().ok()?;
+fn usable(timeout: &str) -> Option<Duration> {
     let (count, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
     let unit = match unit {
         "H" => Duration::from_secs(3600),

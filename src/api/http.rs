@@ -82,10 +82,11 @@ impl Service<Request<Incoming>> for Decisions {
             return Box::pin(route(request));
         }
         let is_forward_auth = path.starts_with(forward_auth::PREFIX);
-        let pass = match self
-            .gate
-            .admit(if is_forward_auth { forward_auth::PREFIX } else { path }, &request)
-        {
+        let pass = match self.gate.admit(
+            if is_forward_auth { forward_auth::PREFIX } else { path },
+            &request,
+            None,
+        ) {
             Ok(pass) => pass,
             Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
         };

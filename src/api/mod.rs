@@ -6,6 +6,7 @@ mod forward_auth;
 pub mod gate;
 pub mod grpc;
 pub mod http;
+mod pressure;
 mod rls;
 mod v1;
 
