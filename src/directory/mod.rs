@@ -128,8 +128,8 @@ impl Directory {
         self.replica.lock().await.catch_up().await
     }
 
-    /// False if there is none to use.
-    pub async fn start_from(&self, snapshot: &Snapshot) -> bool {
+    /// With none to use, the books stay loading.
+    pub async fn start_from(&self, snapshot: &Snapshot) {
         let mut replica = self.replica.lock().await;
         match snapshot.read().and_then(|rows| replica.start_from(rows)) {
             Ok(()) => tracing::warn!("starting from the snapshot of the directory"),
@@ -137,7 +137,6 @@ impl Directory {
                 "not ready until Redis is, for want of a snapshot of the directory: {error}"
             ),
         }
-        !self.books.is_loading()
     }
 
     /// Writes it after each change, taking at most a twentieth of a core.

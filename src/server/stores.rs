@@ -21,8 +21,6 @@ pub struct Stores {
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
-    /// Redis was away at the start, but the directory is known.
-    pub is_from_snapshot: bool,
     journal: Option<Journal>,
     snapshot: Option<Snapshot>,
 }
@@ -66,14 +64,14 @@ impl Stores {
         {
             return Err(error.into());
         }
-        let is_from_snapshot = match &snapshot {
-            Some(it) if in_force.has_tenants() && directory.books.is_loading() => {
-                directory.start_from(it).await
-            }
-            _ => false,
-        };
+        if let Some(snapshot) = &snapshot
+            && in_force.has_tenants()
+            && directory.books.is_loading()
+        {
+            directory.start_from(snapshot).await;
+        }
         let history = Arc::new(History::new(boards));
-        Ok(Self { backend, directory, history, is_from_snapshot, journal, snapshot })
+        Ok(Self { backend, directory, history, journal, snapshot })
     }
 
     /// Once `stop` is closed, writes what is left and ends.

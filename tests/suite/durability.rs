@@ -11,7 +11,7 @@ use crate::{
     directory::{POLICY, replica, size},
     support::{
         calls::Service,
-        eventually, free_port,
+        eventually,
         process::Process,
         redis::RedisServer,
         weir::{HOME, SERVING, Weir, command},
@@ -262,11 +262,7 @@ async fn replicas_put_back_what_redis_has_lost_and_the_newest_wins() {
 #[tokio::test]
 async fn a_change_waits_for_a_redis_replica_and_needs_a_redis_that_keeps_it() {
     let primary = RedisServer::start().await;
-    let copy = RedisServer::start_on(
-        free_port(),
-        &["--replicaof", "127.0.0.1", &primary.port.to_string()],
-    )
-    .await;
+    let copy = primary.start_replica().await;
     eventually("the replica is online", async || {
         primary.ask::<String>("INFO replication").contains("state=online")
     })

@@ -17,15 +17,10 @@ use crate::support::{
     proxy,
     redis::RedisServer,
     try_http,
-    weir::Weir,
+    weir::{Weir, replica},
 };
 
 const HOURLY: &str = "limits: { hour: 100/hour }";
-
-/// With time enough that a busy machine is no outage.
-async fn replica(policy: &str, url: &str) -> Weir {
-    Weir::start(policy, &["--redis", url, "--redis-timeout", "20s"]).await
-}
 
 /// So that the next call is not sent into a closed connection, which leaves its fate unknown.
 async fn stop(redis: &mut RedisServer, replicas: &[&Weir]) {

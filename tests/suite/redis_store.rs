@@ -11,16 +11,11 @@ use crate::support::{
     eventually, free_port,
     in_process::Stores,
     redis::{Cluster, RedisServer},
-    weir::Weir,
+    weir::{Weir, replica},
 };
 
 const THREE_KINDS: &str =
     "limits: { hour: 100/hour, bucket: { rate: 1/day, burst: 200 }, quota: { quota: 300/year } }";
-
-/// With time enough that a busy machine fails no call.
-async fn replica(policy: &str, url: &str) -> Weir {
-    Weir::start(policy, &["--redis", url, "--redis-timeout", "20s"]).await
-}
 
 #[tokio::test]
 async fn exactly_100_of_5000_pass_through_two_replicas_on_a_cluster() {

@@ -28,11 +28,7 @@ async fn sentinel(settings: &str) -> RedisServer {
 #[tokio::test]
 async fn usage_survives_a_failover_with_no_restart() {
     let primary = RedisServer::start().await;
-    let replica = RedisServer::start_on(
-        free_port(),
-        &["--replicaof", "127.0.0.1", &primary.port.to_string()],
-    )
-    .await;
+    let replica = primary.start_replica().await;
     let is_in_step =
         async || replica.ask::<String>("INFO replication").contains("master_link_status:up");
     eventually("the replica is in step", is_in_step).await;

@@ -87,8 +87,19 @@ impl Keyspace {
 
     /// With no lifetime, the key keeps the expiry that it has.
     pub fn set(&mut self, key: &[u8], value: &[u8], lifetime: Option<Millis>) {
-        let expires = self.now + lifetime.unwrap_or(0);
-        let (shard, weight) = (self.shard_of(key), usage(value).1.try_into().unwrap_or(u32::MAX));
+        self.put(key, value, self.now + lifetime.unwrap_or(0), usage(value).1);
+    }
+
+    /// Takes a value from another store, for as long as its records last.
+    pub fn copy(&mut self, key: &[u8], value: &[u8]) {
+        match usage(value) {
+            (ends, used) if ends >= self.now => self.put(key, value, ends, used),
+            _ => self.remove(key),
+        }
+    }
+
+    fn put(&mut self, key: &[u8], value: &[u8], expires: Millis, used: u64) {
+        let (shard, weight) = (self.shard_of(key), used.try_into().unwrap_or(u32::MAX));
         if self.bytes[shard] > self.max_shard_bytes {
             self.evict(shard, key);
         }

@@ -16,9 +16,8 @@ use parking_lot::Mutex;
 
 use self::debts::Debts;
 use super::{
-    Action, Cause, Embedded, Fit, Key, Op, Outcome, Plan, StoreError,
-    clock::system_time,
-    script::{Reply, usage},
+    Action, Cause, Embedded, Fit, Key, Op, Outcome, Plan, StoreError, clock::system_time,
+    script::Reply,
 };
 use crate::limit::Millis;
 
@@ -94,12 +93,8 @@ impl Fallback {
         let mut keyspace = copies.keyspace();
         keyspace.set_time(reply.now);
         for (key, value) in keys.iter().zip(reply.values(keys.len())) {
-            if debts.as_ref().is_some_and(|debts| debts.holds(key)) {
-                continue;
-            }
-            match usage(value).0.checked_sub(reply.now) {
-                None => keyspace.remove(key.as_str().as_bytes()),
-                lifetime => keyspace.set(key.as_str().as_bytes(), value, lifetime),
+            if debts.as_ref().is_none_or(|debts| !debts.holds(key)) {
+                keyspace.copy(key.as_str().as_bytes(), value);
             }
         }
     }

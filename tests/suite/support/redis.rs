@@ -31,6 +31,10 @@ impl RedisServer {
         server
     }
 
+    pub async fn start_replica(&self) -> Self {
+        Self::start_on(free_port(), &["--replicaof", "127.0.0.1", &self.port.to_string()]).await
+    }
+
     async fn until_up(&self) {
         eventually("Redis is up", async || self.process.log().contains("Ready to accept")).await;
     }

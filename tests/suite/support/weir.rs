@@ -41,6 +41,11 @@ pub fn ratelimit(variables: &[&str]) -> Command {
     command
 }
 
+/// On this Redis, with time enough that a busy machine is no outage.
+pub async fn replica(policy: &str, url: &str) -> Weir {
+    Weir::start(policy, &["--redis", url, "--redis-timeout", "20s"]).await
+}
+
 /// `weir serve` on free ports.
 pub struct Weir {
     pub process: Process,
