@@ -43,7 +43,10 @@ pub fn answer(
         statuses: statuses.each.iter().map(to_status).collect(),
         response_headers_to_add: headers.collect(),
         raw_body: Vec::new(),
-        dynamic_metadata: settings.dynamic_metadata.then(|| metadata(request, statuses)),
+        dynamic_metadata: super::rls::with_degraded(
+            settings.dynamic_metadata.then(|| metadata(request, statuses)),
+            statuses.degraded,
+        ),
     }
 }
 

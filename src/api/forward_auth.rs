@@ -10,7 +10,7 @@ use axum::{
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
-use super::{CallError, patience};
+use super::{CallError, DEGRADED_HEADER, patience};
 use crate::{
     decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter},
     directory::parse_address,
@@ -126,6 +126,9 @@ impl Gateway {
         response.headers_mut().extend(headers.filter_map(|(name, value)| {
             Some((HeaderName::try_from(&*name).ok()?, HeaderValue::try_from(value).ok()?))
         }));
+        if decision.is_degraded() {
+            response.headers_mut().insert(DEGRADED_HEADER, HeaderValue::from_static("true"));
+        }
         let Some(problem) = decision.problem() else { return response };
         let problem = problem.to_json();
         if self.relays_refusals {

@@ -1,4 +1,5 @@
-//! What comes before any decision: the caller's token, room for the call, and its span.
+//! What comes before any decision: the caller's token, the time that the call has left, and its
+//! span.
 
 use std::{
     path::Path,
@@ -10,22 +11,18 @@ use anyhow::{anyhow, ensure};
 use http::Request;
 use opentelemetry::{Context, trace::FutureExt};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tower_http::timeout::DeadlineBody;
 
-use super::{CallError, pressure::Pressure};
+use super::{CallError, body::Held};
 use crate::{
+    decision::Limiter,
     policy::{KeyHash, files},
     proto::TOKEN_HEADER,
-    telemetry::{CallMetrics, traces},
+    telemetry::traces,
 };
 
-/// A body that takes longer gives up its place.
-const BODY_TIMEOUT: Duration = Duration::from_secs(3);
-
-pub(super) fn with_timeout<Body>(request: Request<Body>) -> Request<DeadlineBody<Body>> {
-    request.map(|body| DeadlineBody::new(BODY_TIMEOUT, body))
-}
+/// A call that has waited for this part of its time could hardly be answered in time. To turn it
+/// away at once is what keeps the calls behind it from being late too.
+const LONGEST_WAIT: f64 = 0.7;
 
 /// By their hashes, so that the time of a comparison tells nothing. With none, anyone may call.
 #[derive(Clone)]
@@ -48,55 +45,63 @@ impl CallerTokens {
     }
 }
 
-/// One worker's.
+/// When the bytes came that a connection is now handing on.
+#[derive(Clone)]
+pub struct Arrivals(Arc<Mutex<Instant>>);
+
+impl Default for Arrivals {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Instant::now())))
+    }
+}
+
+impl Arrivals {
+    pub fn set(&self, came: Instant) {
+        *self.0.lock() = came;
+    }
+
+    /// Gives the deadline of the request that has just been read, if it can wait for `patience`.
+    pub(super) fn deadline(&self, patience: Duration) -> Deadline {
+        Deadline { came: *self.0.lock(), patience }
+    }
+}
+
+/// When a request came and how long its caller can wait. It is kept in the request's extensions.
+#[derive(Clone, Copy)]
+pub(super) struct Deadline {
+    came: Instant,
+    patience: Duration,
+}
+
+impl Deadline {
+    /// What the wait for the worker has left of the caller's patience.
+    pub fn time_left(self, limiter: &Limiter) -> Result<Duration, CallError> {
+        let waited = self.came.elapsed();
+        limiter.note_wait(waited, self.patience);
+        self.patience.checked_sub(waited).ok_or_else(|| shed(limiter))
+    }
+}
+
+fn shed(limiter: &Limiter) -> CallError {
+    limiter.metrics.shed.increment(1);
+    CallError::Unavailable("Weir is overloaded".into())
+}
+
+/// Admits calls to one worker: checks the caller's token, and turns away what has waited too long.
 #[derive(Clone)]
 pub struct Gate {
     tokens: CallerTokens,
-    places: Arc<Semaphore>,
-    pressure: Arc<Mutex<Pressure>>,
-    metrics: Arc<CallMetrics>,
+    limiter: Arc<Limiter>,
 }
 
 /// A call that has been let in.
 pub(super) struct Pass {
-    _place: OwnedSemaphorePermit,
     span: Option<Context>,
-    in_line: Option<InLine>,
-}
-
-/// A call with a deadline, until the worker starts on it.
-struct InLine {
-    pressure: Arc<Mutex<Pressure>>,
-    since: Instant,
-    patience: Duration,
-}
-
-impl Drop for InLine {
-    fn drop(&mut self) {
-        self.pressure.lock().leave(self.since.elapsed(), self.patience);
-    }
-}
-
-/// When a request came, in its extensions.
-#[derive(Clone, Copy)]
-pub(super) struct Arrival(Instant);
-
-impl Arrival {
-    /// What the wait for a worker has left of it. A call whose caller has gone is not worth deciding.
-    pub fn rest_of(self, patience: Duration, metrics: &CallMetrics) -> Result<Duration, CallError> {
-        patience.checked_sub(self.0.elapsed()).ok_or_else(|| shed(metrics))
-    }
-}
-
-fn shed(metrics: &CallMetrics) -> CallError {
-    metrics.shed.increment(1);
-    CallError::Unavailable("Weir is overloaded".into())
 }
 
 impl Gate {
-    pub fn new(tokens: CallerTokens, max_in_flight: u32, metrics: Arc<CallMetrics>) -> Self {
-        let pressure = Arc::new(Mutex::new(Pressure::new(Instant::now())));
-        Self { tokens, pressure, places: Arc::new(Semaphore::new(max_in_flight as usize)), metrics }
+    pub fn new(tokens: CallerTokens, limiter: Arc<Limiter>) -> Self {
+        Self { tokens, limiter }
     }
 
     /// `name` is that of its span, so it must hold nothing of an end client's.
@@ -104,39 +109,29 @@ impl Gate {
         &self,
         name: &str,
         request: &Request<Body>,
-        patience: Option<Duration>,
+        deadline: Option<Deadline>,
     ) -> Result<Pass, CallError> {
         let (tokens, headers) = (&self.tokens.0, request.headers());
         let is_known = |token: &http::HeaderValue| tokens.contains(&KeyHash::of(token.as_bytes()));
         if !tokens.is_empty() && !headers.get(TOKEN_HEADER).is_some_and(is_known) {
-            self.metrics.unauthenticated.increment(1);
+            self.limiter.metrics.unauthenticated.increment(1);
             return Err(CallError::Unauthenticated);
         }
-        let place =
-            Arc::clone(&self.places).try_acquire_owned().map_err(|_| shed(&self.metrics))?;
-        let join = |patience| {
-            let since = Instant::now();
-            let has_room = self.pressure.lock().join(since);
-            let in_line =
-                has_room.then(|| InLine { pressure: Arc::clone(&self.pressure), since, patience });
-            in_line.ok_or_else(|| shed(&self.metrics))
-        };
-        Ok(Pass {
-            _place: place,
-            in_line: patience.map(join).transpose()?,
-            span: traces::span(name, headers),
-        })
+        if let Some(Deadline { came, patience }) = deadline
+            && came.elapsed() > patience.mul_f64(LONGEST_WAIT)
+        {
+            self.limiter.note_wait(came.elapsed(), patience);
+            return Err(shed(&self.limiter));
+        }
+        Ok(Pass { span: traces::span(name, headers) })
     }
 }
 
 impl Pass {
-    pub fn arrival(&self) -> Option<Arrival> {
-        self.in_line.as_ref().map(|it| Arrival(it.since))
-    }
-
-    pub async fn attend<Work: Future>(mut self, work: Work) -> Work::Output {
-        self.in_line = None;
-        match self.span.take() {
+    /// Does the call's work, and counts its `body` as being in memory until that is done.
+    pub async fn attend<Work: Future>(self, work: Work, body: Option<Arc<Held>>) -> Work::Output {
+        let _body = body;
+        match self.span {
             None => work.await,
             Some(span) => Box::pin(work.with_context(span)).await,
         }

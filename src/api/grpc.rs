@@ -21,7 +21,8 @@ use tower::Service;
 
 use super::{
     CallError, MAX_REQUEST_BYTES, NO_TOKEN, USABLE_DEADLINE,
-    gate::{Arrival, Gate, with_timeout},
+    body::bounded,
+    gate::{Arrivals, Deadline, Gate},
     rls, v1,
 };
 use crate::{
@@ -45,6 +46,8 @@ use crate::{
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
 const TIMEOUT_HEADER: &str = "grpc-timeout";
 const MAX_KNOWN_DOMAINS: usize = 8;
+/// A request for health or reflection holds only a name.
+const MAX_OTHER_BYTES: usize = 4 << 10;
 
 #[derive(Clone)]
 pub struct Services {
@@ -52,6 +55,7 @@ pub struct Services {
     v1: LimiterServer<Limiter>,
     others: Routes,
     gate: Gate,
+    arrivals: Arrivals,
 }
 
 impl Services {
@@ -65,17 +69,26 @@ impl Services {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
+        let health = HealthServer::new(HealthService::from_health_reporter(health));
         Ok(Self {
             gate,
+            arrivals: Arrivals::default(),
             v1: LimiterServer::from_arc(Arc::clone(&limiter))
                 .max_decoding_message_size(MAX_REQUEST_BYTES),
             rls: RateLimitServiceServer::from_arc(limiter)
                 .max_decoding_message_size(MAX_REQUEST_BYTES),
-            others: Routes::new(HealthServer::new(HealthService::from_health_reporter(health)))
-                .add_service(reflection().build_v1()?)
-                .add_service(reflection().build_v1alpha()?)
+            others: Routes::new(health.max_decoding_message_size(MAX_OTHER_BYTES))
+                .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_OTHER_BYTES))
+                .add_service(
+                    reflection().build_v1alpha()?.max_decoding_message_size(MAX_OTHER_BYTES),
+                )
                 .prepare(),
         })
+    }
+
+    /// Gives the services for one connection.
+    pub fn on_connection(&self, arrivals: Arrivals) -> Self {
+        Self { arrivals, ..self.clone() }
     }
 }
 
@@ -92,19 +105,20 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
         if is_rls || service == Some(limiter_server::SERVICE_NAME) {
             let patience =
                 request.headers().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
-            let pass = match self.gate.admit(path, &request, patience) {
+            let deadline = patience.map(|patience| self.arrivals.deadline(patience));
+            let pass = match self.gate.admit(path, &request, deadline) {
                 Ok(pass) => pass,
                 Err(error) => {
                     return Box::pin(std::future::ready(Ok(Status::from(error).into_http())));
                 }
             };
-            if let Some(arrival) = pass.arrival() {
-                request.extensions_mut().insert(arrival);
+            if let Some(deadline) = deadline {
+                request.extensions_mut().insert(deadline);
             }
-            let request = with_timeout(request);
+            let (request, body) = bounded(request);
             let work =
                 if is_rls { self.rls.clone().call(request) } else { self.v1.clone().call(request) };
-            Box::pin(pass.attend(work))
+            Box::pin(pass.attend(work, Some(body)))
         } else if request
             .headers()
             .get(CONTENT_TYPE)
@@ -192,10 +206,9 @@ impl From<CallError> for Status {
 }
 
 fn patience<T>(limiter: &Limiter, request: &Request<T>) -> Result<Option<Duration>, CallError> {
-    let timeout = request.metadata().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
-    match (timeout, request.extensions().get::<Arrival>()) {
-        (Some(timeout), Some(arrival)) => arrival.rest_of(timeout, &limiter.metrics).map(Some),
-        (timeout, _) => Ok(timeout),
+    match request.extensions().get::<Deadline>() {
+        Some(deadline) => deadline.time_left(limiter).map(Some),
+        None => Ok(request.metadata().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?))),
     }
 }
 

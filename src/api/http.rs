@@ -3,6 +3,8 @@
 use std::{
     borrow::Cow,
     convert::Infallible,
+    error::Error,
+    iter,
     sync::{Arc, LazyLock},
     time::Duration,
 };
@@ -24,8 +26,10 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    CallError, MAX_REQUEST_BYTES, NO_TOKEN, descriptors, forward_auth,
-    gate::{Gate, with_timeout},
+    CallError, DEGRADED_HEADER, MAX_REQUEST_BYTES, NO_TOKEN,
+    body::bounded,
+    descriptors, forward_auth,
+    gate::Gate,
     patience,
     rls::{self, CONTENT_TYPE},
     v1,
@@ -76,10 +80,13 @@ impl Service<Request<Incoming>> for Decisions {
 
     /// Forward auth goes round the router, which allocates several times for each call.
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let route = |request| tower::Service::call(&mut self.routes.clone(), with_timeout(request));
+        let route = |request| {
+            let (request, body) = bounded(request);
+            (tower::Service::call(&mut self.routes.clone(), request), body)
+        };
         let path = request.uri().path();
         if path == HEALTH_PATH {
-            return Box::pin(route(request));
+            return Box::pin(route(request).0);
         }
         let is_forward_auth = path.starts_with(forward_auth::PREFIX);
         let pass = match self.gate.admit(
@@ -91,14 +98,18 @@ impl Service<Request<Incoming>> for Decisions {
             Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
         };
         if !is_forward_auth {
-            return Box::pin(pass.attend(route(request)));
+            let (work, body) = route(request);
+            return Box::pin(pass.attend(work, Some(body)));
         }
         let (limiter, proxies) = (Arc::clone(&self.limiter), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();
-        Box::pin(pass.attend(Box::pin(async move {
-            let route = &head.uri.path()[forward_auth::PREFIX.len()..];
-            Ok(forward_auth::check(&limiter, &proxies, route, &head.headers).await)
-        })))
+        Box::pin(pass.attend(
+            Box::pin(async move {
+                let route = &head.uri.path()[forward_auth::PREFIX.len()..];
+                Ok(forward_auth::check(&limiter, &proxies, route, &head.headers).await)
+            }),
+            None,
+        ))
     }
 }
 
@@ -183,8 +194,14 @@ impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
         let timeout = request.headers().get(TIMEOUT_HEADER);
         let patience = timeout.map(|timeout| patience(limiter, &as_text(timeout.as_bytes())));
         let patience = patience.transpose().map_err(IntoResponse::into_response)?;
-        let body =
-            Bytes::from_request(request, limiter).await.map_err(IntoResponse::into_response)?;
+        let body = Bytes::from_request(request, limiter).await.map_err(|rejection| {
+            let causes = iter::successors(Some(&rejection as &dyn Error), |&it| it.source());
+            let mut statuses = causes.filter_map(|cause| cause.downcast_ref::<tonic::Status>());
+            match statuses.find(|status| status.code() == tonic::Code::Unavailable) {
+                Some(status) => CallError::Unavailable(status.message().into()).into_response(),
+                None => rejection.into_response(),
+            }
+        })?;
         let (text, _, _) = encoding_rs::UTF_8.decode(&body);
         let message = serde_json::from_str(&text).or_else(|_| read_slowly(&text));
         message.map(|message| Self(message, patience)).map_err(|cause| {
@@ -238,7 +255,13 @@ async fn should_rate_limit(
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
     let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));
-    Ok((status(answer.overall_code() == Code::Ok), headers, Json(&answer)).into_response())
+    let degraded = degraded_header(rls::is_degraded(&answer));
+    Ok((status(answer.overall_code() == Code::Ok), headers, degraded, Json(&answer))
+        .into_response())
+}
+
+fn degraded_header(is_degraded: bool) -> Option<[(&'static str, &'static str); 1]> {
+    is_degraded.then_some([(DEGRADED_HEADER, "true")])
 }
 
 fn status(allowed: bool) -> StatusCode {
@@ -247,7 +270,8 @@ fn status(allowed: bool) -> StatusCode {
 
 impl IntoResponse for Decision {
     fn into_response(self) -> Response {
-        (status(self.allowed), AppendHeaders(&self.headers), Json(&self)).into_response()
+        let degraded = degraded_header(self.degraded);
+        (status(self.allowed), AppendHeaders(&self.headers), degraded, Json(&self)).into_response()
     }
 }
 

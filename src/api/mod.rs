@@ -1,13 +1,13 @@
 //! The front ends. They only translate: none knows an algorithm.
 
 pub mod admin;
+mod body;
 mod descriptors;
 mod forward_auth;
 pub mod gate;
 pub mod grpc;
 pub mod http;
-mod pressure;
-mod rls;
+pub mod rls;
 mod v1;
 
 use std::time::Duration;
@@ -24,6 +24,9 @@ const MAX_ATTRIBUTES: usize = 1024;
 
 /// The rest of a caller's deadline is left for the answer to reach it.
 pub const USABLE_DEADLINE: f64 = 0.9;
+
+/// The header of an HTTP answer that was decided without Redis.
+const DEGRADED_HEADER: &str = "weir-degraded";
 
 const NO_TOKEN: &str = "the Weir-Token header is missing or wrong";
 

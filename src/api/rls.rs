@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, time::Duration};
 
+use pbjson_types::Struct;
+
 use super::{CallError, MAX_ATTRIBUTES, descriptors};
 use crate::{
     decision::{
@@ -24,6 +26,7 @@ use crate::{
 };
 
 const MAX_DESCRIPTORS: usize = 256;
+const DEGRADED_FIELD: &str = "degraded";
 
 pub const CONTENT_TYPE: &str = "Content-Type";
 
@@ -53,7 +56,7 @@ pub(super) async fn should_rate_limit(
             let each = request.descriptors.iter().map(|_| Status::Free).collect();
             Ok(descriptors::answer(
                 request,
-                &Statuses { each, refused: false },
+                &Statuses { each, refused: false, degraded: false },
                 &in_force.policy.settings,
             ))
         }
@@ -158,8 +161,21 @@ fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse
         statuses: vec![status; descriptors],
         response_headers_to_add: headers.chain(content_type).collect(),
         raw_body: problem.map(|problem| problem.to_json().into()).unwrap_or_default(),
-        dynamic_metadata: None,
+        dynamic_metadata: with_degraded(None, decision.is_degraded()),
     }
+}
+
+/// Adds to an answer's metadata that it was decided without Redis, if it was. Envoy can log this,
+/// and does not show it to the end client.
+pub(super) fn with_degraded(mut metadata: Option<Struct>, is_degraded: bool) -> Option<Struct> {
+    if is_degraded {
+        metadata.get_or_insert_default().fields.insert(DEGRADED_FIELD.into(), true.into());
+    }
+    metadata
+}
+
+pub fn is_degraded(answer: &RateLimitResponse) -> bool {
+    answer.dynamic_metadata.as_ref().is_some_and(|it| it.fields.contains_key(DEGRADED_FIELD))
 }
 
 fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {

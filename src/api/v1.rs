@@ -78,6 +78,7 @@ pub(super) async fn settle(
     let report = Report {
         spent: amounts(&request.meters),
         reservation: reservation.map(Cow::from),
+        was_granted: true,
         ..Report::default()
     };
     let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
@@ -136,7 +137,8 @@ pub(super) async fn release(
     request: LeaseRequest,
     patience: Patience,
 ) -> Answer {
-    let report = Report { release: Some(lease_of(limiter, &request)?), ..Report::default() };
+    let release = Some(lease_of(limiter, &request)?);
+    let report = Report { release, was_granted: true, ..Report::default() };
     let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(limiter, Call { patience, ..call }).await
 }
@@ -147,9 +149,9 @@ pub(super) async fn usage(
     patience: Patience,
 ) -> Result<v1::Usage, CallError> {
     let call = call(limiter, &request.domain, &request.attributes, Intent::Usage)?;
-    let v1::Decision { client, tier, limits, .. } =
+    let v1::Decision { client, tier, limits, degraded, .. } =
         decide(limiter, Call { patience, ..call }).await?;
-    Ok(v1::Usage { client, tier, limits })
+    Ok(v1::Usage { client, tier, limits, degraded })
 }
 
 fn lease_of<'a>(limiter: &Limiter, request: &'a LeaseRequest) -> Result<Cow<'a, str>, CallError> {
@@ -230,6 +232,7 @@ fn to_answer(decision: &Decision<'_>) -> v1::Decision {
         tier: decision.tier.unwrap_or_default().to_owned(),
         limits: decision.limits.iter().map(to_limit).collect(),
         headers: decision.headers().into_iter().map(|(name, value)| (name.into(), value)).collect(),
+        degraded: decision.is_degraded(),
         ..v1::Decision::default()
     };
     match decision.problem() {

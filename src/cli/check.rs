@@ -60,6 +60,8 @@ struct Report {
     /// Seconds until the limit is full again.
     reset_after: Option<i64>,
     retry_after: Option<u64>,
+    /// The call was decided without Redis.
+    degraded: bool,
     detail: String,
 }
 
@@ -90,7 +92,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let verdict = if report.allowed { "Allowed" } else { "Refused" };
-    print(args.json, &report, &format!("{verdict}. {}", report.detail))?;
+    let note = if report.degraded { " This was decided without Redis." } else { "" };
+    print(args.json, &report, &format!("{verdict}. {}{note}", report.detail))?;
     Ok(if report.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -163,6 +166,7 @@ impl Report {
             remaining,
             reset_after,
             retry_after: header(headers::RETRY_AFTER),
+            degraded: crate::api::rls::is_degraded(answer),
             detail,
         }
     }

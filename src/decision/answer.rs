@@ -128,6 +128,11 @@ impl<'a> Decision<'a> {
         self.limits.iter().filter(|state| !state.reading.shadow)
     }
 
+    /// Says whether some limit was decided without Redis.
+    pub fn is_degraded(&self) -> bool {
+        self.limits.iter().any(|state| state.reading.degraded)
+    }
+
     /// The limit that speaks for the call.
     pub fn binding(&self) -> Option<&LimitState<'a>> {
         LimitState::binding(self.enforced())

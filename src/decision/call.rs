@@ -61,6 +61,8 @@ pub struct Report<'a> {
     pub refunded_hits: u64,
     pub refunded: Amounts<'a>,
     pub release: Option<Cow<'a, str>>,
+    /// The lease or reservation is known to have been granted. A gateway also reports refused ones.
+    pub was_granted: bool,
 }
 
 /// By meter. Several for one meter add up.

@@ -8,18 +8,17 @@ pub mod descriptors;
 mod explain;
 pub mod headers;
 pub mod offline;
+mod overload;
 mod planner;
 mod prepared;
 mod rules;
 mod subject;
 mod turn;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use tokio::time::Instant;
 
 pub use self::{
     account::{Account, AccountLimit},
@@ -27,7 +26,9 @@ pub use self::{
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
     explain::Explanation,
 };
-use self::{planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom};
+use self::{
+    overload::Overload, planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom,
+};
 use crate::{
     directory::Books,
     limit::MAX_AMOUNT,
@@ -86,6 +87,7 @@ pub struct Limiter {
     books: Arc<Books>,
     store: Store,
     waiting_room: WaitingRoom,
+    overload: Overload,
 }
 
 impl Limiter {
@@ -95,7 +97,18 @@ impl Limiter {
         store: Store,
         metrics: Arc<CallMetrics>,
     ) -> Self {
-        Self { in_force, metrics, books, store, waiting_room: WaitingRoom::new() }
+        let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
+        Self { in_force, metrics, books, store, waiting_room, overload }
+    }
+
+    /// Bounds the calls that wait for the store at once.
+    pub fn with_max_in_flight(self, calls: u32) -> Self {
+        Self { overload: Overload::new(calls), ..self }
+    }
+
+    /// Notes how long a call has waited for this worker, of the `patience` that it had.
+    pub fn note_wait(&self, waited: Duration, patience: Duration) {
+        self.overload.note_wait(waited, patience);
     }
 
     /// Returns when the call may go on, which for a paced one is at its turn. The decision borrows
@@ -167,9 +180,23 @@ impl Limiter {
         patience: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
-        let outcome = self.store.decide(plan, patience).await;
-        self.metrics.store_seconds.record(started.elapsed());
+        let outcome = match self.overload.admit(plan, started) {
+            Some(_place) => {
+                let outcome = self.store.decide(plan, patience).await;
+                self.metrics.store_seconds.record(started.elapsed());
+                if matches!(outcome, Err(StoreError::Overloaded)) {
+                    self.overload.note_shed();
+                }
+                outcome
+            }
+            None => Err(StoreError::Overloaded),
+        };
         match &outcome {
+            Err(StoreError::Overloaded) => {
+                let refusal = self.store.known_refusal(plan);
+                self.metrics.shed.increment(refusal.is_none().into());
+                return refusal.ok_or(StoreError::Overloaded);
+            }
             Ok(outcome) if outcome.is_degraded() => self.metrics.degraded(metrics),
             Ok(_) => {}
             Err(error) => self.metrics.store_failed(error),

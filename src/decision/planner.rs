@@ -25,15 +25,17 @@ struct Operation<'a> {
     id: Option<&'a str>,
     /// It only looks, so a refusal starts no cooldown.
     looks: bool,
+    /// The lease or reservation has been granted before.
+    was_granted: bool,
 }
 
 impl<'a> Operation<'a> {
     fn new(op: Op, amount: u64, id: Option<&'a str>) -> Option<Self> {
-        Some(Self { op, amount, id, looks: false })
+        Some(Self { op, amount, id, looks: false, was_granted: false })
     }
 
     fn look(amount: u64) -> Option<Self> {
-        Some(Self { op: Op::Check, amount, id: None, looks: true })
+        Some(Self { op: Op::Check, amount, id: None, looks: true, was_granted: false })
     }
 }
 
@@ -61,7 +63,8 @@ pub fn plan<'a>(
     for (_, rule) in rules {
         let operation = match intent {
             Intent::Ask(ask) => asked(rule, subject, ask),
-            Intent::Report(report) => reported(rule, subject, report),
+            Intent::Report(report) => reported(rule, subject, report)
+                .map(|operation| Operation { was_granted: report.was_granted, ..operation }),
             // What other clients have used of a pool is not this one's usage.
             Intent::Usage => {
                 Operation::look(1).filter(|_| !rule.shared || !rule.options.per.is_empty())
@@ -102,7 +105,9 @@ pub fn plan<'a>(
 
 fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Operation<'a>> {
     if rule.limit.kind == Kind::Concurrent {
-        return Operation::new(Op::Take, 1, Some(ask.lease.as_deref()?));
+        let take = Operation::new(Op::Take, 1, Some(ask.lease.as_deref()?))?;
+        // A lease with no hits is a renewal.
+        return Some(Operation { was_granted: ask.hits.is_none(), ..take });
     }
     match (rule.options.meter.as_deref().map(|meter| ask.meters.of(meter)), ask.hits) {
         (Some(Some(amount @ 1..)), _) => {
@@ -211,6 +216,7 @@ fn counter(
         // Until the caller's deadline is known.
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },
+        was_granted: operation.was_granted && operation.id.is_some(),
         ..Extras::default()
     };
     Counter {

@@ -1,6 +1,14 @@
 //! Serves connections, and lets them finish when they are old and at shutdown.
 
-use std::{convert::Infallible, error::Error, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    error::Error,
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
 
 use hyper::{
     Request, Response,
@@ -13,7 +21,11 @@ use hyper_util::{
 };
 use tokio::sync::watch;
 
-use super::listener::Accepted;
+use super::{
+    listener::Accepted,
+    read_ahead::{ReadAhead, Turn},
+};
+use crate::api::gate::Arrivals;
 
 /// For each HTTP/2 connection. Past it, the caller waits or opens another. It is above the
 /// number of paced calls that a worker holds, so that those never block the others.
@@ -52,9 +64,15 @@ impl Connections {
         Self { protocols: protocols.into(), stop: watch::Sender::new(()) }
     }
 
-    /// After `max_age` the peer is told to use another connection, which may reach a new replica.
-    pub fn serve<S, B>(&self, accepted: Accepted, service: S, max_age: Option<Duration>)
-    where
+    /// Tells `arrivals` when each request came. After `max_age` the peer is told to use another
+    /// connection, which may reach a new replica.
+    pub fn serve<S, B>(
+        &self,
+        accepted: Accepted,
+        service: S,
+        arrivals: Arrivals,
+        max_age: Option<Duration>,
+    ) where
         S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible> + Send + 'static,
         S::Future: Send,
         B: Body<Data: Send, Error: Into<AnyError>> + Send + 'static,
@@ -70,15 +88,16 @@ impl Connections {
                     // A peer that is slow to shake hands has no call in flight.
                     _ = stop.changed() => return Ok(()),
                 };
-                let mut connection =
-                    pin!(protocols.serve_connection(TokioIo::new(stream), service));
+                let turn = Turn::default();
+                let stream = TokioIo::new(ReadAhead::new(stream, turn.clone(), arrivals));
+                let mut connection = pin!(protocols.serve_connection(stream, service));
                 tokio::select! {
                     biased;
-                    ended = connection.as_mut() => return ended,
+                    ended = poll_fn(|it| poll_turn(connection.as_mut(), &turn, it)) => return ended,
                     _ = tokio::time::timeout(age, stop.changed()) => {}
                 }
                 connection.as_mut().graceful_shutdown();
-                connection.await
+                poll_fn(|it| poll_turn(connection.as_mut(), &turn, it)).await
             }
             .await;
             if let Err(error) = served {
@@ -92,4 +111,14 @@ impl Connections {
         self.stop.send_replace(());
         self.stop.closed().await;
     }
+}
+
+/// Polls a connection, which gets a new turn each time that its task runs.
+fn poll_turn<Connection: Future>(
+    connection: Pin<&mut Connection>,
+    turn: &Turn,
+    context: &mut Context<'_>,
+) -> Poll<Connection::Output> {
+    turn.begin();
+    connection.poll(context)
 }

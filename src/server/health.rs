@@ -55,9 +55,10 @@ impl<'a> Health<'a> {
 
     fn check(&mut self) -> bool {
         let (reachable, in_force) = (self.backend.is_reachable(), self.in_force.load());
-        metrics::gauge!("weir_store_up").set(u8::from(reachable));
+        let is_up = self.backend.is_up();
+        metrics::gauge!("weir_store_up").set(u8::from(is_up));
         self.has_known_store |= reachable;
-        (reachable || self.has_known_store && !self.settings.healthy_needs_store)
+        (is_up || self.has_known_store && !self.settings.healthy_needs_store)
             && !(self.books.is_loading() && in_force.has_tenants())
             && (in_force.is_loaded || self.settings.start_without_policy)
             && !(self.settings.healthy_needs_domain && in_force.policy.domains().is_empty())

@@ -12,19 +12,41 @@ use std::{
 };
 
 use anyhow::Context;
+use futures_util::future::join;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::{sleep, timeout},
 };
 
 use crate::{telemetry::logs::Throttle, tls::Acceptor};
 
-/// For each port. Past it, a new connection is closed at once.
-const MAX_CONNECTIONS: usize = 10_000;
+/// For each port. Past it, silent connections are closed to make room, or else the new one is.
+const MAX_CONNECTIONS: u64 = 10_000;
+/// Connections leave this many files for Redis, the data folder and the policy.
+const SPARE_FILES: u64 = 128;
+/// A connection that sends nothing for this long after it opens is closed.
+const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Where room is short, it is closed after this long.
+const CROWDED_FIRST_BYTE_TIMEOUT: Duration = Duration::from_millis(250);
 const ACCEPT_BACKLOG: u32 = 4096;
 /// After a failure to accept, as when no file descriptor is left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Lets the process open as many files as the system allows. The usual default is 1,024.
+pub fn raise_file_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // Where this fails, the bound on connections follows the limit as it is.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+/// One port may take half of the files, so that a flood of connections leaves the others some.
+fn max_connections() -> usize {
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (files.saturating_sub(SPARE_FILES) / 2).clamp(1, MAX_CONNECTIONS) as usize
+}
 
 #[derive(Clone)]
 pub enum Address {
@@ -84,7 +106,8 @@ impl Listener {
 
     pub async fn accept(self, mut hand_over: impl FnMut(Accepted)) -> Infallible {
         static WARNING: Throttle = Throttle::new();
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let (most, crowded) = (max_connections(), Arc::<Notify>::default());
+        let (places, mut is_full) = (Arc::new(Semaphore::new(most)), false);
         loop {
             let socket = match &self.socket {
                 Either::Tcp(it) => {
@@ -94,18 +117,31 @@ impl Listener {
                     it.accept().await.and_then(|(it, _)| it.into_std()).map(Either::Unix)
                 }
             };
-            match (socket, Arc::clone(&places).try_acquire_owned()) {
-                (Ok(socket), Ok(place)) => {
-                    hand_over(Accepted { socket, tls: self.tls.clone(), place })
+            let failure = match socket {
+                Ok(socket) => {
+                    if places.available_permits() == 0 {
+                        crowded.notify_waiters();
+                    }
+                    // If one wait has freed no place, further connections are closed at once.
+                    let wait =
+                        if is_full { Duration::ZERO } else { 2 * CROWDED_FIRST_BYTE_TIMEOUT };
+                    let place = timeout(wait, Arc::clone(&places).acquire_owned()).await;
+                    is_full = place.is_err();
+                    if let Ok(Ok(place)) = place {
+                        let (tls, crowded) = (self.tls.clone(), Arc::clone(&crowded));
+                        hand_over(Accepted { socket, tls, place, crowded });
+                        continue;
+                    }
+                    format!("closed a connection, because {most} are open on its port")
                 }
-                (Ok(_), Err(_)) if WARNING.is_due() => tracing::warn!(
-                    "closed a connection, because {MAX_CONNECTIONS} are open on its port"
-                ),
-                (Ok(_), Err(_)) => {}
-                (Err(error), _) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                Err(error) => {
+                    crowded.notify_waiters();
+                    sleep(ACCEPT_PAUSE).await;
+                    format!("cannot accept a connection: {error}")
                 }
+            };
+            if WARNING.is_due() {
+                tracing::warn!("{failure}");
             }
         }
     }
@@ -136,6 +172,8 @@ pub struct Accepted {
     socket: Either<std::net::TcpStream, unix::net::UnixStream>,
     tls: Option<Acceptor>,
     place: OwnedSemaphorePermit,
+    /// Notified when its port has no room for another connection.
+    crowded: Arc<Notify>,
 }
 
 impl Accepted {
@@ -144,9 +182,15 @@ impl Accepted {
         let stream: Box<dyn Stream> = match self.socket {
             Either::Tcp(socket) => {
                 socket.set_nodelay(true)?;
-                Box::new(TcpStream::from_std(socket)?)
+                let socket = TcpStream::from_std(socket)?;
+                unless_silent(socket.readable(), &self.crowded).await?;
+                Box::new(socket)
             }
-            Either::Unix(socket) => Box::new(UnixStream::from_std(socket)?),
+            Either::Unix(socket) => {
+                let socket = UnixStream::from_std(socket)?;
+                unless_silent(socket.readable(), &self.crowded).await?;
+                Box::new(socket)
+            }
         };
         Ok(match self.tls {
             Some(tls) => {
@@ -154,6 +198,19 @@ impl Accepted {
             }
             None => (stream, self.place),
         })
+    }
+}
+
+/// Waits for a new connection's first byte, and fails if that takes too long.
+async fn unless_silent(
+    readable: impl Future<Output = io::Result<()>>,
+    crowded: &Notify,
+) -> io::Result<()> {
+    let is_in_the_way = join(crowded.notified(), sleep(CROWDED_FIRST_BYTE_TIMEOUT));
+    tokio::select! {
+        biased;
+        readable = readable => readable,
+        _ = timeout(FIRST_BYTE_TIMEOUT, is_in_the_way) => Err(io::ErrorKind::TimedOut.into()),
     }
 }
 

@@ -4,6 +4,7 @@ mod admin;
 mod connections;
 mod health;
 mod listener;
+mod read_ahead;
 mod settings;
 mod source;
 mod stores;
@@ -38,7 +39,11 @@ use self::{
     worker::{Shared, Worker},
 };
 use crate::{
-    api::{self, admin::Admin, gate::CallerTokens},
+    api::{
+        self,
+        admin::Admin,
+        gate::{Arrivals, CallerTokens},
+    },
     policy::Addresses,
     telemetry::{Exporter, ratelimit::statsd::Statsd, traces},
 };
@@ -51,6 +56,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
+    listener::raise_file_limit();
     let exporter = Exporter::install(settings.max_limited_series)?;
     let tracer = settings.otlp.as_deref().map(traces::start).transpose()?;
     let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
@@ -164,9 +170,9 @@ fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String>
 /// On this thread, and so not at the cost of decisions.
 fn serve_aside(listener: Listener, routes: Router) {
     let (connections, routes) = (Connections::new(), TowerToHyperService::new(routes));
-    tokio::spawn(
-        listener.accept(move |accepted| connections.serve(accepted, routes.clone(), None)),
-    );
+    tokio::spawn(listener.accept(move |accepted| {
+        connections.serve(accepted, routes.clone(), Arrivals::default(), None)
+    }));
 }
 
 async fn deal_out(listener: Listener, port: Port, workers: &[Worker]) -> Infallible {

@@ -23,12 +23,13 @@ pub struct Settings {
     #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
     pub policy: PathBuf,
 
-    /// Where the embedded store keeps counters and the tenant directory. With Redis, a snapshot of the directory
+    /// Where the embedded store keeps counters and the tenant directory. With Redis, a snapshot of
+    /// the directory, and what this replica knew when it stopped
     #[arg(long, env = "WEIR_DATA", value_name = "DIR", default_value = "./weir-data")]
     pub data: PathBuf,
 
-    /// For counters in this process. Past it, the clients that have used least are forgotten
-    /// [default: 1GiB, and with Redis 32MiB for the copies that serve while it is away]
+    /// For counters in this process. Past it, the clients furthest from their limits are forgotten
+    /// [default: 1GiB, and with Redis 128MiB for the copies that serve while it is away]
     #[arg(long, env = "WEIR_MAX_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
     pub max_memory: Option<ByteSize>,
 
@@ -102,7 +103,7 @@ pub struct Settings {
     #[arg(long, env = "WEIR_WORKERS", value_name = "N")]
     pub workers: Option<NonZero<u8>>,
 
-    /// The most calls that a worker has at once, with paced ones that it holds. More are turned away
+    /// The most calls of a worker that wait for the store at once. More are turned away
     #[arg(long, env = "WEIR_MAX_IN_FLIGHT", value_name = "N", default_value = "16384")]
     pub max_in_flight: NonZero<u32>,
 

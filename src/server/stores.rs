@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use futures_util::future::{OptionFuture, join, join3, pending};
+use futures_util::future::{OptionFuture, join3, pending};
 use itertools::Itertools;
 use tokio::sync::watch;
 
@@ -11,7 +11,7 @@ use super::Settings;
 use crate::{
     decision::InForce,
     directory::{Directory, Snapshot},
-    store::{Backend, Boards, Embedded, Journal, Ledger, Redis, RedisSettings, system_time},
+    store::{Backend, Boards, Embedded, Journal, Ledger, Redis, RedisSettings},
     telemetry::{CallMetrics, history::History, label},
 };
 
@@ -33,8 +33,7 @@ impl Stores {
         // An empty URL is an error and not a wish for the embedded store: a variable that was left
         // blank by mistake must not leave each replica counting alone.
         let (backend, ledger, boards, journal) = if settings.redis.redis.is_empty() {
-            let store =
-                Embedded::within(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES), system_time)?;
+            let store = Embedded::within(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES))?;
             let data = &settings.data;
             let journal = Journal::open(data, store.clone()).await?;
             tracing::info!(data = %data.display(), "using the embedded store; give --redis to share counters between replicas");
@@ -45,8 +44,10 @@ impl Stores {
                 Some(journal),
             )
         } else {
+            let data = Some(settings.data.clone());
             let redis =
-                Redis::connect(&RedisSettings { max_bytes, ..settings.redis.clone() }).await?;
+                Redis::connect(&RedisSettings { max_bytes, data, ..settings.redis.clone() })
+                    .await?;
             snapshot = Some(Snapshot::new(&settings.data, redis.name()));
             (
                 Backend::Redis(redis.clone()),
@@ -90,9 +91,7 @@ impl Stores {
         let domains =
             || in_force.load().policy.domains().iter().map(|it| it.name.to_string()).collect();
         let with_redis = OptionFuture::from(match &self.backend {
-            Backend::Redis(it) => {
-                Some(join(it.count_replicas(domains, stopped()), it.write_back(stopped())))
-            }
+            Backend::Redis(it) => Some(it.keep_up(domains, stopped)),
             Backend::Embedded(_) => None,
         });
         let keep_snapshot = async {

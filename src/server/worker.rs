@@ -10,7 +10,7 @@ use tonic_health::server::HealthReporter;
 use super::{connections::Connections, listener::Accepted, settings::Port};
 use crate::{
     api::{
-        gate::{CallerTokens, Gate},
+        gate::{Arrivals, CallerTokens, Gate},
         grpc, http,
     },
     decision::{InForce, Limiter},
@@ -55,14 +55,13 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(shared: &Shared) -> anyhow::Result<Self> {
-        let (inbox, mut arrivals) = mpsc::unbounded_channel();
+        let (inbox, mut accepted_connections) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let limiter = {
             let _on_its_runtime = runtime.enter();
-            Arc::new(shared.limiter())
+            Arc::new(shared.limiter().with_max_in_flight(shared.max_in_flight))
         };
-        let gate =
-            Gate::new(shared.callers.clone(), shared.max_in_flight, Arc::clone(&shared.metrics));
+        let gate = Gate::new(shared.callers.clone(), Arc::clone(&limiter));
         let grpc =
             grpc::Services::new(Arc::clone(&limiter), gate.clone(), shared.grpc_health.clone())?;
         let http = http::Decisions::new(
@@ -75,10 +74,14 @@ impl Worker {
 
         let work = async move {
             let connections = Connections::new();
-            while let Some((port, accepted)) = arrivals.recv().await {
+            while let Some((port, accepted)) = accepted_connections.recv().await {
                 match port {
-                    Port::Grpc => connections.serve(accepted, grpc.clone(), Some(max_age)),
-                    _ => connections.serve(accepted, http.clone(), None),
+                    Port::Grpc => {
+                        let arrivals = Arrivals::default();
+                        let services = grpc.on_connection(arrivals.clone());
+                        connections.serve(accepted, services, arrivals, Some(max_age));
+                    }
+                    _ => connections.serve(accepted, http.clone(), Arrivals::default(), None),
                 }
             }
             connections.drain().await;

@@ -1,12 +1,12 @@
 //! All or nothing for a plan whose keys lie in several Cluster slots, where no one script can
 //! reach them all. It never admits too much. For an instant it may hold room that it gives back.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
-use super::{Action, Op, Outcome, Plan, Reading, Store, StoreError};
+use super::{Action, Op, Outcome, Plan, Reading, Store, StoreError, queue::Wait};
 
 /// The counters of one slot, by their places in the plan, and how they fared.
 struct Part {
@@ -14,23 +14,17 @@ struct Part {
     result: Result<Outcome, StoreError>,
 }
 
-/// The caller waits for `patience` in all. A give-back goes on for up to `timeout`.
-pub async fn apply(
-    store: Store,
-    plan: Arc<Plan>,
-    patience: Duration,
-    timeout: Duration,
-) -> Result<Outcome, StoreError> {
-    let (started, mut slots) = (Instant::now(), plan.by_slot());
-    let deadline = started + patience;
-    let run = |action: Option<Action>, places: Vec<usize>, deadline: Instant| {
-        let (store, part) = (store.clone(), apart(&plan, &places, action));
-        async move { Part { result: store.run_in_redis(&part, deadline).await, places } }
+/// The caller waits for `wait` in all, but a give-back goes on for as long as it takes.
+pub async fn apply(store: &Store, plan: &Plan, wait: Wait) -> Result<Outcome, StoreError> {
+    let mut slots = plan.by_slot();
+    let run = |action: Option<Action>, places: Vec<usize>, wait: Wait| {
+        let (store, part) = (store.clone(), apart(plan, &places, action));
+        async move { Part { result: store.run_in_redis(&part, wait).await, places } }
     };
 
     if plan.action != Action::Apply || !plan.asks() {
-        let parts = slots.into_values().map(|places| run(None, places, deadline));
-        return merge(&plan, &join_all(parts).await);
+        let parts = slots.into_values().map(|places| run(None, places, wait));
+        return merge(plan, &join_all(parts).await);
     }
 
     // The client goes first, so that a flood which its own limits refuse never occupies a pool.
@@ -39,27 +33,28 @@ pub async fn apply(
     if plan.counters.iter().all(|counter| counter.op != Op::Tally) {
         let places = plan.slot().and_then(|slot| slots.remove(&slot)).unwrap_or_default();
         // A silent node must leave the pools some time.
-        client = Some(run(None, places, started + patience * 2 / 3).await);
+        client = Some(run(None, places, store.router().wait(wait.length * 2 / 3)).await);
     }
     let charged = client.as_ref().map_or(Ok(true), |client| {
         client.result.as_ref().map(Outcome::fits).map_err(StoreError::clone)
     })?;
     let action = (!charged).then_some(Action::Look);
-    let others = slots.into_values().map(|places| run(action.clone(), places, deadline));
+    let others = slots.into_values().map(|places| run(action.clone(), places, wait.rest()));
     let mut parts = join_all(others).await;
     parts.extend(client);
 
-    let outcome = merge(&plan, &parts);
+    let outcome = merge(plan, &parts);
     if !charged || outcome.as_ref().is_ok_and(Outcome::fits) {
         return outcome;
     }
     join_all(parts.iter_mut().map(|Part { places, result }| async {
         let Some(charge) = result.as_mut().ok().filter(|outcome| outcome.fits()) else { return };
         let action = Some(Action::GiveBack(Box::new(charge.clone())));
-        let undoing = tokio::spawn(run(action, places.clone(), Instant::now() + timeout));
+        let undoing = tokio::spawn(run(action, places.clone(), store.router().longest_wait()));
         // One that fails or is late must not turn the refusal into an error, which a gateway
         // would let through.
-        let Ok(Ok(Part { result: Ok(undone), .. })) = timeout_at(deadline, undoing).await else {
+        let Ok(Ok(Part { result: Ok(undone), .. })) = timeout_at(wait.deadline, undoing).await
+        else {
             return;
         };
         for (old, new) in charge.readings.iter_mut().zip(undone.readings) {
@@ -67,7 +62,7 @@ pub async fn apply(
         }
     }))
     .await;
-    merge(&plan, &parts)
+    merge(plan, &parts)
 }
 
 /// No one slot sees all of a call's alternatives, so each is only in shadow there.

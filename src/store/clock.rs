@@ -5,29 +5,50 @@ use std::{
         Arc, LazyLock,
         atomic::{AtomicU64, Ordering},
     },
-    time::{Instant, SystemTime},
+    time::SystemTime,
 };
+
+use tokio::time::Instant;
 
 use crate::limit::Millis;
 
-/// By default the store's own, so that replicas need not agree on the time.
 #[derive(Clone, Debug, Default)]
-pub struct Clock(Option<Arc<AtomicU64>>);
+pub enum Clock {
+    /// The store's own clock decides, so that replicas need not agree on the time.
+    #[default]
+    Store,
+    /// The store's clock decides, and this machine's clock is Tokio's, which a simulation can
+    /// pause. It showed `time` at the instant `origin`.
+    Simulated { origin: Instant, time: Millis },
+    /// The time is whatever the clock's owner stores here.
+    Manual(Arc<AtomicU64>),
+}
 
 impl Clock {
-    /// A clock that shows whatever its owner stores in `now`.
     pub fn manual(now: Arc<AtomicU64>) -> Self {
-        Self(Some(now))
+        Self::Manual(now)
     }
 
     pub(super) fn manual_time(&self) -> Option<Millis> {
-        self.0.as_ref().map(|now| now.load(Ordering::Relaxed))
+        matches!(self, Self::Manual(_)).then(|| self.local_time())
     }
 
-    /// For measuring how long ago something was.
+    /// The time by this machine's clock.
+    pub fn local_time(&self) -> Millis {
+        match self {
+            Self::Store => system_time(),
+            Self::Simulated { origin, time } => time + origin.elapsed().as_millis() as Millis,
+            Self::Manual(now) => now.load(Ordering::Relaxed),
+        }
+    }
+
+    /// A time for measuring how long ago something was, which a change of the date does not move.
     pub(super) fn steady_time(&self) -> Millis {
         static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-        self.manual_time().unwrap_or_else(|| ORIGIN.elapsed().as_millis() as Millis)
+        match self {
+            Self::Store => ORIGIN.elapsed().as_millis() as Millis,
+            _ => self.local_time(),
+        }
     }
 }
 

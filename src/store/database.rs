@@ -1,8 +1,8 @@
 //! A file in the embedded store's data folder.
 
-use std::{fs, os::unix::fs::DirBuilderExt, path::Path, sync::Arc};
+use std::{fmt::Display, fs, os::unix::fs::DirBuilderExt, path::Path, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode};
 
@@ -20,7 +20,10 @@ pub enum Durability {
 }
 
 #[derive(Clone)]
-pub struct Database(Arc<Mutex<Connection>>);
+pub struct Database {
+    connection: Arc<Mutex<Connection>>,
+    file: Arc<Path>,
+}
 
 impl Database {
     /// No other process can open it meanwhile.
@@ -31,6 +34,10 @@ impl Database {
         durability: Durability,
     ) -> anyhow::Result<Self> {
         let file = folder.join(name);
+        // SQLite would take it for a new file, and the service would start without what it held.
+        if file.metadata().is_ok_and(|it| it.len() == 0) {
+            bail!(damaged(&file, "it is empty"));
+        }
         let open = || {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             let connection = Connection::open(&file)?;
@@ -58,10 +65,12 @@ impl Database {
             }
             Ok(connection)
         };
-        let connection = open().with_context(|| {
-            format!("cannot open {}; choose another folder with --data", file.display())
+        let connection = open().map_err(|error: anyhow::Error| match error.downcast_ref() {
+            Some(cause) if is_damage(cause) => anyhow!(damaged(&file, cause)),
+            _ => error
+                .context(format!("cannot open {} in the folder that --data names", file.display())),
         })?;
-        Ok(Self(Arc::new(Mutex::new(connection))))
+        Ok(Self { connection: Arc::new(Mutex::new(connection)), file: file.into() })
     }
 
     /// As one transaction, on a thread where it may block.
@@ -69,7 +78,7 @@ impl Database {
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let connection = Arc::clone(&self.0);
+        let connection = Arc::clone(&self.connection);
         let done = tokio::task::spawn_blocking(move || {
             let mut connection = connection.lock();
             let transaction = connection.transaction()?;
@@ -77,6 +86,31 @@ impl Database {
             transaction.commit().map(|()| result)
         });
         let done = done.await.map_err(StoreError::failed)?;
-        done.map_err(|error| StoreError::failed(format_args!("the data folder: {error}")))
+        done.map_err(|error| match is_damage(&error) {
+            true => StoreError::failed(damaged(&self.file, error)),
+            false => StoreError::failed(format_args!("{}: {error}", self.file.display())),
+        })
     }
+}
+
+fn is_damage(error: &rusqlite::Error) -> bool {
+    use rusqlite::Error::{FromSqlConversionFailure, InvalidColumnType};
+    matches!(error, FromSqlConversionFailure(..) | InvalidColumnType(..))
+        || matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        )
+}
+
+/// Names a damaged file, and a remedy that keeps the folder's other files.
+fn damaged(file: &Path, cause: impl Display) -> String {
+    let loss = match file.file_stem().and_then(|name| name.to_str()) {
+        Some("counters") => "Usage then starts afresh, and the tenants stay",
+        Some("directory") => "The tenants and the audit log are then gone, and usage stays",
+        _ => "Only the console's lists then start afresh",
+    };
+    format!(
+        "{0} is damaged ({cause}). Restore it from a backup, or move it and any {0}-wal away. {loss}",
+        file.display()
+    )
 }

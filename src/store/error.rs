@@ -11,11 +11,11 @@ pub enum StoreError {
     TimedOut,
     #[error("{0}")]
     Failed(Arc<str>),
-    #[error("the call's time ran out before the store could take it")]
-    Late,
+    #[error("the store is too slow to take the call in time")]
+    NotSentInTime,
     #[error("{0}")]
     Unavailable(Arc<str>),
-    #[error("too many calls are waiting for the store")]
+    #[error("Weir is overloaded")]
     Overloaded,
     #[error("the store's clock keeps leaving the quota's period")]
     WrongCalendar { store_time: Millis },
@@ -25,6 +25,8 @@ pub enum StoreError {
     Ask { node: Arc<str> },
     #[error("the Cluster slot is moving")]
     TryAgain,
+    #[error("Redis keeps closing the connection")]
+    Closed,
     #[error("Redis keeps losing the script")]
     NoScript,
 }
@@ -57,7 +59,7 @@ impl StoreError {
     pub fn count(&self) {
         let [timeout, overloaded, failed] = KINDS;
         let kind = match self {
-            Self::TimedOut | Self::Late => timeout,
+            Self::TimedOut | Self::NotSentInTime => timeout,
             Self::Overloaded => overloaded,
             _ => failed,
         };

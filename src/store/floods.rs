@@ -13,6 +13,7 @@ use foldhash::{
     HashMap,
     fast::{FixedState, RandomState},
 };
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Action, Counter, Fit, Op, Outcome, Plan};
@@ -35,7 +36,8 @@ fn reliefs_of(counter: &Counter) -> &'static AtomicU32 {
 }
 
 fn reliefs(plan: &Plan) -> u32 {
-    plan.counters.iter().map(|counter| reliefs_of(counter).load(Relaxed)).fold(0, u32::wrapping_add)
+    let keys = plan.counters.iter().dedup_by(|one, other| one.key == other.key);
+    keys.map(|counter| reliefs_of(counter).load(Relaxed)).fold(0, u32::wrapping_add)
 }
 
 /// One worker's.
@@ -51,10 +53,23 @@ struct Refusal {
     plan: Arc<Plan>,
     outcome: Outcome,
     asked: Asked,
-    /// How long it holds.
+    /// How long the call certainly does not fit, unless room is made.
     lasts: Millis,
     times: u32,
     is_being_checked: bool,
+}
+
+impl Refusal {
+    fn outcome_after(&self, age: Millis) -> Outcome {
+        let mut outcome = self.outcome.clone();
+        for reading in &mut outcome.readings {
+            (reading.at, reading.full_in) = (reading.at + age, reading.full_in.saturating_sub(age));
+            if let Fit::After(wait) = &mut reading.fit {
+                *wait -= age;
+            }
+        }
+        outcome
+    }
 }
 
 /// How things stood when a call went to the store.
@@ -66,29 +81,32 @@ pub struct Asked {
 
 impl Floods {
     /// The outcome, if it is known.
-    pub fn recall(&self, plan: &Plan, now: impl FnOnce() -> Millis) -> Result<Outcome, Asked> {
-        if !self.has_any.load(Relaxed) {
-            // A first refusal is never recalled.
-            return Err(Asked { at: 0, reliefs: u32::MAX });
-        }
-        let now = now();
+    pub fn recall(&self, plan: &Plan, now: Millis) -> Result<Outcome, Asked> {
         let asked = Asked { at: now, reliefs: reliefs(plan) };
+        if !self.has_any.load(Relaxed) {
+            return Err(asked);
+        }
         let mut refusals = self.refusals.lock();
         let known = refusals.get_mut(&self.name(plan)).filter(|known| known.times >= FLOOD);
         let known = known.filter(|it| it.asked.reliefs == asked.reliefs && *it.plan == *plan);
         let known = known.ok_or(asked)?;
-        let age = now.checked_sub(known.asked.at).filter(|&age| age < known.lasts).ok_or(asked)?;
+        let age = now
+            .checked_sub(known.asked.at)
+            .filter(|&age| age < known.lasts.min(MAX_AGE))
+            .ok_or(asked)?;
         if age >= FRESH && !std::mem::replace(&mut known.is_being_checked, true) {
             return Err(asked);
         }
-        let mut outcome = known.outcome.clone();
-        for reading in &mut outcome.readings {
-            (reading.at, reading.full_in) = (reading.at + age, reading.full_in.saturating_sub(age));
-            if let Fit::After(wait) = &mut reading.fit {
-                *wait -= age;
-            }
-        }
-        Ok(outcome)
+        Ok(known.outcome_after(age))
+    }
+
+    /// The plan's last refusal, however rarely it comes and however long ago the store gave it.
+    pub fn last_refusal(&self, plan: &Plan, now: Millis) -> Option<Outcome> {
+        let refusals = self.refusals.lock();
+        let known = refusals.get(&self.name(plan))?;
+        let age = now.checked_sub(known.asked.at).filter(|&age| age < known.lasts)?;
+        (known.asked.reliefs == reliefs(plan) && *known.plan == *plan)
+            .then(|| known.outcome_after(age))
     }
 
     pub fn note(&self, plan: &Arc<Plan>, asked: Asked, outcome: &Outcome) {
@@ -114,7 +132,7 @@ impl Floods {
                 plan: Arc::clone(plan),
                 outcome: outcome.clone(),
                 asked: earlier.as_ref().filter(|_| outcome.fits()).map_or(asked, |it| it.asked),
-                lasts: if outcome.fits() { 0 } else { waits.fold(MAX_AGE, Millis::min) },
+                lasts: if outcome.fits() { 0 } else { waits.fold(Millis::MAX, Millis::min) },
                 times: earlier.map_or(1, |earlier| earlier.times.saturating_add(1)),
                 is_being_checked: false,
             };

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use arrayvec::ArrayString;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// The number is the version of the stored format, which records.lua describes.
@@ -14,9 +15,9 @@ const HASH_BYTES: usize = 14;
 const HASH_CHARS: usize = 19;
 const TAG: Range<usize> = PREFIX.len()..PREFIX.len() + HASH_CHARS;
 
-const CLUSTER_SLOTS: u16 = 16_384;
+pub const CLUSTER_SLOTS: u16 = 16_384;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Key(ArrayString<{ TAG.end + 1 + HASH_CHARS }>);
 
 impl Key {
@@ -41,8 +42,22 @@ impl Key {
         name.starts_with(&self.0[..=TAG.end]).then(|| ArrayString::from(name).ok().map(Self))?
     }
 
+    /// Makes a key again from what [`Self::as_bytes`] gave.
+    pub(super) fn from_bytes(name: &[u8]) -> Option<Self> {
+        ArrayString::from(str::from_utf8(name).ok()?).ok().map(Self)
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// A number that stands for the key's hash tag, the same in every process.
+    pub fn short_hash(&self) -> u32 {
+        self.tag().bytes().fold(0, |hash, byte| hash.wrapping_mul(67).wrapping_add(byte.into()))
     }
 
     pub(super) fn tag(&self) -> &str {

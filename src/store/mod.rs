@@ -15,10 +15,11 @@ mod plan;
 mod queue;
 mod redis;
 mod script;
+mod table;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::sync::oneshot;
 
 pub use self::{
     boards::{Boards, Scores, Update},
@@ -27,12 +28,12 @@ pub use self::{
     error::StoreError,
     key::Key,
     ledger::{Commit, Ledger, News, Note, Write},
-    plan::{Action, Cause, Counter, Extras, Fit, MAX_COUNTERS, Op, Outcome, Plan, Reading},
-    redis::{Redis, RedisSettings, RedisSetupError},
+    plan::{Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Plan, Reading},
+    redis::{Network, Redis, RedisSettings, RedisSetupError},
 };
 use self::{
     floods::Floods,
-    queue::Queue,
+    queue::{Queue, Unanswered, Wait},
     redis::{Router, Side},
 };
 use crate::limit::Millis;
@@ -63,8 +64,7 @@ impl Backend {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Embedded(_) => "embedded",
-            Self::Redis(redis) if redis.is_cluster() => "Redis Cluster",
-            Self::Redis(_) => "Redis",
+            Self::Redis(redis) => redis.topology().kind(),
         }
     }
 
@@ -72,6 +72,14 @@ impl Backend {
         match self {
             Self::Embedded(_) => true,
             Self::Redis(redis) => redis.is_reachable(),
+        }
+    }
+
+    /// Says whether the store is really deciding the calls.
+    pub fn is_up(&self) -> bool {
+        match self {
+            Self::Embedded(_) => true,
+            Self::Redis(redis) => redis.is_up(),
         }
     }
 }
@@ -106,13 +114,19 @@ impl Store {
         patience: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let Way { clock, floods, .. } = &*self.way;
-        match floods.recall(plan, || clock.steady_time()) {
+        match floods.recall(plan, clock.steady_time()) {
             Ok(outcome) => Ok(outcome),
             Err(asked) => {
                 let result = self.apply(Arc::clone(plan), patience).await;
                 result.inspect(|outcome| floods.note(plan, asked, outcome))
             }
         }
+    }
+
+    /// Gives the plan's last refusal, if the plan cannot fit yet. This serves where the store
+    /// cannot be asked.
+    pub fn known_refusal(&self, plan: &Plan) -> Option<Outcome> {
+        self.way.floods.last_refusal(plan, self.way.clock.steady_time())
     }
 
     /// Answers within `patience`, or Redis's own timeout if that is shorter.
@@ -122,17 +136,14 @@ impl Store {
         patience: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let result = match &self.way.route {
-            Route::Embedded(queue, _) => on_its_calendar(|time| queue.run(&plan, time, None)).await,
+            Route::Embedded(queue, _) => {
+                on_its_calendar(|time| queue.run(&plan, time, None)).await.map_err(|it| it.error)
+            }
             Route::Redis(router) => {
-                let timeout = router.timeout();
-                let wait =
-                    patience.map_or(timeout, |it| it.mul_f64(PATIENCE_FOR_REDIS).min(timeout));
-                if router.spans_slots(&plan) {
-                    // In a task of its own, so that a give-back survives the caller's leaving.
-                    let task = across_slots::apply(self.clone(), Arc::clone(&plan), wait, timeout);
-                    tokio::spawn(task).await.map_err(StoreError::failed)?
-                } else {
-                    self.run_in_redis(&plan, Instant::now() + wait).await
+                let length = patience.map_or(Duration::MAX, |it| it.mul_f64(PATIENCE_FOR_REDIS));
+                match router.spans_slots(&plan) {
+                    true => self.run_across_slots(&plan, router.wait(length)).await,
+                    false => self.run_in_redis(&plan, router.wait(length)).await,
                 }
             }
         };
@@ -153,40 +164,42 @@ impl Store {
         Some(keys).filter(|keys| keys.len() <= MAX_KEYS_BESIDE).ok_or_else(too_many)
     }
 
-    /// For a plan that one node can carry out.
-    async fn run_in_redis(
-        &self,
-        plan: &Arc<Plan>,
-        deadline: Instant,
-    ) -> Result<Outcome, StoreError> {
+    fn router(&self) -> &Router {
         let Route::Redis(router) = &self.way.route else { unreachable!("only Redis has nodes") };
-        let run = || on_its_calendar(|time| router.run(plan, time, deadline));
-        if !self.falls_back {
-            return run().await;
+        router
+    }
+
+    /// Carries out a plan that one node can carry out.
+    async fn run_in_redis(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, StoreError> {
+        match self.falls_back {
+            true => self.router().decide(plan, wait).await,
+            false => self.router().ask(plan, wait).await.map_err(|unanswered| unanswered.error),
         }
-        let fallback = router.redis.fallback();
-        let now = || self.way.clock.manual_time().unwrap_or_else(|| fallback.now());
-        let is_ours = matches!(&plan.action, Action::GiveBack(charge) if charge.is_degraded());
-        let here =
-            if is_ours { Some(fallback.run(plan, now())?) } else { fallback.guard(plan, now) };
-        match here {
-            Some(outcome) if is_ours || !outcome.fits() => {
-                fallback.owe(plan, &outcome);
-                Ok(outcome)
+    }
+
+    /// Runs in a task of its own, so that a give-back survives the caller's leaving.
+    async fn run_across_slots(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, StoreError> {
+        let (store, plan, (answer, answered)) =
+            (self.clone(), Arc::clone(plan), oneshot::channel());
+        tokio::spawn(async move {
+            if let Err(Ok(charge)) = answer.send(across_slots::apply(&store, &plan, wait).await) {
+                store.router().redis.fallback().give_back(&plan, charge);
             }
-            guarded => run().await.or_else(|error| fallback.stand_in(plan, guarded, &error, now())),
-        }
+        });
+        answered.await.map_err(StoreError::failed)?
     }
 }
 
 /// Runs it again by the store's time, if that is too far from ours for a quota's period.
-async fn on_its_calendar<Run: Future<Output = Result<Outcome, StoreError>>>(
+async fn on_its_calendar<Run: Future<Output = Result<Outcome, Unanswered>>>(
     run: impl Fn(Option<Millis>) -> Run,
-) -> Result<Outcome, StoreError> {
+) -> Result<Outcome, Unanswered> {
     let mut known_time = None;
     loop {
         match run(known_time).await {
-            Err(StoreError::WrongCalendar { store_time }) if known_time.is_none() => {
+            Err(Unanswered { error: StoreError::WrongCalendar { store_time }, .. })
+                if known_time.is_none() =>
+            {
                 known_time = Some(store_time);
             }
             result => return result,

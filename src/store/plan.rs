@@ -1,8 +1,6 @@
 //! What is asked of a store, and what it answers. Plain data, with no tiers or endpoints in it.
 
-use std::{collections::HashMap, sync::Arc};
-
-use itertools::Itertools;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::Key;
 use crate::limit::{Calendar, CounterId, Limit, Millis, OnStoreFailure};
@@ -26,7 +24,17 @@ impl Plan {
         self.counters.iter().any(|counter| counter.op.asks())
     }
 
-    /// That of its first counter.
+    /// Makes a plan that applies these counters, and has no idempotency key.
+    pub fn applying(counters: Vec<Counter>) -> Self {
+        Self { action: Action::Apply, counters, once: None }
+    }
+
+    /// Makes the plan that undoes this one, which had this outcome.
+    pub fn giving_back(&self, outcome: Outcome) -> Self {
+        Self { action: Action::GiveBack(Box::new(outcome)), ..self.clone() }
+    }
+
+    /// The Cluster slot of the plan's first counter.
     pub(super) fn slot(&self) -> Option<u16> {
         self.counters.first().map(|counter| counter.key.slot())
     }
@@ -45,8 +53,12 @@ impl Plan {
     }
 
     /// The places of each slot's counters.
-    pub(super) fn by_slot(&self) -> HashMap<u16, Vec<usize>> {
-        (0..self.counters.len()).into_group_map_by(|&place| self.counters[place].key.slot())
+    pub(super) fn by_slot(&self) -> BTreeMap<u16, Vec<usize>> {
+        let mut slots = BTreeMap::<_, Vec<_>>::new();
+        for (place, counter) in self.counters.iter().enumerate() {
+            slots.entry(counter.key.slot()).or_default().push(place);
+        }
+        slots
     }
 
     /// Beside the first counter, so that each slot of a Cluster remembers its own part.
@@ -80,6 +92,22 @@ pub struct Counter {
 }
 
 impl Counter {
+    /// Makes a counter with the default calendar and no extras.
+    pub fn new(key: Key, id: CounterId, limit: Limit, op: Op, amount: u64) -> Self {
+        let (calendar, on_failure) = Default::default();
+        Self { key, id, limit, calendar, op, amount, on_failure, extras: None }
+    }
+
+    pub(super) fn with_extras(self, extras: Extras) -> Self {
+        Self { extras: Some(Box::new(extras)), ..self }
+    }
+
+    /// Lists the keys that go with the counter's own: its note, and its client's part of a pool.
+    pub(super) fn other_keys(&self) -> impl Iterator<Item = &Key> {
+        let keys = self.extras.iter().flat_map(|extras| [&extras.note, &extras.client_key]);
+        keys.flatten().filter(|&key| *key != self.key)
+    }
+
     /// Whether both name the same count, whatever they do to it.
     pub fn is(&self, other: &Self) -> bool {
         (self.id, self.key) == (other.id, other.key)
@@ -108,8 +136,10 @@ pub enum Op {
     Release = 6,
     /// Forgets all that was used, and any cooldown.
     Clear = 7,
-    /// Takes the amount whether it fits or not, as of when it was taken elsewhere.
+    /// Takes the amount whether it fits or not.
     Restore = 8,
+    /// Raises the counter to what a replica's copy shows, after Redis has lost data.
+    PutBack = 9,
 }
 
 impl Op {
@@ -140,8 +170,24 @@ pub struct Extras {
     pub max_delay: Millis,
     /// The client's, in a fair pool. Otherwise 0.
     pub weight: u64,
-    /// When what is restored has come back. With 0, it is taken now.
+    /// The caller says that the lease or reservation has been granted, as in a renewal. A replica
+    /// that decides without Redis takes its word.
+    pub was_granted: bool,
+    /// Set where the operation happened earlier, and reaches the store only now.
+    pub late: Option<Late>,
+}
+
+/// The times of an operation that reaches the store late.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Late {
+    /// When it happened. For a copy that is put back, when that was read, in microseconds.
+    pub at: Millis,
+    /// When its amount comes back.
     pub due: Millis,
+    /// All that the copy had used. Only [`Op::PutBack`] has it.
+    pub total: u64,
+    /// The number of the loss that is being mended. Only [`Op::PutBack`] has it.
+    pub loss: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -187,6 +233,8 @@ pub struct Reading {
     pub alternative: bool,
     /// What a give-back would return, if the plan was applied and passed.
     pub taken: u64,
+    /// How much the call has added to `used`, or taken off it.
+    pub change: i64,
     /// How long until the call's turn under a pace.
     pub delay: Millis,
     /// It is this replica's own, since Redis gave none.

@@ -262,7 +262,9 @@ impl Model {
         }
         let mut amount = i128::from(counter.amount);
         match counter.op {
-            Op::Tally | Op::Clear | Op::Restore => unreachable!("no history has them"),
+            Op::Tally | Op::Clear | Op::Restore | Op::PutBack => {
+                unreachable!("no history has them")
+            }
             Op::Take if counter.limit.kind == Kind::Concurrent => {
                 self.leases.insert(lease, self.hits.len());
                 self.add(now, 1);

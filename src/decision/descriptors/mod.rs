@@ -33,6 +33,8 @@ pub struct Statuses<'a> {
     /// One for each descriptor, in order.
     pub each: Vec<Status<'a>>,
     pub refused: bool,
+    /// The call was decided without Redis.
+    pub degraded: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
@@ -84,7 +86,7 @@ impl<'a> Statuses<'a> {
 
     /// Takes the outcome's readings, which are those of the counted descriptors in order.
     fn read(&mut self, counters: &[Counter], outcome: &Outcome) {
-        self.refused = !outcome.fits();
+        (self.refused, self.degraded) = (!outcome.fits(), outcome.is_degraded());
         let is_charged = |counter: &Counter| {
             counter.op.asks()
                 && (!self.refused || counter.extras.as_ref().is_some_and(|it| it.insists))
@@ -117,8 +119,11 @@ impl Limiter {
         patience: Option<Duration>,
     ) -> Result<Statuses<'a>, DecideError> {
         let started = Instant::now();
-        let mut statuses =
-            Statuses { each: planner::find_limits(tree, descriptors), refused: false };
+        let mut statuses = Statuses {
+            each: planner::find_limits(tree, descriptors),
+            refused: false,
+            degraded: false,
+        };
         let bad_limit = |mistake: Mistake| DecideError::BadLimit(mistake.to_string());
         let counters =
             planner::plan(domain, tree, descriptors, &statuses.each).map_err(bad_limit)?;

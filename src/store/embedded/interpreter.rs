@@ -8,7 +8,8 @@ use crate::{
     store::{
         Clock, Key, Outcome, Plan, StoreError,
         clock::system_time,
-        script::{self, Batch, MAX_BATCH_COUNTERS, Packer, Reply},
+        script::{self, Batch, MAX_BATCH_COUNTERS, Packed, Packer, Reply},
+        table::Fullness,
     },
 };
 
@@ -27,10 +28,15 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// Makes an interpreter whose keys may take any amount of memory.
     pub fn new() -> Result<Self, StoreError> {
+        Self::within(usize::MAX)
+    }
+
+    pub(super) fn within(max_bytes: usize) -> Result<Self, StoreError> {
         let load = || {
             let lua = Lua::new();
-            lua.set_app_data(Keyspace::default());
+            lua.set_app_data(Keyspace::new(max_bytes));
             lua.load(PRELUDE).call::<()>(commands(&lua)?)?;
             let source = format!("local KEYS, ARGV = ...; {}", script::SOURCE);
             let script = lua.load(source).set_name("decide.lua").into_function()?;
@@ -50,9 +56,9 @@ impl Interpreter {
             });
             let batch;
             (batch, plans) = plans.split_at(fitting.count().max(1));
-            let mut packer = Packer::new(Some(now), false, batch.len(), counters);
+            let mut packer = Packer::new(now, true, false, batch.len(), counters);
             batch.iter().for_each(|(now, plan)| packer.add_at(plan, *now));
-            let reply = self.run(packer.finish(), now)?;
+            let reply = self.run(&packer.finish(), now)?;
             let reply = reply.as_bytes();
             let mut reply = Reply::new(&reply, batch.iter().map(|(_, plan)| plan))?;
             for (now, plan) in batch {
@@ -68,26 +74,54 @@ impl Interpreter {
         (0..SHARDS).for_each(|shard| self.keyspace().sweep(shard, now));
     }
 
+    /// Carries out a plan on keys that are kept elsewhere, and leaves their new values in `values`.
+    pub(in crate::store) fn decide_on(
+        &self,
+        plan: Plan,
+        now: Millis,
+        values: &mut [(Key, Box<[u8]>)],
+    ) -> Result<Outcome, StoreError> {
+        for (key, value) in values.iter().filter(|(_, value)| !value.is_empty()) {
+            self.keyspace().set(key.as_bytes(), value, None);
+        }
+        let outcomes = self.decide(&[(now, plan)]);
+        for (key, value) in values {
+            *value = self.keyspace().remove(key.as_bytes()).unwrap_or_default();
+        }
+        Ok(outcomes?.remove(0))
+    }
+
     pub(super) fn answer(&self, batch: Batch, clock: &Clock) {
-        match self.run(batch.pack(clock, false), system_time()) {
-            Ok(reply) => batch.answer(&reply.as_bytes(), |_| ()),
-            Err(error) => batch.fail(&error),
+        let reply = match self.run(&batch.pack(clock, false), system_time()) {
+            Ok(reply) => reply.as_bytes(),
+            Err(error) => return batch.fail(&error),
+        };
+        let Some((mut reply, jobs)) = batch.read(&reply) else { return };
+        let mut keyspace = self.keyspace();
+        for job in jobs {
+            let result = reply.next_outcome(&job.plan);
+            if let Ok(outcome) = &result {
+                Fullness::of_keys(&job.plan, outcome, |key, fullness| {
+                    keyspace.raise_fullness(key.as_bytes(), fullness);
+                });
+            }
+            job.answer(result);
         }
     }
 
-    pub(in crate::store) fn keyspace(&self) -> mlua::AppDataRefMut<'_, Keyspace> {
+    pub(super) fn keyspace(&self) -> mlua::AppDataRefMut<'_, Keyspace> {
         keyspace(&self.lua)
     }
 
     fn run(
         &self,
-        (keys, packed): (Vec<Key>, Vec<u8>),
+        Packed { keys, bytes, .. }: &Packed,
         now: Millis,
     ) -> Result<LuaString, StoreError> {
         self.keyspace().set_time(now);
         let run = || {
             let keys = self.lua.create_sequence_from(keys.iter().map(Key::as_str))?;
-            let arguments = self.lua.create_sequence_from([self.lua.create_string(packed)?])?;
+            let arguments = self.lua.create_sequence_from([self.lua.create_string(bytes)?])?;
             self.script.call((keys, arguments))
         };
         run().map_err(StoreError::failed)

@@ -1,33 +1,34 @@
-//! Values that expire, in bounded room, and in shards small enough that no call stalls for one.
+//! The embedded store's keys, in shards small enough that no call stalls for one.
 
-use std::{cmp::Ordering, hash::BuildHasher};
+use std::hash::BuildHasher;
 
 use bytes::{Buf, BufMut};
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::fast::RandomState;
 
-use crate::{limit::Millis, store::script::usage};
+use crate::{
+    limit::Millis,
+    store::table::{Entry, Fullness, HeapSize, Table},
+};
 
 pub const SHARDS: usize = 256;
-/// What a key takes beside its text and its value: a place in a table, and the allocator's rounding.
-const OVERHEAD_BYTES: usize = 144;
 
-fn room_for(key: &[u8], value: &[u8]) -> usize {
-    OVERHEAD_BYTES + key.len() + value.len()
+#[derive(Default)]
+struct Stored {
+    bytes: Box<[u8]>,
+    /// Its key is among the changes that the journal has yet to save.
+    is_unsaved: bool,
 }
 
-struct Entry {
-    value: Vec<u8>,
-    expires: Millis,
-    /// How much its counters have used, as far as that fits.
-    weight: u32,
-    /// Its name is among the changes.
-    is_unsaved: bool,
+impl HeapSize for Stored {
+    fn heap_bytes(&self) -> usize {
+        self.bytes.len()
+    }
 }
 
 /// Stored format 1: the key and the value, each after its length, and the expiry. A removed key has
 /// expired.
-fn save(key: &[u8], entry: Option<&Entry>, to: &mut Vec<u8>) {
-    let (value, expires) = entry.map_or((&[][..], 0), |entry| (&entry.value, entry.expires));
+fn save(key: &[u8], entry: Option<&Entry<Stored>>, to: &mut Vec<u8>) {
+    let (value, expires) = entry.map_or((&[][..], 0), |entry| (&entry.value.bytes, entry.expires));
     to.put_u8(key.len() as u8);
     to.put_slice(key);
     to.put_u32_le(value.len() as u32);
@@ -36,10 +37,8 @@ fn save(key: &[u8], entry: Option<&Entry>, to: &mut Vec<u8>) {
 }
 
 pub struct Keyspace {
-    shards: Vec<HashMap<Box<[u8]>, Entry>>,
+    shards: Vec<Table<Stored>>,
     hasher: RandomState,
-    bytes: [usize; SHARDS],
-    max_shard_bytes: usize,
     /// Stands still while the script runs, as in Redis.
     now: Millis,
     pub tracks_changes: bool,
@@ -47,29 +46,19 @@ pub struct Keyspace {
     changes: Vec<Vec<u8>>,
 }
 
-impl Default for Keyspace {
-    fn default() -> Self {
-        let shards = (0..SHARDS).map(|_| HashMap::default()).collect();
-        let changes = vec![Vec::new(); SHARDS];
+impl Keyspace {
+    pub fn new(max_bytes: usize) -> Self {
         Self {
-            shards,
+            shards: (0..SHARDS).map(|_| Table::new(max_bytes / SHARDS)).collect(),
             hasher: RandomState::default(),
-            bytes: [0; SHARDS],
-            max_shard_bytes: usize::MAX,
             now: 0,
             tracks_changes: false,
-            changes,
+            changes: vec![Vec::new(); SHARDS],
         }
     }
-}
 
-impl Keyspace {
     pub fn len(&self) -> usize {
-        self.shards.iter().map(HashMap::len).sum()
-    }
-
-    pub fn set_max_bytes(&mut self, bytes: usize) {
-        self.max_shard_bytes = bytes / SHARDS;
+        self.shards.iter().map(Table::len).sum()
     }
 
     pub fn time(&self) -> Millis {
@@ -82,48 +71,37 @@ impl Keyspace {
 
     /// May return an expired value that no sweep has reached. The script ignores its counters.
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        self.shards[self.shard_of(key)].get(key).map(|entry| &*entry.value)
+        self.shards[self.shard_of(key)].get(key).map(|entry| &*entry.value.bytes)
     }
 
     /// With no lifetime, the key keeps the expiry that it has.
     pub fn set(&mut self, key: &[u8], value: &[u8], lifetime: Option<Millis>) {
-        self.put(key, value, self.now + lifetime.unwrap_or(0), usage(value).1);
-    }
-
-    /// Takes a value from another store, for as long as its records last.
-    pub fn copy(&mut self, key: &[u8], value: &[u8]) {
-        match usage(value) {
-            (ends, used) if ends >= self.now => self.put(key, value, ends, used),
-            _ => self.remove(key),
-        }
-    }
-
-    fn put(&mut self, key: &[u8], value: &[u8], expires: Millis, used: u64) {
-        let (shard, weight) = (self.shard_of(key), used.try_into().unwrap_or(u32::MAX));
-        if self.bytes[shard] > self.max_shard_bytes {
-            self.evict(shard, key);
-        }
-        self.bytes[shard] += room_for(key, value);
-        let was_unsaved = if let Some(entry) = self.shards[shard].get_mut(key) {
-            self.bytes[shard] -= room_for(key, &entry.value);
-            value.clone_into(&mut entry.value);
-            (entry.expires, entry.weight) = (entry.expires.max(expires), weight);
-            std::mem::replace(&mut entry.is_unsaved, self.tracks_changes)
-        } else {
-            let entry =
-                Entry { value: value.into(), expires, weight, is_unsaved: self.tracks_changes };
-            self.shards[shard].insert(key.into(), entry);
-            false
-        };
+        let (shard, now, tracks_changes) = (self.shard_of(key), self.now, self.tracks_changes);
+        let was_unsaved = self.shards[shard].update(key, now, |entry| {
+            match entry.value.bytes.len() == value.len() {
+                true => entry.value.bytes.copy_from_slice(value),
+                false => entry.value.bytes = value.into(),
+            }
+            entry.expires = entry.expires.max(now + lifetime.unwrap_or(0));
+            std::mem::replace(&mut entry.value.is_unsaved, tracks_changes)
+        });
         self.note_change(shard, key, was_unsaved);
     }
 
-    pub fn remove(&mut self, key: &[u8]) {
+    /// Notes how near the key is to a limit, which decides how long it stays when room runs out.
+    pub fn raise_fullness(&mut self, key: &[u8], fullness: Fullness) {
         let shard = self.shard_of(key);
-        if let Some(entry) = self.shards[shard].remove(key) {
-            self.bytes[shard] -= room_for(key, &entry.value);
-            self.note_change(shard, key, entry.is_unsaved);
+        if let Some(entry) = self.shards[shard].get_mut(key) {
+            entry.fullness.raise(fullness, self.now);
         }
+    }
+
+    /// Returns the value that the key had.
+    pub fn remove(&mut self, key: &[u8]) -> Option<Box<[u8]>> {
+        let shard = self.shard_of(key);
+        let stored = self.shards[shard].remove(key)?.value;
+        self.note_change(shard, key, stored.is_unsaved);
+        Some(stored.bytes)
     }
 
     fn note_change(&mut self, shard: usize, key: &[u8], is_noted: bool) {
@@ -134,7 +112,7 @@ impl Keyspace {
     }
 
     pub fn names(&self, shard: usize) -> impl Iterator<Item = &[u8]> {
-        self.shards[shard].keys().map(|key| &**key)
+        self.shards[shard].iter().map(|(key, _)| key)
     }
 
     pub fn save_changes(&mut self, shard: usize, to: &mut Vec<u8>) {
@@ -143,7 +121,7 @@ impl Keyspace {
             names.split_first().map(|(&length, rest)| rest.split_at(length.into()))
         {
             let entry = self.shards[shard].get_mut(key).map(|entry| {
-                entry.is_unsaved = false;
+                entry.value.is_unsaved = false;
                 &*entry
             });
             save(key, entry, to);
@@ -160,47 +138,22 @@ impl Keyspace {
     pub fn load(&mut self, mut saved: &[u8], now: Millis) -> Option<()> {
         self.now = now;
         while let Ok(length) = saved.try_get_u8() {
-            let key = saved.split_off(..length.into())?;
+            let key = saved.split_off(..length.into()).filter(|key| !key.is_empty())?;
             let length = saved.try_get_u32_le().ok()?;
             let value = saved.split_off(..length as usize)?;
             match saved.try_get_u64_le().ok()?.checked_sub(now) {
-                Some(lifetime) => self.set(key, value, Some(lifetime)),
-                None => self.remove(key),
+                Some(lifetime) => {
+                    self.set(key, value, Some(lifetime));
+                    self.raise_fullness(key, Fullness::UNKNOWN);
+                }
+                None => drop(self.remove(key)),
             }
         }
         Some(())
     }
 
     pub fn sweep(&mut self, shard: usize, now: Millis) {
-        self.retain(shard, |_, entry| entry.expires > now);
-        let shard = &mut self.shards[shard];
-        shard.shrink_to(2 * shard.len());
-    }
-
-    /// Drops the quarter of a shard that has used least, so that a flood of newcomers displaces only
-    /// its like.
-    fn evict(&mut self, shard: usize, spared: &[u8]) {
-        let now = self.now;
-        let weight = |entry: &Entry| if entry.expires > now { entry.weight } else { 0 };
-        let mut weights: Vec<u32> = self.shards[shard].values().map(weight).collect();
-        let (before, quarter) = (weights.len(), weights.len() / 4);
-        let (lighter, &mut heaviest, _) = weights.select_nth_unstable(quarter);
-        let mut equals = 1 + lighter.iter().filter(|&&other| other == heaviest).count();
-        self.retain(shard, |key, entry| match weight(entry).cmp(&heaviest) {
-            _ if key == spared => true,
-            Ordering::Equal if equals > 0 => {
-                equals -= 1;
-                false
-            }
-            order => order.is_ge(),
-        });
-        metrics::counter!("weir_evicted_total")
-            .increment((before - self.shards[shard].len()) as u64);
-    }
-
-    fn retain(&mut self, shard: usize, mut stays: impl FnMut(&[u8], &Entry) -> bool) {
-        let gone = self.shards[shard].extract_if(|key, entry| !stays(key, entry));
-        self.bytes[shard] -= gone.map(|(key, entry)| room_for(&key, &entry.value)).sum::<usize>();
+        self.shards[shard].sweep(now);
     }
 
     fn shard_of(&self, key: &[u8]) -> usize {
@@ -214,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_sweep_frees_idle_keys_and_their_room() {
-        let mut keyspace = Keyspace::default();
+        let mut keyspace = Keyspace::new(usize::MAX);
         for client in 0..10_000_u32 {
             keyspace.set(&client.to_le_bytes(), b"idle", Some(1_000));
         }
@@ -226,6 +179,6 @@ mod tests {
         (0..SHARDS).for_each(|shard| keyspace.sweep(shard, 1_000));
         assert_eq!(keyspace.len(), 1);
         assert_eq!(keyspace.get(b"busy"), Some(&b"second"[..]));
-        assert!(keyspace.shards.iter().map(HashMap::capacity).sum::<usize>() < 10);
+        assert!(keyspace.shards.iter().map(Table::capacity).sum::<usize>() < 10);
     }
 }

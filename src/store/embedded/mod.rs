@@ -19,30 +19,24 @@ use super::{
     queue::{Queue, queue},
     script::Batch,
 };
-use crate::limit::Millis;
 
 /// An idle key is freed at most this long after it expires.
 const SWEEP_ROUND: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Embedded(pub(super) Arc<Mutex<Interpreter>>);
+pub struct Embedded(Arc<Mutex<Interpreter>>);
 
 impl Embedded {
     pub const DEFAULT_BYTES: usize = 1 << 30;
 
     /// Idle keys are freed by a task on the current runtime.
     pub fn new() -> Result<Self, StoreError> {
-        Self::within(Self::DEFAULT_BYTES, system_time)
+        Self::within(Self::DEFAULT_BYTES)
     }
 
-    /// Its keys expire by `clock`.
-    pub fn within(
-        max_bytes: usize,
-        clock: impl Fn() -> Millis + Send + 'static,
-    ) -> Result<Self, StoreError> {
-        let interpreter = Arc::new(Mutex::new(Interpreter::new()?));
-        interpreter.lock().keyspace().set_max_bytes(max_bytes);
-        tokio::spawn(sweep(Arc::downgrade(&interpreter), clock));
+    pub fn within(max_bytes: usize) -> Result<Self, StoreError> {
+        let interpreter = Arc::new(Mutex::new(Interpreter::within(max_bytes)?));
+        tokio::spawn(sweep(Arc::downgrade(&interpreter)));
         Ok(Self(interpreter))
     }
 
@@ -71,14 +65,14 @@ impl Embedded {
     }
 }
 
-async fn sweep(interpreter: Weak<Mutex<Interpreter>>, clock: impl Fn() -> Millis) {
+async fn sweep(interpreter: Weak<Mutex<Interpreter>>) {
     let keys = metrics::gauge!("weir_embedded_keys");
     for shard in (0..SHARDS).cycle() {
         tokio::time::sleep(SWEEP_ROUND / SHARDS as u32).await;
         let Some(interpreter) = interpreter.upgrade() else { return };
         let interpreter = interpreter.lock();
         let mut keyspace = interpreter.keyspace();
-        keyspace.sweep(shard, clock());
+        keyspace.sweep(shard, system_time());
         keys.set(keyspace.len() as f64);
     }
 }

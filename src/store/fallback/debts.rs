@@ -1,225 +1,318 @@
-//! What has been charged here and not yet written to Redis, by Cluster slot and in bounded room.
+//! What a replica has done without Redis and has yet to write back, by Cluster slot and in bounded
+//! room.
+//!
+//! Plain charges add up, so they take room by client and not by call. Whatever has a note or an
+//! idempotency key, or gives something back, keeps its order in a queue.
 
-use std::time::{Duration, Instant};
-
-use foldhash::HashMap;
-
-use crate::{
-    limit::{CounterId, Kind, Millis},
-    store::{Action, Counter, Extras, Fit, Key, MAX_COUNTERS, Op, Outcome, Plan, Reading},
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicIsize, Ordering::Relaxed},
+    },
 };
 
-/// About 100 MB. Past it, charges still count here, but never reach Redis.
-const MAX_DEBTS: usize = 250_000;
-/// The longest that other replicas may take to write back after this one has.
-const MAX_SETTLING: Duration = Duration::from_secs(1);
+use itertools::Itertools;
+use parking_lot::Mutex;
+use thin_vec::ThinVec;
+
+use super::{
+    debt::{Debt, DebtGroup, DebtKind},
+    spec::{Spec, Specs, refills},
+};
+use crate::{
+    limit::{Kind, Millis},
+    store::{Key, MAX_COUNTERS, table::SeededMap},
+    telemetry::logs::Throttle,
+};
+
+const SHARDS: usize = 16;
+/// Room for some 250,000 clients that keep three limits each busy.
+const MAX_SUM_BYTES: isize = 128 << 20;
+/// Room for some 60,000 calls. Past it, calls are summed like plain charges.
+const MAX_QUEUE_BYTES: isize = 48 << 20;
+/// A sum counts half as much again, for the spare room in its list.
+const SUM_BYTES: isize = 3 * size_of::<Sum>() as isize / 2;
+const KEY_BYTES: isize = 2 * size_of::<(Key, ThinVec<Sum>)>() as isize;
 /// As in kinds.lua.
 const SLOTS_PER_WINDOW: u64 = 32;
 
-#[derive(Default)]
-pub struct Debts {
-    slots: HashMap<u16, Slot>,
-    count: usize,
+/// The charges to one counter that come back at about the same time.
+struct Sum {
+    spec: Arc<Spec>,
+    due: Millis,
+    amount: u64,
 }
 
-struct Slot {
-    /// Those that come back at about the same time add up.
-    charges: HashMap<(Key, CounterId, Millis), Counter>,
-    /// What has a note or a name, or gives back, and so must keep its order.
-    plans: Vec<Plan>,
-    began: Instant,
-    /// How long it stays held once it is written back. A short lapse needs little.
-    settling: Duration,
-    /// None until what it came to owe when Redis failed has been written.
-    free_at: Option<Instant>,
-    /// One of its keys, to find its node by.
-    sample: Counter,
+impl Sum {
+    fn takes_in(&self, debt: &Debt) -> bool {
+        let width = debt.spec.period.div_ceil(SLOTS_PER_WINDOW);
+        self.spec.id() == debt.spec.id()
+            && match debt.spec.limit().kind {
+                Kind::TokenBucket { .. } | Kind::Pace { .. } => true,
+                Kind::Quota => self.due == debt.due,
+                Kind::SlidingWindow | Kind::Concurrent => self.due / width == debt.due / width,
+            }
+    }
+
+    fn into_debt(self, key: Key) -> Debt {
+        let Self { spec, due, amount } = self;
+        let at = due.saturating_sub(spec.period);
+        Debt { kind: DebtKind::Charge, key, spec: *spec, amount, at, due, note: None, fair: None }
+    }
+}
+
+#[derive(Default)]
+struct Shard {
+    /// By slot and key, oldest first.
+    sums: SeededMap<u16, SeededMap<Key, ThinVec<Sum>>>,
+    queues: SeededMap<u16, VecDeque<DebtGroup>>,
+    specs: Specs,
+}
+
+#[derive(Default)]
+pub struct Debts {
+    shards: [Mutex<Shard>; SHARDS],
+    count: AtomicIsize,
+    sum_bytes: AtomicIsize,
+    queue_bytes: AtomicIsize,
+    warning: Throttle,
 }
 
 impl Debts {
-    pub fn is_holding(&self) -> bool {
-        !self.slots.is_empty()
-    }
-
-    pub fn holds(&self, key: &Key) -> bool {
-        self.slots.get(&key.slot()).is_some_and(Slot::is_held)
-    }
-
     pub fn count(&self) -> usize {
-        self.count
+        self.count.load(Relaxed).max(0) as usize
     }
 
-    /// Holds the plan's slots anew, where they owe anything.
-    pub fn hold(&mut self, plan: &Plan, replicas: u64) {
-        for counter in &plan.counters {
-            let Some(slot) = self.slots.get_mut(&counter.key.slot()) else { continue };
-            slot.free_at = None;
-            if replicas > 1 {
-                slot.settling = slot.began.elapsed().min(MAX_SETTLING);
+    pub fn count_in(&self, slot: u16) -> usize {
+        let shard = self.shard(slot).lock();
+        let sums = shard.sums.get(&slot).into_iter().flatten().map(|(_, sums)| sums.len());
+        let queued = shard.queues.get(&slot).into_iter().flatten().map(|group| group.debts.len());
+        sums.chain(queued).sum()
+    }
+
+    /// Lists the slots that owe anything.
+    pub fn slots(&self) -> Vec<u16> {
+        let of_shard = |shard: &Mutex<Shard>| {
+            let mut shard = shard.lock();
+            shard.sums.retain(|_, keys| !keys.is_empty());
+            shard.queues.retain(|_, queue| !queue.is_empty());
+            shard.sums.keys().chain(shard.queues.keys()).copied().collect_vec()
+        };
+        self.shards.iter().flat_map(of_shard).collect()
+    }
+
+    /// Adds the debts of one call. `most` gives, for a bucket's charge, the most that this replica
+    /// can still owe that bucket, since earlier charges may have refilled.
+    pub fn add(&self, debts: Vec<Debt>, once: Option<Arc<str>>, most: impl Fn(&Debt) -> u64) {
+        let has_room = self.queue_bytes.load(Relaxed) < MAX_QUEUE_BYTES;
+        let mut ordered = Vec::new();
+        for mut debt in debts {
+            let is_plain = once.is_none() && debt.note.is_none();
+            match debt.kind {
+                DebtKind::Charge if is_plain => {
+                    let most = if refills(&debt.spec.limit()) { most(&debt) } else { u64::MAX };
+                    self.add_to_sum(&debt, most);
+                }
+                // A charge that is still here need not go to Redis only to be given back.
+                DebtKind::GiveBack { .. } if is_plain && debt.fair.is_none() => {
+                    debt.amount = self.take_from_sums(&debt, |sum| sum.takes_in(&debt));
+                    ordered.extend(Some(debt).filter(|debt| debt.amount > 0));
+                }
+                _ => ordered.push(debt),
             }
         }
-    }
-
-    pub fn add(&mut self, plan: &Plan, outcome: &Outcome, replicas: u64) {
-        match &plan.action {
-            Action::Look => {}
-            Action::Apply if plan.asks() => self.add_charges(plan, outcome, replicas),
-            Action::GiveBack(charge) if charge.is_degraded() => self.cancel(plan, charge),
-            Action::Apply | Action::GiveBack(_) => self.add_plan(plan.clone()),
+        if !has_room {
+            return ordered.iter().for_each(|debt| self.add_without_order(debt));
         }
-    }
-
-    fn add_charges(&mut self, plan: &Plan, outcome: &Outcome, replicas: u64) {
-        let (fits, mut ordered) = (outcome.fits(), Vec::new());
-        for (counter, reading) in plan.counters.iter().zip(&outcome.readings) {
-            let renews = counter.limit.kind == Kind::Concurrent && reading.fit == Fit::Now;
-            let is_charged = counter.extras().insists || fits && (reading.taken > 0 || renews);
-            if !is_charged || counter.op == Op::Check || counter.amount == 0 {
-                continue;
-            }
-            if counter.op == Op::Refund {
-                ordered.push(counter.clone());
-                continue;
-            }
-            let note = counter.extras().note;
-            let extras = Extras { note, due: reading.at + reading.full_in, ..Extras::default() };
-            let debt = Counter { op: Op::Restore, extras: Some(extras.into()), ..counter.clone() };
-            match note.is_some() || plan.once.is_some() {
-                true => ordered.push(debt),
-                false => self.add_charge(debt, reading, replicas),
-            }
-        }
-        let once = plan.once.clone();
-        self.add_plan(Plan { action: Action::Apply, counters: ordered, once });
-    }
-
-    fn add_charge(&mut self, mut debt: Counter, reading: &Reading, replicas: u64) {
-        let (name, is_full) = (name_of(&debt, reading), self.count >= MAX_DEBTS);
-        let slot = Slot::owing(&mut self.slots, &debt);
-        let earlier = slot.charges.get(&name).map(|earlier| earlier.amount);
-        if earlier.is_none() && is_full {
-            return lose(1);
-        }
-        debt.amount = debt.amount.saturating_add(earlier.unwrap_or(0));
-        if refills(&debt) {
-            debt.amount = debt.amount.min(reading.used.div_ceil(replicas));
-        }
-        self.count += usize::from(slot.charges.insert(name, debt).is_none());
-    }
-
-    fn add_plan(&mut self, mut plan: Plan) {
-        let Some(first) = plan.counters.first() else { return };
-        if self.count + plan.counters.len() > MAX_DEBTS {
-            return lose(plan.counters.len());
-        }
-        self.count += plan.counters.len();
-        let slot = Slot::owing(&mut self.slots, first);
+        let Some(slot) = ordered.first().map(|debt| debt.key.slot()) else { return };
         // A refund is for what was charged before it.
-        if plan.counters.iter().any(|counter| counter.op == Op::Refund) {
-            slot.line_up_charges();
+        let refunds = ordered.iter().filter(|debt| debt.kind == DebtKind::Refund);
+        let earlier = refunds.flat_map(|debt| self.take_sums_of(debt.key)).collect_vec();
+        for debts in earlier.chunks(MAX_COUNTERS) {
+            self.enqueue(slot, DebtGroup::new(debts.to_vec(), None), VecDeque::push_back);
         }
-        let reports =
-            plan.counters.iter_mut().filter(|it| matches!(it.op, Op::Record | Op::Release));
-        reports.flat_map(|it| &mut it.extras).for_each(|it| it.insists = true);
-        slot.plans.push(plan);
+        self.enqueue(slot, DebtGroup::new(ordered, once), VecDeque::push_back);
     }
 
-    /// For a charge that was made here and then given back.
-    fn cancel(&mut self, plan: &Plan, charge: &Outcome) {
-        let (mut charge, mut others) = (charge.clone(), Vec::new());
-        for (place, (counter, reading)) in
-            plan.counters.iter().zip(&mut charge.readings).enumerate()
-        {
-            (reading.taken, reading.used) = (reading.taken.min(counter.amount), 0);
-            let slot = self.slots.get_mut(&counter.key.slot());
-            let debt = slot.and_then(|slot| slot.charges.get_mut(&name_of(counter, reading)));
-            if counter.extras().note.is_some() || plan.once.is_some() {
-                others.push(place);
-            } else if let Some(debt) = debt {
-                debt.amount = debt.amount.saturating_sub(reading.taken);
+    /// Keeps the usage of a debt that the queue has no room for. An estimate is left to its
+    /// settlement, and a lease to its next renewal.
+    fn add_without_order(&self, debt: &Debt) {
+        match debt.kind {
+            DebtKind::Charge | DebtKind::Release | DebtKind::Recheck if debt.note.is_some() => {
+                self.lose(1)
+            }
+            DebtKind::Charge | DebtKind::Settlement => self.add_to_sum(debt, u64::MAX),
+            _ => {
+                if self.take_from_sums(debt, |sum| sum.spec.id() == debt.spec.id()) > 0 {
+                    self.lose(1);
+                }
             }
         }
-        let plan = Plan { action: Action::GiveBack(Box::new(charge)), ..plan.clone() };
-        self.add_plan(plan.part(&others));
     }
 
-    /// Lets go of the slots that have settled. Returns those that owe, each with a counter of its own.
-    pub fn review(&mut self) -> Vec<Counter> {
-        self.slots.retain(|_, slot| slot.is_held() || slot.owes());
-        let owing = self.slots.values().filter(|slot| slot.free_at.is_none() || slot.owes());
-        owing.map(|slot| slot.sample.clone()).collect()
+    fn add_to_sum(&self, debt: &Debt, most: u64) {
+        let slot = debt.key.slot();
+        let shard = &mut *self.shard(slot).lock();
+        let sums = shard.sums.entry(slot).or_default().entry(debt.key).or_default();
+        let before = sums.len();
+        match sums.iter_mut().rfind(|sum| sum.takes_in(debt)) {
+            Some(sum) => {
+                // What an earlier call says of a bucket is out of date.
+                let most = if debt.due >= sum.due { most } else { u64::MAX };
+                sum.amount = sum.amount.saturating_add(debt.amount).min(most);
+                sum.due = sum.due.max(debt.due);
+            }
+            None => {
+                let spec = shard.specs.share(debt.spec);
+                sums.push(Sum { spec, due: debt.due, amount: debt.amount });
+            }
+        }
+        self.account_for_sums(before, sums.len());
     }
 
-    /// Drops the charges that have come back by themselves.
-    pub fn prune(&mut self, now: Millis) {
-        for slot in self.slots.values_mut() {
-            self.count -= slot.charges.extract_if(|_, debt| debt.extras().due <= now).count();
+    /// Takes the debt's amount off these sums of its key, newest first, and returns what is left of it.
+    fn take_from_sums(&self, debt: &Debt, is_wanted: impl Fn(&Sum) -> bool) -> u64 {
+        let (slot, mut left) = (debt.key.slot(), debt.amount);
+        let mut shard = self.shard(slot).lock();
+        let sums = shard.sums.get_mut(&slot).and_then(|keys| keys.get_mut(&debt.key));
+        for sum in sums.into_iter().flatten().rev().filter(|sum| is_wanted(sum)) {
+            let taken = left.min(sum.amount);
+            (sum.amount, left) = (sum.amount - taken, left - taken);
+        }
+        left
+    }
+
+    /// Removes a key's sums, and returns them newest first, as the script wants them.
+    fn take_sums_of(&self, key: Key) -> Vec<Debt> {
+        let mut shard = self.shard(key.slot()).lock();
+        let sums = shard.sums.get_mut(&key.slot()).and_then(|keys| keys.remove(&key));
+        let sums = sums.unwrap_or_default();
+        self.account_for_sums(sums.len(), 0);
+        sums.into_iter().rev().map(|sum| sum.into_debt(key)).collect()
+    }
+
+    /// Removes the next debts of a slot, about as many as one plan holds. They are to be carried
+    /// out in order.
+    pub fn take(&self, slot: u16) -> Vec<DebtGroup> {
+        let (mut groups, mut count) = (Vec::new(), 0);
+        let keys = {
+            let mut shard = self.shard(slot).lock();
+            while count < MAX_COUNTERS
+                && let Some(group) = shard.queues.get_mut(&slot).and_then(VecDeque::pop_front)
+            {
+                count += group.debts.len();
+                self.account_for_group(&group, -1);
+                groups.push(group);
+            }
+            if count > 0 {
+                return groups;
+            }
+            let keys = shard.sums.get(&slot).into_iter().flatten().take_while(|(_, sums)| {
+                let has_room = count == 0 || count + sums.len() <= MAX_COUNTERS;
+                count += sums.len();
+                has_room
+            });
+            keys.map(|(&key, _)| key).collect_vec()
+        };
+        let debts = keys.into_iter().flat_map(|key| self.take_sums_of(key)).collect_vec();
+        debts.rchunks(MAX_COUNTERS).map(|debts| DebtGroup::new(debts.to_vec(), None)).collect()
+    }
+
+    /// Makes a group that could not be written the next of its slot.
+    pub fn put_first(&self, slot: u16, group: DebtGroup) {
+        self.enqueue(slot, group, VecDeque::push_front);
+    }
+
+    /// Adds a group as it is, such as one that [`Self::take`] gave before this replica's restart.
+    pub fn load(&self, slot: u16, group: DebtGroup) {
+        let is_plain = |debt: &Debt| debt.kind == DebtKind::Charge && debt.note.is_none();
+        let is_queued = || self.shard(slot).lock().queues.contains_key(&slot);
+        match group.once.is_none() && group.debts.iter().all(is_plain) && !is_queued() {
+            true => group.debts.iter().rev().for_each(|debt| self.add_to_sum(debt, u64::MAX)),
+            false => self.enqueue(slot, group, VecDeque::push_back),
         }
     }
 
-    /// What the slot owes, to be carried out in order. It stays held until [`Self::written`].
-    pub fn take(&mut self, slot: u16) -> Vec<Plan> {
-        let Some(slot) = self.slots.get_mut(&slot) else { return Vec::new() };
-        slot.line_up_charges();
-        let plans = std::mem::take(&mut slot.plans);
-        self.count -= plans.iter().map(|plan| plan.counters.len()).sum::<usize>();
-        plans
+    fn enqueue(&self, slot: u16, group: DebtGroup, push: fn(&mut VecDeque<DebtGroup>, DebtGroup)) {
+        self.account_for_group(&group, 1);
+        push(self.shard(slot).lock().queues.entry(slot).or_default(), group);
     }
 
-    /// `unsent` is the rest of what was taken.
-    pub fn written(&mut self, slot: u16, unsent: Vec<Plan>) {
-        let Some(slot) = self.slots.get_mut(&slot) else { return };
-        self.count += unsent.iter().map(|plan| plan.counters.len()).sum::<usize>();
-        slot.plans.splice(..0, unsent);
-        if !slot.owes() {
-            slot.free_at.get_or_insert(Instant::now() + slot.settling);
+    pub fn is_full(&self) -> bool {
+        self.sum_bytes.load(Relaxed) > MAX_SUM_BYTES
+    }
+
+    /// Drops the debts that have come back by themselves. If that leaves too many, it drops those
+    /// that will come back soonest.
+    pub fn prune(&self, now: Millis) {
+        for shard in &self.shards {
+            let shard = &mut *shard.lock();
+            self.drop_sums(shard, now);
+            for queue in shard.queues.values_mut() {
+                queue.retain(|group| {
+                    let is_wanted = group.debts.iter().any(|debt| debt.due > now);
+                    self.account_for_group(group, if is_wanted { 0 } else { -1 });
+                    is_wanted
+                });
+            }
+            shard.specs.sweep();
+        }
+        if self.is_full() {
+            let horizons = std::iter::successors(Some(1_000), |horizon| Some(horizon * 2));
+            let passes =
+                horizons.flat_map(|horizon| self.shards.iter().map(move |it| (horizon, it)));
+            let passes =
+                passes.take_while(|_| self.sum_bytes.load(Relaxed) > MAX_SUM_BYTES / 8 * 7);
+            self.lose(
+                passes.map(|(horizon, it)| self.drop_sums(&mut it.lock(), now + horizon)).sum(),
+            );
         }
     }
-}
 
-impl Slot {
-    fn owing<'a>(slots: &'a mut HashMap<u16, Self>, debt: &Counter) -> &'a mut Self {
-        slots.entry(debt.key.slot()).or_insert_with(|| Self {
-            charges: HashMap::default(),
-            plans: Vec::new(),
-            began: Instant::now(),
-            settling: Duration::ZERO,
-            free_at: None,
-            sample: Counter { op: Op::Check, amount: 0, extras: None, ..debt.clone() },
-        })
+    /// Drops the sums that are due by then, and returns how many those were.
+    fn drop_sums(&self, shard: &mut Shard, due_by: Millis) -> usize {
+        let mut dropped = 0;
+        for keys in shard.sums.values_mut() {
+            keys.retain(|_, sums| {
+                let before = sums.len();
+                sums.retain(|sum| sum.due > due_by);
+                if sums.len() < sums.capacity() / 2 {
+                    sums.shrink_to_fit();
+                }
+                self.account_for_sums(before, sums.len());
+                dropped += before - sums.len();
+                !sums.is_empty()
+            });
+        }
+        dropped
     }
 
-    fn is_held(&self) -> bool {
-        self.free_at.is_none_or(|at| Instant::now() < at)
+    fn lose(&self, debts: usize) {
+        metrics::counter!("weir_debts_lost_total").increment(debts as u64);
+        if self.warning.is_due() {
+            tracing::warn!(
+                "too much waits to be written back to Redis; dropping what would expire soonest"
+            );
+        }
     }
 
-    fn owes(&self) -> bool {
-        !self.charges.is_empty() || !self.plans.is_empty()
+    /// Notes that one key's list of sums has changed its length.
+    fn account_for_sums(&self, before: usize, after: usize) {
+        if before != after {
+            let bytes = |sums: usize| sums as isize * SUM_BYTES + KEY_BYTES * isize::from(sums > 0);
+            self.count.fetch_add(after as isize - before as isize, Relaxed);
+            self.sum_bytes.fetch_add(bytes(after) - bytes(before), Relaxed);
+        }
     }
 
-    fn line_up_charges(&mut self) {
-        let charges: Vec<Counter> = std::mem::take(&mut self.charges).into_values().collect();
-        let plan =
-            |it: &[Counter]| Plan { action: Action::Apply, counters: it.to_vec(), once: None };
-        self.plans.extend(charges.chunks(MAX_COUNTERS).map(plan));
+    /// Notes that a group has come, with a sign of 1, or gone, with -1.
+    fn account_for_group(&self, group: &DebtGroup, sign: isize) {
+        self.count.fetch_add(sign * group.debts.len() as isize, Relaxed);
+        self.queue_bytes.fetch_add(sign * group.bytes() as isize, Relaxed);
     }
-}
 
-/// Its charges come back bit by bit, so it has one debt, of no more than is still out.
-fn refills(counter: &Counter) -> bool {
-    matches!(counter.limit.kind, Kind::TokenBucket { .. } | Kind::Pace { .. })
-}
-
-fn name_of(counter: &Counter, reading: &Reading) -> (Key, CounterId, Millis) {
-    let due = reading.at + reading.full_in;
-    let when = match counter.limit.kind {
-        _ if refills(counter) => 0,
-        Kind::Quota => due,
-        _ => due / counter.limit.rate.period.length().div_ceil(SLOTS_PER_WINDOW),
-    };
-    (counter.key, counter.id, when)
-}
-
-pub fn lose(debts: usize) {
-    metrics::counter!("weir_debts_lost_total").increment(debts as u64);
+    fn shard(&self, slot: u16) -> &Mutex<Shard> {
+        &self.shards[usize::from(slot) % SHARDS]
+    }
 }

@@ -1,7 +1,21 @@
-//! Decides while Redis does not: by the same script, on copies of the keys that Redis last showed.
+//! Keeps limits holding while Redis is slow or away, and Redis's counts right afterwards.
+//!
+//! In good times, each reply from Redis leaves a copy of its keys here. When Redis fails a call,
+//! the replica decides it by its share of what the copy had left, and owes Redis the charge. It
+//! writes its debts back when Redis answers again, and puts its copies back if Redis has lost data.
 
+mod copies;
+mod debt;
 mod debts;
+mod decide;
+mod episode;
+mod holds;
+mod own_use;
+mod projection;
+mod put_back;
+mod saved;
 mod share;
+mod spec;
 mod write_back;
 
 use std::{
@@ -9,175 +23,212 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use parking_lot::Mutex;
+use itertools::Itertools;
+use tokio::{sync::Notify, time::Instant};
 
-use self::debts::Debts;
+pub use self::share::Fleet;
+use self::{
+    copies::{Copies, Echo},
+    debt::{Debt, DebtGroup},
+    debts::Debts,
+    episode::Episode,
+    holds::{Holds, Trust},
+};
 use super::{
-    Action, Cause, Embedded, Fit, Key, Op, Outcome, Plan, StoreError, clock::system_time,
-    script::Reply,
+    Action, Key, Outcome, Plan,
+    script::{Job, Packed, Reply},
+    table::Fullness,
 };
 use crate::limit::Millis;
 
-/// Room for some 130,000 clients.
-const DEFAULT_BYTES: usize = 32 << 20;
-/// What a limit that refuses during an outage tells its clients to wait.
-const DENIED_WAIT: Millis = 1_000;
-/// An episode ends when no call has failed for this long.
-const QUIET: Duration = Duration::from_secs(5);
+/// Room for some 300,000 clients with three limits each.
+const DEFAULT_BYTES: usize = 128 << 20;
+/// What a client is told to wait when it is refused only because Redis is away.
+const OUTAGE_WAIT: Millis = 1_000;
 
 pub struct Fallback {
-    copies: Embedded,
-    clock: Arc<RedisClock>,
-    replicas: AtomicU64,
-    debts: Mutex<Debts>,
-    /// Whether `debts` holds any slot, so that calls need no lock in good times.
-    is_holding: AtomicBool,
-    episode: Mutex<Option<Episode>>,
-}
-
-/// Runs on from the time that Redis last told, whatever this machine's clock does.
-struct RedisClock {
+    copies: Copies,
+    debts: Debts,
+    holds: Holds,
+    pub episode: Episode,
+    /// Redis's time is kept as what it was at `origin`, so that this machine's date has no part in it.
     origin: Instant,
     time_at_origin: AtomicU64,
-}
-
-impl RedisClock {
-    fn now(&self) -> Millis {
-        self.time_at_origin.load(Relaxed).wrapping_add(self.origin.elapsed().as_millis() as Millis)
-    }
-
-    fn set(&self, now: Millis) {
-        self.time_at_origin
-            .store(now.wrapping_sub(self.origin.elapsed().as_millis() as Millis), Relaxed);
-    }
-}
-
-struct Episode {
-    began: Instant,
-    last_failure: Instant,
-    failures: u64,
+    /// The number of replicas in the high half, and this one's place in the low half.
+    fleet: AtomicU64,
+    /// Redis has lost data, and some of it may not be put back yet.
+    is_recovering: AtomicBool,
+    /// Wakes the write-back.
+    has_work: Notify,
 }
 
 impl Fallback {
-    pub fn new(max_bytes: Option<usize>) -> Result<Self, StoreError> {
-        let clock =
-            Arc::new(RedisClock { origin: Instant::now(), time_at_origin: system_time().into() });
-        let expiry = Arc::clone(&clock);
-        Ok(Self {
-            copies: Embedded::within(max_bytes.unwrap_or(DEFAULT_BYTES), move || expiry.now())?,
-            clock,
-            replicas: AtomicU64::new(1),
-            debts: Mutex::default(),
-            is_holding: AtomicBool::new(false),
-            episode: Mutex::default(),
-        })
+    pub fn new(max_bytes: Option<usize>, now: Millis) -> Self {
+        for name in ["weir_debts_lost_total", "weir_uncertain_total", "weir_store_losses_total"] {
+            metrics::counter!(name).increment(0);
+        }
+        Self {
+            copies: Copies::new(max_bytes.unwrap_or(DEFAULT_BYTES)),
+            debts: Debts::default(),
+            holds: Holds::default(),
+            episode: Episode::new(),
+            origin: Instant::now(),
+            time_at_origin: now.into(),
+            fleet: AtomicU64::new(1 << 32),
+            is_recovering: AtomicBool::new(false),
+            has_work: Notify::new(),
+        }
     }
 
+    /// The time on Redis's clock, which runs on here while Redis is away.
     pub fn now(&self) -> Millis {
-        self.clock.now()
+        self.time_at_origin.load(Relaxed).wrapping_add(self.origin.elapsed().as_millis() as Millis)
     }
 
-    pub fn set_replicas(&self, replicas: u64) {
-        self.replicas.store(replicas.max(1), Relaxed);
-        metrics::gauge!("weir_replicas").set(replicas as f64);
+    /// Corrects the clock by a time that Redis has told at some point in the last `round_trip`.
+    pub fn set_time(&self, told: Millis, round_trip: Duration) {
+        let now = self.now();
+        let right = now.clamp(told, told + round_trip.as_millis() as Millis + 1);
+        if right != now {
+            let elapsed = self.origin.elapsed().as_millis() as Millis;
+            self.time_at_origin.store(right.wrapping_sub(elapsed), Relaxed);
+        }
     }
 
-    /// Copies the keys that a run echoed, except where Redis has yet to hear of what was charged here.
-    pub fn learn(&self, keys: &[Key], reply: &Reply<'_>) {
-        self.clock.set(reply.now);
-        let debts = self.is_holding.load(Relaxed).then(|| self.debts.lock());
-        let copies = self.copies.0.lock();
-        let mut keyspace = copies.keyspace();
-        keyspace.set_time(reply.now);
-        for (key, value) in keys.iter().zip(reply.values(keys.len())) {
-            if debts.as_ref().is_none_or(|debts| !debts.holds(key)) {
-                keyspace.copy(key.as_str().as_bytes(), value);
+    pub fn fleet(&self) -> Fleet {
+        let both = self.fleet.load(Relaxed);
+        Fleet { replicas: (both >> 32) as u32, place: both as u32 }
+    }
+
+    /// Returns the fleet as it was before.
+    pub fn set_fleet(&self, Fleet { replicas, place }: Fleet) -> Fleet {
+        let before = self.fleet();
+        self.fleet.store(u64::from(replicas.max(1)) << 32 | u64::from(place), Relaxed);
+        metrics::gauge!("weir_replicas").set(replicas);
+        before
+    }
+
+    /// Copies the keys that a run has echoed, and then answers its jobs. `checked_at` is the time
+    /// of the last check of Redis before the run was sent.
+    pub fn learn_and_answer(
+        &self,
+        mut reply: Reply<'_>,
+        run: &Packed,
+        jobs: Vec<Job>,
+        checked_at: Millis,
+    ) {
+        let values = reply.values(run.keys.len()).collect_vec();
+        let is_after_loss = self.is_recovering.load(Relaxed);
+        for job in jobs {
+            let result = reply.next_outcome(&job.plan);
+            if let Ok(outcome) = &result {
+                Fullness::of_keys(&job.plan, outcome, |key, fullness| {
+                    let value = values.get(run.place_of(key)).copied().unwrap_or_default();
+                    let echo = Echo {
+                        key,
+                        value,
+                        micros: reply.micros,
+                        checked_at,
+                        fullness,
+                        is_after_loss,
+                    };
+                    self.learn(echo, &job.plan, outcome);
+                });
+            }
+            // A caller that has left was never admitted.
+            if let Some((plan, outcome)) = job.answer(result) {
+                self.give_back(&plan, outcome);
             }
         }
     }
 
-    /// Redis cannot be trusted with a plan until all replicas have written back what they charged.
-    /// Meanwhile the plan must also fit this replica's share, and this is its outcome here.
-    pub fn guard(&self, plan: &Plan, now: impl FnOnce() -> Millis) -> Option<Outcome> {
-        let is_held = || {
-            let debts = self.debts.lock();
-            plan.counters.iter().any(|counter| debts.holds(&counter.key))
-        };
-        let is_guarded = self.is_holding.load(Relaxed)
-            && !matches!(plan.action, Action::GiveBack(_))
-            && !plan.counters.iter().any(share::is_denied)
-            && is_held();
-        is_guarded.then(|| self.run(plan, now()).ok())?
-    }
-
-    /// For a plan that Redis failed, and that has been decided here if it was `guarded`.
-    pub fn stand_in(
-        &self,
-        plan: &Plan,
-        guarded: Option<Outcome>,
-        error: &StoreError,
-        now: Millis,
-    ) -> Result<Outcome, StoreError> {
-        self.report(error);
-        let outcome = match guarded {
-            Some(outcome) => outcome,
-            None if plan.counters.iter().any(share::is_denied) => return self.deny(plan, now),
-            None => self.run(plan, now)?,
-        };
-        // To charge too little once is better than to charge twice. To release twice is harmless.
-        if !error.may_have_run() || plan.counters.iter().all(|it| it.op == Op::Release) {
-            self.owe(plan, &outcome);
-            self.debts.lock().hold(plan, self.replicas.load(Relaxed));
+    fn learn(&self, echo: Echo<'_>, plan: &Plan, outcome: &Outcome) {
+        let (key, now) = (echo.key, echo.micros / 1000);
+        let readings = plan.counters.iter().zip(&outcome.readings).rev();
+        let readings = readings.filter(|(counter, _)| counter.key == *key);
+        let shard = &mut *self.copies.shard_of(key).lock();
+        shard.learn(echo, readings.clone());
+        if shard.projections.is_empty() {
+            return;
         }
-        Ok(outcome)
+        if self.holds.trust_in(key.slot()) == Trust::Full {
+            shard.projections.remove(key.as_bytes());
+        } else if let (Some(copy), Some(projection)) =
+            (shard.copies.get(key.as_bytes()), shard.projections.get_mut(key.as_bytes()))
+        {
+            // A slow Redis still shows whether other replicas use the counter. While replicas are
+            // writing back, it does not.
+            let is_slow = self.holds.trust_in(key.slot()) == Trust::Behind;
+            for (counter, _) in readings.filter(|(counter, _)| is_slow && counter.op.asks()) {
+                let share =
+                    projection.value.shares.iter_mut().find(|share| share.is_for(counter.id));
+                let new = copy.value.share(counter, self.fleet().replicas, now);
+                share.zip(new).into_iter().for_each(|(share, new)| share.set(new));
+            }
+        }
     }
 
     /// Notes for Redis what a plan has done here.
-    pub fn owe(&self, plan: &Plan, outcome: &Outcome) {
-        let mut debts = self.debts.lock();
-        debts.add(plan, outcome, self.replicas.load(Relaxed));
-        self.is_holding.store(debts.is_holding(), Relaxed);
+    fn owe(&self, plan: &Plan, outcome: &Outcome) {
+        self.owe_part(plan, outcome, 0..plan.counters.len());
     }
 
-    pub fn run(&self, plan: &Plan, now: Millis) -> Result<Outcome, StoreError> {
-        let ours = share::of(plan, self.replicas.load(Relaxed));
-        let mut outcome = self.copies.0.lock().decide(&[(now, ours)])?.remove(0);
-        outcome.readings.iter_mut().for_each(|reading| reading.degraded = true);
-        Ok(outcome)
+    fn owe_part(&self, plan: &Plan, outcome: &Outcome, places: impl Iterator<Item = usize>) {
+        let debts = places.filter_map(|place| Debt::of(plan, outcome, place));
+        self.add_debts(debts.collect(), plan.once.clone());
     }
 
-    fn deny(&self, plan: &Plan, now: Millis) -> Result<Outcome, StoreError> {
-        let mut outcome = self.run(&Plan { action: Action::Look, ..plan.clone() }, now)?;
-        for (reading, counter) in outcome.readings.iter_mut().zip(&plan.counters) {
-            if share::is_denied(counter) && reading.fit <= Fit::After(DENIED_WAIT) {
-                (reading.fit, reading.cause) = (Fit::After(DENIED_WAIT), Cause::Outage);
+    /// Notes what Redis must still be told of a plan that it has carried out late.
+    fn follow_up(&self, plan: &Plan, outcome: &Outcome) {
+        let debts = (0..plan.counters.len()).filter_map(|place| Debt::of(plan, outcome, place));
+        self.add_debts(debts.filter_map(Debt::follow_up).collect(), None);
+    }
+
+    fn add_debts(&self, debts: Vec<Debt>, once: Option<Arc<str>>) {
+        if !debts.is_empty() {
+            self.debts.add(debts, once, |debt| self.most_owed(debt));
+            // While a slot is held, the write-back is awake anyway.
+            if self.holds.is_empty() {
+                self.has_work.notify_one();
             }
         }
-        Ok(outcome)
     }
 
-    fn report(&self, error: &StoreError) {
-        error.count();
-        let (mut episode, now) = (self.episode.lock(), Instant::now());
-        let episode = episode.get_or_insert_with(|| {
-            tracing::warn!(
-                replicas = self.replicas.load(Relaxed),
-                "deciding without Redis: {error}"
-            );
-            Episode { began: now, last_failure: now, failures: 0 }
-        });
-        (episode.last_failure, episode.failures) = (now, episode.failures + 1);
+    /// Owes a plan that Redis may have carried out already. Returns false, and owes nothing, where
+    /// that could count twice.
+    fn owe_again(&self, plan: &Plan, outcome: &Outcome) -> bool {
+        let debts = (0..plan.counters.len()).filter_map(|place| Debt::of(plan, outcome, place));
+        let mut group = DebtGroup::new(debts.collect(), plan.once.clone());
+        let slot = plan.slot().filter(|_| !group.debts.is_empty() && group.is_repeatable());
+        group.limit_resending(self.now());
+        slot.map(|slot| self.debts.load(slot, group))
+            .inspect(|()| self.has_work.notify_one())
+            .is_some()
     }
 
-    fn end_quiet_episode(&self) {
-        if let Some(Episode { began, last_failure, failures }) =
-            self.episode.lock().take_if(|episode| episode.last_failure.elapsed() > QUIET)
-        {
-            let seconds = (last_failure - began).as_secs();
-            tracing::warn!(failures, seconds, "Redis decides all calls again");
+    /// Owes Redis the return of what it charged for a call that was not admitted.
+    pub fn give_back(&self, plan: &Plan, charge: Outcome) {
+        if plan.action == Action::Apply && plan.asks() && charge.fits() {
+            self.owe(&plan.giving_back(charge.clone()), &charge);
         }
     }
+
+    /// This replica's part of what a bucket has yet to refill.
+    fn most_owed(&self, debt: &Debt) -> u64 {
+        let (key, rate): (&Key, _) = (&debt.key, debt.spec.limit().rate.count as f64);
+        let level = ((debt.due - debt.at) as f64 * rate / debt.spec.period as f64).ceil() as u64;
+        let shard = self.copies.shard_of(key).lock();
+        let shares = shard.projections.get(key.as_bytes()).map_or(&[][..], |it| &it.value.shares);
+        shares
+            .iter()
+            .find(|share| share.is_for(debt.spec.id()))
+            .map_or(level, |it| it.unscaled(level))
+    }
+}
+
+fn count_uncertain() {
+    metrics::counter!("weir_uncertain_total").increment(1);
 }

@@ -1,12 +1,15 @@
 //! Opens connections. Credentials stay in here: everything else knows a node by its address.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use redis::{
     AsyncConnectionConfig, Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, ErrorKind,
-    IntoConnectionInfo, RedisConnectionInfo, RedisResult, TlsCertificates,
-    aio::MultiplexedConnection, io::tcp::TcpSettings,
+    IntoConnectionInfo, RedisConnectionInfo, RedisFuture, RedisResult, TlsCertificates,
+    aio::{MultiplexedConnection, PubSub},
+    io::{AsyncDNSResolver, tcp::TcpSettings},
 };
+use tokio::{io::DuplexStream, time::timeout};
 
 use super::{RedisSettings, RedisSetupError};
 use crate::tls::{ClientFiles, ClientPem};
@@ -16,11 +19,18 @@ pub type Address = Arc<str>;
 
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Opens a stream to an address in place of the operating system, as a simulation does.
+pub type Network = Arc<dyn Fn(&str) -> std::io::Result<DuplexStream> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Dialer {
     settings: ConnectionInfo,
     tls: Option<ClientFiles>,
     any_host: bool,
+    /// The host of the first URL. Managed services list their nodes by IP address, under a
+    /// certificate for this name alone.
+    seed_host: Option<String>,
+    network: Option<Network>,
     /// For an answer.
     pub timeout: Duration,
 }
@@ -33,7 +43,7 @@ impl Dialer {
             parse_url(url.trim()).map_err(|cause| RedisSetupError::BadUrl { place, cause })
         });
         let urls: Vec<(ConnectionInfo, Address)> = urls.collect::<Result<_, _>>()?;
-        let (first, _) =
+        let (first, first_address) =
             urls.first().ok_or(RedisSetupError::BadUrl { place: 1, cause: "is missing" })?;
 
         let files =
@@ -58,9 +68,16 @@ impl Dialer {
                 .set_tcp_settings(TcpSettings::default().set_nodelay(true)),
             tls: wants_tls.then_some(files),
             any_host: flags.redis_tls_any_host,
+            seed_host: first_address.rsplit_once(':').map(|(host, _)| host.to_owned()),
+            network: flags.network.clone(),
             timeout: flags.redis_timeout,
         };
         Ok((dialer, urls.into_iter().map(|(_, address)| address).collect()))
+    }
+
+    /// The same, but it waits no longer than this for an answer.
+    pub fn with_timeout_of_at_most(&self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self.clone() }
     }
 
     pub fn database(&self) -> i64 {
@@ -75,20 +92,57 @@ impl Dialer {
 
     pub async fn dial(&self, address: &str) -> RedisResult<MultiplexedConnection> {
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(self.timeout.max(MIN_CONNECT_TIMEOUT)))
+            .set_connection_timeout(Some(self.connect_timeout()))
             .set_response_timeout(Some(self.timeout));
-        Client::open(self.settings.clone().set_addr(self.resolve(address)?))?
-            .get_multiplexed_async_connection_with_config(&config)
-            .await
+        if let Some(network) = &self.network {
+            let login = self.settings.redis_settings();
+            let opening = MultiplexedConnection::new_with_config(login, network(address)?, config);
+            let opened = timeout(self.connect_timeout(), opening).await;
+            let (connection, driver) = opened.map_err(std::io::Error::from)??;
+            tokio::spawn(driver);
+            return Ok(connection);
+        }
+        let client = self.client(address, None)?;
+        let opened = client.get_multiplexed_async_connection_with_config(&config).await;
+        let host = address.rsplit_once(':').map(|(host, _)| host);
+        match (&opened, host, self.seed_host.as_deref()) {
+            (Err(error), Some(host), Some(seed))
+                if host != seed && error.to_string().contains("not valid for name") =>
+            {
+                let config = config.set_dns_resolver(FixedHost(host.to_owned()));
+                let client = self.client(address, Some(seed))?;
+                client.get_multiplexed_async_connection_with_config(&config).await
+            }
+            _ => opened,
+        }
     }
 
-    fn resolve(&self, address: &str) -> RedisResult<ConnectionAddr> {
+    pub async fn subscribe(&self, address: &str, channels: &[&str]) -> RedisResult<PubSub> {
+        let subscribe = async {
+            let mut messages = self.client(address, None)?.get_async_pubsub().await?;
+            messages.subscribe(channels).await.map(|()| messages)
+        };
+        timeout(self.connect_timeout(), subscribe).await.map_err(std::io::Error::from)?
+    }
+
+    fn connect_timeout(&self) -> Duration {
+        self.timeout.max(MIN_CONNECT_TIMEOUT)
+    }
+
+    /// With `tls_name`, the certificate must be for that name in place of the address's host.
+    fn client(&self, address: &str, tls_name: Option<&str>) -> RedisResult<Client> {
+        Client::open(self.settings.clone().set_addr(self.resolve(address, tls_name)?))
+    }
+
+    fn resolve(&self, address: &str, tls_name: Option<&str>) -> RedisResult<ConnectionAddr> {
         if address.starts_with('/') {
             return Ok(ConnectionAddr::Unix(address.into()));
         }
         let (host, port) = address
             .rsplit_once(':')
-            .and_then(|(host, port)| Some((host.to_owned(), port.parse().ok()?)))
+            .and_then(|(host, port)| {
+                Some((tls_name.unwrap_or(host).to_owned(), port.parse().ok()?))
+            })
             .ok_or((ErrorKind::Parse, "a node's address has no port"))?;
         let Some(files) = &self.tls else { return Ok(ConnectionAddr::Tcp(host, port)) };
 
@@ -101,6 +155,49 @@ impl Dialer {
         let mut address = client.get_connection_info().addr().clone();
         address.set_danger_accept_invalid_hostnames(self.any_host);
         Ok(address)
+    }
+}
+
+/// Resolves any name as if it were this host.
+struct FixedHost(String);
+
+impl AsyncDNSResolver for FixedHost {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _name: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((&*self.0, port)).await?) as _) })
+    }
+}
+
+/// Connections that stay open from one check of Redis to the next.
+pub struct Connections {
+    pub dialer: Dialer,
+    open: Mutex<HashMap<Address, MultiplexedConnection>>,
+}
+
+impl Connections {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { dialer, open: Mutex::default() }
+    }
+
+    pub async fn to(&self, node: &Address) -> RedisResult<MultiplexedConnection> {
+        if let Some(connection) = self.open.lock().get(node) {
+            return Ok(connection.clone());
+        }
+        let connection = self.dialer.dial(node).await?;
+        self.open.lock().insert(node.clone(), connection.clone());
+        Ok(connection)
+    }
+
+    /// The next connection to this node is a new one, for which its name is looked up afresh.
+    pub fn forget(&self, node: &Address) {
+        self.open.lock().remove(node);
+    }
+
+    pub fn keep_only(&self, nodes: &[Address]) {
+        self.open.lock().retain(|node, _| nodes.contains(node));
     }
 }
 

@@ -1,18 +1,18 @@
 //! Asks Redis what it is: one primary, a Cluster and its slots, or a Sentinel that knows the primary.
 
-use std::collections::HashMap;
-
+use futures_util::future::join_all;
 use itertools::Itertools;
 use redis::{
     ErrorKind, InfoDict, RedisError, Value, aio::MultiplexedConnection, from_redis_value_ref,
 };
 
 use super::{
-    RedisSettings,
-    dial::{Address, Dialer, address_seen_from},
-    topology::Topology,
+    RedisSettings, Shared,
+    dial::{Address, Connections, Dialer, address_seen_from},
+    seeds::{Candidate, Choice},
+    sentinel::Sentinels,
+    topology::Layout,
 };
-use crate::store::StoreError;
 
 /// The first to let a script refuse to start on a replica or when memory is full.
 const OLDEST_REDIS: u32 = 7;
@@ -30,8 +30,6 @@ pub enum RedisSetupError {
     Unusable { node: Address, cause: String },
     #[error("no Redis primary can decide ({0})")]
     Unreachable(String),
-    #[error(transparent)]
-    Fallback(StoreError),
     #[error("cannot read --redis-auth-file: {0}")]
     AuthFile(std::io::Error),
 }
@@ -39,27 +37,37 @@ pub enum RedisSetupError {
 pub struct Discovery {
     seeds: Vec<Address>,
     /// Sentinels may have a login of their own.
-    seed_dialer: Dialer,
-    /// The name that Sentinels know the primary by.
-    watched: Option<String>,
-    /// A Cluster's primaries, for when every seed has left it.
-    learned: Vec<Address>,
-    /// The node that answered last time.
-    informant: Option<Open>,
-    /// The primary that a Sentinel named last time.
-    primary: Option<Open>,
+    to_seeds: Connections,
+    to_primary: Connections,
+    sentinels: Sentinels,
+    /// What the seeds turned out to be last time.
+    found: Found,
+    choice: Choice,
+    cluster_epoch: u64,
 }
 
-type Open = (Address, MultiplexedConnection);
+enum Found {
+    Nothing,
+    Servers,
+    /// The primary that they named.
+    Sentinels(Address),
+    /// The node that answered, and then the primaries, which serve when every seed has left.
+    Cluster(Vec<Address>),
+}
 
 /// What a node says of itself.
 enum Role {
     Sentinel,
-    Store(Topology),
+    Primary { run_id: String },
+    ClusterNode { layout: Layout, epoch: u64 },
 }
 
-enum Failure {
+/// Why a node cannot be used, and whether waiting may mend that.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
     Passing(String),
+    #[error("{0}")]
     Lasting(String),
 }
 
@@ -79,116 +87,125 @@ impl From<RedisError> for Failure {
 
 impl Discovery {
     pub fn new(seeds: Vec<Address>, dialer: &Dialer, flags: &RedisSettings) -> Self {
-        let watched = flags.redis_sentinel.clone();
-        let seed_dialer = match watched {
+        let seed_dialer = match flags.redis_sentinel {
             Some(_) => dialer.logging_in(flags.redis_sentinel_auth.as_deref()),
             None => dialer.clone(),
         };
-        Self { seeds, seed_dialer, watched, learned: Vec::new(), informant: None, primary: None }
+        Self {
+            seeds,
+            to_seeds: Connections::new(seed_dialer),
+            to_primary: Connections::new(dialer.clone()),
+            sentinels: Sentinels::new(flags.redis_sentinel.clone()),
+            found: Found::Nothing,
+            choice: Choice::default(),
+            cluster_epoch: 0,
+        }
     }
 
-    /// Without a Cluster, the seeds are always tried in order, so that all replicas settle on the
-    /// same primary. Any node of a Cluster will do, so the one that answered is asked first.
-    pub async fn ask(&mut self, dialer: &Dialer) -> Result<Topology, RedisSetupError> {
-        let mut open = self.informant.take();
-        let informant = open.as_ref().map(|(node, _)| node).filter(|_| !self.learned.is_empty());
-        let candidates = informant
-            .into_iter()
-            .chain(&self.seeds)
-            .chain(&self.learned)
-            .unique()
-            .cloned()
-            .collect_vec();
-
+    /// Asks the nodes in turn until one can tell where the keys are.
+    pub async fn find_layout(&mut self, shared: &Shared) -> Result<Layout, RedisSetupError> {
+        let nodes = match &self.found {
+            Found::Servers if self.seeds.len() > 1 => return self.choose_primary(shared).await,
+            Found::Cluster(known) => known.iter().chain(&self.seeds).unique().cloned().collect(),
+            _ => self.seeds.clone(),
+        };
         let mut causes = Vec::new();
-        for node in candidates {
-            let attempt = async {
-                let mut connection = reuse(&mut open, &node, &self.seed_dialer).await?;
-                let topology = match (inspect(&node, &mut connection).await?, &self.watched) {
-                    (Role::Sentinel, _) => self.follow(&mut connection, dialer).await?,
-                    (Role::Store(topology), None) => topology,
-                    (Role::Store(_), Some(_)) => {
-                        return Err(Failure::Lasting("it is not a Sentinel".into()));
-                    }
-                };
-                Ok((topology, connection))
-            };
-            match attempt.await {
-                Ok((topology, connection)) => {
-                    self.learned =
-                        if topology.is_cluster() { topology.nodes().to_vec() } else { Vec::new() };
-                    self.informant = Some((node, connection));
-                    return Ok(topology);
+        for node in nodes {
+            match self.ask(&node, shared).await {
+                Ok(_) if matches!(self.found, Found::Servers) && self.seeds.len() > 1 => {
+                    return self.choose_primary(shared).await;
                 }
-                Err(Failure::Lasting(cause)) => {
-                    return Err(RedisSetupError::Unusable { node, cause });
+                Ok(layout) => {
+                    self.to_seeds.keep_only(&[node]);
+                    return Ok(layout);
                 }
-                Err(Failure::Passing(cause)) => causes.push(format!("{node}: {cause}")),
+                Err(failure) => causes.push(self.give_up_on(node, failure)?),
             }
         }
+        // The Cluster may have been built anew.
+        self.cluster_epoch = 0;
         // With no Sentinel to name another, the primary stays while it says that it is one.
-        if let Some((node, mut connection)) = self.primary.take()
-            && let Ok(Role::Store(topology)) = inspect(&node, &mut connection).await
+        if let Found::Sentinels(primary) = &self.found
+            && let Ok(layout) = self.confirm(primary).await
         {
-            self.primary = Some((node, connection));
-            return Ok(topology);
+            return Ok(layout);
         }
         Err(RedisSetupError::Unreachable(causes.iter().unique().join("; ")))
     }
 
-    /// A Sentinel can be behind the times, so the node that it names is asked too.
-    async fn follow(
-        &mut self,
-        sentinel: &mut MultiplexedConnection,
-        dialer: &Dialer,
-    ) -> Result<Topology, Failure> {
-        let name = match &self.watched {
-            Some(name) => name,
-            None => self.watched.insert(only_watched(sentinel).await?),
-        };
-        let mut question = redis::cmd("SENTINEL");
-        let named: Option<(String, u16)> =
-            question.arg("GET-MASTER-ADDR-BY-NAME").arg(name).query_async(sentinel).await?;
-        let (host, port) =
-            named.ok_or_else(|| Failure::Passing(format!("it watches no primary `{name}`")))?;
-        let node = Address::from(format!("{host}:{port}"));
-
-        let attempt = async {
-            let mut connection = reuse(&mut self.primary, &node, dialer).await?;
-            let role = inspect(&node, &mut connection).await?;
-            self.primary = Some((node.clone(), connection));
-            Ok(role)
-        };
-        let of_primary = |cause| format!("its primary {node}: {cause}");
-        match attempt.await {
-            Ok(Role::Store(topology)) => Ok(topology),
-            Ok(Role::Sentinel) => Err(Failure::Passing(of_primary("it is a Sentinel".into()))),
-            Err(Failure::Passing(cause)) => Err(Failure::Passing(of_primary(cause))),
-            Err(Failure::Lasting(cause)) => Err(Failure::Lasting(of_primary(cause))),
+    /// Returns the failure in words, or an error if it is one that lasts.
+    fn give_up_on(&self, node: Address, failure: Failure) -> Result<String, RedisSetupError> {
+        self.to_seeds.forget(&node);
+        match failure {
+            Failure::Lasting(cause) => Err(RedisSetupError::Unusable { node, cause }),
+            Failure::Passing(cause) => Ok(format!("{node}: {cause}")),
         }
     }
-}
 
-async fn reuse(
-    open: &mut Option<Open>,
-    node: &Address,
-    dialer: &Dialer,
-) -> Result<MultiplexedConnection, Failure> {
-    match open.take_if(|(known, _)| known == node) {
-        Some((_, connection)) => Ok(connection),
-        None => Ok(dialer.dial(node).await?),
+    async fn ask(&mut self, node: &Address, shared: &Shared) -> Result<Layout, Failure> {
+        let mut connection = self.to_seeds.to(node).await?;
+        let (found, layout) = match inspect(node, &mut connection).await? {
+            Role::Sentinel => {
+                let primary = self.sentinels.primary(&mut connection).await?;
+                self.sentinels.listen(node, &self.to_seeds.dialer, &shared.stale);
+                (Found::Sentinels(primary.clone()), self.confirm(&primary).await?)
+            }
+            _ if self.sentinels.watched.is_some() => {
+                return Err(Failure::Lasting("it is not a Sentinel".into()));
+            }
+            Role::Primary { .. } => (Found::Servers, Layout::single(node.clone())),
+            // A primary that wakes from a freeze still believes in the layout of before.
+            Role::ClusterNode { epoch, .. } if epoch < self.cluster_epoch => {
+                return Err(Failure::Passing("it has yet to hear of a failover".into()));
+            }
+            Role::ClusterNode { layout, epoch } => {
+                self.cluster_epoch = epoch;
+                (Found::Cluster([vec![node.clone()], layout.nodes()].concat()), layout)
+            }
+        };
+        self.found = found;
+        Ok(layout)
     }
-}
 
-async fn only_watched(sentinel: &mut MultiplexedConnection) -> Result<String, Failure> {
-    let watched: Vec<HashMap<String, String>> =
-        redis::cmd("SENTINEL").arg("MASTERS").query_async(sentinel).await?;
-    let mut names = watched.into_iter().filter_map(|mut it| it.remove("name")).collect_vec();
-    if names.len() > 1 {
-        let names = names.iter().sorted().join(", ");
-        return Err(Failure::Lasting(format!("choose a primary with --redis-sentinel: {names}")));
+    /// A Sentinel can be behind the times, so the node that it names is asked too.
+    async fn confirm(&self, primary: &Address) -> Result<Layout, Failure> {
+        self.to_primary.keep_only(std::slice::from_ref(primary));
+        let role = async { inspect(primary, &mut self.to_primary.to(primary).await?).await };
+        let of_primary = |cause| format!("its primary {primary}: {cause}");
+        let failure = match role.await {
+            Ok(Role::Primary { .. }) => return Ok(Layout::single(primary.clone())),
+            Ok(_) => Failure::Passing(of_primary("it is not a plain Redis".into())),
+            Err(Failure::Passing(cause)) => Failure::Passing(of_primary(cause)),
+            Err(Failure::Lasting(cause)) => Failure::Lasting(of_primary(cause)),
+        };
+        self.to_primary.forget(primary);
+        Err(failure)
     }
-    names.pop().ok_or(Failure::Passing("it watches no primary".into()))
+
+    /// Asks all seeds at once, and chooses among those that are primaries.
+    async fn choose_primary(&mut self, shared: &Shared) -> Result<Layout, RedisSetupError> {
+        let prefix = &*shared.key_prefix;
+        let answers = self.seeds.iter().map(|seed| async {
+            let mut connection = self.to_seeds.to(seed).await?;
+            let Role::Primary { run_id } = inspect(seed, &mut connection).await? else {
+                return Err(Failure::Passing("it is not a plain Redis".into()));
+            };
+            Ok(Candidate::read(seed.clone(), connection, run_id, prefix).await)
+        });
+        let (mut candidates, mut causes) = (Vec::new(), Vec::new());
+        for (seed, answer) in self.seeds.iter().zip(join_all(answers).await) {
+            match answer {
+                Ok(candidate) => candidates.push(candidate),
+                // A mistake on a server that is not needed must not end the use of another.
+                Err(failure) => causes.push(
+                    self.give_up_on(seed.clone(), failure).unwrap_or_else(|it| it.to_string()),
+                ),
+            }
+        }
+        causes.extend(candidates.iter().map(|it| format!("{}: its data is older", it.address)));
+        let chosen = self.choice.choose(candidates, prefix, shared.fallback.now()).await;
+        chosen.map(Layout::single).ok_or_else(|| RedisSetupError::Unreachable(causes.join("; ")))
+    }
 }
 
 async fn inspect(node: &Address, connection: &mut MultiplexedConnection) -> Result<Role, Failure> {
@@ -208,21 +225,17 @@ async fn inspect(node: &Address, connection: &mut MultiplexedConnection) -> Resu
     if field("loading") == "1" {
         return Err(Failure::Passing("it is loading its data".into()));
     }
-    if field("role") != "slave" {
-        // Fails as the real script would: when memory is full, or the user may not run scripts.
-        redis::cmd("EVAL").arg("#!lua\nreturn 1").arg(0).exec_async(connection).await?;
-    }
     match (field("cluster_enabled").as_str(), field("role").as_str()) {
-        ("1", _) => cluster_slots(node, connection).await.map(Role::Store),
+        ("1", _) => cluster_slots(node, connection).await,
         (_, "slave") => Err(Failure::Passing("it is a replica".into())),
-        _ => Ok(Role::Store(Topology::single(node.clone()))),
+        _ => Ok(Role::Primary { run_id: field("run_id") }),
     }
 }
 
 async fn cluster_slots(
     node: &str,
     connection: &mut MultiplexedConnection,
-) -> Result<Topology, Failure> {
+) -> Result<Role, Failure> {
     let (info, runs): (InfoDict, Vec<Vec<Value>>) = redis::pipe()
         .cmd("CLUSTER")
         .arg("INFO")
@@ -245,5 +258,7 @@ async fn cluster_slots(
         ))
     });
     let slots = slots.collect::<Option<_>>();
-    slots.map(Topology::cluster).ok_or(Failure::Passing("its list of slots is unreadable".into()))
+    let slots = slots.ok_or(Failure::Passing("its list of slots is unreadable".into()))?;
+    let epoch = info.get("cluster_current_epoch").unwrap_or(0);
+    Ok(Role::ClusterNode { layout: Layout::cluster(slots), epoch })
 }

@@ -4,11 +4,13 @@
 use std::{collections::HashMap, time::Duration};
 
 use super::{Redis, Side};
-use crate::store::{Key, StoreError};
+use crate::store::{Key, StoreError, fallback::Fleet};
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
 /// Counted in our own beats that reached Redis, so that an outage makes nobody seem gone.
 const MAX_SILENT_BEATS: u32 = 10;
+/// A replica that is silent for so many beats may be deciding without Redis.
+const SUSPECT_AFTER_BEATS: u32 = 2;
 const KEY_LIFETIME_MILLIS: i64 = 3_600_000;
 /// Replicas count each other by domain, since other services may use the same Redis.
 const MAX_DOMAINS: usize = 8;
@@ -19,8 +21,7 @@ type Others = HashMap<(String, String), (f64, u32)>;
 impl Redis {
     /// Takes its leave once `stop` ends.
     pub async fn count_replicas(&self, domains: impl Fn() -> Vec<String>, stop: impl Future) {
-        let (mut side, name) =
-            (Side::new(self, Key::new(["replicas"])), crate::client::random_id());
+        let (mut side, name) = (Side::new(self, Key::new(["replicas"])), &*self.0.replica_name);
         let keys = |side: &Side| {
             let mut domains = domains();
             domains.sort_unstable();
@@ -30,31 +31,35 @@ impl Redis {
             let mut others = Others::new();
             loop {
                 let keys = keys(&side);
-                if let Ok(Some(replicas)) = beat(&mut side, &name, keys, &mut others).await {
-                    self.fallback().set_replicas(replicas);
+                if let Ok(Some(fleet)) = beat(&mut side, name, keys, &mut others).await {
+                    self.set_fleet(fleet);
+                    if others.values().any(|&(_, silent)| silent >= SUSPECT_AFTER_BEATS) {
+                        self.fallback().episode.note_absent_replica();
+                    }
                 }
                 tokio::time::sleep(BEAT_EVERY).await;
             }
         };
         tokio::select! {
+            biased;
             _ = stop => {}
             () = beat_on => {}
         }
         let mut leave = redis::pipe();
         for key in keys(&side) {
-            leave.zrem(key, &name);
+            leave.zrem(key, name);
         }
         let _ = tokio::time::timeout(BEAT_EVERY, side.ask::<()>(&leave)).await;
     }
 }
 
-/// The most replicas that any of the keys has.
+/// Returns the fleet of the domain that has the most replicas.
 async fn beat(
     side: &mut Side,
     name: &str,
     keys: Vec<String>,
     others: &mut Others,
-) -> Result<Option<u64>, StoreError> {
+) -> Result<Option<Fleet>, StoreError> {
     if keys.is_empty() {
         return Ok(None);
     }
@@ -81,5 +86,10 @@ async fn beat(
     if !removal.is_empty() {
         side.ask::<()>(&removal).await?;
     }
-    Ok(keys.iter().map(|key| others.keys().filter(|(of, _)| of == key).count() as u64).max())
+    let fleets = keys.iter().map(|key| {
+        let names = || others.keys().filter(move |(of, _)| of == key).map(|(_, name)| &**name);
+        let place = names().filter(|&other| other < name).count() as u32;
+        Fleet { replicas: names().count().max(1) as u32, place }
+    });
+    Ok(fleets.max_by_key(|fleet| fleet.replicas))
 }

@@ -7,24 +7,22 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{
-    Redis,
-    dial::Address,
-    node::{self, Manner},
-};
+use super::{Redis, dial::Address, link::Manner, node};
 use crate::{
     limit::Millis,
-    store::{Clock, Outcome, Plan, StoreError, queue::Queue},
+    store::{
+        Clock, Outcome, Plan, StoreError,
+        queue::{Queue, Unanswered, Wait},
+    },
 };
 
 /// Nodes that disagree about a slot could pass a call back and forth for good.
 const MAX_PROMPT_RETRIES: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
-const LAST_MOMENT: Duration = Duration::from_millis(2);
 
 pub struct Router {
     pub redis: Redis,
-    clock: Clock,
+    pub clock: Clock,
     queues: Mutex<HashMap<(Address, Manner), Queue>>,
 }
 
@@ -33,13 +31,21 @@ impl Router {
         Self { redis, clock, queues: Mutex::default() }
     }
 
-    pub fn timeout(&self) -> Duration {
-        self.redis.0.dialer.timeout
+    /// Gives a wait of this length, or of `--redis-timeout` if that is shorter.
+    pub fn wait(&self, length: Duration) -> Wait {
+        let timeout = self.redis.0.dialer.timeout;
+        Wait::new(length.min(timeout), timeout)
+    }
+
+    pub fn longest_wait(&self) -> Wait {
+        self.wait(Duration::MAX)
     }
 
     pub fn spans_slots(&self, plan: &Plan) -> bool {
         let keys = || plan.counters.iter().map(|counter| &counter.key);
-        !keys().all_equal() && self.redis.is_cluster() && !keys().map(|key| key.slot()).all_equal()
+        !keys().all_equal()
+            && self.redis.topology().is_sharded()
+            && !keys().map(|key| key.slot()).all_equal()
     }
 
     /// Sends the plan again only after an answer that proves it did not run.
@@ -47,32 +53,31 @@ impl Router {
         &self,
         plan: &Arc<Plan>,
         store_time: Option<Millis>,
-        deadline: Instant,
-    ) -> Result<Outcome, StoreError> {
+        wait: Wait,
+    ) -> Result<Outcome, Unanswered> {
         let mut node = self.owner(plan)?;
         let mut manner = Manner::Usual;
         let mut retries = 0;
         loop {
-            match self.queue(&node, manner).run(plan, store_time, Some(deadline)).await {
+            let result = self.queue(&node, manner).run(plan, store_time, Some(wait)).await;
+            match result.as_ref().map_err(|unanswered| &unanswered.error) {
                 Err(StoreError::Moved { node: owner }) => {
                     self.redis.doubt_topology();
-                    (node, manner) = (owner, Manner::Usual);
+                    (node, manner) = (owner.clone(), Manner::Usual);
                 }
                 Err(StoreError::Ask { node: importer }) => {
-                    (node, manner) = (importer, Manner::Asking)
+                    (node, manner) = (importer.clone(), Manner::Asking)
                 }
                 Err(StoreError::TryAgain) => (node, manner) = (self.owner(plan)?, Manner::Alone),
-                Err(StoreError::NoScript) => {}
-                result => return result,
+                Err(StoreError::NoScript | StoreError::Closed) => {}
+                _ => return result,
             }
             retries += 1;
-            let pause = if retries > MAX_PROMPT_RETRIES { RETRY_PAUSE } else { Duration::ZERO };
-            // Sent at the last moment, it would leave nobody knowing whether it ran.
-            if Instant::now() + pause + LAST_MOMENT >= deadline {
-                return Err(StoreError::Late);
-            }
-            if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
+            if retries > MAX_PROMPT_RETRIES {
+                if Instant::now() + RETRY_PAUSE >= wait.deadline {
+                    return Err(StoreError::NotSentInTime.into());
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
             }
         }
     }
@@ -87,9 +92,7 @@ impl Router {
         if let Some(queue) = queues.get(&name).filter(|queue| queue.is_open()) {
             return queue.clone();
         }
-        if let Some(topology) = self.redis.0.topology.load().as_ref() {
-            queues.retain(|(known, _), _| known == node || topology.nodes().contains(known));
-        }
+        queues.retain(|(known, _), _| known == node || self.redis.is_primary(known));
         let queue = node::start(self.redis.clone(), node.clone(), manner, self.clock.clone());
         queues.insert(name, queue.clone());
         queue

@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::policy::parse_timeout;
+use super::dial::Network;
+use crate::{policy::parse_timeout, store::Clock};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Redis")]
@@ -29,6 +30,21 @@ pub struct RedisSettings {
     /// For the copies of counters that serve while Redis is away.
     #[arg(skip)]
     pub max_bytes: Option<usize>,
+
+    /// Where this replica saves what it knows when it stops.
+    #[arg(skip)]
+    pub data: Option<PathBuf>,
+
+    /// A simulation gives its own clock and network.
+    #[arg(skip)]
+    pub clock: Clock,
+    #[arg(skip)]
+    pub network: Option<Network>,
+
+    /// Run the script on one slot at a time, with every key declared. Weir does so by itself where
+    /// it finds that the server needs it
+    #[arg(long, env = "WEIR_REDIS_SHARDED")]
+    pub redis_sharded: bool,
 
     /// The longest that a call waits for Redis before it is decided here, unless its own deadline is sooner
     #[arg(long, env = "WEIR_REDIS_TIMEOUT", value_name = "TIME", default_value = "1s", value_parser = parse_timeout)]

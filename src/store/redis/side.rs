@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection};
 
-use super::{Redis, dial::Address, node::failure};
+use super::{Redis, dial::Address, link::failure};
 use crate::store::{Key, StoreError};
 
 /// Long enough for a page of a large directory, or a wait for a replica.

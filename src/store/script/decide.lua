@@ -16,15 +16,17 @@ local linger = 60000
 -- Some managed services forbid TIME, and then the caller's clock serves.
 local time = is_manual == 0 and redis.pcall("TIME")
 if time and not time.err then now, linger = time[1] * 1000.0 + math.floor(time[2] / 1000), 1000 end
+local has_one_clock = not (time and time.err)
 
 local find, changed, save, SLOT, SLOT_BYTES, age_records = modules.records(now, linger)
-local KINDS, wait_for, set_time = modules.kinds(now, SLOT, SLOT_BYTES)
+local KINDS, wait_for, set_time = modules.kinds(now, SLOT, SLOT_BYTES, has_one_clock)
 local steps -- loaded only by a batch that needs it
 local function load_steps()
   steps = modules.steps(now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES)
 end
 
-local reply, replied = { now }, 1
+-- The reply begins with the time, whose fraction tells apart the runs of one millisecond.
+local reply, replied = { time and has_one_clock and now + time[2] % 1000 / 1000 or now }, 1
 local action, once, call, mistimed -- of the call being decided. A mistimed one comes again.
 
 -- Weighs a call's next counter and, through itself, the `left` - 1 after it. On the way back, when
@@ -32,7 +34,8 @@ local action, once, call, mistimed -- of the call being decided. A mistimed one 
 local function decide(left, fits)
   local key, id, code, op, size, amount, p, q, r, after = read("<I2I5BBddddd", batch, position)
   local kind, counter, step = KINDS[code], find(key, id), nil
-  local wait = kind.age(counter, p, q, r)
+  local wait, was_rewound = kind.age(counter, p, q, r)
+  if was_rewound then changed[key] = true end
 
   if op > CHECK then
     if not steps then load_steps() end
@@ -51,7 +54,7 @@ local function decide(left, fits)
     fits = false
   end
 
-  local at, full = replied, now
+  local at, full, used_before = replied, now, counter.used
   if step then
     if not mistimed then steps.commit(call, step, fits) end
   elseif wait and op == TALLY and action == APPLY and not mistimed then
@@ -72,7 +75,8 @@ local function decide(left, fits)
     reply[at + 4] = step.taken
     reply[at + 5] = step.delay
     reply[at + 6] = step.cause
-    replied = at + 6
+    reply[at + 7] = counter.used - used_before
+    replied = at + 7
   end
   return fits
 end

@@ -1,6 +1,8 @@
 -- The arithmetic of each kind of counter.
 
-local now, SLOT, SLOT_BYTES = ...
+-- `has_one_clock` is false where each replica brings its own time. A counter that lies in the
+-- future then shows only that their clocks differ, and not that the clock has stepped back.
+local now, SLOT, SLOT_BYTES, has_one_clock = ...
 local read, write = struct.unpack, struct.pack
 local floor, ceil, sub = math.floor, math.ceil, string.sub
 
@@ -41,16 +43,29 @@ local function empty(counter)
 end
 
 -- Each kind has the same four functions. Their last arguments are the kind's own settings.
---   age     drops what has come back by now
+--   age     drops what has come back by now. If the clock has stepped back, it moves the counter to
+--           the present, and returns true as its second value so that the move is saved.
 --   free_at says when `excess` more will have come back
 --   charge
---   refund  takes `receipt` too when it gives back one particular charge
+--   refund  takes `receipt` too when it gives back one particular charge. A receipt that shows
+--           nothing used was made without Redis, and its times are only roughly right.
 
 -- Sliding window. Hits are grouped into slots of 1/32 of the window, and a slot comes back one
 -- window after its last hit. `a` counts the newest slot; `slots` holds the others, oldest first.
 local window = {}
 
-function window.age(counter)
+-- Gathers the slots that end after `latest` into one that ends then.
+local function rewind_window(counter, latest)
+  local slots = counter.slots
+  for at = #slots - SLOT_BYTES + 1, 1, -SLOT_BYTES do
+    local ends, hits = read(SLOT, slots, at)
+    if ends < latest then break end
+    counter.slots, counter.a = sub(slots, 1, at - 1), counter.a + hits
+  end
+  counter.ends = latest
+end
+
+function window.age(counter, length)
   local slots, at = counter.slots, 1
   while at < #slots do
     local ends, hits = read(SLOT, slots, at)
@@ -58,6 +73,10 @@ function window.age(counter)
     counter.used, at = counter.used - hits, at + SLOT_BYTES
   end
   if at > 1 then counter.slots = sub(slots, at) end
+  if length and counter.ends > now + length and has_one_clock then
+    rewind_window(counter, now + length)
+    return nil, true
+  end
 end
 
 function window.free_at(counter, excess)
@@ -84,6 +103,7 @@ end
 
 function window.refund(counter, amount, receipt)
   if receipt and receipt.ends <= now then return end
+  if receipt and receipt.used == 0 then receipt = nil end
   if counter.slots == "" and amount >= counter.used then return empty(counter) end
   local slots = counter.slots .. write(SLOT, counter.ends, counter.a)
   empty(counter)
@@ -128,6 +148,9 @@ function bucket.age(counter, length, rate)
     local tokens, part = divide(elapsed, rate, counter.a, length)
     if tokens >= counter.used then return empty(counter) end
     counter.used, counter.a, counter.b = counter.used - tokens, part, counter.b - elapsed
+  elseif elapsed < 0 and has_one_clock then
+    counter.ends = now + counter.b
+    return nil, true
   end
 end
 
@@ -158,9 +181,11 @@ end
 local quota = {}
 
 function quota.age(counter, start, boundary, finish)
-  if counter.used > 0 then return end
+  local is_in_use = counter.used > 0
+  if is_in_use and (counter.ends - now <= finish - start or not has_one_clock) then return end
   if now < start or now >= finish then return WRONG_CALENDAR end
   counter.ends = now < boundary and boundary or finish
+  return nil, is_in_use
 end
 
 function quota.free_at(counter)
@@ -184,5 +209,13 @@ local function wait_for(kind, counter, size, amount, p, q)
   return kind.free_at(counter, counter.used - (size - amount), p, q) - now
 end
 
--- By their codes. A pace is a bucket of turns, and leases are hits in a window as long as one.
-return { window, bucket, quota, bucket, window }, wait_for, function(time) now = time end
+-- Leases are hits in a window as long as a lease. They are never moved to the present, since a
+-- lease that is held keeps its end when the policy shortens leases.
+local leases = { free_at = window.free_at, charge = window.charge, refund = window.refund }
+
+function leases.age(counter)
+  window.age(counter)
+end
+
+-- The kinds are listed by their codes. A pace is a bucket of turns.
+return { window, bucket, quota, bucket, leases }, wait_for, function(time) now = time end

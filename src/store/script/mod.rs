@@ -1,5 +1,6 @@
 //! The script that holds all of Weir's arithmetic, and how calls get into and out of it.
 
+mod record;
 mod wire;
 
 use std::sync::Arc;
@@ -7,8 +8,11 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tokio::sync::oneshot;
 
-pub use self::wire::{Packer, Reply, usage};
-use super::{Clock, Key, Outcome, Plan, StoreError};
+pub use self::{
+    record::Record,
+    wire::{Packed, Packer, Reply},
+};
+use super::{Clock, Outcome, Plan, StoreError};
 use crate::limit::Millis;
 
 /// A Redis script cannot load another, so each file becomes a function of the one script.
@@ -22,7 +26,7 @@ macro_rules! with_modules {
     };
 }
 
-pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair", "restore");
+pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair", "late");
 
 /// Keeps one run to a few milliseconds, and its keys and its reply each within the 8,000 values
 /// that Lua can unpack.
@@ -39,9 +43,14 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn answer(self, result: Result<Outcome, StoreError>) {
+    pub fn fail(self, error: &StoreError) {
         // The caller may have left.
-        let _ = self.reply.send(result);
+        let _ = self.reply.send(Err(error.clone()));
+    }
+
+    /// Returns the plan and its outcome if the caller has left.
+    pub fn answer(self, result: Result<Outcome, StoreError>) -> Option<(Arc<Plan>, Outcome)> {
+        Some((self.plan, self.reply.send(result).err()?.ok()?))
     }
 }
 
@@ -78,35 +87,31 @@ impl Batch {
         !self.jobs.iter().map(|job| job.plan.slot()).all_equal()
     }
 
-    /// The script's keys and its last argument.
-    pub fn pack(&self, clock: &Clock, echo: bool) -> (Vec<Key>, Vec<u8>) {
-        let mut packer = Packer::new(clock.manual_time(), echo, self.jobs.len(), self.counters);
+    pub fn counters(&self) -> usize {
+        self.counters
+    }
+
+    pub fn pack(&self, clock: &Clock, echo: bool) -> Packed {
+        let (is_manual, calls) = (clock.manual_time().is_some(), self.jobs.len());
+        let mut packer = Packer::new(clock.local_time(), is_manual, echo, calls, self.counters);
         for job in &self.jobs {
             packer.add(&job.plan, job.store_time);
         }
         packer.finish()
     }
 
-    /// `learn` sees the reply before any caller does, unless it is too late for one: the replica has
-    /// then decided without it, and knows better.
-    pub fn answer(self, reply: &[u8], learn: impl FnOnce(&Reply<'_>)) {
+    /// Reads the script's reply. This fails all jobs and returns None if the reply is too short.
+    pub fn read(self, reply: &[u8]) -> Option<(Reply<'_>, Vec<Job>)> {
         match Reply::new(reply, self.jobs.iter().map(|job| &*job.plan)) {
-            Ok(mut reply) => {
-                if self.jobs.iter().all(|job| !job.reply.is_closed()) {
-                    learn(&reply);
-                }
-                for job in self.jobs {
-                    let outcome = reply.next_outcome(&job.plan);
-                    job.answer(outcome);
-                }
+            Ok(reply) => Some((reply, self.jobs)),
+            Err(error) => {
+                self.fail(&error);
+                None
             }
-            Err(error) => self.fail(&error),
         }
     }
 
     pub fn fail(self, error: &StoreError) {
-        for job in self.jobs {
-            job.answer(Err(error.clone()));
-        }
+        self.jobs.into_iter().for_each(|job| job.fail(error));
     }
 }

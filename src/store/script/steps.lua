@@ -7,7 +7,8 @@ local now, find, changed, KINDS, wait_for, SLOT, SLOT_BYTES = ...
 local read, write, min, max = struct.unpack, struct.pack, math.min, math.max
 
 local APPLY, GIVE_BACK = 1, 3 -- and 2, to look
-local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE, CLEAR, RESTORE = 1, 2, 3, 4, 5, 6, 7, 8
+local TAKE, TALLY, CHECK, RECORD, REFUND, RELEASE, CLEAR = 1, 2, 3, 4, 5, 6, 7
+local RESTORE, PUT_BACK = 8, 9
 local BUCKET, PACE, LEASES = 2, 4, 5
 local WRONG_CALENDAR = -2
 local COOLDOWN, SHARE, DEADLINE = 1, 2, 3 -- why a counter refuses, where it is not just full
@@ -20,9 +21,10 @@ local MAX_GAPS = 256 -- a turn that is given back beyond these goes unused
 local steps = {}
 -- Tables are used again from call to call, since making one costs more than the rest of a step.
 local current_call, receipt, spare_steps = {}, {}, {}
-local fair, restore -- each loaded only by a batch that needs it
+local fair, late -- each loaded only by a batch that needs it
 
--- A record that goes with a counter's. 1 is its cooldown or overflow, and fair.lua has 2 to 4.
+-- Finds a record that goes with a counter's. Number 1 is its cooldown or overflow, or in a note's
+-- key the mark of an early report. fair.lua and late.lua have the others.
 local function companion(key, counter, number)
   return find(key, (counter.id + number) % 2 ^ 40)
 end
@@ -51,6 +53,12 @@ local function charge(step, amount)
   step.kind.charge(step.counter, amount, step.p, step.q)
   changed[step.key] = true
   if step.weight > 0 then fair.charge(step, amount) end
+end
+
+-- Charges a step that a replica decided without Redis, as of when it did.
+local function charge_late(step, amount)
+  late.restore(step, amount)
+  changed[step.key] = true
 end
 
 local function refund(step, amount, of_charge)
@@ -118,8 +126,8 @@ end
 
 -- The table comes from the same place in the call before, so a field that is read must be set.
 function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
-  local op, shadow, alternative, insists, cools, note_key, client_key, cooldown, max_delay, weight,
-    count, length, after = read("<BBBBBI2I2ddddd", batch, at)
+  local op, shadow, alternative, insists, was_granted, cools, is_late, note_key, client_key,
+    cooldown, max_delay, weight, count, length, after = read("<BBBBBBBI2I2ddddd", batch, at)
   local step = spare_steps[place]
   if not step then
     -- Sized for all its fields at once.
@@ -132,12 +140,12 @@ function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
   step.key, step.counter, step.code, step.kind = key, counter, code, KINDS[code]
   step.op, step.size, step.amount, step.p, step.q, step.r = op, size, amount, p, q, r
   step.shadow, step.weight, step.max_delay = shadow == 1, weight, max_delay
-  step.alternative, step.insists = alternative == 1, insists == 1
+  step.alternative, step.insists, step.was_granted = alternative == 1, insists == 1, was_granted == 1
   step.note_key, step.note = note_key, note_key > 0 and find(note_key, counter.id)
   -- Where this client's own records for the counter are, if it has any.
   step.client_key, step.cooldown = client_key, cools == 1 and cooldown
   step.taken, step.delay, step.cause = 0, 0, 0
-  step.refuses, step.renews, step.gap, step.cooling = false, false, false, false
+  step.refuses, step.renews, step.gap, step.cooling, step.due = false, false, false, false, false
   if weight > 0 then
     fair = fair or modules.fair(now, companion, mark, changed, KINDS, wait_for)
     step.pool = fair.open(step, count, length)
@@ -146,8 +154,9 @@ function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
     step.receipt = {}
     step.receipt.at, step.receipt.ends, step.receipt.used, step.receipt.turn, after =
       read("<dddd", batch, after)
-  elseif op == RESTORE then
-    step.due, after = read("<d", batch, after)
+  elseif is_late == 1 then
+    step.at, step.due, step.total, step.loss, after = read("<dddd", batch, after)
+    late = late or modules.late(now, companion, KINDS, SLOT, SLOT_BYTES)
   end
   return step, after
 end
@@ -168,6 +177,10 @@ local function weigh_ask(call, step)
   if step.cooldown then
     local cooling = companion(step.client_key, step.counter, 1)
     if cooling.used > 0 then
+      -- The clock has stepped back, or the policy has shortened the cooldown.
+      if step.cooldown > 0 and cooling.ends > now + step.cooldown then
+        mark(step.client_key, cooling, step.cooldown)
+      end
       wait, step.cause = max(wait, cooling.ends - now), COOLDOWN
     elseif wait > 0 and step.cooldown > 0 and step.cause ~= DEADLINE and call.action == APPLY then
       wait, step.cooling = max(wait, step.cooldown), cooling
@@ -219,21 +232,35 @@ local function take(step)
   if step.note then note_taken(step, step.counter.ends) end
 end
 
-local function take_late(step)
-  local note = step.note
-  if step.amount == 0 or step.due > 0 and step.due <= now then return end
-  local settled = note and companion(step.note_key, step.counter, 1)
-  if settled and settled.used > 0 then
-    settled.used, changed[step.note_key] = 0, true
+-- Says whether the report that ends this late step's lease or reservation has come before it.
+local function is_reported_already(step)
+  local report = companion(step.note_key, step.counter, 1)
+  if report.used == 0 then return false end
+  -- Several replicas may have renewed a lease, and its ID may have been used again since.
+  if step.code == LEASES then return report.a >= step.at end
+  report.used, changed[step.note_key] = 0, true
+  return true
+end
+
+-- Takes the amount whether it fits or not.
+local function take_anyway(step)
+  local note, due = step.note, step.due
+  if due and note and is_reported_already(step) then
+    -- With no amount, the step follows a charge that Redis ran late, perhaps after its report.
+    if step.amount == 0 and note.used > 0 then
+      refund(step, note.used, receipt_in(note))
+      note.used, changed[step.note_key] = 0, true
+    end
     return
   end
+  if step.amount == 0 or due and due <= now then return end
   if step.code == LEASES and note and note.used > 0 then
+    if due and due <= note.ends then return end
     refund(step, note.used, receipt_in(note))
   end
-  restore = restore or modules.restore(now, KINDS, SLOT, SLOT_BYTES)
-  if step.due == 0 then charge(step, step.amount) else restore(step) end
-  step.taken, changed[step.key] = step.amount, true
-  if note then note_taken(step, step.due > 0 and step.due or step.counter.ends) end
+  if due then charge_late(step, step.amount) else charge(step, step.amount) end
+  step.taken = step.amount
+  if note then note_taken(step, due or step.counter.ends) end
 end
 
 local function renew(step)
@@ -248,20 +275,28 @@ local function settle(step, amount)
   local note = step.note
   local held = note and note.used or 0
   if amount >= held then
-    charge(step, amount - held)
+    local charge_rest = step.due and charge_late or charge
+    charge_rest(step, amount - held)
   elseif step.code ~= PACE then
     refund(step, held - amount, receipt_in(note))
   end
-  if held > 0 then
-    note.used, changed[step.note_key] = 0, true
-  elseif note and step.insists then
-    -- Another replica has yet to restore the charge.
-    mark(step.note_key, companion(step.note_key, step.counter, 1), RETRY_MEMORY)
+  if held > 0 then note.used, changed[step.note_key] = 0, true end
+  -- A replica that is without Redis may hold the charge that this report ends, or a renewal of it.
+  local may_be_early = held == 0 and (amount > 0 or step.was_granted or step.insists)
+    or step.insists and step.code == LEASES
+  if note and may_be_early then
+    local report = companion(step.note_key, step.counter, 1)
+    mark(step.note_key, report, RETRY_MEMORY)
+    report.a = max(report.a, step.due and step.at or now)
   end
 end
 
 local function give_back(step)
   if step.amount == 0 then return end
+  -- A lease that has been renewed or released since is no longer this call's to give back.
+  local note = step.code == LEASES and step.note
+  local is_renewed = note and step.receipt.used > 0 and note.a ~= step.receipt.ends
+  if note and note.used == 0 or is_renewed then return end
   if step.code == PACE then
     give_turn_back(step, step.receipt.turn)
   else
@@ -318,10 +353,13 @@ function steps.commit(call, step, fits)
   elseif op == RELEASE then
     settle(step, 0)
   elseif op == RESTORE then
-    take_late(step)
+    take_anyway(step)
+  elseif op == PUT_BACK then
+    late.put_back(step)
+    changed[step.key] = true
   elseif op == CLEAR then
     clear(step)
-  elseif op == REFUND then
+  elseif op == REFUND and not (step.due and step.due <= now) then
     refund(step, step.weight > 0 and min(step.amount, step.pool.usage.used) or step.amount)
   end
 end

@@ -7,8 +7,7 @@ use foldhash::{HashMap, HashMapExt};
 use crate::{
     limit::{Kind, MAX_AMOUNT, Millis},
     store::{
-        Action, Cause, Counter, Extras, Fit, Key, Op, Outcome, Plan, Reading, StoreError,
-        clock::system_time,
+        Action, Cause, Counter, Extras, Fit, Key, Late, Op, Outcome, Plan, Reading, StoreError,
     },
 };
 
@@ -19,7 +18,6 @@ const CALENDAR_MARGIN: Millis = 500;
 const STEP: u8 = 255;
 /// Added to an action: a new time follows.
 const LATER: u8 = 128;
-const SLOT_BYTES: usize = 13;
 const NEVER: f64 = -1.0;
 const WRONG_CALENDAR: f64 = -2.0;
 
@@ -32,6 +30,21 @@ fn is_step(plan: &Plan, counter: &Counter) -> bool {
         || matches!(plan.action, Action::GiveBack(_))
 }
 
+/// The script's input.
+pub struct Packed {
+    pub keys: Vec<Key>,
+    /// Each key's place in `keys`, counted from 1.
+    key_numbers: HashMap<Key, u16>,
+    pub bytes: Vec<u8>,
+}
+
+impl Packed {
+    /// The place of one of the batch's keys in `keys`.
+    pub fn place_of(&self, key: &Key) -> usize {
+        usize::from(self.key_numbers[key]) - 1
+    }
+}
+
 pub struct Packer {
     keys: Vec<Key>,
     key_numbers: HashMap<Key, u16>,
@@ -40,12 +53,18 @@ pub struct Packer {
 }
 
 impl Packer {
-    /// With no `manual_time`, the store's clock serves. With `echo`, the reply has the keys' values.
-    pub fn new(manual_time: Option<Millis>, echo: bool, calls: usize, counters: usize) -> Self {
-        let our_time = manual_time.unwrap_or_else(system_time);
+    /// The script goes by `our_time` if that `is_manual`, and otherwise by the store's clock. With
+    /// `echo`, the reply has the keys' values.
+    pub fn new(
+        our_time: Millis,
+        is_manual: bool,
+        echo: bool,
+        calls: usize,
+        counters: usize,
+    ) -> Self {
         let mut bytes = Vec::with_capacity(12 + 5 * calls + 49 * counters);
         bytes.put_f64_le(our_time as f64);
-        bytes.put_slice(&[manual_time.is_some().into(), echo.into()]);
+        bytes.put_slice(&[is_manual.into(), echo.into()]);
         bytes.put_u16_le(calls as u16);
         Self {
             keys: Vec::with_capacity(calls),
@@ -113,15 +132,17 @@ impl Packer {
             extras.shadow.into(),
             extras.alternative.into(),
             extras.insists.into(),
+            extras.was_granted.into(),
             cooldown.is_some().into(),
+            extras.late.is_some().into(),
         ]);
         self.key(note.as_ref());
         self.key(client_key.as_ref());
         self.numbers([cooldown.unwrap_or(0), max_delay, weight, rate.count, rate.period.length()]);
         if let Some(Reading { at, full_in, used, delay, .. }) = charge {
             self.numbers([at, at + full_in, used, at + delay]);
-        } else if counter.op == Op::Restore {
-            self.numbers([extras.due]);
+        } else if let Some(Late { at, due, total, loss }) = extras.late {
+            self.numbers([at, due, total, loss.into()]);
         }
     }
 
@@ -145,8 +166,8 @@ impl Packer {
         }
     }
 
-    pub fn finish(self) -> (Vec<Key>, Vec<u8>) {
-        (self.keys, self.bytes)
+    pub fn finish(self) -> Packed {
+        Packed { keys: self.keys, key_numbers: self.key_numbers, bytes: self.bytes }
     }
 }
 
@@ -155,14 +176,20 @@ fn settings(counter: &Counter, calendar_time: Millis) -> [u64; 3] {
     if counter.limit.kind != Kind::Quota {
         return [rate.period.length(), rate.count, 0];
     }
+    // A late operation belongs to the period that ends when it is due, whatever the calendar.
+    if let Some(late) = counter.extras.as_ref().and_then(|extras| extras.late) {
+        return [0, late.due, MAX_AMOUNT];
+    }
     let first = counter.calendar.around(rate.period, calendar_time);
     [first.start, first.end, counter.calendar.around(rate.period, first.end).end]
 }
 
-/// Doubles: the time, then three for each counter and three more for each step. A call's
+/// Doubles: the time, then three for each counter and four more for each step. A call's
 /// counters come last first. An echo follows: the length of each key's value, then the values.
 pub struct Reply<'a> {
     pub now: Millis,
+    /// The same in microseconds, which puts the runs of one server in order.
+    pub micros: u64,
     rest: &'a [u8],
     echo: &'a [u8],
 }
@@ -173,11 +200,12 @@ impl<'a> Reply<'a> {
         plans: impl Iterator<Item = &'p Plan>,
     ) -> Result<Self, StoreError> {
         let numbers = plans
-            .flat_map(|plan| plan.counters.iter().map(|it| if is_step(plan, it) { 6 } else { 3 }));
+            .flat_map(|plan| plan.counters.iter().map(|it| if is_step(plan, it) { 7 } else { 3 }));
         let (mut rest, echo) = bytes
             .split_at_checked(8 * (1 + numbers.sum::<usize>()))
             .ok_or_else(|| StoreError::failed("the script's reply is too short"))?;
-        Ok(Self { now: rest.get_f64_le() as Millis, rest, echo })
+        let time = rest.get_f64_le();
+        Ok(Self { now: time as Millis, micros: (time * 1000.0).round() as u64, rest, echo })
     }
 
     /// As the run left them. A key that is not there has an empty one.
@@ -191,8 +219,8 @@ impl<'a> Reply<'a> {
         let mut read = |counter: &Counter| {
             let [used, full_at, wait] = self.numbers();
             let asked = if counter.op == Op::Check { 0.0 } else { counter.amount as f64 };
-            let [taken, delay, cause] =
-                if is_step(plan, counter) { self.numbers() } else { [asked, 0.0, 0.0] };
+            let [taken, delay, cause, change] =
+                if is_step(plan, counter) { self.numbers() } else { [asked, 0.0, 0.0, asked] };
             wrong_calendar |= wait == WRONG_CALENDAR;
             Reading {
                 at: self.now,
@@ -212,6 +240,7 @@ impl<'a> Reply<'a> {
                 shadow: counter.extras.as_ref().is_some_and(|extras| extras.shadow),
                 alternative: counter.extras.as_ref().is_some_and(|extras| extras.alternative),
                 taken: taken as u64,
+                change: change as i64,
                 delay: delay as Millis,
                 degraded: false,
             }
@@ -221,31 +250,17 @@ impl<'a> Reply<'a> {
         if wrong_calendar {
             return Err(StoreError::WrongCalendar { store_time: self.now });
         }
-        Ok(Outcome { readings })
+        let mut outcome = Outcome { readings };
+        if plan.action != Action::Apply || !outcome.fits() {
+            let readings = outcome.readings.iter_mut().zip(&plan.counters);
+            readings
+                .filter(|(_, it)| !is_step(plan, it))
+                .for_each(|(reading, _)| reading.change = 0);
+        }
+        Ok(outcome)
     }
 
-    fn numbers(&mut self) -> [f64; 3] {
-        [(); 3].map(|()| self.rest.get_f64_le())
+    fn numbers<const N: usize>(&mut self) -> [f64; N] {
+        [(); N].map(|()| self.rest.get_f64_le())
     }
-}
-
-/// When a stored value's last record goes, and how much its records have used in all. The format is
-/// in records.lua.
-pub fn usage(mut value: &[u8]) -> (Millis, u64) {
-    let (mut latest, mut total) = (0, 0_u64);
-    let mut read_record = || {
-        let (&width, rest) = value.split_first()?;
-        let width = usize::from(width).min(7);
-        value = rest;
-        // After the id: `ends`, `used`, `a`, `b` and the number of slots.
-        let head = value.split_off(..5 + 6 + 3 * width + 2)?;
-        let number = |at: usize, bytes| (&head[at..]).get_uint_le(bytes);
-        let (ends, used, slots) = (number(5, 6), number(11, width), number(head.len() - 2, 2));
-        value.split_off(..slots as usize * SLOT_BYTES)?;
-        Some((ends, used))
-    };
-    while let Some((ends, used)) = read_record() {
-        (latest, total) = (latest.max(ends), total.saturating_add(used));
-    }
-    (latest, total)
 }

@@ -1,0 +1,169 @@
+//! Chooses which calls a worker turns away when it has too many, so that a flood from one client
+//! does not cost the others their answers.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::store::Plan;
+
+/// Clients are told apart by a hash, in so many groups.
+const GROUPS: usize = 1_024;
+const PERIOD: Duration = Duration::from_millis(50);
+/// One period of delays may be a mere stall, so it takes this many in a row to be behind.
+const LATE_PERIODS: u8 = 2;
+/// A call is late if it has waited for a fifth of its time before the worker starts on it. No wait
+/// shorter than this is late, so that a caller cannot feign overload with tiny deadlines.
+const MIN_LATE_WAIT: Duration = Duration::from_millis(4);
+/// While the worker is behind, one in so many of a flood's calls is still decided.
+const FLOOD_SAMPLE: u32 = 8;
+
+/// One worker's view of its load.
+pub struct Overload {
+    max_in_flight: u32,
+    load: Mutex<Load>,
+}
+
+struct Load {
+    in_flight: u32,
+    groups: Box<[Group]>,
+    period_began: Instant,
+    /// Of this period's calls with a deadline, how many were on time and how many were late.
+    on_time: u32,
+    late: u32,
+    late_periods: u8,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Group {
+    in_flight: u32,
+    calls: u32,
+    /// It made a large part of the last period's calls.
+    is_flooding: bool,
+}
+
+/// A call's place among those that wait for the store.
+pub struct Place<'a> {
+    overload: &'a Overload,
+    group: usize,
+}
+
+impl Overload {
+    pub fn new(max_in_flight: u32) -> Self {
+        let groups = vec![Group::default(); GROUPS].into();
+        let period_began = Instant::now();
+        let load =
+            Load { in_flight: 0, groups, period_began, on_time: 0, late: 0, late_periods: 0 };
+        Self { max_in_flight, load: Mutex::new(load) }
+    }
+
+    /// Notes how long a call has waited for the worker, of the `patience` that it had.
+    pub fn note_wait(&self, waited: Duration, patience: Duration) {
+        let mut load = self.load.lock();
+        match waited > MIN_LATE_WAIT.max(patience / 5) {
+            true => load.late += 1,
+            false => load.on_time += 1,
+        }
+    }
+
+    /// Notes a call that was turned away after it had waited too long in the store's queue.
+    pub fn note_shed(&self) {
+        // It has been counted as on time, and a few such calls show that the queue is full.
+        self.load.lock().late += FLOOD_SAMPLE;
+    }
+
+    /// Gives the plan a place, or None if it is to be turned away. A report always gets one, since
+    /// its usage would otherwise be lost.
+    pub fn admit(&self, plan: &Plan, now: Instant) -> Option<Place<'_>> {
+        let place = plan.counters.first().map_or(0, |it| it.key.short_hash() as usize % GROUPS);
+        let load = &mut *self.load.lock();
+        if now >= load.period_began + PERIOD {
+            load.begin_period(now);
+        }
+        let group = &mut load.groups[place];
+        group.calls += 1;
+        // Past the bound, a quarter as many places again are kept for clients that hold few.
+        let holds_few = group.in_flight <= self.max_in_flight / 64;
+        let reserve = if holds_few || !plan.asks() { self.max_in_flight / 4 } else { 0 };
+        let is_shed = load.in_flight >= self.max_in_flight.saturating_add(reserve)
+            || group.is_flooding && !group.calls.is_multiple_of(FLOOD_SAMPLE) && plan.asks();
+        if is_shed {
+            return None;
+        }
+        (group.in_flight, load.in_flight) = (group.in_flight + 1, load.in_flight + 1);
+        Some(Place { overload: self, group: place })
+    }
+}
+
+impl Load {
+    fn begin_period(&mut self, now: Instant) {
+        let was_late = self.late > self.on_time && now < self.period_began + 10 * PERIOD;
+        self.late_periods = if was_late { self.late_periods.saturating_add(1) } else { 0 };
+        let calls = self.groups.iter().map(|group| group.calls);
+        let (most, all) = (calls.clone().max().unwrap_or(0), calls.sum::<u32>());
+        for group in &mut self.groups {
+            let is_heavy = group.calls > (most / 2).max(all / 16);
+            (group.is_flooding, group.calls) = (self.late_periods >= LATE_PERIODS && is_heavy, 0);
+        }
+        (self.period_began, self.on_time, self.late) = (now, 0, 0);
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut load = self.overload.load.lock();
+        load.in_flight -= 1;
+        load.groups[self.group].in_flight -= 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        limit::{CounterId, Kind, Limit, Period, Rate},
+        store::{Counter, Key, Op},
+    };
+
+    fn plan(client: &str) -> Plan {
+        let limit = Limit { kind: Kind::Quota, rate: Rate { count: 1, period: Period::Months(1) } };
+        let id = CounterId::new("it", &limit);
+        Plan::applying(vec![Counter::new(Key::new([client]), id, limit, Op::Take, 1)])
+    }
+
+    /// In each period, a flood makes 800 calls and another client 300, each after this wait in
+    /// milliseconds of its 20. Returns how many of each get a place.
+    fn admitted(waits: &[u64]) -> Vec<[usize; 2]> {
+        let (overload, start) = (Overload::new(10_000), Instant::now());
+        let period = |(number, &wait): (u32, &u64)| {
+            [("flood", 800), ("other", 300)].map(|(client, calls)| {
+                let admit = |_: &usize| {
+                    let place = overload.admit(&plan(client), start + PERIOD * number);
+                    overload.note_wait(Duration::from_millis(wait), Duration::from_millis(20));
+                    place.is_some()
+                };
+                (0..calls).filter(admit).count()
+            })
+        };
+        (1..).zip(waits).map(period).collect()
+    }
+
+    #[test]
+    fn a_single_stall_sheds_nothing() {
+        assert_eq!(admitted(&[0, 15, 0, 15, 0]), [[800, 300]; 5]);
+    }
+
+    #[test]
+    fn lasting_overload_sheds_the_flood_alone_and_only_while_it_lasts() {
+        let (all, few) = ([800, 300], [100, 300]);
+        assert_eq!(admitted(&[9, 9, 9, 0, 0]), [all, all, few, few, all]);
+    }
+
+    #[test]
+    fn a_client_that_holds_every_place_leaves_room_for_others() {
+        let (overload, now) = (Overload::new(100), Instant::now());
+        let held: Vec<_> = (0..300).filter_map(|_| overload.admit(&plan("flood"), now)).collect();
+        assert_eq!((held.len(), overload.admit(&plan("other"), now).is_some()), (100, true));
+    }
+}

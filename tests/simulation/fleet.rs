@@ -1,0 +1,102 @@
+//! Real replicas, each with its own store and data folder.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use tempfile::TempDir;
+use tokio::{
+    sync::{RwLock, watch},
+    task::{JoinHandle, spawn_local},
+    time::sleep,
+};
+use weir::{
+    decision::{Call, DecideError, Decision, InForce, Limiter},
+    policy::{FormatSettings, Policy},
+    store::{Backend, Redis, RedisSettings},
+    telemetry::CallMetrics,
+};
+
+use crate::network::World;
+
+/// Replicas have counted each other after this long.
+const HEARTBEATS: Duration = Duration::from_millis(1_100);
+
+struct Replica {
+    /// One for each worker.
+    limiters: [Limiter; 2],
+    stop: watch::Sender<()>,
+    upkeep: JoinHandle<()>,
+}
+
+pub struct Fleet {
+    pub world: World,
+    replicas: Vec<RwLock<Option<Replica>>>,
+    in_force: Arc<InForce>,
+    metrics: Arc<CallMetrics>,
+    data: TempDir,
+}
+
+impl Fleet {
+    pub async fn start(world: &World, replicas: usize, policy: &str) -> Self {
+        let policy = Policy::parse(Path::new("story.yaml"), policy, &FormatSettings::default());
+        let fleet = Self {
+            world: world.clone(),
+            replicas: (0..replicas).map(|_| RwLock::new(None)).collect(),
+            in_force: InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}"))).into(),
+            metrics: CallMetrics::new(100).into(),
+            data: tempfile::tempdir().unwrap(),
+        };
+        for number in 0..replicas {
+            fleet.restart(number).await;
+            sleep(Duration::from_millis(fastrand::u64(..100))).await;
+        }
+        sleep(HEARTBEATS).await;
+        fleet
+    }
+
+    pub fn size(&self) -> usize {
+        self.replicas.len()
+    }
+
+    /// Stops a replica in order, once its calls are done, and starts it on the same data folder.
+    pub async fn restart(&self, number: usize) {
+        let mut place = self.replicas[number].write().await;
+        if let Some(Replica { limiters, stop, upkeep }) = place.take() {
+            drop((limiters, stop));
+            upkeep.await.unwrap();
+        }
+        let settings = RedisSettings {
+            redis: vec!["redis:0".into()],
+            redis_timeout: Duration::from_secs(1),
+            data: Some(self.data.path().join(number.to_string())),
+            clock: self.world.clock.clone(),
+            network: Some(self.world.network(number)),
+            ..RedisSettings::default()
+        };
+        let redis = Redis::connect(&settings).await.unwrap();
+        let limiters = [(); 2].map(|()| {
+            let store = Backend::Redis(redis.clone()).open(self.world.clock.clone());
+            let in_force = Arc::new(ArcSwap::new(Arc::clone(&self.in_force)));
+            Limiter::new(in_force, Arc::default(), store, Arc::clone(&self.metrics))
+        });
+        let (stop, stopped) = watch::channel(());
+        let upkeep = spawn_local(async move {
+            let until_stopped = || {
+                let mut stopped = stopped.clone();
+                async move { stopped.changed().await }
+            };
+            redis.keep_up(|| vec!["story".to_owned()], until_stopped).await;
+        });
+        *place = Some(Replica { limiters, stop, upkeep });
+    }
+
+    pub async fn decide<'a>(
+        &'a self,
+        number: usize,
+        call: &'a Call<'a>,
+    ) -> Result<Decision<'a>, DecideError> {
+        let replica = self.replicas[number].read().await;
+        let limiter = fastrand::choice(&replica.as_ref().unwrap().limiters).unwrap();
+        limiter.decide(&self.in_force, call).await
+    }
+}
