@@ -26,6 +26,7 @@ jobs:
       matrix:
         include:
           - { command: .ci/run, redis: "" }
+          - { command: tests/run, redis: redis-7.4 }
           - { command: tests/run, redis: redis-8 }
           - { command: tests/run, redis: valkey-9 }
     env:

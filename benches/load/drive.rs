@@ -23,9 +23,16 @@ const LONGEST_RUN: Duration = Duration::from_secs(900);
 
 pub struct Tally {
     pub micros: Histogram<u64>,
-    pub allowed: u64,
+    /// For each of the bodies, how many of its calls were allowed.
+    pub allowed_by_body: Vec<u64>,
     pub refused: u64,
     pub failed: u64,
+}
+
+impl Tally {
+    pub fn allowed(&self) -> u64 {
+        self.allowed_by_body.iter().sum()
+    }
 }
 
 pub struct Load {
@@ -77,7 +84,7 @@ impl Load {
         let schedule = Rc::new(Schedule::new(calls, rate));
         let tally = Rc::new(RefCell::new(Tally {
             micros: Histogram::new(3)?,
-            allowed: 0,
+            allowed_by_body: vec![0; self.bodies.len()],
             refused: 0,
             failed: 0,
         }));
@@ -90,7 +97,8 @@ impl Load {
             let timeout = timeout.clone();
             tokio::task::spawn_local(async move {
                 while let Some(due) = schedule.next().await {
-                    let body = bodies[sent.replace(sent.get() + 1) % bodies.len()].clone();
+                    let place = sent.replace(sent.get() + 1) % bodies.len();
+                    let body = bodies[place].clone();
                     let call = caller.call(body, timeout.as_ref());
                     let code = match deadline {
                         None => call.await?,
@@ -101,7 +109,7 @@ impl Load {
                     let mut tally = tally.borrow_mut();
                     tally.micros.record(due.elapsed().as_micros() as u64)?;
                     match code {
-                        Code::Ok => tally.allowed += 1,
+                        Code::Ok => tally.allowed_by_body[place] += 1,
                         Code::OverLimit => tally.refused += 1,
                         Code::Unknown => tally.failed += 1,
                     }

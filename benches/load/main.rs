@@ -95,7 +95,9 @@ async fn measure(mut args: Args) -> anyhow::Result<()> {
             [0.5, 0.99, 0.999].map(|q| tally.micros.value_at_quantile(q) as f64 / 1e3);
         let mut line = format!(
             "{speed:.0} calls/s | p50 {p50:.2} p99 {p99:.2} p99.9 {p999:.2} ms | {} ok {} over {} failed",
-            tally.allowed, tally.refused, tally.failed
+            tally.allowed(),
+            tally.refused,
+            tally.failed
         );
         for (process, before) in args.processes.iter().zip(cpu_before) {
             let cpu = process.cpu()?.saturating_sub(before);

@@ -78,6 +78,39 @@ tests:
               summary: Domain lasting is being decided without Redis.
               runbook: docs/alerts.md#weirdegraded
 
+  - name: a store that stays down alerts, and a failover does not
+    interval: 1m
+    input_series:
+      - series: weir_store_up{job="weir",instance="a"}
+        values: 1x4 0x4
+      - series: weir_store_up{job="weir",instance="b"}
+        values: 1x5 0 1x2
+    alert_rule_test:
+      - { alertname: WeirStoreDown, eval_time: 6m }
+      - alertname: WeirStoreDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: weir }
+            exp_annotations:
+              summary: Redis is down or too slow for 1 of the replicas.
+              runbook: docs/alerts.md#weirstoredown
+
+  - name: usage that is dropped alerts for a while
+    interval: 1m
+    input_series:
+      - series: weir_debts_lost_total{job="weir",instance="a"}
+        values: 0x4 9x20
+    alert_rule_test:
+      - { alertname: WeirUsageLost, eval_time: 4m }
+      - alertname: WeirUsageLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: weir }
+            exp_annotations:
+              summary: Replicas have dropped usage that Redis never got.
+              runbook: docs/alerts.md#weirusagelost
+      - { alertname: WeirUsageLost, eval_time: 20m }
+
   - name: a failed reload alerts until it is mended
     interval: 1m
     input_series:

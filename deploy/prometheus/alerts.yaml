@@ -45,6 +45,22 @@ groups:
           summary: Domain {{ $labels.domain }} is being decided without Redis.
           runbook: docs/alerts.md#weirdegraded
 
+      # This also fires where no call happens to meet the fault.
+      - alert: WeirStoreDown
+        expr: count by (namespace, job) (weir_store_up == 0)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Redis is down or too slow for {{ $value }} of the replicas.
+          runbook: docs/alerts.md#weirstoredown
+
+      - alert: WeirUsageLost
+        expr: sum by (namespace, job) (increase(weir_debts_lost_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Replicas have dropped usage that Redis never got.
+          runbook: docs/alerts.md#weirusagelost
+
       - alert: WeirReloadFailed
         expr: count by (namespace, job) (weir_policy_load_ok == 0)
         for: 2m

@@ -133,7 +133,8 @@ fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Rou
         .route(
             "/v1/usage",
             post(async |State(limiter): Shared, Message(request, patience)| {
-                v1::usage(&limiter, request, patience).await.map(Json)
+                let usage = v1::usage(&limiter, request, patience).await;
+                usage.map(|usage| (degraded_header(usage.degraded), Json(usage)))
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))

@@ -23,6 +23,7 @@ use crate::{
 /// What Envoy's 20 ms leave for a decision.
 const PATIENCE: Duration = Duration::from_millis(18);
 const ACCOUNTS: &str = "
+  brief: 1000000000000/2s
   month: { quota: 1000000000000/month }
   day: 1000000000000/day
   tokens: { quota: 1000000000000/month, meter: tokens }";
@@ -368,7 +369,10 @@ impl Client {
         for state in &usage.limits {
             let (account, charged) = (&*state.rule.name, state.reading.used);
             let (admitted, most_in_a_call) = match account {
+                "brief" => continue,
                 "tokens" => (model.spent, 120),
+                // A release that Redis has lost leaves its lease held until the lease ends.
+                "tested" if self.kind == Kind::Leases && trouble.loses_data() => continue,
                 "tested" if self.kind == Kind::Leases => (0, 1),
                 "tested"
                     if self.is_brief
@@ -382,11 +386,10 @@ impl Client {
             // The bucket refills a call a day, and a story may last an hour.
             let refilled = if account == "bucket" { self.amount / 10 } else { 0 };
             let leeway = refilled + uncertain * most_in_a_call.max(MOST_IN_AN_UNCERTAIN_WRITE);
-            // Redis cannot replace an estimate, or release a lease, whose note it has lost. Nor is a
-            // give-back put back, as when a pool on another shard has refused some calls.
+            // Redis cannot replace an estimate whose note it has lost. Nor is a give-back put
+            // back, as when a pool on another shard has refused some calls.
             let unreplaced = match account {
                 "tokens" if trouble.loses_data() => model.estimated,
-                "tested" if trouble.loses_data() && self.kind == Kind::Leases => self.size,
                 _ if trouble.loses_data() && has_pool => MOST_AT_ONCE as u64 * self.amount,
                 _ => 0,
             };

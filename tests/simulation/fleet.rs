@@ -68,6 +68,8 @@ impl Fleet {
         let settings = RedisSettings {
             redis: vec!["redis:0".into()],
             redis_timeout: Duration::from_secs(1),
+            // This has room for the usage of a day or longer, and not for all that is briefer.
+            max_debt_bytes: Some(3_000),
             data: Some(self.data.path().join(number.to_string())),
             clock: self.world.clock.clone(),
             network: Some(self.world.network(number)),

@@ -12,6 +12,8 @@ mod fleet;
 mod model;
 mod network;
 mod redis;
+#[path = "../suite/support/resp.rs"]
+mod resp;
 mod uncertain;
 
 use std::{
@@ -27,6 +29,9 @@ use parking_lot::Mutex;
 use tokio::{task::LocalSet, time::sleep};
 
 use self::{client::Client, faults::Trouble, fleet::Fleet, network::World, uncertain::Uncertain};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const USUAL_SEEDS: Range<u64> = 0..200;
 /// Long enough for every replica to reconnect, write back and settle.

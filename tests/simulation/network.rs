@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
@@ -21,7 +21,10 @@ use tokio::{
 };
 use weir::store::{Clock, Network};
 
-use crate::redis::{Bytes, Data, Server, Shape};
+use crate::{
+    redis::{Bytes, Data, Server, Shape},
+    resp::take_command,
+};
 
 /// Noon on 10 March 2027, far from the end of a day or a month.
 const START: u64 = 1_804_680_000_000;
@@ -177,20 +180,4 @@ async fn wait_until(time: Instant) {
     if time > Instant::now() {
         sleep_until(time).await;
     }
-}
-
-/// Takes the first command off the buffer, if all of it has come.
-fn take_command(buffer: &mut BytesMut) -> Option<Vec<Bytes>> {
-    let mut rest = &buffer[..];
-    let number = |rest: &mut &[u8]| {
-        let line = rest.split_off(..rest.iter().position(|&byte| byte == b'\n')? + 1)?;
-        str::from_utf8(&line[1..]).unwrap().trim().parse::<usize>().ok()
-    };
-    let mut words = Vec::new();
-    for _ in 0..number(&mut rest)? {
-        let length = number(&mut rest)?;
-        words.push(rest.split_off(..length + 2)?[..length].to_vec());
-    }
-    buffer.advance(buffer.len() - rest.len());
-    Some(words)
 }

@@ -329,3 +329,41 @@ async fn stored_format_1_of_the_directory_opens() {
         assert_eq!(weir.passes("api_key=k1", 9).await, left);
     }
 }
+
+#[tokio::test]
+async fn a_damaged_file_stops_the_start_with_its_name_and_a_remedy_that_keeps_the_rest() {
+    let data = tempfile::tempdir().unwrap();
+    let mut weir = embedded(data.path()).await;
+    weir.tell("tenant set acme --tier pro");
+    futures_util::future::join_all(
+        (0..500).map(async |it| weir.call(&format!("tenant={it}")).await),
+    )
+    .await;
+    weir.process.signal(Signal::TERM);
+    weir.process.exit_status().await;
+
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&str, Damage, &str); 4] = [
+        ("counters.db", |bytes| bytes[8192..12288].fill(0), "the tenants stay"),
+        ("counters.db", |bytes| bytes.truncate(10_000), "the tenants stay"),
+        ("directory.db", Vec::clear, "usage stays"),
+        ("activity.db", |bytes| bytes.fill(7), "Only the console's lists"),
+    ];
+    for (name, damage, remedy) in damages {
+        let file = data.path().join(name);
+        let (whole, mut serve) = (fs::read(&file).unwrap(), command());
+        let mut bytes = whole.clone();
+        damage(&mut bytes);
+        fs::write(&file, bytes).unwrap();
+        serve
+            .args(["serve", "--data"])
+            .arg(data.path())
+            .envs(SERVING)
+            .current_dir(&weir.process.folder);
+        let said = String::from_utf8(serve.output().unwrap().stderr).unwrap();
+        assert!(said.contains(&format!("{name} is damaged")) && said.contains(remedy), "{said}");
+        fs::write(&file, whole).unwrap();
+    }
+    fs::remove_file(data.path().join("counters.db")).unwrap();
+    assert_has(&embedded(data.path()).await, &["acme".into()]).await;
+}

@@ -147,13 +147,9 @@ async fn all_of_redis_is_down_for_thirty_seconds() {
 #[tokio::test]
 async fn connections_are_cut_after_the_script_ran() {
     let cluster = Cluster::with_replicas().await;
-    let node = &cluster.nodes[cluster.owner(key(0))];
-    let (url, faults) = proxy::start(node.port).await;
-    let port = url.rsplit(':').next().unwrap();
-    node.tell(&format!("CONFIG SET cluster-announce-port {port}"));
-    let is_known =
-        async || cluster.nodes[0].ask::<String>("CLUSTER NODES").contains(&format!(":{port}@"));
-    eventually("the proxy stands for the node", is_known).await;
+    let node = cluster.owner(key(0));
+    let (url, faults) = proxy::start(cluster.nodes[node].port).await;
+    cluster.announce(node, &url).await;
     let load = Load::new(&cluster, "20s").await;
     let fault = async {
         for _ in 0..5 {

@@ -29,7 +29,7 @@ async fn room_that_is_made_ends_a_remembered_refusal() {
     assert_eq!(weir.passes("tenant=a", 100).await, 2);
 
     // As another process would.
-    stores.servers[0].tell("FLUSHALL");
+    stores.servers[0].tell(&format!("DEL {}", stores.servers[0].keys()[0]));
     stores.wait(250);
     assert_eq!(weir.passes("tenant=a", 100).await, 5);
 }

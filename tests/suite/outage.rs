@@ -22,14 +22,6 @@ use crate::support::{
 
 const HOURLY: &str = "limits: { hour: 100/hour }";
 
-/// So that the next call is not sent into a closed connection, which leaves its fate unknown.
-async fn stop(redis: &mut RedisServer, replicas: &[&Weir]) {
-    redis.stop().await;
-    for weir in replicas {
-        assert!(weir.send(request("tenant=probe #hits=0")).await.is_ok());
-    }
-}
-
 /// As Redis has it, and so by a replica that knows nothing else.
 async fn until_left(redis: &RedisServer, policy: &str, call: &str, left: u64) {
     let witness = replica(policy, &redis.url()).await;
@@ -50,12 +42,12 @@ async fn replicas_share_what_was_left_and_write_back_what_they_used() {
         }
         both[0].call("tenant=half #hits=0").await;
 
-        stop(&mut redis, &both).await;
+        redis.stop().await;
         for weir in both {
             assert_eq!(weir.passes("tenant=half", 50).await, 30, "{limit}");
             assert_eq!(weir.passes("tenant=spent", 5).await, 0, "{limit}");
             assert_eq!(weir.passes("tenant=new", 7).await, 7, "{limit}");
-            assert_eq!((weir.degraded().await, weir.is_healthy().await), (63, true));
+            assert_eq!((weir.degraded().await, weir.is_healthy().await), (62, true));
             assert_eq!(weir.process.log().matches("deciding without Redis").count(), 1);
         }
 
@@ -74,7 +66,7 @@ limits:
   lax: { quota: 10/10years, match: { to: lax }, on_store_failure: Allow }
   usual: { rate: 3/hour, match: { to: usual }, on_store_failure: local }";
     let weir = replica(policy, &redis.url()).await;
-    stop(&mut redis, &[&weir]).await;
+    redis.stop().await;
     let denied = weir.call("to=strict to=usual").await;
     assert!(denied.problem()["detail"].as_str().unwrap().contains("cannot be checked"));
     assert_eq!(denied.retry_after(), Some(1));
@@ -93,7 +85,7 @@ async fn leases_reports_and_refunds_reach_redis_in_order() {
         "limits: { jobs: { concurrent: 2, lease: 1h }, tokens: { rate: 100/hour, meter: tokens } }";
     let weir = replica(policy, &redis.url()).await;
     assert!(weir.call("lease=before | meter=tokens #hits=50").await.allowed());
-    stop(&mut redis, &[&weir]).await;
+    redis.stop().await;
     for (call, allowed) in [
         ("lease=during", true),
         ("lease=third", false),
@@ -123,7 +115,7 @@ async fn descriptors_are_counted_meanwhile_too() {
     let mut redis = RedisServer::start().await;
     let policy = "descriptors: [{ key: a, rate_limit: { unit: year, requests_per_unit: 10 } }]";
     let weir = replica(policy, &redis.url()).await;
-    stop(&mut redis, &[&weir]).await;
+    redis.stop().await;
     assert_eq!(weir.passes("a=1 | a=1 | a=2", 6).await, 5);
     weir.call("a=2 #refund=3 | a=3").await;
 
@@ -146,6 +138,7 @@ async fn a_script_whose_reply_was_lost_is_not_charged_again() {
     weir.until_recovered("tenant=a").await;
     assert_eq!(weir.call("tenant=a").await.remaining(), 98);
     assert_eq!(weir.metric(r#"weir_store_errors_total{kind="failed"}"#).await, Some(1.0));
+    assert_eq!(weir.metric("weir_uncertain_total").await, Some(1.0));
 }
 
 #[tokio::test]
@@ -196,7 +189,7 @@ async fn calls_are_decided_while_redis_loads_its_data() {
     }
     let weir = replica(HOURLY, &redis.url()).await;
     assert_eq!(weir.passes("tenant=a", 10).await, 10);
-    stop(&mut redis, &[&weir]).await;
+    redis.stop().await;
     let calls = async {
         for _ in 0..30 {
             assert!(weir.call("tenant=a").await.allowed());
@@ -305,13 +298,31 @@ async fn a_clock_that_jumps_back_grants_nothing() {
     }
 }
 
+crate::on_each_store!(a_clock_that_steps_back_costs_at_most_the_window);
+
+async fn a_clock_that_steps_back_costs_at_most_the_window(stores: Stores) {
+    for limit in
+        ["10/s", "{ rate: 10/s, burst: 10 }", "{ quota: 10/s }", "{ rate: 10/s, cooldown: 1s }"]
+    {
+        let (weir, call) = (
+            stores.replica(&format!("limits: {{ it: {limit} }}")),
+            format!("tenant={}", limit.len()),
+        );
+        assert_eq!(weir.passes(&call, 11).await, 10);
+        stores.set_time(stores.now() - 3_600_000);
+        assert_eq!(weir.call(&call).await.retry_after(), Some(1), "{limit}");
+        stores.wait(1_000);
+        assert_eq!(weir.passes(&call, 11).await, 10, "{limit}");
+    }
+}
+
 #[tokio::test]
 async fn hits_that_are_written_back_keep_their_times() {
     let mut redis = RedisServer::start().await;
     let policy = "limits: { it: 10/32s }";
     let both = [&replica(policy, &redis.url()).await, &replica(policy, &redis.url()).await];
     join_all(both.map(|weir| weir.until_it_counts(2))).await;
-    stop(&mut redis, &both).await;
+    redis.stop().await;
     let mut resets = Vec::new();
     for weir in [both[0], both[1], both[0], both[1]] {
         resets.push(weir.call("tenant=a").await.header("X-RateLimit-Reset").unwrap().to_owned());
@@ -335,7 +346,7 @@ async fn what_one_replica_took_and_another_settled_counts_once() {
         "limits: { jobs: { concurrent: 4, lease: 1h }, tokens: { rate: 100/hour, meter: tokens } }";
     let (taker, settler) =
         (replica(policy, &redis.url()).await, replica(policy, &redis.url()).await);
-    stop(&mut redis, &[&taker, &settler]).await;
+    redis.stop().await;
     assert!(taker.call("lease=a | meter=tokens #hits=30").await.allowed());
     settler.call("spent=tokens lease=a release=a #hits=20").await;
 
@@ -360,7 +371,7 @@ async fn a_refund_and_a_retry_are_written_back_as_they_were_meant() {
         Client::new(&weir.grpc, "api").unwrap().check(&call).await.unwrap();
     };
     check(&first).await;
-    stop(&mut redis, &[&first, &second]).await;
+    redis.stop().await;
     check(&second).await;
     second.call("tenant=b #refund=3").await;
     second.call("tenant=b #hits=3").await;
@@ -375,7 +386,7 @@ async fn a_refund_and_a_retry_are_written_back_as_they_were_meant() {
 async fn a_bucket_is_not_charged_again_for_what_has_refilled() {
     let mut redis = RedisServer::start().await;
     let weir = replica("limits: { it: { rate: 10/s, burst: 1000 } }", &redis.url()).await;
-    stop(&mut redis, &[&weir]).await;
+    redis.stop().await;
     let reset =
         |answer: Answer| answer.header("X-RateLimit-Reset").unwrap().parse::<u64>().unwrap();
     let promised = reset(weir.call("#hits=1000").await);
@@ -412,7 +423,7 @@ async fn refusals_that_are_recorded_do_not_keep_a_client_on_its_share() {
     let policy = "descriptors: [{ key: a, rate_limit: { unit: year, requests_per_unit: 10000 } }]";
     let (weir, _other) = (replica(policy, &redis.url()).await, replica(policy, &redis.url()).await);
     weir.until_it_counts(2).await;
-    stop(&mut redis, &[&weir]).await;
+    redis.stop().await;
     assert!(weir.call("a=1 #hits=5000").await.allowed());
     assert!(!weir.call("a=1 #hits=2").await.allowed());
     redis.start_again().await;

@@ -42,6 +42,7 @@ async fn five_descriptors_and_five_limits_take_one_script_run() {
     let policy = "endpoints: { a: /a }\nlimits:\n  a: 9/hour\n  b: { quota: 9/day }\n  c: { rate: 9/hour, endpoint: a }\n  \
                   d: { rate: 9/hour, per: user }\n  e: { rate: 9/hour, per: [user, project] }";
     let weir = replica(policy, &cluster.url()).await;
+    let runs_at_the_start = cluster.script_runs();
     for tenant in 0..30 {
         assert!(
             weir.call(&format!("tenant={tenant} | path=/a | user=u | project=p | method=GET"))
@@ -49,7 +50,7 @@ async fn five_descriptors_and_five_limits_take_one_script_run() {
                 .allowed()
         );
     }
-    assert_eq!(cluster.script_runs(), 30);
+    assert_eq!(cluster.script_runs() - runs_at_the_start, 30);
     assert!(cluster.nodes.iter().all(|node| !node.keys().is_empty()));
 }
 
@@ -215,20 +216,20 @@ async fn a_client_stays_refused_while_a_pools_node_is_silent() {
 }
 
 #[tokio::test]
-async fn a_replica_returns_to_the_first_primary_so_that_all_agree() {
+async fn all_replicas_stay_on_the_primary_that_was_used_first() {
     let (port, second) = (free_port(), RedisServer::start().await);
-    let weir = replica(THREE_KINDS, &format!("127.0.0.1:{port},{}", second.url())).await;
-    assert!(weir.call("tenant=a").await.allowed());
+    let urls = format!("127.0.0.1:{port},{}", second.url());
+    let early = replica(THREE_KINDS, &urls).await;
+    assert_eq!(early.call("tenant=a").await.remaining(), 99);
     let first = RedisServer::start_on(port, &[]).await;
-    eventually("calls go to the first", async || {
-        weir.send(request("#hits=0")).await.is_ok() && first.script_runs() > 0
-    })
-    .await;
+    let late = replica(THREE_KINDS, &urls).await;
+    assert_eq!(late.call("tenant=a").await.remaining(), 98);
+    assert_eq!((early.call("tenant=a").await.remaining(), first.script_runs()), (97, 0));
 }
 
 #[tokio::test]
 async fn the_manual_lists_all_that_the_redis_user_needs() {
-    let manual = include_str!("../../docs/operating.md");
+    let manual = include_str!("../../docs/redis.md");
     let rules = manual[manual.find("~weir:*").unwrap()..].split("```").next().unwrap();
     let redis = RedisServer::start().await;
     redis.tell(&format!("ACL SETUSER weir on >pw {}", rules.trim().replace('\n', " ")));

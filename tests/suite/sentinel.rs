@@ -1,44 +1,23 @@
 //! Redis behind a real Sentinel.
 
-use std::{fs, process::Command};
+use std::{cell::Cell, fs};
+
+use futures_util::future::join_all;
 
 use crate::support::{
     calls::Service,
-    eventually, free_port,
-    process::Process,
-    redis::RedisServer,
+    eventually,
+    fleet::{fleet, until_charged},
+    free_port,
+    redis::{RedisServer, Sentinel},
     weir::{Weir, command},
 };
 
 const POLICY: &str = "limits: { hour: 10/hour }";
 
-async fn sentinel(settings: &str) -> RedisServer {
-    let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
-    fs::write(
-        folder.path().join("sentinel.conf"),
-        format!("bind 127.0.0.1\nport {port}\n{settings}"),
-    )
-    .unwrap();
-    let process =
-        Process::start(Command::new("redis-server").args(["sentinel.conf", "--sentinel"]), folder);
-    eventually("the Sentinel is up", async || process.log().contains("+monitor")).await;
-    RedisServer { process, port, settings: Vec::new() }
-}
-
 #[tokio::test]
 async fn usage_survives_a_failover_with_no_restart() {
-    let primary = RedisServer::start().await;
-    let replica = primary.start_replica().await;
-    let is_in_step =
-        async || replica.ask::<String>("INFO replication").contains("master_link_status:up");
-    eventually("the replica is in step", is_in_step).await;
-    let watch = format!(
-        "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 2000",
-        primary.port
-    );
-    let sentinel = sentinel(&watch).await;
-    eventually("the replica is known", async || sentinel.process.log().contains("+slave")).await;
-
+    let Sentinel { sentinel, primary, replica } = Sentinel::with_pair().await;
     // The first URL leads nowhere.
     let urls = format!("127.0.0.1:{},{}", free_port(), sentinel.url());
     let weir = Weir::start(POLICY, &["--redis", &urls, "--redis-timeout", "20s"]).await;
@@ -47,8 +26,6 @@ async fn usage_survives_a_failover_with_no_restart() {
     eventually("the usage is replicated", async || value(&replica) == value(&primary)).await;
 
     drop(primary);
-    // Nobody would know whether a call that meets the dead connection has run.
-    weir.call("#hits=0").await;
     assert_eq!(weir.passes("tenant=a", 2).await, 2);
     weir.until_recovered("tenant=a").await;
     assert_eq!(weir.passes("tenant=a", 10).await, 4);
@@ -60,13 +37,44 @@ async fn usage_survives_a_failover_with_no_restart() {
     assert_eq!(weir.metric("weir_store_up").await, Some(1.0));
 }
 
+/// Sentinel promotes the replica while the old primary goes on taking writes, which are then lost.
+#[tokio::test]
+async fn a_failover_under_load_loses_no_charge() {
+    let Sentinel { sentinel, primary, replica: _replica } = Sentinel::with_pair().await;
+    let policy = "limits: { all: { quota: 100000000/10years } }";
+    let replicas = fleet(2, policy, &["--redis", &sentinel.url(), "--redis-timeout", "20s"]).await;
+    let (is_over, admitted) = (Cell::new(false), Cell::new(0));
+    let calls = join_all(replicas.iter().map(async |weir| {
+        while !is_over.get() {
+            let passed = weir.passes_at_once("tenant=a", 8, 8).await;
+            admitted.update(|admitted| admitted + passed as u64);
+        }
+    }));
+    let failover = async {
+        eventually("a failover begins", async || {
+            sentinel.try_ask::<()>("SENTINEL FAILOVER main").is_ok()
+        })
+        .await;
+        for weir in &replicas {
+            eventually("the loss is found", async || weir.process.log().contains("putting back"))
+                .await;
+        }
+        let before = admitted.get();
+        eventually("calls go on", async || admitted.get() > before + 200).await;
+        is_over.set(true);
+    };
+    tokio::join!(calls, failover);
+    until_charged(&replicas, "a", "all", admitted.get()).await;
+    assert!(sentinel.ask::<String>("CLIENT LIST").contains("sub=2") && primary.script_runs() > 0);
+}
+
 #[tokio::test]
 async fn sentinels_may_have_their_own_password_and_several_primaries() {
     let (unused, primary) = (
         RedisServer::start().await,
         RedisServer::start_on(free_port(), &["--requirepass", "data"]).await,
     );
-    let sentinel = sentinel(&format!(
+    let sentinel = Sentinel::start(&format!(
         "requirepass watch\nsentinel monitor other 127.0.0.1 {} 1\nsentinel monitor main 127.0.0.1 {} 1\nsentinel auth-pass main data",
         unused.port, primary.port
     ))

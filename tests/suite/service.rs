@@ -221,6 +221,7 @@ async fn sigterm_lets_calls_in_flight_finish() {
     let (url, faults) = proxy::start(redis.port).await;
     let mut weir =
         Weir::start("limits: { hour: 5/hour }", &["--redis", &url, "--redis-timeout", "30s"]).await;
+    faults.scripts_answered.store(0, SeqCst);
     faults.hold_replies.store(true, SeqCst);
 
     let (answer, ()) = tokio::join!(weir.call("tenant=a"), async {

@@ -18,6 +18,7 @@ use crate::{
     limit::Millis,
     store::{
         Counter, Key, Op, Reading,
+        redis::Loss,
         script::Record,
         table::{Fullness, HeapSize, Seeded, Table},
     },
@@ -45,6 +46,8 @@ pub struct KeyCopy {
     /// The value from before usage last fell sharply, and when it fell. That was a reset, unless
     /// the next check finds that Redis has lost data.
     pub before_fall: Option<Box<(SeenValue, Millis)>>,
+    /// Redis has lost the value, and it has been sent to be put back.
+    pub is_being_put_back: bool,
 }
 
 impl HeapSize for KeyCopy {
@@ -97,6 +100,9 @@ fn matters_until(spec: &Spec, own_use: &OwnUse) -> Millis {
 pub struct Projection {
     pub value: Box<[u8]>,
     pub shares: ThinVec<Share>,
+    /// Redis has answered a call since the projection last admitted one or was written back. The
+    /// copy then knows better, once the other replicas have written back too.
+    pub is_outdated: bool,
 }
 
 impl HeapSize for Projection {
@@ -118,8 +124,8 @@ pub struct Echo<'a> {
     pub micros: u64,
     pub checked_at: Millis,
     pub fullness: Fullness,
-    /// Redis has lost data lately, so the reply may be from the server that has been replaced.
-    pub is_after_loss: bool,
+    /// The losses of data that are still being mended.
+    pub losses: &'a [Loss],
 }
 
 impl Shard {
@@ -127,7 +133,7 @@ impl Shard {
     /// the script charged them.
     pub fn learn<'a>(
         &mut self,
-        Echo { key, value, micros, checked_at, fullness, is_after_loss }: Echo<'_>,
+        Echo { key, value, micros, checked_at, fullness, losses }: Echo<'_>,
         readings: impl Iterator<Item = (&'a Counter, &'a Reading)>,
     ) {
         let at = micros / 1000;
@@ -135,31 +141,40 @@ impl Shard {
             return;
         }
         self.copies.update(key.as_bytes(), at, |entry| {
-            let (copy, mut has_fallen) = (&mut entry.value, false);
-            for (counter, reading) in readings.filter(|(counter, _)| counter.op != Op::PutBack) {
-                has_fallen |= copy.has_fallen(counter, reading);
+            let (copy, mut has_fallen, mut is_put_back) = (&mut entry.value, false, false);
+            for (counter, reading) in readings {
+                if counter.op == Op::PutBack {
+                    is_put_back = copy.is_being_put_back;
+                    continue;
+                }
+                // The later calls of one run are older than the value that its first has left here.
+                has_fallen |= micros > copy.value.micros && copy.has_fallen(counter, reading);
                 copy.note_use(counter, reading, &mut self.specs);
             }
             copy.before_fall.take_if(|before| before.1 + 60_000 < at);
             if has_fallen && copy.before_fall.is_none() {
                 copy.before_fall = Some(Box::new((copy.value.clone(), at)));
             }
-            // Workers have connections of their own, so an older reply can come after a newer one.
-            // The times of two servers cannot be compared, and each reply must say which it is from.
-            let may_be_other_server = is_after_loss && checked_at != copy.value.checked_at;
-            if micros >= copy.value.micros
-                || checked_at > copy.value.checked_at
-                || may_be_other_server
-            {
+            let is_lost = |checked_at| losses.iter().any(|loss| loss.takes(key.slot(), checked_at));
+            let replaces_value = match (is_lost(copy.value.checked_at), is_lost(checked_at)) {
+                // A lost value stays until it has been put back. A server that has been replaced may
+                // still answer some calls, and what it says must be put back too.
+                (true, false) => is_put_back,
+                (false, true) => true,
+                // Workers have connections of their own, so an older reply can come after a newer one.
+                _ => micros >= copy.value.micros || checked_at > copy.value.checked_at,
+            };
+            if replaces_value {
                 match copy.value.bytes.len() == value.len() {
                     true => copy.value.bytes.copy_from_slice(value),
                     false => copy.value.bytes = value.into(),
                 }
-                let known = if may_be_other_server { 0 } else { copy.value.checked_at };
+                let known = if is_lost(checked_at) { 0 } else { copy.value.checked_at };
+                copy.is_being_put_back = false;
                 (copy.value.micros, copy.value.checked_at) = (micros, checked_at.max(known));
             }
             let counters = copy.counters.iter().map(|(spec, own_use)| matters_until(spec, own_use));
-            entry.expires = counters.fold(Record::last_end(value), Millis::max);
+            entry.expires = counters.fold(Record::last_end(&copy.value.bytes), Millis::max);
             entry.fullness.raise(fullness, at);
         });
     }

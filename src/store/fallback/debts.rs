@@ -27,8 +27,6 @@ use crate::{
 };
 
 const SHARDS: usize = 16;
-/// Room for some 250,000 clients that keep three limits each busy.
-const MAX_SUM_BYTES: isize = 128 << 20;
 /// Room for some 60,000 calls. Past it, calls are summed like plain charges.
 const MAX_QUEUE_BYTES: isize = 48 << 20;
 /// A sum counts half as much again, for the spare room in its list.
@@ -75,11 +73,16 @@ pub struct Debts {
     shards: [Mutex<Shard>; SHARDS],
     count: AtomicIsize,
     sum_bytes: AtomicIsize,
+    max_sum_bytes: isize,
     queue_bytes: AtomicIsize,
     warning: Throttle,
 }
 
 impl Debts {
+    pub fn new(max_sum_bytes: usize) -> Self {
+        Self { max_sum_bytes: max_sum_bytes as isize, ..Self::default() }
+    }
+
     pub fn count(&self) -> usize {
         self.count.load(Relaxed).max(0) as usize
     }
@@ -240,7 +243,7 @@ impl Debts {
     }
 
     pub fn is_full(&self) -> bool {
-        self.sum_bytes.load(Relaxed) > MAX_SUM_BYTES
+        self.sum_bytes.load(Relaxed) > self.max_sum_bytes
     }
 
     /// Drops the debts that have come back by themselves. If that leaves too many, it drops those
@@ -263,7 +266,7 @@ impl Debts {
             let passes =
                 horizons.flat_map(|horizon| self.shards.iter().map(move |it| (horizon, it)));
             let passes =
-                passes.take_while(|_| self.sum_bytes.load(Relaxed) > MAX_SUM_BYTES / 8 * 7);
+                passes.take_while(|_| self.sum_bytes.load(Relaxed) > self.max_sum_bytes / 8 * 7);
             self.lose(
                 passes.map(|(horizon, it)| self.drop_sums(&mut it.lock(), now + horizon)).sum(),
             );

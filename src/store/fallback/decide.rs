@@ -86,6 +86,9 @@ impl Router {
         // A report that Weir's own queue has no room for is only put off.
         if !matches!(error, StoreError::Overloaded) {
             fallback.episode.note_failure(&error, wait.length, fallback.fleet().replicas);
+            if fallback.holds.trust_for(plan) == Trust::Full {
+                fallback.copies.drop_outdated_projections(plan);
+            }
             fallback.holds.hold_for(plan);
             fallback.has_work.notify_one();
         }

@@ -38,7 +38,8 @@ use self::{
     holds::{Holds, Trust},
 };
 use super::{
-    Action, Key, Outcome, Plan,
+    Action, Key, Outcome, Plan, RedisSettings,
+    redis::Loss,
     script::{Job, Packed, Reply},
     table::Fullness,
 };
@@ -46,6 +47,8 @@ use crate::limit::Millis;
 
 /// Room for some 300,000 clients with three limits each.
 const DEFAULT_BYTES: usize = 128 << 20;
+/// Room for the charges of some 250,000 clients that keep three limits each busy.
+const DEFAULT_DEBT_BYTES: usize = 128 << 20;
 /// What a client is told to wait when it is refused only because Redis is away.
 const OUTAGE_WAIT: Millis = 1_000;
 
@@ -66,17 +69,17 @@ pub struct Fallback {
 }
 
 impl Fallback {
-    pub fn new(max_bytes: Option<usize>, now: Millis) -> Self {
+    pub fn new(settings: &RedisSettings) -> Self {
         for name in ["weir_debts_lost_total", "weir_uncertain_total", "weir_store_losses_total"] {
             metrics::counter!(name).increment(0);
         }
         Self {
-            copies: Copies::new(max_bytes.unwrap_or(DEFAULT_BYTES)),
-            debts: Debts::default(),
+            copies: Copies::new(settings.max_bytes.unwrap_or(DEFAULT_BYTES)),
+            debts: Debts::new(settings.max_debt_bytes.unwrap_or(DEFAULT_DEBT_BYTES)),
             holds: Holds::default(),
             episode: Episode::new(),
             origin: Instant::now(),
-            time_at_origin: now.into(),
+            time_at_origin: settings.clock.local_time().into(),
             fleet: AtomicU64::new(1 << 32),
             is_recovering: AtomicBool::new(false),
             has_work: Notify::new(),
@@ -119,22 +122,17 @@ impl Fallback {
         run: &Packed,
         jobs: Vec<Job>,
         checked_at: Millis,
+        losses: &[Loss],
     ) {
         let values = reply.values(run.keys.len()).collect_vec();
-        let is_after_loss = self.is_recovering.load(Relaxed);
+        let losses = if self.is_recovering.load(Relaxed) { losses } else { &[] };
         for job in jobs {
             let result = reply.next_outcome(&job.plan);
             if let Ok(outcome) = &result {
                 Fullness::of_keys(&job.plan, outcome, |key, fullness| {
                     let value = values.get(run.place_of(key)).copied().unwrap_or_default();
-                    let echo = Echo {
-                        key,
-                        value,
-                        micros: reply.micros,
-                        checked_at,
-                        fullness,
-                        is_after_loss,
-                    };
+                    let echo =
+                        Echo { key, value, micros: reply.micros, checked_at, fullness, losses };
                     self.learn(echo, &job.plan, outcome);
                 });
             }
@@ -154,19 +152,25 @@ impl Fallback {
         if shard.projections.is_empty() {
             return;
         }
-        if self.holds.trust_in(key.slot()) == Trust::Full {
-            shard.projections.remove(key.as_bytes());
-        } else if let (Some(copy), Some(projection)) =
-            (shard.copies.get(key.as_bytes()), shard.projections.get_mut(key.as_bytes()))
-        {
+        let (trust, name) = (self.holds.trust_in(key.slot()), key.as_bytes());
+        if trust == Trust::Full {
+            shard.projections.remove(name);
+        }
+        let (Some(copy), Some(projection)) =
+            (shard.copies.get(name), shard.projections.get_mut(name))
+        else {
+            return;
+        };
+        for (counter, _) in readings.filter(|_| plan.action == Action::Apply) {
+            projection.value.is_outdated = counter.op.asks();
             // A slow Redis still shows whether other replicas use the counter. While replicas are
             // writing back, it does not.
-            let is_slow = self.holds.trust_in(key.slot()) == Trust::Behind;
-            for (counter, _) in readings.filter(|(counter, _)| is_slow && counter.op.asks()) {
-                let share =
-                    projection.value.shares.iter_mut().find(|share| share.is_for(counter.id));
-                let new = copy.value.share(counter, self.fleet().replicas, now);
-                share.zip(new).into_iter().for_each(|(share, new)| share.set(new));
+            let new = copy.value.share(counter, self.fleet().replicas, now);
+            let share = projection.value.shares.iter_mut().find(|share| share.is_for(counter.id));
+            if let (Some(share), Some(new), true) =
+                (share, new, counter.op.asks() && trust == Trust::Behind)
+            {
+                share.set(new);
             }
         }
     }

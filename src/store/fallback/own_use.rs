@@ -69,7 +69,10 @@ impl OwnUse {
             Kind::TokenBucket { .. } | Kind::Pace { .. } => {
                 let refill_time = period as f64 / rate.count.max(1) as f64;
                 self.own = self.own.max(at as f64) + change * refill_time;
-                used <= ((self.own - at as f64) / refill_time).ceil()
+                // Any replica finds a quick bucket full between the calls of others.
+                let own_time = self.own - at as f64;
+                let is_telling = self.calls > 2 || own_time >= period as f64 / 4.0;
+                is_telling && used <= (own_time / refill_time).ceil()
             }
             Kind::Concurrent => {
                 self.own += change;

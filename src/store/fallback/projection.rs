@@ -30,6 +30,16 @@ struct Locked<'a> {
 }
 
 impl Copies {
+    /// Has the plan's keys start afresh from their copies, where those know better.
+    pub fn drop_outdated_projections(&self, plan: &Plan) {
+        for counter in &plan.counters {
+            let (mut shard, name) = (self.shard_of(&counter.key).lock(), counter.key.as_bytes());
+            if shard.projections.get(name).is_some_and(|entry| entry.value.is_outdated) {
+                shard.projections.remove(name);
+            }
+        }
+    }
+
     pub fn decide(&self, plan: &Plan, fleet: Fleet, now: Millis) -> Result<Outcome, StoreError> {
         let keys = plan.counters.iter().flat_map(|it| it.other_keys().chain([&it.key]));
         let keys = keys.copied().chain(plan.once_key()).unique().collect_vec();
@@ -128,6 +138,7 @@ impl Locked<'_> {
             self.shard(&key).projections.update(key.as_bytes(), now, |entry| {
                 entry.expires = Record::last_end(&value).max(now) + IDLE_LIFETIME;
                 entry.value.value = value;
+                entry.value.is_outdated &= !outcome.fits();
                 for (counter, share) in plan.counters.iter().zip(&shares) {
                     if counter.key == key {
                         entry.value.shares.retain(|known| !known.is_for(counter.id));

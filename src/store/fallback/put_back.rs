@@ -57,8 +57,10 @@ impl Fallback {
         let specs =
             specs.filter(|it| !matches!(it.limit().kind, Kind::Concurrent | Kind::Pace { .. }));
         let specs = specs.unique_by(Spec::id).take(MAX_COUNTERS).collect_vec();
-        if let (true, Some(copy)) = (specs.is_empty() && lost.is_some(), copy) {
-            copy.value.checked_at = latest.found_at;
+        match copy.filter(|_| lost.is_some()) {
+            Some(copy) if specs.is_empty() => copy.value.checked_at = latest.found_at,
+            Some(copy) => copy.is_being_put_back = true,
+            None => {}
         }
         let lost = lost.unwrap_or_default();
         let steps = specs.iter().flat_map(|spec| {
@@ -78,17 +80,16 @@ fn loss_record(counter: CounterId, loss: &Loss) -> CounterId {
 
 /// Gives the copy's value if Redis may have lost it.
 fn lost_value(copy: &KeyCopy, slot: u16, losses: &[Loss]) -> Option<SeenValue> {
-    let checked_at = copy.value.checked_at;
-    let loss = losses.iter().find(|loss| {
-        (loss.survived_until..loss.found_at).contains(&checked_at) && loss.has_slot(slot)
-    })?;
+    let loss = losses.iter().find(|loss| loss.takes(slot, copy.value.checked_at))?;
+    if !loss.went_unnoticed {
+        return Some(copy.value.clone());
+    }
     let before_fall = copy.before_fall.as_deref().filter(|(value, fell_at)| {
         value.checked_at < loss.found_at && fell_at + FALL_TIME > loss.found_at
     });
-    let value = before_fall.map_or(&copy.value, |(value, _)| value).clone();
-    // Where replies went on through the loss, the newest copy may be the one that knows least. With
-    // no times to tell copies apart, the largest counts.
-    Some(if loss.went_unnoticed { SeenValue { micros: 0, ..value } } else { value })
+    // Replies went on through the loss, so the newest copy may be the one that knows least. With no
+    // times to tell copies apart, the largest counts.
+    Some(SeenValue { micros: 0, ..before_fall.map_or(&copy.value, |(value, _)| value).clone() })
 }
 
 /// Makes at most `most` steps that put one counter back, newest usage first.

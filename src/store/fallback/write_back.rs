@@ -240,6 +240,7 @@ impl Fallback {
     /// Frees what has expired, keeps the debts within their bound, and ends a quiet episode.
     async fn keep_tidy(&self) {
         for round in 0_u64.. {
+            metrics::gauge!("weir_debts").set(self.debts.count() as f64);
             let is_sweep = round.is_multiple_of(TIDYINGS_PER_SWEEP);
             if is_sweep {
                 metrics::gauge!("weir_embedded_keys").set(self.copies.sweep(self.now()) as f64);

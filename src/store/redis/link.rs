@@ -237,7 +237,13 @@ impl Link {
                     if let Some((reply, jobs)) = batch.read(&reply) {
                         let fallback = self.redis.fallback();
                         fallback.set_time(reply.now, sent.elapsed());
-                        fallback.learn_and_answer(reply, &packed, jobs, checked_at);
+                        fallback.learn_and_answer(
+                            reply,
+                            &packed,
+                            jobs,
+                            checked_at,
+                            &self.redis.topology().losses,
+                        );
                     }
                 }
                 Value::ServerError(error) => {

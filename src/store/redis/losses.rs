@@ -36,6 +36,11 @@ pub struct Loss {
 }
 
 impl Loss {
+    /// Says whether the loss may have taken what was sent to a slot after the check at this time.
+    pub fn takes(&self, slot: u16, checked_at: Millis) -> bool {
+        (self.survived_until..self.found_at).contains(&checked_at) && self.has_slot(slot)
+    }
+
     pub fn has_slot(&self, slot: u16) -> bool {
         self.slots.iter().any(|slots| slots.contains(&slot))
     }

@@ -96,7 +96,7 @@ impl Redis {
             name,
             replica_name: format!("{:032x}", fastrand::u128(..)),
             clock: flags.clock.clone(),
-            fallback: Fallback::new(flags.max_bytes, flags.clock.local_time()),
+            fallback: Fallback::new(flags),
             files: flags.data.as_ref().map(|folder| SavedFiles::new(folder, name.tag())),
             topology: ArcSwap::default(),
             markers: Mutex::default(),
@@ -143,6 +143,11 @@ impl Redis {
         self.is_reachable()
             && topology.primaries.iter().all(|primary| primary.fault.is_none())
             && !self.fallback().episode.is_lasting(round_trip.unwrap_or_default())
+    }
+
+    /// Says how many charges wait to be written back.
+    pub fn debts(&self) -> usize {
+        self.fallback().debt_count()
     }
 
     /// Tells this Redis from others, and may be part of a file's name.

@@ -31,6 +31,10 @@ pub struct RedisSettings {
     #[arg(skip)]
     pub max_bytes: Option<usize>,
 
+    /// For the charges that wait to be written back. A simulation gives little, to reach the bound.
+    #[arg(skip)]
+    pub max_debt_bytes: Option<usize>,
+
     /// Where this replica saves what it knows when it stops.
     #[arg(skip)]
     pub data: Option<PathBuf>,

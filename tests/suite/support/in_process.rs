@@ -41,6 +41,26 @@ impl Stores {
         Self::on(Cluster::start().await.nodes).await
     }
 
+    /// A Redis that is never there, with this data folder.
+    pub async fn without_redis(data: &Path) -> Self {
+        let mut stores = Self::embedded();
+        let settings = RedisSettings {
+            redis: vec!["unix:///no/such/redis".into()],
+            redis_timeout: PATIENCE,
+            data: Some(data.into()),
+            clock: Clock::manual(Arc::clone(&stores.now)),
+            ..RedisSettings::default()
+        };
+        stores.backend = Backend::Redis(Redis::connect(&settings).await.unwrap());
+        stores
+    }
+
+    /// How many charges wait to be written back to Redis.
+    pub fn debts(&self) -> usize {
+        let Backend::Redis(redis) = &self.backend else { return 0 };
+        redis.debts()
+    }
+
     async fn on(servers: Vec<RedisServer>) -> Self {
         let settings = RedisSettings {
             redis: vec![servers[0].url()],

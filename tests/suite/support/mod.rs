@@ -1,11 +1,13 @@
 pub mod calls;
 pub mod certificates;
+pub mod fleet;
 pub mod gateway;
 pub mod in_process;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;
 pub mod redis;
+pub mod resp;
 pub mod weir;
 
 use std::{

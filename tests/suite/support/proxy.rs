@@ -1,68 +1,132 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+//! Stands between Weir and Redis, to delay, hold or lose replies, or to play a managed service.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
+use bytes::BytesMut;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::{Instant, sleep, sleep_until},
 };
 
-/// Stands between Weir and Redis, to lose or hold the replies to scripts.
+use super::resp::take_command;
+
 #[derive(Default)]
 pub struct Faults {
-    /// Closes the connection in place of the next reply.
+    /// Closes the connection in place of the next reply to a script.
     pub cut_next_reply: AtomicBool,
     pub hold_replies: AtomicBool,
     pub scripts_answered: AtomicU64,
+    /// Every reply comes this many milliseconds late.
+    pub delay: AtomicU64,
+}
+
+/// How the server behind the proxy seems to differ from Redis.
+#[derive(Clone, Copy, Default)]
+pub struct Disguise {
+    /// INFO says that it is no Cluster.
+    pub hides_cluster: bool,
+    /// It answers with an error to a script of which this holds, given its text and how many keys it declares.
+    pub refuses_script: Option<fn(&str, usize) -> bool>,
 }
 
 /// Returns the proxy's URL.
 pub async fn start(redis_port: u16) -> (String, Arc<Faults>) {
+    start_as(redis_port, Disguise::default()).await
+}
+
+pub async fn start_as(redis_port: u16, disguise: Disguise) -> (String, Arc<Faults>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
     let faults = Arc::<Faults>::default();
     let shared = Arc::clone(&faults);
     tokio::spawn(async move {
         while let Ok((weir, _)) = listener.accept().await {
-            tokio::spawn(relay(weir, redis_port, Arc::clone(&shared)));
+            tokio::spawn(relay(weir, redis_port, disguise, Arc::clone(&shared)));
         }
     });
     (url, faults)
 }
 
-async fn relay(mut weir: TcpStream, redis_port: u16, faults: Arc<Faults>) -> std::io::Result<()> {
+async fn relay(
+    mut weir: TcpStream,
+    redis_port: u16,
+    disguise: Disguise,
+    faults: Arc<Faults>,
+) -> std::io::Result<()> {
     let mut redis = TcpStream::connect(("127.0.0.1", redis_port)).await?;
-    let (mut command, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
-    let mut awaits_script = false;
-    loop {
-        tokio::select! {
-            read = weir.read(&mut command) => {
-                let read @ 1.. = read? else { return Ok(()) };
-                awaits_script |= has_script(&command[..read]);
-                redis.write_all(&command[..read]).await?;
-            }
-            read = redis.read(&mut reply) => {
-                let read @ 1.. = read? else { return Ok(()) };
-                if std::mem::take(&mut awaits_script) && !faults.lets_reply_through().await {
-                    return Ok(());
-                }
-                weir.write_all(&reply[..read]).await?;
+    [&weir, &redis].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    let ((mut from_weir, mut to_weir), (mut from_redis, mut to_redis)) =
+        (weir.split(), redis.split());
+    let (awaits_script, (replies, mut due)) = (AtomicBool::new(false), mpsc::unbounded_channel());
+    let forward = async {
+        let mut buffer = BytesMut::with_capacity(1 << 16);
+        while from_weir.read_buf(&mut buffer).await? > 0 {
+            while let Some(words) = take_command(&mut buffer) {
+                // Weir's regular check runs a script too, which does nothing.
+                awaits_script.fetch_or(
+                    words[0].starts_with(b"EVAL") && !words[1].ends_with(b"return 1"),
+                    SeqCst,
+                );
+                let words =
+                    if disguise.refuses(&words) { vec![b"REFUSED".to_vec()] } else { words };
+                to_redis.write_all(&redis::Cmd::new().arg(words).get_packed_command()).await?;
             }
         }
+        Ok(())
+    };
+    let receive = async {
+        let mut reply = Vec::with_capacity(1 << 16);
+        while from_redis.read_buf(&mut reply).await? > 0 {
+            let flag = b"cluster_enabled:1";
+            if let Some(at) = memchr::memmem::find(&reply, flag).filter(|_| disguise.hides_cluster)
+            {
+                reply[at + flag.len() - 1] = b'0';
+            }
+            let time = Instant::now() + Duration::from_millis(faults.delay.load(SeqCst));
+            let _ = replies.send((time, awaits_script.swap(false, SeqCst), reply.split_off(0)));
+        }
+        Ok(())
+    };
+    let answer = async {
+        while let Some((time, is_of_script, reply)) = due.recv().await {
+            if time > Instant::now() {
+                sleep_until(time).await;
+            }
+            if is_of_script && !faults.lets_reply_through().await {
+                break;
+            }
+            to_weir.write_all(&reply).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = forward => ended,
+        ended = receive => ended,
+        ended = answer => ended,
     }
 }
 
-fn has_script(commands: &[u8]) -> bool {
-    let has = |word: &[u8]| commands.windows(word.len()).any(|it| it == word);
-    has(b"weir:") && (has(b"EVAL") || !has(b"EXISTS") && !has(b"ZADD") && !has(b"ZREM"))
+impl Disguise {
+    fn refuses(&self, words: &[Vec<u8>]) -> bool {
+        let text = |place: usize| str::from_utf8(&words[place]).unwrap();
+        words[0] == b"EVAL"
+            && self.refuses_script.is_some_and(|it| it(text(1), text(2).parse().unwrap()))
+    }
 }
 
 impl Faults {
     async fn lets_reply_through(&self) -> bool {
         self.scripts_answered.fetch_add(1, SeqCst);
         while self.hold_replies.load(SeqCst) {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            sleep(Duration::from_millis(10)).await;
         }
         !self.cut_next_reply.swap(false, SeqCst)
     }

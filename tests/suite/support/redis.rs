@@ -71,7 +71,7 @@ impl RedisServer {
         self.ask::<redis::Value>(command);
     }
 
-    /// All but the console's score boards and the heartbeats.
+    /// All but the sorted sets, which are the console's score boards, the heartbeats and the markers.
     pub fn keys(&self) -> Vec<String> {
         let keys = self.ask::<Vec<String>>("KEYS *").into_iter();
         let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
@@ -91,6 +91,44 @@ impl RedisServer {
 
     pub fn node_id(&self) -> String {
         self.ask("CLUSTER MYID")
+    }
+}
+
+/// A Sentinel, and the primary and replica that it watches as `main`.
+pub struct Sentinel {
+    pub sentinel: RedisServer,
+    pub primary: RedisServer,
+    pub replica: RedisServer,
+}
+
+impl Sentinel {
+    /// Starts a Sentinel alone, with these lines in its settings.
+    pub async fn start(settings: &str) -> RedisServer {
+        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+        let settings = format!("bind 127.0.0.1\nport {port}\n{settings}");
+        std::fs::write(folder.path().join("sentinel.conf"), settings).unwrap();
+        let process = Process::start(
+            Command::new("redis-server").args(["sentinel.conf", "--sentinel"]),
+            folder,
+        );
+        eventually("the Sentinel is up", async || process.log().contains("+monitor")).await;
+        RedisServer { process, port, settings: Vec::new() }
+    }
+
+    pub async fn with_pair() -> Self {
+        let primary = RedisServer::start().await;
+        let replica = primary.start_replica().await;
+        let is_in_step =
+            async || replica.ask::<String>("INFO replication").contains("master_link_status:up");
+        eventually("the replica is in step", is_in_step).await;
+        let watch = format!(
+            "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 2000",
+            primary.port
+        );
+        let sentinel = Self::start(&watch).await;
+        eventually("the replica is known", async || sentinel.process.log().contains("+slave"))
+            .await;
+        Self { sentinel, primary, replica }
     }
 }
 
@@ -152,6 +190,15 @@ impl Cluster {
     pub fn owner(&self, key: Key) -> usize {
         let exists = format!("EXISTS {}", key.as_str());
         self.nodes.iter().position(|node| node.try_ask::<u64>(&exists).is_ok()).unwrap()
+    }
+
+    /// Has the Cluster list a node under the port of this URL.
+    pub async fn announce(&self, node: usize, url: &str) {
+        let port = url.rsplit(':').next().unwrap();
+        self.nodes[node].tell(&format!("CONFIG SET cluster-announce-port {port}"));
+        let is_known =
+            |node: &RedisServer| node.ask::<String>("CLUSTER NODES").contains(&format!(":{port}@"));
+        eventually("the new port is known", async || self.nodes.iter().all(is_known)).await;
     }
 
     /// Of one node. Weir finds the others.

@@ -25,7 +25,7 @@ spec:
       automountServiceAccountToken: false
       # They would add variables that begin with WEIR_.
       enableServiceLinks: false
-      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 5 }}
+      terminationGracePeriodSeconds: {{ add .Values.drain.delaySeconds .Values.drain.timeoutSeconds 10 }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
       containers:
