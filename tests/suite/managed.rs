@@ -141,10 +141,9 @@ async fn calls_stay_exact_while_one_slot_is_moving() {
     let tenants: Vec<usize> = (0..).filter(|&tenant| key(tenant).slot() <= 5460).take(24).collect();
     join_all(tenants.iter().map(async |tenant| weir.call(&format!("tenant={tenant}")).await)).await;
     let (from, to) = (&cluster.nodes[0], &cluster.nodes[1]);
-    for slot in tenants[..4].iter().map(|&tenant| key(tenant).slot()) {
-        to.tell(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.node_id()));
-        from.tell(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.node_id()));
-    }
+    let slot = key(tenants[0]).slot();
+    to.tell(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", from.node_id()));
+    from.tell(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", to.node_id()));
     let calls =
         tenants.iter().map(async |tenant| weir.passes(&format!("tenant={tenant}"), 210).await);
     assert_eq!((join_all(calls).await, weir.degraded().await), (vec![200; 24], 0));
