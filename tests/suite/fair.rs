@@ -6,8 +6,11 @@ use crate::support::{calls::Service, in_process::Stores};
 
 crate::on_each_store!(
     a_noisy_neighbour_takes_only_what_is_spare,
-    spare_room_is_anyones_until_the_pool_is_short,
-    the_wait_is_true_when_a_refusal_makes_the_pool_short,
+    a_flood_leaves_the_others_their_day,
+    newcomers_find_room_after_a_flood,
+    what_goes_unused_is_lent_as_the_period_passes,
+    a_large_call_leaves_room_and_a_refund_returns_only_ones_own,
+    a_client_that_reports_what_it_spent_keeps_to_its_share,
 );
 
 const TICK: u64 = 4;
@@ -80,7 +83,13 @@ async fn a_noisy_neighbour_takes_only_what_is_spare(stores: Stores) {
 
 #[tokio::test]
 async fn quiet_clients_get_in_while_a_flood_is_under_way() {
-    for pool in ["rate: 1000/s", "rate: 1000/s, burst: 500", "quota: 1000/s", "rate: 2000/2s"] {
+    for pool in [
+        "rate: 1000/s",
+        "rate: 1000/s, burst: 500",
+        "rate: 1000/s, burst: 12",
+        "quota: 1000/s",
+        "rate: 2000/2s",
+    ] {
         let rare = Offer { from: 4_100, ..offer("tenant=rare", 1) };
         let offers: Vec<Offer> = [offer("tenant=noisy", 3_000), rare]
             .into_iter()
@@ -107,39 +116,107 @@ async fn weights_divide_a_pool_and_payments_have_their_own() {
     assert_eq!(share_passed(&results[2..]), 1.0);
 }
 
-async fn spare_room_is_anyones_until_the_pool_is_short(stores: Stores) {
-    let weir = stores.replica("shared: { pool: { rate: 100/hour, fair: true, per: region } }");
-    assert_eq!(weir.passes("tenant=alone region=a", 120).await, 100);
-
-    // Neither a refusal of a large amount nor a refund of what was never taken changes that.
-    for (call, allowed) in
-        [("#hits=60", true), ("#hits=50", false), ("#hits=20", true), ("#hits=20", true)]
-    {
-        assert_eq!(
-            weir.call(&format!("tenant=a region=c {call}")).await.allowed(),
-            allowed,
-            "{call}"
-        );
+async fn a_flood_leaves_the_others_their_day(stores: Stores) {
+    let weir = stores.replica("shared: { pool: { quota: 6000/day, fair: true } }");
+    for time in ["10T00:00:00", "20T12:00:00", "30T23:50:00"] {
+        stores.set_date(&format!("2027-03-{time}"));
+        for quiet in 0..9 {
+            assert!(weir.call(&format!("tenant={quiet}")).await.allowed());
+        }
+        let flood = weir.passes_at_once("tenant=flood", 700, 50).await;
+        assert!((530..=540).contains(&flood), "{time}: {flood}");
+        for quiet in 0..9 {
+            let passed = weir.passes_at_once(&format!("tenant={quiet}"), 100, 50).await;
+            assert_eq!(passed, 100, "{time}");
+        }
     }
-    assert_eq!(weir.call("tenant=b region=c #refund=50").await.remaining(), 0);
-    assert_eq!(weir.call("tenant=a region=c #refund=50").await.remaining(), 50);
-
-    assert_eq!(weir.passes("tenant=light region=b", 2).await, 2);
-    assert_eq!(weir.passes("tenant=heavy region=b", 120).await, 93);
-    let refusal = weir.call("tenant=heavy region=b").await;
-    assert!(refusal.problem()["detail"].as_str().unwrap().contains("above your share"));
-    assert_eq!(weir.passes("tenant=light region=b", 3).await, 3);
-    assert_eq!(weir.passes("tenant=new region=b", 3).await, 2);
-    stores.wait(refusal.retry_after().unwrap() * 1000);
-    assert!(weir.call("tenant=heavy region=b").await.allowed());
 }
 
-async fn the_wait_is_true_when_a_refusal_makes_the_pool_short(stores: Stores) {
-    let weir = stores.replica("shared: { pool: { rate: 100/8s, fair: true } }");
-    weir.call("tenant=a #hits=10").await;
-    stores.wait(6_500);
-    weir.call("tenant=b").await;
-    assert_eq!(weir.passes("tenant=a", 84).await, 84);
-    stores.wait(weir.call("tenant=a").await.retry_after().unwrap() * 1000);
-    assert!(weir.call("tenant=a").await.allowed());
+async fn newcomers_find_room_after_a_flood(stores: Stores) {
+    for pool in ["rate: 600/min", "rate: 600/min, burst: 600", "quota: 600/min"] {
+        let weir = stores.replica(&format!("shared: {{ pool: {{ {pool}, fair: true }} }}"));
+        assert_eq!(weir.passes_at_once("tenant=flood", 600, 50).await, 269, "{pool}");
+        let refusal = weir.call("tenant=flood").await;
+        assert!(refusal.problem()["detail"].as_str().unwrap().contains("above your share"));
+        for newcomer in 0..9 {
+            assert_eq!(weir.passes(&format!("tenant={newcomer}"), 10).await, 10, "{pool}");
+        }
+    }
+}
+
+async fn what_goes_unused_is_lent_as_the_period_passes(stores: Stores) {
+    let weir = stores.replica("shared: { pool: { quota: 1000/day, fair: true } }");
+    for quiet in 0..9 {
+        weir.call(&format!("tenant={quiet}")).await;
+    }
+    // It is noon, so half a day is left for the whole quota.
+    let mut taken = Vec::new();
+    for _ in 0..48 {
+        taken.push(weir.passes_at_once("tenant=flood", 100, 50).await);
+        stores.wait(15 * 60_000);
+    }
+    assert!(taken[1..].iter().all(|&at_once| at_once <= 42), "{taken:?}");
+    assert!(taken.iter().sum::<usize>() >= 900, "{taken:?}");
+}
+
+async fn a_large_call_leaves_room_and_a_refund_returns_only_ones_own(stores: Stores) {
+    let weir = stores.replica("shared: { pool: { rate: 100/hour, fair: true, per: region } }");
+    assert!(weir.call("tenant=alone region=a #hits=100").await.allowed());
+    assert_eq!(weir.call("tenant=other region=a #refund=50").await.remaining(), 0);
+    assert_eq!(weir.call("tenant=alone region=a #refund=50").await.remaining(), 50);
+
+    for quiet in 0..9 {
+        weir.call(&format!("tenant={quiet} region=b")).await;
+    }
+    stores.wait(600_000);
+    let refusal = weir.call("tenant=large region=b #hits=80").await;
+    assert!(weir.call("tenant=large region=b #hits=30").await.allowed());
+    stores.wait(refusal.retry_after().unwrap() * 1000 + 600_000);
+    assert!(weir.call("tenant=large region=b #hits=80").await.allowed());
+}
+
+async fn a_client_that_reports_what_it_spent_keeps_to_its_share(stores: Stores) {
+    for pool in ["rate: 1k/min", "rate: 1k/min, burst: 1k", "quota: 1k/min"] {
+        let weir = stores.replica(&format!("shared: {{ p: {{ {pool}, meter: t, fair: true }} }}"));
+        weir.call("tenant=quiet spent=t").await;
+        let mut spent = 0;
+        while weir.call("tenant=flood").await.allowed() {
+            weir.call("tenant=flood spent=t #hits=50").await;
+            spent += 50;
+        }
+        assert_eq!(spent, 450, "{pool}");
+        assert!(weir.call("tenant=quiet meter=t #hits=400").await.allowed(), "{pool}");
+    }
+}
+
+#[tokio::test]
+async fn a_pool_of_one_call_serves_its_clients_in_turn() {
+    let stores = Stores::embedded();
+    let weir = stores.replica("shared: { pool: { rate: 10/s, burst: 1, fair: true } }");
+    for tenant in ["a", "b", "a", "c"] {
+        assert_eq!(weir.passes(&format!("tenant={tenant}"), 2).await, 1, "{tenant}");
+        stores.wait(100);
+    }
+}
+
+/// A Cluster keeps a call that a client's own limit refuses away from the pool.
+#[tokio::test]
+async fn all_stores_agree_on_a_pool_behind_a_clients_own_limits() {
+    let stores = [Stores::embedded(), Stores::redis().await, Stores::cluster().await];
+    let policy =
+        "limits: { own: { quota: 9/min }, closed: { rate: 0/min, match: { tenant: ['6', '7'] } } }
+shared: { pool: { rate: 40/min, fair: true } }";
+    let [embedded, others @ ..] = stores.each_ref().map(|it| it.replica(policy));
+    let (mut random, mut refused_by_pool) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..1000 {
+        let pause = [0, 0, 1, 40, 900, 4000][random.usize(..6)];
+        stores.iter().for_each(|it| it.wait(pause));
+        let call = format!("tenant={} #hits={}", random.u8(..8), random.u8(1..3));
+        let expected = embedded.call(&call).await;
+        refused_by_pool += usize::from(!expected.allowed() && expected.limit() == Some("pool"));
+        for other in &others {
+            assert_eq!(other.call(&call).await.0, expected.0, "{call}");
+        }
+    }
+    assert!(refused_by_pool > 50, "{refused_by_pool}");
 }

@@ -1,5 +1,7 @@
 //! Each store against a naive model that keeps every hit, on seeded random histories.
 
+mod fair_pools;
+
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::{Timestamp, tz::Offset};
