@@ -6,7 +6,7 @@ use itertools::Itertools;
 use pbjson_types::{Struct, Value, value::Kind};
 
 use crate::{
-    decision::descriptors::{Counted, Descriptor, Status, Statuses},
+    decision::descriptors::{BACKEND_KEYS, Counted, Descriptor, Status, Statuses},
     policy::{FormatSettings, Policy, Window},
     proto::envoy::{
         Entry, HeaderValue, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
@@ -70,22 +70,37 @@ fn to_status(status: &Status<'_>) -> DescriptorStatus {
     }
 }
 
-/// The call, and the `metadata` of the rules that it passed.
+/// The call, the `metadata` of the rules that it passed, and the backends that have quota left.
 fn metadata(request: &RateLimitRequest, statuses: &Statuses<'_>) -> Struct {
     let mut passed = Struct::default();
-    for status in &statuses.each {
-        if let Status::Counted(counted @ Counted { found: Some(found), .. }) = status
-            && let Some(more) = found.rule.metadata.as_ref().filter(|_| !counted.is_over())
+    for place in statuses.passed() {
+        if let Status::Counted(Counted { found: Some(found), .. }) = &statuses.each[place]
+            && let Some(more) = &found.rule.metadata
         {
             merge(&mut passed, more);
         }
     }
+    let backends = if statuses.has_quotas() { passed_backends(request, statuses) } else { vec![] };
     object([
         ("domain", Some(request.domain.clone().into())),
         ("descriptors", Some(request.descriptors.iter().map(describe).collect_vec().into())),
         ("hitsAddend", (request.hits_addend > 0).then(|| f64::from(request.hits_addend).into())),
         ("metadata", (!passed.fields.is_empty()).then(|| passed.into())),
+        ("passedBackends", (!backends.is_empty()).then(|| backends.into())),
     ])
+}
+
+fn passed_backends(request: &RateLimitRequest, statuses: &Statuses<'_>) -> Vec<Value> {
+    let descriptors = read(request);
+    let backends = statuses.passed().filter_map(|place| descriptors[place].backend()).unique();
+    let describe = |backend: [&str; 2]| {
+        let fields = BACKEND_KEYS.iter().zip(backend);
+        fields
+            .map(|(&key, value)| (key.to_owned(), Value::from(value.to_owned())))
+            .collect::<Struct>()
+            .into()
+    };
+    backends.map(describe).collect()
 }
 
 fn describe(descriptor: &RateLimitDescriptor) -> Value {

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use itertools::Itertools;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::{CallError, patience};
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     directory::parse_address,
     policy::{
         Addresses,
-        attribute::{API_KEY, METHOD, PATH, REMOTE_ADDRESS},
+        attribute::{API_KEY, CORS_ORIGIN, CORS_PREFLIGHT, METHOD, PATH, REMOTE_ADDRESS},
     },
     proto::{PROBLEM_JSON, envoy::as_text},
 };
@@ -53,6 +53,40 @@ static TRAEFIK_OR_CADDY: Gateway = Gateway {
     relays_refusals: true,
 };
 static KEY_HEADERS: [HeaderName; 2] = [HeaderName::from_static("x-api-key"), header::AUTHORIZATION];
+static CORS_HEADERS: [(&str, HeaderName); 2] =
+    [(CORS_ORIGIN, header::ORIGIN), (CORS_PREFLIGHT, header::ACCESS_CONTROL_REQUEST_METHOD)];
+
+/// What follows the domain in the path, which is the one part of the call that no client has a
+/// hand in.
+#[derive(Default)]
+struct PathOptions {
+    patience: Option<Duration>,
+    /// Browsers' preflights are free, and their pages may read a refusal.
+    cors: bool,
+}
+
+impl PathOptions {
+    fn parse<'a>(
+        limiter: &Limiter,
+        segments: impl Iterator<Item = &'a str>,
+    ) -> Result<Self, CallError> {
+        let mut options = Self::default();
+        for segment in segments.filter(|segment| !segment.is_empty()) {
+            match segment.strip_prefix("timeout=") {
+                Some(timeout) if options.patience.is_none() => {
+                    options.patience = Some(patience(limiter, timeout)?);
+                }
+                None if segment == "cors" && !options.cors => options.cors = true,
+                _ => {
+                    let cause = "after /auth/GATEWAY/DOMAIN, the path may have only /timeout=TIME \
+                                 and /cors, once each";
+                    return Err(CallError::invalid(limiter, cause));
+                }
+            }
+        }
+        Ok(options)
+    }
+}
 
 /// `route` is what follows [`PREFIX`].
 pub async fn check(
@@ -72,20 +106,15 @@ pub async fn check(
     };
     let domain = percent_decode_str(domain).decode_utf8_lossy();
     let intent = Intent::Ask(Ask { hits: Some(1), ..Ask::default() });
-    // In the path, which is the one part of the call that no client has a hand in.
-    let patience = match segments.next().and_then(|segment| segment.strip_prefix("timeout=")) {
-        None => DEFAULT_PATIENCE,
-        Some(timeout) => match patience(limiter, timeout) {
-            Ok(patience) => patience,
-            Err(error) => return error.into_response(),
-        },
+    let options = match PathOptions::parse(limiter, segments) {
+        Ok(options) => options,
+        Err(error) => return error.into_response(),
     };
-    let mut attributes = gateway.attributes(headers, trusted_proxies);
-    // Beside an API key, `Authorization` often holds a user's own token.
-    attributes.has_foreign_keys = true;
-    let call = Call { patience: Some(patience), ..Call::new(&domain, attributes, intent) };
+    let attributes = gateway.attributes(headers, trusted_proxies, options.cors);
+    let patience = Some(options.patience.unwrap_or(DEFAULT_PATIENCE));
+    let call = Call { patience, ..Call::new(&domain, attributes, intent) };
     match limiter.decide(&limiter.in_force.load_full(), &call).await {
-        Ok(decision) => gateway.answer(&decision),
+        Ok(decision) => gateway.answer(&decision, headers),
         Err(DecideError::UnknownDomain) => Response::default(),
         Err(error) => match CallError::undecided(limiter, error) {
             // The gateway shows this to the end client.
@@ -100,6 +129,7 @@ impl Gateway {
         &self,
         headers: &'a HeaderMap,
         trusted_proxies: &Addresses,
+        reads_cors: bool,
     ) -> Attributes<'a> {
         let all = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
         // Each proxy adds its peer on the right, so only what trusted ones added is to be believed.
@@ -116,17 +146,26 @@ impl Gateway {
         let request =
             [(REMOTE_ADDRESS, address), (METHOD, last(&self.method)), (PATH, last(&self.uri))];
         let keys = KEY_HEADERS.iter().flat_map(all).map(|key| (API_KEY, Some(as_text(key))));
-        let pairs = request.into_iter().chain(keys);
+        let cors = CORS_HEADERS.iter().filter(|_| reads_cors).map(|(it, name)| (*it, last(name)));
+        let pairs = request.into_iter().chain(keys).chain(cors);
         pairs.filter_map(|(name, value)| Some((Cow::from(name), value?))).collect()
     }
 
-    fn answer(&self, decision: &Decision<'_>) -> Response {
+    fn answer(&self, decision: &Decision<'_>, request: &HeaderMap) -> Response {
         let mut response = Response::default();
         let headers = decision.headers().into_iter();
         response.headers_mut().extend(headers.filter_map(|(name, value)| {
             Some((HeaderName::try_from(&*name).ok()?, HeaderValue::try_from(value).ok()?))
         }));
         let Some(problem) = decision.problem() else { return response };
+        let grpc_type = request.get(header::CONTENT_TYPE);
+        let grpc_type = grpc_type.filter(|it| it.as_bytes().starts_with(b"application/grpc"));
+        if let Some(grpc_type) = grpc_type.filter(|_| self.relays_refusals) {
+            // Not 200, as gRPC would have it, since the gateway would take that for leave to pass.
+            *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+            add_grpc_status(response.headers_mut(), grpc_type, &problem.detail);
+            return response;
+        }
         let problem = problem.to_json();
         if self.relays_refusals {
             *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
@@ -143,5 +182,15 @@ impl Gateway {
             response.headers_mut().insert(PROBLEM_HEADER, problem.unwrap_or(bare));
         }
         response
+    }
+}
+
+/// Without these, a gRPC client takes a 429 for `UNAVAILABLE`.
+fn add_grpc_status(headers: &mut HeaderMap, content_type: &HeaderValue, message: &str) {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    headers.insert(header::CONTENT_TYPE, content_type.clone());
+    headers.insert("grpc-status", (tonic::Code::ResourceExhausted as u16).into());
+    if let Ok(message) = utf8_percent_encode(message, ESCAPED).to_string().try_into() {
+        headers.insert("grpc-message", message);
     }
 }

@@ -194,21 +194,12 @@ impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
     }
 }
 
-/// The generated readers are quick, but take no null and do not say which field is wrong.
+/// The generated readers are quick, but take no null, nor a number in place of text, and do not say
+/// which field is wrong.
 fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    fn drop_nulls(value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-            Value::Object(fields) => {
-                fields.retain(|_, field| !field.is_null());
-                fields.values_mut().for_each(drop_nulls);
-            }
-            _ => {}
-        }
-    }
     let mut value = serde_json::from_str(&spell_out_lone_surrogates(text))
         .map_err(|error| error.to_string())?;
-    drop_nulls(&mut value);
+    tidy(&mut value);
     serde_path_to_error::deserialize(value).map_err(|error| {
         let cause = error.to_string();
         cause.replace(
@@ -216,6 +207,43 @@ fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
             "not a whole number, or negative, or too large",
         )
     })
+}
+
+/// Drops null fields, and makes text of the numbers and booleans that stand where text belongs.
+fn tidy(value: &mut Value) {
+    const TEXTS: [&str; 7] =
+        ["domain", "key", "value", "lease", "reservation", "idempotency_key", "idempotencyKey"];
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            for (name, field) in fields {
+                tidy(field);
+                match field {
+                    Value::Object(map) if name == "attributes" => {
+                        map.values_mut().for_each(make_text)
+                    }
+                    _ if TEXTS.contains(&&**name) => make_text(field),
+                    _ => {}
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A number that has lost digits is left to be refused, since it would stand for several users.
+fn make_text(value: &mut Value) {
+    let text = match &*value {
+        Value::Number(number) if number.is_f64() => {
+            number.as_f64().filter(|it| it.abs() < 2_f64.powi(53)).map(|it| it.to_string())
+        }
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    };
+    if let Some(text) = text {
+        *value = text.into();
+    }
 }
 
 /// Some languages write a stray byte of an end user's so, and it must not make the call invalid.

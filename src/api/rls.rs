@@ -50,12 +50,10 @@ pub(super) async fn should_rate_limit(
     match limiter.decide(in_force, &call).await {
         Ok(decision) => Ok(to_response(&decision, request.descriptors.len())),
         Err(DecideError::UnknownDomain) => {
+            let settings = &in_force.policy.settings;
             let each = request.descriptors.iter().map(|_| Status::Free).collect();
-            Ok(descriptors::answer(
-                request,
-                &Statuses { each, refused: false },
-                &in_force.policy.settings,
-            ))
+            let statuses = Statuses::new(settings, &descriptors::read(request), each);
+            Ok(descriptors::answer(request, &statuses, settings))
         }
         Err(error) => Err(CallError::undecided(limiter, error)),
     }

@@ -225,10 +225,14 @@ async fn decide(limiter: &Limiter, call: Call<'_>) -> Answer {
 }
 
 fn to_answer(decision: &Decision<'_>) -> v1::Decision {
+    let mut limits: Vec<v1::Limit> = decision.limits.iter().map(to_limit).collect();
+    for (limit, scope) in limits.iter_mut().zip(&decision.scopes) {
+        limit.description.push_str(scope);
+    }
     let answer = v1::Decision {
         client: decision.client.to_string(),
         tier: decision.tier.unwrap_or_default().to_owned(),
-        limits: decision.limits.iter().map(to_limit).collect(),
+        limits,
         headers: decision.headers().into_iter().map(|(name, value)| (name.into(), value)).collect(),
         ..v1::Decision::default()
     };

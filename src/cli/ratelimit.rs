@@ -91,14 +91,8 @@ const TABLE: [(Option<&str>, &[Row]); 4] = [
 /// Counts under either name of the program.
 pub const FREE_REFUSALS: &str = "STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT";
 
-/// Switches that Weir cannot honour and must not ignore.
-const FATAL: [(&str, &str); 2] = [
-    (
-        "REDIS_PERSECOND",
-        "Weir keeps all of a call's counters in one Redis; unset it to use REDIS_URL for all",
-    ),
-    ("REDIS_AWS_IAM_AUTH", "Weir cannot log in to Redis by IAM; use REDIS_AUTH"),
-];
+/// Asks for a second Redis. Weir needs none, and charges all of a call's counters in one step.
+const PER_SECOND_REDIS: &str = "REDIS_PERSECOND";
 
 /// The beginnings of the names of variables that have no effect.
 const IGNORED: [&str; 24] = [
@@ -154,10 +148,8 @@ pub fn settings() -> anyhow::Result<Settings> {
     if let Some(backend) = var("BACKEND_TYPE").filter(|backend| backend != "redis") {
         bail!("BACKEND_TYPE is `{backend}`, and Weir's only shared store is Redis");
     }
-    for (name, cause) in FATAL {
-        if switch(name, false)? {
-            bail!("{name} is on, but {cause}");
-        }
+    if switch("REDIS_AWS_IAM_AUTH", false)? {
+        bail!("REDIS_AWS_IAM_AUTH is on, but Weir cannot log in to Redis by IAM; use REDIS_AUTH");
     }
 
     let mut flags = vec!["ratelimit".to_owned(), "--all-files".to_owned()];
@@ -192,7 +184,10 @@ pub fn ignored_variables() -> Vec<String> {
     let is_ignored = |name: &String| {
         IGNORED.iter().any(|start| name.starts_with(start)) || is_switched_off(name)
     };
-    names.filter(|name| var(name).is_some()).filter(is_ignored).sorted().collect()
+    let per_second = switch(PER_SECOND_REDIS, false).unwrap_or(true).then(|| {
+        format!("{PER_SECOND_REDIS} (the one Redis of REDIS_URL serves the limits of every unit)")
+    });
+    names.filter(|name| var(name).is_some()).filter(is_ignored).chain(per_second).sorted().collect()
 }
 
 fn in_their_terms(error: &clap::Error) -> anyhow::Error {
@@ -312,6 +307,9 @@ fn redis_urls() -> anyhow::Result<Option<String>> {
     let scheme = if switch("REDIS_TLS", false)? { "rediss" } else { "redis" };
     let url = |address: &str| match address.trim().trim_start_matches("redis://") {
         path if path.starts_with('/') => format!("unix://{path}"),
+        port if port.starts_with(':') && !port.contains('@') => {
+            format!("{scheme}://localhost{port}")
+        }
         url if url.contains("://") => url.to_owned(),
         address => format!("{scheme}://{address}"),
     };

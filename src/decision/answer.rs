@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
+use super::Attributes;
 use crate::{
     directory::{BlockEnd, Client},
     limit::{Kind, Millis},
@@ -16,9 +17,12 @@ pub struct Decision<'a> {
     pub domain: &'a Domain,
     pub client: Client<'a>,
     pub tier: Option<&'a str>,
+    pub(super) attributes: &'a Attributes<'a>,
     pub(super) bar: Option<Bar>,
     /// One for each counter that the call met.
     pub limits: Vec<LimitState<'a>>,
+    /// Only in an answer about usage: for each of the `limits`, which calls it applies to.
+    pub scopes: Vec<String>,
     /// How long the call was held for its turn, or in a dry run would be.
     pub delay: Millis,
 }
@@ -86,7 +90,7 @@ impl<'a> LimitState<'a> {
         let cause = match (self.reading.fit, self.reading.cause, limit.kind) {
             (Fit::Never, ..) => "is too small for this call, which can never fit",
             (_, Cause::Cooldown, _) => "was exceeded, and is cooling down",
-            (_, Cause::Share, _) => "is running short, and you are above your share of it",
+            (_, Cause::Share, _) => "is shared, and this call is above your share of it",
             (_, Cause::Outage, _) => "cannot be checked at the moment",
             (_, Cause::Deadline, _) => "would hold this call past its deadline",
             (_, Cause::Full, Kind::Pace { .. }) => "has a full queue",
@@ -172,7 +176,8 @@ impl<'a> Decision<'a> {
                 format!("This call is blocked. {}", advice(self.wait()))
             }
             Some(Bar::Conflicting) => {
-                "This call names two different tenants or API keys. Send only one.".to_owned()
+                "This call names two different tenants. Send the key or name of only one."
+                    .to_owned()
             }
             None => self.binding()?.detail(),
         };

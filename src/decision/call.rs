@@ -37,7 +37,7 @@ pub enum Intent<'a> {
     Ask(Ask<'a>),
     /// Always allowed.
     Report(Report<'a>),
-    /// Reads all of the client's limits, whatever their endpoints.
+    /// Reads the client's limits on all endpoints, but for those that the call's attributes rule out.
     Usage,
 }
 
@@ -92,8 +92,6 @@ impl Intent<'_> {
 #[derive(Debug, Default)]
 pub struct Attributes<'a> {
     pairs: Vec<(Cow<'a, str>, Cow<'a, str>)>,
-    /// Some `api_key` values may be credentials of another kind, so only known ones can conflict.
-    pub has_foreign_keys: bool,
 }
 
 impl Attributes<'_> {
@@ -110,6 +108,6 @@ impl<'a, Text: Into<Cow<'a, str>>> FromIterator<(Text, Text)> for Attributes<'a>
     fn from_iter<I: IntoIterator<Item = (Text, Text)>>(pairs: I) -> Self {
         let pairs = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
         let pairs = pairs.filter(|(_, value): &(_, Cow<'a, str>)| !value.is_empty()).collect();
-        Self { pairs, has_foreign_keys: false }
+        Self { pairs }
     }
 }

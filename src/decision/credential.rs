@@ -58,6 +58,12 @@ impl<'a> Credential<'a> {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.known.is_some() || self.listed.is_some()
+        self.owner().is_some()
+    }
+
+    /// The tenant that has this key.
+    pub fn owner(&self) -> Option<&str> {
+        let listed = self.listed.as_ref().map(|entry| entry.tenant_name());
+        listed.or(self.known.map(|key| &*key.tenant))
     }
 }

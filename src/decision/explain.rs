@@ -4,11 +4,12 @@ use serde::Serialize;
 
 use super::{Attributes, Subject, descriptors, rules};
 use crate::directory::parse_address;
-use crate::limit::Kind;
+use crate::limit::{Calendar, Kind};
 use crate::policy::{
-    Descriptors, Domain, Entries, Found, Origin,
+    Descriptors, Domain, Entries, Found, Origin, Rule,
     attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
 };
+use crate::store::system_time;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation<'a> {
@@ -40,6 +41,11 @@ impl<'a> Explanation<'a> {
             limits: Vec::new(),
             notes: ignored_attributes(&subject, attributes),
         };
+        if subject.conflicts_in_shadow() {
+            let note = "The call names two different tenants. In shadow it counts for the first, \
+                        and otherwise it would be refused.";
+            explanation.notes.push(note.to_owned());
+        }
         let verdict = match subject.standing().sentence() {
             Some(verdict) => verdict,
             None if [SPENT, RELEASE]
@@ -53,7 +59,10 @@ impl<'a> Explanation<'a> {
                 if !explanation.limits.is_empty() {
                     return explanation;
                 }
-                "No limit applies, so the call is always allowed."
+                match subject.is_preflight() {
+                    true => "The call is a browser's preflight, so it is free.",
+                    false => "No limit applies, so the call is always allowed.",
+                }
             }
         };
         explanation.notes.push(verdict.to_owned());
@@ -73,12 +82,16 @@ impl<'a> Explanation<'a> {
             sentence: rule.rule.to_string(),
         });
         let note = "No rule ends at this descriptor, so it is always allowed. The order of its entries matters.";
+        let notes = match &found {
+            Some(found) => current_period(&found.rule.rule, &descriptors::calendar()),
+            None => Some(note.to_owned()),
+        };
         Self {
             domain: &domain.name,
             client: descriptors::client(tree, entries, found.as_ref()),
             tier: None,
             endpoints: Vec::new(),
-            notes: limit.is_none().then(|| note.to_owned()).into_iter().collect(),
+            notes: notes.into_iter().collect(),
             limits: limit.into_iter().collect(),
         }
     }
@@ -97,6 +110,7 @@ impl<'a> Explanation<'a> {
                     rule.name
                 ));
             }
+            self.notes.extend(current_period(rule, subject.calendar(rule)));
             for name in
                 rule.options.per.iter().filter(|name| subject.counted_values(name).is_empty())
             {
@@ -112,6 +126,22 @@ impl<'a> Explanation<'a> {
             self.notes.push(format!("Its quotas follow {}.", subject.calendar(quota)));
         }
     }
+}
+
+/// Says where a quota's period begins if it has several units, which its name does not tell.
+fn current_period(rule: &Rule, calendar: &Calendar) -> Option<String> {
+    let period = rule.limit.rate.period;
+    if rule.limit.kind != Kind::Quota || period.in_units().0 == 1 {
+        return None;
+    }
+    let range = calendar.around(period, system_time());
+    Some(format!(
+        "`{}` counts in fixed periods of {period}, which do not begin at a client's first call. \
+         The current one runs from {} to {}.",
+        rule.name,
+        calendar.show(range.start),
+        calendar.show(range.end),
+    ))
 }
 
 fn ignored_attributes(subject: &Subject<'_>, attributes: &Attributes<'_>) -> Vec<String> {

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::{Decision, LimitState};
 use crate::{
     limit::{Kind, Period},
-    policy::HeaderFamily,
+    policy::{HeaderFamily, attribute::CORS_ORIGIN},
 };
 
 pub const LIMIT: &str = "X-RateLimit-Limit";
@@ -22,6 +22,8 @@ const IETF_STATE: &str = "RateLimit";
 const IETF_MAX: u64 = 999_999_999_999_999;
 /// Keeps the field well within what proxies allow for a response's headers.
 const MAX_IETF_POLICIES: usize = 8;
+/// A scheme, the longest name of a host, and a port fit in this.
+const MAX_ORIGIN_BYTES: usize = 300;
 
 type Header = (Cow<'static, str>, String);
 
@@ -35,7 +37,18 @@ impl<'a> Decision<'a> {
             headers.extend(self.ietf());
         }
         headers.extend(self.wait().map(|wait| (RETRY_AFTER.into(), seconds(wait).to_string())));
+        if let Some(origin) = self.refused_by().and_then(|_| self.origin()) {
+            let exposed = headers.iter().map(|(name, _)| name).join(", ");
+            headers.extend(cors(origin, exposed));
+        }
         headers
+    }
+
+    /// The origin of the page that made the call, if it can be repeated in a header.
+    fn origin(&self) -> Option<&'a str> {
+        self.attributes.values(CORS_ORIGIN).next().filter(|origin| {
+            origin.len() <= MAX_ORIGIN_BYTES && origin.bytes().all(|byte| byte.is_ascii_graphic())
+        })
     }
 
     /// That on requests first.
@@ -60,6 +73,16 @@ impl<'a> Decision<'a> {
             (IETF_STATE.into(), states.into_iter().map(ietf_state).join(", ")),
         ]
     }
+}
+
+/// A refusal never reaches the app, so these stand in for the app's own CORS headers.
+fn cors(origin: &str, exposed: String) -> impl Iterator<Item = Header> {
+    let headers = [
+        ("Access-Control-Allow-Origin", origin.to_owned()),
+        ("Access-Control-Allow-Credentials", "true".to_owned()),
+        ("Access-Control-Expose-Headers", exposed),
+    ];
+    headers.into_iter().filter(|it| !it.1.is_empty()).map(|(name, value)| (name.into(), value))
 }
 
 fn seconds(millis: u64) -> u64 {

@@ -135,6 +135,8 @@ impl Limiter {
             Prepared::new(&subject, &call.intent, metrics)?;
         let _seat = self.waiting_room.admit(&mut planned.counters, call.patience);
         if matches!(call.intent, Intent::Usage) {
+            let scopes = planned.rules.iter().map(|rule| rules::describe_scope(&subject, rule));
+            decision.scopes = scopes.collect();
             decision.limits = look(&self.store, planned, call.patience).await?;
             return Ok(decision);
         }
@@ -153,8 +155,22 @@ impl Limiter {
             }
             decision.limits.extend(states(&rules, &outcome));
         }
-        if matches!(call.intent, Intent::Ask(_)) && !call.dry_run {
-            self.record(&subject, &decision, shadowed_by, metrics);
+        match &call.intent {
+            Intent::Ask(_) if !call.dry_run => {
+                self.record(&subject, &decision, shadowed_by, metrics)
+            }
+            Intent::Report(report) if !report.spent.0.is_empty() => {
+                let is_spent = |state: &&LimitState<'_>| {
+                    state
+                        .rule
+                        .options
+                        .meter
+                        .as_ref()
+                        .is_some_and(|it| report.spent.of(it).is_some())
+                };
+                self.record_near(&subject, decision.limits.iter().filter(is_spent), metrics);
+            }
+            _ => {}
         }
         self.metrics.decision_seconds.record(took.unwrap_or_else(|| started.elapsed()));
         Ok(decision)
@@ -204,8 +220,19 @@ impl Limiter {
             self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
         }
         // A client that is refused is on a list already.
-        let is_allowed = !matches!(verdict, Verdict::Limited);
-        for LimitState { rule, reading } in decision.limits.iter().filter(|_| is_allowed) {
+        if !matches!(verdict, Verdict::Limited) {
+            self.record_near(subject, decision.limits.iter(), metrics);
+        }
+    }
+
+    /// Notes each of the client's own limits among these that is nearly used up.
+    fn record_near<'a>(
+        &self,
+        subject: &Subject<'_>,
+        states: impl Iterator<Item = &'a LimitState<'a>>,
+        metrics: &DomainMetrics,
+    ) {
+        for LimitState { rule, reading } in states {
             if let Some(percent) = near_percent(reading.used, rule.limit.size())
                 .filter(|_| !rule.shared && reading.fit == Fit::Now)
             {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Ask, DecideError, Intent, Report, Subject, rules};
 use crate::{
     limit::{Kind, Millis},
-    policy::{Rule, lowercase},
+    policy::Rule,
     store::{Counter, Extras, Key, MAX_COUNTERS, Op},
     telemetry::DomainMetrics,
 };
@@ -44,7 +44,7 @@ pub fn plan<'a>(
     metrics: &DomainMetrics,
 ) -> Result<Planned<'a>, DecideError> {
     let mut rules = match intent {
-        Intent::Usage => rules::of_client(subject),
+        Intent::Usage => rules::of_usage(subject),
         _ => rules::applying(subject),
     };
     if let Intent::Report(Report { release: Some(_), .. }) = intent {
@@ -142,11 +142,15 @@ fn reported<'a>(
 
 fn cost(rule: &Rule, subject: &Subject<'_>) -> u64 {
     let costs = &rule.options.costs;
-    let places = subject
-        .endpoints
-        .iter()
-        .filter_map(|&endpoint| costs.binary_search_by_key(&endpoint, |cost| cost.number).ok());
-    places.map(|place| costs[place].factor).max().unwrap_or(1)
+    let cost_of = |endpoint: usize| {
+        let place = costs.binary_search_by_key(&endpoint, |cost| cost.number).ok()?;
+        Some(costs[place].factor)
+    };
+    match subject.endpoints.iter().copied().filter_map(cost_of).max() {
+        // A call is free only if the app is sure to take it for the free endpoint.
+        Some(0) if !subject.is_certainly_at(|endpoint| cost_of(endpoint).is_some()) => 1,
+        highest => highest.unwrap_or(1),
+    }
 }
 
 /// Gives the key of each of the rule's counters. False, with none given, if the call lacks an
@@ -161,7 +165,7 @@ fn each_key(
         (false, []) => client_key,
         (false, _) => client_key.beside(per_values.iter().copied()),
         (true, _) => Key::new(
-            [&subject.domain.name, "shared", &lowercase(&rule.name)]
+            [&subject.domain.name, "shared", &rule.stored_name]
                 .into_iter()
                 .chain(per_values.iter().copied()),
         ),

@@ -24,13 +24,10 @@ impl<'a> Prepared<'a> {
         metrics: &DomainMetrics,
     ) -> Result<Self, DecideError> {
         let asks = matches!(intent, Intent::Ask(_));
-        let (mut bar, mut shadowed_by, mut planned) = (None, None, Planned::default());
+        let (mut bar, mut planned) = (None, Planned::default());
         match subject.standing() {
             Standing::Denied if asks => bar = Some(Bar::Denied),
             Standing::Blocked(end) if asks => bar = Some(Bar::blocked(end)),
-            Standing::Conflicting if asks && subject.is_in_shadow(None) => {
-                shadowed_by = Some(CONFLICTING_IDENTITY)
-            }
             Standing::Conflicting if asks => bar = Some(Bar::Conflicting),
             Standing::Conflicting | Standing::Exempt => {}
             // A client that has just been denied still reports what it used and held.
@@ -38,13 +35,16 @@ impl<'a> Prepared<'a> {
                 planned = planner::plan(subject, intent, metrics)?
             }
         }
-        let Subject { domain, client, .. } = *subject;
+        let shadowed_by = subject.conflicts_in_shadow().then_some(CONFLICTING_IDENTITY);
+        let Subject { domain, client, attributes, .. } = *subject;
         let decision = Decision {
             domain,
             client,
             tier: subject.tier_name(),
+            attributes,
             bar,
             limits: Vec::new(),
+            scopes: Vec::new(),
             delay: 0,
         };
         Ok(Self { decision, planned, shadowed_by })

@@ -4,8 +4,8 @@ use std::iter;
 
 use super::Subject;
 use crate::policy::{
-    Condition, Layer, Origin, Rule,
-    attribute::{TENANT, TIER},
+    Condition, Layer, Options, Origin, Rule,
+    attribute::{CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, TENANT, TIER},
 };
 
 pub type Rules<'a> = Vec<(Origin<'a>, &'a Rule)>;
@@ -18,27 +18,56 @@ pub fn applying<'a>(subject: &Subject<'a>) -> Rules<'a> {
             for rule in layer.on(endpoint) {
                 let listed = endpoint.is_some()
                     && rules.iter().any(|(_, other)| other.number == rule.number);
-                if !listed
-                    && !is_overridden(rule)
-                    && may_apply(rule, |condition| Some(subject.meets(condition)))
-                {
+                if !listed && !is_overridden(rule) && may_apply(rule, subject, |_| true) {
                     rules.push((origin, rule));
                 }
             }
         }
     });
+    if subject.is_preflight() {
+        let names_preflights = |condition: &Condition| &*condition.attribute == CORS_PREFLIGHT;
+        rules.retain(|(_, rule)| rule.options.matches.iter().any(names_preflights));
+    }
     rules
 }
 
 /// Those that some call of this client could meet, whatever its endpoint and other attributes.
 pub fn of_client<'a>(subject: &Subject<'a>) -> Rules<'a> {
-    let meets = |condition: &Condition| {
-        [TENANT, TIER].contains(&&*condition.attribute).then(|| subject.meets(condition))
-    };
+    possible(subject, |attribute| [TENANT, TIER].contains(&attribute))
+}
+
+/// Those that a call with these attributes could meet, whatever its endpoint.
+pub fn of_usage<'a>(subject: &Subject<'a>) -> Rules<'a> {
+    possible(subject, |attribute| usage_settles(subject, attribute))
+}
+
+/// Whether a call for usage settles a condition on this attribute.
+fn usage_settles(subject: &Subject<'_>, attribute: &str) -> bool {
+    match attribute {
+        TENANT | TIER => true,
+        ENDPOINT | METHOD | PATH => false,
+        _ => subject.has(attribute),
+    }
+}
+
+/// Which of its calls one of the rules `of_usage` applies to, as the end of a sentence. It is empty
+/// if the rule applies to all, and leaves out what is settled, which may name other tenants.
+pub fn describe_scope(subject: &Subject<'_>, rule: &Rule) -> String {
+    let is_open = |condition: &&Condition| !usage_settles(subject, &condition.attribute);
+    let Options { matches, excepts, .. } = &rule.options;
+    let can_be_spared = excepts.iter().all(|it| is_open(&it) || subject.certainly_meets(it));
+    let excepts = excepts.iter().filter(|it| can_be_spared && is_open(it));
+    rule.describe_scope(matches.iter().filter(is_open), excepts)
+}
+
+/// The rules that are not ruled out by conditions on the attributes that are `known`.
+fn possible<'a>(subject: &Subject<'a>, known: impl Fn(&str) -> bool + Copy) -> Rules<'a> {
     let mut rules = Rules::new();
     each_layer(subject, |origin, layer, is_overridden| {
         let in_force = layer.rules().iter().filter(|rule| !rule.unlimited && !is_overridden(rule));
-        rules.extend(in_force.filter(|rule| may_apply(rule, meets)).map(|rule| (origin, rule)));
+        rules.extend(
+            in_force.filter(|rule| may_apply(rule, subject, known)).map(|rule| (origin, rule)),
+        );
     });
     rules
 }
@@ -68,9 +97,10 @@ fn each_layer<'a>(
     }
 }
 
-/// `meets` gives None where it cannot tell.
-fn may_apply(rule: &Rule, meets: impl Fn(&Condition) -> Option<bool>) -> bool {
-    let (matches, excepts) = (&rule.options.matches, &rule.options.excepts);
-    matches.iter().all(|condition| meets(condition) != Some(false))
-        && (excepts.is_empty() || !excepts.iter().all(|condition| meets(condition) == Some(true)))
+/// A condition on an attribute that is not `known` might go either way.
+fn may_apply(rule: &Rule, subject: &Subject<'_>, known: impl Fn(&str) -> bool) -> bool {
+    let Options { matches, excepts, .. } = &rule.options;
+    let spares = |it: &Condition| known(&it.attribute) && subject.certainly_meets(it);
+    matches.iter().all(|it| !known(&it.attribute) || subject.meets(it))
+        && (excepts.is_empty() || !excepts.iter().all(spares))
 }

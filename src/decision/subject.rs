@@ -1,20 +1,20 @@
 //! A call as the policy sees it: its client, tier, endpoints and attributes.
 
+mod values;
+
 use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{Attributes, credential::Credential};
-use crate::directory::{BlockEnd, Book, Client, Held, Network, parse_address};
+use crate::directory::{BlockEnd, Book, Client, Held, parse_address};
 use crate::limit::Calendar;
 use crate::policy::{
-    AccessList, Condition, Domain, KeyHash, RequestPath, Rule, Tenant,
-    attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
-    lowercase,
+    AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
+    attribute::{API_KEY, CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
+    unwrap_ipv4,
 };
-
-type Values<'a> = Vec<Cow<'a, str>>;
 
 /// Whether limits get a say in a call.
 pub enum Standing {
@@ -29,9 +29,7 @@ impl Standing {
     pub fn sentence(&self) -> Option<&'static str> {
         Some(match self {
             Self::Denied => "The call is on the `deny` list, so it is always refused.",
-            Self::Conflicting => {
-                "The call names two different tenants or API keys, so it is always refused."
-            }
+            Self::Conflicting => "The call names two different tenants, so it is always refused.",
             Self::Exempt => "The call is on the `allow` list, so it is never limited.",
             Self::Blocked(_) | Self::Counted => return None,
         })
@@ -45,10 +43,12 @@ pub struct Subject<'a> {
     pub tenant: Option<&'a Tenant>,
     /// In the order that the policy declares them.
     pub endpoints: SmallVec<[usize; 4]>,
-    /// The call names two tenants or two keys.
+    /// Those of the `endpoints` that only some servers would take the path for.
+    doubtful_endpoints: Vec<usize>,
+    /// The call names two tenants, by their names or by their keys.
     conflicting: bool,
     book: Option<Arc<Book>>,
-    attributes: &'a Attributes<'a>,
+    pub attributes: &'a Attributes<'a>,
     addresses: SmallVec<[IpAddr; 1]>,
     credential: Option<Credential<'a>>,
     /// The values of `{name}` segments.
@@ -71,6 +71,7 @@ impl<'a> Subject<'a> {
             tier: None,
             tenant: None,
             endpoints: SmallVec::new(),
+            doubtful_endpoints: Vec::new(),
             conflicting: false,
             book,
             attributes,
@@ -95,19 +96,18 @@ impl<'a> Subject<'a> {
         let Self { domain, attributes, .. } = *self;
         let book = self.book.as_deref();
         let mut vouched = attributes.values(TENANT).dedup();
-        let credentials =
-            attributes.values(API_KEY).map(|value| Credential::find(domain, book, value));
-        let mut credentials: SmallVec<[Credential; 1]> =
-            credentials.dedup_by(|one, other| one.key == other.key).collect();
-        if attributes.has_foreign_keys {
-            match credentials.iter().any(Credential::is_ours) {
-                true => credentials.retain(|credential| credential.is_ours()),
-                false => credentials.truncate(1),
+        let vouched_for = vouched.next();
+        let mut conflicting = vouched.next().is_some();
+        // Beside an API key, `Authorization` often holds a user's own token. So the first key that
+        // a tenant has counts, or else the first of all.
+        let mut credential: Option<Credential> = None;
+        for other in attributes.values(API_KEY).map(|value| Credential::find(domain, book, value)) {
+            match (credential.as_ref().map(Credential::owner), other.owner()) {
+                (None, _) | (Some(None), Some(_)) => credential = Some(other),
+                (Some(Some(first)), Some(second)) => conflicting |= first != second,
+                (Some(_), None) => {}
             }
         }
-        let (vouched_for, has_rivals) = (vouched.next(), credentials.len() > 1);
-        let conflicting = vouched.next().is_some() || has_rivals;
-        let mut credential = credentials.into_iter().next();
 
         let listed =
             credential.as_mut().and_then(|it| it.listed.take()).filter(|_| vouched_for.is_none());
@@ -119,7 +119,7 @@ impl<'a> Subject<'a> {
         self.client = match (name, unknown_key, self.addresses.first()) {
             (Some(name), ..) => Client::Tenant(name),
             (_, Some(credential), _) => Client::of_key(KeyHash::of(credential.key.as_bytes())),
-            (.., Some(&address)) => Client::Address(address.into()),
+            (.., Some(&address)) => Client::Address(unwrap_ipv4(address).into()),
             _ => Client::Anonymous,
         };
         self.conflicting = conflicting;
@@ -155,13 +155,11 @@ impl<'a> Subject<'a> {
         self.endpoints.extend(
             attributes.values(ENDPOINT).filter_map(|name| domain.endpoints.names.find(name)),
         );
-        for path in attributes.values(PATH).dedup().map(RequestPath::new) {
-            domain.endpoints.find(attributes.values(METHOD), &path, |endpoint, captures| {
-                self.endpoints.push(endpoint);
-                self.captures.extend(
-                    captures.into_iter().map(|(name, at)| (name, path.segments()[at].clone())),
-                );
-            });
+        for path in attributes.values(PATH).dedup() {
+            let found = domain.endpoints.find(attributes.values(METHOD), path);
+            self.endpoints.extend(found.endpoints);
+            self.doubtful_endpoints.extend(found.doubtful);
+            self.captures.extend(found.captures);
         }
         self.endpoints.sort_unstable();
         self.endpoints.dedup();
@@ -187,13 +185,29 @@ impl<'a> Subject<'a> {
             Standing::Denied
         } else if let Some(end) = self.block() {
             Standing::Blocked(end)
-        } else if self.conflicting {
+        } else if self.conflicting && !self.is_in_shadow(None) {
             Standing::Conflicting
         } else if self.is_exempt() {
             Standing::Exempt
         } else {
             Standing::Counted
         }
+    }
+
+    /// Whether the call would be refused for naming two tenants, were the policy not in shadow. It
+    /// counts for the first of them meanwhile, so that limits that are enforced still hold.
+    pub fn conflicts_in_shadow(&self) -> bool {
+        self.conflicting && self.is_in_shadow(None)
+    }
+
+    /// Whether a browser is asking for leave to send a request. It sends no credentials then.
+    pub fn is_preflight(&self) -> bool {
+        let has = |name| self.attributes.values(name).next().is_some();
+        has(CORS_PREFLIGHT)
+            && !has(API_KEY)
+            && !has(TENANT)
+            && has(METHOD)
+            && self.attributes.values(METHOD).all(|method| method.eq_ignore_ascii_case("OPTIONS"))
     }
 
     /// Whether this rule's refusals, or with None the policy's own, are only reported.
@@ -218,16 +232,15 @@ impl<'a> Subject<'a> {
     fn is_denied(&self) -> bool {
         let deny = &self.domain.deny;
         self.is_tenant_in(deny)
-            || self.is_endpoint_in(deny)
+            || self.endpoints.iter().any(|endpoint| deny.endpoints.contains(endpoint))
             || self.addresses.iter().any(|&address| deny.addresses.contains(address))
     }
 
-    /// One allowed address among others is not enough, since it could be the forged one. Nor is
-    /// a path like `/search/../health`, which the app may not take for the allowed endpoint.
+    /// One allowed address among others is not enough, since it could be the forged one.
     fn is_exempt(&self) -> bool {
         let allow = &self.domain.allow;
         self.is_tenant_in(allow)
-            || self.is_endpoint_in(allow) && self.attributes.values(PATH).all(RequestPath::is_plain)
+            || self.is_certainly_at(|endpoint| allow.endpoints.contains(&endpoint))
             || !self.addresses.is_empty()
                 && self.addresses.iter().all(|&address| allow.addresses.contains(address))
     }
@@ -236,80 +249,10 @@ impl<'a> Subject<'a> {
         matches!(self.client, Client::Tenant(name) if list.tenants.contains(name))
     }
 
-    fn is_endpoint_in(&self, list: &AccessList) -> bool {
-        self.endpoints.iter().any(|endpoint| list.endpoints.contains(endpoint))
-    }
-
-    pub fn meets(&self, condition: &Condition) -> bool {
-        let (exact, caseless) = self.values(&condition.attribute);
-        exact.iter().any(|value| condition.accepts(value, false))
-            || caseless.iter().any(|value| condition.accepts(value, true))
-    }
-
-    /// The values that `per` makes counters for, each once.
-    pub fn counted_values(&self, name: &str) -> Values<'_> {
-        let mut values: Values = match name {
-            REMOTE_ADDRESS => self
-                .addresses
-                .iter()
-                .map(|&address| Network::from(address).to_string().into())
-                .collect(),
-            // Anyone can make up a key, and must not get a counter for each.
-            API_KEY if matches!(self.client, Client::Address(_) | Client::Anonymous) => {
-                Values::new()
-            }
-            ENDPOINT => self.endpoint_names().take(1).map(lowercase).collect(),
-            _ => {
-                let (exact, caseless) = self.values(name);
-                exact.into_iter().chain(caseless).collect()
-            }
-        };
-        values.sort_unstable();
-        values.dedup();
-        values
-    }
-
-    /// An attribute's values: those whose letter case matters, and in lower case those whose
-    /// case does not.
-    fn values(&self, name: &str) -> (Values<'_>, Values<'_>) {
-        let exact = |values| (values, Values::new());
-        let caseless = |values| (Values::new(), values);
-        let sent = self.attributes.values(name);
-        match name {
-            TENANT => exact(match self.client {
-                Client::Tenant(name) => vec![name.into()],
-                _ => Values::new(),
-            }),
-            API_KEY => exact(
-                self.credential.iter().map(|credential| Cow::from(&*credential.key)).collect(),
-            ),
-            REMOTE_ADDRESS => {
-                caseless(self.addresses.iter().map(|address| address.to_string().into()).collect())
-            }
-            TIER => caseless(self.tier_name().into_iter().map(lowercase).collect()),
-            ENDPOINT => caseless(self.endpoint_names().map(lowercase).collect()),
-            METHOD => caseless(sent.map(lowercase).collect()),
-            PATH => caseless(sent.map(|path| RequestPath::new(path).to_string().into()).collect()),
-            _ => {
-                let of_key = self
-                    .credential
-                    .iter()
-                    .filter_map(|credential| credential.known)
-                    .flat_map(|key| &key.attributes);
-                let of_key: Values = of_key
-                    .filter(|(other, _)| other.eq_ignore_ascii_case(name))
-                    .map(|(_, value)| Cow::from(&**value))
-                    .collect();
-                if !of_key.is_empty() {
-                    return exact(of_key);
-                }
-                let captured =
-                    self.captures.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
-                (
-                    sent.map(Cow::from).collect(),
-                    captured.map(|(_, value)| Cow::from(&**value)).collect(),
-                )
-            }
-        }
+    /// Whether every server would take the call for an endpoint that passes the test. Only then may
+    /// it be spared a limit, since an app may well route `/search/../health` to its search.
+    pub fn is_certainly_at(&self, test: impl Fn(usize) -> bool) -> bool {
+        self.endpoints.iter().any(|&it| test(it) && !self.doubtful_endpoints.contains(&it))
+            && self.attributes.values(PATH).all(RequestPath::is_plain)
     }
 }

@@ -61,6 +61,12 @@ impl Calendar {
         range.start.max(0) as Millis..range.end as Millis
     }
 
+    /// The moment as this calendar's clocks show it, to the second.
+    pub fn show(&self, moment: Millis) -> String {
+        let zoned = timestamp(moment as i64).to_zoned_datetime(self.zone.clone());
+        zoned.strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+    }
+
     /// `start` gives the wall-clock time at which a numbered period begins. The guess can be a
     /// little off, before the cycle day or when the clocks change.
     fn find(&self, moment: i64, mut guess: i64, start: impl Fn(i64) -> DateTime) -> Range<i64> {

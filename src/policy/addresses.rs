@@ -1,6 +1,6 @@
 //! Sets of IP addresses.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
@@ -19,9 +19,35 @@ impl Addresses {
         Self { networks }
     }
 
+    /// An IPv6 address that carries an IPv4 one is in the set if either of the two is.
     pub fn contains(&self, address: IpAddr) -> bool {
+        self.has(address) || address.is_ipv6() && self.has(unwrap_ipv4(address))
+    }
+
+    fn has(&self, address: IpAddr) -> bool {
         let after = self.networks.partition_point(|network| network.network() <= address);
         self.networks[..after].last().is_some_and(|network| network.contains(&address))
+    }
+}
+
+/// The IPv4 host behind a translator or a tunnel, or else the address itself. Such hosts must not
+/// count as their /64, which they either share with all the others or have thousands of.
+pub fn unwrap_ipv4(address: IpAddr) -> IpAddr {
+    let IpAddr::V6(wrapped) = address else { return address };
+    let join = |high: u16, low: u16| Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low));
+    match wrapped.segments() {
+        // NAT64, by its well-known prefix (RFC 6052) or a /96 for local use (RFC 8215).
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] => join(high, low).into(),
+        [0x64, 0xff9b, 1, _, 0, 0, high, low] if high > 0 => join(high, low).into(),
+        // Mapped (RFC 4291) or translated (RFC 2765).
+        [0, 0, 0, 0, 0, 0xffff, high, low] | [0, 0, 0, 0, 0xffff, 0, high, low] => {
+            join(high, low).into()
+        }
+        // 6to4 (RFC 3056).
+        [0x2002, high, low, ..] => join(high, low).into(),
+        // Teredo, which inverts the bits (RFC 4380).
+        [0x2001, 0, .., high, low] => join(!high, !low).into(),
+        _ => address,
     }
 }
 
@@ -43,10 +69,14 @@ pub fn parse_network(text: &str) -> Result<IpNet, Mistake> {
     })
 }
 
-/// As [`parse_network`], but a bare IPv6 address stands for its /64, all of which its holder has.
+/// As [`parse_network`], but a bare IPv6 address stands for its whole client: its /64, or the
+/// IPv4 address that it carries.
 pub(super) fn parse_subscriber(text: &str) -> Result<IpNet, Mistake> {
     Ok(match parse_network(text)? {
-        IpNet::V6(host) if !text.contains('/') => Ipv6Net::new_assert(host.addr(), 64).into(),
+        IpNet::V6(host) if !text.contains('/') => match unwrap_ipv4(host.addr().into()) {
+            IpAddr::V6(host) => Ipv6Net::new_assert(host, 64).into(),
+            carried => carried.into(),
+        },
         network => network,
     })
 }

@@ -7,6 +7,10 @@ pub const REMOTE_ADDRESS: &str = "remote_address";
 pub const METHOD: &str = "method";
 pub const PATH: &str = "path";
 pub const ENDPOINT: &str = "endpoint";
+/// A browser's `Origin` header, which a refusal repeats so that the page may read it.
+pub const CORS_ORIGIN: &str = "cors_origin";
+/// A browser's `Access-Control-Request-Method` header, which marks a preflight.
+pub const CORS_PREFLIGHT: &str = "cors_preflight";
 pub const METER: &str = "meter";
 pub const SPENT: &str = "spent";
 pub const LEASE: &str = "lease";
@@ -23,9 +27,11 @@ pub(super) fn is_reserved(name: &str) -> bool {
     is_instruction(name) || describing.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// Their values are never shown. `name` is in lower case.
+/// Whether the name suggests values that must never be shown. `name` is in lower case.
 pub(super) fn is_secret(name: &str) -> bool {
-    ["key", "auth", "token", "secret", "password", "cookie", "session"]
-        .iter()
-        .any(|word| name.contains(word))
+    const SIGNS: [&str; 7] = ["key", "auth", "token", "secret", "password", "cookie", "session"];
+    const HARMLESS: [&str; 6] =
+        ["authority", "author", "keyword", "keywords", "keyspace", "tokenizer"];
+    name.split(|letter: char| !letter.is_alphabetic())
+        .any(|word| !HARMLESS.contains(&word) && SIGNS.iter().any(|sign| word.contains(sign)))
 }

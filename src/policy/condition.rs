@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use itertools::Itertools;
 use wildmatch::WildMatchPattern;
 
-use super::{Addresses, attribute};
+use super::{Addresses, KeyHash, attribute};
 
 /// `?` is plain text in a value, so the one-character wildcard is a character that none holds.
 pub(super) type Glob = WildMatchPattern<'*', '\u{ffff}'>;
@@ -57,8 +57,15 @@ impl Condition {
     pub fn accepts(&self, value: &str, caseless: bool) -> bool {
         let values = if caseless { &self.in_lower_case } else { &self.as_written };
         values.hold(value)
-            || &*self.attribute == attribute::REMOTE_ADDRESS
-                && value.parse().is_ok_and(|address| self.networks.contains(address))
+            || match &*self.attribute {
+                attribute::REMOTE_ADDRESS => {
+                    value.parse().is_ok_and(|address| self.networks.contains(address))
+                }
+                attribute::API_KEY => {
+                    self.in_lower_case.exact.contains(&*KeyHash::of(value.as_bytes()).to_string())
+                }
+                _ => false,
+            }
     }
 }
 

@@ -3,16 +3,28 @@
 use std::borrow::Cow;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use super::{
     Names, RequestPath,
-    route::{Capture, Route, Segment},
+    route::{Route, Segment},
 };
 
 #[derive(Debug, Default)]
 pub struct Endpoints {
     pub names: Names,
     root: Branch,
+}
+
+/// What a path matches.
+#[derive(Default)]
+pub struct Matches<'a> {
+    /// The endpoints of all of its readings.
+    pub endpoints: SmallVec<[usize; 4]>,
+    /// Those of them that some reading does not match.
+    pub doubtful: Vec<usize>,
+    /// The values of `{name}` segments, from the first reading that matches each endpoint.
+    pub captures: Vec<(&'a str, Cow<'a, str>)>,
 }
 
 /// A tree of the patterns' segments up to their first `**`.
@@ -42,20 +54,35 @@ impl Endpoints {
         self.root.captures(name)
     }
 
-    /// Calls `found` for each pattern that matches with any of the methods, with its endpoint.
+    /// Matches each reading of the path against the patterns that allow any of the methods.
     pub fn find<'a, 'm>(
         &'a self,
         methods: impl Iterator<Item = &'m str> + Clone,
-        path: &RequestPath<'_>,
-        mut found: impl FnMut(usize, Vec<Capture<'a>>),
-    ) {
-        self.root.visit(path.segments(), &mut |(route, endpoint)| {
-            if route.allows(methods.clone())
-                && let Some(captures) = route.matches(path.segments())
-            {
-                found(*endpoint, captures);
+        path: &'a str,
+    ) -> Matches<'a> {
+        let mut matches = Matches::default();
+        for (place, reading) in RequestPath::readings(path).iter().enumerate() {
+            let (segments, mut found) = (reading.segments(), SmallVec::<[usize; 4]>::new());
+            self.root.visit(segments, &mut |(route, endpoint)| {
+                if route.allows(methods.clone())
+                    && let Some(captures) = route.matches(segments)
+                {
+                    found.push(*endpoint);
+                    if !matches.endpoints.contains(endpoint) {
+                        let values =
+                            captures.iter().map(|&(name, at)| (name, segments[at].clone()));
+                        matches.captures.extend(values);
+                    }
+                }
+            });
+            matches.doubtful.extend(matches.endpoints.iter().filter(|it| !found.contains(it)));
+            found.retain(|endpoint| !matches.endpoints.contains(endpoint));
+            if place > 0 {
+                matches.doubtful.extend(&found);
             }
-        });
+            matches.endpoints.extend(found);
+        }
+        matches
     }
 }
 

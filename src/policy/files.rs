@@ -6,30 +6,41 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use itertools::Itertools;
-use walkdir::{DirEntry, WalkDir};
+use walkdir::WalkDir;
 
 use super::problem::{Mistake, Problem};
 
 const MAX_FILES: usize = 10_000;
-const MAX_DEPTH: usize = 32;
+/// Files and folders of any kind. The folder is walked at each poll, so it must stay small.
+const MAX_ENTRIES: usize = 50_000;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// The file itself, or a folder's YAML files in order, or with `all` every file under it. Hidden
-/// ones are left out: those are editors' scratch files and a ConfigMap's inner folders.
+/// The file itself, or in order the YAML files in a folder and its subfolders. With `all`, files of
+/// any name count.
 pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let is_wanted = |entry: &DirEntry| {
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        !name.starts_with('.') && (all || name.ends_with(".yaml") || name.ends_with(".yml"))
-    };
-    let walk = WalkDir::new(path).min_depth(1).max_depth(if all { MAX_DEPTH } else { 1 });
-    let entries = walk.follow_links(all).into_iter().filter_entry(is_wanted);
-    let files = entries.filter_ok(|entry| !entry.file_type().is_dir()).map_ok(DirEntry::into_path);
-    let mut files: Vec<PathBuf> =
-        files.take(MAX_FILES + 1).try_collect().map_err(|error| unreadable(path, &error.into()))?;
+    let is_wanted = |file: &Path| all || is_yaml(file);
+    let walk = WalkDir::new(path).min_depth(1).follow_links(true).into_iter();
+    let mut files = Vec::new();
+    for (count, entry) in walk.filter_entry(|entry| !is_hidden(entry.path())).enumerate() {
+        if count == MAX_ENTRIES {
+            let cause = format!("this folder holds more than {MAX_ENTRIES} files and folders");
+            return Err(Mistake::new(cause, "give the policy a folder of its own").at(path, None));
+        }
+        match entry {
+            Ok(entry) if entry.file_type().is_dir() || !is_wanted(entry.path()) => {}
+            Ok(entry) => files.push(entry.into_path()),
+            Err(error) => {
+                // A link that leads nowhere matters only if it is named like a policy.
+                let place = error.path().unwrap_or(path).to_owned();
+                if place.is_dir() || is_wanted(&place) && !is_hidden(&place) {
+                    return Err(unreadable(&place, &error.into()));
+                }
+            }
+        }
+    }
     files.sort();
     let mistake = match files.len() {
         0 if !all => Mistake::new(
@@ -43,6 +54,18 @@ pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
         ),
     };
     Err(mistake.at(path, None))
+}
+
+fn is_yaml(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|end| ["yaml", "yml"].iter().any(|it| end.eq_ignore_ascii_case(it)))
+}
+
+/// Editors' scratch files and a ConfigMap's inner folders are hidden. So is the folder at the top
+/// of a mounted volume that only root may read.
+fn is_hidden(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b".") || name == "lost+found"
 }
 
 pub fn read(file: &Path) -> Result<String, Problem> {

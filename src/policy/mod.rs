@@ -25,10 +25,10 @@ use foldhash::HashMap;
 
 use self::compile::Compiler;
 pub use self::{
-    addresses::{Addresses, parse_network},
-    changes::changes,
+    addresses::{Addresses, parse_network, unwrap_ipv4},
+    changes::{Change, changes},
     condition::Condition,
-    descriptors::{DescriptorRule, Descriptors, Entries, Found, WIRE_UNITS, Window},
+    descriptors::{DescriptorRule, Descriptors, Entries, Found, Step, WIRE_UNITS, Window},
     domain::{AccessList, ApiKey, Domain, HeaderFamily, KeyHash, Origin, Tenant},
     endpoints::Endpoints,
     names::{Names, lowercase},

@@ -8,7 +8,10 @@ use foldhash::HashMap;
 #[derive(Debug, Default)]
 pub struct Names {
     as_written: Vec<Arc<str>>,
+    /// By name in lower case. A former name has the number of the present one.
     numbers: HashMap<Box<str>, usize>,
+    /// By number, the first name of each thing that has been renamed.
+    originals: HashMap<usize, Arc<str>>,
 }
 
 impl Names {
@@ -21,6 +24,18 @@ impl Names {
         })
     }
 
+    /// Lets the thing of this number be found under a name that it had before.
+    pub(super) fn add_former(&mut self, number: usize, name: &str) {
+        self.numbers.insert(lowercase(name).into(), number);
+        self.originals.entry(number).or_insert_with(|| lowercase(name).into());
+    }
+
+    /// The first name of the thing of this number, in lower case, if it has been renamed.
+    pub(super) fn original(&self, number: usize) -> Option<&Arc<str>> {
+        self.originals.get(&number)
+    }
+
+    /// The number of the thing that has this name, or had it before it was renamed.
     pub fn find(&self, name: &str) -> Option<usize> {
         self.numbers.get(&*lowercase(name)).copied()
     }

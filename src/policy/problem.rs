@@ -56,14 +56,14 @@ impl Mistake {
 
     /// For a word that is none of the known ones.
     pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        const MAX_LISTED: usize = 20;
+        const MAX_LISTED: usize = 24;
         let known: Vec<&str> = known.into_iter().collect();
         let likeness =
             |other: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), other);
         let nearest =
             known.iter().map(|other| (likeness(other), other)).max_by(|a, b| a.0.total_cmp(&b.0));
         let suggestion = match nearest {
-            Some((likeness, other)) if likeness >= 0.5 => format!("did you mean `{other}`?"),
+            Some((likeness, other)) if likeness > 0.6 => format!("did you mean `{other}`?"),
             Some(_) => {
                 format!("use one of: {}", itertools::join(known.iter().take(MAX_LISTED), ", "))
             }

@@ -18,9 +18,12 @@ const UNITS: [(Unit, &[&str]); 8] = [
 /// May follow the count, as in `10r/s` or `60 requests per minute`.
 const NOUNS: [&str; 8] = ["requests", "request", "reqs", "req", "r", "calls", "call", "hits"];
 
-/// `60/min`, `5/10s`, `1_000 per day`.
+/// May end an amount, as in `10k` or `1.5M`, each with the number of zeros that it stands for.
+const MULTIPLIERS: [(char, usize); 4] = [('k', 3), ('K', 3), ('M', 6), ('G', 9)];
+
+/// `60/min`, `5/10s`, `1_000 per day`, `2M/month`.
 pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
-    let lower = text.to_lowercase();
+    let lower = text.to_ascii_lowercase();
     let (count, period) =
         lower.split_once('/').or_else(|| lower.split_once("per")).ok_or_else(|| {
             Mistake::new(
@@ -28,31 +31,67 @@ pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
                 "write a count and a period, like `60/min`; inside { }, write 1_000 and not 1,000",
             )
         })?;
-    let count = count.trim();
-    let count = NOUNS.iter().find_map(|noun| count.strip_suffix(noun)).unwrap_or(count);
-    Ok(Rate { count: parse_amount(count)?, period: parse_period(period)? })
+    let count = count.trim_end();
+    let mut without_noun = NOUNS.iter().filter_map(|noun| count.strip_suffix(noun));
+    let count = without_noun.find(|rest| !rest.ends_with(char::is_alphabetic)).unwrap_or(count);
+    // As it was written, since `M` and `m` differ.
+    Ok(Rate { count: parse_amount(&text[..count.len()])?, period: parse_period(period)? })
 }
 
-/// A whole number, with `_`, `,` or spaces between its thousands if the writer likes.
+/// A whole number, with `_`, `,` or spaces between its thousands if the writer likes, or with one
+/// of the [`MULTIPLIERS`].
 pub fn parse_amount(text: &str) -> Result<u64, Mistake> {
     let text = text.trim();
-    let groups: Vec<&str> = text.split(|c: char| c == ',' || c.is_whitespace()).collect();
-    let digits = groups.concat().replace('_', "");
-    if digits.is_empty()
-        || !digits.bytes().all(|byte| byte.is_ascii_digit())
-        || groups[1..].iter().any(|group| group.len() != 3)
-    {
-        return Err(Mistake::new(
-            format!("`{text}` is not a whole number"),
-            "write digits, like `1000` or `1_000`; for a fraction use a longer period, like `3/2s`",
-        ));
-    }
+    let digits = digits_of(text).ok_or_else(|| not_an_amount(text))?;
     digits.parse().ok().filter(|&amount| amount <= MAX_AMOUNT).ok_or_else(|| {
         Mistake::new(
             format!("`{text}` is too large"),
             format!("the most is {MAX_AMOUNT}; or write `unlimited`"),
         )
     })
+}
+
+fn digits_of(text: &str) -> Option<String> {
+    let multiplied =
+        MULTIPLIERS.iter().find_map(|&(letter, zeros)| Some((text.strip_suffix(letter)?, zeros)));
+    let (number, zeros) = multiplied.unwrap_or((text, 0));
+    let (whole, decimals) = match number.trim_end().split_once('.') {
+        // Not three decimals, since `1.500k` is 1,500 thousands in some countries.
+        Some((whole, decimals)) if zeros > 0 && matches!(decimals.len(), 1 | 2) => {
+            (whole, decimals)
+        }
+        _ => (number.trim_end(), ""),
+    };
+    let groups: Vec<&str> = whole.split(|c: char| c == ',' || c.is_whitespace()).collect();
+    let whole = groups.concat().replace('_', "");
+    let digits = format!("{whole}{decimals:0<zeros$}");
+    let is_number = !whole.is_empty()
+        && digits.bytes().all(|byte| byte.is_ascii_digit())
+        && groups[1..].iter().all(|group| group.len() == 3);
+    is_number.then_some(digits)
+}
+
+fn not_an_amount(text: &str) -> Mistake {
+    const CURRENCIES: [&str; 7] = ["$", "€", "£", "¥", "usd", "eur", "gbp"];
+    let lower = text.to_lowercase();
+    if CURRENCIES.iter().any(|sign| lower.starts_with(sign) || lower.ends_with(sign)) {
+        return Mistake::new(
+            format!("`{text}` is money, and a limit counts only whole numbers"),
+            "count cents on a meter, like `{ quota: 10_000/month, meter: cents }`",
+        );
+    }
+    let is_numeric = |letter: char| letter.is_ascii_digit() || "._, ".contains(letter);
+    let suggestion = match lower.trim_start_matches(is_numeric) {
+        "" if text.contains(['.', ',']) => {
+            "write digits, like `1000` or `1_000`; for a fraction use a longer period, like `3/2s`"
+        }
+        "m" | "g" | "b" | "bn" => "write `k` for thousands, `M` for millions or `G` for billions",
+        unit if unit.len() < lower.len() && unit.ends_with(char::is_alphabetic) => {
+            "write digits alone, like `1000` or `2M`; a unit goes under `meter`, like `meter: tokens`"
+        }
+        _ => "write digits, like `1000`, `1_000` or `2M`",
+    };
+    Mistake::new(format!("`{text}` is not a whole number"), suggestion)
 }
 
 /// A period of fixed length.
@@ -116,8 +155,17 @@ mod tests {
             "1000r/m",
             "1000 requests per 60 seconds",
             "1\u{a0}000/min",
+            "1k/min",
+            "1 K requests per minute",
         ] {
             assert_eq!(parse_rate(text), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_letter_multiplies_an_amount() {
+        for (text, amount) in [("10k", 10_000), ("2M", 2_000_000), ("1.25G", 1_250_000_000)] {
+            assert_eq!(parse_rate(&format!("{text}/min")).unwrap().count, amount);
         }
     }
 
@@ -128,7 +176,10 @@ mod tests {
             ("1.000/min", "`1.000` is not a whole number"),
             ("1,5/s", "`1,5` is not a whole number"),
             ("-1/s", "`-1` is not a whole number"),
-            ("10k/day", "`10k` is not a whole number"),
+            ("10m/day", "`10m` is not a whole number"),
+            ("1.500k/day", "`1.500k` is not a whole number"),
+            ("k/day", "`k` is not a whole number"),
+            ("9007200G/day", "`9007200G` is too large"),
             ("9007199254740993/s", "`9007199254740993` is too large"),
             ("5/0s", "`0s` is not a period"),
             ("5/1h30m", "`1h30m` is not a period"),

@@ -15,6 +15,8 @@ pub const CONFLICTING_IDENTITY: &str = "conflicting-identity";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: Arc<str>,
+    /// The name that its counters are stored under: the first that it had, in lower case.
+    pub stored_name: Arc<str>,
     /// Its place in the domain's `limit_names`.
     pub number: usize,
     pub limit: Limit,
@@ -88,13 +90,30 @@ impl fmt::Display for Shadow {
     }
 }
 
+impl Rule {
+    /// Its endpoints and these of its conditions, as clauses that each begin with a comma.
+    pub fn describe_scope<'a>(
+        &self,
+        mut matches: impl Iterator<Item = &'a Condition>,
+        mut excepts: impl Iterator<Item = &'a Condition>,
+    ) -> String {
+        let clauses = [
+            ("on", self.options.endpoints.iter().map(|(_, name)| name).join(" or ")),
+            ("when", matches.join(" and ")),
+            ("except when", excepts.join(" and ")),
+        ];
+        let clauses = clauses.iter().filter(|(_, list)| !list.is_empty());
+        clauses.map(|(word, list)| format!(", {word} {list}")).collect()
+    }
+}
+
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.unlimited {
             return f.write_str("unlimited");
         }
         let Options {
-            endpoints,
+            endpoints: _,
             matches,
             excepts,
             per,
@@ -121,15 +140,7 @@ impl fmt::Display for Rule {
                 ", across all clients"
             })?;
         }
-        if !endpoints.is_empty() {
-            write!(f, ", on {}", endpoints.iter().map(|(_, name)| name).join(" or "))?;
-        }
-        if !matches.is_empty() {
-            write!(f, ", when {}", matches.iter().join(" and "))?;
-        }
-        if !excepts.is_empty() {
-            write!(f, ", except when {}", excepts.iter().join(" and "))?;
-        }
+        f.write_str(&self.describe_scope(matches.iter(), excepts.iter()))?;
         for factors in
             [costs, weights].into_iter().filter(|list| !list.is_empty()).map(|list| factors(list))
         {
@@ -175,6 +186,11 @@ impl Layer {
 
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// The caller must leave each rule's number and endpoints as they are.
+    pub(super) fn rules_mut(&mut self) -> &mut [Rule] {
+        &mut self.rules
     }
 
     pub fn get(&self, number: usize) -> Option<&Rule> {

@@ -188,23 +188,25 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The values of the `known` keys, in their order and whatever their letter case. Keys that
-    /// are `planned` get a message that says so.
+    /// The values of the `known` keys, in their order and whatever their letter case.
     pub fn fields<const N: usize>(self, example: &str, known: [&str; N]) -> [Option<Self>; N] {
-        self.pick(example, known, |key, name| {
+        self.pick(example, known, |Entry { name, key, .. }| {
             key.reject::<()>(|| Mistake::unknown("key", name, known));
         })
     }
 
-    /// As `fields`, where a stray word may well be an API key that lost its brackets.
+    /// As `fields`, where a stray word may well be an API key. An unknown key is named only if it
+    /// is nearly a known one, or `is_harmless`.
     pub fn fields_among_secrets<const N: usize>(
         self,
         example: &str,
         known: [&str; N],
+        is_harmless: impl Fn(Entry<'a>) -> bool,
     ) -> [Option<Self>; N] {
-        self.pick(example, known, |key, name| {
+        self.pick(example, known, |entry @ Entry { name, key, .. }| {
             key.reject::<()>(|| {
-                if known.iter().any(|other| strsim::damerau_levenshtein(name, other) <= 2) {
+                let is_near = |other: &&str| strsim::damerau_levenshtein(name, other) <= 2;
+                if known.iter().any(is_near) || is_harmless(entry) {
                     return Mistake::unknown("key", name, known);
                 }
                 Mistake::new("unknown key", format!("use {}, like `{example}`", known.join(", ")))
@@ -212,15 +214,15 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// As `fields`, with each other key and its name handed to `unknown`.
+    /// As `fields`, with each other entry handed to `unknown`.
     pub fn pick<const N: usize>(
         self,
         example: &str,
         known: [&str; N],
-        unknown: impl Fn(Self, &str),
+        unknown: impl Fn(Entry<'a>),
     ) -> [Option<Self>; N] {
         let mut values = [None; N];
-        for Entry { name, key, value } in self.entries(example) {
+        for entry @ Entry { name, key, value } in self.entries(example) {
             let is_named = |other: &&str| other.eq_ignore_ascii_case(name);
             if let Some(place) = known.iter().position(is_named) {
                 if values[place].replace(value).is_some() {
@@ -230,7 +232,7 @@ impl<'a> Node<'a> {
                     );
                 }
             } else {
-                unknown(key, name);
+                unknown(entry);
             }
         }
         values

@@ -11,7 +11,7 @@ fn parse(text: &str) -> Result<Policy, Problems> {
 }
 
 fn rules(policy: &Policy) -> Vec<String> {
-    changes(&Policy::default(), policy)
+    changes(&Policy::default(), policy).into_iter().map(|change| change.sentence).collect()
 }
 
 #[test]
@@ -70,23 +70,34 @@ fn values_stay_as_they_are_typed() {
 }
 
 #[test]
-fn a_secret_in_a_rule_is_never_shown() {
-    let keys =
-        ["api_key", "Authorization", "x-user", "rule-0-match-1", "generic_key", "key1", "author"];
-    let lines = keys.map(|key| format!("  - {{ key: {key}, value: hush, {LIMIT} }}\n"));
+fn a_value_in_the_config_is_shown_and_a_calls_secret_is_not() {
     let settings = FormatSettings {
         secret_keys: vec!["X-User".into()],
-        plain_keys: vec!["author".into()],
+        plain_keys: vec!["session_type".into()],
         ..FormatSettings::default()
     };
-    let path = format!("  - {{ key: path, value: '/a?key=hush', {LIMIT} }}");
-    let text = format!("domain: d\ndescriptors:\n{}{path}", lines.concat());
-    let policy = Policy::parse(Path::new("c"), &text, &settings).unwrap();
-    let names = policy.domains()[0].rules().map(|(_, rule)| &*rule.name);
-    assert_eq!(
-        names.filter(|name| name.contains("hush")).collect::<Vec<_>>(),
-        ["generic_key_hush", "key1_hush", "author_hush"]
-    );
+    for (key, value, is_shown_in_config, is_shown_from_call) in [
+        ("authority", "shop", true, true),
+        (":authority", "shop", true, true),
+        ("author", "ada", true, true),
+        ("generic_key", "a", true, true),
+        ("key1", "a", true, true),
+        ("session_type", "web", true, true),
+        ("api_key", "a", true, false),
+        ("Authorization", "a", true, false),
+        ("author_token", "a", true, false),
+        ("rule-0-match-1", "a", true, false),
+        ("path", "/a?key=b", true, false),
+        ("x-user", "ada", false, false),
+    ] {
+        let text =
+            format!("domain: d\ndescriptors: [{{ key: '{key}', value: '{value}', {LIMIT} }}]");
+        let policy = Policy::parse(Path::new("c"), &text, &settings).unwrap();
+        let tree = policy.domains()[0].descriptors.as_ref().unwrap();
+        let name = &*tree.rules[0].rule.name;
+        assert_eq!(name == format!("{key}_{value}"), is_shown_in_config, "{name}");
+        assert_eq!(tree.shown(key, value) == value, is_shown_from_call, "{key}");
+    }
 }
 
 #[test]

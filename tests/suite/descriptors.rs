@@ -21,6 +21,7 @@ crate::on_each_store!(
     a_shadow_counts_and_refuses_nothing,
     quotas_refuse_only_when_all_are_over,
     descriptors_of_one_counter_add_up,
+    a_backend_is_exhausted_once_any_of_its_quotas_is,
     a_refund_stops_at_nothing_used,
     windows_are_counted_from_the_epoch,
     concurrent_calls_are_exact,
@@ -136,6 +137,38 @@ async fn quotas_refuse_only_when_all_are_over(stores: Stores) {
         ("a=2 | other=1", "OVER 0, -"),
     ];
     expect(&stores.replica_with(&policy, &all), &steps).await;
+}
+
+/// As Envoy AI Gateway sends them: for each backend, a quota for the tenant and one for the model.
+async fn a_backend_is_exhausted_once_any_of_its_quotas_is(stores: Stores) {
+    let policy = "descriptors:
+  - key: backend_name
+    descriptors:
+      - key: model_name_override
+        quota_mode: true
+        rate_limit: { unit: day, requests_per_unit: 1000 }
+        descriptors: [{ key: tenant, quota_mode: true, rate_limit: { unit: day, requests_per_unit: 2 } }]";
+    let settings = FormatSettings { dynamic_metadata: true, ..FormatSettings::default() };
+    let weir = stores.replica_with(policy, &settings);
+    let of = |backend: &str| {
+        let model = format!("backend_name={backend} model_name_override=m");
+        format!("{model} tenant=t | {model}")
+    };
+    assert_eq!(weir.passes_at_once(&of("a"), 5, 5).await, 2);
+    expect(&weir, &[(&of("a"), "429: OVER 0, OK 998")]).await;
+
+    let both = format!("{} | {}", of("a"), of("b"));
+    let passed = |answer: Answer| json!(answer.0.dynamic_metadata)["passedBackends"].clone();
+    for _ in 0..2 {
+        let answer = weir.call(&both).await;
+        assert!(answer.allowed());
+        assert_eq!(passed(answer), json!([{ "backend_name": "b", "model_name_override": "m" }]));
+    }
+    for _ in 0..2 {
+        let refusal = weir.call(&both).await;
+        assert_eq!(summary(&refusal), "429: OVER 0, OK 996, OVER 0, OK 998");
+        assert_eq!(passed(refusal), json!(null));
+    }
 }
 
 async fn descriptors_of_one_counter_add_up(stores: Stores) {

@@ -26,6 +26,7 @@ descriptors:
     descriptors:
       - { key: user, rate_limit: { unit: year, requests_per_unit: 5 } }
   - { key: ip, detailed_metric: true, shadow_mode: true, rate_limit: { unit: year, requests_per_unit: 1 } }
+  - { key: authority, value: shop, rate_limit: { unit: year, requests_per_unit: 1 } }
   - { key: api_key, value_to_metric: true, rate_limit: { unit: year, requests_per_unit: 0 } }
 ";
 
@@ -70,7 +71,7 @@ async fn it_serves_what_deployments_rely_on() {
     let rules = get(&format!("http://{}/rlconfig", weir.admin)).await.body;
     let first =
         "api.plan_free.user: unit=YEAR requests_per_unit=5, shadow_mode: false, quota_mode: false";
-    assert_eq!((rules.lines().next(), rules.lines().count()), (Some(first), 3));
+    assert_eq!((rules.lines().next(), rules.lines().count()), (Some(first), 4));
     let health = HealthCheckRequest { service: "ratelimit".into() };
     assert_eq!(
         HealthClient::new(weir.channel.clone()).check(health).await.unwrap().get_ref().status,
@@ -85,11 +86,22 @@ async fn it_serves_what_deployments_rely_on() {
 }
 
 #[tokio::test]
+async fn one_redis_serves_where_a_second_is_asked_for() {
+    let redis = RedisServer::start().await;
+    let url = format!("REDIS_URL=:{}", redis.port);
+    let weir = Weir::as_ratelimit(folder(), &[&url, "REDIS_PERSECOND=true"]).await;
+    assert_eq!(weir.passes("authority=shop", 2).await, 1);
+    assert_eq!(redis.keys().len(), 1);
+    assert!(weir.process.log().contains("REDIS_PERSECOND (the one Redis of REDIS_URL serves"));
+    let series = r#"ratelimit_service_rate_limit_total_hits{domain="api",key1="authority_shop"}"#;
+    assert_eq!(weir.metric(series).await, Some(2.0));
+}
+
+#[tokio::test]
 async fn what_cannot_be_honoured_stops_the_start() {
     let folder = folder();
     for (variables, cause) in [
         ("BACKEND_TYPE=memcache", "BACKEND_TYPE"),
-        ("REDIS_PERSECOND=true", "REDIS_PERSECOND is on"),
         ("REDIS_AWS_IAM_AUTH=1", "IAM"),
         ("REDIS_TLS=true", "REDIS_URL is a socket's path"),
         ("REDIS_TYPE=sentinel REDIS_AUTH=hush", "the primary's name"),

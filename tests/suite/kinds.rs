@@ -1,10 +1,11 @@
 //! Calendars, costs, meters, paces, leases, cooldowns and shadows, on each store.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use weir::{
-    decision::Limiter,
+    decision::{Attributes, Explanation, Limiter},
+    policy::Policy,
     proto::{
         envoy::RateLimitService,
         v1::{CheckRequest, limiter_server::Limiter as _},
@@ -295,4 +296,16 @@ async fn a_limit_is_tried_then_piloted_then_enforced(stores: Stores) {
         assert_eq!(weir.passes(&format!("tenant=pilot{n}"), 3).await, pilot, "{policy}");
         assert_eq!(weir.passes(&format!("tenant=other{n}"), 3).await, other, "{policy}");
     }
+}
+
+#[test]
+fn explain_says_where_a_period_of_several_units_begins() {
+    let text = "domain: api\ntimezone: Asia/Tokyo\nlimits: { a: { quota: 5/10year }, b: { quota: 5/day } }";
+    let policy = Policy::parse(Path::new("weir.yaml"), text, &Default::default()).unwrap();
+    let attributes = Attributes::default();
+    let notes = Explanation::new(&policy.domains()[0], &attributes).notes;
+    let year = jiff::Timestamp::now().in_tz("Asia/Tokyo").unwrap().year() / 10 * 10;
+    let period = format!("from {year}-01-01 00:00:00 JST to {}-01-01 00:00:00 JST.", year + 10);
+    assert!(notes[0].starts_with("`a`") && notes[0].ends_with(&period), "{notes:?}");
+    assert_eq!(notes[1..], ["Its quotas follow Asia/Tokyo time."]);
 }

@@ -1,5 +1,7 @@
 //! Who a call is counted for, which limits it meets, and what the answer says.
 
+mod front_ends;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tonic::Code;
 use weir::{
@@ -126,6 +128,60 @@ async fn two_identities_are_refused_and_charged_nothing() {
 }
 
 #[tokio::test]
+async fn an_enforced_limit_holds_in_a_shadow_policy_whatever_the_call_names() {
+    for call in [
+        "api_key=made-up api_key=made-up-too",
+        "api_key=k-acme api_key=k-globex",
+        "tenant=one tenant=other",
+    ] {
+        let weir = weir(&format!(
+            "shadow: true\nlimits: {{ login: {{ rate: 3/hour, shadow: false }} }}{TENANTS}"
+        ));
+        assert_eq!(weir.passes(call, 5).await, 3, "{call}");
+        weir.call(&format!("{call} #refund=1")).await;
+        assert_eq!(weir.passes(call, 5).await, 1, "{call}");
+    }
+}
+
+#[tokio::test]
+async fn denying_one_client_of_a_translator_leaves_the_others() {
+    let weir = weir("deny: { addresses: ['64:ff9b::c000:215'] }");
+    for (address, allowed) in
+        [("64:ff9b::c000:215", false), ("192.0.2.21", false), ("64:ff9b::c633:6416", true)]
+    {
+        let answer = weir.call(&format!("remote_address={address}")).await;
+        assert_eq!(answer.allowed(), allowed, "{address}");
+    }
+}
+
+#[tokio::test]
+async fn a_cost_of_nothing_is_only_for_a_path_that_is_surely_that_endpoint() {
+    let weir =
+        weir("endpoints: { open: /open/** }\nlimits: { a: { rate: 2/hour, cost: { open: 0 } } }");
+    assert_eq!(weir.passes("path=/open/a", 5).await, 5);
+    assert_eq!(weir.passes("path=/open/../search", 5).await, 2);
+}
+
+#[tokio::test]
+async fn a_preflight_meets_only_a_limit_that_names_it() {
+    let weir =
+        weir("limits: { all: 0/hour, asks: { rate: 2/hour, match: { cors_preflight: '*' } } }");
+    assert_eq!(weir.passes("method=OPTIONS cors_preflight=PUT", 5).await, 2);
+}
+
+#[tokio::test]
+async fn only_a_refusal_repeats_a_pages_origin() {
+    const ORIGIN: &str = "Access-Control-Allow-Origin";
+    let weir = weir("limits: { hour: 1/hour }");
+    assert_eq!(weir.call("cors_origin=https://a.example").await.header(ORIGIN), None);
+    let refusal = weir.call("cors_origin=https://a.example").await;
+    assert_eq!(refusal.header(ORIGIN), Some("https://a.example"));
+    for origin in ["", "a␣b", "é", &"a".repeat(301)] {
+        assert_eq!(weir.call(&format!("cors_origin={origin}")).await.header(ORIGIN), None);
+    }
+}
+
+#[tokio::test]
 async fn deny_wins_over_allow() {
     let weir = weir(
         "endpoints: { health: /healthz, gone: /old/** }\nlimits: { closed: 0/min }\n\
@@ -184,7 +240,20 @@ async fn match_and_except_choose_calls() {
         ("match: { tenant: ac* }", "api_key=k-acme", "api_key=k-globex"),
         ("match: { api_key: leaked }", "api_key=Bearer␣leaked", "api_key=other"),
         ("match: { method: get }", "method=HEAD", "method=POST"),
-        ("match: { path: /Admin/* }", "path=//admin/./x?y", "path=/admin/../x"),
+        ("match: { path: /Admin/* }", "path=//admin/./x?y", "path=/x/admin/y"),
+        ("match: { path: /admin/* }", "path=/admin/../x", "path=/x/../y"),
+        ("except: { path: /open/* }", "path=/x/../open/a", "path=//Open/a;b"),
+        ("except: { endpoint: report }", "path=/x/../reports/1", "path=/reports/a%62"),
+        (
+            "match: { api_key: 'sha256:2BB80D537B1DA3E38BD30361AA855686BDE0EACD7162FEF6A25FE97BF527A25B' }",
+            "api_key=secret",
+            "api_key=k-acme",
+        ),
+        (
+            "match: { remote_address: '64:ff9b::/96' }",
+            "remote_address=64:ff9b::c000:215",
+            "remote_address=192.0.2.21",
+        ),
         (
             "match: { remote_address: 192.0.2.0/24 }",
             "remote_address=::ffff:192.0.2.9",
@@ -208,6 +277,13 @@ async fn match_and_except_choose_calls() {
 async fn per_sees_through_spellings() {
     for (per, first, same, different) in [
         ("path", "path=/a/b", "path=/A//b/?x", "path=/a/c"),
+        ("path", "path=/a/b", "path=/x/..%2Fa%2fb", "path=/a/c"),
+        (
+            "remote_address",
+            "remote_address=64:ff9b::c000:215",
+            "remote_address=192.0.2.21",
+            "remote_address=64:ff9b::c633:6416",
+        ),
         ("report", "path=/reports/Q1", "path=/reports/%71%31", "path=/reports/q2"),
         (
             "remote_address",

@@ -1,6 +1,6 @@
 //! Policies as people really write and save them.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::symlink, path::Path};
 
 use weir::policy::{Policy, Problem, changes};
 
@@ -126,6 +126,31 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
             "out of range",
             "1 to",
         ),
+        ("limits:\n  a: { quota: 5/day, soft: true }", 4, "no `soft` limits", "`shadow: true`"),
+        ("limits:\n  a: { rate: 5/s, count: { status: 401 } }", 4, "key `count`", "use one of"),
+        ("limits:\n  a: { quota: $100/month }", 4, "`$100` is money", "meter: cents"),
+        ("limits:\n  a: { quota: 100 EUR/month }", 4, "`100 EUR` is money", "meter: cents"),
+        ("limits:\n  a: 2m/min", 4, "`2m` is not a whole number", "`M` for millions"),
+        ("limits:\n  a: 10MB/s", 4, "`10MB` is not a whole number", "under `meter`"),
+        ("limits:\n  a: 0.5/s", 4, "`0.5` is not a whole number", "a longer period"),
+        ("tenants:\n  a: { plan: pro }", 4, "unknown key `plan`", "tier, keys, limits"),
+        (
+            "shared:\n  a: { rate: 5/s, per: [remote_address/24] }",
+            4,
+            "counting by network, which Weir does not do",
+            "write `remote_address`",
+        ),
+        ("limits:\n  a: { rate: 5/s, per: 'user, team' }", 4, "one attribute", "[user, project]"),
+        ("limits:\n  a: { rate: 5/s, match: { method: GET|PUT } }", 4, "one method", "[GET, POST]"),
+        ("limits:\n  a: { rate: 5/s, formerly: A }", 4, "own name", "had before"),
+        ("limits:\n  a: 5/s\n  b: { rate: 5/s, formerly: a }", 5, "still names", "to `b`"),
+        ("limits:\n  b: { rate: 5/s, formerly: a }\n  a: 5/s", 5, "former name", "write `b`"),
+        (
+            "limits: { b: { rate: 5/s, formerly: a } }\ntenants: { t: { limits: { b: { formerly: c } } } }",
+            4,
+            "begun as `a`",
+            "one place",
+        ),
         ("enforce_for: [acme]", 3, "exceptions to `shadow: true`", "add `shadow: true`"),
         ("shadow: ture", 3, "unknown choice", "did you mean `true`?"),
         ("timezone: New York", 3, "unknown time zone", "did you mean `America/New_York`?"),
@@ -159,6 +184,44 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
             "{problem}"
         );
     }
+}
+
+#[test]
+fn what_probably_means_nothing_loads_with_a_warning() {
+    for (text, cause) in [
+        ("limits: { a: { rate: 5/s, per: user team } }", "one attribute"),
+        ("deny: { tenants: ['trial-*'] }", "exact name"),
+        ("shadow: true\nenforce_for: acme, globex", "exact name"),
+        (
+            "limits: { minute: 5/s }\ndefault_tier: t\ntiers: { t: { minut: unlimited } }",
+            "no limit `minut`",
+        ),
+    ] {
+        let text = format!("domain: api\n{text}");
+        let policy = Policy::parse(Path::new("weir.yaml"), &text, &Default::default()).unwrap();
+        assert!(matches!(&policy.warnings[..], [it] if it.cause.contains(cause)), "{text}");
+    }
+}
+
+#[test]
+fn a_folder_is_read_with_its_subfolders_but_not_the_hidden_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    for (file, domain) in [("a.yaml", "a"), ("team/b.yaml", "b"), ("..data/linked/c.yml", "c")] {
+        fs::create_dir_all(at(file).parent().unwrap()).unwrap();
+        fs::write(at(file), format!("domain: {domain}")).unwrap();
+    }
+    // A ConfigMap's subfolder is such a link. The other two are an editor's and a stray one.
+    for (target, link) in [("..data/linked", "linked"), ("gone", ".#a.yaml"), ("gone", "notes")] {
+        symlink(target, at(link)).unwrap();
+    }
+    let policy = Policy::load(folder.path(), &Default::default()).unwrap();
+    let domains: Vec<&str> = policy.domains().iter().map(|domain| &*domain.name).collect();
+    assert_eq!(domains, ["a", "c", "b"]);
+
+    symlink("gone", at("team/d.yaml")).unwrap();
+    let problems = Policy::load(folder.path(), &Default::default()).unwrap_err();
+    assert!(problems.to_string().contains("team/d.yaml: cannot read it"), "{problems}");
 }
 
 #[test]
@@ -238,11 +301,12 @@ fn a_file_means_the_same_however_it_was_saved() {
             .replace("domain", "Domain")
             .replace("rate: 60/min", "RATE: 60 per Minute")
             .replace("1000", "'1,000'"),
+        clean.replace("1000", "1k"),
         "domain: api\nlimits:\n  a: &a { rate: 60/min, burst: 1_000, message: é }\n  b: { <<: *a }"
             .to_owned(),
     ];
     for bytes in texts.iter().map(String::as_bytes).chain([&utf16[..]]) {
-        assert_eq!(changes(&expected, &load(bytes).unwrap()), [""; 0]);
+        assert_eq!(changes(&expected, &load(bytes).unwrap()), []);
     }
 
     let problem = &load(b"domain: api\nhelp: caf\xe9").unwrap_err().0[0];

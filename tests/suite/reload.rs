@@ -115,11 +115,84 @@ async fn the_log_says_which_limits_changed_or_went() {
         messages[2..],
         [
             "policy reloaded",
+            "limit slower (api, limits) changed from 1 in any second to 1 in any minute; its count starts afresh",
             "limit gone (api, limits) removed; it was 1 in any second",
             "limit raised (api, limits) changed from 5 in any hour to 9 in any hour",
-            "limit slower (api, limits) changed from 1 in any second to 1 in any minute; its count starts afresh",
             "limit new (api, shared) added: 2 in any second, across all clients",
             "policy reloaded",
         ]
     );
+}
+
+/// Puts this policy in force, and returns the warnings that the reload logged.
+async fn reload(weir: &Weir, policy: &str) -> Vec<String> {
+    let earlier = weir.events().len();
+    fs::write(weir.process.path("weir.yaml"), policy).unwrap();
+    let events = || weir.events().into_iter().skip(earlier);
+    eventually("it reloads", async || events().any(|it| it["message"] == "policy reloaded")).await;
+    let warnings = events().filter(|event| event["level"] == "WARN");
+    warnings.map(|event| event["message"].as_str().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn an_edit_that_loses_usage_is_warned_of_with_the_way_back() {
+    let weir = Weir::start("limits: { budget: 9/hour }", &[]).await;
+    assert_eq!(weir.passes("tenant=a", 4).await, 4);
+    for (edited, warning, repaired) in [
+        (
+            "domain: API\nlimits: { budget: 9/hour }",
+            "write api again",
+            "domain: api\nlimits: { Budget: 9/hour }",
+        ),
+        (
+            "domain: api\nlimits: { hourly: 9/hour }",
+            "if hourly is its new name, give that `formerly: [budget]`",
+            "domain: api\nlimits: { hourly: { rate: 9/hour, formerly: [budget] } }",
+        ),
+    ] {
+        let warnings = reload(&weir, edited).await;
+        assert!(warnings.iter().any(|it| it.contains(warning)), "{warnings:?}");
+        reload(&weir, repaired).await;
+        assert_eq!(weir.call("tenant=a #hits=0").await.remaining(), 5);
+    }
+}
+
+#[tokio::test]
+async fn a_renamed_limit_keeps_its_usage_and_its_overrides() {
+    let policy = |own: &str, pool: &str| {
+        let (name, _) = own.split_once(':').unwrap();
+        format!(
+            "default_tier: free\ntiers:\n  free: {{ {name}: 10/hour }}\n  pro: {{ {own} }}\n\
+             shared: {{ {pool} }}"
+        )
+    };
+    let weir = Weir::start(&policy("budget: 20/hour", "pool: 100/hour"), &[]).await;
+    weir.tell("override a budget 5");
+    for (call, calls) in [("tenant=a", 2), ("tenant=b", 3), ("tenant=c tier=pro", 4)] {
+        assert_eq!(weir.passes(call, calls).await, calls);
+    }
+    let pool = "all: { rate: 100/hour, formerly: pool, match: { tenant: '*' } }";
+    for own in [
+        "hourly: { rate: 20/hour, formerly: budget }",
+        "plan: { rate: 20/hour, formerly: [budget, hourly] }",
+    ] {
+        let warnings = reload(&weir, &format!("domain: api\n{}", policy(own, pool))).await;
+        assert_eq!(warnings, [""; 0]);
+        for (call, left) in [("tenant=a", 3), ("tenant=b", 7), ("tenant=c tier=pro", 16)] {
+            let answer = weir.call(&format!("{call} #hits=0")).await;
+            assert_eq!((answer.limit(), answer.remaining()), (own.split(':').next(), left));
+        }
+    }
+    let only_the_pool = format!("domain: api\nshared: {{ {pool} }}");
+    reload(&weir, &only_the_pool).await;
+    assert_eq!(weir.call("tenant=b #hits=0").await.remaining(), 91);
+}
+
+#[tokio::test]
+async fn a_file_that_comes_in_a_subfolder_is_seen() {
+    let weir = Weir::start("", &["--policy", "."]).await;
+    fs::create_dir(weir.process.path("team")).unwrap();
+    fs::remove_file(weir.process.path("weir.yaml")).unwrap();
+    fs::write(weir.process.path("team/b.yaml"), policy(7)).unwrap();
+    until_size_is(&weir, 7).await;
 }

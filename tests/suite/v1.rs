@@ -220,3 +220,70 @@ async fn json_has_every_limits_state_and_bad_calls_charge_nothing() {
         r#"weir_decisions_total{domain="api",tier="none",endpoint="none",result="allowed"}"#;
     assert_eq!(weir.metric(series).await, Some(1.0));
 }
+
+#[tokio::test]
+async fn usage_leaves_out_what_the_attributes_rule_out_and_states_each_condition() {
+    let weir = Stores::embedded().replica(
+        "endpoints: { export: /export }
+limits:
+  all: { rate: 1/s, except: { tenant: vip, region: eu } }
+  for-a: { rate: 2/s, match: { model: a } }
+  for-b: { rate: 3/s, match: { model: b, tenant: [a, other] } }
+  not-a: { rate: 4/s, except: { model: a }, endpoint: export }",
+    );
+    for (attributes, expected) in [
+        (json!({ "tenant": "a", "model": "a" }), &["1 in any second", "2 in any second"][..]),
+        (
+            json!({ "tenant": "a" }),
+            &[
+                "1 in any second",
+                "2 in any second, when model is a",
+                "3 in any second, when model is b",
+                "4 in any second, on export, except when model is a",
+            ],
+        ),
+    ] {
+        let usage = call!(weir.get_usage("attributes": attributes));
+        let described: Vec<&str> = usage.limits.iter().map(|it| &*it.description).collect();
+        assert_eq!(described, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_settlement_that_nearly_uses_a_budget_up_is_seen_as_near() {
+    let weir = Weir::start("limits: { budget: { quota: 6000/year, meter: cents } }", &[]).await;
+    let call = r#""domain": "api", "attributes": { "tenant": "a" }"#;
+    let reserved = post(&weir, "reserve", &format!(r#"{call}, "meters": {{ "cents": 10 }}"#)).await;
+    let id = &reserved.json()["reservation"];
+    let real = format!(r#"{call}, "meters": {{ "cents": 5250 }}, "reservation": {id}"#);
+    assert_eq!(post(&weir, "settle", &real).await.status, 200);
+
+    let is_counted =
+        |line: &str| line.starts_with("weir_near_limit_total{") && line.contains(r#"client="a""#);
+    assert!(weir.metrics().await.lines().any(is_counted));
+    let is_listed =
+        async || weir.tell("top near").split_whitespace().any(|percent| percent == "87");
+    eventually("it is listed", is_listed).await;
+}
+
+#[tokio::test]
+async fn a_number_or_a_boolean_in_json_is_taken_as_text() {
+    let weir = Weir::start("limits: { a: { rate: 9/hour, per: [user, paid] } }", &[]).await;
+    let check = async |user: &str, paid: &str| {
+        let attributes = format!(r#"{{ "tenant": 7, "user": {user}, "paid": {paid} }}"#);
+        post(&weir, "check", &format!(r#""domain": "api", "attributes": {attributes}"#)).await
+    };
+    for (user, paid, left) in [(r#""42""#, r#""true""#, 8), ("42", "true", 7), ("42.0", "true", 6)]
+    {
+        assert_eq!(check(user, paid).await.number("x-ratelimit-remaining"), Some(left), "{user}");
+    }
+    let too_long = check("123456789012345678901234567890", "true").await;
+    assert!(too_long.status == 400 && too_long.body.contains("user"), "{}", too_long.body);
+
+    let entries = [("tenant", json!(7)), ("user", json!(42)), ("paid", json!(true))];
+    let entries = entries.map(|(key, value)| json!({ "key": key, "value": value }));
+    let body = json!({ "domain": "api", "descriptors": [{ "entries": entries }] }).to_string();
+    let answer =
+        try_http("POST", &format!("http://{}/json", weir.http), &[], body.as_bytes()).await;
+    assert_eq!(answer.unwrap().number("x-ratelimit-remaining"), Some(5));
+}

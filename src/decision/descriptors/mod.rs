@@ -2,6 +2,7 @@
 //! status of its own.
 
 mod planner;
+mod quotas;
 mod record;
 
 use std::{
@@ -12,11 +13,13 @@ use std::{
 
 use smallvec::SmallVec;
 
-pub(super) use self::record::client;
+pub use self::quotas::BACKEND_KEYS;
+use self::quotas::Quotas;
+pub(super) use self::{planner::calendar, record::client};
 use super::{DecideError, InForce, Limiter};
 use crate::{
     limit::Millis,
-    policy::{Descriptors, Domain, Found, Mistake, Window},
+    policy::{Descriptors, Domain, FormatSettings, Found, Mistake, Window},
     store::{Action, Counter, Fit, Outcome, Plan},
 };
 
@@ -33,6 +36,7 @@ pub struct Statuses<'a> {
     /// One for each descriptor, in order.
     pub each: Vec<Status<'a>>,
     pub refused: bool,
+    quotas: Quotas,
 }
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
@@ -69,6 +73,36 @@ impl Counted<'_> {
 }
 
 impl<'a> Statuses<'a> {
+    /// As they stand before any counter is read.
+    pub fn new(
+        settings: &FormatSettings,
+        descriptors: &[Descriptor<'_>],
+        each: Vec<Status<'a>>,
+    ) -> Self {
+        Self { quotas: Quotas::new(settings, descriptors, &each), each, refused: false }
+    }
+
+    fn is_over(&self, place: usize) -> bool {
+        matches!(&self.each[place], Status::Counted(counted) if counted.is_over())
+    }
+
+    pub fn has_quotas(&self) -> bool {
+        self.quotas.count() > 0
+    }
+
+    fn quotas_are_exhausted(&self) -> bool {
+        self.quotas.each_has(|place| self.is_over(place))
+    }
+
+    /// The places of the descriptors that are neither unlimited, over, nor in an exhausted group.
+    pub fn passed(&self) -> impl Iterator<Item = usize> {
+        (0..self.each.len()).filter(|&place| {
+            !matches!(self.each[place], Status::Unlimited)
+                && !self.is_over(place)
+                && !self.quotas.beside(place).iter().any(|&other| self.is_over(other))
+        })
+    }
+
     fn counted(&self) -> impl DoubleEndedIterator<Item = &Counted<'a>> {
         self.each.iter().filter_map(|status| match status {
             Status::Counted(counted) => Some(counted),
@@ -83,8 +117,8 @@ impl<'a> Statuses<'a> {
     }
 
     /// Takes the outcome's readings, which are those of the counted descriptors in order.
-    fn read(&mut self, counters: &[Counter], outcome: &Outcome) {
-        self.refused = !outcome.fits();
+    fn read(&mut self, counters: &[Counter], outcome: &Outcome, refused: bool) {
+        self.refused = refused;
         let is_charged = |counter: &Counter| {
             counter.op.asks()
                 && (!self.refused || counter.extras.as_ref().is_some_and(|it| it.insists))
@@ -117,19 +151,42 @@ impl Limiter {
         patience: Option<Duration>,
     ) -> Result<Statuses<'a>, DecideError> {
         let started = Instant::now();
-        let mut statuses =
-            Statuses { each: planner::find_limits(tree, descriptors), refused: false };
+        let limits = planner::find_limits(tree, descriptors);
+        let mut statuses = Statuses::new(&tree.settings, descriptors, limits);
         let bad_limit = |mistake: Mistake| DecideError::BadLimit(mistake.to_string());
-        let counters =
-            planner::plan(domain, tree, descriptors, &statuses.each).map_err(bad_limit)?;
+        let counters = planner::plan(domain, tree, descriptors, &statuses).map_err(bad_limit)?;
         let metrics = &in_force.metrics[domain.number];
         if !counters.is_empty() {
             let plan = Arc::new(Plan { action: Action::Apply, counters, once: None });
-            statuses.read(&plan.counters, &self.apply(metrics, &plan, patience).await?);
+            let outcome = self.apply(metrics, &plan, patience).await?;
+            statuses.read(&plan.counters, &outcome, !outcome.fits());
+            // The store knows no groups, and lets a call through if any one of its quotas has room.
+            if outcome.fits() && !tree.settings.shadow && statuses.quotas_are_exhausted() {
+                let left = patience.map(|patience| patience.saturating_sub(started.elapsed()));
+                let outcome = self.give_back(&plan, outcome, left).await;
+                statuses.read(&plan.counters, &outcome, true);
+            }
         }
         record::Recorder { calls: &self.metrics, metrics, domain, tree }
             .record(descriptors, &statuses);
         self.metrics.decision_seconds.record(started.elapsed());
         Ok(statuses)
+    }
+
+    /// Undoes a plan that has passed, and returns its outcome with what is used afterwards.
+    async fn give_back(
+        &self,
+        plan: &Plan,
+        mut outcome: Outcome,
+        patience: Option<Duration>,
+    ) -> Outcome {
+        let undo = Plan { action: Action::GiveBack(Box::new(outcome.clone())), ..plan.clone() };
+        // A failure must not turn the refusal into an error, which a gateway would let through.
+        if let Ok(undone) = self.store.apply(Arc::new(undo), patience).await {
+            for (reading, after) in outcome.readings.iter_mut().zip(undone.readings) {
+                reading.used = after.used;
+            }
+        }
+        outcome
     }
 }

@@ -2,10 +2,10 @@
 
 use jiff::civil::Weekday;
 
-use super::{Counted, Descriptor, Status};
+use super::{Counted, Descriptor, Status, Statuses};
 use crate::{
     limit::{Calendar, CounterId, MAX_AMOUNT},
-    policy::{Descriptors, Domain, FormatSettings, Found, Mistake},
+    policy::{Descriptors, Domain, Found, Mistake},
     store::{Counter, Extras, Key, Op},
 };
 
@@ -44,17 +44,9 @@ pub fn find_limits<'a>(
     statuses
 }
 
-/// Descriptors in quota mode refuse a call only if all are over, so one that never is saves it.
-pub fn quotas_can_refuse(
-    settings: &FormatSettings,
-    descriptors: &[Descriptor<'_>],
-    statuses: &[Status<'_>],
-) -> bool {
-    descriptors.iter().zip(statuses).all(|(descriptor, status)| match status {
-        Status::Free => !settings.quota_mode,
-        Status::Unlimited => true,
-        Status::Counted(it) => !(it.in_quota_mode && (it.in_shadow || descriptor.refunds)),
-    })
+/// Every window is counted from the epoch.
+pub fn calendar() -> Calendar {
+    Calendar { week_start: Weekday::Thursday, ..Calendar::default() }
 }
 
 /// One counter for each counted descriptor, in order.
@@ -62,12 +54,19 @@ pub fn plan(
     domain: &Domain,
     tree: &Descriptors,
     descriptors: &[Descriptor<'_>],
-    statuses: &[Status<'_>],
+    Statuses { each: statuses, quotas, .. }: &Statuses<'_>,
 ) -> Result<Vec<Counter>, Mistake> {
     let settings = &*tree.settings;
-    let quotas_can_refuse = !settings.shadow && quotas_can_refuse(settings, descriptors, statuses);
+    let can_be_over = |place: usize| {
+        matches!(&statuses[place], Status::Counted(it) if !it.in_shadow)
+            && !descriptors[place].refunds
+    };
+    // A group that can never be exhausted saves the call.
+    let quotas_can_refuse = !settings.shadow && quotas.each_has(can_be_over);
+    // The quotas of a lone group refuse like any other limit.
+    let quotas_are_limits = quotas_can_refuse && quotas.count() == 1;
     let mut counters: Vec<Counter> = Vec::with_capacity(descriptors.len());
-    for (descriptor, status) in descriptors.iter().zip(statuses) {
+    for (place, (descriptor, status)) in descriptors.iter().zip(statuses).enumerate() {
         let Status::Counted(counted) = status else { continue };
         let start = [&*domain.name, "descriptor"].into_iter();
         let (key, limit, id) = match &counted.found {
@@ -85,17 +84,18 @@ pub fn plan(
             key,
             id,
             limit,
-            // Every window is counted from the epoch.
-            calendar: Calendar { week_start: Weekday::Thursday, ..Calendar::default() },
+            calendar: calendar(),
             op: if descriptor.refunds { Op::Refund } else { Op::Tally },
             amount: descriptor.hits.min(MAX_AMOUNT),
             on_failure: settings.on_store_failure,
             extras: None,
         };
         let earlier = counters.iter().filter(|other| other.is(&counter) && other.op.asks());
+        // A quota in one of several groups refuses nothing by itself.
+        let is_alternative = counted.in_quota_mode && !quotas_are_limits;
         let extras = Extras {
-            shadow: counted.in_shadow || counted.in_quota_mode || settings.shadow,
-            alternative: counted.in_quota_mode && quotas_can_refuse,
+            shadow: counted.in_shadow || is_alternative || settings.shadow,
+            alternative: is_alternative && quotas_can_refuse && can_be_over(place),
             // Envoy's report of the tokens that a response used looks like any other call.
             insists: descriptor.refunds || descriptor.hits > 1 && !settings.free_refusals,
             ahead: earlier.map(|other| other.amount).sum(),

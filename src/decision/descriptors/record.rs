@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use super::{Counted, Descriptor, Status, Statuses, planner};
+use super::{Counted, Descriptor, Status, Statuses};
 use crate::{
     directory::Client,
-    policy::{Descriptors, Domain, Entries, Found},
+    policy::{Descriptors, Domain, Entries, Found, Step},
     telemetry::{
         CallMetrics, DomainMetrics, Verdict,
         activity::near_percent,
@@ -49,11 +49,8 @@ impl Recorder<'_> {
             return;
         }
 
-        let quotas_refuse = || {
-            statuses.counted().filter(|it| it.in_quota_mode).all(Counted::is_over)
-                && planner::quotas_can_refuse(&self.tree.settings, descriptors, &statuses.each)
-        };
-        let refuses = |it: &Counted<'_>| it.is_over() && (!it.in_quota_mode || quotas_refuse());
+        let quotas_refuse = statuses.quotas_are_exhausted();
+        let refuses = |it: &Counted<'_>| it.is_over() && (!it.in_quota_mode || quotas_refuse);
         let culprit = counted
             .filter(|(_, it)| refuses(it) || it.exceeded && it.in_shadow)
             .max_by_key(|(_, it)| (it.is_over(), it.resets_in));
@@ -113,16 +110,19 @@ impl Recorder<'_> {
         descriptor: &Descriptor<'_>,
         found: Option<&Found<'_>>,
     ) -> Option<String> {
-        let segment = |key: &str, value: &str| self.tree.segment(key, value);
         let Some(Found { rule, steps }) = found else {
+            let entries = descriptor.entries.iter();
             return Some(
-                descriptor.entries.iter().map(|(key, value)| segment(key, value)).join("."),
+                entries.map(|(key, value)| self.tree.segment(key, value, false)).join("."),
             );
         };
-        let mut open = steps.iter().filter(|step| step.is_open);
-        open.any(|step| rule.detailed_metric || step.in_metric == step.counted).then(|| {
-            let mut shown = steps.iter().map(|step| {
-                segment(step.key, if rule.detailed_metric { step.counted } else { step.in_metric })
+        let is_of_call = |step: &Step<'_>| {
+            step.is_open && (rule.detailed_metric || step.in_metric == step.counted)
+        };
+        steps.iter().any(is_of_call).then(|| {
+            let mut shown = steps.iter().map(|step| match is_of_call(step) {
+                true => self.tree.segment(step.key, step.counted, false),
+                false => self.tree.segment(step.key, step.in_metric, true),
             });
             shown.join(".")
         })

@@ -46,8 +46,8 @@ impl Descriptors {
         }
         let whole = if value.is_empty() { key.to_owned() } else { [key, value].join("_") };
         let path: Arc<str> = match parent {
-            ROOT => self.segment(key, value),
-            _ => [&*self.nodes[parent].path, &self.segment(key, value)].join("."),
+            ROOT => self.segment(key, value, true),
+            _ => [&*self.nodes[parent].path, &self.segment(key, value, true)].join("."),
         }
         .into();
         if self.nodes[parent].children.contains_key(&*whole) {
@@ -100,6 +100,7 @@ impl Descriptors {
         Ok(Some(DescriptorRule {
             rule: Rule {
                 name: Arc::clone(path),
+                stored_name: Arc::default(),
                 number: self.rules.len(),
                 limit,
                 counter: CounterId::of_descriptor(&limit),

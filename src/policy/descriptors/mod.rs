@@ -102,16 +102,15 @@ impl Descriptors {
         Some(Found { rule: &self.rules[node.rule?], steps })
     }
 
-    /// A value as a label or a log may show it.
+    /// A value that a call brought, as a label or a log may show it.
     pub fn shown<'a>(&self, key: &str, value: &'a str) -> Cow<'a, str> {
         let name = lowercase(key);
         // Envoy Gateway sends the values of any header under such names.
         let is_unknown_header = name.starts_with("rule-") && name.contains("-match-");
         let is_label = name == "generic_key" || name.ends_with(|last: char| last.is_ascii_digit());
-        let is_among = |keys: &[String]| keys.iter().any(|it| it.trim().eq_ignore_ascii_case(key));
         let seems_secret = is_unknown_header || attribute::is_secret(&name) && !is_label;
-        let is_secret = is_among(&self.settings.secret_keys)
-            || seems_secret && !is_among(&self.settings.plain_keys);
+        let is_secret = is_among(&self.settings.secret_keys, key)
+            || seems_secret && !is_among(&self.settings.plain_keys, key);
         let hashed = |text: &str| KeyHash::of(text.as_bytes()).short();
         if is_secret && value != key && !["", "*"].contains(&value) {
             return hashed(value).into();
@@ -121,8 +120,19 @@ impl Descriptors {
         target.map_or(value.into(), |(path, query)| format!("{path}?{}", hashed(query)).into())
     }
 
-    /// `key_value`, or `key` alone, as one part of a path or of a metric's name.
-    pub fn segment(&self, key: &str, value: &str) -> String {
-        if value.is_empty() { key.into() } else { format!("{key}_{}", self.shown(key, value)) }
+    /// `key_value`, or `key` alone, as one part of a path or of a metric's name. A value that
+    /// `is_in_config` is no secret, unless the settings say that its key's values are.
+    pub fn segment(&self, key: &str, value: &str, is_in_config: bool) -> String {
+        match value {
+            "" => key.into(),
+            _ if is_in_config && !is_among(&self.settings.secret_keys, key) => {
+                format!("{key}_{value}")
+            }
+            _ => format!("{key}_{}", self.shown(key, value)),
+        }
     }
+}
+
+fn is_among(keys: &[String], key: &str) -> bool {
+    keys.iter().any(|it| it.trim().eq_ignore_ascii_case(key))
 }

@@ -6,7 +6,11 @@ use super::{
     Descriptors, WIRE_UNITS, Window, WireUnit,
     build::{ROOT, Written, WrittenLimit},
 };
-use crate::policy::{Mistake, rate::parse_amount, yaml::Node};
+use crate::policy::{
+    Mistake,
+    rate::parse_amount,
+    yaml::{Entry, Node},
+};
 
 const OF_ROOT: [&str; 2] = ["domain", "descriptors"];
 const OF_DESCRIPTOR: [&str; 10] = [
@@ -47,7 +51,7 @@ fn fields<'a, const N: usize>(
     example: &str,
     known: [&str; N],
 ) -> [Option<Node<'a>>; N] {
-    let values = map.pick(example, known, |key, name| {
+    let values = map.pick(example, known, |Entry { name, key, .. }| {
         if [&OF_ROOT[..], &OF_DESCRIPTOR, &OF_LIMIT].iter().any(|keys| keys.contains(&name)) {
             let home = if OF_LIMIT.contains(&name) { "under `rate_limit`" } else { "beside `key`" };
             key.warn(

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::{UNLIMITED, checked_name, kinds, options};
+use super::{UNLIMITED, checked_name, kinds, options, renames};
 use crate::{
     limit::{CounterId, Kind, Limit, Rate},
     policy::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 20] = [
+const KEYS: [&str; 21] = [
     "rate",
     "quota",
     "pace",
@@ -35,6 +35,7 @@ const KEYS: [&str; 20] = [
     "shadow",
     "enforce_for",
     "on_store_failure",
+    "formerly",
 ];
 
 /// Where a map of limits stands, which says what it may override.
@@ -53,6 +54,15 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
         let name = checked_name(entry.key, EXAMPLE)?;
         let named_before = domain.limit_names.find(name).is_some();
         let number = domain.limit_names.add(name);
+        let present = domain.limit_names.get(number);
+        if lowercase(present) != lowercase(name) {
+            return entry.key.reject(|| {
+                Mistake::new(
+                    format!("`{name}` is the former name of limit `{present}`"),
+                    format!("write `{present}` here; a new limit needs a name of its own"),
+                )
+            });
+        }
         let clash = if !seen.insert(number) {
             Some("is defined twice")
         } else if domain.shared.get(number).is_some() {
@@ -81,7 +91,7 @@ fn read_rule(
     number: usize,
     named_before: bool,
     level: Level,
-    domain: &Domain,
+    domain: &mut Domain,
 ) -> Option<Rule> {
     let Entry { name, value, .. } = entry;
     let of_tier = match level {
@@ -92,19 +102,21 @@ fn read_rule(
     let base = of_tier.or(domain.limits.get(number));
     if value.is_word(UNLIMITED) {
         // A tenant keeps such a line when it moves to a tier without that limit.
-        if base.is_none() && !named_before && matches!(level, Level::Tenant { .. }) {
-            let others = domain.limit_names.iter().filter(|&other| other != name);
-            return value.reject(|| Mistake::unknown("limit", name, others));
+        if base.is_none() && !named_before {
+            check_unlimited(entry, level, domain);
         }
         return base.map(|base| Rule { unlimited: true, ..base.clone() });
     }
 
-    let base_limit = base.map(|base| base.limit);
+    let (base_limit, base_is_unlimited) = base.map(|base| (base.limit, base.unlimited)).unzip();
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
     let (limit, sized) = if value.is_map() {
-        let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ ..] =
-            value.fields(EXAMPLE, KEYS);
+        let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ .., formerly] =
+            value.pick(EXAMPLE, KEYS, reject_key);
         options::read(option_fields, &mut options, domain);
+        if let Some(formerly) = formerly {
+            renames::read(formerly, number, &mut domain.limit_names);
+        }
         let sizes = [rate, quota, pace, concurrent, burst, queue, lease];
         // A key that was misspelt has been reported, and is the real cause of a missing size.
         let is_unknown = |entry: Entry<'_>| !KEYS.contains(&&*lowercase(entry.name));
@@ -117,32 +129,56 @@ fn read_rule(
     };
 
     let shared = level == Level::Shared;
-    let counter =
-        counter_of(name, &limit, &options, shared).map_or_else(|it| value.reject(|| it), Some)?;
+    check(&limit, &options, shared).map_or_else(|it| value.reject(|| it), Some)?;
     Some(Rule {
         name: domain.limit_names.get(number).clone(),
+        stored_name: lowercase(name).into(),
+        counter: counter_id(&lowercase(name), &limit, &options),
         number,
         limit,
-        counter,
         shared,
-        unlimited: !sized && base.is_some_and(|base| base.unlimited),
+        unlimited: !sized && base_is_unlimited == Some(true),
         options,
     })
 }
 
-/// Unless the limit and its options do not go together.
-fn counter_of(
-    name: &str,
-    limit: &Limit,
-    options: &Options,
-    shared: bool,
-) -> Result<CounterId, Mistake> {
+fn reject_key(Entry { name, key, .. }: Entry<'_>) {
+    if name.eq_ignore_ascii_case("soft") {
+        return key.complain(
+            "Weir has no `soft` limits",
+            "write `shadow: true` for a limit that counts and refuses nothing",
+        );
+    }
+    key.reject::<()>(|| Mistake::unknown("key", name, KEYS));
+}
+
+/// An `unlimited` under a name that is new switches nothing off, so the name may be misspelt.
+fn check_unlimited(Entry { name, value, .. }: Entry<'_>, level: Level, domain: &Domain) {
+    if let Level::Tenant { .. } = level {
+        let others = domain.limit_names.iter().filter(|&other| other != name);
+        value.reject::<()>(|| Mistake::unknown("limit", name, others));
+        return;
+    }
+    // A later tier may yet define the name, so only a likely slip is worth a warning.
+    let is_near = |rule: &&Rule| strsim::damerau_levenshtein(name, &rule.name) <= 2;
+    if let Some(near) = domain.limits.rules().iter().find(is_near) {
+        value.warn(
+            format!("there is no limit `{name}` for this tier to switch off"),
+            format!("did you mean `{}`?", near.name),
+        );
+    }
+}
+
+/// Whether the limit and its options go together.
+fn check(limit: &Limit, options: &Options, shared: bool) -> Result<(), Mistake> {
     kinds::check_period(limit)?;
-    options::check_mix(options, limit, shared)?;
-    // A count of requests must not carry over as a count of tokens.
-    let counted =
-        [Some(&*lowercase(name)), options.meter.as_deref()].into_iter().flatten().join("\n");
-    Ok(CounterId::new(&counted, limit))
+    options::check_mix(options, limit, shared)
+}
+
+/// The meter is part of it, so that a count of requests does not carry over as a count of tokens.
+pub fn counter_id(stored_name: &str, limit: &Limit, options: &Options) -> CounterId {
+    let counted = [Some(stored_name), options.meter.as_deref()].into_iter().flatten().join("\n");
+    CounterId::new(&counted, limit)
 }
 
 impl Rule {
@@ -155,7 +191,8 @@ impl Rule {
             Ok(count) => kinds::parse_short_form(&short_form(self.limit, count), Some(self.limit))?,
             Err(_) => kinds::parse_short_form(size, Some(self.limit))?,
         };
-        let counter = counter_of(&self.name, &limit, &self.options, self.shared)?;
+        check(&limit, &self.options, self.shared)?;
+        let counter = counter_id(&self.stored_name, &limit, &self.options);
         Ok(Self { limit, counter, unlimited: false, ..self.clone() })
     }
 

@@ -3,6 +3,7 @@
 mod kinds;
 mod limits;
 mod options;
+mod renames;
 mod settings;
 mod tenants;
 
@@ -102,6 +103,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         domain.tiers.push(layer);
     }
     tenants::read(tenants, &mut domain);
+    renames::keep_counters(&mut domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);
 
@@ -162,6 +164,18 @@ fn refer(node: Node<'_>, what: &str, names: &Names) -> Option<usize> {
     names.find(name).or_else(|| node.reject(|| Mistake::unknown(what, name, names.iter())))
 }
 
+/// It need not be under `tenants`, since a gateway may vouch for any tenant.
+fn read_tenant_name(item: Node<'_>, example: &str) -> Option<Box<str>> {
+    let name = item.text(example)?;
+    if name.contains(['*', ',']) {
+        item.warn(
+            format!("`{name}` is taken as the exact name of one tenant"),
+            "list each tenant in full, like `[acme, globex]`".into(),
+        );
+    }
+    Some(name.into())
+}
+
 fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
     const EXAMPLE: &str = "login: POST /v1/login";
     let Some(endpoints) = endpoints else { return };
@@ -211,8 +225,7 @@ fn read_access_list(
         addresses: Addresses::new(
             addresses.filter_map(|item| item.parse("192.0.2.0/28", parse)).collect(),
         ),
-        // Need not be under `tenants`, since a gateway may vouch for any.
-        tenants: tenants.filter_map(|item| item.text("tenants: [acme]")).map(Into::into).collect(),
+        tenants: tenants.filter_map(|item| read_tenant_name(item, "tenants: [acme]")).collect(),
         endpoints: endpoints
             .filter_map(|item| refer(item, "endpoint", &domain.endpoints.names))
             .collect(),

@@ -52,7 +52,7 @@ pub fn read(fields: [Option<Node<'_>>; 13], options: &mut Options, domain: &Doma
         options.excepts = read_conditions(excepts, domain);
     }
     if let Some(per) = per {
-        let names = per.items().filter_map(|item| item.parse("per: [user]", parse_attribute));
+        let names = per.items().filter_map(|item| read_attribute(item, "per: [user]"));
         options.per = names.map(Into::into).sorted().dedup().collect();
     }
     if let Some(message) = message {
@@ -172,12 +172,37 @@ fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
     Ok(name.to_ascii_lowercase().into())
 }
 
-fn parse_attribute(name: &str) -> Result<String, Mistake> {
-    if is_instruction(name) {
-        let cause = format!("`{name}` tells Weir what a call does, so it cannot tell calls apart");
-        return Err(Mistake::new(cause, "send your attribute under another name"));
+fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
+    let name = node.parse(example, parse_attribute)?;
+    if name.contains(char::is_whitespace) {
+        node.warn(
+            format!("`{name}` is taken as the name of one attribute"),
+            "if it is several, write them like `[user, project]`".into(),
+        );
     }
-    Ok(name.to_ascii_lowercase())
+    Some(name)
+}
+
+/// A name that no call would bring is refused, since its limit would not hold as it is written.
+fn parse_attribute(name: &str) -> Result<String, Mistake> {
+    let lower = name.to_ascii_lowercase();
+    let (cause, suggestion) = if is_instruction(name) {
+        (
+            "tells Weir what a call does, so it cannot tell calls apart",
+            "send your attribute under another name",
+        )
+    } else if lower.split_once('/').is_some_and(|(it, _)| it.trim_end() == REMOTE_ADDRESS) {
+        (
+            "asks for counting by network, which Weir does not do",
+            "write `remote_address`, which is an IPv4 address or an IPv6 /64; or have the gateway \
+             send the network as an attribute, as Envoy's `masked_remote_address` does",
+        )
+    } else if name.contains([',', '*']) {
+        ("is not the name of one attribute", "write each name in full, like `[user, project]`")
+    } else {
+        return Ok(lower);
+    };
+    Err(Mistake::new(format!("`{name}` {cause}"), suggestion))
 }
 
 fn read_conditions(map: Node<'_>, domain: &Domain) -> Arc<[Condition]> {
@@ -185,7 +210,7 @@ fn read_conditions(map: Node<'_>, domain: &Domain) -> Arc<[Condition]> {
 }
 
 fn read_condition(entry: Entry<'_>, domain: &Domain) -> Condition {
-    let attribute = entry.key.parse(entry.name, parse_attribute).unwrap_or_default();
+    let attribute = read_attribute(entry.key, entry.name).unwrap_or_default();
     if entry.value.items().len() == 0 {
         entry.key.complain(
             format!("`{}` has no value to match", entry.name),
@@ -212,6 +237,10 @@ fn read_condition(entry: Entry<'_>, domain: &Domain) -> Condition {
             PATH => item.complain(
                 format!("path `{value}` does not start with /"),
                 format!("write `/{value}`"),
+            ),
+            METHOD if value.contains([',', '|', ' ']) => item.complain(
+                format!("`{value}` is not one method"),
+                "list each apart, like `[GET, POST]`",
             ),
             METHOD if value.eq_ignore_ascii_case("GET") => values.push("HEAD".into()),
             _ => {}

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use clap::ValueEnum;
 use jiff::tz::{self, TimeZone};
 
+use super::read_tenant_name;
 use crate::{
     limit::{Calendar, OnStoreFailure},
     policy::{Mistake, Shadow, yaml::Node},
@@ -65,12 +66,8 @@ pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath:
             "add `shadow: true` here, or remove it",
         );
     }
-    // Need not be under `tenants`, since a gateway may vouch for any.
-    let pilots = pilots
-        .items()
-        .filter_map(|item| item.text("enforce_for: [acme]"))
-        .map(Into::into)
-        .collect();
+    let pilots =
+        pilots.items().filter_map(|item| read_tenant_name(item, "enforce_for: [acme]")).collect();
     Shadow {
         on,
         enforce_for: Some(Arc::new(pilots))

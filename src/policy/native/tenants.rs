@@ -8,7 +8,10 @@ use super::{
     refer,
     settings::read_calendar,
 };
-use crate::policy::{ApiKey, Domain, KeyHash, Mistake, Tenant, attribute, yaml::Node};
+use crate::policy::{
+    ApiKey, Domain, KeyHash, Mistake, Tenant, attribute,
+    yaml::{Entry, Node},
+};
 
 const EXAMPLE: &str = "acme: { tier: pro, keys: [k-acme-1] }";
 const KEY_EXAMPLE: &str = "{ key: k-acme-1, attributes: { project: a } }";
@@ -20,6 +23,7 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
         let [tier, keys, limits, timezone, cycle_day, shadow] = entry.value.fields_among_secrets(
             EXAMPLE,
             ["tier", "keys", "limits", "timezone", "cycle_day", "shadow"],
+            is_a_setting,
         );
         let calendar = read_calendar(timezone, cycle_day, domain.calendar.clone());
         let shadow = shadow.and_then(Node::switch);
@@ -43,6 +47,14 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
     }
 }
 
+/// An API key that has lost its brackets has no value, and few keys are a short run of words.
+fn is_a_setting(entry: Entry<'_>) -> bool {
+    const MAX_BYTES: usize = 24;
+    !entry.value.is_empty()
+        && entry.name.len() <= MAX_BYTES
+        && entry.name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_- ".contains(&byte))
+}
+
 fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()> {
     let malformed = || {
         Mistake::new(
@@ -51,7 +63,7 @@ fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()
         )
     };
     let [key, attributes] = if item.is_map() {
-        item.fields_among_secrets(KEY_EXAMPLE, ["key", "attributes"])
+        item.fields_among_secrets(KEY_EXAMPLE, ["key", "attributes"], |_| false)
     } else {
         [Some(item), None]
     };

@@ -72,9 +72,16 @@ impl Keeper {
         if !old.is_loaded {
             return;
         }
-        let changes = policy::changes(&old.policy, &new.policy);
+        let mut changes = policy::changes(&old.policy, &new.policy);
+        // Warnings come first, so that the bound on lines never hides one.
+        changes.sort_by_key(|change| !change.loses_usage);
         for change in changes.iter().take(MAX_LOGGED_CHANGES) {
-            tracing::info!("{}", change.replace(char::is_control, " "));
+            let sentence = change.sentence.replace(char::is_control, " ");
+            if change.loses_usage {
+                tracing::warn!("{sentence}");
+            } else {
+                tracing::info!("{sentence}");
+            }
         }
         tracing::info!(limits_changed = changes.len(), "policy reloaded");
     }

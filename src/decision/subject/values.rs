@@ -1,0 +1,119 @@
+//! The values of a call's attributes, as `match`, `except` and `per` see them.
+
+use std::borrow::Cow;
+
+use itertools::Itertools;
+
+use super::Subject;
+use crate::{
+    directory::{Client, Network},
+    policy::{
+        Condition, RequestPath,
+        attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
+        lowercase, unwrap_ipv4,
+    },
+};
+
+type Values<'a> = Vec<Cow<'a, str>>;
+
+impl<'a> Subject<'a> {
+    /// Whether the call or its key brings this attribute.
+    pub fn has(&self, name: &str) -> bool {
+        self.attributes.values(name).chain(self.values_of_key(name)).next().is_some()
+    }
+
+    /// Whether the call meets the condition for some server's reading of its path.
+    pub fn meets(&self, condition: &Condition) -> bool {
+        let (exact, caseless) = self.values(&condition.attribute);
+        exact.iter().any(|value| condition.accepts(value, false))
+            || caseless.iter().any(|value| condition.accepts(value, true))
+    }
+
+    /// Whether the call meets the condition however its path is read, as `except` requires.
+    pub fn certainly_meets(&self, condition: &Condition) -> bool {
+        let accepts = |value: &str| condition.accepts(value, true);
+        match &*condition.attribute {
+            ENDPOINT => self.is_certainly_at(|endpoint| {
+                accepts(&lowercase(self.domain.endpoints.names.get(endpoint)))
+            }),
+            PATH => self.attributes.values(PATH).any(|path| {
+                RequestPath::is_plain(path)
+                    && RequestPath::readings(path).iter().all(|it| accepts(&it.to_string()))
+            }),
+            _ => self.meets(condition),
+        }
+    }
+
+    /// The values that `per` makes counters for, each once.
+    pub fn counted_values(&self, name: &str) -> Values<'_> {
+        let mut values: Values = match name {
+            REMOTE_ADDRESS => self
+                .addresses
+                .iter()
+                .map(|&address| Network::from(unwrap_ipv4(address)).to_string().into())
+                .collect(),
+            // Anyone can make up a key, and must not get a counter for each.
+            API_KEY if matches!(self.client, Client::Address(_) | Client::Anonymous) => {
+                Values::new()
+            }
+            PATH => {
+                let paths = self.attributes.values(PATH).map(RequestPath::most_reduced);
+                paths.map(|path| path.to_string().into()).collect()
+            }
+            ENDPOINT => self.endpoint_names().take(1).map(lowercase).collect(),
+            _ => {
+                let (exact, caseless) = self.values(name);
+                exact.into_iter().chain(caseless).collect()
+            }
+        };
+        values.sort_unstable();
+        values.dedup();
+        values
+    }
+
+    /// An attribute's values: those whose letter case matters, and in lower case those whose
+    /// case does not.
+    fn values(&self, name: &str) -> (Values<'_>, Values<'_>) {
+        let exact = |values| (values, Values::new());
+        let caseless = |values| (Values::new(), values);
+        let sent = self.attributes.values(name);
+        match name {
+            TENANT => exact(match self.client {
+                Client::Tenant(name) => vec![name.into()],
+                _ => Values::new(),
+            }),
+            API_KEY => exact(
+                self.credential.iter().map(|credential| Cow::from(&*credential.key)).collect(),
+            ),
+            REMOTE_ADDRESS => {
+                let both = self.addresses.iter().flat_map(|&it| [it, unwrap_ipv4(it)]).dedup();
+                caseless(both.map(|address| address.to_string().into()).collect())
+            }
+            TIER => caseless(self.tier_name().into_iter().map(lowercase).collect()),
+            ENDPOINT => caseless(self.endpoint_names().map(lowercase).collect()),
+            METHOD => caseless(sent.map(lowercase).collect()),
+            PATH => caseless(
+                sent.flat_map(RequestPath::readings).map(|it| it.to_string().into()).collect(),
+            ),
+            _ => {
+                let of_key: Values = self.values_of_key(name).map(Cow::from).collect();
+                if !of_key.is_empty() {
+                    return exact(of_key);
+                }
+                let captured =
+                    self.captures.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
+                (
+                    sent.map(Cow::from).collect(),
+                    captured.map(|(_, value)| Cow::from(&**value)).collect(),
+                )
+            }
+        }
+    }
+
+    /// The values that the policy gives this attribute on the call's API key.
+    fn values_of_key(&self, name: &str) -> impl Iterator<Item = &'a str> {
+        let keys = self.credential.iter().filter_map(|credential| credential.known);
+        let attributes = keys.flat_map(|key| &key.attributes);
+        attributes.filter(move |(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, it)| &**it)
+    }
+}
