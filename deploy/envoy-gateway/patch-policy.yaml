@@ -1,4 +1,4 @@
-# Has Envoy Gateway ask Weir about each request to port 80 of the Gateway `eg`.
+# Has Envoy Gateway ask Weir about each request to the listener `http` of the Gateway `eg`.
 # It needs `extensionApis.enableEnvoyPatchPolicy: true` in Envoy Gateway's config.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyPatchPolicy
@@ -8,15 +8,16 @@ metadata:
 spec:
   targetRef: { group: gateway.networking.k8s.io, kind: Gateway, name: eg }
   type: JSONPatch
-  # tcp-80 and http-80 are names under the flag XDSNameSchemeV2. Without it, both are
-  # NAMESPACE/GATEWAY/LISTENER, like default/eg/http.
+  # Up to Envoy Gateway 1.9, the Listener and the RouteConfiguration are both named
+  # NAMESPACE/GATEWAY/LISTENER. From 1.10, or under the flag XDSNameSchemeV2, those of port 80
+  # are tcp-80 and http-80.
   jsonPatches:
     - type: type.googleapis.com/envoy.config.listener.v3.Listener
-      name: tcp-80
+      name: default/eg/http
       operation:
         op: add
-        # An HTTPS listener has /filter_chains/0 in place of /default_filter_chain.
-        path: /default_filter_chain/filters/0/typed_config/http_filters/0
+        # Just before the router, and so after CORS and authentication.
+        jsonPath: $..http_filters[?(@.name=='envoy.filters.http.router')]
         value:
           name: envoy.filters.http.ratelimit
           typed_config:
@@ -24,13 +25,14 @@ spec:
             domain: api
             timeout: 0.1s
             failure_mode_deny: false
+            rate_limited_as_resource_exhausted: true
             rate_limit_service:
               transport_api_version: V3
               grpc_service:
                 envoy_grpc: { cluster_name: weir }
 
     - type: type.googleapis.com/envoy.config.route.v3.RouteConfiguration
-      name: http-80
+      name: &routes default/eg/http
       operation:
         op: add
         jsonPath: $.virtual_hosts[*]
@@ -42,10 +44,12 @@ spec:
               - request_headers: { header_name: ":path", descriptor_key: path }
               - request_headers: { header_name: x-api-key, descriptor_key: api_key, skip_if_absent: true }
               - request_headers: { header_name: authorization, descriptor_key: api_key, skip_if_absent: true }
+              - request_headers: { header_name: origin, descriptor_key: cors_origin, skip_if_absent: true }
+              - request_headers: { header_name: access-control-request-method, descriptor_key: cors_preflight, skip_if_absent: true }
 
     # Of several X-API-Key headers Weir sees the first, so the app gets only that.
     - type: type.googleapis.com/envoy.config.route.v3.RouteConfiguration
-      name: http-80
+      name: *routes
       operation:
         op: add
         jsonPath: $.virtual_hosts[*]
@@ -71,6 +75,13 @@ spec:
               explicit_http_config: { http2_protocol_options: {} }
           circuit_breakers:
             thresholds: [{ max_requests: 16384, max_pending_requests: 16384 }]
+          health_checks:
+            - grpc_health_check: {}
+              timeout: 1s
+              interval: 1s
+              no_traffic_interval: 1s
+              unhealthy_threshold: 1
+              healthy_threshold: 1
           load_assignment:
             cluster_name: weir
             endpoints:

@@ -36,11 +36,20 @@ static_resources:
                                 header_name: x-api-key
                                 descriptor_key: api_key
                                 skip_if_absent: true
-                            # A request with two different keys is refused. If Authorization holds
-                            # something else for your app, remove this.
+                            # Of the two, the key that a tenant has counts. So a user's own token
+                            # here does no harm.
                             - request_headers:
                                 header_name: authorization
                                 descriptor_key: api_key
+                                skip_if_absent: true
+                            # With these, a browser's preflights are free and its page may read a 429.
+                            - request_headers:
+                                header_name: origin
+                                descriptor_key: cors_origin
+                                skip_if_absent: true
+                            - request_headers:
+                                header_name: access-control-request-method
+                                descriptor_key: cors_preflight
                                 skip_if_absent: true
                       # Of several X-API-Key headers Weir sees the first, so the app gets only that.
                       request_headers_to_add:
@@ -54,6 +63,8 @@ static_resources:
                       timeout: 0.1s
                       # When Weir gives no decision, the request goes through. With true it gets a 500.
                       failure_mode_deny: false
+                      # Or a gRPC client gets UNAVAILABLE, and retries at once.
+                      rate_limited_as_resource_exhausted: true
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service:

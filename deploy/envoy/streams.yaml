@@ -32,6 +32,15 @@ static_resources:
                               rate_limits:
                                 - actions:
                                     - remote_address: {}
+                                    - request_headers: { header_name: ":method", descriptor_key: method }
+                                    # With these, a browser's preflights are free and its page may read a 429.
+                                    - &origin
+                                      request_headers: { header_name: origin, descriptor_key: cors_origin, skip_if_absent: true }
+                                    - &preflight
+                                      request_headers:
+                                        header_name: access-control-request-method
+                                        descriptor_key: cors_preflight
+                                        skip_if_absent: true
                                 - hits_addend: { number: 100 }
                                   actions:
                                     - request_headers: { header_name: x-request-id, descriptor_key: lease }
@@ -56,6 +65,8 @@ static_resources:
                                     - request_headers: { header_name: ":method", descriptor_key: method }
                                     - request_headers: { header_name: ":path", descriptor_key: path }
                                     - request_headers: { header_name: x-request-id, descriptor_key: lease }
+                                    - *origin
+                                    - *preflight
                                 - apply_on_stream_done: true
                                   actions:
                                     - remote_address: {}
@@ -73,6 +84,9 @@ static_resources:
                               rate_limits:
                                 - actions:
                                     - remote_address: {}
+                                    - request_headers: { header_name: ":method", descriptor_key: method }
+                                    - *origin
+                                    - *preflight
                 # Envoy keeps the X-Request-Id of a client that it takes for internal. This makes it
                 # always write its own.
                 early_header_mutation_extensions:
@@ -88,6 +102,7 @@ static_resources:
                       # What `weir validate config` asks for, so that a full paced queue fits.
                       timeout: 4.5s
                       failure_mode_deny: false
+                      rate_limited_as_resource_exhausted: true
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service:

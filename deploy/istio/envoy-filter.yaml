@@ -5,6 +5,8 @@ metadata:
   name: weir
   namespace: istio-system
 spec:
+  # This label is that of `istioctl install`. With another kind of install it matches no pod, and
+  # nothing is limited; docs/deploying.md has the label for each kind.
   workloadSelector:
     labels: { istio: ingressgateway }
   configPatches:
@@ -25,6 +27,7 @@ spec:
             domain: api
             timeout: 0.1s
             failure_mode_deny: false
+            rate_limited_as_resource_exhausted: true
             rate_limit_service:
               transport_api_version: V3
               grpc_service:
@@ -45,6 +48,8 @@ spec:
                 - request_headers: { header_name: ":path", descriptor_key: path }
                 - request_headers: { header_name: x-api-key, descriptor_key: api_key, skip_if_absent: true }
                 - request_headers: { header_name: authorization, descriptor_key: api_key, skip_if_absent: true }
+                - request_headers: { header_name: origin, descriptor_key: cors_origin, skip_if_absent: true }
+                - request_headers: { header_name: access-control-request-method, descriptor_key: cors_preflight, skip_if_absent: true }
           # Of several X-API-Key headers Weir sees the first, so the app gets only that.
           request_headers_to_add:
             - header: { key: x-api-key, value: "%REQ(x-api-key)%" }

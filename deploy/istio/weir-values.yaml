@@ -1,4 +1,5 @@
-# For Weir's chart: lets Istio's ingress gateway call it.
+# For Weir's chart: lets Istio's ingress gateway call it. The namespace and the label are those
+# of `istioctl install`; docs/deploying.md has them for the other kinds of install.
 networkPolicy:
   callers:
     - namespaceSelector:

@@ -7,7 +7,8 @@ http:
     weir:
       forwardAuth:
         # `api` is the policy's domain.
-        address: http://127.0.0.1:8080/auth/traefik/api
+        # With `cors`, a browser's preflights are free and its page may read a 429.
+        address: http://127.0.0.1:8080/auth/traefik/api/cors
         # Behind a load balancer this must be true. The load balancer must then drop any
         # X-Forwarded-Method and X-Forwarded-Uri that a client sends, or the client picks its endpoint.
         trustForwardHeader: false

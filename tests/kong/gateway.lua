@@ -4,10 +4,11 @@
 local lyaml = require "lyaml"
 
 rawset(_G, "kong", require "pdk")
-package.loaded["kong.db.schema.typedefs"] = { protocols_http = { type = "set" } }
 
 local handler = require "kong.plugins.weir.handler"
-local schema = require "kong.plugins.weir.schema"
+-- As in Konnect, the schema has no `require`.
+local schema_file = assert(package.searchpath("kong.plugins.weir.schema", package.path))
+local schema = setfenv(assert(loadfile(schema_file)), { tonumber = tonumber })()
 
 local function find(list, key, value)
   for _, item in ipairs(list) do
@@ -63,6 +64,18 @@ local function configure(...)
   })
 end
 
+-- Whether the schema must accept each of these.
+local URLS = {
+  ["http://weir"] = true,
+  ["https://weir-1.example:8443/"] = true,
+  ["http://[::1]:8080"] = true,
+  ["http://weir:"] = false,
+  ["http://weir:70000"] = false,
+  ["http://weir/v1"] = false,
+  ["http://user:password@weir"] = false,
+  ["weir:8080"] = false,
+}
+
 local gateway = {}
 local sample, common
 
@@ -72,6 +85,9 @@ function gateway.init(kong_yml, settings)
   sample, common = lyaml.load(file:read("*a")), settings
   file:close()
   configure(find(sample.plugins, "name", schema.name).config)
+  for url, is_valid in pairs(URLS) do
+    assert(pcall(configure, { domain = "api", url = url }) == is_valid, url)
+  end
   for c, consumer in ipairs(sample.consumers) do
     consumer.id = consumer.id or "consumer-" .. c
     for k, credential in ipairs(consumer.keyauth_credentials or {}) do

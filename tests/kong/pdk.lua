@@ -53,6 +53,11 @@ return {
     err = function(...) ngx.log(ngx.ERR, "[kong] ", ...) end,
   },
   request = {
+    -- Of several headers of one name, Kong gives the first.
+    get_header = function(name)
+      local value = ngx.req.get_headers()[name]
+      return type(value) == "table" and value[1] or value
+    end,
     get_method = function() return ngx.req.get_method() end,
     get_path = function() return normalize(ngx.var.request_uri:match("^[^?]*")) end,
   },
@@ -60,8 +65,8 @@ return {
     set_headers = set_headers,
     -- In the access phase Kong keeps the answer for later, and never resumes the plugin.
     exit = function(status, body, headers)
-      assert(type(status) == "number" and type(body) == "string")
-      ngx.ctx.exit = { status = status, body = body, headers = headers or {} }
+      assert(type(status) == "number" and (body == nil or type(body) == "string"))
+      ngx.ctx.exit = { status = status, body = body or "", headers = headers or {} }
       coroutine.yield()
     end,
   },

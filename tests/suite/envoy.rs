@@ -13,10 +13,10 @@ use weir::client::{Call, Client};
 
 use crate::support::{
     eventually, free_port,
-    gateway::{App, DEPLOY, Gateway},
+    gateway::{App, DEPLOY, Gateway, check_grpc_refusal},
     process::Process,
     prometheus::Prometheus,
-    redis::Cluster,
+    redis::{Cluster, RedisServer},
     weir::Weir,
 };
 
@@ -133,7 +133,7 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     tokio::time::sleep(Duration::from_secs(wait)).await;
     assert_eq!(envoy.request("GET /v1/things", &acme).await.status, 200);
 
-    let expected = [("127.0.0.1", 3), ("acme", 3), ("globex", 5), ("initech", 2)];
+    let expected = [("127.0.0.1", 2), ("acme", 3), ("globex", 6), ("initech", 2)];
     let expected: BTreeMap<_, _> =
         expected.map(|(client, count)| (client.to_owned(), count)).into();
     let by_client =
@@ -144,6 +144,32 @@ async fn envoy_limits_by_tenant_tier_and_endpoint_and_prometheus_shows_who() {
     let by_endpoint =
         prometheus.query("sum by (endpoint) (weir_limited_total{client='acme'})", "endpoint").await;
     assert_eq!(by_endpoint, [("login".to_owned(), 2), ("none".to_owned(), 1)].into());
+}
+
+/// Envoy on envoy.yaml, with two replicas that share a Redis.
+async fn shipped() -> (Gateway, [Weir; 2], RedisServer) {
+    let (redis, policy) = (RedisServer::start().await, format!("{DEPLOY}/policy.yaml"));
+    let flags = ["--policy", &policy, "--redis", &redis.url(), "--redis-timeout", "20s"];
+    let replicas = [Weir::start("", &flags).await, Weir::start("", &flags).await];
+    (start_envoy("envoy.yaml", &replicas).await, replicas, redis)
+}
+
+#[tokio::test]
+async fn a_users_token_may_come_with_a_key_and_only_two_tenants_conflict() {
+    let (envoy, _replicas, _redis) = shipped().await;
+    let key: (&str, &[u8]) = ("x-api-key", b"example-globex");
+    let refusal = envoy.use_up("GET /", &[key, ("authorization", b"Bearer a.b.c")], 5, 1).await;
+    assert_eq!(refusal.json()["limit"], "minute");
+    let refusal = envoy.request("GET /", &[key, ("authorization", b"Bearer example-acme")]).await;
+    assert_eq!(refusal.json()["limit"], "conflicting-identity");
+}
+
+#[tokio::test]
+async fn browsers_and_grpc_clients_can_read_a_refusal() {
+    let (envoy, _replicas, _redis) = shipped().await;
+    envoy.use_up("GET /", &[], 3, 1).await;
+    envoy.check_cors("/").await;
+    check_grpc_refusal(envoy.port).await;
 }
 
 async fn streams() -> (Gateway, [Weir; 1]) {
@@ -178,6 +204,7 @@ async fn tokens_are_charged_from_the_response_once_it_has_ended() {
     let third = envoy.request("POST /llm/chat", &[]).await;
     assert_eq!((third.status, &third.json()["limit"]), (429, &"tokens-a-minute".into()));
     assert_eq!(third.number("x-ratelimit-remaining"), Some(18));
+    envoy.check_cors("/llm/chat").await;
 }
 
 #[tokio::test]

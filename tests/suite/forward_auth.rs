@@ -8,7 +8,7 @@ use crate::support::{
     HttpAnswer,
     calls::Service,
     free_port,
-    gateway::{DEPLOY, Gateway},
+    gateway::{DEPLOY, Gateway, check_grpc_refusal},
     in_process::Stores,
     try_http,
     weir::Weir,
@@ -80,15 +80,35 @@ async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
     ];
     assert_eq!(use_up("POST /v1//Login?a=1", &bearer, 2).await.json()["limit"], "login");
     assert_eq!(gateway.app.requests.lock().len(), 3 + 1 + 5 + 2);
+    gateway.check_cors("/").await;
+}
+
+/// On weir.conf with this edit, and with these further files.
+async fn start_nginx(weir: &Weir, edit: [&str; 2], more: &[(&'static str, String)]) -> Gateway {
+    let (name, text) = config("nginx/weir.conf");
+    assert!(text.contains(edit[0]));
+    let files = [(name, text.replace(edit[0], edit[1])), ("nginx.conf", NGINX_MAIN.into())];
+    let mut command = Command::new("nginx");
+    command.args(["-p", ".", "-c", "nginx.conf"]);
+    Gateway::start(&mut command, &[&files, more].concat(), weir).await
+}
+
+#[tokio::test]
+async fn an_internal_redirect_in_nginx_is_charged_once() {
+    let weir = weir().await;
+    let edit = [
+        "proxy_pass http://127.0.0.1:3000;",
+        "root .; index index.txt; try_files $uri $uri/ /; default_type text/plain;",
+    ];
+    let nginx = start_nginx(&weir, edit, &[("index.txt", "hi".into())]).await;
+    nginx.use_up("GET /", &[], 3, 1).await;
+    nginx.use_up("GET /missing", &[("x-api-key", b"example-globex")], 5, 1).await;
 }
 
 #[tokio::test]
 async fn behind_nginx() {
     let weir = weir().await;
-    let files = [config("nginx/weir.conf"), ("nginx.conf", NGINX_MAIN.into())];
-    let nginx =
-        Gateway::start(Command::new("nginx").args(["-p", ".", "-c", "nginx.conf"]), &files, &weir)
-            .await;
+    let nginx = start_nginx(&weir, ["", ""], &[]).await;
     limits_hold(&nginx, true).await;
 
     weir.process.signal(Signal::STOP);
@@ -121,6 +141,7 @@ async fn behind_traefik() {
         Gateway::start(Command::new("traefik").arg("--configFile=traefik.yaml"), &files, &weir)
             .await;
     limits_hold(&traefik, false).await;
+    check_grpc_refusal(traefik.port).await;
     drop(weir);
     assert_eq!(traefik.request("GET /healthz", &[]).await.status, 500);
 }
@@ -153,6 +174,10 @@ async fn the_client_is_the_last_hop_that_is_not_trusted() {
         ("apache/api", 404),
         ("nginx/", 404),
         ("nginx/api/timeout=soon", 400),
+        ("nginx/api/hits=5", 400),
+        ("nginx/api/timeout=2s/hits=5", 400),
+        ("nginx/api/timeout=2s/timeout=3s", 400),
+        ("nginx/api/cors/timeout=2s/", 200),
     ] {
         assert_eq!(ask(&weir, route, &[]).await.status, status, "{route}");
     }

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::support::{
     certificates::Authority,
     eventually, free_port,
-    gateway::{DEPLOY, Gateway},
+    gateway::{DEPLOY, Gateway, check_grpc_refusal},
     weir::Weir,
 };
 
@@ -16,11 +16,16 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ACME: [(&str, &[u8]); 1] = [("apikey", b"example-acme")];
 
 async fn start() -> (Gateway, Weir) {
+    start_with_grpc_on(free_port()).await
+}
+
+async fn start_with_grpc_on(port: u16) -> (Gateway, Weir) {
     let weir = Weir::start("", &["--policy", &format!("{DEPLOY}/kong/policy.yaml")]).await;
     let (authority, tls_address) = (Authority::new(), format!("127.0.0.1:{}", free_port()));
     let [cert, key] = authority.issue("weir.test").map(|file| fs::read_to_string(file).unwrap());
     let config = |name| {
         let text = fs::read_to_string(format!("{ROOT}/tests/kong/{name}")).unwrap();
+        let text = text.replace(":9080", &format!(":{port}"));
         (name, text.replace("@ROOT@", ROOT).replace("127.0.0.1:8443", &tls_address))
     };
     let ca = fs::read_to_string(authority.ca()).unwrap();
@@ -73,6 +78,15 @@ async fn consumers_get_their_tiers_and_strangers_gain_nothing_by_forging() {
             ["x-ratelimit-limit", "x-ratelimit-remaining"].map(|name| answer.number(name));
         assert_eq!(numbers, [Some(limit), Some(left)], "{path} {key}");
     }
+}
+
+#[tokio::test]
+async fn browsers_and_grpc_clients_can_read_a_refusal() {
+    let grpc_port = free_port();
+    let (kong, _weir) = start_with_grpc_on(grpc_port).await;
+    kong.use_up("GET /", &[], 3, 1).await;
+    kong.check_cors("/").await;
+    check_grpc_refusal(grpc_port).await;
 }
 
 #[tokio::test]

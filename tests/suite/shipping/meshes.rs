@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 
 use serde_json::Value;
 
-use super::{document, helm::Release, items, run, text};
+use super::{document, helm::Release, items, read, run, text};
 
 const MANAGER: &str = "/static_resources/listeners/0/filter_chains/0/filters/0/typed_config";
 
@@ -46,6 +46,14 @@ fn envoy_gateway_gets_the_tested_filter_and_a_cluster_that_envoy_accepts() {
     let [filter, limits, headers, cluster] = patches.collect::<Vec<_>>().try_into().unwrap();
     let [tested_filter, tested_host] = tested_parts();
     assert_eq!(filter["value"], tested_filter);
+    assert_eq!(filter["jsonPath"], "$..http_filters[?(@.name=='envoy.filters.http.router')]");
+    let tested_cluster = &envoy()["static_resources"]["clusters"][0];
+    assert_eq!(cluster["value"]["health_checks"], tested_cluster["health_checks"]);
+
+    // Unless a flag is set, Envoy Gateway names them after the Gateway and its listener.
+    let gateway = [&policy["metadata"]["namespace"], &policy["spec"]["targetRef"]["name"]];
+    let listener = format!("{}/http", gateway.map(text).join("/"));
+    assert!(items(&policy["spec"]["jsonPatches"]).take(3).all(|patch| patch["name"] == *listener));
     for patch in [limits, headers] {
         assert_eq!(patch["value"], tested_host[text(&patch["path"])]);
     }
@@ -81,4 +89,23 @@ fn istio_gets_the_tested_filter_pointed_at_the_service() {
     service["envoy_grpc"]["cluster_name"] = format!("outbound|{port}||{name}").into();
     service["envoy_grpc"]["authority"] = name.as_str().into();
     assert_eq!(*filter, tested_filter);
+}
+
+#[test]
+fn the_manual_has_istios_label_for_each_kind_of_install() {
+    let example = document("deploy/istio/envoy-filter.yaml");
+    let labels = &example["spec"]["workloadSelector"]["labels"];
+    let callers = &document("deploy/istio/weir-values.yaml")["networkPolicy"]["callers"];
+    assert_eq!(*labels, callers[0]["podSelector"]["matchLabels"]);
+
+    let manual = read("docs/deploying.md");
+    let shipped = format!("`istio: {}`", text(&labels["istio"]));
+    for part in [
+        &*shipped,
+        "`istio: ingress`",
+        "`gateway.networking.k8s.io/gateway-name: NAME`",
+        "istioctl proxy-config listeners",
+    ] {
+        assert!(manual.contains(part), "{part}");
+    }
 }

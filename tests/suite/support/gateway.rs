@@ -14,6 +14,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{HttpAnswer, eventually, free_port, process::Process, try_http, weir::Weir};
 
@@ -104,6 +105,26 @@ impl Gateway {
             .unwrap()
     }
 
+    /// For a client that is being refused: a page's preflight passes, and it may read the refusal.
+    pub async fn check_cors(&self, path: &str) {
+        let origin: (&str, &[u8]) = ("origin", b"https://app.example");
+        let asks: (&str, &[u8]) = ("access-control-request-method", b"PUT");
+        let preflight = self.request(&format!("OPTIONS {path}"), &[origin, asks]).await;
+        assert_eq!((preflight.status, preflight.number("x-ratelimit-remaining")), (200, None));
+        // What the app allows is the app's to say.
+        assert!(!preflight.headers.contains_key("access-control-allow-origin"));
+
+        let refusal = self.request(&format!("PUT {path}"), &[origin, asks]).await;
+        let values = |name: &str| {
+            let values = refusal.headers.get_all(format!("access-control-{name}")).iter();
+            values.map(|value| value.to_str().unwrap()).collect::<Vec<_>>()
+        };
+        assert_eq!(refusal.status, 429);
+        assert_eq!(values("allow-origin"), ["https://app.example"]);
+        assert_eq!(values("allow-credentials"), ["true"]);
+        assert!(values("expose-headers")[0].split(", ").any(|name| name == "Retry-After"));
+    }
+
     /// Sends `allowed` requests that must pass with falling headers, then `refused` that must not.
     /// Returns the last answer.
     pub async fn use_up(
@@ -140,4 +161,16 @@ impl Gateway {
         );
         refusal
     }
+}
+
+/// Makes a gRPC call to this port, for a client that is being refused by the limit `minute`.
+pub async fn check_grpc_refusal(port: u16) {
+    let endpoint = tonic::transport::Endpoint::from_shared(format!("http://127.0.0.1:{port}"));
+    let mut client = HealthClient::new(endpoint.unwrap().connect_lazy());
+    let status = client.check(HealthCheckRequest::default()).await.unwrap_err();
+    assert_eq!(status.code(), tonic::Code::ResourceExhausted, "{status:?}");
+    assert!(status.message().contains("The limit 'minute'"), "{status:?}");
+    let metadata = status.metadata().clone().into_headers();
+    assert_eq!(metadata.get_all("content-type").iter().collect::<Vec<_>>(), ["application/grpc"]);
+    assert!(metadata.contains_key("retry-after"), "{status:?}");
 }

@@ -3,7 +3,10 @@ local http = require "kong.plugins.weir.http"
 
 -- Far below what Weir refuses as too large, which would count as a failure and might pass.
 local MAX_TARGET_BYTES = 16 * 1024
+local MAX_HEADER_BYTES = 1024
 local MAX_CAUSE_BYTES = 300
+-- INVALID_ARGUMENT, RESOURCE_EXHAUSTED and UNAVAILABLE, by the HTTP status that each stands for.
+local GRPC_STATUSES = { [414] = "3", [429] = "8", [503] = "14" }
 
 local Weir = {
   -- After authentication and acl (950), and beside Kong's own rate-limiting (910).
@@ -90,10 +93,27 @@ local function log_failure(conf, cause)
   end
 end
 
-local function refuse(status, problem, headers)
+local function header(name)
+  local value = kong.request.get_header(name)
+  return value and escape(value:sub(1, MAX_HEADER_BYTES))
+end
+
+-- `problem` is a problem document. A gRPC client would take it for a broken connection, so it gets
+-- a gRPC status with the `message` instead.
+local function refuse(status, problem, message, headers)
   headers = headers or {}
-  headers["content-type"] = "application/problem+json"
-  return kong.response.exit(status, problem, headers)
+  local content_type = header("content-type") or ""
+  if content_type:find("application/grpc", 1, true) ~= 1 then
+    headers["content-type"] = "application/problem+json"
+    return kong.response.exit(status, problem, headers)
+  end
+  headers["content-type"], headers["grpc-status"] = content_type, GRPC_STATUSES[status]
+  headers["grpc-message"] = escape((message:gsub("%%", "%%25")))
+  return kong.response.exit(200, nil, headers)
+end
+
+local function fail(status, title)
+  return refuse(status, cjson.encode({ title = title, status = status }), title)
 end
 
 function Weir.access(_, conf)
@@ -101,7 +121,7 @@ function Weir.access(_, conf)
   local method, path = kong.request.get_method(), kong.request.get_path()
   -- Cutting it short could hide its endpoint.
   if #method + #path > MAX_TARGET_BYTES then
-    return refuse(414, '{"title":"URI Too Long","status":414}')
+    return fail(414, "URI Too Long")
   end
 
   local tenant, tier = identify(conf)
@@ -113,17 +133,19 @@ function Weir.access(_, conf)
     path = escape(path),
     route = name_of(kong.router.get_route()),
     service = name_of(kong.router.get_service()),
+    cors_origin = header("origin"),
+    cors_preflight = header("access-control-request-method"),
   })
 
   if not decision then
     log_failure(conf, cause)
     if conf.on_failure == "closed" then
-      return refuse(503, '{"title":"Service Unavailable","status":503}')
+      return fail(503, "Service Unavailable")
     end
   elseif decision.allowed == true then
     kong.ctx.plugin.headers = decision.headers
   else
-    return refuse(429, decision.problem, decision.headers)
+    return refuse(429, decision.problem, text(decision.detail) or "", decision.headers)
   end
 end
 

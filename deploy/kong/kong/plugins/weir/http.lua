@@ -8,19 +8,13 @@ local GONE = { ["closed"] = true, ["connection reset by peer"] = true, ["broken 
 
 local http = {}
 
--- Takes no user or password, so a URL is safe to log.
-function http.parse_url(url)
-  local scheme, authority = url:match("^(https?)://([^/]+)/?$")
-  local host, rest = (authority or ""):match("^([%w._-]+)(.*)$")
-  if not host then
-    host, rest = (authority or ""):match("^(%[[%x:.]+%])(.*)$")
-  end
+-- The schema has checked the URL. It has no user or password, so it is safe to log.
+local function parse_url(url)
+  local scheme, authority = url:match("^(https?)://([^/]+)")
+  local host, port = authority:match("^(.-):(%d+)$")
   local tls = scheme == "https"
-  local port = host and (rest == "" and (tls and 443 or 80) or tonumber(rest:match("^:(%d+)$")))
-  if not port or port < 1 or port > 65535 then
-    return nil, "expected http://HOST[:PORT] or https://HOST[:PORT]"
-  end
-  return { tls = tls, host = host, port = port, authority = authority }
+  port = port and tonumber(port) or tls and 443 or 80
+  return { tls = tls, host = host or authority, port = port, authority = authority }
 end
 
 -- Calls a socket's method with the time that is left, and raises its error.
@@ -82,7 +76,7 @@ local function read_body(link, headers)
 end
 
 local function exchange(link, conf, path, json)
-  local peer = assert(http.parse_url(conf.url))
+  local peer = parse_url(conf.url)
   connect(link, peer, conf)
   step(link, "send", {
     "POST ", path, " HTTP/1.1\r\nHost: ", conf.tls_server_name or peer.authority,

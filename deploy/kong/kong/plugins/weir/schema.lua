@@ -1,15 +1,26 @@
-local typedefs = require "kong.db.schema.typedefs"
-local http = require "kong.plugins.weir.http"
+-- Konnect takes this file alone, so it may load no other.
+
+local HTTP_PROTOCOLS = { "grpc", "grpcs", "http", "https" }
 
 local function is_url(url)
-  local peer, cause = http.parse_url(url)
-  return peer and true, cause
+  local port = url:match("^https?://[%w._-]+(:?%d*)/?$")
+    or url:match("^https?://%[[%x:.]+%](:?%d*)/?$")
+  local number = port and tonumber(port:match("^:(%d+)$") or "")
+  if port == "" or number and number >= 1 and number <= 65535 then
+    return true
+  end
+  return nil, "expected http://HOST[:PORT] or https://HOST[:PORT]"
 end
 
 return {
   name = "weir",
   fields = {
-    { protocols = typedefs.protocols_http },
+    { protocols = {
+      type = "set",
+      required = true,
+      default = HTTP_PROTOCOLS,
+      elements = { type = "string", one_of = HTTP_PROTOCOLS },
+    } },
     { config = {
       type = "record",
       fields = {
