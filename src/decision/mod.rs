@@ -161,12 +161,8 @@ impl Limiter {
             }
             Intent::Report(report) if !report.spent.0.is_empty() => {
                 let is_spent = |state: &&LimitState<'_>| {
-                    state
-                        .rule
-                        .options
-                        .meter
-                        .as_ref()
-                        .is_some_and(|it| report.spent.of(it).is_some())
+                    let meter = state.rule.options.meter.as_deref();
+                    meter.and_then(|meter| report.spent.of(meter)).is_some()
                 };
                 self.record_near(&subject, decision.limits.iter().filter(is_spent), metrics);
             }

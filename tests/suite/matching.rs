@@ -263,6 +263,7 @@ async fn match_and_except_choose_calls() {
         ("match: { project: a }", "api_key=secret project=b", "api_key=k-acme project=b"),
         ("match: { project: a }", "api_key=secret tenant=acme", "api_key=secret tenant=globex"),
         ("except: { endpoint: report }", "path=/other", "path=/reports/1"),
+        ("except: { report: q1 }", "path=/x/../reports/q1", "path=/reports/q1"),
         ("except: { plan: a, region: eu }", "plan=a region=us", "plan=a region=eu"),
     ] {
         let weir = weir(&format!(

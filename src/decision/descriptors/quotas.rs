@@ -36,9 +36,9 @@ impl Quotas {
         for place in statuses.iter().positions(is_quota) {
             // One that names no backend is a group by itself.
             let backend = descriptors[place].backend();
-            let is_its_own =
+            let has_the_same =
                 |first: usize| backend.is_some() && descriptors[first].backend() == backend;
-            match groups.iter_mut().find(|group| is_its_own(group[0])) {
+            match groups.iter_mut().find(|group| has_the_same(group[0])) {
                 Some(group) => group.push(place),
                 None => groups.push(vec![place]),
             }

@@ -40,6 +40,11 @@ impl<'a> Subject<'a> {
                 RequestPath::is_plain(path)
                     && RequestPath::readings(path).iter().all(|it| accepts(&it.to_string()))
             }),
+            name if self.captures.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) => {
+                self.doubtful_endpoints.is_empty()
+                    && self.attributes.values(PATH).all(RequestPath::is_plain)
+                    && self.meets(condition)
+            }
             _ => self.meets(condition),
         }
     }
