@@ -39,6 +39,7 @@ pub struct Book {
     /// By the first bytes of a key's hash.
     keys: DashMap<u64, Arc<Entry>, RandomState>,
     with_blocks: AtomicUsize,
+    writes: AtomicUsize,
     summary: Mutex<Summary>,
 }
 
@@ -56,6 +57,7 @@ impl Default for Book {
             entries: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
             keys: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
             with_blocks: AtomicUsize::new(0),
+            writes: AtomicUsize::new(0),
             summary: Mutex::default(),
         }
     }
@@ -82,6 +84,11 @@ impl Book {
 
     pub fn size(&self) -> usize {
         self.entries.len()
+    }
+
+    /// A number that rises with each change.
+    pub fn writes(&self) -> usize {
+        self.writes.load(Relaxed)
     }
 
     /// In no order.
@@ -129,6 +136,7 @@ impl Book {
             old.as_ref().map(|it| &it.record),
             new.as_ref().map(|it| &it.record),
         );
+        self.writes.fetch_add(1, Relaxed);
     }
 }
 

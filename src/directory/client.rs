@@ -18,7 +18,7 @@ use crate::{
 /// A longer name is shown as its start and a hash.
 const MAX_SHOWN_BYTES: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Client<'a> {
     Tenant(&'a str),
     /// An API key that the policy does not know, where it counts those apart. By the start of its
@@ -106,7 +106,7 @@ fn looks_like_another_client(name: &str) -> bool {
 }
 
 /// An IPv4 address, or the /64 of an IPv6 one, since one subscriber holds all of that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network(IpAddr);
 
 impl From<IpAddr> for Network {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Block, Book, ChangeError, Client, Override, Record};
-use crate::policy::{Domain, KeyHash, Mistake, Names, check_name, lowercase, parse_zone};
+use super::{Baseline, Block, Book, ChangeError, Client, Override, Record};
+use crate::policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone};
 
 /// For each tenant.
 pub(super) const MAX_KEYS: usize = 10_000;
@@ -17,6 +17,14 @@ pub struct Settings<'a> {
     pub tier: Option<Option<&'a str>>,
     pub timezone: Option<Option<&'a str>>,
     pub cycle_day: Option<Option<i8>>,
+}
+
+/// Which of a subject's blocks end.
+#[derive(Clone, Copy)]
+pub enum Unblock<'a> {
+    All,
+    /// The block of this endpoint, or with None the one block that covers all endpoints.
+    On(Option<&'a str>),
 }
 
 /// Records as they would be after some changes.
@@ -66,8 +74,13 @@ impl<'a> Draft<'a> {
         let record = self.record(subject_of(tenant)?);
         record.listed = true;
         if let Some(tier) = settings.tier {
+            let old = Baseline::of(domain, tenant, record).or_default_tier();
             record.tier =
                 tier.map(|it| known("tier", it, &domain.tier_names)).transpose()?.map(Into::into);
+            let new = Baseline::of(domain, tenant, record).or_default_tier();
+            if new.tier != old.tier {
+                record.end_outgrown_overrides(old, new);
+            }
         }
         if let Some(zone) = settings.timezone {
             let zone = zone.map(|zone| parse_zone(zone.trim())).transpose()?;
@@ -77,14 +90,18 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// As `set_tenant`, for one that must be new.
+    pub fn add_tenant(&mut self, tenant: &str, settings: &Settings<'_>) -> Result<(), ChangeError> {
+        if self.domain.tenants.contains_key(tenant) || self.record(subject_of(tenant)?).listed {
+            return Err(ChangeError::Exists(format!("tenant `{tenant}` exists already")));
+        }
+        Ok(self.set_tenant(tenant, settings)?)
+    }
+
     pub fn remove_tenant(&mut self, tenant: &str) -> Result<(), ChangeError> {
         let is_in_policy = self.domain.tenants.contains_key(tenant);
         let record = self.record(subject_of(tenant)?);
-        let left = Record {
-            revoked: record.revoked.clone(),
-            blocks: record.blocks.clone(),
-            ..Record::default()
-        };
+        let left = record.without_tenant();
         if std::mem::replace(record, left) != *record {
             return Ok(());
         }
@@ -94,10 +111,14 @@ impl<'a> Draft<'a> {
         }))
     }
 
-    /// The subject whose key it is in the directory, or else in the policy.
+    /// The subject whose key it is or was in the directory, or else in the policy.
     fn holder(&self, key: KeyHash) -> Option<String> {
         let listed = self.book.with_key(key).map(|entry| entry.subject.to_string());
         self.new_keys.get(&key).cloned().or(listed).or_else(|| self.holder_in_policy(key))
+    }
+
+    pub(super) fn has_revoked(&mut self, tenant: &str, key: KeyHash) -> Result<bool, Mistake> {
+        Ok(self.record(subject_of(tenant)?).revoked.contains(&key))
     }
 
     fn holder_in_policy(&self, key: KeyHash) -> Option<String> {
@@ -108,7 +129,12 @@ impl<'a> Draft<'a> {
         let subject = subject_of(tenant)?;
         if let Some(other) = self.holder(key).filter(|holder| *holder != subject) {
             let cause = format!("this key is already one of tenant `{other}`'s");
-            return Err(Mistake::new(cause, "take it from that tenant first"));
+            let is_in_policy = self.holder_in_policy(key).is_some_and(|it| it != subject);
+            let record = self.record(other);
+            if is_in_policy || record.keys.contains(&key) {
+                return Err(Mistake::new(cause, "take it from that tenant first"));
+            }
+            record.revoked.retain(|&other| other != key);
         }
         self.new_keys.insert(key, subject.clone());
         let record = self.record(subject);
@@ -123,17 +149,32 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
+    /// The key is remembered as revoked, so that an import cannot bring it back unnoticed.
     pub fn revoke_key(&mut self, key: KeyHash) -> Result<(), ChangeError> {
         let holder =
             self.holder(key).ok_or(ChangeError::NotFound("no tenant has this key".into()))?;
-        self.record(holder).keys.retain(|&other| other != key);
-        if let Some(holder) = self.holder_in_policy(key) {
-            let revoked = &mut self.record(holder).revoked;
-            revoked.retain(|&other| other != key);
+        self.record(holder.clone()).keys.retain(|&other| other != key);
+        self.remember_revoked(holder, key);
+        Ok(())
+    }
+
+    /// As `revoke_key`, where a key that nobody has is remembered as revoked for this tenant.
+    pub(super) fn revoke_key_of(&mut self, tenant: &str, key: KeyHash) -> Result<(), Mistake> {
+        if self.revoke_key(key).is_err() {
+            self.remember_revoked(subject_of(tenant)?, key);
+        }
+        Ok(())
+    }
+
+    fn remember_revoked(&mut self, holder: String, key: KeyHash) {
+        // A key that the policy lists would count again if it were forgotten.
+        let in_policy = self.holder_in_policy(key);
+        let is_needed = in_policy.is_some();
+        let revoked = &mut self.record(in_policy.unwrap_or(holder)).revoked;
+        if !revoked.contains(&key) && (is_needed || revoked.len() < MAX_KEYS) {
             revoked.push(key);
             revoked.sort_unstable_by_key(|key| key.0);
         }
-        Ok(())
     }
 
     /// With no reason of its own, one that is in force already keeps the reason that it has.
@@ -148,50 +189,37 @@ impl<'a> Draft<'a> {
         mut new: Override,
         keeps_reason: bool,
     ) -> Result<(), Mistake> {
-        let (domain, of_policy) = (self.domain, self.domain.tenants.get(tenant));
+        let domain = self.domain;
         new.limit = known("limit", &new.limit, &domain.limit_names)?.to_owned();
-        let number = domain.limit_names.find(&new.limit).unwrap_or_default();
         let record = self.record(subject_of(tenant)?);
-        let beneath =
-            record.rule_to_override(domain, of_policy, number).ok_or_else(|| {
-                match domain.shared.get(number) {
-                    Some(_) => Mistake::new(
-                        format!("`{}` is a shared limit", new.limit),
-                        "change it in the policy",
-                    ),
-                    None => Mistake::new(
-                        format!("tenant `{tenant}` has no limit `{}` to override", new.limit),
-                        "choose one of its tier's limits, or change its tier",
-                    ),
-                }
-            })?;
-        new.value = beneath.resized(&new.value)?.short_form();
-
-        let replaces = |old: &Override| {
-            lowercase(&old.limit) == lowercase(&new.limit)
-                && old.until.is_some() == new.until.is_some()
-        };
-        let is_same = |old: &Override| {
-            (&old.value, old.until) == (&new.value, new.until)
-                && (keeps_reason || old.reason == new.reason)
-        };
-        if !record.overrides.iter().any(|old| replaces(old) && is_same(old)) {
-            record.overrides.retain(|old| !replaces(old));
-            record.overrides.push(new);
-            record.overrides.sort_by_key(|it| it.until.is_some());
+        let baseline = Baseline::of(domain, tenant, record);
+        if baseline.rule(&new.limit).is_ok() {
+            return record.add_override(baseline, new, keeps_reason);
         }
-        Ok(())
+        let number = domain.limit_names.find(&new.limit).unwrap_or_default();
+        Err(match domain.shared.get(number) {
+            Some(_) => Mistake::new(
+                format!("`{}` is a shared limit", new.limit),
+                "change it in the policy",
+            ),
+            None => Mistake::new(
+                format!("tenant `{tenant}` has no limit `{}` to override", new.limit),
+                "choose one of its tier's limits, or change its tier",
+            ),
+        })
     }
 
-    /// The temporary one first.
+    /// Ends the one that lies on top, so the temporary ones go first.
     pub fn end_override(&mut self, tenant: &str, limit: &str) -> Result<(), ChangeError> {
+        let domain = self.domain;
         let overrides = &mut self.record(subject_of(tenant)?).overrides;
-        let place = overrides.iter().rposition(|it| lowercase(&it.limit) == lowercase(limit));
+        let place = overrides.iter().rposition(|it| it.is_of(domain, limit));
         let missing = || format!("the directory has no override of `{limit}` for `{tenant}`");
         overrides.remove(place.ok_or_else(|| ChangeError::NotFound(missing()))?);
         Ok(())
     }
 
+    /// It replaces the block of the same endpoint, unless that one lasts longer.
     pub fn block(&mut self, subject: String, mut new: Block) -> Result<(), Mistake> {
         let endpoints = &self.domain.endpoints.names;
         if let Some(tier) = subject.strip_prefix(super::TIER_PREFIX) {
@@ -200,20 +228,24 @@ impl<'a> Draft<'a> {
         new.endpoint =
             new.endpoint.map(|it| known("endpoint", &it, endpoints).map(Into::into)).transpose()?;
         let blocks = &mut self.record(subject).blocks;
-        blocks.retain(|old| old.endpoint != new.endpoint);
-        blocks.push(new);
+        match blocks.iter_mut().find(|old| old.is_on(new.endpoint.as_deref())) {
+            Some(old) if old.end() > new.end() => {}
+            Some(old) if old.end() == new.end() && new.reason.is_empty() => {}
+            Some(old) => *old = new,
+            None => blocks.push(new),
+        }
         Ok(())
     }
 
-    /// With no endpoint, all of the subject's blocks.
-    pub fn unblock(&mut self, subject: String, endpoint: Option<&str>) -> Result<(), ChangeError> {
-        let on = endpoint.map(|name| format!(" on `{name}`")).unwrap_or_default();
-        let missing = format!("`{subject}` has no block{on}");
+    pub fn unblock(&mut self, subject: String, which: Unblock<'_>) -> Result<(), ChangeError> {
+        let missing = match which {
+            Unblock::All => format!("`{subject}` has no block"),
+            Unblock::On(None) => format!("`{subject}` has no block on all endpoints"),
+            Unblock::On(Some(name)) => format!("`{subject}` has no block on `{name}`"),
+        };
         let blocks = &mut self.record(subject).blocks;
         let before = blocks.len();
-        blocks.retain(|it| {
-            endpoint.is_some() && it.endpoint.as_deref().map(lowercase) != endpoint.map(lowercase)
-        });
+        blocks.retain(|it| matches!(which, Unblock::On(endpoint) if !it.is_on(endpoint)));
         if blocks.len() < before { Ok(()) } else { Err(ChangeError::NotFound(missing)) }
     }
 }

@@ -1,10 +1,14 @@
 //! Tenants and exceptions that change while Weir runs. They are kept in the store, lie over the
 //! policy's, and are held in each replica's memory.
 
+mod blocks;
 mod book;
 mod client;
 mod draft;
+mod idle;
+mod moving;
 mod overlay;
+mod overrides;
 mod record;
 mod replica;
 pub mod rows;
@@ -24,10 +28,13 @@ use tokio::sync::Mutex;
 
 use self::replica::Replica;
 pub use self::{
+    blocks::BlockEnd,
     book::{Book, Books, Entry},
     client::{Client, Network, parse_address},
-    draft::{Draft, Settings},
-    overlay::{BlockEnd, Held},
+    draft::{Draft, Settings, Unblock},
+    idle::{Holders, Idle},
+    overlay::Held,
+    overrides::{Baseline, NoEffect, gives_more},
     record::{Block, Facts, Override, Record, holds},
     replica::RECORDS_PER_COMMIT,
     snapshot::Snapshot,
@@ -46,7 +53,7 @@ const SNAPSHOT_EVERY: Duration = Duration::from_secs(86_400);
 const CONTENTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// For each domain.
 const MAX_RECORDS: usize = 10_000_000;
-const TIER_PREFIX: &str = "tier:";
+pub const TIER_PREFIX: &str = "tier:";
 
 pub fn tier_subject(tier: &str) -> String {
     [TIER_PREFIX, &lowercase(tier.trim())].concat()
@@ -58,6 +65,8 @@ pub enum ChangeError {
     Mistake(#[from] Mistake),
     #[error("{0}")]
     NotFound(String),
+    #[error("{0}")]
+    Exists(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
@@ -80,7 +89,7 @@ pub struct Change {
     at: Timestamp,
     who: String,
     action: String,
-    subject: String,
+    pub subject: String,
     reason: String,
     pub before: Facts,
     pub after: Facts,

@@ -4,8 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
-use super::{Block, Book, Client, Entry, Record, holds, tier_subject};
-use crate::policy::{Domain, Layer, Rule, Tenant, lowercase, parse_zone};
+use super::{Baseline, Client, Entry, Record, holds};
+use crate::{
+    limit::Calendar,
+    policy::{Domain, Layer, Tenant, parse_zone},
+};
 
 /// A tenant with rules of its own, which are too slow to work out for each call.
 #[derive(Debug)]
@@ -30,34 +33,14 @@ impl Record {
         own.flatten().or(of_policy.map_or(own.and(domain.default_tier), |tenant| tenant.tier))
     }
 
-    /// Where the tenant's calls bring its tier, that may be any.
-    pub(super) fn rule_to_override<'a>(
-        &self,
-        domain: &'a Domain,
-        of_policy: Option<&'a Tenant>,
-        limit: usize,
-    ) -> Option<&'a Rule> {
-        let tiers = match self.tier_in(domain, of_policy) {
-            Some(tier) => vec![Some(tier)],
-            None => (0..domain.tiers.len()).map(Some).chain([domain.default_tier]).rev().collect(),
-        };
-        tiers.into_iter().find_map(|tier| rule_beneath(domain, of_policy, tier, limit))
+    pub fn calendar(&self, domain: &Domain, of_policy: Option<&Tenant>) -> Calendar {
+        let mut calendar = of_policy.map_or(&domain.calendar, |tenant| &tenant.calendar).clone();
+        calendar.cycle_day = self.cycle_day.unwrap_or(calendar.cycle_day);
+        if let Some(Ok(zone)) = self.timezone.as_deref().map(parse_zone) {
+            calendar.zone = zone;
+        }
+        calendar
     }
-}
-
-/// The rule that an override of this limit would change.
-fn rule_beneath<'a>(
-    domain: &'a Domain,
-    of_policy: Option<&'a Tenant>,
-    tier: Option<usize>,
-    limit: usize,
-) -> Option<&'a Rule> {
-    let layers = [
-        of_policy.map(|it| &it.limits),
-        tier.map(|tier| &domain.tiers[tier]),
-        Some(&domain.limits),
-    ];
-    layers.into_iter().flatten().find_map(|layer| layer.get(limit))
 }
 
 impl Entry {
@@ -108,53 +91,17 @@ impl Entry {
     ) -> Tenant {
         let record = &self.record;
         let mut rules = of_policy.map(|tenant| tenant.limits.rules().to_vec()).unwrap_or_default();
-        for it in record.overrides.iter().filter(|it| holds(it.until, now)) {
-            let Some(number) = domain.limit_names.find(&it.limit) else { continue };
-            let own = rules.iter().find(|rule| rule.number == number);
-            let beneath = own.or_else(|| rule_beneath(domain, None, tier, number));
-            if let Some(Ok(rule)) = beneath.map(|rule| rule.resized(&it.value)) {
-                rules.retain(|other| other.number != number);
-                rules.push(rule);
-            }
-        }
-        let mut calendar = of_policy.map_or(&domain.calendar, |tenant| &tenant.calendar).clone();
-        calendar.cycle_day = record.cycle_day.unwrap_or(calendar.cycle_day);
-        if let Some(Ok(zone)) = record.timezone.as_deref().map(parse_zone) {
-            calendar.zone = zone;
+        let overrides = record.overrides.iter().filter(|it| holds(it.until, now));
+        for rule in (Baseline { domain, of_policy, tier }).lay(overrides).into_iter().flatten() {
+            rules.retain(|other| other.number != rule.number);
+            rules.push(rule);
         }
         Tenant {
             name: Arc::clone(&self.subject),
             tier,
-            calendar,
+            calendar: record.calendar(domain, of_policy),
             shadow: of_policy.and_then(|tenant| tenant.shadow),
             limits: Layer::new(rules),
         }
-    }
-}
-
-/// When a block ends, ordered from soonest to never.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum BlockEnd {
-    At(Timestamp),
-    Never,
-}
-
-impl Book {
-    /// The end of the longest block of this client, or with `tier` of that tier, on these endpoints.
-    pub fn block<'a>(
-        &self,
-        client: Client<'_>,
-        tier: Option<&str>,
-        endpoints: impl Iterator<Item = &'a str> + Clone,
-    ) -> Option<BlockEnd> {
-        let entries = [Some(client.shown()), tier.map(|tier| tier_subject(tier).into())]
-            .map(|it| self.get(&it?));
-        let covers = |block: &&Block| {
-            let is_named =
-                |name: &String| endpoints.clone().any(|it| lowercase(it) == lowercase(name));
-            block.endpoint.as_ref().is_none_or(is_named) && holds(block.until, Timestamp::now())
-        };
-        let blocks = entries.iter().flatten().flat_map(|entry| &entry.record.blocks).filter(covers);
-        blocks.map(|block| block.until.map_or(BlockEnd::Never, BlockEnd::At)).max()
     }
 }

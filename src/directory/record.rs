@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
@@ -23,10 +24,11 @@ pub struct Record {
     pub cycle_day: Option<i8>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub keys: ThinVec<KeyHash>,
-    /// Of the keys that the policy lists.
+    /// Keys that no longer count as its own, whether the policy or the directory had them.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub revoked: ThinVec<KeyHash>,
-    /// For each limit, at most one that lasts and after it one that ends.
+    /// For each limit, at most one that lasts, and after it those that end, the soonest last. Each
+    /// lies over those before it.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub overrides: ThinVec<Override>,
     /// At most one for each endpoint, and one for all.
@@ -41,6 +43,9 @@ pub struct Override {
     pub value: String,
     pub until: Option<Timestamp>,
     pub reason: String,
+    /// It was made to give the tenant more, so it gives way once the policy gives more still.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub raises: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +74,11 @@ impl Record {
         *self == Self::default()
     }
 
+    /// What stays when its tenant is removed.
+    pub fn without_tenant(&self) -> Self {
+        Self { revoked: self.revoked.clone(), blocks: self.blocks.clone(), ..Self::default() }
+    }
+
     /// In words, for the audit log.
     pub(super) fn facts(&self) -> Facts {
         let settings = [
@@ -93,6 +103,9 @@ impl Record {
             let name = it.endpoint.as_ref().map_or("block".into(), |it| format!("block on {it}"));
             (name, it.until.map_or("with no end".into(), |until| format!("until {until:.0}")))
         });
+        // Several temporary overrides of one limit are told in the order in which they hold.
+        let overrides = overrides.rev().into_group_map().into_iter();
+        let overrides = overrides.map(|(name, values)| (name, values.join(", then ")));
         settings.chain(keys).chain(overrides).chain(blocks).collect()
     }
 }

@@ -29,7 +29,7 @@ pub struct Replica {
 }
 
 /// The value is a list of the version and the record.
-fn encode(domain: &str, subject: &str, version: u64, record: &Record) -> Write {
+pub(super) fn encode(domain: &str, subject: &str, version: u64, record: &Record) -> Write {
     let value = serde_json::to_vec(&(version, record)).expect("a record can be JSON");
     (format!("{domain}\n{subject}"), value)
 }

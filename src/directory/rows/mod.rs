@@ -14,12 +14,13 @@ pub use self::{
     write::{Format, write},
 };
 use super::{
-    Book, ChangeError, Draft, Entry, Override, Settings,
+    Book, Draft, Entry, Override, Settings,
     draft::{MAX_KEYS, too_many_keys},
 };
 use crate::policy::{Domain, KeyHash, Mistake};
 
-/// An empty cell changes nothing, and keys are added to those that a tenant has.
+/// An empty cell changes nothing, and keys are added to those that a tenant has. A key that the
+/// tenant has revoked stays revoked.
 #[derive(Debug, Default, PartialEq)]
 pub struct Row {
     pub line: u64,
@@ -38,6 +39,14 @@ fn on_line(line: u64, Mistake { cause, suggestion }: Mistake) -> Mistake {
 }
 
 impl Row {
+    /// How many of its keys are left out because the tenant has revoked them.
+    pub fn revoked_already(&self, book: &Book) -> usize {
+        let revoked = |entry: Arc<Entry>| {
+            self.keys.iter().filter(|key| entry.record.revoked.contains(key)).count()
+        };
+        book.of_tenant(&self.tenant).map_or(0, revoked)
+    }
+
     pub fn apply(&self, draft: &mut Draft<'_>, reason: &str) -> Result<(), Mistake> {
         let mut apply = || {
             let settings = Settings {
@@ -47,17 +56,15 @@ impl Row {
             };
             draft.set_tenant(&self.tenant, &settings)?;
             for &key in &self.keys {
-                draft.add_key(&self.tenant, key)?;
-            }
-            for &key in &self.revoked {
-                // One that nobody has is as good as revoked.
-                if let Err(ChangeError::Mistake(mistake)) = draft.revoke_key(key) {
-                    return Err(mistake);
+                if !draft.has_revoked(&self.tenant, key)? {
+                    draft.add_key(&self.tenant, key)?;
                 }
             }
+            for &key in &self.revoked {
+                draft.revoke_key_of(&self.tenant, key)?;
+            }
             self.limits.iter().cloned().try_for_each(|(limit, value)| {
-                let new = Override { limit, value, until: None, reason: reason.into() };
-                draft.put_override(&self.tenant, new, true)
+                draft.put_override(&self.tenant, Override::new(limit, value, None, reason), true)
             })
         };
         apply().map_err(|mistake| on_line(self.line, mistake))

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::cells::is_risky;
 use crate::{
-    directory::{Entry, Override},
+    directory::{Baseline, Entry, Override},
     policy::{Domain, KeyHash},
 };
 
@@ -46,12 +46,8 @@ fn cells(entry: &Entry, domain: &Domain) -> [Value; HEADER.len()] {
     let record = &entry.record;
     let keys = |keys: &[KeyHash]| keys.iter().map(KeyHash::to_string).collect();
     // One that a change of tier or policy has left with no effect could not be imported.
-    let has_effect = |it: &Override| {
-        let (limit, of_policy) =
-            (domain.limit_names.find(&it.limit), domain.tenants.get(entry.tenant_name()));
-        let rule = limit.and_then(|limit| record.rule_to_override(domain, of_policy, limit));
-        rule.is_some_and(|rule| rule.resized(&it.value).is_ok())
-    };
+    let baseline = Baseline::of(domain, entry.tenant_name(), record);
+    let has_effect = |it: &Override| baseline.lay([it])[0].is_ok();
     let lasting = record.overrides.iter().filter(|it| it.until.is_none() && has_effect(it));
     [
         entry.tenant_name().into(),

@@ -3,7 +3,7 @@
 mod redis;
 mod sqlite;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use self::{redis::RedisLedger, sqlite::SqliteLedger};
 use super::{Redis, StoreError};
@@ -46,8 +46,16 @@ pub enum Ledger {
 }
 
 impl Ledger {
+    /// So many of a subject's latest notes can be read by that subject, in any store.
+    pub const INDEXED_NOTES: usize = 100;
+
     pub fn in_folder(folder: &Path) -> anyhow::Result<Self> {
         SqliteLedger::open(folder).map(Self::Embedded)
+    }
+
+    /// The file that `in_folder` keeps it in.
+    pub fn file_in(folder: &Path) -> PathBuf {
+        folder.join(sqlite::FILE)
     }
 
     pub fn in_redis(redis: &Redis) -> Self {

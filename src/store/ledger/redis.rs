@@ -6,14 +6,13 @@
 
 use redis::{InfoDict, Pipeline, Value, pipe};
 
-use super::{Commit, MAX_NOTES, News, Note, RECORDS_PER_PAGE, Write};
+use super::{Commit, Ledger, MAX_NOTES, News, Note, RECORDS_PER_PAGE, Write};
 use crate::store::{Key, Redis, StoreError, clock::system_time, redis::Side};
 
 /// A replica that is further behind reads everything.
 const LOG_MILLIS: u64 = 60_000;
 const COMMITS_PER_READ: usize = 8;
 const REPLICA_WAIT_MILLIS: u64 = 2_000;
-const MAX_NOTES_OF_SUBJECT: usize = 100;
 const NOTES_OF_SUBJECT_SECONDS: i64 = 400 * 86_400;
 /// The head of a ledger that has no commit.
 const NO_HEAD: &str = "0-0";
@@ -170,7 +169,7 @@ impl RedisLedger {
             let [all, own] =
                 [None, Some(&**subject)].map(|subject| self.notes_key(domain, subject));
             transaction.lpush(&all, text).ltrim(&all, 0, MAX_NOTES as isize - 1);
-            transaction.lpush(&own, text).ltrim(&own, 0, MAX_NOTES_OF_SUBJECT as isize - 1);
+            transaction.lpush(&own, text).ltrim(&own, 0, Ledger::INDEXED_NOTES as isize - 1);
             transaction.expire(&own, NOTES_OF_SUBJECT_SECONDS);
         }
     }

@@ -8,6 +8,8 @@ use crate::store::{
     database::{Database, Durability},
 };
 
+pub const FILE: &str = "directory.db";
+
 /// A note's number counts those of its domain.
 const SCHEMA: &str = "
     CREATE TABLE records (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, value BLOB NOT NULL);
@@ -21,7 +23,7 @@ pub struct SqliteLedger(Database);
 
 impl SqliteLedger {
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        Database::open(folder, "directory.db", SCHEMA, Durability::Disk).map(Self)
+        Database::open(folder, FILE, SCHEMA, Durability::Disk).map(Self)
     }
 
     pub async fn scan(&self, cursor: u64) -> Result<(Vec<Write>, Option<u64>), StoreError> {
