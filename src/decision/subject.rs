@@ -210,6 +210,7 @@ impl<'a> Subject<'a> {
         let book = self.book.as_ref().filter(|book| book.has_blocks())?;
         book.block(
             self.client,
+            &self.addresses,
             self.tier_name().filter(|_| !self.is_exempt()),
             self.endpoint_names(),
         )
