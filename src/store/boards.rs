@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use itertools::Itertools;
 use redis::pipe;
 
 use super::{
@@ -23,9 +24,12 @@ const SCHEMA: &str = "
         PRIMARY KEY (board, name)
     ) WITHOUT ROWID;
     CREATE INDEX scores_by_expiry ON scores (expires)";
+/// How long Redis remembers the last batch of a replica, and so how late a retry may come.
+const RECEIPT_MILLIS: i64 = 86_400_000;
 
 pub type Scores = Vec<(String, u64)>;
 
+#[derive(Clone)]
 pub struct Update {
     pub board: String,
     pub scores: Scores,
@@ -36,7 +40,18 @@ pub struct Update {
 
 pub enum Boards {
     Embedded(Database),
-    Redis(Box<Side>),
+    Redis {
+        side: Box<Side>,
+        /// The key that holds the number of this replica's last batch.
+        receipt: String,
+    },
+}
+
+impl Key {
+    /// The key whose name a row of a board has kept, if it lies beside this one.
+    pub fn named_beside(&self, name: &str) -> Option<Self> {
+        self.sibling(name)
+    }
 }
 
 impl Boards {
@@ -45,28 +60,49 @@ impl Boards {
     }
 
     pub fn in_redis(redis: &Redis) -> Self {
-        Self::Redis(Box::new(Side::new(redis, Key::new(["activity"]))))
+        let side = Box::new(Side::new(redis, Key::new(["activity"])));
+        Self::Redis { receipt: side.hashed_key(["receipt", &crate::client::random_id()]), side }
     }
 
-    pub async fn add(&mut self, updates: Vec<Update>) -> Result<(), StoreError> {
-        let side = match self {
-            Self::Embedded(database) => return database.run(|it| add_to_file(it, updates)).await,
-            Self::Redis(side) => side,
+    /// Adds all of the updates or none. Batches are numbered upwards from 1, and one that has
+    /// failed may be sent again under its number: it counts once, even if the first try got through.
+    pub async fn add(&mut self, number: u64, updates: &[Update]) -> Result<(), StoreError> {
+        let (side, receipt) = match self {
+            Self::Embedded(database) => {
+                let updates = updates.to_vec();
+                return database.run(|it| add_to_file(it, updates)).await;
+            }
+            Self::Redis { side, receipt } => (side, &*receipt),
         };
-        for Update { board, scores, keeps_highest, expires } in updates {
-            let (key, mut add) = (side.hashed_key([&*board]), pipe());
+        // Writing to the receipt also makes an earlier try fail, if that is still on its way.
+        let mut begin = pipe();
+        begin.cmd("ZADD").arg(receipt).arg("NX").arg(0).arg("").ignore();
+        begin.pexpire(receipt, RECEIPT_MILLIS).ignore();
+        begin.cmd("WATCH").arg(receipt).ignore().zrevrange_withscores(receipt, 0, 0);
+        let (last,): (Vec<(String, f64)>,) = side.ask(&begin).await?;
+        if last.first().is_some_and(|&(_, last)| last as u64 >= number) {
+            return side.go_on(pipe().cmd("UNWATCH")).await;
+        }
+
+        let mut add = pipe();
+        add.atomic().zadd(receipt, "", number).ignore().pexpire(receipt, RECEIPT_MILLIS).ignore();
+        let keys = updates.iter().map(|update| side.hashed_key([&*update.board])).collect_vec();
+        for (key, Update { scores, keeps_highest, expires, .. }) in keys.iter().zip(updates) {
             for (name, score) in scores {
-                add.cmd("ZADD").arg(&key).arg(if keeps_highest { "GT" } else { "INCR" });
+                add.cmd("ZADD").arg(key).arg(if *keeps_highest { "GT" } else { "INCR" });
                 add.arg(score).arg(name).ignore();
             }
             let lifetime = expires.saturating_sub(system_time()).max(1);
-            add.atomic().pexpire(&key, lifetime as i64).ignore().zcard(&key);
-            let (rows,): (usize,) = side.ask(&add).await?;
-            if rows > MAX_ROWS {
-                side.ask::<()>(pipe().zremrangebyrank(&key, 0, -(KEPT_ROWS as isize) - 1)).await?;
-            }
+            add.pexpire(key, lifetime as i64).ignore().zcard(key);
         }
-        Ok(())
+        let sizes: Option<Vec<usize>> = side.go_on(&add).await?;
+        let sizes = sizes.ok_or_else(|| StoreError::failed("an earlier try has come first"))?;
+
+        let mut trim = pipe();
+        for (key, _) in keys.iter().zip(sizes).filter(|&(_, rows)| rows > MAX_ROWS) {
+            trim.zremrangebyrank(key, 0, -(KEPT_ROWS as isize) - 1);
+        }
+        if trim.is_empty() { Ok(()) } else { side.go_on(&trim).await }
     }
 
     /// The highest `most` of each board, all in one list.
@@ -75,7 +111,7 @@ impl Boards {
             Self::Embedded(database) => {
                 return database.run(move |it| read_from_file(it, &boards, most)).await;
             }
-            Self::Redis(side) => side,
+            Self::Redis { side, .. } => side,
         };
         let mut read = pipe();
         for board in &boards {
@@ -94,7 +130,7 @@ fn add_to_file(connection: &rusqlite::Connection, updates: Vec<Update>) -> rusql
     connection.execute("DELETE FROM scores WHERE expires < ?", [system_time() as i64])?;
     let mut add = connection.prepare_cached(
         "INSERT INTO scores VALUES (?1, ?2, ?3, ?4) \
-         ON CONFLICT DO UPDATE SET score = iif(?5, max(score, ?3), score + ?3)",
+         ON CONFLICT DO UPDATE SET score = iif(?5, max(score, ?3), score + ?3), expires = ?4",
     )?;
     for Update { board, scores, keeps_highest, expires } in updates {
         for (name, score) in scores {

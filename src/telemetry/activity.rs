@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
@@ -14,7 +14,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Verdict, lighter_half};
+use super::{Verdict, lighter_half, samples::Samples};
 use crate::store::Scores;
 
 /// For each domain and list.
@@ -92,22 +92,39 @@ pub struct Report {
 }
 
 #[derive(Default)]
-pub struct Activity(Mutex<HashMap<Arc<str>, Arc<DomainActivity>>>);
+pub struct Activity {
+    domains: Mutex<HashMap<Arc<str>, Arc<DomainActivity>>>,
+    pub refusals: Samples,
+    pub tiers: Samples,
+    /// When a report last held a decision.
+    last_decision: Mutex<Option<Instant>>,
+}
 
 impl Activity {
     pub fn of(&self, domain: &Arc<str>) -> Arc<DomainActivity> {
-        Arc::clone(self.0.lock().entry(Arc::clone(domain)).or_default())
+        Arc::clone(self.domains.lock().entry(Arc::clone(domain)).or_default())
+    }
+
+    /// How long ago this replica last decided a call, to within a second or two.
+    pub fn idle_for(&self) -> Option<Duration> {
+        let is_busy = self.domains.lock().values().any(|activity| activity.has_news());
+        if is_busy {
+            Some(Duration::ZERO)
+        } else {
+            self.last_decision.lock().map(|it| it.elapsed())
+        }
     }
 
     /// Of the domains that have waited longest.
     pub fn take_reports(&self) -> Vec<Report> {
-        let mut domains = self.0.lock();
+        let mut domains = self.domains.lock();
         domains.retain(|_, activity| Arc::strong_count(activity) > 1 || activity.has_news());
         let due = domains.iter().filter(|(_, activity)| activity.has_news());
         let due =
             due.k_smallest_by_key(DOMAINS_PER_REPORT, |(_, activity)| *activity.reported.lock());
         let report = |(domain, activity): (&Arc<str>, &Arc<DomainActivity>)| {
             *activity.reported.lock() = Some(Instant::now());
+            *self.last_decision.lock() = Some(Instant::now());
             Report {
                 domain: Arc::clone(domain),
                 totals: activity.totals.each_ref().map(|total| total.swap(0, Relaxed)),

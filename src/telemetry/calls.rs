@@ -1,6 +1,5 @@
 //! What is recorded of calls whatever the policy.
 
-use foldhash::HashSet;
 use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
 
@@ -10,12 +9,12 @@ use super::{
     logs::Throttle,
     ratelimit::{Event, Statistics},
     refusals::{Refusal, Refusals},
+    symptoms::{Symptom, UnknownNames},
 };
-use crate::store::StoreError;
-
-/// Callers choose these names, so only so many are remembered and logged.
-const MAX_LOGGED_NAMES: usize = 100;
-const MAX_LOGGED_CHARS: usize = 100;
+use crate::{
+    policy::{Problem, Problems},
+    store::StoreError,
+};
 
 pub struct CallMetrics {
     pub(super) refusals: Refusals,
@@ -30,6 +29,10 @@ pub struct CallMetrics {
     pub unauthenticated: Counter,
     pub unknown_domain: UnknownNames,
     pub unknown_meter: UnknownNames,
+    /// The calls that were decided without the store.
+    pub without_store: Symptom,
+    /// Why the latest policy did not load. It is empty if that one is in force.
+    pub policy_problems: Mutex<Vec<Problem>>,
     store_error_log: Throttle,
 }
 
@@ -63,8 +66,19 @@ impl CallMetrics {
                 "weir_unknown_meter_total",
                 "no limit has this meter, so its amounts are not counted",
             ),
+            without_store: Symptom::default(),
+            policy_problems: Mutex::default(),
             store_error_log: Throttle::new(),
         }
+    }
+
+    /// Notes how a try to load the policy has ended. A new policy may know names that the old lacked.
+    pub fn policy_tried(&self, failure: Option<&Problems>) {
+        if failure.is_none() {
+            self.unknown_domain.forget();
+            self.unknown_meter.forget();
+        }
+        *self.policy_problems.lock() = failure.map(|it| it.0.clone()).unwrap_or_default();
     }
 
     pub fn refused(
@@ -93,6 +107,7 @@ impl CallMetrics {
     pub fn degraded(&self, metrics: &DomainMetrics) {
         self.ratelimit.count(Event::StoreFailed);
         metrics.degraded.increment(1);
+        self.without_store.count();
     }
 
     pub fn store_failed(&self, error: &StoreError) {
@@ -100,29 +115,6 @@ impl CallMetrics {
         error.count();
         if self.store_error_log.is_due() {
             tracing::error!("a call got no decision: {error}");
-        }
-    }
-}
-
-/// Counts the calls that name something unknown, and logs each name once.
-pub struct UnknownNames {
-    calls: Counter,
-    warning: &'static str,
-    logged: Mutex<HashSet<String>>,
-}
-
-impl UnknownNames {
-    fn new(metric: &'static str, warning: &'static str) -> Self {
-        Self { calls: counter!(metric), warning, logged: Mutex::default() }
-    }
-
-    pub fn count(&self, name: &str) {
-        self.calls.increment(1);
-        let name: String = name.chars().take(MAX_LOGGED_CHARS).collect();
-        let mut logged = self.logged.lock();
-        if logged.len() < MAX_LOGGED_NAMES && !logged.contains(&name) {
-            tracing::warn!(name, "{}", self.warning);
-            logged.insert(name);
         }
     }
 }

@@ -4,7 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use metrics::{Counter, counter};
 
-use super::{CallMetrics, NONE, OTHER, activity::DomainActivity, label, ratelimit::Hits};
+use super::{
+    CallMetrics, NONE, OTHER,
+    activity::DomainActivity,
+    label,
+    ratelimit::Hits,
+    symptoms::{Need, Sighting, Symptom},
+};
 use crate::policy::{Domain, Names, Rule};
 
 /// For each domain in envoyproxy/ratelimit's format, which can have a rule for each customer.
@@ -43,6 +49,14 @@ impl Verdict {
     }
 }
 
+/// The calls that lack what one limit needs.
+struct Lack {
+    limit: Arc<str>,
+    need: Need,
+    counter: Counter,
+    symptom: Symptom,
+}
+
 pub struct DomainMetrics {
     pub(super) name: Arc<str>,
     pub(super) degraded: Counter,
@@ -50,9 +64,10 @@ pub struct DomainMetrics {
     /// By tier, endpoint and verdict.
     decisions: ByName<ByName<[Counter; 3]>>,
     applied: Vec<Counter>,
-    per_missing: ByName<Counter>,
-    lease_missing: ByName<Counter>,
+    per_missing: ByName<Box<Lack>>,
+    lease_missing: ByName<Box<Lack>>,
     hits: ByName<Arc<Hits>>,
+    is_silent: bool,
 }
 
 impl DomainMetrics {
@@ -70,6 +85,22 @@ impl DomainMetrics {
             applied: domain.limit_names.iter().chain(paths).map(applied).collect(),
             per_missing: ByName::new(&domain.limit_names),
             lease_missing: ByName::new(&domain.limit_names),
+            is_silent: false,
+        }
+    }
+
+    /// For planning a call that nobody has made, of which nothing may be counted.
+    pub fn silent() -> Self {
+        Self {
+            name: Arc::default(),
+            degraded: Counter::noop(),
+            activity: OnceLock::new(),
+            hits: ByName::with_places(0),
+            decisions: ByName::with_places(0),
+            applied: vec![Counter::noop()],
+            per_missing: ByName::with_places(0),
+            lease_missing: ByName::with_places(0),
+            is_silent: true,
         }
     }
 
@@ -105,13 +136,42 @@ impl DomainMetrics {
     }
 
     pub fn lease_missing(&self, domain: &Domain, rule: &Rule) {
-        let make = || limit_counter("weir_lease_missing_total", domain, &rule.name);
-        self.lease_missing.get(Some(rule.number), make).increment(1);
+        let metric = "weir_lease_missing_total";
+        self.count_lack((&self.lease_missing, metric), domain, rule, || Need::Lease);
     }
 
     pub fn per_missing(&self, domain: &Domain, rule: &Rule) {
-        let make = || limit_counter("weir_per_missing_total", domain, &rule.name);
-        self.per_missing.get(Some(rule.number), make).increment(1);
+        let need = || Need::Attributes(rule.options.per.iter().map(|it| it.to_string()).collect());
+        self.count_lack((&self.per_missing, "weir_per_missing_total"), domain, rule, need);
+    }
+
+    /// The first such call under each load of the policy is logged.
+    fn count_lack(
+        &self,
+        (lacks, metric): (&ByName<Box<Lack>>, &'static str),
+        domain: &Domain,
+        rule: &Rule,
+        need: impl FnOnce() -> Need,
+    ) {
+        if self.is_silent {
+            return;
+        }
+        let lack = lacks.get(Some(rule.number), || {
+            let (limit, need) = (Arc::clone(&rule.name), need());
+            let effect = need.describe(&limit);
+            tracing::warn!(domain = &*domain.name, limit = &*limit, "calls lack {effect}");
+            let counter = limit_counter(metric, domain, &limit);
+            Box::new(Lack { limit, need, counter, symptom: Symptom::default() })
+        });
+        lack.counter.increment(1);
+        lack.symptom.count();
+    }
+
+    /// Each limit whose calls have lately lacked something, with what that is.
+    pub fn lacks(&self) -> impl Iterator<Item = (&str, &Need, Sighting)> {
+        let lacks = self.lease_missing.0.iter().chain(&self.per_missing.0);
+        let lacks = lacks.filter_map(OnceLock::get);
+        lacks.filter_map(|lack| Some((&*lack.limit, &lack.need, lack.symptom.sighting()?)))
     }
 
     pub fn applied(&self, rule: &Rule) {

@@ -89,6 +89,10 @@ fn describe() {
         "weir_tenants_without_tier",
         "Tenants of the directory whose tier the policy lacks."
     );
+    describe_gauge!(
+        "weir_overrides_without_limit",
+        "Overrides of the directory whose limit the policy lacks."
+    );
     describe_gauge!("weir_store_up", "1 while the store answers.");
     describe_gauge!(
         "weir_embedded_keys",

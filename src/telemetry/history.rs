@@ -5,13 +5,20 @@ use std::{cmp::Reverse, time::Duration};
 use foldhash::HashMap;
 use itertools::Itertools;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use tokio::sync::Mutex;
 
-use super::activity::{Activity, List, Report};
+use super::{
+    activity::{Activity, List, Report},
+    backlog::Backlog,
+    samples::{Sample, SampleKind},
+};
 use crate::{
     limit::Millis,
-    store::{Boards, Scores, StoreError, Update, system_time},
+    store::{Boards, Key, Scores, StoreError, Update, system_time},
 };
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -21,6 +28,8 @@ const SECOND: Millis = 1000;
 const MINUTE: Millis = 60 * SECOND;
 const HOUR: Millis = 60 * MINUTE;
 const DAY: Millis = 24 * HOUR;
+/// A domain's samples of one kind are spread over so many boards, so that a client's are read fast.
+const SAMPLE_BOARDS: u16 = 64;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, clap::ValueEnum)]
 pub enum Window {
@@ -39,12 +48,20 @@ pub enum Window {
     Month,
 }
 
+#[derive(Clone, Copy)]
 struct Spans {
     whole: Millis,
-    /// Each slice has lists of its own. A window's lists reach back to the start of a slice.
+    /// Each slice has lists of its own.
     slice: Millis,
     /// Of the traffic.
     step: Millis,
+}
+
+impl Spans {
+    /// The window reaches back to the start of a slice, for its lists and its traffic alike.
+    fn start(&self, now: Millis) -> Millis {
+        (now - self.whole) / self.slice * self.slice
+    }
 }
 
 impl Window {
@@ -64,9 +81,9 @@ impl Window {
 #[derive(Serialize)]
 pub struct TopRow {
     pub client: String,
-    endpoint: Option<String>,
-    limit: String,
-    value: u64,
+    pub endpoint: Option<String>,
+    pub limit: String,
+    pub value: u64,
 }
 
 #[derive(Serialize)]
@@ -83,7 +100,11 @@ struct Point {
     shadow: u64,
 }
 
-pub struct History(Mutex<Boards>);
+pub struct History {
+    boards: Mutex<Boards>,
+    /// It is locked before `boards`.
+    backlog: Mutex<Backlog>,
+}
 
 /// Part of the stored format, as are the names of the rows.
 fn board(domain: &str, list: Option<List>, length: Millis, number: u64) -> String {
@@ -91,26 +112,63 @@ fn board(domain: &str, list: Option<List>, length: Millis, number: u64) -> Strin
     format!("{list} {length} {number} {domain}")
 }
 
+/// Part of the stored format too. Each row is a client and a sample, and its score is a time.
+fn sample_board(domain: &str, kind: SampleKind, client: &str) -> String {
+    let kind = ["refusals", "tiers"][kind as usize];
+    format!("{kind} {} {domain}", Key::new([client]).slot() % SAMPLE_BOARDS)
+}
+
+/// How each row that is about this client begins.
+fn start_of_rows(client: &str) -> String {
+    format!("[{},", serde_json::json!(client))
+}
+
 impl History {
     pub fn new(boards: Boards) -> Self {
-        Self(Mutex::new(boards))
+        Self { boards: Mutex::new(boards), backlog: Mutex::default() }
     }
 
-    /// What cannot be reported is dropped, so that none is counted twice.
+    /// Reports each second, and once more after `stop`.
     pub async fn follow(&self, activity: &Activity, stop: impl Future) {
         let (mut stop, mut stopped, mut failing) = (std::pin::pin!(stop), false, false);
         while !stopped {
             stopped = tokio::time::timeout(REPORT_EVERY, &mut stop).await.is_ok();
-            let updates = activity.take_reports().iter().flat_map(updates).collect_vec();
-            if updates.is_empty() {
-                continue;
+            let reported = self.report(activity).await;
+            if let (Err(error), false) = (&reported, failing) {
+                tracing::warn!("activity waits here until the store takes it: {error}");
             }
-            let added = self.0.lock().await.add(updates).await;
-            if let (Err(error), false) = (&added, failing) {
-                tracing::warn!("activity is not being recorded for the console: {error}");
-            }
-            failing = added.is_err();
+            failing = reported.is_err();
         }
+    }
+
+    /// Writes what this replica has decided so far. What the store does not take is kept.
+    pub async fn report(&self, activity: &Activity) -> Result<(), StoreError> {
+        let mut backlog = self.backlog.lock().await;
+        activity.take_reports().iter().flat_map(updates).for_each(|update| backlog.add(update));
+        for (kind, samples) in
+            [(SampleKind::Refusal, &activity.refusals), (SampleKind::Tier, &activity.tiers)]
+        {
+            samples.take().into_iter().for_each(|sample| backlog.add(update_of(kind, sample)));
+        }
+        backlog.write(&mut *self.boards.lock().await).await
+    }
+
+    /// A client's samples that are no older than `age`, newest first.
+    pub async fn samples<T: DeserializeOwned>(
+        &self,
+        domain: &str,
+        (kind, age): (SampleKind, Millis),
+        client: &str,
+    ) -> Result<Vec<T>, StoreError> {
+        let board = sample_board(domain, kind, client);
+        let rows = self.boards.lock().await.read(vec![board], usize::MAX).await?;
+        let (start, since) = (start_of_rows(client), system_time() - age);
+        let rows = rows.into_iter().filter(|(row, at)| row.starts_with(&start) && *at >= since);
+        let samples = rows.filter_map(|(row, _)| {
+            let (IgnoredAny, sample) = serde_json::from_str(&row).ok()?;
+            Some(sample)
+        });
+        Ok(samples.collect())
     }
 
     /// Highest first. Those of one `client` are found however low they are.
@@ -121,20 +179,19 @@ impl History {
         client: Option<&str>,
         count: usize,
     ) -> Result<Vec<TopRow>, StoreError> {
-        let (Spans { whole, slice, .. }, now) = (window.spans(), system_time());
-        let boards =
-            ((now - whole) / slice..=now / slice).map(|it| board(domain, Some(list), slice, it));
+        let (spans @ Spans { slice, .. }, now) = (window.spans(), system_time());
+        let slices = spans.start(now) / slice..=now / slice;
+        let boards = slices.map(|it| board(domain, Some(list), slice, it));
         let most = if client.is_some() { usize::MAX } else { count.max(ROWS_READ) };
-        let scores = self.0.lock().await.read(boards.collect(), most).await?;
+        let scores = self.boards.lock().await.read(boards.collect(), most).await?;
 
-        let start =
-            client.map(|client| format!("[{},", serde_json::json!(client))).unwrap_or_default();
+        let start = client.map(start_of_rows).unwrap_or_default();
         let mut sums: HashMap<String, u64> = HashMap::default();
         for (row, score) in scores.into_iter().filter(|(row, _)| row.starts_with(&start)) {
             let sum = sums.entry(row).or_default();
             *sum = if list == List::Near { score.max(*sum) } else { *sum + score };
         }
-        let highest = sums.into_iter().map(|(row, sum)| (Reverse(sum), row)).k_smallest(count);
+        let highest = sums.into_iter().map(|(row, sum)| (Reverse(sum), row)).sorted().take(count);
         let rows = highest.filter_map(|(Reverse(value), row)| {
             let (client, endpoint, limit) = serde_json::from_str(&row).ok()?;
             Some(TopRow { client, endpoint, limit, value })
@@ -143,18 +200,27 @@ impl History {
     }
 
     pub async fn traffic(&self, domain: &str, window: Window) -> Result<Traffic, StoreError> {
-        let (Spans { whole, step, .. }, now) = (window.spans(), system_time());
+        let (spans @ Spans { whole, step, .. }, now) = (window.spans(), system_time());
         let boards =
             [now / whole - 1, now / whole].map(|number| board(domain, None, whole, number));
-        let scores = self.0.lock().await.read(boards.into(), usize::MAX).await?;
+        let scores = self.boards.lock().await.read(boards.into(), usize::MAX).await?;
         let scores: HashMap<String, u64> = scores.into_iter().collect();
-        let points = ((now - whole) / step + 1..=now / step).map(|number| {
+        let points = (spans.start(now) / step..=now / step).map(|number| {
             let [allowed, limited, shadow] =
                 [0, 1, 2].map(|verdict| *scores.get(&format!("{number} {verdict}")).unwrap_or(&0));
             let at = Timestamp::from_millisecond((number * step) as i64).unwrap_or_default();
             Point { at, allowed, limited, shadow }
         });
         Ok(Traffic { step_seconds: step / SECOND, points: points.collect() })
+    }
+}
+
+fn update_of(kind: SampleKind, Sample { domain, client, text, at }: Sample) -> Update {
+    Update {
+        board: sample_board(&domain, kind, &client),
+        scores: vec![(format!("{}{text}]", start_of_rows(&client)), at)],
+        keeps_highest: true,
+        expires: at + DAY,
     }
 }
 

@@ -1,6 +1,7 @@
 //! Logs, metrics, and the activity that the console shows.
 
 pub mod activity;
+mod backlog;
 mod calls;
 mod domain;
 mod exporter;
@@ -8,6 +9,8 @@ pub mod history;
 pub mod logs;
 pub mod ratelimit;
 mod refusals;
+pub mod samples;
+pub mod symptoms;
 pub mod traces;
 
 use foldhash::HashMap;

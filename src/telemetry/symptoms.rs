@@ -1,0 +1,105 @@
+//! Signs that a limit does not hold as it is meant to, counted for `weir doctor`.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use metrics::{Counter, counter};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{limit::Millis, store::system_time};
+
+/// Callers choose the unknown names, so only so many are remembered and logged.
+const MAX_NAMES: usize = 100;
+const MAX_NAME_CHARS: usize = 100;
+/// A sign that has not shown for this long is forgotten.
+const MEMORY: Millis = 3_600_000;
+
+/// How often calls have shown a sign. It holds an age and not a time, since clocks may differ.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sighting {
+    pub calls: u64,
+    pub millis_ago: Millis,
+}
+
+impl Sighting {
+    pub fn and(self, other: Self) -> Self {
+        Self { calls: self.calls + other.calls, millis_ago: self.millis_ago.min(other.millis_ago) }
+    }
+}
+
+#[derive(Default)]
+pub struct Symptom {
+    calls: AtomicU64,
+    last: AtomicU64,
+}
+
+impl Symptom {
+    pub fn count(&self) {
+        self.calls.fetch_add(1, Relaxed);
+        self.last.store(system_time(), Relaxed);
+    }
+
+    /// None unless it has shown within the last hour.
+    pub fn sighting(&self) -> Option<Sighting> {
+        let millis_ago = system_time().saturating_sub(self.last.load(Relaxed));
+        (millis_ago < MEMORY).then(|| Sighting { calls: self.calls.load(Relaxed), millis_ago })
+    }
+}
+
+/// What calls lack that one of their limits needs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Need {
+    Lease,
+    /// One or more of the attributes in the limit's `per`.
+    Attributes(Vec<String>),
+}
+
+impl Need {
+    /// Ends the sentence "Calls lack…", and says what becomes of them.
+    pub fn describe(&self, limit: &str) -> String {
+        match self {
+            Self::Lease => format!("a `lease`, so the limit `{limit}` does not count them"),
+            Self::Attributes(names) => format!(
+                "`{}`, so the limit `{limit}` counts all such calls of a client together",
+                names.join("` or `"),
+            ),
+        }
+    }
+}
+
+/// Counts the calls that name something unknown, and logs each name once.
+pub struct UnknownNames {
+    calls: Counter,
+    warning: &'static str,
+    names: Mutex<HashMap<String, Symptom>>,
+}
+
+impl UnknownNames {
+    pub(super) fn new(metric: &'static str, warning: &'static str) -> Self {
+        Self { calls: counter!(metric), warning, names: Mutex::default() }
+    }
+
+    pub fn count(&self, name: &str) {
+        self.calls.increment(1);
+        let name: String = name.chars().take(MAX_NAME_CHARS).collect();
+        let mut names = self.names.lock();
+        if let Some(known) = names.get(&name) {
+            known.count();
+        } else if names.len() < MAX_NAMES {
+            tracing::warn!(name, "{}", self.warning);
+            names.entry(name).or_default().count();
+        }
+    }
+
+    pub(super) fn forget(&self) {
+        self.names.lock().clear();
+    }
+
+    /// Those of the last hour. The others make room for new ones.
+    pub fn sightings(&self) -> Vec<(String, Sighting)> {
+        let mut names = self.names.lock();
+        names.retain(|_, symptom| symptom.sighting().is_some());
+        names.iter().filter_map(|(name, it)| Some((name.clone(), it.sighting()?))).collect()
+    }
+}
