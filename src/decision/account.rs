@@ -5,20 +5,22 @@ use std::{sync::Arc, time::Duration};
 use itertools::Itertools;
 
 use super::{
-    Attributes, DecideError, InForce, Intent, LimitState, Limiter, Subject, look, planner, rules,
+    Attributes, DecideError, Intent, LimitState, Limiter, Subject, look, planner, rules,
+    subject::Standing,
 };
 use crate::{
-    directory::{Client, Held},
+    directory::{Client, Held, gives_more},
     limit::{Calendar, Kind},
     policy::{Domain, Origin, Rule, lowercase},
     store::{Action, Counter, Key, MAX_COUNTERS, Op, Plan, StoreError},
+    telemetry::DomainMetrics,
 };
 
 /// Usage is left out of an account before it keeps support waiting longer.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Account<'a> {
-    subject: Subject<'a>,
+    pub(super) subject: Subject<'a>,
 }
 
 pub struct AccountLimit<'a> {
@@ -51,21 +53,27 @@ impl<'a> Account<'a> {
         self.subject.tenant.map_or(&self.subject.domain.calendar, |tenant| &tenant.calendar)
     }
 
-    /// Whatever decides its calls before a limit does.
-    pub fn verdict(&self) -> Option<&'static str> {
-        self.subject.standing().sentence()
+    /// Whether the policy's `allow` list spares all of its calls every limit and its tier's blocks.
+    pub fn is_exempt(&self) -> bool {
+        let (Subject { domain, client, .. }, attributes) = (&self.subject, Attributes::default());
+        let by_policy = Subject::new(domain, &attributes, Some(*client), None);
+        matches!(by_policy.standing(), Standing::Exempt)
+    }
+
+    /// Whether it would get more under this rule's name in another tier.
+    pub fn has_better_tier(&self, rule: &Rule) -> bool {
+        let Subject { domain, tenant, .. } = self.subject;
+        let in_tiers = domain.tiers.iter().map(|tier| tier.get(rule.number));
+        let mut in_tiers = in_tiers.map(|own| own.or(domain.limits.get(rule.number)));
+        tenant.is_none_or(|tenant| tenant.limits.get(rule.number).is_none())
+            && in_tiers.any(|other| other.is_none_or(|other| gives_more(other, rule)))
     }
 
     /// Also returns why there is no usage, if the store has failed.
-    pub async fn limits(
-        &self,
-        limiter: &Limiter,
-        in_force: &InForce,
-    ) -> (Vec<AccountLimit<'a>>, Option<DecideError>) {
+    pub async fn limits(&self, limiter: &Limiter) -> (Vec<AccountLimit<'a>>, Option<DecideError>) {
         let subject = &self.subject;
         let states = async {
-            let planned =
-                planner::plan(subject, &Intent::Usage, &in_force.metrics[subject.domain.number])?;
+            let planned = planner::plan(subject, &Intent::Usage, &DomainMetrics::silent())?;
             Ok(look(&limiter.store.exact(), planned, Some(PATIENCE)).await?)
         };
         let (states, error) =

@@ -1,0 +1,276 @@
+//! What would refuse a client's next call. The calls go through the planner and the script as real
+//! ones do, and change nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use itertools::Itertools;
+
+use super::{
+    Account, AccountLimit, DecideError, LimitState, Limiter, Subject,
+    account::PATIENCE,
+    answer::Bar,
+    planner::Planned,
+    prepared::Prepared,
+    rules,
+    sample::{Place, RefusedCall, depends_on_attributes},
+    subject::Standing,
+};
+use crate::{
+    directory::{Block, Client, Held, parse_address, tier_subject},
+    limit::Millis,
+    policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant},
+    store::{Action, Cause, Fit, Plan, Reading, system_time},
+    telemetry::DomainMetrics,
+};
+
+/// Something that refuses all or some of a client's calls.
+pub struct Obstacle {
+    pub barrier: Barrier,
+    /// It refuses even a plain request, with no endpoint and no other attribute.
+    pub is_general: bool,
+}
+
+pub enum Barrier {
+    /// The `deny` list has the client, or else this address or endpoint of its calls.
+    Denied { address: Option<String>, endpoint: Option<String> },
+    /// The subject is the client, its tier, or an address that its calls come from.
+    Blocked { subject: Arc<str>, block: Block },
+    /// Its calls name two tenants or keys.
+    Conflict,
+    Limit {
+        rule: Box<Rule>,
+        reading: Reading,
+        /// What the call asks of the limit.
+        amount: u64,
+    },
+}
+
+impl Barrier {
+    /// Two with the same name are told once.
+    fn name(&self) -> (u8, String, Option<String>) {
+        match self {
+            Self::Denied { address, endpoint } => {
+                (0, address.clone().unwrap_or_default(), endpoint.clone())
+            }
+            Self::Blocked { subject, block } => (1, subject.to_string(), block.endpoint.clone()),
+            Self::Conflict => (2, String::new(), None),
+            Self::Limit { rule, .. } => (3, rule.name.to_string(), None),
+        }
+    }
+
+    fn of_limit(LimitState { rule, reading }: LimitState<'_>, amount: u64) -> Self {
+        Self::Limit { rule: Box::new(rule.clone()), reading, amount }
+    }
+}
+
+#[derive(Default)]
+pub struct Forecast {
+    /// What refuses most comes first.
+    pub obstacles: Vec<Obstacle>,
+    /// Why the store could not be asked. There may then be more obstacles.
+    pub failure: Option<DecideError>,
+}
+
+impl Forecast {
+    fn add(&mut self, is_general: bool, found: Result<Vec<Barrier>, DecideError>) {
+        let barriers = found.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            Vec::new()
+        });
+        for barrier in barriers {
+            if self.obstacles.iter().all(|known| known.barrier.name() != barrier.name()) {
+                self.obstacles.push(Obstacle { barrier, is_general });
+            }
+        }
+    }
+}
+
+impl Account<'_> {
+    /// Tries a plain request and the calls that were lately refused, and adds the blocks of single
+    /// endpoints and those of its `limits` that are used up.
+    pub async fn forecast(
+        &self,
+        limiter: &Limiter,
+        limits: &[AccountLimit<'_>],
+        refused: &[RefusedCall],
+    ) -> Forecast {
+        let mut forecast = Forecast::default();
+        forecast.add(true, self.try_call(limiter, &RefusedCall::plain(), None).await);
+        for call in refused {
+            if forecast.failure.is_none() {
+                let as_met = self.limits_as_met(call);
+                forecast.add(false, self.try_call(limiter, call, Some(&as_met)).await);
+            }
+        }
+        let states = limits.iter().filter(|_| !self.is_exempt()).filter_map(|limit| limit.state);
+        // A limit of 0 on one endpoint is no news until a call has met it.
+        let used_up = states.filter(|LimitState { reading, .. }| {
+            reading.refuses() && (reading.used > 0 || reading.cause == Cause::Cooldown)
+        });
+        forecast.add(false, Ok(used_up.map(|state| Barrier::of_limit(state, 1)).collect()));
+
+        let Subject { domain, client, .. } = self.subject;
+        let tier = self.tier().filter(|_| !self.is_exempt());
+        let endpoints = domain.endpoints.names.iter().collect_vec();
+        let blocks = blocks(limiter, &domain.name, (client, &[], tier), &endpoints);
+        // The `allow` list spares an endpoint the blocks of a tier.
+        let is_spared = |barrier: &Barrier| {
+            let Barrier::Blocked { subject, block } = barrier else { return false };
+            let endpoint = block.endpoint.as_ref().and_then(|it| domain.endpoints.names.find(it));
+            endpoint.is_some_and(|it| domain.allow.endpoints.contains(&it))
+                && tier.is_some_and(|tier| **subject == tier_subject(tier))
+        };
+        forecast.add(false, Ok(blocks.into_iter().filter(|it| !is_spared(it)).collect()));
+        forecast
+    }
+
+    /// What would refuse this call now, with the longest wait first. A `stand_in` takes the place
+    /// of the client's own settings.
+    async fn try_call(
+        &self,
+        limiter: &Limiter,
+        call: &RefusedCall,
+        stand_in: Option<&Tenant>,
+    ) -> Result<Vec<Barrier>, DecideError> {
+        let Subject { domain, client, .. } = self.subject;
+        if call.by == CONFLICTING_IDENTITY {
+            let is_enforced = !self.subject.is_in_shadow(None);
+            return Ok(is_enforced.then_some(Barrier::Conflict).into_iter().collect());
+        }
+        let (attributes, held) = (call.attributes(self.tier()), Held::default());
+        let directory = limiter.books.of(&domain.name).map(|book| (book, &held));
+        let mut subject = Subject::new(domain, &attributes, Some(client), directory);
+        subject.tenant = stand_in.or(subject.tenant);
+
+        let Prepared { decision, planned: Planned { mut counters, rules }, .. } =
+            Prepared::new(&subject, &call.intent(), &DomainMetrics::silent())?;
+        match decision.bar {
+            Some(Bar::Denied) => return Ok(vec![self.denial(call)]),
+            Some(_) => {
+                let by_policy = Subject::new(domain, &attributes, Some(client), None).standing();
+                let tier = subject.tier_name().filter(|_| !matches!(by_policy, Standing::Exempt));
+                let endpoints = subject.endpoint_names().collect_vec();
+                return Ok(blocks(
+                    limiter,
+                    &domain.name,
+                    (client, &call.addresses, tier),
+                    &endpoints,
+                ));
+            }
+            None if matches!(subject.standing(), Standing::Exempt) => return Ok(Vec::new()),
+            None => {}
+        }
+
+        let own_key = client.key(&domain.name);
+        for (counter, rule) in counters.iter_mut().zip(&rules) {
+            if let Some(Place::Key(name)) = call.place_under(rule)
+                && let Some(key) = own_key.named_beside(name)
+            {
+                counter.key = key;
+                let extras = counter.extras.iter_mut();
+                extras.for_each(|extras| extras.client_key = extras.client_key.and(Some(key)));
+            }
+        }
+        let patience = call.patience.map(Duration::from_millis);
+        drop(limiter.waiting_room.admit(&mut counters, patience));
+        let amounts = counters.iter().map(|counter| counter.amount).collect_vec();
+        let mut readings = Vec::new();
+        if !counters.is_empty() {
+            let plan = Arc::new(Plan { action: Action::Look, counters, once: None });
+            readings = limiter.store.exact().apply(plan, Some(PATIENCE)).await?.readings;
+        }
+
+        let own_rules = rules::of_client(&self.subject);
+        let as_written = |rule: &Rule| own_rules.iter().find(|(_, own)| own.number == rule.number);
+        let states =
+            rules.iter().zip(readings).zip(amounts).filter_map(|((rule, reading), amount)| {
+                Some((LimitState { rule: as_written(rule)?.1, reading }, amount))
+            });
+        let pools = own_rules.iter().filter_map(|&(_, rule)| {
+            let reading = call.pool_reading(rule)?;
+            let shadow = self.subject.is_in_shadow(Some(rule));
+            Some((LimitState { rule, reading: Reading { shadow, ..reading } }, 1))
+        });
+        let refusing = states.chain(pools).filter(|(state, _)| state.reading.refuses());
+        let refusing = refusing.sorted_by_key(|(state, _)| std::cmp::Reverse(state.reading.fit));
+        Ok(refusing.map(|(state, amount)| Barrier::of_limit(state, amount)).collect())
+    }
+
+    /// The client as a tenant whose own limits stand in for the attributes that the sample leaves
+    /// out. A limit that depends on those applies outright if the call met it, and else not at all.
+    fn limits_as_met(&self, call: &RefusedCall) -> Tenant {
+        let subject = &self.subject;
+        let stand_ins = rules::of_client(subject).into_iter().map(|(_, rule)| rule);
+        let stand_ins = stand_ins.filter(|rule| depends_on_attributes(rule)).map(|rule| {
+            let (matches, excepts, per) = Default::default();
+            let place = call.place_under(rule);
+            Rule {
+                unlimited: matches!(place, None | Some(Place::Pool { .. })),
+                // A shared limit counts a call that lacks its `per` under the client's own key.
+                shared: rule.shared && !matches!(place, Some(Place::Key(_))),
+                options: Options { matches, excepts, per, ..rule.options.clone() },
+                ..rule.clone()
+            }
+        });
+        let own = subject.tenant.into_iter().flat_map(|tenant| tenant.limits.rules()).cloned();
+        Tenant {
+            name: Arc::default(),
+            tier: subject.tier,
+            calendar: self.calendar().clone(),
+            shadow: subject.tenant.and_then(|tenant| tenant.shadow),
+            limits: Layer::new(stand_ins.chain(own).unique_by(|rule| rule.number).collect()),
+        }
+    }
+
+    fn denial(&self, call: &RefusedCall) -> Barrier {
+        let (domain, mut addresses) = (self.subject.domain, call.addresses.iter());
+        if matches!(self.subject.standing(), Standing::Denied) {
+            return Barrier::Denied { address: None, endpoint: None };
+        }
+        let address = addresses.find(|text| {
+            parse_address(text).is_some_and(|address| domain.deny.addresses.contains(address))
+        });
+        let endpoint = call.endpoints.iter().find(|name| {
+            domain.endpoints.names.find(name).is_some_and(|it| domain.deny.endpoints.contains(&it))
+        });
+        Barrier::Denied {
+            endpoint: endpoint.filter(|_| address.is_none()).cloned(),
+            address: address.cloned(),
+        }
+    }
+}
+
+/// The blocks that a call of this client, from these addresses and in this tier meets on any of
+/// these endpoints, the longest first.
+fn blocks(
+    limiter: &Limiter,
+    domain: &str,
+    (client, addresses, tier): (Client<'_>, &[String], Option<&str>),
+    endpoints: &[&str],
+) -> Vec<Barrier> {
+    let Some(book) = limiter.books.of(domain) else { return Vec::new() };
+    let addresses = addresses.iter().filter_map(|text| parse_address(text)).collect_vec();
+    let entries = book.blocking(client, &addresses, tier).collect_vec();
+    let blocks =
+        entries.iter().flat_map(|it| it.record.blocks.iter().map(move |block| (it, block)));
+    blocks
+        .filter(|(_, block)| block.covers(endpoints.iter().copied()))
+        .sorted_by_key(|(_, block)| std::cmp::Reverse(block.end()))
+        .map(|(it, block)| Barrier::Blocked { subject: it.subject.clone(), block: block.clone() })
+        .collect()
+}
+
+impl RefusedCall {
+    fn place_under(&self, rule: &Rule) -> Option<&Place> {
+        self.counters.iter().find(|met| *met.limit == *rule.name).map(|met| &met.place)
+    }
+
+    /// How a shared counter with `per` stands, if it has refused this call and has kept its size.
+    fn pool_reading(&self, rule: &Rule) -> Option<Reading> {
+        let &Place::Pool { size, fits_at } = self.place_under(rule)? else { return None };
+        let at = system_time();
+        let wait = |fits_at: Millis| fits_at.checked_sub(at).filter(|&it| it > 0).map(Fit::After);
+        let fit = fits_at.map_or(Some(Fit::Never), wait).filter(|_| size == rule.limit.size())?;
+        Some(Reading { at, used: size, fit, ..Reading::default() })
+    }
+}
