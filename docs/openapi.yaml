@@ -3,9 +3,10 @@ info:
   title: Weir admin API
   version: "1"
   description: >
-    Served on the admin port. Every call needs a token, and any call but a GET needs a full one.
+    Served on the admin port. Every call needs a token, and any call but a GET or /search needs a full one.
     A change is durable when it is answered, and holds on all replicas within a second.
     Its `reason` may be in the body or the query, and its query takes nothing else but `domain`.
+    Wherever a client or a tenant is named, an API key or its `sha256:` means the key's tenant.
 servers: [{ url: "http://127.0.0.1:6070/api" }]
 security: [{ token: [] }]
 
@@ -15,6 +16,26 @@ paths:
       summary: Who you are, the store, and the names that each domain defines
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /doctor:
+    get:
+      summary: What keeps limits from holding, on all replicas
+      parameters:
+        - { name: domain, in: query, description: Leaves out the findings of other domains, schema: { type: string } }
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Examination" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /search:
+    post:
+      summary: The client that a name or an API key means, and the tenants with similar names. It changes nothing
+      parameters: [$ref: "#/components/parameters/domain"]
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: object, required: [text], properties: { text: { type: string } } } } }
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Found" } } } }
         default: { $ref: "#/components/responses/Error" }
 
   /policy:
@@ -47,11 +68,11 @@ paths:
 
   /clients/{client}:
     get:
-      summary: A client's settings with their sources, its live usage, and its refusals of the last hour
+      summary: Whether a client is being refused, its settings with their sources, its live usage, and its refusals of the last hour
       parameters:
         - $ref: "#/components/parameters/client"
         - $ref: "#/components/parameters/domain"
-        - { name: tier, in: query, description: For a tenant whose tier comes with its calls, schema: { type: string } }
+        - { name: tier, in: query, description: "Makes `limits` a preview of this tier, for a tenant whose calls bring its tier", schema: { type: string } }
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Client" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -72,13 +93,25 @@ paths:
       summary: The tenants of the policy and the directory, by name
       parameters:
         - $ref: "#/components/parameters/domain"
-        - { name: search, in: query, description: Part of a name, schema: { type: string } }
+        - $ref: "#/components/parameters/search"
         - { name: tier, in: query, schema: { type: string } }
         - { name: after, in: query, description: The `next` of the page before, schema: { type: string } }
         - $ref: "#/components/parameters/count"
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Tenants" } } } }
         default: { $ref: "#/components/responses/Error" }
+    post:
+      summary: Add a tenant that must be new
+      parameters: [$ref: "#/components/parameters/domain"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [tenant]
+              properties: { tenant: { type: string }, tier: { type: string }, reason: { type: string } }
+      responses: *changed
 
   /tenants/{tenant}:
     parameters: [$ref: "#/components/parameters/tenant", $ref: "#/components/parameters/domain"]
@@ -126,7 +159,7 @@ paths:
       - { name: limit, in: path, required: true, schema: { type: string } }
       - $ref: "#/components/parameters/domain"
     put:
-      summary: Change a limit's size for one tenant. One with `for` lies over one without
+      summary: Change a limit's size for one tenant. One with `for` lies over those that last longer
       requestBody:
         required: true
         content:
@@ -140,13 +173,13 @@ paths:
                 reason: { type: string }
       responses: *changed
     delete:
-      summary: End a limit's temporary override, or if it has none its lasting one
+      summary: End the limit's override that lies on top, so the temporary ones go first
       parameters: [$ref: "#/components/parameters/reason"]
       responses: *changed
 
   /block:
     post:
-      summary: Refuse a client's or a tier's calls, to one endpoint or to all
+      summary: Refuse a client's or a tier's calls, to one endpoint or to all. A longer block stays
       parameters: [$ref: "#/components/parameters/domain"]
       requestBody: { $ref: "#/components/requestBodies/Block" }
       responses: *changed
@@ -161,7 +194,11 @@ paths:
   /exceptions:
     get:
       summary: The blocks and overrides in force, those that end soonest first
-      parameters: [$ref: "#/components/parameters/domain", $ref: "#/components/parameters/count"]
+      parameters:
+        - $ref: "#/components/parameters/domain"
+        - $ref: "#/components/parameters/search"
+        - $ref: "#/components/parameters/count"
+        - $ref: "#/components/parameters/skip"
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Exceptions" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -172,9 +209,12 @@ paths:
       parameters:
         - $ref: "#/components/parameters/domain"
         - { name: subject, in: query, description: "A client, or tier:NAME", schema: { type: string } }
+        - $ref: "#/components/parameters/search"
         - $ref: "#/components/parameters/count"
-        - { name: skip, in: query, schema: { type: integer, default: 0 } }
-      responses: *changed
+        - $ref: "#/components/parameters/skip"
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Change" } } } } }
+        default: { $ref: "#/components/responses/Error" }
 
   /import:
     post:
@@ -210,6 +250,8 @@ components:
     domain: { name: domain, in: query, description: "Default: the only one, or else api", schema: { type: string } }
     window: { name: window, in: query, schema: { enum: [5m, 1h, 24h, 30d], default: 1h } }
     count: { name: count, in: query, description: "At most 10,000, except for tenants", schema: { type: integer, default: 50 } }
+    skip: { name: skip, in: query, schema: { type: integer, default: 0 } }
+    search: { name: search, in: query, description: "Words that must all occur, whatever their letter case and accents", schema: { type: string } }
     reason: { name: reason, in: query, schema: { type: string } }
     tenant: { name: tenant, in: path, required: true, description: "As a client is named", schema: { type: string } }
     client:
@@ -242,16 +284,30 @@ components:
               tier: { type: string }
               endpoint: { type: string }
               for: { $ref: "#/components/schemas/For" }
+              keep_endpoints: { type: boolean, description: "For an unblock with no endpoint: end only the block of all endpoints" }
               reason: { type: string }
 
   responses:
     Changes:
-      description: Entries of the audit log. A call that changed nothing has none.
-      content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Change" } } } }
+      description: >
+        The new entries of the audit log. A call that asks for what holds already has none. A block
+        that meets a longer one gets an entry with a warning and no facts, which is not logged.
+      content:
+        application/json:
+          schema:
+            type: array
+            items:
+              allOf:
+                - $ref: "#/components/schemas/Change"
+                - type: object
+                  properties:
+                    holds: { type: array, items: { type: string }, description: What holds afterwards }
+                    warnings: { type: array, items: { type: string }, description: Why it may not do what was meant }
     Error:
       description: >
         400 for a mistake, 401 without a valid token, 403 with a read-only one or while the API is
-        off, 404 for what does not exist, 405 for another method, 413 for too large a body, and 503 if
+        off, 404 for what does not exist, 405 for another method, 408 for a body that stalls, 409 for
+        a tenant that exists, 413 for too large a body, 429 for one wrong token too many, and 503 if
         the store failed. After a 503 the change may still have been made.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
@@ -259,17 +315,28 @@ components:
     For: { type: string, description: How long it holds. Without it there is no end., examples: [30min, 2h, 7d] }
     Until: { type: [string, "null"], format: date-time }
     Source:
-      enum: [directory, policy, default]
-      description: "`policy` is the tenant's entry in the YAML, and `default` is the domain's setting."
+      enum: [directory, policy, default, calls]
+      description: "`policy` is the tenant's entry in the YAML, `default` the domain's setting, and `calls` its latest call."
 
     Status:
       type: object
       properties:
         version: { type: string }
+        now: { type: string, format: date-time }
         who: { type: string, description: The token's name }
         can_change: { type: boolean }
         store: { type: string, examples: [embedded, Redis, Redis Cluster] }
         store_up: { type: boolean }
+        policy_problems:
+          type: array
+          description: Why this replica's latest policy did not load. Empty if it did.
+          items:
+            type: object
+            properties:
+              file: { type: string }
+              line: { type: [integer, "null"] }
+              cause: { type: string }
+              suggestion: { type: string }
         domains:
           type: array
           items:
@@ -281,24 +348,72 @@ components:
                 description: In envoyproxy/ratelimit's format, for which there are only /policy, /traffic and /top
               tiers: { type: array, items: { type: string } }
               endpoints: { type: array, items: { type: string } }
-              warnings: { type: array, items: { type: string }, description: Such as tenants whose tier is gone }
+              warnings: { type: array, items: { type: string }, description: "Tiers, overrides and blocks that have no effect" }
+
+    Examination:
+      type: object
+      properties:
+        has_fault: { type: boolean }
+        store: { type: string }
+        findings:
+          type: array
+          description: Faults first.
+          items:
+            type: object
+            properties:
+              severity: { enum: [fault, warning] }
+              check:
+                enum: [policy-not-loaded, policies-differ, lease-missing, attribute-missing, unknown-domain, unknown-meter,
+                  no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence]
+              domain: { type: [string, "null"] }
+              summary: { type: string }
+              remedy: { type: string, description: What to do }
+        replicas:
+          type: array
+          items:
+            type: object
+            properties:
+              name: { type: string }
+              version: { type: string }
+              policy: { type: [string, "null"], description: A fingerprint of the policy in force }
+
+    Found:
+      type: object
+      properties:
+        client: { type: [string, "null"], description: "Null for a tenant that is not listed and has left no trace" }
+        is_key: { type: boolean }
+        similar: { type: array, items: { $ref: "#/components/schemas/Tenant" } }
+
+    Sentences:
+      type: array
+      items:
+        type: object
+        properties:
+          name: { type: string }
+          sentence: { type: string }
+          note: { type: [string, "null"], description: How it meets the limits of the same name elsewhere }
 
     Policy:
       type: object
       properties:
         default_tier: { type: [string, "null"] }
+        shadow: { type: [string, "null"], description: "What is not enforced, if the whole policy is in shadow" }
         sections:
           type: array
-          description: At most 2,000 limits in all. Those of single tenants are under /clients.
           items:
             type: object
             properties:
               kind: { enum: [limits, tier, shared, descriptors] }
               tier: { type: [string, "null"] }
-              limits:
-                type: array
-                items: { type: object, properties: { name: { type: string }, sentence: { type: string } } }
-        omitted: { type: integer }
+              limits: { $ref: "#/components/schemas/Sentences" }
+        tenants:
+          type: array
+          description: Those with limits or settings of their own, each titled with its name.
+          items: &group
+            type: object
+            properties: { title: { type: string }, rows: { $ref: "#/components/schemas/Sentences" } }
+        others: { type: array, items: *group, description: "The endpoints, the allow and deny lists, and the settings" }
+        omitted: { type: integer, description: "Limits, endpoints and tenants past the first 2,000" }
 
     Traffic:
       type: object
@@ -306,7 +421,7 @@ components:
         step_seconds: { type: integer }
         points:
           type: array
-          description: Oldest first, with no gaps. The last is still filling.
+          description: Oldest first, with no gaps, from where the lists of /top begin. The last is still filling.
           items:
             type: object
             properties:
@@ -329,6 +444,11 @@ components:
         client: { type: string }
         is_tenant: { type: boolean, description: "Only a tenant has settings, keys and overrides" }
         is_listed: { type: boolean, description: The policy or the directory has it as a tenant }
+        is_removable: { type: boolean, description: "The directory has settings, keys or overrides for it" }
+        verdict: { $ref: "#/components/schemas/Verdict" }
+        similar: { type: array, items: { $ref: "#/components/schemas/Tenant" }, description: Only where the verdict is `unseen` }
+        calls_bring_tier: { type: boolean }
+        preview_tier: { type: [string, "null"], description: "The tier that `limits` is of, if not its own" }
         tier: &setting
           type: object
           properties: { value: { type: [string, "null"] }, from: { $ref: "#/components/schemas/Source" } }
@@ -362,11 +482,36 @@ components:
                   used: { type: integer, description: It can be above the size }
                   reset_after_ms: { type: integer, description: Until nothing is used }
                   exceeded: { type: boolean, description: The next call would be refused }
+                  in_cooldown: { type: boolean }
                   retry_after_ms: { type: [integer, "null"] }
         overrides: { type: array, items: { $ref: "#/components/schemas/Override" } }
         blocks: { type: array, items: { $ref: "#/components/schemas/Block" }, description: Its own and its tier's }
         refusals: { type: array, items: { $ref: "#/components/schemas/TopRow" } }
+        unreadable: { type: array, items: { enum: [usage, refusals] }, description: What is missing because the store did not answer }
         notes: { type: array, items: { type: string } }
+
+    Verdict:
+      type: object
+      properties:
+        state:
+          enum: [refused, allowed, unseen, unknown]
+          description: "`unseen` is allowed, for a tenant that is not listed and has left no trace."
+        headline: { type: string, description: It follows the client's name }
+        detail: { type: string }
+        causes:
+          type: array
+          items:
+            type: object
+            properties:
+              limit: { type: string, description: "A limit, or block, deny or conflicting-identity" }
+              all_calls: { type: boolean, description: It refuses even a request with no endpoint and no other attribute }
+              retry_after_ms: { type: [integer, "null"] }
+              headline: { type: string }
+              detail: { type: string }
+              remedies: { type: array, items: { enum: [reset, override, tier, unblock] } }
+              block:
+                type: [object, "null"]
+                properties: { subject: { type: string }, endpoint: { type: [string, "null"] } }
 
     Override:
       type: object
@@ -376,6 +521,8 @@ components:
         value: { type: string }
         until: { $ref: "#/components/schemas/Until" }
         reason: { type: string }
+        is_covered: { type: boolean, description: A temporary one lies over it }
+        no_effect: &idle { type: [string, "null"], description: "Why it has no effect, if it has none" }
 
     Block:
       type: object
@@ -384,26 +531,29 @@ components:
         endpoint: { type: [string, "null"] }
         until: { $ref: "#/components/schemas/Until" }
         reason: { type: string }
+        no_effect: *idle
 
     Exceptions:
       type: object
       properties:
         overrides: { type: array, items: { $ref: "#/components/schemas/Override" } }
         blocks: { type: array, items: { $ref: "#/components/schemas/Block" } }
+        total_overrides: { type: integer }
+        total_blocks: { type: integer }
 
     Tenants:
       type: object
       properties:
         total: { type: integer, description: "Of those that match, on all pages" }
         next: { type: [string, "null"] }
-        tenants:
-          type: array
-          items:
-            type: object
-            properties:
-              tenant: { type: string }
-              tier: { type: [string, "null"] }
-              from: { $ref: "#/components/schemas/Source" }
+        tenants: { type: array, items: { $ref: "#/components/schemas/Tenant" } }
+
+    Tenant:
+      type: object
+      properties:
+        tenant: { type: string }
+        tier: { type: [string, "null"] }
+        from: { $ref: "#/components/schemas/Source" }
 
     Change:
       type: object
@@ -428,5 +578,7 @@ components:
         done: { type: integer }
         changed: { type: integer, description: Tenants so far }
         ignored_columns: { type: array, items: { type: string } }
+        revoked_keys: { type: integer, description: Keys left out because their tenants have revoked them }
+        ended_overrides: { type: integer, description: Overrides that ended because a new tier gives more }
         finished: { type: boolean }
         error: { type: [string, "null"] }

@@ -5,6 +5,7 @@ mod check;
 mod explain;
 mod init;
 mod logs;
+mod migrate;
 mod ratelimit;
 mod setup;
 mod validate;
@@ -70,6 +71,11 @@ Examples:
     Explain(explain::Args),
     #[command(flatten)]
     Admin(admin::Command),
+    /// Move the embedded store's tenants, exceptions and audit log to Redis
+    #[command(after_help = "\
+Example:
+  weir migrate --data ./weir-data --redis redis://redis-1")]
+    Migrate(Box<migrate::Args>),
     #[command(flatten)]
     Logs(logs::Command),
     #[command(flatten)]
@@ -94,6 +100,7 @@ pub fn run() -> ExitCode {
         Some(Command::Explain(args)) => explain::run(&args),
         Some(Command::Check(args)) => block_on(check::run(args)),
         Some(Command::Admin(command)) => block_on(admin::run(command)),
+        Some(Command::Migrate(args)) => block_on(migrate::run(*args)),
         Some(Command::Logs(command)) => logs::run(command),
         Some(Command::Setup(command)) => setup::run(command),
         Some(Command::Serve(settings)) => serve(*settings, &[]),

@@ -1,11 +1,13 @@
 //! Decides who may use the admin port.
 
+use std::io::{IsTerminal, stderr};
+
 use super::{listener::Address, settings::Settings};
 use crate::api::admin::{LocalToken, Tokens};
 
 pub struct Access {
     pub tokens: Tokens,
-    /// With its token in it, where that was made here.
+    /// What the log says of the console, where the token was made here.
     pub console: Option<String>,
     pub file: Option<LocalToken>,
 }
@@ -15,8 +17,7 @@ impl Access {
     pub fn new(settings: &Settings, address: &Address, has_tls: bool) -> anyhow::Result<Self> {
         let mut tokens = Tokens::default();
         if let Some(token) = &settings.admin_token {
-            anyhow::ensure!(!token.trim().is_empty(), "the admin token is empty");
-            tokens.add_full("admin", token);
+            tokens.add_full("admin", token)?;
         }
         if let Some(file) = &settings.admin_tokens {
             tokens.add_file(file)?;
@@ -26,17 +27,18 @@ impl Access {
             _ => return Ok(Self { tokens, console: None, file: None }),
         };
         let token = crate::client::random_id();
-        tokens.add_full("local", &token);
+        tokens.add_full("local", &token)?;
         let file = LocalToken::leave(address, &token).inspect_err(|error| {
             tracing::warn!(
-                "commands will need WEIR_ADMIN_TOKEN, since it cannot be left for them: {error}"
+                "the admin token cannot be left for commands, so give --admin-token: {error}"
             );
         });
         let scheme = if has_tls { "https" } else { "http" };
-        Ok(Self {
-            tokens,
-            console: Some(format!("{scheme}://{address}/#token={token}")),
-            file: file.ok(),
-        })
+        // A log that is kept may be read by people who may not change limits.
+        let console = match stderr().is_terminal() {
+            true => format!("{scheme}://{address}/#token={token}"),
+            false => format!("`weir console --admin {scheme}://{address}` prints its link"),
+        };
+        Ok(Self { tokens, console: Some(console), file: file.ok() })
     }
 }

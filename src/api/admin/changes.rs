@@ -4,25 +4,35 @@ use axum::Json;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
-use super::request::{Ask, Body, Error, Path, tenant_name};
+use super::{
+    names::{Purpose, without_scheme},
+    outcome::{Answer, Topic, record_of},
+    request::{Ask, Body, Error, Path},
+};
 use crate::{
     directory::{
-        Author, Block, Change, ChangeError, Client, Draft, Override, Settings, tier_subject,
+        Author, Block, Change, ChangeError, Client, Draft, Override, Record, Settings, Unblock,
+        tier_subject,
     },
     policy::{Mistake, parse_day, parse_key, parse_timeout},
 };
 
-pub type Changes = Result<Json<Vec<Change>>, Error>;
+pub type Changes = Result<Json<Vec<Answer>>, Error>;
 
+/// Makes a change, and says what holds afterwards. `tenant` is whose it is, where the answer compares
+/// its record with the one before.
 async fn change<E: Into<ChangeError>>(
     ask: &Ask,
     author: &Author<'_>,
+    (topic, tenant): (Topic<'_>, Option<&str>),
     edit: impl Fn(&mut Draft<'_>) -> Result<(), E>,
 ) -> Changes {
-    let domain = ask.native_domain()?;
+    let (domain, book) = (ask.native_domain()?, ask.book()?);
+    let before = tenant.map(|name| record_of(&book, &Client::Tenant(name).shown()));
     let changed =
         ask.admin.directory.change(domain, Some(author), |draft| edit(draft).map_err(Into::into));
-    Ok(Json(changed.await?.1))
+    let (changes, book, before) = (changed.await?.1, ask.book()?, before.unwrap_or_default());
+    Ok(Json(changes.into_iter().map(|it| Answer::new(it, topic, domain, &book, &before)).collect()))
 }
 
 fn until(length: Option<&str>) -> Result<Option<Timestamp>, Mistake> {
@@ -80,9 +90,26 @@ pub async fn set_tenant(
         timezone: body.timezone.as_ref().map(Option::as_deref),
         cycle_day: body.cycle_day.map(day).transpose()?,
     };
-    let tenant = tenant_name(&tenant)?;
+    let tenant = &*ask.tenant_named(&tenant, Purpose::Change).await?;
     let author = ask.author("tenant set", body.reason.as_deref())?;
-    change(&ask, &author, |draft| draft.set_tenant(tenant, &settings)).await
+    let topic = (Topic::Settings, Some(tenant));
+    change(&ask, &author, topic, |draft| draft.set_tenant(tenant, &settings)).await
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewTenantBody {
+    tenant: String,
+    tier: Option<String>,
+    reason: Option<String>,
+}
+
+pub async fn add_tenant(ask: Ask, Body(body): Body<NewTenantBody>) -> Changes {
+    let settings = Settings { tier: body.tier.as_deref().map(Some), ..Settings::default() };
+    let tenant = &*ask.tenant_named(&body.tenant, Purpose::Change).await?;
+    let author = ask.author("tenant set", body.reason.as_deref())?;
+    let topic = (Topic::Settings, Some(tenant));
+    change(&ask, &author, topic, |draft| draft.add_tenant(tenant, &settings)).await
 }
 
 pub async fn remove_tenant(
@@ -90,9 +117,9 @@ pub async fn remove_tenant(
     Path(tenant): Path<String>,
     Body(body): Body<ReasonBody>,
 ) -> Changes {
-    let tenant = tenant_name(&tenant)?;
+    let tenant = &*ask.tenant_named(&tenant, Purpose::Undo).await?;
     let author = ask.author("tenant remove", body.reason.as_deref())?;
-    change(&ask, &author, |draft| draft.remove_tenant(tenant)).await
+    change(&ask, &author, (Topic::Removal, Some(tenant)), |draft| draft.remove_tenant(tenant)).await
 }
 
 #[derive(Deserialize)]
@@ -103,15 +130,16 @@ pub struct KeyBody {
 }
 
 pub async fn add_key(ask: Ask, Path(tenant): Path<String>, Body(body): Body<KeyBody>) -> Changes {
-    let (tenant, key) = (tenant_name(&tenant)?, parse_key(body.key.trim())?);
+    let tenant = &*ask.tenant_named(&tenant, Purpose::Change).await?;
+    let key = parse_key(body.key.trim())?;
     let author = ask.author("key add", body.reason.as_deref())?;
-    change(&ask, &author, |draft| draft.add_key(tenant, key)).await
+    change(&ask, &author, (Topic::KeyAdded(key), None), |draft| draft.add_key(tenant, key)).await
 }
 
 pub async fn revoke_key(ask: Ask, Body(body): Body<KeyBody>) -> Changes {
-    let key = parse_key(body.key.trim())?;
+    let key = parse_key(without_scheme(&body.key))?;
     let author = ask.author("key revoke", body.reason.as_deref())?;
-    change(&ask, &author, |draft| draft.revoke_key(key)).await
+    change(&ask, &author, (Topic::KeyRevoked, None), |draft| draft.revoke_key(key)).await
 }
 
 #[derive(Deserialize)]
@@ -127,10 +155,11 @@ pub async fn set_override(
     Path((tenant, limit)): Path<(String, String)>,
     Body(OverrideBody { value, r#for, reason }): Body<OverrideBody>,
 ) -> Changes {
-    let (tenant, author) = (tenant_name(&tenant)?, ask.author("override", reason.as_deref())?);
-    let (value, until) = (value.into_text(), until(r#for.as_deref())?);
-    let new = Override { limit, value, until, reason: author.reason.into() };
-    change(&ask, &author, |draft| draft.set_override(tenant, new.clone())).await
+    let tenant = &*ask.tenant_named(&tenant, Purpose::Change).await?;
+    let author = ask.author("override", reason.as_deref())?;
+    let new = Override::new(limit, value.into_text(), until(r#for.as_deref())?, author.reason);
+    let topic = (Topic::Limit(&new.limit), Some(tenant));
+    change(&ask, &author, topic, |draft| draft.set_override(tenant, new.clone())).await
 }
 
 pub async fn end_override(
@@ -138,9 +167,10 @@ pub async fn end_override(
     Path((tenant, limit)): Path<(String, String)>,
     Body(body): Body<ReasonBody>,
 ) -> Changes {
-    let tenant = tenant_name(&tenant)?;
+    let tenant = &*ask.tenant_named(&tenant, Purpose::Undo).await?;
     let author = ask.author("override end", body.reason.as_deref())?;
-    change(&ask, &author, |draft| draft.end_override(tenant, &limit)).await
+    let topic = (Topic::Limit(&limit), Some(tenant));
+    change(&ask, &author, topic, |draft| draft.end_override(tenant, &limit)).await
 }
 
 #[derive(Default, Deserialize)]
@@ -150,13 +180,15 @@ pub struct BlockBody {
     tier: Option<String>,
     endpoint: Option<String>,
     r#for: Option<String>,
+    /// An unblock with no endpoint then leaves the blocks of single endpoints.
+    keep_endpoints: bool,
     reason: Option<String>,
 }
 
 impl BlockBody {
-    fn subject(&self) -> Result<String, Error> {
+    async fn subject(&self, ask: &Ask, purpose: Purpose) -> Result<String, Error> {
         match (&self.client, &self.tier) {
-            (Some(client), None) => Ok(Client::parse(client)?.to_string()),
+            (Some(client), None) => ask.client_named(client, purpose).await,
             (None, Some(tier)) => Ok(tier_subject(tier)),
             _ => Err(Error::invalid("give one of `client` and `tier`")),
         }
@@ -164,17 +196,36 @@ impl BlockBody {
 }
 
 pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
-    let (subject, until) = (body.subject()?, until(body.r#for.as_deref())?);
+    if body.keep_endpoints {
+        return Err(Error::invalid("a block keeps all others; leave out `keep_endpoints`"));
+    }
+    let (subject, until) =
+        (body.subject(&ask, Purpose::Change).await?, until(body.r#for.as_deref())?);
     let author = ask.author("block", body.reason.as_deref())?;
     let new = Block { endpoint: body.endpoint, until, reason: author.reason.into() };
-    change(&ask, &author, |draft| draft.block(subject.clone(), new.clone())).await
+    let topic = (Topic::Block, None);
+    let mut answers =
+        change(&ask, &author, topic, |it| it.block(subject.clone(), new.clone())).await?;
+    // A block with an end that changes nothing has met a longer one, which its caller must hear of.
+    if answers.is_empty() && until.is_some() {
+        let (unchanged, book) = (Change::new(&author, &subject), ask.book()?);
+        let mut answer =
+            Answer::new(unchanged, Topic::Block, ask.domain(), &book, &Record::default());
+        answer.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
+        answers.push(answer);
+    }
+    Ok(answers)
 }
 
 pub async fn unblock(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
     if body.r#for.is_some() {
         return Err(Error::invalid("a block cannot be lifted for a while; leave out `for`"));
     }
-    let subject = body.subject()?;
+    let subject = body.subject(&ask, Purpose::Undo).await?;
     let author = ask.author("unblock", body.reason.as_deref())?;
-    change(&ask, &author, |draft| draft.unblock(subject.clone(), body.endpoint.as_deref())).await
+    let which = match body.endpoint.as_deref() {
+        None if !body.keep_endpoints => Unblock::All,
+        endpoint => Unblock::On(endpoint),
+    };
+    change(&ask, &author, (Topic::Unblock, None), |it| it.unblock(subject.clone(), which)).await
 }

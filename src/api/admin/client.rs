@@ -2,24 +2,35 @@
 
 use axum::{Json, http::StatusCode};
 use itertools::Itertools;
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     changes::Changes,
+    exceptions::{of_block, of_override},
+    names::Purpose,
+    outcome::{Answer, Topic, record_of},
     request::{Ask, Body, Error, Path},
-    views::with_subject,
+    tenants::is_listed,
+    verdict::{Evidence, Verdict},
 };
 use crate::{
-    decision::{Account, AccountLimit, Attributes},
-    directory::{Change, Client, Facts, Held, Record, tier_subject},
-    policy::{Domain, Mistake, Origin, Tenant, attribute::TIER, lowercase},
-    store::Fit,
-    telemetry::{activity::List, history::Window},
+    decision::{Account, AccountLimit, Attributes, RefusedCall},
+    directory::{Baseline, Book, Change, Client, Facts, Held, Record, tier_subject},
+    limit::Millis,
+    policy::{Domain, Mistake, Origin, Tenant, attribute::TIER},
+    store::{Cause, Fit, StoreError},
+    telemetry::{
+        activity::List,
+        history::{TopRow, Window},
+        samples::{SAMPLES_PER_CLIENT, SampleKind},
+    },
 };
 
 const MAX_REFUSAL_ROWS: usize = 20;
+/// Refused calls are tried again for as long as the list of the last hour can show them.
+const REFUSAL_MEMORY: Millis = 65 * 60_000;
+const TIER_MEMORY: Millis = 86_400_000;
 
 pub fn source(in_directory: bool, in_policy: bool) -> &'static str {
     match (in_directory, in_policy) {
@@ -29,44 +40,111 @@ pub fn source(in_directory: bool, in_policy: bool) -> &'static str {
     }
 }
 
-pub async fn show(ask: Ask, Path(shown): Path<String>) -> Result<Json<Value>, Error> {
-    let (domain, book, client) = (ask.native_domain()?, ask.book()?, Client::parse(&shown)?);
-    let attributes: Attributes =
-        ask.tier()?.map(|tier| (TIER, &**domain.tier_names.get(tier))).into_iter().collect();
-    let (held, subject, now) = (Held::default(), client.to_string(), Timestamp::now());
-    let account = Account::new(&ask.admin.limiter, domain, client, (&attributes, &held));
-    let (limits, no_usage) = account.limits(&ask.admin.limiter, &ask.in_force).await;
-    let refusals = ask.admin.history.top(
-        &domain.name,
-        (List::Refused, Window::Hour),
-        Some(&subject),
-        MAX_REFUSAL_ROWS,
-    );
+/// What the store remembers of a client's calls, on all replicas.
+#[derive(Default)]
+struct Past {
+    /// The tier that its latest call brought.
+    tier: Option<String>,
+    refused: Vec<RefusedCall>,
+    refusals: Vec<TopRow>,
+}
 
-    let record_of =
-        |subject: &str| book.get(subject).map(|it| it.record.as_of(now)).unwrap_or_default();
-    let record = record_of(&subject);
-    let mut blocks = with_subject(&subject, &record.blocks);
-    for of_tier in account.tier().map(tier_subject).iter() {
-        blocks.extend(with_subject(of_tier, &record_of(of_tier).blocks));
+impl Past {
+    async fn read(ask: &Ask, client: &str) -> Result<Self, StoreError> {
+        let (history, domain) = (&ask.admin.history, &*ask.domain().name);
+        ask.admin.check_store()?;
+        // What cannot be written now, as to a Redis that is full, is written later.
+        let _ = history.report(&ask.admin.limiter.metrics.activity).await;
+        let tiers = history.samples(domain, (SampleKind::Tier, TIER_MEMORY), client).await?;
+        let refused =
+            history.samples(domain, (SampleKind::Refusal, REFUSAL_MEMORY), client).await?;
+        let list = (List::Refused, Window::Hour);
+        Ok(Self {
+            tier: tiers.into_iter().next().flatten(),
+            refused: refused.into_iter().take(SAMPLES_PER_CLIENT).collect(),
+            refusals: history.top(domain, list, Some(client), usize::MAX).await?,
+        })
     }
+
+    fn shows_activity(&self, record: &Record, limits: &[AccountLimit<'_>]) -> bool {
+        let has_usage = limits.iter().any(|it| it.state.is_some_and(|it| it.reading.used > 0));
+        has_usage || !record.is_empty() || self.tier.is_some() || !self.refusals.is_empty()
+    }
+}
+
+/// Whether a client has a record, usage or refusals, as far as the store can tell.
+pub async fn is_active(ask: &Ask, client: Client<'_>) -> bool {
+    let (Ok(book), Ok(past)) = (ask.book(), Past::read(ask, &client.shown()).await) else {
+        return false;
+    };
+    let (attributes, held) = (Attributes::default(), Held::default());
+    let account = Account::new(&ask.admin.limiter, ask.domain(), client, (&attributes, &held));
+    let (limits, _) = account.limits(&ask.admin.limiter).await;
+    past.shows_activity(&record_of(&book, &client.shown()), &limits)
+}
+
+fn with_tier(tier: Option<&str>) -> Attributes<'_> {
+    tier.map(|tier| (TIER, tier)).into_iter().collect()
+}
+
+pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Error> {
+    let (domain, book, limiter) = (ask.native_domain()?, ask.book()?, &ask.admin.limiter);
+    let asked_tier = ask.tier()?.map(|tier| &**domain.tier_names.get(tier));
+    let subject = ask.client_named(&typed, Purpose::Look).await?;
+    let (client, record) = (Client::parse(&subject)?, record_of(&book, &subject));
     let name = if let Client::Tenant(name) = client { Some(name) } else { None };
-    let of_policy = name.and_then(|name| domain.tenants.get(name));
-    let has_tier = record.tier.as_ref().is_some_and(|tier| domain.tier_names.find(tier).is_some());
-    let (calendar, usual) = (account.calendar(), &domain.calendar);
+    let baseline = Baseline::of(domain, Client::tenant_named(&subject), &record);
+    let of_policy = baseline.of_policy.filter(|_| name.is_some());
+    let calls_bring_tier = name.is_some() && baseline.tier.is_none() && !domain.tiers.is_empty();
 
-    let mut notes = notes(domain, &record, of_policy, &limits);
-    let is_listed = of_policy.is_some() || record.listed;
-    if name.is_some() && !is_listed {
-        notes.push("Neither the policy nor the directory lists this tenant, so its calls may bring another tier.".into());
-    }
-    notes.extend(account.verdict().map(String::from));
-    notes.extend(no_usage.map(|error| format!("Its usage is not known: {error}.")));
+    let past = Past::read(&ask, &subject).await;
+    let (has_past, past) = (past.is_ok(), past.unwrap_or_default());
+    let (attributes, held) = (with_tier(past.tier.as_deref()), Held::default());
+    let account = Account::new(limiter, domain, client, (&attributes, &held));
+    let (limits, no_usage) = account.limits(limiter).await;
+    let is_listed = name.is_some_and(|name| is_listed(domain, &book, name));
+    let is_known = is_listed || past.shows_activity(&record, &limits);
+    let verdict = Verdict::new(&Evidence {
+        account: &account,
+        subject: &subject,
+        is_tenant: name.is_some(),
+        is_known,
+        forecast: account.forecast(limiter, &limits, &past.refused).await,
+        refusals: has_past.then_some(&past.refusals),
+        has_samples: !past.refused.is_empty(),
+    });
+    let is_unseen = verdict.is_unseen();
+
+    let preview = asked_tier.filter(|&tier| calls_bring_tier && Some(tier) != account.tier());
+    let (attributes, held) = (with_tier(preview), Held::default());
+    let limits = match preview {
+        Some(_) => {
+            Account::new(limiter, domain, client, (&attributes, &held)).limits(limiter).await.0
+        }
+        None => limits,
+    };
+    let limits = limits.iter().filter(|_| !account.is_exempt());
+
+    let has_tier = record.tier.as_ref().is_some_and(|tier| domain.tier_names.find(tier).is_some());
+    let is_brought =
+        calls_bring_tier && past.tier.is_some() && past.tier.as_deref() == account.tier();
+    let (calendar, usual) = (account.calendar(), &domain.calendar);
+    let unreadable = [("usage", no_usage.is_some()), ("refusals", !has_past)];
+    let mut notes = notes(&record, baseline);
+    notes.extend(no_usage.map(|error| format!("Its usage cannot be read: {error}.")));
     Ok(Json(json!({
         "client": subject,
         "is_tenant": name.is_some(),
         "is_listed": is_listed,
-        "tier": { "value": account.tier(), "from": source(has_tier, of_policy.is_some()) },
+        "is_removable": record != record.without_tenant(),
+        "verdict": verdict,
+        "similar": if is_unseen { ask.similar_tenants(&subject).await? } else { Vec::new() },
+        "tier": {
+            "value": account.tier(),
+            "from": if is_brought { "calls" } else { source(has_tier, of_policy.is_some()) },
+        },
+        "calls_bring_tier": calls_bring_tier,
+        "preview_tier": preview,
         "timezone": {
             "value": calendar.zone.iana_name().unwrap_or("UTC"),
             "from": source(record.timezone.is_some(), calendar.zone != usual.zone),
@@ -76,20 +154,32 @@ pub async fn show(ask: Ask, Path(shown): Path<String>) -> Result<Json<Value>, Er
             "from": source(record.cycle_day.is_some(), calendar.cycle_day != usual.cycle_day),
         },
         "keys": keys(domain, &record, of_policy),
-        "limits": limits.iter().map(|limit| describe(limit, &record)).collect_vec(),
-        "overrides": with_subject(&subject, &record.overrides),
-        "blocks": blocks,
-        "refusals": refusals.await.unwrap_or_default(),
+        "limits": limits.map(|limit| describe(limit, of_policy)).collect_vec(),
+        "overrides": (0..record.overrides.len()).map(|it| of_override(domain, &subject, &record, it)).collect_vec(),
+        "blocks": blocks(domain, &book, &subject, &account),
+        "refusals": past.refusals[..past.refusals.len().min(MAX_REFUSAL_ROWS)],
+        "unreadable": unreadable.iter().filter(|(_, is)| *is).map(|(part, _)| part).collect_vec(),
         "notes": notes,
     })))
+}
+
+/// Its own, and those of its tier unless the `allow` list spares it them.
+fn blocks(domain: &Domain, book: &Book, subject: &str, account: &Account<'_>) -> Vec<Value> {
+    let of_tier = account.tier().filter(|_| !account.is_exempt()).map(tier_subject);
+    let subjects = [Some(subject), of_tier.as_deref()].into_iter().flatten();
+    let blocks = subjects.flat_map(|subject| {
+        record_of(book, subject).blocks.into_iter().map(|block| of_block(domain, subject, &block))
+    });
+    blocks.collect()
 }
 
 fn keys(domain: &Domain, record: &Record, of_policy: Option<&Tenant>) -> Vec<Value> {
     let in_policy = of_policy.into_iter().flat_map(|tenant| {
         domain.keys.iter().filter(|(_, key)| key.tenant == tenant.name).map(|(hash, _)| hash)
     });
-    let keys = record.keys.iter().chain(in_policy.sorted_by_key(|key| key.0)).unique().map(|key| {
-        let from = source(record.keys.contains(key), true);
+    let in_policy = in_policy.sorted_by_key(|key| key.0);
+    let keys = record.keys.iter().chain(in_policy).chain(&record.revoked).unique().map(|key| {
+        let from = source(record.keys.contains(key) || !domain.keys.contains_key(key), true);
         json!({ "key": key.to_string(), "from": from, "revoked": record.revoked.contains(key) })
     });
     keys.collect()
@@ -97,15 +187,16 @@ fn keys(domain: &Domain, record: &Record, of_policy: Option<&Tenant>) -> Vec<Val
 
 fn describe(
     AccountLimit { origin, rule, shadow, state }: &AccountLimit<'_>,
-    record: &Record,
+    of_policy: Option<&Tenant>,
 ) -> Value {
-    let is_overridden = matches!(origin, Origin::Tenant(_))
-        && record.overrides.iter().any(|it| lowercase(&it.limit) == lowercase(&rule.name));
+    let as_written = of_policy.and_then(|tenant| tenant.limits.get(rule.number));
+    let is_overridden = matches!(origin, Origin::Tenant(_)) && as_written != Some(rule);
     let usage = state.map(|state| {
         json!({
             "used": state.reading.used,
             "reset_after_ms": state.reading.full_in,
             "exceeded": state.reading.fit != Fit::Now,
+            "in_cooldown": state.reading.fit != Fit::Now && state.reading.cause == Cause::Cooldown,
             "retry_after_ms": state.wait(),
         })
     });
@@ -121,12 +212,8 @@ fn describe(
 }
 
 /// What the directory says to no effect.
-fn notes(
-    domain: &Domain,
-    record: &Record,
-    of_policy: Option<&Tenant>,
-    limits: &[AccountLimit<'_>],
-) -> Vec<String> {
+fn notes(record: &Record, baseline: Baseline<'_>) -> Vec<String> {
+    let Baseline { domain, of_policy, .. } = baseline;
     let lost_tier =
         record.tier.iter().filter(|tier| domain.tier_names.find(tier).is_none()).map(|tier| {
             let instead = if of_policy.is_some() {
@@ -136,13 +223,14 @@ fn notes(
             };
             format!("The policy no longer has its tier `{tier}`, so it gets {instead}.")
         });
-    let is_idle = |name: &str, value: &str| {
-        let limit = limits.iter().find(|it| lowercase(&it.rule.name) == lowercase(name));
-        value != "unlimited" && limit.is_none_or(|it| it.rule.resized(value).is_err())
-    };
-    let idle = record.overrides.iter().filter(|it| is_idle(&it.limit, &it.value));
-    let idle = idle
-        .map(|it| format!("The override of `{}` has no effect in this tier and policy.", it.limit));
+    let laid = record.overrides.iter().zip(baseline.lay(&record.overrides));
+    let idle = laid.filter_map(|(it, rule)| {
+        Some(format!(
+            "The override of `{}` has no effect, since {}.",
+            it.limit,
+            rule.err()?.cause()
+        ))
+    });
     lost_tier.chain(idle).collect()
 }
 
@@ -153,7 +241,8 @@ pub struct ResetBody {
     reason: Option<String>,
 }
 
-pub async fn reset(ask: Ask, Path(shown): Path<String>, Body(body): Body<ResetBody>) -> Changes {
+pub async fn reset(ask: Ask, Path(typed): Path<String>, Body(body): Body<ResetBody>) -> Changes {
+    let shown = ask.client_named(&typed, Purpose::Change).await?;
     let (domain, client, limiter) =
         (ask.native_domain()?, Client::parse(&shown)?, &ask.admin.limiter);
     let author = ask.author("reset", body.reason.as_deref())?;
@@ -174,7 +263,7 @@ pub async fn reset(ask: Ask, Path(shown): Path<String>, Body(body): Body<ResetBo
         });
     }
 
-    let (limits, _) = account.limits(limiter, &ask.in_force).await;
+    let (limits, _) = account.limits(limiter).await;
     account.reset(limiter, &rules).await?;
     let mut change = Change::new(&author, &client.to_string());
     let limits =
@@ -190,5 +279,5 @@ pub async fn reset(ask: Ask, Path(shown): Path<String>, Body(body): Body<ResetBo
         let cause = format!("the usage is reset, but the audit log does not say so: {error}");
         Error::new(StatusCode::SERVICE_UNAVAILABLE, cause)
     })?;
-    Ok(Json(vec![change]))
+    Ok(Json(vec![Answer::new(change, Topic::Reset, domain, &*ask.book()?, &Record::default())]))
 }

@@ -3,32 +3,50 @@
 mod changes;
 mod client;
 mod console;
+mod doctor;
+mod exceptions;
+mod names;
+mod outcome;
+mod policy;
 mod request;
+mod tenants;
 mod tokens;
 mod transfer;
+mod verdict;
 mod views;
+mod words;
 
 use std::sync::Arc;
 
 use axum::{
-    Router,
-    extract::{DefaultBodyLimit, Request, State},
+    Extension, Router,
+    extract::{Request, State},
+    handler::Handler,
     http::{StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::{get, post, put},
+    routing::{MethodRouter, get, post, put},
 };
 
-use self::request::{Error, is_change};
+use self::{
+    doctor::Doctor,
+    request::{Error, QueryNames, is_change},
+    tokens::WRONG_TOKEN_GAP,
+};
 pub use self::{
     tokens::{LocalToken, Tokens},
     transfer::Progress,
 };
-use crate::{decision::Limiter, directory::Directory, store::Backend, telemetry::history::History};
+use crate::{
+    decision::Limiter,
+    directory::Directory,
+    store::{Backend, StoreError},
+    telemetry::history::History,
+};
 
 const OPENAPI: &str = include_str!("../../../docs/openapi.yaml");
-/// Some five million tenants with a key each.
-const MAX_IMPORT_BYTES: usize = 512 << 20;
+/// It changes nothing, but is a POST, since what is sought may be an API key, which no URL may hold.
+const SEARCH: &str = "/search";
 const OFF: &str = "the admin API is off, since its port is not on loopback and has no token; \
                    give `weir serve` --admin-token or --admin-tokens";
 
@@ -40,21 +58,44 @@ pub struct Admin {
     pub tokens: Tokens,
 }
 
+impl Admin {
+    /// Fails at once where the store is known to be away, so that nobody waits for its timeout.
+    fn check_store(&self) -> Result<(), StoreError> {
+        let away = || StoreError::Unavailable("Weir cannot reach its store".into());
+        self.backend.is_reachable().then_some(()).ok_or_else(away)
+    }
+}
+
+/// A GET whose query takes these parameters and `domain`.
+fn view<T: 'static>(
+    handler: impl Handler<T, Arc<Admin>>,
+    names: &'static [&'static str],
+) -> MethodRouter<Arc<Admin>> {
+    get(handler).layer(Extension(QueryNames(names)))
+}
+
+/// Also starts the task that watches for the faults which `/api/doctor` reports.
 pub fn routes(admin: Admin) -> Router {
     let admin = Arc::new(admin);
+    let doctor = Doctor::start(Arc::clone(&admin));
     let api = Router::new()
         .route("/status", get(views::status))
-        .route("/policy", get(views::policy))
-        .route("/traffic", get(views::traffic))
-        .route("/top", get(views::top))
-        .route("/exceptions", get(views::exceptions))
-        .route("/audit", get(views::audit))
-        .route("/clients/{client}", get(client::show))
+        .route("/doctor", get(doctor::examine))
+        .route("/policy", view(policy::show, &[]))
+        .route("/traffic", view(views::traffic, &["window"]))
+        .route("/top", view(views::top, &["window", "list", "count"]))
+        .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
+        .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
+        .route(SEARCH, post(names::search))
+        .route("/clients/{client}", view(client::show, &["tier"]))
         .route("/clients/{client}/reset", post(client::reset))
-        .route("/tenants", get(views::tenants))
+        .route(
+            "/tenants",
+            view(tenants::list, &["search", "tier", "after", "count"]).post(changes::add_tenant),
+        )
         .route(
             "/tenants/{tenant}",
-            get(client::show).patch(changes::set_tenant).delete(changes::remove_tenant),
+            view(client::show, &["tier"]).patch(changes::set_tenant).delete(changes::remove_tenant),
         )
         .route("/tenants/{tenant}/keys", post(changes::add_key))
         .route("/keys/revoke", post(changes::revoke_key))
@@ -64,8 +105,8 @@ pub fn routes(admin: Admin) -> Router {
         )
         .route("/block", post(changes::block))
         .route("/unblock", post(changes::unblock))
-        .route("/import", post(transfer::import).layer(DefaultBodyLimit::max(MAX_IMPORT_BYTES)))
-        .route("/export", get(transfer::export))
+        .route("/import", post(transfer::import))
+        .route("/export", view(transfer::export, &["format"]))
         .route("/openapi.yaml", get(async || OPENAPI))
         .fallback(async || {
             Error::new(StatusCode::NOT_FOUND, "no such route; see /api/openapi.yaml")
@@ -76,6 +117,7 @@ pub fn routes(admin: Admin) -> Router {
                 "this route takes another method; see /api/openapi.yaml",
             )
         })
+        .layer(Extension(doctor))
         .layer(middleware::from_fn_with_state(Arc::clone(&admin), guard))
         .with_state(Arc::clone(&admin));
     let routes = Router::new().nest_service("/api", api);
@@ -99,10 +141,16 @@ async fn guard(
         .and_then(|it| it.split_once(' '))
         .filter(|(it, _)| it.eq_ignore_ascii_case("bearer"));
     let Some(caller) = token.and_then(|(_, token)| admin.tokens.find(token)) else {
+        if token.is_some() && !admin.tokens.may_guess() {
+            tokio::time::sleep(WRONG_TOKEN_GAP).await;
+            let cause = "the admin token is wrong, and too many wrong ones have been tried";
+            let error = Error::new(StatusCode::TOO_MANY_REQUESTS, cause);
+            return Ok(([(header::RETRY_AFTER, WRONG_TOKEN_GAP.as_secs())], error).into_response());
+        }
         let error = Error::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong");
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response());
     };
-    if !caller.can_change && is_change(request.method()) {
+    if !caller.can_change && is_change(request.method()) && request.uri().path() != SEARCH {
         return Err(Error::new(StatusCode::FORBIDDEN, "this token may only read"));
     }
     request.extensions_mut().insert(caller.clone());

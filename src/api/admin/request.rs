@@ -1,6 +1,6 @@
 //! What all calls to the admin API have in common: their parameters, bodies and errors.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -9,13 +9,16 @@ use axum::{
     http::{Method, StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
+use futures_util::StreamExt;
+use itertools::Itertools;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Admin, tokens::Caller};
 use crate::{
     decision::{DecideError, InForce},
-    directory::{Author, Book, ChangeError, Client, rows::Format},
+    directory::{Author, Book, ChangeError, rows::Format},
     policy::{Domain, Mistake},
     store::StoreError,
     telemetry::{activity::List, history::Window},
@@ -24,6 +27,10 @@ use crate::{
 const DEFAULT_COUNT: usize = 50;
 const MAX_COUNT: usize = 10_000;
 const MAX_REASON_BYTES: usize = 1_000;
+const MAX_JSON_BYTES: usize = 2 << 20;
+/// A body may pause this long, and must otherwise keep up this pace.
+const BODY_PAUSE: Duration = Duration::from_secs(10);
+const MIN_BODY_BYTES_A_SECOND: f64 = 16_384.0;
 
 pub struct Error(StatusCode, String);
 
@@ -48,6 +55,7 @@ impl From<ChangeError> for Error {
         let status = match error {
             ChangeError::Mistake(_) => StatusCode::BAD_REQUEST,
             ChangeError::NotFound(_) => StatusCode::NOT_FOUND,
+            ChangeError::Exists(_) => StatusCode::CONFLICT,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
@@ -88,8 +96,29 @@ pub struct Parameters {
     pub subject: Option<String>,
 }
 
-/// All that a change takes from its query. The rest would be ignored, and the call look a success.
-const PARAMETERS_OF_CHANGE: [&str; 2] = ["domain", "reason"];
+/// The parameters that a route's GET takes beside `domain`. Any other would be ignored, and the
+/// call look a success.
+#[derive(Clone, Copy)]
+pub struct QueryNames(pub &'static [&'static str]);
+
+fn check_query(parts: &Parts) -> Result<(), Error> {
+    let of_view = parts.extensions.get::<QueryNames>().filter(|_| !is_change(&parts.method));
+    let known = of_view.map_or(&["reason"][..], |names| names.0);
+    let mut given = query::<Vec<(String, String)>>(parts)?.into_iter().map(|(name, _)| name);
+    let Some(name) = given.find(|name| name != "domain" && !known.contains(&&**name)) else {
+        return Ok(());
+    };
+    Err(Error::invalid(match of_view {
+        Some(_) => {
+            let known = ["domain"].iter().chain(known).format("`, `");
+            format!("this route has no parameter `{name}`; it takes `{known}`")
+        }
+        None => format!(
+            "`{name}` is in the query, where a change takes only `domain` and `reason`; \
+             put it in the JSON body"
+        ),
+    }))
+}
 
 fn query<T: DeserializeOwned>(parts: &Parts) -> Result<T, Error> {
     Query::try_from_uri(&parts.uri).map(|it| it.0).map_err(|it| Error::invalid(it.body_text()))
@@ -112,15 +141,7 @@ impl FromRequestParts<Arc<Admin>> for Ask {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Error> {
-        let is_stray = |(name, _): &(String, String)| !PARAMETERS_OF_CHANGE.contains(&&**name);
-        if is_change(&parts.method)
-            && let Some((name, _)) = query::<Vec<_>>(parts)?.into_iter().find(is_stray)
-        {
-            return Err(Error::invalid(format_args!(
-                "`{name}` is in the query, where a change takes only `domain` and `reason`; \
-                 put it in the JSON body"
-            )));
-        }
+        check_query(parts)?;
         let parameters: Parameters = query(parts)?;
         let in_force = admin.limiter.in_force.load_full();
         let domain = in_force.policy.choose_domain(parameters.domain.as_deref());
@@ -183,16 +204,6 @@ impl Ask {
     }
 }
 
-/// The name of the tenant that is shown so.
-pub fn tenant_name(shown: &str) -> Result<&str, Error> {
-    match Client::parse(shown)? {
-        Client::Tenant(name) => Ok(name),
-        _ => Err(Error::invalid(format_args!(
-            "`{shown}` is not a tenant; for one of that name, write `tenant:{shown}`"
-        ))),
-    }
-}
-
 /// As axum's, but refused in JSON as all else is.
 pub struct Path<T>(pub T);
 
@@ -211,8 +222,8 @@ pub struct Body<T>(pub T);
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Error;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
-        let bytes = read_body(request, state).await?;
+    async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
+        let bytes = read_body(request, MAX_JSON_BYTES).await?;
         let (text, _, _) = encoding_rs::UTF_8.decode(if bytes.is_empty() { b"{}" } else { &bytes });
         let object: Map<_, _> = serde_json::from_str(&text).map_err(|cause| {
             Error::invalid(format_args!("the body is not one JSON object: {cause}"))
@@ -223,6 +234,24 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
-pub async fn read_body<S: Send + Sync>(request: Request, state: &S) -> Result<Bytes, Error> {
-    Bytes::from_request(request, state).await.map_err(|it| Error::new(it.status(), it.body_text()))
+/// Gives up on a body that stalls or trickles, since others may be waiting behind it.
+pub async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, Error> {
+    let (mut chunks, started) = (request.into_body().into_data_stream(), Instant::now());
+    let mut body = Vec::new();
+    loop {
+        let earned = Duration::from_secs_f64(body.len() as f64 / MIN_BODY_BYTES_A_SECOND);
+        let deadline = Instant::now().min(started + earned) + BODY_PAUSE;
+        let chunk = timeout_at(deadline, chunks.next()).await.map_err(|_| {
+            let cause = format!("the body has stalled after {} bytes; send it again", body.len());
+            Error::new(StatusCode::REQUEST_TIMEOUT, cause)
+        })?;
+        let Some(chunk) = chunk else { return Ok(body.into()) };
+        let chunk = chunk
+            .map_err(|cause| Error::invalid(format_args!("the body is cut short: {cause}")))?;
+        if body.len() + chunk.len() > max_bytes {
+            let cause = format!("the body is larger than {} MiB", max_bytes >> 20);
+            return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+        }
+        body.extend_from_slice(&chunk);
+    }
 }

@@ -7,12 +7,20 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 use crate::policy::{KeyHash, files, parse_key};
+
+/// A right token is never kept waiting, so its length is what keeps it from being guessed.
+const MIN_TOKEN_CHARS: usize = 16;
+/// After a burst of this many wrong tokens, one more may be tried in each gap.
+const WRONG_TOKEN_BURST: u32 = 10;
+pub(super) const WRONG_TOKEN_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Caller {
@@ -20,18 +28,32 @@ pub struct Caller {
     pub can_change: bool,
 }
 
-/// By their hashes, so that the time of a look-up tells nothing of a token.
 #[derive(Default)]
-pub struct Tokens(HashMap<KeyHash, Caller>);
+pub struct Tokens {
+    /// By their hashes, so that the time of a look-up tells nothing of a token.
+    callers: HashMap<KeyHash, Caller>,
+    /// When the wrong tokens so far will have been forgiven.
+    forgiven_at: Mutex<Option<Instant>>,
+}
+
+fn check_length(token: &str) -> anyhow::Result<()> {
+    ensure!(
+        token.len() >= MIN_TOKEN_CHARS,
+        "an admin token needs at least {MIN_TOKEN_CHARS} characters; make one with `openssl rand -hex 32`"
+    );
+    Ok(())
+}
 
 impl Tokens {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.callers.is_empty()
     }
 
-    pub fn add_full(&mut self, name: &str, token: &str) {
+    pub fn add_full(&mut self, name: &str, token: &str) -> anyhow::Result<()> {
+        check_length(token.trim())?;
         let caller = Caller { name: name.into(), can_change: true };
-        self.0.insert(KeyHash::of(token.trim().as_bytes()), caller);
+        self.callers.insert(KeyHash::of(token.trim().as_bytes()), caller);
+        Ok(())
     }
 
     /// No error may show a line, since it holds a token.
@@ -40,7 +62,7 @@ impl Tokens {
             .map_err(|problem| anyhow::anyhow!("{}: {}", file.display(), problem.cause))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));
-        let before = self.0.len();
+        let before = self.callers.len();
         for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let place = || format!("{}:{number}", file.display());
             let (name, can_change, token) = match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -52,18 +74,30 @@ impl Tokens {
                 bail!("{}: this token is not ASCII, so it cannot be sent in a header", place());
             }
             let hash = parse_key(token).with_context(place)?;
-            if self.0.insert(hash, Caller { name: name.into(), can_change }).is_some() {
+            check_length(token).with_context(place)?;
+            if self.callers.insert(hash, Caller { name: name.into(), can_change }).is_some() {
                 bail!("{}: this token is given twice; give each name its own", place());
             }
         }
-        if self.0.len() == before {
+        if self.callers.len() == before {
             bail!("{} holds no token; write a line like `support full SECRET`", file.display());
         }
         Ok(())
     }
 
     pub(super) fn find(&self, token: &str) -> Option<&Caller> {
-        self.0.get(&KeyHash::of(token.trim().as_bytes()))
+        self.callers.get(&KeyHash::of(token.trim().as_bytes()))
+    }
+
+    /// Counts a wrong token, unless too many have come lately.
+    pub(super) fn may_guess(&self) -> bool {
+        let (mut forgiven_at, now) = (self.forgiven_at.lock(), Instant::now());
+        let with_this = forgiven_at.map_or(now, |at| at.max(now)) + WRONG_TOKEN_GAP;
+        let fits = with_this - now <= WRONG_TOKEN_GAP * WRONG_TOKEN_BURST;
+        if fits {
+            *forgiven_at = Some(with_this);
+        }
+        fits
     }
 }
 

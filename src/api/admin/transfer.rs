@@ -1,11 +1,11 @@
 //! Tenants in and out, by the file.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
     extract::Request,
-    http::header::CONTENT_TYPE,
+    http::{StatusCode, header::CONTENT_TYPE},
     response::IntoResponse,
 };
 use futures_util::stream;
@@ -15,6 +15,7 @@ use tokio::{
     runtime::Handle,
     sync::{Semaphore, oneshot, watch},
     task::spawn_blocking,
+    time::timeout,
 };
 
 use super::request::{Ask, Error, read_body};
@@ -24,6 +25,10 @@ use crate::directory::{
 };
 
 const JSON_LINES: &str = "application/jsonl";
+/// Some five million tenants with a key each.
+const MAX_IMPORT_BYTES: usize = 512 << 20;
+/// How long an import waits for those before it.
+const MAX_WAIT: Duration = Duration::from_secs(240);
 /// A larger import has one entry in the audit log, and none for each tenant.
 const MAX_ITEMISED_ROWS: usize = 1_000;
 const ROWS_PER_PIECE: usize = 5_000;
@@ -37,13 +42,21 @@ pub struct Progress {
     pub done: usize,
     pub changed: usize,
     pub ignored_columns: Vec<String>,
+    /// The keys that were left out because their tenants have revoked them.
+    #[serde(default)]
+    pub revoked_keys: usize,
+    /// The overrides that have ended because their tenants' new tiers give more.
+    #[serde(default)]
+    pub ended_overrides: usize,
     pub finished: bool,
     pub error: Option<String>,
 }
 
 pub async fn import(ask: Ask, request: Request) -> Result<impl IntoResponse, Error> {
-    let turn = IMPORTS.acquire().await;
-    let file = read_body(request, &()).await?;
+    let turn = timeout(MAX_WAIT, IMPORTS.acquire()).await.map_err(|_| {
+        Error::new(StatusCode::SERVICE_UNAVAILABLE, "another import is running; try again later")
+    })?;
+    let file = read_body(request, MAX_IMPORT_BYTES).await?;
     let (checked, verdict) = oneshot::channel();
     let (progress, mut reports) = watch::channel(Progress::default());
     // It goes on if the caller leaves.
@@ -97,14 +110,25 @@ async fn write(
     let mut written = Ok::<_, ChangeError>(());
     for rows in &table.rows().flatten().chunks(RECORDS_PER_COMMIT) {
         let rows = rows.collect_vec();
+        let book = || directory.books.of(&domain.name).unwrap_or_default();
+        let before = book();
+        let revoked: usize = rows.iter().map(|row| row.revoked_already(&before)).sum();
+        let with_overrides = rows.iter().filter_map(|row| before.of_tenant(&row.tenant));
+        let with_overrides = with_overrides.filter(|entry| !entry.record.overrides.is_empty());
+        let with_overrides = with_overrides.unique_by(|it| Arc::clone(&it.subject)).collect_vec();
         let changed = directory.change(
             domain,
             Some(&author).filter(|_| total <= MAX_ITEMISED_ROWS),
             |draft| Ok(rows.iter().try_for_each(|row| row.apply(draft, author.reason))?),
         );
         written = changed.await.map(|(changed, _)| {
+            let ended = with_overrides.iter().filter_map(|old| {
+                Some(old.record.overrides_ended_in(&book().get(&old.subject)?.record).count())
+            });
             progress.send_modify(|it| {
-                (it.done, it.changed) = (it.done + rows.len(), it.changed + changed)
+                (it.done, it.changed) = (it.done + rows.len(), it.changed + changed);
+                it.revoked_keys += revoked;
+                it.ended_overrides += ended.sum::<usize>();
             });
         });
         if written.is_err() {
@@ -127,11 +151,13 @@ async fn write(
 
 pub async fn export(ask: Ask) -> Result<impl IntoResponse, Error> {
     let (book, format) = (ask.book()?, ask.parameters.format);
+    let (in_force, domain) = (Arc::clone(&ask.in_force), ask.domain().number);
     let entries = spawn_blocking(move || {
+        let keys_of_policy = &in_force.policy.domains()[domain].keys;
         let mut entries = book.entries(|entry| {
             let record = &entry.record;
             record.listed
-                || !record.revoked.is_empty()
+                || record.revoked.iter().any(|key| keys_of_policy.contains_key(key))
                 || record.overrides.iter().any(|it| it.until.is_none())
         });
         entries.sort_unstable_by(|one, other| one.subject.cmp(&other.subject));

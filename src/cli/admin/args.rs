@@ -31,15 +31,20 @@ Examples:
   weir block --tier free --endpoint export --for 10min")]
     Block(With<BlockArgs>),
     /// End a block. Without --endpoint, all of the client's or tier's
-    Unblock(With<Target>),
+    Unblock(With<UnblockArgs>),
     /// Forget what a client has used of one limit, or of all its own
     Reset(With<ResetArgs>),
     /// List who is refused most, or is near a limit
     Top(With<TopArgs>),
     /// List the blocks and overrides in force
-    Exceptions(With<Count>),
+    Exceptions(With<ExceptionsArgs>),
     /// List the latest changes, with who made them and why
     Audit(With<AuditArgs>),
+    /// Check a running service, its Redis and its traffic for what keeps limits from holding
+    #[command(
+        after_help = "Exits with 1 if it finds a fault, and with 0 if it finds only warnings."
+    )]
+    Doctor(ServiceArgs),
     /// Print the console's link, with your token in it
     Console(ServiceArgs),
 }
@@ -93,7 +98,7 @@ pub enum TenantCommand {
     /// Show a tenant's or any other client's settings, where each is from, and its usage
     Show {
         name: String,
-        /// For a tenant whose tier comes with its calls
+        /// Show its limits as they would be if its calls brought this tier
         #[arg(long)]
         tier: Option<String>,
     },
@@ -160,7 +165,7 @@ pub struct OverrideArgs {
 
 #[derive(Args)]
 pub struct Target {
-    /// A tenant, an address, or any other name that `weir top` lists
+    /// A tenant or its API key, an address, or any other name that `weir top` lists
     #[arg(required_unless_present = "tier", conflicts_with = "tier")]
     pub client: Option<String>,
     #[arg(long)]
@@ -178,6 +183,23 @@ pub struct BlockArgs {
     /// How long it holds [default: until it is ended]
     #[arg(long, value_name = "TIME")]
     pub r#for: Option<String>,
+}
+
+#[derive(Args)]
+pub struct UnblockArgs {
+    #[command(flatten)]
+    pub target: Target,
+    /// End only the block of all endpoints, and keep those of single ones
+    #[arg(long, conflicts_with = "endpoint")]
+    pub keep_endpoints: bool,
+}
+
+#[derive(Args)]
+pub struct ExceptionsArgs {
+    /// Only those with these words in their subject, limit, endpoint or reason
+    pub search: Option<String>,
+    #[command(flatten)]
+    pub count: Count,
 }
 
 #[derive(Args)]
@@ -202,6 +224,9 @@ pub struct TopArgs {
 pub struct AuditArgs {
     /// Only those of this client, or of tier:NAME
     pub subject: Option<String>,
+    /// Only those with these words in their author, action, subject, reason or values
+    #[arg(long, value_name = "WORDS")]
+    pub search: Option<String>,
     #[command(flatten)]
     pub count: Count,
 }

@@ -112,7 +112,9 @@ impl Service {
         }
         let answer: Value = response.json().await.unwrap_or_default();
         match (answer["error"].as_str(), status) {
-            (Some(cause), StatusCode::UNAUTHORIZED) => bail!("{cause}; set WEIR_ADMIN_TOKEN"),
+            (Some(cause), StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS) => {
+                bail!("{cause}; set WEIR_ADMIN_TOKEN")
+            }
             (Some(cause), _) => bail!("{cause}"),
             (None, _) => bail!("{} answered {status}; is it the admin port?", self.base),
         }

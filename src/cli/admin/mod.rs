@@ -70,20 +70,20 @@ async fn change(
         Method::DELETE => service.request(method, path).query(&body),
         _ => service.request(method, path).json(&body),
     };
-    report(args, request, tables::changes).await
+    let as_text = |changes: &Value| {
+        if !args.json {
+            eprint!("{}", tables::warnings(changes));
+        }
+        tables::changes(changes)
+    };
+    report(args, request, as_text).await
 }
 
-/// A gateway may vouch for any tenant, so a misspelt name cannot be refused.
-async fn warn_if_unlisted(args: &ServiceArgs, client: &str) -> anyhow::Result<()> {
+async fn doctor(args: &ServiceArgs) -> anyhow::Result<ExitCode> {
     let service = Service::new(args)?;
-    // The change is made, so a failure here must not say otherwise.
-    let found = service.ask(service.request(Method::GET, &["clients", client])).await;
-    if !args.json && found.is_ok_and(|it| it["is_tenant"] == true && it["is_listed"] == false) {
-        eprintln!(
-            "note: neither the policy nor the directory lists `{client}`; check its spelling and letter case"
-        );
-    }
-    Ok(())
+    let answer = service.ask(service.request(Method::GET, &["doctor"])).await?;
+    print(args.json, &answer, &tables::doctor(&answer))?;
+    Ok(if answer["has_fault"] == false { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -103,22 +103,21 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
             } else {
                 let body = json!({ "value": args.value, "for": args.r#for, "reason": reason });
                 change(&service, Method::PUT, &path, body).await?;
-                warn_if_unlisted(&service, &args.tenant).await?;
             }
         }
         Command::Block(With { args: BlockArgs { target, r#for }, service }) => {
             change(&service, Method::POST, &["block"], target.body(r#for.as_deref())).await?;
-            if let Some(client) = &target.client {
-                warn_if_unlisted(&service, client).await?;
-            }
         }
         Command::Unblock(With { args, service }) => {
-            change(&service, Method::POST, &["unblock"], args.body(None)).await?;
+            let mut body = args.target.body(None);
+            if args.keep_endpoints {
+                body["keep_endpoints"] = true.into();
+            }
+            change(&service, Method::POST, &["unblock"], body).await?;
         }
         Command::Reset(With { args: ResetArgs { client, limit, why }, service }) => {
             let body = json!({ "limit": limit, "reason": why.reason });
             change(&service, Method::POST, &["clients", &client, "reset"], body).await?;
-            warn_if_unlisted(&service, &client).await?;
         }
         Command::Top(With { args, service }) => {
             let (list, window) = (name_of(&args.list), name_of(&args.window));
@@ -126,13 +125,14 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
             view(&service, &["top"], query, |rows| tables::top(rows, args.list)).await?;
         }
         Command::Exceptions(With { args, service }) => {
-            let query = json!({ "count": args.count });
+            let query = json!({ "search": args.search, "count": args.count.count });
             view(&service, &["exceptions"], query, tables::exceptions).await?;
         }
         Command::Audit(With { args, service }) => {
-            let query = json!({ "subject": args.subject, "count": args.count.count });
+            let query = json!({ "subject": args.subject, "search": args.search, "count": args.count.count });
             view(&service, &["audit"], query, tables::audit).await?;
         }
+        Command::Doctor(args) => return doctor(&args).await,
         Command::Console(args) => {
             let link = Service::new(&args)?.console_link();
             print(args.json, &json!({ "link": link }), &link)?;

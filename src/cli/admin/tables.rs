@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-use crate::telemetry::activity::List;
+use crate::{replay::report::counted, telemetry::activity::List};
 
 /// A client's name must not drive the terminal.
 fn text(value: &Value) -> String {
@@ -62,9 +62,36 @@ fn difference(change: &Value) -> String {
 }
 
 pub fn changes(list: &Value) -> String {
-    let mut lines =
-        items(list).map(|change| format!("{}: {}", text(&change["subject"]), difference(change)));
-    or_else(lines.join("\n"), "It was so already.")
+    let lines = items(list).flat_map(|change| {
+        // A call that a longer block has overruled has a warning, and has changed nothing.
+        let has_facts = ["before", "after"].iter().any(|it| change[it] != serde_json::json!({}));
+        let is_change = has_facts || items(&change["warnings"]).next().is_none();
+        let what =
+            is_change.then(|| format!("{}: {}", text(&change["subject"]), difference(change)));
+        what.into_iter().chain(items(&change["holds"]).map(text))
+    });
+    or_else(lines.collect_vec().join("\n"), "It was so already.")
+}
+
+pub fn warnings(changes: &Value) -> String {
+    let warnings = items(changes).flat_map(|change| items(&change["warnings"]));
+    warnings.map(|warning| format!("note: {}\n", text(warning))).collect()
+}
+
+pub fn doctor(answer: &Value) -> String {
+    let findings = items(&answer["findings"]).map(|it| {
+        let [severity, summary, remedy] =
+            ["severity", "summary", "remedy"].map(|name| text(&it[name]));
+        let domain = it["domain"].as_str().map(|_| format!(" in domain {}", text(&it["domain"])));
+        format!("{severity}{}: {summary}\n  help: {remedy}\n", domain.unwrap_or_default())
+    });
+    let [faults, warnings] = ["fault", "warning"].map(|severity| {
+        let found = items(&answer["findings"]).filter(|it| it["severity"] == severity);
+        counted(found.count() as u64, severity)
+    });
+    let replicas = counted(items(&answer["replicas"]).count() as u64, "replica");
+    let store = text(&answer["store"]);
+    paragraphs(findings.chain([format!("{faults} and {warnings} on {replicas}. Store: {store}.")]))
 }
 
 pub fn audit(list: &Value) -> String {
@@ -91,12 +118,21 @@ pub fn tenants(list: &Value) -> String {
     or_else(table(["TENANT", "TIER", "FROM"], list, row), "There is no such tenant.")
 }
 
+/// Adds to a cell why its exception does not hold now, if it does not.
+fn with_state(cell: String, exception: &Value) -> String {
+    match (exception["no_effect"].is_string(), exception["is_covered"] == true) {
+        (true, _) => format!("{cell} (no effect)"),
+        (false, true) => format!("{cell} (later)"),
+        (false, false) => cell,
+    }
+}
+
 fn exception_tables(of: &Value) -> [String; 2] {
     let of_override = |it: &Value| {
         [
             text(&it["subject"]),
             text(&it["limit"]),
-            text(&it["value"]),
+            with_state(text(&it["value"]), it),
             time(&it["until"]),
             text(&it["reason"]),
         ]
@@ -104,7 +140,7 @@ fn exception_tables(of: &Value) -> [String; 2] {
     let of_block = |it: &Value| {
         let endpoint =
             if it["endpoint"].is_null() { "all".to_owned() } else { text(&it["endpoint"]) };
-        [text(&it["subject"]), endpoint, time(&it["until"]), text(&it["reason"])]
+        [text(&it["subject"]), with_state(endpoint, it), time(&it["until"]), text(&it["reason"])]
     };
     [
         table(["OVERRIDE FOR", "LIMIT", "VALUE", "UNTIL", "WHY"], &of["overrides"], of_override),
@@ -117,7 +153,27 @@ fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
 }
 
 pub fn exceptions(lists: &Value) -> String {
-    or_else(paragraphs(exception_tables(lists)), "No block or override is in force.")
+    let left_out =
+        [("overrides", "total_overrides"), ("blocks", "total_blocks")].map(|(list, total)| {
+            let total = lists[total].as_u64().unwrap_or_default();
+            match total.saturating_sub(items(&lists[list]).count() as u64) {
+                0 => String::new(),
+                more => format!("More {list}: {more}. Search for words, or raise -n."),
+            }
+        });
+    let parts = exception_tables(lists).into_iter().chain(left_out);
+    or_else(paragraphs(parts), "No block or override is in force.")
+}
+
+fn verdict(client: &Value) -> String {
+    let (name, verdict) = (text(&client["client"]), &client["verdict"]);
+    let say = |who: &str, it: &Value| {
+        format!("{who} {}\n{}\n", text(&it["headline"]), text(&it["detail"]))
+    };
+    let others = items(&verdict["causes"]).skip(1).map(|cause| say("It also", cause));
+    let similar = items(&client["similar"]).map(|it| text(&it["tenant"])).join(", ");
+    let similar = (!similar.is_empty()).then(|| format!("Did you mean {similar}?\n"));
+    [say(&name, verdict)].into_iter().chain(others).chain(similar).collect()
 }
 
 pub fn client(client: &Value) -> String {
@@ -133,6 +189,7 @@ pub fn client(client: &Value) -> String {
         table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &client["limits"], |it| {
             let (usage, size) = (&it["usage"], text(&it["size"]));
             let state = match (usage["exceeded"] == true, it["shadow"] == true) {
+                (true, false) if usage["in_cooldown"] == true => ", in a cooldown",
                 (true, false) => ", refusing",
                 (true, true) => ", would refuse",
                 (false, _) => "",
@@ -156,10 +213,17 @@ pub fn client(client: &Value) -> String {
             ["limit", "endpoint", "value"].map(|name| text(&it[name]))
         });
     let notes = items(&client["notes"]).map(text).join("\n");
+    let preview = client["preview_tier"].as_str().map(|_| {
+        format!(
+            "These would be its limits if its calls brought tier {}:",
+            text(&client["preview_tier"])
+        )
+    });
     let [overrides, blocks] = exception_tables(client);
     paragraphs([
-        format!("{}\n", text(&client["client"])),
+        verdict(client),
         settings,
+        preview.unwrap_or_default(),
         limits,
         overrides,
         blocks,

@@ -42,7 +42,7 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
         }
     }
     bar.finish_and_clear();
-    let Progress { rows, done, changed, ignored_columns, finished, error } = &progress;
+    let Progress { rows, done, changed, ignored_columns, finished, error, .. } = &progress;
     match (finished, error) {
         (_, Some(error)) => bail!("{error}"),
         (false, _) => bail!(
@@ -54,11 +54,14 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
         [] => String::new(),
         names => format!(" These columns were ignored: {}.", names.join(", ")),
     };
-    print(
-        args.json,
-        &progress,
-        &format!("Rows read: {rows}. Tenants added or changed: {changed}.{ignored}"),
-    )
+    let remarks = [
+        ("Keys left out because they are revoked", progress.revoked_keys),
+        ("Overrides ended because the new tier gives more", progress.ended_overrides),
+    ];
+    let remarks = remarks.iter().filter(|(_, count)| *count > 0);
+    let remarks: String = remarks.map(|(what, count)| format!(" {what}: {count}.")).collect();
+    let text = format!("Rows read: {rows}. Tenants added or changed: {changed}.{remarks}{ignored}");
+    print(args.json, &progress, &text)
 }
 
 pub async fn export(args: &ServiceArgs, format: &str) -> anyhow::Result<()> {

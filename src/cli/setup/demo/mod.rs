@@ -86,6 +86,8 @@ fn settings_from(flags: &[String]) -> Result<Settings, clap::Error> {
 }
 
 fn welcome(admin: SocketAddr, token: &str, policy: &Path) -> String {
+    let is_default = admin.to_string() == DEFAULT_ADMIN;
+    let flag = if is_default { String::new() } else { format!(" --admin {admin}") };
     format!(
         "\
 Weir is serving made-up traffic. The tenant `scraper` sends far too much. Open the console:
@@ -94,9 +96,9 @@ Weir is serving made-up traffic. The tenant `scraper` sends far too much. Open t
 
 Or try these in another terminal:
 
-  weir top
-  weir tenant show initech
-  weir block scraper --for 1min
+  weir top{flag}
+  weir tenant show initech{flag}
+  weir block scraper --for 1min{flag}
 
 An edit to {} is in force within a second.
 Ctrl-C stops the demo, and nothing is kept.",

@@ -1,0 +1,140 @@
+//! Finds the tiers, overrides and blocks of the directory that the policy has left with no effect.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use super::{Admin, Finding, Severity};
+use crate::{
+    decision::InForce,
+    directory::{Books, Holders, Idle, NoEffect},
+    policy::Domain,
+    replay::report::counted,
+    telemetry::label,
+};
+
+/// An exception that has no effect may end by itself, so a scan that found one is repeated.
+const RESCAN_EVERY: Duration = Duration::from_secs(10);
+/// A scan that takes longer than this is given at most a twentieth of a core.
+const QUICK: Duration = Duration::from_millis(100);
+
+type Found = BTreeMap<(Arc<str>, Idle), Holders>;
+
+/// The last scan, which serves until the policy or the directory changes.
+#[derive(Default)]
+pub struct DirectoryCheck {
+    policy: Weak<InForce>,
+    writes: usize,
+    /// When it ended, and how long it took.
+    scanned: Option<(Instant, Duration)>,
+    found: Found,
+}
+
+fn native(in_force: &InForce) -> impl Iterator<Item = &Domain> {
+    in_force.policy.domains().iter().filter(|domain| domain.descriptors.is_none())
+}
+
+impl DirectoryCheck {
+    pub async fn findings(&mut self, admin: &Admin) -> Vec<Finding> {
+        let in_force = admin.limiter.in_force.load_full();
+        self.scan_if_due(&in_force, &admin.directory.books).await;
+        let lost_tiers = native(&in_force).flat_map(|domain| {
+            let lost = admin.directory.lost_tiers(domain).into_iter();
+            lost.map(|(tier, count)| of_lost_tier(&tier, count).in_domain(&domain.name))
+        });
+        let idle =
+            self.found.iter().map(|((domain, idle), it)| of_idle(idle, it).in_domain(domain));
+        lost_tiers.chain(idle).collect()
+    }
+
+    async fn scan_if_due(&mut self, in_force: &Arc<InForce>, books: &Arc<Books>) {
+        let writes =
+            native(in_force).filter_map(|it| books.of(&it.name)).map(|it| it.writes()).sum();
+        let has_changed = writes != self.writes || !self.policy.ptr_eq(&Arc::downgrade(in_force));
+        let is_due = self.scanned.is_none_or(|(ended, took)| {
+            let is_stale = has_changed || !self.found.is_empty() && ended.elapsed() > RESCAN_EVERY;
+            is_stale && (took < QUICK || ended.elapsed() > 20 * took)
+        });
+        if !is_due {
+            return;
+        }
+        let (policy, books, started) = (Arc::clone(in_force), Arc::clone(books), Instant::now());
+        let found = tokio::task::spawn_blocking(move || scan(&policy, &books));
+        let found = found.await.unwrap_or_default();
+        for ((domain, idle), holders) in found.iter().filter(|(it, _)| !self.found.contains_key(it))
+        {
+            let Finding { summary, remedy, .. } = of_idle(idle, holders);
+            tracing::warn!(domain = &**domain, suggestion = remedy, "{summary}");
+        }
+        let scanned = Some((Instant::now(), started.elapsed()));
+        *self = Self { policy: Arc::downgrade(in_force), writes, scanned, found };
+    }
+}
+
+fn scan(in_force: &InForce, books: &Books) -> Found {
+    let mut found = Found::new();
+    for domain in native(in_force) {
+        let idle = books.of(&domain.name).map(|it| it.idle_exceptions(domain)).unwrap_or_default();
+        let without_limit = idle.iter().filter_map(|(idle, holders)| {
+            matches!(idle, Idle::Override { why: NoEffect::LimitGone, .. }).then_some(holders.count)
+        });
+        metrics::gauge!("weir_overrides_without_limit", "domain" => label(&domain.name))
+            .set(without_limit.sum::<usize>() as f64);
+        found.extend(idle.into_iter().map(|(idle, it)| ((Arc::clone(&domain.name), idle), it)));
+    }
+    found
+}
+
+fn has(count: usize) -> &'static str {
+    if count == 1 { "has" } else { "have" }
+}
+
+fn of_lost_tier(tier: &str, count: usize) -> Finding {
+    let summary = format!(
+        "{} {} tier `{tier}`, which the policy no longer has. The policy's tier for them applies.",
+        counted(count as u64, "tenant"),
+        has(count),
+    );
+    let remedy = "Put the tier back in the policy, or give them another with `weir tenant set`. \
+                  `weir tenant export` shows who they are.";
+    Finding::new(Severity::Fault, "lost-tier", summary, remedy)
+}
+
+fn of_idle(idle: &Idle, &Holders { count, ref first }: &Holders) -> Finding {
+    let (check, what, remedy, severity) = match idle {
+        Idle::Override { limit, why } => {
+            let end = format!("`weir override {first} {limit} --end`");
+            let (severity, remedy) = match why {
+                NoEffect::LimitGone => (
+                    Severity::Fault,
+                    format!(
+                        "Put the limit back in the policy. Or override the limit that took its \
+                         place, and end the old override, as with {end}."
+                    ),
+                ),
+                NoEffect::Unsuited => {
+                    (Severity::Fault, format!("Give it a new value, or end it, as with {end}."))
+                }
+                NoEffect::NotInTier | NoEffect::Outgrown => (
+                    Severity::Warning,
+                    format!("Unless it is needed again, end it, as with {end}."),
+                ),
+            };
+            let what = format!("{} of `{limit}`", counted(count as u64, "override"));
+            ("idle-override", what, remedy, severity)
+        }
+        Idle::Block { what, .. } => {
+            let remedy = format!(
+                "Block the {what} that took its place, and end the old block with `weir unblock`. \
+                 `weir exceptions` lists them."
+            );
+            ("idle-block", counted(count as u64, "block"), remedy, Severity::Fault)
+        }
+    };
+    let whose = if count == 1 { "that of" } else { "such as that of" };
+    let summary =
+        format!("{what}, {whose} `{first}`, {} no effect, since {}.", has(count), idle.cause());
+    Finding::new(severity, check, summary, remedy)
+}

@@ -1,0 +1,175 @@
+//! `weir doctor`: finds what keeps limits from holding, on all replicas.
+
+mod directory;
+mod redis;
+mod replicas;
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use axum::{Extension, Json, extract::Query};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use self::{directory::DirectoryCheck, replicas::Report};
+use super::Admin;
+use crate::{
+    decision::InForce,
+    policy::lowercase,
+    store::{Backend, Inspector, NodeFacts, StoreError},
+};
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// A limit does not hold as written, or data is at risk.
+    Fault,
+    /// It has been a fault, may become one, or may be meant.
+    Warning,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    severity: Severity,
+    /// Names the kind of finding, for programs.
+    check: &'static str,
+    pub domain: Option<String>,
+    pub summary: String,
+    /// What to do about it.
+    remedy: String,
+}
+
+impl Finding {
+    fn new(
+        severity: Severity,
+        check: &'static str,
+        summary: String,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self { severity, check, domain: None, summary, remedy: remedy.into() }
+    }
+
+    fn in_domain(self, domain: &str) -> Self {
+        Self { domain: Some(domain.into()), ..self }
+    }
+}
+
+pub struct Doctor {
+    admin: Arc<Admin>,
+    /// Tells this replica's report from the others'.
+    id: String,
+    /// None for the embedded store.
+    inspector: Option<Mutex<Inspector>>,
+    /// That of the policy that was last in force.
+    fingerprint: Mutex<(Weak<InForce>, String)>,
+    directory: Mutex<DirectoryCheck>,
+}
+
+fn inspector(backend: &Backend) -> Option<Inspector> {
+    let Backend::Redis(redis) = backend else { return None };
+    Some(Inspector::new(redis))
+}
+
+impl Doctor {
+    pub fn start(admin: Arc<Admin>) -> Arc<Self> {
+        let doctor = Arc::new(Self {
+            id: crate::client::random_id(),
+            inspector: inspector(&admin.backend).map(Mutex::new),
+            fingerprint: Mutex::default(),
+            directory: Mutex::default(),
+            admin,
+        });
+        tokio::spawn(Arc::clone(&doctor).watch_directory());
+        // It has a connection of its own, so that a slow examination does not hold up the report.
+        if let Some(inspector) = inspector(&doctor.admin.backend) {
+            tokio::spawn(Arc::clone(&doctor).keep_reporting(inspector));
+        }
+        doctor
+    }
+
+    /// Checking logs what is new, and keeps the metric up to date.
+    async fn watch_directory(self: Arc<Self>) {
+        loop {
+            self.directory_findings().await;
+            tokio::time::sleep(REPORT_EVERY).await;
+        }
+    }
+
+    async fn keep_reporting(self: Arc<Self>, mut inspector: Inspector) {
+        loop {
+            if self.admin.backend.is_reachable() {
+                let report = json!(self.own_report().await).to_string();
+                // A Redis that takes no writes is logged by those who need it more.
+                let _ = inspector.publish(&report).await;
+            }
+            tokio::time::sleep(REPORT_EVERY).await;
+        }
+    }
+
+    /// What the directory says to no effect.
+    pub async fn directory_findings(&self) -> Vec<Finding> {
+        self.directory.lock().await.findings(&self.admin).await
+    }
+
+    async fn own_report(&self) -> Report {
+        let (in_force, mut known) =
+            (self.admin.limiter.in_force.load_full(), self.fingerprint.lock().await);
+        if !known.0.ptr_eq(&Arc::downgrade(&in_force)) {
+            let policy = Arc::clone(&in_force);
+            let new = tokio::task::spawn_blocking(move || replicas::fingerprint(&policy.policy));
+            *known = (Arc::downgrade(&in_force), new.await.unwrap_or_default());
+        }
+        Report::new(&self.id, &known.1, &in_force, &self.admin.limiter.metrics)
+    }
+
+    /// The reports of the other replicas of this service, and the facts of each primary.
+    async fn ask_redis(&self, own: &Report) -> Result<(Vec<Report>, Vec<NodeFacts>), StoreError> {
+        let Some(inspector) = &self.inspector else { return Ok(Default::default()) };
+        self.admin.check_store()?;
+        let mut inspector = inspector.lock().await;
+        let reports = inspector.reports().await?;
+        let reports = reports.iter().filter_map(|text| serde_json::from_str(text).ok());
+        Ok((reports.filter(|other| own.is_peer(other)).collect(), inspector.primaries().await?))
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Parameters {
+    domain: Option<String>,
+}
+
+/// It needs no policy, since the lack of one is among its findings.
+pub async fn examine(
+    Extension(doctor): Extension<Arc<Doctor>>,
+    Query(Parameters { domain }): Query<Parameters>,
+) -> Json<Value> {
+    let own = doctor.own_report().await;
+    let (mut reports, mut findings) = match doctor.ask_redis(&own).await {
+        Ok((others, nodes)) => (others, nodes.iter().flat_map(redis::findings).collect()),
+        Err(error) => (Vec::new(), vec![redis::unreachable(&error)]),
+    };
+    reports.push(own);
+    reports.sort_by(|one, other| one.name.cmp(&other.name));
+    findings.extend(replicas::findings(&reports));
+    findings.extend(doctor.directory_findings().await);
+    findings.retain(|finding| match (&domain, &finding.domain) {
+        (Some(asked), Some(own)) => lowercase(asked) == lowercase(own),
+        _ => true,
+    });
+    findings.sort_by_key(|finding| finding.severity);
+
+    let replicas = reports
+        .iter()
+        .map(|it| json!({ "name": it.name, "version": it.version, "policy": it.policy }));
+    Json(json!({
+        "has_fault": findings.iter().any(|finding| finding.severity == Severity::Fault),
+        "findings": findings,
+        "store": doctor.admin.backend.name(),
+        "replicas": replicas.collect::<Vec<_>>(),
+    }))
+}

@@ -1,0 +1,250 @@
+//! What each replica reports of its policy and its calls, and what the reports show together.
+
+use std::{collections::BTreeMap, fmt::Arguments};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, Severity};
+use crate::{
+    api::admin::words::duration,
+    decision::InForce,
+    limit::Millis,
+    policy::{AccessList, Domain, KeyHash, Policy, Problem, lowercase},
+    replay::report::counted,
+    telemetry::{
+        CallMetrics,
+        symptoms::{Need, Sighting},
+    },
+};
+
+/// A report names so many of its replica's domains, by which its peers know it.
+const MAX_DOMAINS: usize = 8;
+const MAX_SIGNS: usize = 100;
+const MAX_PROBLEMS: usize = 5;
+/// A sign that has not shown for this long is only a warning, since its cause may have been mended.
+const RECENT: Millis = 300_000;
+/// So long without a call is no traffic at all.
+const QUIET: Millis = 3_600_000;
+
+/// Something amiss that calls have shown.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Sign {
+    Lack { domain: String, limit: String, need: Need },
+    UnknownDomain(String),
+    UnknownMeter(String),
+    DecidedWithoutRedis,
+}
+
+/// As JSON, it is what replicas read of each other.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    id: String,
+    pub name: String,
+    pub version: String,
+    /// The fingerprint of the policy in force. None before the first has loaded.
+    pub policy: Option<String>,
+    domains: Vec<String>,
+    /// Why the latest policy did not load, each with what to do.
+    problems: Vec<(String, String)>,
+    signs: Vec<(Sign, Sighting)>,
+    /// None if it has decided no call since it started.
+    idle_millis: Option<Millis>,
+}
+
+impl Report {
+    pub fn new(id: &str, fingerprint: &str, in_force: &InForce, metrics: &CallMetrics) -> Self {
+        let domains = in_force.policy.domains();
+        let lacks = domains.iter().flat_map(|domain| {
+            in_force.metrics_of(domain).lacks().map(|(limit, need, sighting)| {
+                let (domain, limit, need) = (domain.name.to_string(), limit.into(), need.clone());
+                (Sign::Lack { domain, limit, need }, sighting)
+            })
+        });
+        let unknown = [
+            (&metrics.unknown_domain, Sign::UnknownDomain as fn(String) -> Sign),
+            (&metrics.unknown_meter, Sign::UnknownMeter),
+        ];
+        let unknown = unknown.into_iter().flat_map(|(names, sign)| {
+            names.sightings().into_iter().map(move |(name, sighting)| (sign(name), sighting))
+        });
+        let degraded = metrics.without_store.sighting().map(|it| (Sign::DecidedWithoutRedis, it));
+        let problem = |Problem { file, line, cause, suggestion }: &Problem| {
+            let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+            (format!("`{}{line}`: {cause}", file.display()), suggestion.clone())
+        };
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let names = domains.iter().map(|domain| lowercase(&domain.name).into_owned());
+        Self {
+            id: id.into(),
+            name: format!("{host} (process {})", std::process::id()),
+            version: env!("CARGO_PKG_VERSION").into(),
+            policy: in_force.is_loaded.then(|| fingerprint.into()),
+            domains: names.k_smallest(MAX_DOMAINS).collect(),
+            problems: metrics
+                .policy_problems
+                .lock()
+                .iter()
+                .take(MAX_PROBLEMS)
+                .map(problem)
+                .collect(),
+            signs: degraded.into_iter().chain(lacks).chain(unknown).take(MAX_SIGNS).collect(),
+            idle_millis: metrics.activity.idle_for().map(|idle| idle.as_millis() as Millis),
+        }
+    }
+
+    /// Whether it is of another replica of this service. Other services may use the same Redis.
+    pub fn is_peer(&self, other: &Self) -> bool {
+        let shares_domain = self.domains.iter().any(|name| other.domains.contains(name));
+        self.id != other.id
+            && (shares_domain || self.domains.is_empty() || other.domains.is_empty())
+    }
+}
+
+/// It differs between policies that decide differently, and not with comments or the names of files.
+pub fn fingerprint(policy: &Policy) -> String {
+    let mut sum = 0_u64;
+    for domain in policy.domains() {
+        // A sum does not depend on the order in which maps give their items.
+        each_fact(domain, &mut |fact| {
+            let fact = format!("{} {fact}", domain.name);
+            sum = sum.wrapping_add(KeyHash::of(fact.as_bytes()).start());
+        });
+    }
+    format!("{:08x}", sum >> 32)
+}
+
+fn each_fact(domain: &Domain, add: &mut dyn FnMut(Arguments<'_>)) {
+    let tier = |tier: Option<usize>| tier.map(|tier| domain.tier_names.get(tier));
+    let Domain { calendar, shadow, on_store_failure, unknown_keys_are_clients, .. } = domain;
+    add(format_args!("{calendar} {shadow} {on_store_failure:?} {unknown_keys_are_clients}"));
+    add(format_args!("default {:?}", tier(domain.default_tier)));
+    domain.tier_names.iter().for_each(|name| add(format_args!("tier {name}")));
+    domain.endpoints.names.iter().for_each(|name| add(format_args!("endpoint {name}")));
+    domain.rules().for_each(|(origin, rule)| add(format_args!("{origin} {} {rule}", rule.name)));
+    for it in domain.tenants.values() {
+        add(format_args!("tenant {} {:?} {} {:?}", it.name, tier(it.tier), it.calendar, it.shadow));
+    }
+    domain.keys.iter().for_each(|(hash, key)| add(format_args!("{hash} {key:?}")));
+    for (name, list) in [("allow", &domain.allow), ("deny", &domain.deny)] {
+        let AccessList { addresses, tenants, endpoints } = list;
+        add(format_args!("{name} {addresses:?}"));
+        tenants.iter().for_each(|tenant| add(format_args!("{name} tenant {tenant}")));
+        let endpoints = endpoints.iter().map(|&it| domain.endpoints.names.get(it));
+        endpoints.for_each(|endpoint| add(format_args!("{name} endpoint {endpoint}")));
+    }
+}
+
+pub fn findings(reports: &[Report]) -> Vec<Finding> {
+    let mut signs: BTreeMap<&Sign, Sighting> = BTreeMap::new();
+    for (sign, sighting) in reports.iter().flat_map(|report| &report.signs) {
+        signs.entry(sign).and_modify(|sum| *sum = sum.and(*sighting)).or_insert(*sighting);
+    }
+    let signs = signs.into_iter().map(|(sign, sighting)| of_sign(sign, sighting));
+    let policies = not_loaded(reports).into_iter().chain(different_policies(reports));
+    policies.chain(signs).chain(no_traffic(reports)).collect()
+}
+
+fn names<'a>(reports: impl IntoIterator<Item = &'a Report>) -> String {
+    reports.into_iter().map(|report| &report.name).join(", ")
+}
+
+fn not_loaded(reports: &[Report]) -> Vec<Finding> {
+    let mut by_problem: BTreeMap<_, Vec<&Report>> = BTreeMap::new();
+    let waiting =
+        ("none has come yet".to_owned(), "check the xDS server; the log says more".to_owned());
+    for report in reports {
+        let is_waiting = report.policy.is_none() && report.problems.is_empty();
+        for problem in report.problems.iter().chain(is_waiting.then_some(&waiting)) {
+            by_problem.entry((problem, report.policy.is_some())).or_default().push(report);
+        }
+    }
+    let findings = by_problem.into_iter().map(|(((cause, suggestion), has_old), failed)| {
+        let place =
+            if reports.len() > 1 { format!(" on {}", names(failed)) } else { String::new() };
+        let effect = if has_old { "an older one is in force" } else { "calls fail" };
+        let summary = format!("The policy did not load{place}, so {effect}: {cause}.");
+        Finding::new(
+            Severity::Fault,
+            "policy-not-loaded",
+            summary,
+            format!("Mend it: {suggestion}"),
+        )
+    });
+    findings.collect()
+}
+
+fn different_policies(reports: &[Report]) -> Option<Finding> {
+    let loaded = reports.iter().filter_map(|report| Some((report.policy.as_deref()?, report)));
+    let by_policy = Some(loaded.into_group_map()).filter(|groups| groups.len() > 1)?;
+    let groups = by_policy.into_iter().sorted_by_key(|(policy, _)| *policy);
+    let groups = groups.map(|(policy, reports)| format!("`{policy}` on {}", names(reports)));
+    let summary = format!(
+        "Replicas have different policies, so a call's limits depend on where it lands: {}.",
+        groups.format("; ")
+    );
+    let remedy =
+        "Give all replicas the same files and flags. During a rollout, wait until it is done.";
+    Some(Finding::new(Severity::Fault, "policies-differ", summary, remedy))
+}
+
+fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
+    let severity = if millis_ago < RECENT { Severity::Fault } else { Severity::Warning };
+    let finding = |check, summary: String, remedy: &str| {
+        let (calls, ago) = (counted(calls, "call"), duration(millis_ago));
+        Finding::new(severity, check, format!("{summary}: {calls}, the last {ago} ago."), remedy)
+    };
+    match sign {
+        Sign::Lack { domain, limit, need } => {
+            let (check, remedy) = match need {
+                Need::Lease => (
+                    "lease-missing",
+                    "Send a `lease` with each such call, and `release` it when the work ends. Or \
+                     narrow the limit with `endpoint` or `match` to the calls that have one."
+                        .to_owned(),
+                ),
+                Need::Attributes(names) => (
+                    "attribute-missing",
+                    format!(
+                        "Have the gateway or the caller send `{}`. If only some calls have it, add \
+                         `match: {{ {}: '*' }}` to the limit.",
+                        names.join("` and `"),
+                        names.join(": '*', "),
+                    ),
+                ),
+            };
+            finding(check, format!("Calls lack {}", need.describe(limit)), &remedy)
+                .in_domain(domain)
+        }
+        Sign::UnknownDomain(name) => finding(
+            "unknown-domain",
+            format!("Calls name the domain `{name}`, which no policy has, so they are not limited"),
+            "Correct the domain in the gateway or the caller, or add a policy for it.",
+        ),
+        Sign::UnknownMeter(name) => finding(
+            "unknown-meter",
+            format!(
+                "Calls name the meter `{name}`, which no limit has, so its amounts are not counted"
+            ),
+            "Correct the meter in the caller, or give a limit that `meter`.",
+        ),
+        Sign::DecidedWithoutRedis => finding(
+            "redis-slow",
+            "Redis was too slow or away, so calls were decided without it".into(),
+            "Look at Redis's CPU, its `SLOWLOG` and the network to it. The log has each failure's cause.",
+        ),
+    }
+}
+
+fn no_traffic(reports: &[Report]) -> Option<Finding> {
+    let idle = reports.iter().filter_map(|report| report.idle_millis).min();
+    let summary = match idle {
+        None => "Weir has decided no call since it started.".to_owned(),
+        Some(idle @ QUIET..) => format!("Weir has decided no call for {}.", duration(idle)),
+        Some(_) => return None,
+    };
+    let remedy = "A gateway that cannot reach Weir may let everything through. Check its address for \
+                  Weir, its domain and any callers' token. `weir check tenant=test` makes a call.";
+    Some(Finding::new(Severity::Fault, "no-traffic", summary, remedy))
+}

@@ -1,0 +1,241 @@
+//! Says what holds once a change has been made.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    tenants::is_listed,
+    words::{moment, until},
+};
+use crate::{
+    directory::{Baseline, Book, Change, Client, Record, TIER_PREFIX, gives_more, tier_subject},
+    policy::{AccessList, Domain, KeyHash, Rule},
+};
+
+/// An entry of the audit log, as the caller who made it gets it.
+#[derive(Serialize)]
+pub struct Answer {
+    #[serde(flatten)]
+    change: Change,
+    /// What holds afterwards.
+    holds: Vec<String>,
+    /// Why the change may not do what was meant.
+    warnings: Vec<String>,
+}
+
+/// What a change was about.
+#[derive(Clone, Copy)]
+pub enum Topic<'a> {
+    Settings,
+    Removal,
+    KeyAdded(KeyHash),
+    KeyRevoked,
+    Limit(&'a str),
+    Block,
+    Unblock,
+    Reset,
+}
+
+/// One subject after a change.
+struct Outcome<'a> {
+    domain: &'a Domain,
+    book: &'a Book,
+    subject: &'a str,
+    before: &'a Record,
+    after: Record,
+}
+
+/// Without the exceptions that have ended.
+pub fn record_of(book: &Book, subject: &str) -> Record {
+    book.get(subject).map(|entry| entry.record.as_of(Timestamp::now())).unwrap_or_default()
+}
+
+impl Answer {
+    pub fn new(
+        change: Change,
+        topic: Topic<'_>,
+        domain: &Domain,
+        book: &Book,
+        before: &Record,
+    ) -> Self {
+        let subject = &*change.subject;
+        let outcome = Outcome { domain, book, subject, before, after: record_of(book, subject) };
+        let (holds, warnings) =
+            (outcome.holds(topic), outcome.warning(topic).into_iter().collect());
+        Self { change, holds, warnings }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+}
+
+impl Outcome<'_> {
+    fn holds(&self, topic: Topic<'_>) -> Vec<String> {
+        let subject = self.subject;
+        let mut sentences = match topic {
+            Topic::Settings => [self.settings(), self.exceptions_to_tier()].concat(),
+            Topic::Removal if self.baseline().of_policy.is_some() => {
+                [vec![format!("The policy still lists `{subject}`.")], self.settings()].concat()
+            }
+            Topic::Removal => vec![format!("`{subject}` is no longer listed, and has no keys.")],
+            // Another tenant, which had revoked the key, may have forgotten it.
+            Topic::KeyAdded(key) if !self.after.keys.contains(&key) => return Vec::new(),
+            Topic::KeyAdded(_) => {
+                vec![format!("Calls with this key count as those of `{subject}`.")]
+            }
+            Topic::KeyRevoked => {
+                let instead = match self.domain.unknown_keys_are_clients {
+                    true => "They are a client of their own, in the default tier.",
+                    false => "They are anonymous, and are counted by their address.",
+                };
+                vec![format!(
+                    "Calls with this key no longer count as those of `{subject}`. {instead}"
+                )]
+            }
+            Topic::Limit(limit) => self.limit(limit),
+            Topic::Block | Topic::Unblock | Topic::Reset => Vec::new(),
+        };
+        // Whoever changes a client wants to know if its calls are refused all the same.
+        if !matches!(topic, Topic::KeyRevoked) {
+            sentences.extend(self.bars());
+        }
+        if sentences.is_empty() && matches!(topic, Topic::Unblock) {
+            sentences.push(format!("{} is not blocked.", named(subject)));
+        }
+        sentences
+    }
+
+    /// A gateway may vouch for any tenant, so a misspelt name cannot be refused.
+    fn warning(&self, topic: Topic<'_>) -> Option<String> {
+        let is_for_any = match topic {
+            Topic::Limit(_) => {
+                self.after.overrides.iter().any(|it| !self.before.overrides.contains(it))
+            }
+            other => matches!(other, Topic::Block | Topic::Reset),
+        };
+        let name =
+            self.tenant().filter(|name| is_for_any && !is_listed(self.domain, self.book, name))?;
+        Some(format!(
+            "Neither the policy nor the directory lists `{name}`; check its spelling and letter case."
+        ))
+    }
+
+    fn tenant(&self) -> Option<&str> {
+        let Ok(Client::Tenant(name)) = Client::parse(self.subject) else { return None };
+        Some(name)
+    }
+
+    fn baseline(&self) -> Baseline<'_> {
+        Baseline::of(self.domain, Client::tenant_named(self.subject), &self.after)
+    }
+
+    fn settings(&self) -> Vec<String> {
+        let (Self { domain, subject, before, after, .. }, baseline) = (self, self.baseline());
+        let name = |tier: usize| domain.tier_names.get(tier);
+        let tier = match (baseline.tier, domain.default_tier) {
+            (Some(tier), _) => Some(format!("`{subject}` is in tier `{}`.", name(tier))),
+            (None, default) => default.map(|tier| {
+                format!(
+                    "`{subject}` is in the tier that its calls bring, or else in `{}`.",
+                    name(tier)
+                )
+            }),
+        };
+        let is_new = (&before.timezone, before.cycle_day) != (&after.timezone, after.cycle_day);
+        let calendar = is_new.then(|| {
+            let calendar = after.calendar(domain, baseline.of_policy);
+            format!("Once their current periods end, its quotas follow {calendar}.")
+        });
+        tier.into_iter().chain(calendar).collect()
+    }
+
+    /// What a change of tier has done to the tenant's overrides, and what keeps it below its tier.
+    fn exceptions_to_tier(&self) -> Vec<String> {
+        let (domain, baseline) = (self.domain, self.baseline().or_default_tier());
+        let ended = self.before.overrides_ended_in(&self.after).map(|it| {
+            format!(
+                "Its override of `{}` to {} has ended, since it now gets more without it.",
+                it.limit, it.value
+            )
+        });
+        let overrides = &self.after.overrides;
+        let kept = overrides.iter().zip(baseline.lay(overrides)).map(|(it, rule)| {
+            let start = format!("Its override of `{}` to {}", it.limit, it.value);
+            match rule.and_then(|_| baseline.rule(&it.limit)) {
+                Ok(usual) => format!("{start} stays, in place of {}.", usual.short_form()),
+                Err(why) => format!("{start} has no effect, since {}.", why.cause()),
+            }
+        });
+        let of_tier = Baseline { of_policy: None, ..baseline };
+        let own = baseline.of_policy.into_iter().flat_map(|tenant| tenant.limits.rules());
+        let own = own.filter(|rule| overrides.iter().all(|it| !it.is_of(domain, &rule.name)));
+        let lower = own.filter_map(|rule| {
+            let usual = of_tier.rule(&rule.name).ok().filter(|usual| gives_more(usual, rule))?;
+            let [own, usual] = [rule, usual].map(Rule::short_form);
+            Some(format!("The policy keeps its `{}` at {own}, in place of {usual}.", rule.name))
+        });
+        ended.chain(kept).chain(lower).collect()
+    }
+
+    fn limit(&self, limit: &str) -> Vec<String> {
+        let (subject, baseline) = (self.subject, self.baseline());
+        let timeline = self.after.timeline(baseline, limit);
+        let Some((now, _)) = timeline.first() else {
+            return vec![format!("`{subject}` has no limit `{limit}`.")];
+        };
+        let mut steps = timeline.iter().map(|(rule, end)| {
+            let is_usual = self
+                .after
+                .overrides
+                .iter()
+                .all(|it| it.until.is_some() || !it.is_of(self.domain, limit));
+            match end {
+                Some(end) => format!("{} until {}", rule.short_form(), moment(*end)),
+                None if is_usual && baseline.tier.is_none() && self.domain.tiers.len() > 1 => {
+                    "what its tier gives".to_owned()
+                }
+                None => rule.short_form(),
+            }
+        });
+        let sizes = format!("For `{subject}`, `{}` is {}.", now.name, steps.join(", then "));
+        let was = baseline.overridden(limit, &self.before.overrides);
+        let afresh = was.is_ok_and(|was| was.counter != now.counter && !now.unlimited);
+        let afresh =
+            afresh.then(|| "Its period has changed, so what was used does not carry over.".into());
+        [sizes].into_iter().chain(afresh).collect()
+    }
+
+    /// The blocks and the `deny` list, as far as they apply to the subject.
+    fn bars(&self) -> Vec<String> {
+        let (domain, client) = (self.domain, Client::parse(self.subject).ok());
+        let is_on = |list: &AccessList| match client {
+            Some(Client::Tenant(name)) => list.tenants.contains(name),
+            Some(Client::Address(network)) => list.addresses.contains(network.into()),
+            _ => false,
+        };
+        let tier = client.filter(|_| !is_on(&domain.allow)).and_then(|client| match client {
+            Client::Tenant(_) => self.baseline().or_default_tier().tier,
+            Client::Key(_) => domain.default_tier,
+            Client::Address(_) | Client::Anonymous => domain.anonymous_tier,
+        });
+        let tier = tier.map(|tier| tier_subject(domain.tier_names.get(tier)));
+        let subjects = [Some(self.subject), tier.as_deref()].into_iter().flatten();
+        let blocks = subjects.flat_map(|subject| {
+            record_of(self.book, subject).blocks.into_iter().map(move |block| {
+                let on = block.endpoint.map(|name| format!(" on `{name}`")).unwrap_or_default();
+                format!("{} is blocked{on} {}.", named(subject), until(block.until))
+            })
+        });
+        let denied = is_on(&domain.deny).then(|| "It is on the policy's `deny` list.".to_owned());
+        blocks.chain(denied).collect()
+    }
+}
+
+/// A client or a tier, at the start of a sentence.
+fn named(subject: &str) -> String {
+    subject
+        .strip_prefix(TIER_PREFIX)
+        .map_or(format!("`{subject}`"), |tier| format!("Tier `{tier}`"))
+}

@@ -1,0 +1,266 @@
+//! Says whether a client is being refused, why, and what would end it.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::words::{duration, moment};
+use crate::{
+    decision::{Account, Barrier, Forecast, LimitState, Obstacle},
+    directory::{Block, TIER_PREFIX},
+    limit::{Kind, Millis},
+    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Rule},
+    replay::report::{counted, number},
+    store::{Cause, Fit},
+    telemetry::history::TopRow,
+};
+
+/// A longer wait is also given as the time at which it ends.
+const LONG_WAIT: Millis = 600_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Refused,
+    Allowed,
+    /// Its next call would pass, but nothing shows that there is such a tenant.
+    Unseen,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Verdict {
+    state: State,
+    /// It follows the client's name.
+    headline: String,
+    detail: String,
+    causes: Vec<Reason>,
+}
+
+/// One thing that refuses the client.
+#[derive(Serialize)]
+struct Reason {
+    /// The name under which its refusals are reported.
+    limit: String,
+    all_calls: bool,
+    retry_after_ms: Option<Millis>,
+    headline: String,
+    detail: String,
+    remedies: Vec<&'static str>,
+    /// The subject and endpoint of the block that `unblock` would end.
+    block: Option<Value>,
+}
+
+/// What the verdict on one client goes by.
+pub struct Evidence<'a> {
+    pub account: &'a Account<'a>,
+    pub subject: &'a str,
+    pub is_tenant: bool,
+    /// It is listed, or has left a trace.
+    pub is_known: bool,
+    pub forecast: Forecast,
+    /// Those of the last hour. None if they cannot be read.
+    pub refusals: Option<&'a [TopRow]>,
+    /// Whether any of the refused calls could be tried again.
+    pub has_samples: bool,
+}
+
+impl Verdict {
+    pub fn new(evidence: &Evidence<'_>) -> Self {
+        let obstacles = evidence.forecast.obstacles.iter();
+        let causes = obstacles.map(|obstacle| Reason::new(evidence, obstacle)).collect_vec();
+        let (state, headline, detail) = match causes.first() {
+            Some(first) => (State::Refused, first.headline.clone(), first.detail.clone()),
+            None => {
+                let (state, headline, detail) = without_cause(evidence);
+                (state, headline.into(), detail)
+            }
+        };
+        Self { state, headline, detail, causes }
+    }
+
+    pub fn is_unseen(&self) -> bool {
+        self.state == State::Unseen
+    }
+}
+
+fn without_cause(evidence: &Evidence<'_>) -> (State, &'static str, String) {
+    let Some(refusals) = evidence.refusals.filter(|_| evidence.forecast.failure.is_none()) else {
+        let detail = "Its usage and its refusals cannot be read, since the store does not answer.";
+        return (State::Unknown, "cannot be checked now.", detail.into());
+    };
+    let is_exempt = evidence.account.is_exempt();
+    match history(refusals) {
+        Some(history) if !evidence.has_samples && !is_exempt => {
+            let detail = format!("{history} None of those calls was kept to be tried again.");
+            (State::Unknown, "may still be refused.", detail)
+        }
+        Some(history) => (State::Allowed, "is not being refused now.", history),
+        None if is_exempt => {
+            let detail = "It is on the policy's `allow` list, so no limit applies to it.";
+            (State::Allowed, "is not being refused.", detail.into())
+        }
+        None if evidence.is_tenant && !evidence.is_known => {
+            let detail = "Neither the policy nor the directory lists it, and it has no usage and no refusals.";
+            (State::Unseen, "is not a tenant that Weir knows.", detail.into())
+        }
+        None => {
+            let detail = "None of its calls were refused in the last hour.";
+            (State::Allowed, "is not being refused.", detail.into())
+        }
+    }
+}
+
+/// None if there is no refusal.
+fn history(refusals: &[TopRow]) -> Option<String> {
+    let by_limit = refusals.iter().map(|row| (&*row.limit, row.value)).into_grouping_map().sum();
+    let (&limit, _) = by_limit.iter().max_by_key(|&(name, calls)| (calls, name))?;
+    let cause = match limit {
+        BLOCKED => "a block".to_owned(),
+        DENIED => "the deny list".to_owned(),
+        limit => format!("`{limit}`"),
+    };
+    let calls = counted(by_limit.values().sum(), "call");
+    let mostly = if by_limit.len() > 1 { "most often " } else { "" };
+    Some(format!("It had {calls} refused in the last hour, {mostly}by {cause}."))
+}
+
+/// Ends a sentence such as "The block ends…".
+fn after(wait: Millis, end: Timestamp) -> String {
+    let at = if wait > LONG_WAIT { format!(", at {}", moment(end)) } else { String::new() };
+    format!("in {}{at}", duration(wait))
+}
+
+impl Reason {
+    fn new(evidence: &Evidence<'_>, Obstacle { barrier, is_general }: &Obstacle) -> Self {
+        let reason = match barrier {
+            Barrier::Denied { address, endpoint } => {
+                let (scope, what) = match (address, endpoint) {
+                    (Some(address), _) => (format!(" from `{address}`"), "that address"),
+                    (None, Some(endpoint)) => (format!(" on `{endpoint}`"), "that endpoint"),
+                    (None, None) => (String::new(), "it"),
+                };
+                let detail = "Only a change to the policy file ends this.".into();
+                Self::plain(DENIED, &scope, &format!("{what} is on the deny list"), detail)
+            }
+            Barrier::Blocked { subject, block } => Self::of_block(evidence, subject, block),
+            Barrier::Conflict => {
+                let cause = "some of its calls name two different tenants or API keys";
+                let detail = "Such a call is always refused. It must send only one.".into();
+                Self::plain(CONFLICTING_IDENTITY, "", cause, detail)
+            }
+            Barrier::Limit { rule, reading, amount } => {
+                let state = LimitState { rule, reading: *reading };
+                Self::of_limit(evidence, &state, *amount, *is_general)
+            }
+        };
+        Self { all_calls: *is_general, ..reason }
+    }
+
+    fn plain(limit: &str, scope: &str, cause: &str, detail: String) -> Self {
+        Self {
+            limit: limit.into(),
+            all_calls: false,
+            retry_after_ms: None,
+            headline: format!("is being refused{scope}: {cause}."),
+            detail,
+            remedies: Vec::new(),
+            block: None,
+        }
+    }
+
+    fn of_block(evidence: &Evidence<'_>, subject: &str, block: &Block) -> Self {
+        let on = block.endpoint.as_ref().map(|name| format!(" on `{name}`")).unwrap_or_default();
+        let (scope, what) = match subject.strip_prefix(TIER_PREFIX) {
+            Some(tier) => (on, format!("tier `{tier}`")),
+            None if subject == evidence.subject => (on, "it".into()),
+            None => (format!(" from `{subject}`{on}"), "that address".into()),
+        };
+        let wait = block
+            .until
+            .map(|end| end.duration_since(Timestamp::now()).as_millis().max(1) as Millis);
+        let end = wait.zip(block.until).map(|(wait, end)| format!("ends {}", after(wait, end)));
+        let end = end.as_deref().unwrap_or("has no end");
+        let why = if block.reason.is_empty() { "" } else { " Reason: " };
+        let detail = format!("The block {end}.{why}{}", block.reason);
+        Self {
+            retry_after_ms: wait,
+            remedies: vec!["unblock"],
+            block: Some(json!({ "subject": subject, "endpoint": block.endpoint })),
+            ..Self::plain(BLOCKED, &scope, &format!("{what} is blocked"), detail)
+        }
+    }
+
+    fn of_limit(
+        evidence: &Evidence<'_>,
+        state: &LimitState<'_>,
+        amount: u64,
+        is_general: bool,
+    ) -> Self {
+        let LimitState { rule, reading } = *state;
+        let trouble = match (reading.fit, reading.cause, rule.limit.kind) {
+            (Fit::Never, ..) => "is too small for the call",
+            (_, Cause::Cooldown, _) => "has put it in a cooldown",
+            (_, Cause::Share, _) => "is running short, and it is above its share",
+            (_, Cause::Deadline, _) => "would hold the call past its deadline",
+            (.., Kind::Pace { .. }) => "has a full queue",
+            (.., Kind::Concurrent) => "has no place free",
+            _ if state.remaining() > 0 => "has too little left",
+            _ => "is used up",
+        };
+        let shared = if rule.shared { "shared " } else { "" };
+        let cause = format!("the {shared}limit `{}` {trouble}", rule.name);
+        let asked = (amount > 1).then(|| {
+            let meter = rule.options.meter.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
+            let [amount, left] = [amount, state.remaining()].map(number);
+            format!(" A call asks for {amount}{meter}, with {left} left.")
+        });
+        let next = if amount > 1 { "Such a call" } else { "The next call" };
+        let when = state.wait().map(|wait| {
+            after(wait, Timestamp::from_millisecond((reading.at + wait) as i64).unwrap_or_default())
+        });
+        let advice = match (when, rule.limit.kind) {
+            (None, _) => "Waiting will not help.".to_owned(),
+            (Some(when), Kind::Concurrent) => {
+                format!("{next} can pass once a lease is released, or else {when}.")
+            }
+            (Some(when), _) => format!("{next} can pass {when}."),
+        };
+        let detail = format!("It allows {rule}.{} {advice}", asked.unwrap_or_default());
+        let scope = if is_general { String::new() } else { scope(rule) };
+        Self {
+            retry_after_ms: state.wait(),
+            remedies: remedies(evidence, state),
+            ..Self::plain(&rule.name, &scope, &cause, detail)
+        }
+    }
+}
+
+/// Which calls a limit applies to, as in " on `export` for some `user`".
+fn scope(Rule { options, .. }: &Rule) -> String {
+    let endpoints = options.endpoints.iter().map(|(_, name)| name).join("` or `");
+    let parts = [
+        (!endpoints.is_empty()).then(|| format!(" on `{endpoints}`")),
+        (!options.per.is_empty()).then(|| format!(" for some `{}`", options.per.join("` and `"))),
+        (!options.matches.is_empty() && options.per.is_empty())
+            .then(|| format!(" when {}", options.matches.iter().join(" and "))),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+/// The changes that would let the call pass, the most fitting last.
+fn remedies(
+    evidence: &Evidence<'_>,
+    LimitState { rule, reading }: &LimitState<'_>,
+) -> Vec<&'static str> {
+    // A cooldown runs its course whatever the limit's size.
+    let can_grow = evidence.is_tenant && reading.cause != Cause::Cooldown;
+    let has_better_tier = evidence.account.has_better_tier(rule);
+    let remedies = [
+        ("reset", reading.fit != Fit::Never),
+        ("override", can_grow),
+        ("tier", can_grow && has_better_tier),
+    ];
+    remedies.into_iter().filter(|&(_, helps)| helps && !rule.shared).map(|(name, _)| name).collect()
+}
