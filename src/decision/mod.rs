@@ -6,11 +6,14 @@ mod call;
 mod credential;
 pub mod descriptors;
 mod explain;
+mod forecast;
 pub mod headers;
+mod inspect;
 pub mod offline;
 mod planner;
 mod prepared;
 mod rules;
+mod sample;
 mod subject;
 mod turn;
 
@@ -26,6 +29,8 @@ pub use self::{
     answer::{Decision, LimitState},
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
     explain::Explanation,
+    forecast::{Barrier, Forecast, Obstacle},
+    sample::RefusedCall,
 };
 use self::{planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom};
 use crate::{

@@ -3,6 +3,7 @@
 mod admin;
 mod connections;
 mod health;
+mod leftovers;
 mod listener;
 mod settings;
 mod source;
@@ -26,7 +27,6 @@ use tokio::{
     time::timeout,
 };
 
-pub use self::settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings};
 use self::{
     admin::Access,
     connections::Connections,
@@ -36,6 +36,10 @@ use self::{
     source::{Keeper, files::Reloader, xds::Subscription},
     stores::Stores,
     worker::{Shared, Worker},
+};
+pub use self::{
+    leftovers::move_to_redis,
+    settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings},
 };
 use crate::{
     api::{self, admin::Admin, gate::CallerTokens},
@@ -57,6 +61,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
     let source = follow_policy(&settings, &keeper)?;
     let stores = Stores::open(&settings, &keeper.in_force.load_full()).await?;
+    leftovers::check(&settings, &stores.directory, &keeper.in_force.load_full().policy).await?;
     let bind = |address: &Address, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };

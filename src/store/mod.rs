@@ -9,6 +9,7 @@ mod embedded;
 mod error;
 mod fallback;
 mod floods;
+mod inspection;
 mod key;
 mod ledger;
 mod plan;
@@ -25,6 +26,7 @@ pub use self::{
     clock::{Clock, system_time},
     embedded::{Embedded, Interpreter, Journal},
     error::StoreError,
+    inspection::{Inspector, NodeFacts, Persistence},
     key::Key,
     ledger::{Commit, Ledger, News, Note, Write},
     plan::{Action, Cause, Counter, Extras, Fit, MAX_COUNTERS, Op, Outcome, Plan, Reading},
