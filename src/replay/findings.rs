@@ -35,6 +35,8 @@ pub struct Findings {
     pub tiers: Vec<Place>,
     pub endpoints: Vec<Place>,
     pub worst_hit: Vec<ClientRow>,
+    /// The clients that are refused, also in shadow, of whom `worst_hit` lists the first.
+    pub clients_hit: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<Comparison>,
     pub unexercised: Vec<Unexercised>,
@@ -114,6 +116,7 @@ impl Findings {
             worst_hit: worst_hit
                 .map(|(name, client)| ClientRow::new(tally, name, client))
                 .collect(),
+            clients_hit: tally.clients.values().filter(|it| it.counts.refusals() > 0).count(),
             against: tally.is_comparison.then(|| Comparison::new(tally, top)),
             unexercised: unexercised::find(tally, log),
             notes: notes(tally, log),

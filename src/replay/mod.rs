@@ -1,5 +1,6 @@
 //! Access logs: what a policy would have refused, and what policy they suggest.
 
+mod demand;
 mod findings;
 pub mod log;
 mod peaks;

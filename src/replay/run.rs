@@ -61,7 +61,7 @@ impl<'a> Replay<'a> {
     pub(super) fn tally(self, log: &Log) -> anyhow::Result<Tally<'a>> {
         let new = self.policy.start()?;
         let old = self.against.as_ref().map(Candidate::start).transpose()?;
-        let tally = Tally::new(self.policy.domain, log, old.is_some());
+        let tally = Tally::new(&self.policy, log, old.is_some());
         let last_stage = Mutex::new((tally, self.decisions));
         log.in_turns("replaying", |chunk, turn| {
             let (decided, mut turn) = new.decide(&chunk.calls, turn)?;

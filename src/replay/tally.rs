@@ -1,18 +1,18 @@
 //! Adds up decisions, in memory that grows with the clients and the policy.
 
-use std::{ops::AddAssign, ptr};
+use std::{cell::LazyCell, ops::AddAssign, ptr, sync::Arc};
 
 use foldhash::HashMap;
 use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{log::Log, timeline::Timeline};
+use super::{Candidate, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
-    decision::{Call, Intent, LimitState, offline::Decided},
-    directory::Client,
+    decision::{Call, Intent, offline::Decided},
+    directory::{Book, Client},
     limit::Millis,
     policy::{CONFLICTING_IDENTITY, DENIED, Domain, Origin, Rule, attribute::API_KEY},
-    store::Fit,
+    store::Op,
 };
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -57,48 +57,19 @@ pub struct ClientTally {
     pub limits: SmallVec<[Demand; 2]>,
 }
 
-/// What one client asked of one limit.
-#[derive(Default)]
-pub struct Demand {
-    /// A place in [`Tally::limits`].
-    pub limit: usize,
-    pub refusals: u64,
-    /// The most that it had in use, together with what did not fit within one period.
-    pub peak: u64,
-    excess: u64,
-    excess_ends: Millis,
-}
-
 impl ClientTally {
     fn demand(&mut self, limit: usize) -> &mut Demand {
         let place = self.limits.iter().position(|it| it.limit == limit).unwrap_or_else(|| {
-            self.limits.push(Demand { limit, ..Demand::default() });
+            self.limits.push(Demand::of(limit));
             self.limits.len() - 1
         });
         &mut self.limits[place]
     }
 }
 
-impl Demand {
-    fn see(&mut self, LimitState { rule, reading }: &LimitState<'_>, call: &Call<'_>) {
-        if reading.at >= self.excess_ends {
-            self.excess = 0;
-        }
-        if reading.fit != Fit::Now
-            && let Intent::Ask(ask) = &call.intent
-        {
-            if self.excess == 0 {
-                self.excess_ends = reading.at + rule.limit.rate.period.length();
-            }
-            let asked = rule.options.meter.as_ref().map_or(ask.hits, |it| ask.meters.of(it));
-            self.excess = self.excess.saturating_add(asked.unwrap_or(0).max(1));
-        }
-        self.peak = self.peak.max(reading.used.saturating_add(self.excess));
-    }
-}
-
 pub struct Tally<'a> {
     pub domain: &'a Domain,
+    book: Option<Arc<Book>>,
     pub counts: Counts,
     /// Held for their turn under a pace.
     pub delayed: u64,
@@ -119,7 +90,8 @@ pub struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(domain: &'a Domain, log: &Log, is_comparison: bool) -> Self {
+    pub fn new(policy: &Candidate<'a>, log: &Log, is_comparison: bool) -> Self {
+        let domain = policy.domain;
         let mut rules: Vec<_> = domain.rules().filter(|(_, rule)| !rule.unlimited).collect();
         rules.sort_by_key(|(origin, _)| *origin);
         let places =
@@ -131,6 +103,7 @@ impl<'a> Tally<'a> {
         let limits = limits.chain(others.iter().map(|&name| (name, None)));
         Self {
             domain,
+            book: policy.book.clone(),
             counts: Counts::default(),
             delayed: 0,
             longest_delay: 0,
@@ -190,14 +163,27 @@ impl<'a> Tally<'a> {
         client.newly_allowed += u64::from(!is_refused && was_refused == Some(true));
 
         let mut place_of_cause = None;
-        for state in &decision.limits {
+        // Planning a call again is slow, so it is left to those that need more than their amounts.
+        let counters = LazyCell::new(|| call.counters(self.domain, self.book.clone()));
+        for (number, state) in decision.limits.iter().enumerate() {
             let place = self.places.get(&ptr::from_ref(state.rule).addr());
             let Some(&place) = place.or_else(|| self.other_places.get(&*state.rule.name)) else {
                 continue;
             };
             self.limits[place].counts.requests += 1;
-            if !state.rule.shared {
-                client.demand(place).see(state, call);
+            if let (Rule { shared: false, limit, options, .. }, Intent::Ask(ask)) =
+                (state.rule, &call.intent)
+            {
+                let key = (!options.per.is_empty()).then(|| counters[number].key);
+                let amount = match &options.meter {
+                    Some(meter) => ask.meters.of(meter),
+                    None if options.costs.is_empty() => ask.hits,
+                    None => {
+                        Some(&counters[number]).filter(|it| it.op == Op::Take).map(|it| it.amount)
+                    }
+                };
+                let period_end = || counters[number].calendar.around(limit.rate.period, at).end;
+                client.demand(place).add((limit, key), (at, amount.unwrap_or(0)), period_end);
             }
             if cause == Some(&state.rule.name) {
                 place_of_cause = Some(place);

@@ -3,7 +3,10 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{log::Log, tally::Tally};
+use super::{
+    log::Log,
+    tally::{Counts, Tally},
+};
 use crate::{
     limit::Kind,
     policy::{
@@ -31,7 +34,7 @@ pub fn find(tally: &Tally<'_>, log: &Log) -> Vec<Unexercised> {
     };
     let limits = tally.limits.iter().filter_map(|limit| {
         let (origin, rule) = limit.rule?;
-        let reason = reason(origin, rule, limit.counts.requests, log, &is_there)?;
+        let reason = reason(origin, rule, limit.counts, log, &is_there)?;
         Some(Unexercised { limit: limit.name.to_owned(), from: origin.to_string(), reason })
     });
     limits.collect()
@@ -40,7 +43,7 @@ pub fn find(tally: &Tally<'_>, log: &Log) -> Vec<Unexercised> {
 fn reason(
     origin: Origin<'_>,
     Rule { limit, options, .. }: &Rule,
-    applied: u64,
+    counts: Counts,
     log: &Log,
     is_there: &impl Fn(&str) -> bool,
 ) -> Option<String> {
@@ -55,7 +58,7 @@ fn reason(
         let effect = if options.per.contains(name) { ", so it was counted by client" } else { "" };
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
     }
-    if applied == 0 {
+    if counts.requests == 0 {
         return Some(match origin {
             _ if !options.endpoints.is_empty() && !log.has(PATH) && !log.has(ENDPOINT) => {
                 "the log has no paths".to_owned()
@@ -66,6 +69,6 @@ fn reason(
     }
     // A log of one day falls a few seconds short of a day.
     let period = limit.rate.period;
-    (log.last - log.first < period.length() / 10 * 9)
+    (counts.refusals() == 0 && log.last - log.first < period.length() / 10 * 9)
         .then(|| format!("the log is shorter than its period of {}", period.with_count()))
 }

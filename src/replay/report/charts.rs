@@ -130,16 +130,21 @@ fn time_axis(findings: &Findings) -> String {
 
 pub fn peaks(findings: &Findings) -> String {
     let limits = findings.limits.iter().filter_map(|limit| Some((limit, limit.peaks.as_ref()?)));
+    let left_out = limits.clone().count().saturating_sub(MAX_PEAK_CHARTS) as u64;
     let charts = limits.take(MAX_PEAK_CHARTS).map(|(limit, peaks)| of_limit(limit, peaks)).join("");
     if charts.is_empty() {
         return charts;
     }
-    let about = "The most that each client asked of a limit, with what was refused.";
+    let about = "The most that each client asked of one counter, with what was refused.";
+    let footnote = match left_out {
+        0 => String::new(),
+        more => format!(r#"<p class="footnote">--json has {} more.</p>"#, number(more)),
+    };
     card(
         "",
         "Clients' peaks against the limit",
         about,
-        &format!(r#"<div class="peaks">{charts}</div>"#),
+        &format!(r#"<div class="peaks">{charts}</div>{footnote}"#),
     )
 }
 

@@ -77,11 +77,12 @@ fn table(table: &Table) -> String {
     });
     let rows = table.rows.iter().map(|row| {
         let cells = table.columns.iter().zip(row).map(|(column, cell)| {
-            format!(r#"<td class="{}">{}</td>"#, class(column, cell), escape(cell))
+            let (class, title) = (class(column, cell), column.title());
+            format!(r#"<td class="{class}" data-title="{title}">{}</td>"#, escape(cell))
         });
         format!("<tr>{}</tr>\n", cells.format(""))
     });
-    let footnote = table.footnote().map(|it| format!(r#"<p class="footnote">{it}</p>"#));
+    let footnote = table.footnote.as_ref().map(|it| format!(r#"<p class="footnote">{it}</p>"#));
     let body = format!(
         r#"<div class="scroll"><table><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>{}"#,
         header.format(""),

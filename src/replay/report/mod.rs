@@ -34,8 +34,8 @@ struct Table {
     about: String,
     columns: Vec<Column>,
     rows: Vec<Vec<String>>,
-    /// Rows that were left out.
-    more: usize,
+    /// It says how many rows were left out.
+    footnote: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +74,7 @@ impl Table {
         rows: impl IntoIterator<Item = [String; N]>,
     ) -> Self {
         let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)).into()).collect();
-        Self { title, about: String::new(), columns: columns.into(), rows, more: 0 }
+        Self { title, about: String::new(), columns: columns.into(), rows, footnote: None }
     }
 
     fn about(self, about: impl Into<String>) -> Self {
@@ -83,9 +83,16 @@ impl Table {
 
     /// For a list that `--top` does not bound.
     fn shortened(mut self) -> Self {
-        self.more = self.rows.len().saturating_sub(Self::MAX_ROWS);
+        let more = self.rows.len().saturating_sub(Self::MAX_ROWS) as u64;
         self.rows.truncate(Self::MAX_ROWS);
-        self
+        Self { footnote: (more > 0).then(|| format!("--json has {} more.", number(more))), ..self }
+    }
+
+    /// For a list that `--top` has taken from so many.
+    fn top_of(self, total: usize) -> Self {
+        let more = total.saturating_sub(self.rows.len()) as u64;
+        let footnote = format!("And {} more. --top {total} lists them all.", number(more));
+        Self { footnote: (more > 0).then_some(footnote), ..self }
     }
 
     fn without(mut self, column: &str, is_unwanted: bool) -> Self {
@@ -95,10 +102,6 @@ impl Table {
             self.rows.iter_mut().for_each(|row| drop(row.remove(place)));
         }
         self
-    }
-
-    fn footnote(&self) -> Option<String> {
-        (self.more > 0).then(|| format!("--json has {} more.", number(self.more as u64)))
     }
 }
 

@@ -163,7 +163,7 @@ fn worst_hit(findings: &Findings) -> Table {
         Time("First"),
         Time("Last"),
     ];
-    Table::new("Worst hit", columns, rows)
+    Table::new("Worst hit", columns, rows).top_of(findings.clients_hit)
 }
 
 fn changes(title: &'static str, change: &Change) -> Table {
@@ -181,7 +181,7 @@ fn changes(title: &'static str, change: &Change) -> Table {
         Figure("Refused before"),
         Refusals("Refused now"),
     ];
-    Table::new(title, columns, rows)
+    Table::new(title, columns, rows).top_of(change.clients)
 }
 
 fn breakdown(

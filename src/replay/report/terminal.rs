@@ -31,6 +31,6 @@ fn table(table: &Table) -> String {
         format!("  {}", cells.join("  ").trim_end())
     });
     let about = if table.about.is_empty() { String::new() } else { format!(". {}", table.about) };
-    let footnote = table.footnote().map(|footnote| format!("  {footnote}"));
+    let footnote = table.footnote.as_ref().map(|footnote| format!("  {footnote}"));
     [format!("{}{about}", table.title)].into_iter().chain(lines).chain(footnote).join("\n")
 }

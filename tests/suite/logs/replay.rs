@@ -42,7 +42,7 @@ fn it_says_who_is_refused_by_what_where_and_when() {
     let limits = list(&report["limits"]);
     assert_eq!(column(limits, "from"), ["tier free", "limits", "tier pro"]);
     assert_eq!(column(limits, "limited"), ["20", "8", "0"]);
-    assert_eq!(column(list(&limits[0]["peaks"]["highest"]), "peak"), ["30", "2", "1"]);
+    assert_eq!(column(list(&limits[0]["peaks"]["highest"]), "peak"), ["30", "10", "1"]);
     assert_eq!(column(list(&report["endpoints"]), "limited"), ["20", "8"]);
     let steps = &report["timeline"]["steps"];
     assert_eq!([&steps[0]["requests"], &steps[60]["limited"], &steps[120]["limited"]], [41, 20, 8]);
