@@ -1,6 +1,6 @@
 // The calls of docs/openapi.yaml.
 
-/** @import { Change, Client, Exceptions, Policy, Status, Tenants, TopRow, Traffic, Values } from "./types.js" */
+/** @import { Answer, Change, Client, Examination, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, Values } from "./types.js" */
 
 import { queryString } from "./route.js";
 import { token } from "./token.js";
@@ -27,12 +27,13 @@ async function request(method, path, query = {}, body) {
   const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(TIMEOUT_MS) };
   // Relative, so that it works behind a path prefix.
   const response = await fetch(`api/${path}${queryString(query)}`, options).catch(() => {
-    throw new Error("Weir did not answer. Check that it is running and that you can reach it.");
+    const doubt = method === "GET" || path === "search" ? "" : " The change may still have been made.";
+    throw new Error(`Weir did not answer. Check that it is running and that you can reach it.${doubt}`);
   });
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
   const message = answer?.error ?? `Weir's answer could not be read (HTTP ${response.status}).`;
-  throw response.status === 401 ? new Unauthorized(message) : new Error(message);
+  throw [401, 429].includes(response.status) ? new Unauthorized(message) : new Error(message);
 }
 
 /** A browser resolves `.` and `..` even when escaped, so those go by their long form. @param {string} name */
@@ -45,7 +46,7 @@ export const fetchStatus = () => request("GET", "status");
 export function domainApi(domain) {
   /** @param {string} path @param {Values} [query] */
   const get = (path, query) => request("GET", path, { domain, ...query });
-  /** @type {(method: string, path: string, body: Values) => Promise<Change[]>} */
+  /** @type {(method: string, path: string, body: Values) => Promise<Answer[]>} */
   const send = (method, path, body) =>
     method === "DELETE" ? request(method, path, { domain, ...body }) : request(method, path, { domain }, body);
   /** @param {string} tenant */
@@ -54,6 +55,10 @@ export function domainApi(domain) {
   const overridePath = (tenant, limit) => `${tenantPath(tenant)}/overrides/${encodeURIComponent(limit)}`;
 
   return {
+    /** @type {() => Promise<Examination>} */
+    doctor: () => request("GET", "doctor"),
+    /** The text goes in the body, since it may be an API key. @type {(text: string) => Promise<Found>} */
+    search: (text) => request("POST", "search", { domain }, { text }),
     /** @type {() => Promise<Policy>} */
     policy: () => get("policy"),
     /** @type {(query: Values) => Promise<Traffic>} */
@@ -71,6 +76,8 @@ export function domainApi(domain) {
 
     /** @param {string} client @param {Values} body */
     reset: (client, body) => send("POST", `clients/${segment(client)}/reset`, body),
+    /** @param {Values} body */
+    addTenant: (body) => send("POST", "tenants", body),
     /** @param {string} tenant @param {Values} body */
     setTenant: (tenant, body) => send("PATCH", tenantPath(tenant), body),
     /** @param {string} tenant @param {Values} body */

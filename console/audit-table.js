@@ -3,7 +3,7 @@
 /** @import { Change, Context } from "./types.js" */
 
 import { h } from "./dom.js";
-import { capitalised, dayAndClock, fullTime } from "./format.js";
+import { capitalised, dayAndClock, fullTime, inLocalTime } from "./format.js";
 import { icon } from "./icons.js";
 import { subjectLink } from "./names.js";
 import { muted, table, withDetail } from "./parts.js";
@@ -23,9 +23,6 @@ const ACTIONS = {
 
 /** @type {Record<string, string>} */
 const FACTS = { timezone: "time zone", cycle_day: "billing day" };
-
-/** @param {string} fact */
-const inLocalTime = (fact) => fact.replace(/\d{4}-\d\d-\d\dT[\d:.]+Z$/, (at) => dayAndClock(at));
 
 /** @param {Change} change */
 function differences(change) {

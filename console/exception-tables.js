@@ -7,7 +7,7 @@ import { actionButton } from "./dialog.js";
 import { dayAndClock, grouped, timeLeft } from "./format.js";
 import { endOverride, unblock } from "./limit-actions.js";
 import { subjectLink } from "./names.js";
-import { code, muted, table, withDetail } from "./parts.js";
+import { apiText, code, muted, table, withDetail } from "./parts.js";
 
 /** @type {Column<Block | Override>[]} */
 const END_AND_REASON = [
@@ -15,11 +15,14 @@ const END_AND_REASON = [
   { title: "Reason", cell: ({ reason }) => reason || muted("None given") },
 ];
 
+/** @param {Block | Override} exception */
+const noEffect = ({ no_effect: cause }) => cause && apiText(`no effect, since ${cause}`);
+
 /** @param {Context} context @param {Block[]} blocks */
 export function blocksTable(context, blocks) {
   return table(blocks, ({ subject, endpoint }) => [subject, endpoint], [
     { title: "Blocked", cell: ({ subject }) => subjectLink(context, subject) },
-    { title: "Endpoint", cell: ({ endpoint }) => endpoint ?? "All endpoints" },
+    { title: "Endpoint", cell: (block) => withDetail(block.endpoint ?? "All endpoints", noEffect(block)) },
     ...END_AND_REASON,
     context.status.can_change && {
       title: "Actions",
@@ -32,20 +35,16 @@ export function blocksTable(context, blocks) {
 
 /** @param {Context} context @param {Override[]} overrides @param {{ showsTenant: boolean }} options */
 export function overridesTable(context, overrides, { showsTenant }) {
-  // The API ends a temporary override first, so the lasting one beneath it cannot be ended yet.
-  /** @param {Override} override */
-  const isCovered = ({ subject, limit, until }) =>
-    !until && overrides.some((other) => other.until && other.subject === subject && other.limit === limit);
-
   return table(overrides, ({ subject, limit, until }) => [subject, limit, until], [
     showsTenant && { title: "Tenant", cell: ({ subject }) => subjectLink(context, subject) },
     { title: "Limit", cell: ({ limit }) => code(limit) },
-    { title: "Size", cell: (override) => withDetail(grouped(override.value), isCovered(override) && "After the temporary one") },
+    { title: "Size", cell: (override) => withDetail(grouped(override.value), noEffect(override) || (override.is_covered && "After the temporary one")) },
     ...END_AND_REASON,
     context.status.can_change && {
       title: "Actions",
       kind: "actions",
-      cell: (override) => !isCovered(override) && actionButton(context, "End", () => endOverride(context, override),
+      // The API ends the override on top first, so one beneath it cannot be ended yet.
+      cell: (override) => !override.is_covered && actionButton(context, "End", () => endOverride(context, override),
         { look: "quiet", spoken: `End override of ${override.limit} for ${override.subject}` }),
     },
   ]);

@@ -35,15 +35,11 @@ export function select(name, choices, chosen, props = {}) {
 /** An event handler that is given the control's value. @param {(value: string) => void} use */
 export const withValue = (use) => (/** @type {{ target: HTMLInputElement }} */ event) => use(event.target.value.trim());
 
-/** Waits for a pause in the typing. @param {(value: string) => void} use */
+/** Waits for a pause in the typing. @param {(value: string, box: HTMLInputElement) => void} use */
 export function whenTyped(use) {
   let timer = 0;
   return (/** @type {{ target: HTMLInputElement }} */ { target }) => {
     clearTimeout(timer);
-    timer = setTimeout(() => target.isConnected && use(target.value.trim()), TYPING_PAUSE_MS);
+    timer = setTimeout(() => target.isConnected && use(target.value.trim(), target), TYPING_PAUSE_MS);
   };
 }
-
-/** @param {string} label @param {string | null} value @param {(value: string) => void} use */
-export const filterBox = (label, value, use) =>
-  input("filter", { type: "search", value, placeholder: label, "aria-label": label, oninput: whenTyped(use) });

@@ -30,7 +30,7 @@ export function percent(part, whole) {
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Groups the digits of a limit's amounts, and not of the values that it matches. @param {string} sentence */
-export const grouped = (sentence) => sentence.replace(/(?<=^|^a quota of | with bursts to )\d+/g, (digits) => number(BigInt(digits)));
+export const grouped = (sentence) => sentence.replace(/(?<=^|^It allows |a quota of | with bursts to )\d+/g, (digits) => number(BigInt(digits)));
 
 /** In its two largest units, as in "3 h 20 min". @param {number} milliseconds */
 export function duration(milliseconds) {
@@ -41,8 +41,20 @@ export function duration(milliseconds) {
   return `${Math.floor(seconds / length)}\u00a0${unit}${rest ? ` ${rest}\u00a0${next[0]}` : ""}`;
 }
 
+/** How far the service's clock is ahead of the browser's. */
+let clockAhead = 0;
+
+/** @param {string} now */
+export function setServiceTime(now) {
+  clockAhead = Date.parse(now) - Date.now();
+}
+
 /** @param {string} at */
-export const timeLeft = (at) => duration(Date.parse(at) - Date.now());
+export const timeLeft = (at) => duration(Date.parse(at) - Date.now() - clockAhead);
+
+/** Shows the times in one of the API's sentences in the browser's zone. @param {string} text */
+export const inLocalTime = (text) =>
+  text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, (at) => (Number.isNaN(Date.parse(at)) ? at : dayAndClock(at)));
 
 /** @param {string} text */
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -2,22 +2,22 @@
 
 /** @import { Action } from "./dialog.js" */
 /** @import { Child } from "./dom.js" */
-/** @import { Choice } from "./fields.js" */
-/** @import { Block, Client, Context, Limit, Override, Values } from "./types.js" */
+/** @import { BlockName, Client, Context, Limit, Override, Values } from "./types.js" */
 
+import { h } from "./dom.js";
 import { field, input, select } from "./fields.js";
 import { grouped } from "./format.js";
 import { nameText, parseSubject, subjectText } from "./names.js";
 import { code } from "./parts.js";
 
-/** @type {Choice[]} */
-const DURATIONS = [
-  ["15min", "15 minutes"], ["1h", "1 hour"], ["4h", "4 hours"], ["1d", "1 day"],
-  ["3d", "3 days"], ["7d", "7 days"], ["30d", "30 days"], ["", "For good"],
-];
+const USUAL_DURATIONS = ["10min", "1h", "2h", "1d", "7d", "30d"];
 
-/** @param {string} chosen */
-const durationField = (chosen) => field("Duration", select("length", DURATIONS, chosen));
+/** @param {string} value */
+const durationField = (value) => [
+  field("Duration", input("length", { value, list: "durations", placeholder: "No end" }),
+    ["Like ", code("10min"), ", ", code("2h"), " or ", code("7d"), ". Leave it empty for no end."]),
+  h("datalist", { id: "durations" }, USUAL_DURATIONS.map((usual) => h("option", { value: usual }))),
+];
 
 /** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
 export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
@@ -29,7 +29,6 @@ export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
     durationField("1d"),
   ],
   send: ({ value, length, reason }) => api.override(client, name, { value, for: length || undefined, reason }),
-  done: "Override in force",
 });
 
 /** @param {Context} context @param {Override} override @returns {Action} */
@@ -37,10 +36,9 @@ export const endOverride = ({ api }, { subject, limit, value }) => ({
   title: "End override",
   about: ["Ends the override of ", code(limit), ` to ${grouped(value)} for `, nameText(subject), "."],
   send: (values) => api.endOverride(subject, limit, values),
-  done: "Override ended",
 });
 
-/** @param {Context} context @param {Client} client @param {Limit} [limit] @returns {Action} */
+/** @param {Context} context @param {Client} client @param {{ name: string }} [limit] @returns {Action} */
 export const resetUsage = ({ api }, { client }, limit) => ({
   title: limit ? "Reset limit" : "Reset all limits",
   about: ["Forgets what ", nameText(client), " has used of ", limit ? code(limit.name) : "all its own limits", ". This cannot be undone."],
@@ -56,7 +54,6 @@ const block = ({ api, domain }, kind, whose, chooser, target) => ({
   isDestructive: true,
   send: ({ endpoint, length, ...values }) =>
     api.block({ ...target, ...values, endpoint: endpoint || undefined, for: length || undefined }),
-  done: "Block in force",
 });
 
 /** @param {Context} context @param {Client} client */
@@ -65,20 +62,19 @@ export const blockClient = (context, { client }) => block(context, "client", nam
 /** @param {Context} context */
 export const blockAnyClient = (context) =>
   block(context, "client", "one client",
-    field("Client", input("client", { required: true }), ["A tenant, an IP address, ", code("key:HASH"), " or ", code("anonymous"), "."]));
+    field("Client", input("client", { required: true }), ["A tenant or its API key, an IP address, ", code("key:HASH"), " or ", code("anonymous"), "."]));
 
 /** @param {Context} context */
 export const blockTier = (context) =>
   block(context, "tier", "every client in a tier",
     field("Tier", select("tier", [["", "Choose a tier"], ...context.domain.tiers], "", { required: true })));
 
-/** @param {Context} context @param {Block} ended @returns {Action} */
+/** @param {Context} context @param {BlockName} ended @returns {Action} */
 export const unblock = ({ api }, { subject, endpoint }) => ({
   title: "Unblock",
   about: [
-    endpoint ? ["Ends the block on ", code(endpoint), " for "] : "Ends every block of ", subjectText(subject), ".",
+    "Ends the block on ", endpoint ? code(endpoint) : "all endpoints", " for ", subjectText(subject), ", and no other.",
     parseSubject(subject).tier && " This holds for all clients in that tier.",
   ],
-  send: ({ reason }) => api.unblock({ ...parseSubject(subject), endpoint: endpoint ?? undefined, reason }),
-  done: "Block ended",
+  send: ({ reason }) => api.unblock({ ...parseSubject(subject), endpoint: endpoint ?? undefined, keep_endpoints: true, reason }),
 });

@@ -1,16 +1,16 @@
 // Decides what is on the screen, and keeps it fresh.
 
 /** @import { Child } from "./dom.js" */
-/** @import { Context, Status } from "./types.js" */
+/** @import { Context, Page, Status } from "./types.js" */
 
 import { Unauthorized, domainApi, fetchStatus, messageOf } from "./api.js";
 import { closeDialog } from "./dialog.js";
 import { focusPage, h, patch } from "./dom.js";
-import { revealHidden } from "./format.js";
+import { revealHidden, setServiceTime } from "./format.js";
 import { pagesOf } from "./pages.js";
-import { apiText, button, emptyState, skeleton } from "./parts.js";
+import { apiText, button, code, emptyState, skeleton } from "./parts.js";
 import { address, amendRoute, currentRoute } from "./route.js";
-import { shell } from "./shell.js";
+import { policyNotice, shell } from "./shell.js";
 import { signInPage } from "./sign-in.js";
 import { takeTokenFromLink, token } from "./token.js";
 
@@ -25,6 +25,8 @@ let status = null;
 let visit = 0;
 /** Whether this visit has shown its page, which a failed refresh then leaves in place. */
 let hasContent = false;
+/** The status under which the page was last drawn, or nothing if that failed. */
+let drawnUnder = "";
 /** Counts the refreshes, so that a slow answer never replaces a newer one. */
 let latestRefresh = 0;
 /** @type {number | undefined} */
@@ -33,34 +35,46 @@ let timer;
 /** The page and domain in the address. With no domain there, the one that the API would choose. @param {Status} known */
 function locate(known) {
   const route = currentRoute();
-  const named = (/** @type {string | null} */ wanted) => known.domains.find(({ name }) => name === wanted);
+  const named = (/** @type {string | null} */ wanted) =>
+    known.domains.find(({ name }) => name === wanted) ??
+    known.domains.find(({ name, has_descriptors: isExact }) => !isExact && name.toLowerCase() === wanted?.toLowerCase());
   const asked = route.query.get("domain");
   const domain = named(asked) ?? named("api") ?? known.domains[0];
   if (!domain) throw new Error("Weir has no policy yet.");
   const pages = pagesOf(domain);
-  // Another domain's client of the same name must not be shown in place of the one asked for.
-  const pageName = pages.has(route.page) && (!asked || named(asked)) ? route.page : "overview";
+  const pageName = pages.has(route.page) ? route.page : "overview";
+  // Another domain's page must not be shown in place of the one asked for.
+  const page = asked && !named(asked) ? missingDomainPage(asked) : /** @type {Page} */ (pages.get(pageName));
   /** @type {Context} */
   const context = {
     status: known,
     domain,
     query: route.query,
     api: domainApi(domain.name),
-    link: (page, query) => address(page, { ...query, domain: known.domains.length > 1 ? domain.name : null }),
+    link: (target, query) => address(target, { ...query, domain: known.domains.length > 1 ? domain.name : null }),
     amend(changes) {
       amendRoute(changes);
       refresh();
     },
     refresh,
   };
-  return { context, pageName, page: /** @type {import("./types.js").Page} */ (pages.get(pageName)) };
+  return { context, pageName, page };
 }
+
+/** @param {string} name @returns {Page} */
+const missingDomainPage = (name) => ({
+  title: "No such domain",
+  render: async ({ domain }) => h("div", { class: "card", role: "alert" },
+    emptyState("warning", "No such domain", ["This link names the domain ", code(name), ", which the policy does not have."],
+      h("a", { class: "button", href: address("overview", { domain: domain.name }) }, `Open ${domain.name}`))),
+});
 
 /** @param {Child} content Null leaves the page as it is. @param {Child} [problem] */
 function show(content, problem) {
-  if (!status?.domains.length) return patch(root, h("main", { class: "centred", "data-key": "bare" }, content ?? problem));
+  if (!status?.domains.length) return patch(root, h("main", { class: "centred", "data-key": "bare" }, (status && policyNotice(status)) || (content ?? problem)));
   const { context, pageName, page } = locate(status);
-  const subject = pageName === "client" && context.query.get("name");
+  // Until the page has come, the name in the address may be an API key.
+  const subject = pageName === "client" && hasContent && context.query.get("name");
   document.title = revealHidden(`${subject || page.title} · Weir`);
   patch(root, shell(context, { pageName, visit, problem, signOut: () => signOut(null) }, content));
 }
@@ -69,29 +83,32 @@ function show(content, problem) {
 function showFailure(error) {
   const message = apiText(messageOf(error));
   if (hasContent) return show(null, message);
-  show(h("div", { class: "card", role: "alert" }, emptyState("warning", "This page could not be loaded", message, button("Try again", refresh))));
+  show(h("div", { class: "card", role: "alert" }, emptyState("warning", "This page could not be loaded", message, button("Try again", () => refresh()))));
 }
 
-async function refresh() {
+/** @param {{ isRoutine?: boolean }} [options] A routine one leaves a page that is not live alone, unless the status has changed. */
+async function refresh({ isRoutine } = {}) {
   const mine = ++latestRefresh;
   clearTimeout(timer);
-  let shouldRepeat = true;
   try {
     const fresh = await fetchStatus();
     if (mine !== latestRefresh) return;
     status = fresh;
-    const { context, page } = locate(status);
-    const content = await page.render(context);
-    if (mine !== latestRefresh) return;
-    show(content);
-    hasContent = true;
-    shouldRepeat = Boolean(page.isLive);
+    setServiceTime(status.now);
+    const [{ context, page }, under] = [locate(status), JSON.stringify({ ...status, now: null })];
+    if (!isRoutine || page.isLive || under !== drawnUnder) {
+      const content = await page.render(context);
+      if (mine !== latestRefresh) return;
+      [hasContent, drawnUnder] = [true, under];
+      show(content);
+    }
   } catch (error) {
     if (mine !== latestRefresh) return;
     if (error instanceof Unauthorized) return signOut(error.message);
+    drawnUnder = "";
     showFailure(error);
   }
-  if (shouldRepeat) timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
+  timer = setTimeout(() => document.hidden || refresh({ isRoutine: true }), REFRESH_MS);
 }
 
 /** @param {string | null} problem */

@@ -10,7 +10,7 @@ const TIER_PREFIX = "tier:";
 const OTHER_CLIENTS = "other";
 
 /** @type {Record<Source, string>} */
-export const SOURCES = { directory: "Directory", policy: "Policy file", default: "Domain default" };
+export const SOURCES = { directory: "Directory", policy: "Policy file", default: "Domain default", calls: "Its latest call" };
 
 /** Isolated, so that a right-to-left name leaves its sentence in order. @param {string} name */
 export const nameText = (name) => h("bdi", { class: "name" }, name);

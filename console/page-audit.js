@@ -2,8 +2,9 @@
 
 import { auditTable } from "./audit-table.js";
 import { h } from "./dom.js";
-import { filterBox } from "./fields.js";
-import { emptyState, pageHeader, pager } from "./parts.js";
+import { filterBox } from "./filters.js";
+import { subjectText } from "./names.js";
+import { button, emptyState, pageHeader, pager } from "./parts.js";
 
 const PAGE_SIZE = 25;
 
@@ -14,18 +15,19 @@ export const auditPage = {
   needsClients: true,
   async render(context) {
     const { api, query, amend } = context;
-    const [subject, skip] = [query.get("subject"), Number(query.get("skip")) || 0];
+    const [subject, search, skip] = [query.get("subject"), query.get("search"), Number(query.get("skip")) || 0];
     // One more than is shown tells whether there is an older page.
-    const found = await api.audit({ subject, skip, count: PAGE_SIZE + 1 });
+    const found = await api.audit({ subject, search, skip, count: PAGE_SIZE + 1 });
     const changes = found.slice(0, PAGE_SIZE);
 
     return [
-      pageHeader("Audit log", "Who changed what, and why"),
+      pageHeader("Audit log", subject ? h("span", {}, "Only the changes to ", subjectText(subject)) : "Who changed what, and why",
+        subject && button("Show everyone's", () => amend({ subject: null, skip: null }))),
       h("section", { class: "card" },
         h("div", { class: "filters" },
-          filterBox("A client's whole name, or tier:NAME", subject, (value) => amend({ subject: value, skip: null }))),
+          filterBox(context, "Filter by client, tier, author or reason", { skip: null })),
         changes.length === 0
-          ? emptyState("clock", subject ? "No changes for that name" : "No changes yet", "Every change made here or through the API is recorded.")
+          ? emptyState("clock", subject || search ? "No change matches" : "No changes yet", "Every change made here or through the API is recorded.")
           : [
             auditTable(context, changes, { showsSubject: true }),
             pager(`Changes ${skip + 1}–${skip + changes.length}, newest first`, {

@@ -6,9 +6,11 @@ import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
 import { blocksTable, overridesTable } from "./exception-tables.js";
 import { select, withValue } from "./fields.js";
+import { askedTier } from "./filters.js";
 import { blockClient, resetUsage } from "./limit-actions.js";
 import { SOURCES, nameText, shortKey, tierBadge } from "./names.js";
 import { apiText, badge, card, code, emptyLine, notice, pageHeader, stack, withDetail } from "./parts.js";
+import { amendRoute, currentRoute } from "./route.js";
 import { addKey, changeBillingDay, changeTier, changeTimeZone, removeTenant, revokeKey } from "./tenant-actions.js";
 import { topTable } from "./top-table.js";
 import { usageCard } from "./usage.js";
@@ -25,19 +27,24 @@ export const clientPage = {
     const { api, query } = context;
     const name = query.get("name");
     if (!name) throw new Error("This address names no client. Find one with the search box.");
+    const { tier, remark } = askedTier(context);
     const [client, changes] = await Promise.all([
-      api.client(name, { tier: query.get("tier") }),
+      api.client(name, { tier }),
       // The rest of the page is of use even while the store, which holds the log, is away.
-      api.audit({ subject: name, count: RECENT_CHANGES }).catch(() => null),
+      context.status.store_up ? api.audit({ subject: name, count: RECENT_CHANGES }).catch(() => null) : null,
     ]);
-    const { is_tenant: isTenant, blocks, overrides, refusals, notes } = client;
+    // The address may have named the client by an API key, which must not stay there.
+    if (client.client !== name && currentRoute().query.get("name") === name) amendRoute({ name: client.client });
+    const { blocks, overrides, notes } = client;
+    const isUnseen = client.verdict.state === "unseen";
 
     return [
       pageHeader(nameText(client.client), [kindOf(client), tierBadge(client.tier.value)],
-        client.limits.some((limit) => !limit.shared) && actionButton(context, "Reset all", () => resetUsage(context, client)),
+        !isUnseen && client.limits.some((limit) => !limit.shared) && actionButton(context, "Reset all", () => resetUsage(context, client)),
         actionButton(context, "Block", () => blockClient(context, client), { look: "danger" }),
-        (client.is_listed || overrides.length > 0) &&
+        client.is_removable &&
           actionButton(context, "Remove", () => removeTenant(context, client), { look: "danger", spoken: "Remove tenant" })),
+      remark,
       verdict(context, client),
       notes.length > 0 && stack(notes.map((note) => notice("neutral", apiText(note)))),
       h("div", { class: "columns with-aside", "data-key": "details" },
@@ -47,25 +54,32 @@ export const clientPage = {
           overrides.length > 0 && card({ title: "Overrides" }, overridesTable(context, overrides, { showsTenant: false })),
           historyCard(context, client, changes)),
         stack(
-          card({ title: "Refusals in the last hour" },
-            refusals.length ? topTable(context, refusals, "refused", { showsClient: false }) : emptyLine("None of its calls were refused.")),
-          isTenant && [settingsCard(context, client), keysCard(context, client)])),
+          refusalsCard(context, client),
+          client.is_tenant && !isUnseen && [settingsCard(context, client), keysCard(context, client)])),
     ];
   },
 };
 
 /** @param {Client} client */
-function kindOf({ client, is_tenant: isTenant }) {
-  if (isTenant) return "Tenant";
+function kindOf({ client, is_tenant: isTenant, is_listed: isListed }) {
+  if (isTenant) return isListed ? "Tenant" : "Tenant that is not listed";
   if (client === "anonymous") return "Calls with no tenant, key or address";
   return client.startsWith("key:") ? "Unknown API key" : "Anonymous client, by its address";
 }
 
-/** A tenant with no tier of its own may get one from its calls, which Weir does not remember. @param {Context} context @param {Client} client */
-function tierPreview({ domain, amend }, { is_tenant: isTenant, tier }) {
-  return isTenant && tier.from === "default" && domain.tiers.length > 1 &&
-    h("label", { class: "inline-field" }, "If its calls bring tier",
-      select("preview", domain.tiers, tier.value, { onchange: withValue((value) => amend({ tier: value })) }));
+/** A tenant with no tier of its own gets the one that its calls bring. @param {Context} context @param {Client} client */
+function tierPreview({ domain, amend }, { calls_bring_tier: callsBringTier, preview_tier: previewed, tier }) {
+  const others = domain.tiers.filter((name) => name !== tier.value);
+  return callsBringTier && others.length > 0 &&
+    h("label", { class: "inline-field" }, "Preview tier",
+      select("preview", [["", "None"], ...others], previewed ?? "", { onchange: withValue((value) => amend({ tier: value })) }));
+}
+
+/** @param {Context} context @param {Client} client */
+function refusalsCard(context, { refusals, unreadable }) {
+  const none = unreadable.includes("refusals") ? "Its refusals cannot be read now." : "None of its calls were refused.";
+  return card({ title: "Refusals in the last hour" },
+    refusals.length ? topTable(context, refusals, "refused", { showsClient: false }) : emptyLine(none));
 }
 
 /** @param {Context} context @param {Client} client */

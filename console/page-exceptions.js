@@ -1,14 +1,29 @@
-/** @import { Page } from "./types.js" */
+/** @import { Context, Page } from "./types.js" */
 
 import { actionButton } from "./dialog.js";
+import { h } from "./dom.js";
 import { blocksTable, overridesTable } from "./exception-tables.js";
+import { filterBox } from "./filters.js";
 import { blockAnyClient, blockTier } from "./limit-actions.js";
-import { card, emptyLine, emptyState, pageHeader } from "./parts.js";
+import { card, emptyState, pageHeader, rangePager } from "./parts.js";
 
-const MAX_ROWS = 500;
+const PAGE_SIZE = 50;
 
-/** @param {unknown[]} rows */
-const cutOff = (rows) => rows.length === MAX_ROWS && emptyLine(`Only the ${MAX_ROWS} that end soonest are shown.`);
+/**
+ * One page of a list. Its name in the address holds how many rows are skipped.
+ * @template {"blocks" | "overrides"} List
+ * @param {Context} context @param {List} list
+ */
+async function pageOf({ api, query, amend }, list) {
+  /** @param {number} first */
+  const read = (first) => api.exceptions({ search: query.get("search"), skip: first, count: PAGE_SIZE });
+  let skip = Number(query.get(list)) || 0;
+  let found = await read(skip);
+  // The rows of the last page may all have ended.
+  if (skip > 0 && !found[list].length) found = await read((skip = 0));
+  const range = { skip, shown: found[list].length, size: PAGE_SIZE, total: found[`total_${list}`] };
+  return { rows: found[list], pager: rangePager(range, (first) => amend({ [list]: first || null })) };
+}
 
 /** @type {Page} */
 export const exceptionsPage = {
@@ -17,19 +32,21 @@ export const exceptionsPage = {
   isLive: true,
   needsClients: true,
   async render(context) {
-    const { blocks, overrides } = await context.api.exceptions({ count: MAX_ROWS });
+    const [blocks, overrides] = await Promise.all([pageOf(context, "blocks"), pageOf(context, "overrides")]);
+    const noMatch = context.query.get("search") ? () => emptyState("search", "None matches") : null;
     return [
-      pageHeader("Exceptions", "Blocks and overrides in force, those that end soonest first",
+      pageHeader("Exceptions", "Blocks and overrides, those that end soonest first",
         context.domain.tiers.length > 0 && actionButton(context, "Block a tier", () => blockTier(context)),
         actionButton(context, "Block a client", () => blockAnyClient(context))),
+      h("div", { class: "filters bare" }, filterBox(context, "Filter by client, limit, endpoint or reason", { blocks: null, overrides: null })),
       card({ title: "Blocks", about: "Refused, whatever their limits say" },
-        blocks.length ? blocksTable(context, blocks) : emptyState("check", "Nobody is blocked"),
-        cutOff(blocks)),
+        blocks.rows.length ? blocksTable(context, blocks.rows) : (noMatch?.() ?? emptyState("check", "Nobody is blocked")),
+        blocks.pager),
       card({ title: "Overrides", about: "Limits with another size for one tenant" },
-        overrides.length
-          ? overridesTable(context, overrides, { showsTenant: true })
-          : emptyState("sliders", "No overrides", "They are made on a tenant's page."),
-        cutOff(overrides)),
+        overrides.rows.length
+          ? overridesTable(context, overrides.rows, { showsTenant: true })
+          : (noMatch?.() ?? emptyState("sliders", "No overrides", "They are made on a tenant's page.")),
+        overrides.pager),
     ];
   },
 };

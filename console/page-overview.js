@@ -3,8 +3,9 @@
 
 import { chart, legend } from "./chart.js";
 import { h } from "./dom.js";
-import { compact, duration, number, percent } from "./format.js";
-import { apiText, button, card, emptyState, notice, pageHeader, stack } from "./parts.js";
+import { clock, clockWithSeconds, compact, dayAndClock, duration, number, percent } from "./format.js";
+import { faultNotice } from "./page-health.js";
+import { button, card, emptyState, pageHeader, stack } from "./parts.js";
 import { topTable } from "./top-table.js";
 
 const WINDOWS = new Map([["5m", "5 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["30d", "30 days"]]);
@@ -26,20 +27,26 @@ export const overviewPage = {
   async render(context) {
     const asked = context.query.get("window") ?? "";
     const window = WINDOWS.has(asked) ? asked : DEFAULT_WINDOW;
-    const [traffic, refused, near, shadow] = await Promise.all([
+    const [faults, traffic, refused, near, shadow] = await Promise.all([
+      faultNotice(context),
       context.api.traffic({ window }),
       listCard(context, window, "refused"),
       listCard(context, window, "near"),
       listCard(context, window, "shadow"),
     ]);
     return [
-      pageHeader("Overview", `Decisions on all replicas in the last ${WINDOWS.get(window)}`, windowSwitch(context, window)),
-      context.domain.warnings.length > 0 && stack(context.domain.warnings.map((text) => notice("warning", apiText(text)))),
+      pageHeader("Overview", `Decisions on all replicas since ${since(window, traffic)}`, windowSwitch(context, window)),
+      faults,
       trafficCards(traffic),
       h("div", { class: "columns" }, refused, stack(near, shadow)),
     ];
   },
 };
+
+/** A window reaches a little further back than its name says. @param {string} window @param {Traffic} traffic */
+function since(window, { points }) {
+  return ({ "5m": clockWithSeconds, "1h": clock }[window] ?? dayAndClock)(points[0].at);
+}
 
 /** @param {Context} context @param {string} chosen */
 function windowSwitch({ amend }, chosen) {
@@ -59,7 +66,7 @@ function trafficCards({ points, step_seconds: stepSeconds }) {
   /** @param {Series} series */
   const total = ({ values }) => values.reduce((sum, value) => sum + value, 0);
   const calls = total(allowed) + total(refused);
-  const peak = Math.max(0, ...points.map((_, place) => allowed.values[place] + refused.values[place])) / stepSeconds;
+  const peak = Math.max(0, ...points.map((_, place) => allowed.values[place] + refused.values[place]));
   const times = points.map(({ at }) => Date.parse(at));
 
   /** @param {string} label @param {number} value @param {string} detail */
@@ -71,7 +78,7 @@ function trafficCards({ points, step_seconds: stepSeconds }) {
 
   return [
     h("dl", { class: "card totals" },
-      figure("Calls", calls, `${peak > 0 && peak < 0.1 ? "<0.1" : compact(Number(peak.toFixed(1)))} a second at the peak`),
+      figure("Calls", calls, `${number(peak)} in the busiest ${duration(stepSeconds * 1000)}`),
       figure("Allowed", total(allowed), `${percent(total(allowed), calls)} of calls`),
       figure("Refused", total(refused), `${percent(total(refused), calls)} of calls`),
       figure("In shadow", total(shadow), "Allowed, but would be refused")),

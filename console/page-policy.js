@@ -1,11 +1,11 @@
-/** @import { Context, Page, Section } from "./types.js" */
+/** @import { Context, Page, Rule, Section } from "./types.js" */
 
 import { h } from "./dom.js";
-import { capitalised, counted, grouped } from "./format.js";
-import { badge, card, code, emptyLine, emptyState, notice, pageHeader } from "./parts.js";
+import { counted, grouped } from "./format.js";
+import { apiText, badge, card, code, emptyLine, emptyState, notice, pageHeader, withDetail } from "./parts.js";
 
 const HEADINGS = {
-  limits: { title: "Every client", about: "Each is counted alone, whatever its tier" },
+  limits: { title: "Every client", about: "Each is counted alone" },
   shared: { title: "Shared", about: "Counted across all clients" },
   descriptors: { title: "Descriptors", about: "In envoyproxy/ratelimit's format" },
 };
@@ -14,12 +14,19 @@ const HEADINGS = {
 export const policyPage = {
   title: "Policy",
   icon: "document",
+  isLive: true,
   async render(context) {
-    const { sections, omitted, default_tier: defaultTier } = await context.api.policy();
+    const { sections, tenants, others, shadow, omitted, default_tier: defaultTier } = await context.api.policy();
     return [
-      pageHeader("Policy", "A call must fit every limit that applies to it. To change these, edit the policy file."),
+      pageHeader("Policy", `${shadow ? "" : "A call must fit every enforced limit that applies to it. "}To change these, edit the policy file.`),
+      shadow && notice("warning", apiText(shadow)),
       sections.map((section) => sectionCard(context, section, defaultTier)),
       sections.length === 0 && h("div", { class: "card" }, emptyState("document", "This domain has no limits")),
+      tenants.map(({ title: name, rows }) => {
+        const tools = h("a", { class: "button quiet", href: context.link("client", { name }), "aria-label": `Open ${name}` }, "Open");
+        return card({ title: `Tenant ${name}`, tools }, sentences(rows));
+      }),
+      others.map(({ title, rows }) => card({ title }, sentences(rows))),
       omitted > 0 && notice("neutral", `The policy has ${counted(omitted, "more limit")} than this page can show.`),
     ];
   },
@@ -34,7 +41,11 @@ function sectionCard({ link }, { kind, tier, limits }, defaultTier) {
       h("a", { class: "button quiet", href: link("tenants", { tier }), "aria-label": `Tenants in tier ${tier}` }, "Tenants"),
     ],
   };
-  const rows = limits.map(({ name, sentence }) =>
-    h("div", { class: "rule" }, h("dt", {}, code(name)), h("dd", {}, capitalised(grouped(sentence)))));
-  return card(heading, rows.length ? h("dl", { class: "rows" }, rows) : emptyLine("This tier adds no limits."));
+  return card(heading, limits.length ? sentences(limits) : emptyLine("This tier adds no limits."));
+}
+
+/** @param {Rule[]} rules */
+function sentences(rules) {
+  return h("dl", { class: "rows" }, rules.map(({ name, sentence, note }) =>
+    h("div", { class: "rule" }, h("dt", {}, code(name)), h("dd", {}, withDetail(apiText(grouped(sentence)), note)))));
 }

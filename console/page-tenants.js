@@ -2,12 +2,13 @@
 
 import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
-import { filterBox, select, withValue } from "./fields.js";
+import { select, withValue } from "./fields.js";
+import { askedTier, filterBox } from "./filters.js";
 import { counted } from "./format.js";
 import { icon } from "./icons.js";
 import { SOURCES, subjectLink, tierBadge } from "./names.js";
 import { emptyState, muted, pageHeader, pager, table } from "./parts.js";
-import { addTenant } from "./tenant-actions.js";
+import { addTenant, revokeAnyKey } from "./tenant-actions.js";
 
 const PAGE_SIZE = 25;
 /** No name has a control character. */
@@ -20,7 +21,7 @@ export const tenantsPage = {
   needsClients: true,
   async render(context) {
     const { api, query, amend, domain } = context;
-    const [search, tier] = [query.get("search"), query.get("tier")];
+    const [search, { tier, remark }] = [query.get("search"), askedTier(context)];
     // The API pages only forwards, so the way back is kept in the address.
     const cursors = query.get("after")?.split(CURSOR_SEPARATOR) ?? [];
     const { tenants, total, next } = await api.tenants({ search, tier, after: cursors.at(-1), count: PAGE_SIZE });
@@ -31,10 +32,12 @@ export const tenantsPage = {
 
     return [
       pageHeader("Tenants", "Those that the policy file or the directory lists",
+        actionButton(context, "Revoke a key", () => revokeAnyKey(context)),
         actionButton(context, [icon("plus"), "Add tenant"], () => addTenant(context), { look: "primary" })),
+      remark,
       h("section", { class: "card" },
         h("div", { class: "filters" },
-          filterBox("Filter by name", search, (value) => amend({ search: value, after: null })),
+          filterBox(context, "Filter by name", { after: null }),
           select("tier", [["", "All tiers"], ...domain.tiers], tier,
             { "aria-label": "Filter by tier", onchange: withValue((value) => amend({ tier: value, after: null })) })),
         total === 0
@@ -43,7 +46,7 @@ export const tenantsPage = {
             table(tenants, ({ tenant }) => tenant, [
               { title: "Tenant", cell: ({ tenant }) => subjectLink(context, tenant) },
               { title: "Tier", cell: (row) => tierBadge(row.tier) },
-              { title: "Tier comes from", cell: ({ from }) => muted(SOURCES[from]) },
+              { title: "Tier comes from", cell: ({ from }) => muted(from === "default" ? "Its calls, or else the default" : SOURCES[from]) },
             ]),
             pager(range + counted(total, "tenant"), {
               Previous: cursors.length > 0 && turnTo(cursors.slice(0, -1)),

@@ -3,6 +3,7 @@
 import { auditPage } from "./page-audit.js";
 import { clientPage } from "./page-client.js";
 import { exceptionsPage } from "./page-exceptions.js";
+import { healthPage } from "./page-health.js";
 import { overviewPage } from "./page-overview.js";
 import { policyPage } from "./page-policy.js";
 import { tenantsPage } from "./page-tenants.js";
@@ -13,6 +14,7 @@ const PAGES = {
   exceptions: exceptionsPage,
   policy: policyPage,
   audit: auditPage,
+  health: healthPage,
   client: clientPage,
 };
 

@@ -5,7 +5,7 @@
 /** @typedef {"neutral" | "accent" | "good" | "warning" | "bad"} Tone */
 
 import { h, svg } from "./dom.js";
-import { capitalised } from "./format.js";
+import { capitalised, inLocalTime, number } from "./format.js";
 import { icon } from "./icons.js";
 
 /** @param {Child} title @param {Child} subtitle @param {...Child} tools */
@@ -42,9 +42,12 @@ export const code = (text) => h("code", {}, text);
 /** @param {Child} main @param {Child} detail */
 export const withDetail = (main, detail) => [main, detail && h("div", { class: "detail" }, detail)];
 
-/** The API's messages begin in lower case, and put names in backticks. @param {string} text */
-export const apiText = (text) =>
-  capitalised(text).split(/`([^`]+)`/).map((piece, place) => (place % 2 ? code(piece) : piece));
+/** The API's sentences put names in backticks, and give times in UTC. @param {string} text */
+export const apiWords = (text) =>
+  text.split(/`([^`]+)`/).map((piece, place) => (place % 2 ? code(piece) : inLocalTime(piece)));
+
+/** As `apiWords`, for a message that may begin in lower case. @param {string} text */
+export const apiText = (text) => apiWords(capitalised(text));
 
 /** @param {"neutral" | "warning" | "bad"} tone @param {Child} text */
 export function notice(tone, text) {
@@ -95,6 +98,17 @@ export function pager(summary, steps) {
   return h("footer", { class: "pager" },
     h("span", { class: "muted", role: "status" }, summary),
     Object.values(steps).some(Boolean) && h("div", { class: "tools" }, buttons));
+}
+
+/**
+ * A pager for a list that is read by skipping rows.
+ * @param {{ skip: number, shown: number, size: number, total: number }} range @param {(skip: number) => void} turnTo
+ */
+export function rangePager({ skip, shown, size, total }, turnTo) {
+  return total > shown && pager(`${number(skip + 1)}–${number(skip + shown)} of ${number(total)}`, {
+    Previous: skip > 0 && (() => turnTo(Math.max(0, skip - size))),
+    Next: skip + shown < total && (() => turnTo(skip + size)),
+  });
 }
 
 export function skeleton() {

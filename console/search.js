@@ -1,25 +1,39 @@
-// The box that opens any client by name, and suggests the tenants that match.
+// The box that finds a client by its name or its API key, and suggests the tenants that match.
 
-/** @import { Context, Tenant } from "./types.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Context, Found } from "./types.js" */
+/** @typedef {{ name: string, detail: Child, isGuess?: boolean }} Choice */
 
+import { messageOf } from "./api.js";
 import { h, patch } from "./dom.js";
 import { input, whenTyped } from "./fields.js";
 import { icon } from "./icons.js";
 import { nameText, tierBadge } from "./names.js";
-import { muted } from "./parts.js";
+import { apiText, muted } from "./parts.js";
 
-const SUGGESTIONS = 6;
+/** The client that is meant comes first, and a name that Weir does not know comes last. @param {string} typed @param {Found} found */
+function choicesOf(typed, { client, is_key: isKey, similar }) {
+  /** @type {Choice[]} */
+  const tenants = similar.map(({ tenant, tier }) => ({ name: tenant, detail: tierBadge(tier) }));
+  if (!client) return [...tenants, { name: typed, detail: muted("Open as an unlisted tenant"), isGuess: true }];
+  const meant = tenants.find(({ name }) => name === client) ?? { name: client, detail: isKey && muted("Has this key") };
+  return [meant, ...tenants.filter((other) => other !== meant)];
+}
 
 class ClientSearch extends HTMLElement {
   /** @type {Context | undefined} */
   context;
-  /** @type {Tenant[]} */
-  #matches = [];
-  #chosen = 0;
+  /** The text that the choices are for. */
+  #typed = "";
+  /** @type {Choice[]} */
+  #choices = [];
+  /** Why there is no exact match. @type {Child} */
+  #remark;
+  #chosen = -1;
   #list = h("ul", { id: "suggestions", role: "listbox", "aria-label": "Clients", hidden: true });
   #box = input("client", {
     role: "combobox",
-    placeholder: "Find a tenant or an IP address",
+    placeholder: "Find a tenant, an API key or an IP address",
     "aria-label": "Find a client",
     "aria-autocomplete": "list",
     "aria-controls": "suggestions",
@@ -31,45 +45,47 @@ class ClientSearch extends HTMLElement {
   connectedCallback() {
     if (this.hasChildNodes()) return;
     this.append(icon("search"), this.#box, h("kbd", { "aria-hidden": "true" }, "/"), this.#list);
-    this.oninput = () => this.#show(0);
-    this.#box.onfocus = this.#box.onblur = () => this.#show(0);
+    this.oninput = this.#box.onfocus = this.#box.onblur = () => this.#show(this.#chosen);
     this.#box.onkeydown = (event) => this.#press(event);
     // Keeps the focus in the box, so that the list is still there for the click.
     this.#list.onmousedown = (event) => event.preventDefault();
   }
 
-  /** What was typed comes first, since most clients are in no list. */
-  get #names() {
-    const typed = this.#box.value.trim();
-    const matches = this.#matches.map(({ tenant }) => tenant).filter((name) => name.toLowerCase().includes(typed.toLowerCase()));
-    return typed ? [...new Set([typed, ...matches])] : [];
-  }
-
-  /** @param {string} search */
-  async #suggest(search) {
-    // Without suggestions the box still works, so a failure is not worth a message.
-    const found = search ? await this.context?.api.tenants({ search, count: SUGGESTIONS }).catch(() => null) : null;
-    if (search !== this.#box.value.trim()) return;
-    this.#matches = found?.tenants ?? [];
-    this.#show(0);
+  /** @param {string} typed */
+  async #suggest(typed) {
+    if (!typed || typed === this.#typed || !this.context) return;
+    const found = await this.context.api.search(typed).catch((error) => messageOf(error));
+    if (typed !== this.#box.value.trim()) return;
+    if (typeof found === "string") {
+      [this.#choices, this.#remark] = [[], apiText(found)];
+    } else {
+      this.#choices = choicesOf(typed, found);
+      this.#remark = !found.client && (found.similar.length ? "Did you mean one of these?" : "No client has this name or key.");
+    }
+    this.#typed = typed;
+    // What Weir does not know may be a key, so it goes into the address only by choice.
+    this.#show(this.#choices[0]?.isGuess ? -1 : 0);
   }
 
   /** @param {KeyboardEvent} event */
-  #press(event) {
-    const names = this.#names;
-    if (!names.length || event.isComposing) return;
-    if (event.key === "Enter") this.#open(names[this.#chosen]);
-    else if (event.key === "Escape") this.#clear();
-    else if (event.key === "ArrowDown") this.#show((this.#chosen + 1) % names.length);
-    else if (event.key === "ArrowUp") this.#show((this.#chosen + names.length - 1) % names.length);
-    else return;
+  async #press(event) {
+    const [typed, count] = [this.#box.value.trim(), this.#choices.length];
+    if (!typed || event.isComposing || !["Enter", "Escape", "ArrowDown", "ArrowUp"].includes(event.key)) return;
     event.preventDefault();
+    if (event.key === "Escape") return this.#clear();
+    if (event.key === "ArrowDown") return count && this.#show((this.#chosen + 1) % count);
+    if (event.key === "ArrowUp") return count && this.#show((Math.max(0, this.#chosen) + count - 1) % count);
+
+    const wasShown = typed === this.#typed;
+    await this.#suggest(typed);
+    const choice = typed === this.#typed && this.#choices[this.#chosen];
+    // A tenant that is merely similar is opened only once it has been offered.
+    if (choice && (wasShown || !this.#remark || choice.name.toLowerCase() === typed.toLowerCase())) this.#open(choice.name);
   }
 
   #clear() {
-    this.#box.value = "";
-    this.#matches = [];
-    this.#show(0);
+    this.#box.value = this.#typed = "";
+    this.#show(-1);
   }
 
   /** @param {string} name */
@@ -80,16 +96,18 @@ class ClientSearch extends HTMLElement {
 
   /** @param {number} chosen */
   #show(chosen) {
-    const names = document.activeElement === this.#box ? this.#names : [];
+    const isOpen = document.activeElement === this.#box && this.#typed !== "" && this.#typed === this.#box.value.trim();
     this.#chosen = chosen;
-    this.#list.hidden = !names.length;
-    this.#box.ariaExpanded = String(names.length > 0);
-    this.#box.setAttribute("aria-activedescendant", names.length ? `suggestion-${chosen}` : "");
-    patch(this.#list, names.map((name, place) => {
-      const listed = this.#matches.find(({ tenant }) => tenant === name);
-      const props = { id: `suggestion-${place}`, role: "option", "aria-selected": String(place === chosen), onclick: () => this.#open(name) };
-      return h("li", props, nameText(name), listed ? tierBadge(listed.tier) : muted("Open this name"));
-    }));
+    this.#list.hidden = !isOpen;
+    this.#box.ariaExpanded = String(isOpen);
+    this.#box.setAttribute("aria-activedescendant", isOpen && chosen >= 0 ? `suggestion-${chosen}` : "");
+    patch(this.#list, isOpen && [
+      this.#remark && h("li", { role: "presentation", class: "remark", "data-key": "remark" }, h("span", { role: "status" }, this.#remark)),
+      this.#choices.map(({ name, detail }, place) => {
+        const props = { id: `suggestion-${place}`, role: "option", "aria-selected": String(place === chosen), onclick: () => this.#open(name) };
+        return h("li", props, nameText(name), detail);
+      }),
+    ]);
   }
 }
 

@@ -1,13 +1,14 @@
 // What surrounds every page: navigation, the domain switch, search, and who is signed in.
 
 /** @import { Child } from "./dom.js" */
-/** @import { Context } from "./types.js" */
+/** @import { Context, Status } from "./types.js" */
 
 import { focusPage, h } from "./dom.js";
 import { select, withValue } from "./fields.js";
+import { counted } from "./format.js";
 import { icon } from "./icons.js";
 import { pagesOf } from "./pages.js";
-import { button, notice, withDetail } from "./parts.js";
+import { apiText, apiWords, button, code, muted, notice, withDetail } from "./parts.js";
 import { address } from "./route.js";
 import { searchBox } from "./search.js";
 
@@ -21,7 +22,7 @@ export const brand = () => h("div", { class: "brand" }, h("img", { src: "logo.sv
  */
 export function shell(context, { pageName, visit, problem, signOut }, content) {
   const { status, domain } = context;
-  const isLive = pagesOf(domain).get(pageName)?.isLive && !problem;
+  const isLive = pagesOf(domain).get(pageName)?.isLive && !problem && status.store_up;
   return h("div", { class: "shell" },
     button("Skip to the page", focusPage, { class: "button skip" }),
     h("aside", { class: "sidebar" },
@@ -40,8 +41,18 @@ export function shell(context, { pageName, visit, problem, signOut }, content) {
           h("span", {}, `Version ${status.version}`))),
       h("div", { class: "alerts" },
         problem && notice("bad", ["What you see may be out of date. ", problem]),
-        !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, usage is not known and nothing can be changed.")),
+        !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, usage is not known and nothing can be changed."),
+        policyNotice(status)),
       h("main", { tabindex: -1, "data-key": visit, "data-keep": !content }, content)));
+}
+
+/** Says why the policy on disk is not in force, if it is not. @param {Status} status */
+export function policyNotice({ policy_problems: [first, ...others], domains }) {
+  return first && notice("bad", [
+    `The policy did not load, so ${domains.length ? "an older one is in force" : "calls fail"}. `,
+    code(first.line ? `${first.file}:${first.line}` : first.file), ": ", apiWords(first.cause), ". ", apiText(first.suggestion),
+    others.length > 0 && [" ", muted([code("weir validate"), ` lists ${counted(others.length, "more mistake")}.`])],
+  ]);
 }
 
 /** @param {Context} context @param {string} pageName */

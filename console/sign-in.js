@@ -15,7 +15,7 @@ export function signInPage(problem, signIn) {
       brand(),
       h("header", {}, h("h1", {}, "Sign in"), h("p", { class: "muted" }, "See who is being refused, and why.")),
       field("Admin token", input("token", { type: "password", required: true, autocomplete: "current-password" }),
-        ["Ask whoever runs Weir, or open the link that ", code("weir serve"), " prints. This tab keeps it until you close it."]),
+        ["Ask whoever runs Weir, or open the link that ", code("weir console"), " prints. This tab keeps it until you close it."]),
       problem && notice("bad", apiText(problem)),
       h("button", { class: "button primary" }, "Sign in")));
 }

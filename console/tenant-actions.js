@@ -14,15 +14,18 @@ const FOLLOW_POLICY = "Leave it empty to follow the policy.";
 const tierField = ({ domain }, chosen) =>
   field("Tier", select("tier", [...domain.tiers, ["", "As the policy says"]], chosen ?? ""));
 
-/** @param {Context} context @returns {Action} */
-export const addTenant = (context) => ({
+/** @param {Context} context @param {string} [name] @returns {Action} */
+export const addTenant = (context, name) => ({
   title: "Add tenant",
-  about: "Lists a tenant in the directory. If it is there already, this changes its tier.",
-  fields: [field("Name", input("name", { required: true, pattern: ".*\\S.*" }), "Exactly as its calls give it. Letter case matters."), tierField(context)],
-  async send({ name, tier, reason }) {
-    const changes = await context.api.setTenant(name, { tier: tier || undefined, reason });
-    location.hash = context.link("client", { name });
-    return changes;
+  about: "Lists a new tenant in the directory.",
+  fields: [
+    field("Name", input("tenant", { value: name, required: true, pattern: ".*\\S.*" }), "Exactly as its calls give it. Letter case matters."),
+    tierField(context),
+  ],
+  async send({ tenant, tier, reason }) {
+    const answers = await context.api.addTenant({ tenant, tier: tier || undefined, reason });
+    location.hash = context.link("client", { name: answers[0].subject });
+    return answers;
   },
   done: "Tenant added",
 });
@@ -30,7 +33,7 @@ export const addTenant = (context) => ({
 /** @param {Context} context @param {Client} client @returns {Action} */
 export const changeTier = (context, { client, tier }) => ({
   title: "Change tier",
-  about: ["What ", nameText(client), " has used carries over, so a higher limit lets it in at once."],
+  about: ["What ", nameText(client), " has used carries over. An override that raised a limit ends if the new tier gives more."],
   fields: tierField(context, tier.value),
   send: (values) => context.api.setTenant(client, { tier: values.tier || null, reason: values.reason }),
   done: "Tier changed",
@@ -64,7 +67,6 @@ export const addKey = ({ api }, { client }) => ({
   about: ["Calls with this API key will count as those of ", nameText(client), "."],
   fields: field("API key", input("key", { required: true }), ["The key, or ", code("sha256:"), " and its hash. Only the hash is kept."]),
   send: (values) => api.addKey(client, values),
-  done: "Key added",
 });
 
 /** @param {Context} context @param {Client} client @param {Key} key @returns {Action} */
@@ -73,7 +75,15 @@ export const revokeKey = ({ api }, { client }, { key }) => ({
   about: ["Calls with ", code(shortKey(key)), " will no longer count as those of ", nameText(client), "."],
   isDestructive: true,
   send: ({ reason }) => api.revokeKey({ key, reason }),
-  done: "Key revoked",
+});
+
+/** @param {Context} context @returns {Action} */
+export const revokeAnyKey = ({ api }) => ({
+  title: "Revoke key",
+  about: "Calls with this API key will no longer count as those of its tenant.",
+  fields: field("API key", input("key", { required: true }), ["The key, or ", code("sha256:"), " and its hash."]),
+  isDestructive: true,
+  send: (values) => api.revokeKey(values),
 });
 
 /** @param {Context} context @param {Client} client @returns {Action} */
@@ -82,5 +92,4 @@ export const removeTenant = ({ api }, { client }) => ({
   about: ["Removes the settings, keys and overrides of ", nameText(client), " from the directory. Blocks, revocations and what the policy file says of it stay."],
   isDestructive: true,
   send: (values) => api.removeTenant(client, values),
-  done: "Tenant removed",
 });

@@ -1,33 +1,45 @@
 // The shapes of docs/openapi.yaml, and what a page is given. Only the type checker reads this file.
 
 /**
- * @typedef {"directory" | "policy" | "default"} Source
+ * @typedef {"directory" | "policy" | "default" | "calls"} Source
  * @typedef {{ name: string, has_descriptors: boolean, tiers: string[], endpoints: string[], warnings: string[] }} Domain
- * @typedef {{ name: string, sentence: string }} Rule
+ * @typedef {{ name: string, sentence: string, note?: string | null }} Rule
  * @typedef {{ kind: "limits" | "tier" | "shared" | "descriptors", tier: string | null, limits: Rule[] }} Section
- * @typedef {{ default_tier: string | null, sections: Section[], omitted: number }} Policy
+ * @typedef {{ title: string, rows: Rule[] }} Group
+ * @typedef {{ default_tier: string | null, shadow: string | null, sections: Section[], tenants: Group[], others: Group[], omitted: number }} Policy
+ * @typedef {{ file: string, line: number | null, cause: string, suggestion: string }} Problem
+ * @typedef {{ severity: "fault" | "warning", check: string, domain: string | null, summary: string, remedy: string }} Finding
+ * @typedef {{ findings: Finding[], replicas: { name: string, version: string, policy: string | null }[] }} Examination
  * @typedef {{ at: string, allowed: number, limited: number, shadow: number }} Point
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
- * @typedef {{ used: number, reset_after_ms: number, exceeded: boolean, retry_after_ms: number | null }} Usage
+ * @typedef {{ used: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
  * @typedef {Rule & { from: string, shared: boolean, shadow: boolean, size: number, usage: Usage | null }} Limit
  * @typedef {{ key: string, from: Source, revoked: boolean }} Key
- * @typedef {{ subject: string, limit: string, value: string, until: string | null, reason: string }} Override
- * @typedef {{ subject: string, endpoint: string | null, until: string | null, reason: string }} Block
- * @typedef {{ overrides: Override[], blocks: Block[] }} Exceptions
+ * @typedef {{ subject: string, limit: string, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
+ * @typedef {{ subject: string, endpoint: string | null, until: string | null, reason: string, no_effect: string | null }} Block
+ * @typedef {Pick<Block, "subject" | "endpoint">} BlockName
+ * @typedef {{ overrides: Override[], blocks: Block[], total_overrides: number, total_blocks: number }} Exceptions
  * @typedef {{ tenant: string, tier: string | null, from: Source }} Tenant
  * @typedef {{ total: number, next: string | null, tenants: Tenant[] }} Tenants
+ * @typedef {{ client: string | null, is_key: boolean, similar: Tenant[] }} Found
+ * @typedef {"reset" | "override" | "tier" | "unblock"} Remedy
+ * @typedef {{ limit: string, headline: string, detail: string, remedies: Remedy[], block: BlockName | null }} Cause
+ * @typedef {{ state: "refused" | "allowed" | "unseen" | "unknown", headline: string, detail: string, causes: Cause[] }} Verdict
+ * @typedef {Change & { holds: string[], warnings: string[] }} Answer
  * @typedef {Record<string, string>} Facts
- * @typedef {Record<string, string | number | null | undefined>} Values
+ * @typedef {Record<string, string | number | boolean | null | undefined>} Values
  */
 
 /**
  * @typedef {object} Status
  * @property {string} version
+ * @property {string} now
  * @property {string} who
  * @property {boolean} can_change
  * @property {string} store
  * @property {boolean} store_up
+ * @property {Problem[]} policy_problems
  * @property {Domain[]} domains
  */
 
@@ -36,6 +48,11 @@
  * @property {string} client
  * @property {boolean} is_tenant
  * @property {boolean} is_listed
+ * @property {boolean} is_removable
+ * @property {Verdict} verdict
+ * @property {Tenant[]} similar
+ * @property {boolean} calls_bring_tier
+ * @property {string | null} preview_tier
  * @property {{ value: string | null, from: Source }} tier
  * @property {{ value: string | null, from: Source }} timezone
  * @property {{ value: number, from: Source }} cycle_day
@@ -44,6 +61,7 @@
  * @property {Override[]} overrides
  * @property {Block[]} blocks
  * @property {TopRow[]} refusals
+ * @property {("usage" | "refusals")[]} unreadable
  * @property {string[]} notes
  */
 
@@ -73,7 +91,7 @@
  * @typedef {object} Page
  * @property {string} title
  * @property {import("./icons.js").IconName} [icon] A page with one is in the navigation.
- * @property {boolean} [isLive] Refreshes by itself.
+ * @property {boolean} [isLive] Refreshes by itself. Any other page does when the service's status changes.
  * @property {boolean} [needsClients] Not for a domain in envoyproxy/ratelimit's format.
  * @property {(context: Context) => Promise<import("./dom.js").Child>} render
  */

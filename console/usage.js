@@ -6,15 +6,19 @@ import { actionButton } from "./dialog.js";
 import { h } from "./dom.js";
 import { capitalised, duration, grouped, number } from "./format.js";
 import { overrideLimit, resetUsage } from "./limit-actions.js";
-import { badge, bar, card, code, emptyLine, muted } from "./parts.js";
-import { refuses } from "./verdict.js";
+import { badge, bar, card, code, emptyLine, muted, notice } from "./parts.js";
 
 const NEAR_SHARE = 0.8;
 
 /** @param {Context} context @param {Client} client @param {import("./dom.js").Child} tools */
 export function usageCard(context, client, tools) {
   const rows = client.limits.map((limit) => limitRow(context, client, limit));
-  return card({ title: "Usage", tools }, rows.length ? h("ul", { class: "rows" }, rows) : emptyLine("No limit applies to this client."));
+  const remark = client.preview_tier
+    ? notice("neutral", ["This is a preview of tier ", code(client.preview_tier), ". Its calls are not held to it now."])
+    : client.unreadable.includes("usage") && notice("warning", "What it has used cannot be read now.");
+  return card({ title: "Usage", tools },
+    remark && h("div", { class: "remark" }, remark),
+    rows.length ? h("ul", { class: "rows" }, rows) : emptyLine("No limit applies to this client."));
 }
 
 /** @param {string} from */
@@ -33,8 +37,8 @@ function limitRow(context, client, limit) {
       h("h3", {}, code(name)),
       origin(from),
       shadow && badge("In shadow"),
-      refuses(limit) && badge("Used up", "bad"),
-      !shared && h("div", { class: "tools" },
+      usage?.exceeded && !shadow && badge(usage.in_cooldown ? "In a cooldown" : "Used up", client.preview_tier ? "neutral" : "bad"),
+      !shared && !client.preview_tier && client.verdict.state !== "unseen" && h("div", { class: "tools" },
         client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { look: "quiet", spoken: `Override ${name}` }),
         actionButton(context, "Reset", () => resetUsage(context, client, limit), { look: "quiet", spoken: `Reset ${name}` }))),
     h("p", { class: "muted" }, capitalised(grouped(sentence))),

@@ -1,49 +1,9 @@
 // The console as support uses it, in Chromium, on a real Weir with real traffic.
 
 import assert from "node:assert/strict";
-import { after, test } from "node:test";
 
-import { chromium } from "playwright-core";
-
-import { eventually, openTab, shows } from "./tab.mjs";
-import { startWeir } from "./weir.mjs";
-
-const POLICY = `domain: api
-endpoints: { export: POST /export }
-limits: { trial: { rate: 1/hour, shadow: true, match: { tenant: pilot } } }
-default_tier: free
-tiers:
-  anonymous: { hour: 2/hour }
-  free: { hour: 5/hour }
-  pro: { hour: 50/hour, monthly: { quota: 1000/month } }
-tenants: { acme: { tier: free, keys: [k-acme] } }
-shared: { pool: 100000/hour }
-deny: { addresses: [203.0.113.7] }
-`;
-const ACME = { tenant: "acme" };
-const EXPORT = { method: "POST", path: "/export" };
-const PAGES = { overview: "Overview", tenants: "Tenants", exceptions: "Exceptions", policy: "Policy", audit: "Audit log", "client?name=acme": "acme" };
-
-const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium" });
-after(() => browser.close());
-
-/** Each has its own Weir and tab, and must leave no error in the browser but those that it takes out. */
-function scenario(name, run, { files, flags, tabOptions } = {}) {
-  test(name, async (context) => {
-    const weir = await startWeir(context, { "weir.yaml": POLICY, ...files }, flags);
-    const tab = await openTab(browser, weir.origin, tabOptions);
-    try {
-      await tab.page.goto(weir.link ?? weir.origin);
-      await run(weir, tab);
-      assert.deepEqual(tab.problems, []);
-    } finally {
-      await tab.page.context().close();
-    }
-  });
-}
-
-/** The browser logs each answer that is an error. */
-const expectStatus = ({ problems }, status) => eventually(() => assert.match(problems.shift(), RegExp(`status of ${status}`)));
+import { ACME, EXPORT, PAGES, POLICY, expectStatus, scenario } from "./scenario.mjs";
+import { shows } from "./tab.mjs";
 
 scenario("the link signs in, and its token leaves the address", async (weir, { page, button }) => {
   await shows(page.locator(".account"), "local Full access");
@@ -62,9 +22,10 @@ scenario("the overview charts the traffic and lists who is hurting", async (weir
   await weir.passes({ tenant: "pilot" }, 4);
   await weir.passes({ tenant: "close" }, 4);
 
-  for (const [window, words] of [["1h", "hour"], ["5m", "5 minutes"], ["24h", "24 hours"], ["30d", "30 days"]]) {
+  const [clock, day] = [/since \d\d:\d[05]$/, /since \w+ \d+, \d\d:00$/];
+  for (const [window, since] of [["1h", clock], ["24h", day], ["5m", /since \d\d:\d\d:[03]0$/], ["30d", /since \w+ \d+, 00:00$/]]) {
     await button(window).click();
-    await shows(page.locator(".subtitle"), RegExp(`in the last ${words}$`));
+    await shows(page.locator(".subtitle"), since);
     await shows(page.locator(".total"), "23", "15", "8", "3");
     await shows(rows("Most refused"), "acme export hour 7", "192.0.2.1 — hour 1");
     await shows(rows("In shadow"), "pilot trial 3");
@@ -98,7 +59,7 @@ scenario("a client's page says why it is refused, and each remedy lets it in", a
   await shows(rows("Refusals in the last hour"), "hour 2");
   assert.equal(await bar.getAttribute("width"), "100%");
 
-  await act("Raise limit", { "New size": "8", Duration: "4 hours" });
+  await act("Raise limit", { "New size": "8", Duration: "4h" });
   await shows(rows("Overrides"), /^hour 8\/hour In (4 h|3 h 5\d min) .* ticket 7 End$/);
   assert.equal(await weir.passes(ACME, 5), 3);
   await act("End override of hour for acme");
@@ -118,14 +79,14 @@ scenario("a client's page says why it is refused, and each remedy lets it in", a
 
 scenario("blocks are made and ended for a client, an address and a tier", async (weir, { rows, verdict, visit, follow, act }) => {
   await visit("client?name=acme");
-  await act("Block", { Endpoint: "export", Duration: "For good" });
+  await act("Block", { Endpoint: "export", Duration: "" });
   await shows(verdict, "acme is being refused on export: it is blocked.");
   assert.deepEqual([await weir.passes({ ...ACME, ...EXPORT }, 1), await weir.passes(ACME, 1)], [0, 1]);
   await act("Unblock");
   assert.equal(await weir.passes({ ...ACME, ...EXPORT }, 1), 1);
 
   await follow("Exceptions");
-  await act("Block a tier", { Tier: "free", Duration: "1 day" });
+  await act("Block a tier", { Tier: "free", Duration: "1d" });
   await act("Block a client", { Client: "192.0.2.1" });
   await shows(rows("Blocks"), /^192\.0\.2\.1 All endpoints In /, /^tier free All endpoints In /);
   assert.deepEqual([await weir.passes(ACME, 1), await weir.passes({ remote_address: "192.0.2.1" }, 1)], [0, 0]);
@@ -161,7 +122,7 @@ scenario("a mistake is explained in its dialog, which keeps what was typed", asy
   await shows(tab.dialog.getByRole("alert"), /^lots is not a rate/);
   await expectStatus(tab, 400);
   await tab.submit({ "New size": "9" });
-  await shows(tab.page.locator(".toast"), "Override in force");
+  await shows(tab.page.locator(".toast"), /^For acme, hour is 9\/hour until \w+ \d+, \d\d:\d\d, then 5\/hour\.$/);
   assert.deepEqual((await weir.api("GET audit")).map(({ reason }) => reason), ["ticket 7"]);
 });
 
@@ -192,6 +153,7 @@ scenario("the policy reads as sentences, and a tier that it loses is reported", 
 
   await weir.api("PATCH tenants/globex", { tier: "pro" });
   await weir.write("weir.yaml", POLICY.replace("pro:", "gold:"));
+  await weir.passes(ACME, 1);
   await follow("Overview");
   await shows(page.locator(".notice"), /^1 tenant has tier pro, which the policy no longer has/);
 });
@@ -203,13 +165,13 @@ scenario("a read-only token sees every page and no action", async (weir, tab) =>
     await button("Sign in").click();
   }
   await weir.passes(ACME, 6);
-  await weir.api("POST block", { client: "acme", endpoint: "export" }, "full-secret");
-  await weir.api("PUT tenants/acme/overrides/hour", { value: 4 }, "full-secret");
+  await weir.api("POST block", { client: "acme", endpoint: "export" }, "full-secret-of-16");
+  await weir.api("PUT tenants/acme/overrides/hour", { value: 4 }, "full-secret-of-16");
 
   await signIn("wrong");
   await shows(page.getByRole("alert"), "The admin token is missing or wrong");
   await expectStatus(tab, 401);
-  await signIn("read-secret");
+  await signIn("read-secret-of-16");
   await shows(page.locator(".account"), "viewer Read only");
   for (const [route, title] of Object.entries(PAGES)) {
     await visit(route);
@@ -217,9 +179,9 @@ scenario("a read-only token sees every page and no action", async (weir, tab) =>
     assert.equal(await page.locator("[aria-haspopup=dialog]").count(), 0, route);
   }
   await button("Sign out").click();
-  await signIn("full-secret");
+  await signIn("full-secret-of-16");
   await button("Reset usage").and(page.locator("[aria-haspopup=dialog]")).waitFor();
-}, { files: { tokens: "support full full-secret\nviewer read read-secret\n" }, flags: ["--admin-tokens", "tokens"] });
+}, { files: { tokens: "support full full-secret-of-16\nviewer read read-secret-of-16\n" }, flags: ["--admin-tokens", "tokens"] });
 
 scenario("markup in a name or a reason stays text", async (weir, { page, rows, verdict, follow, act }) => {
   const name = `<img src=x onerror="alert(1)"></a>&amp;#?/%`;
@@ -246,7 +208,7 @@ scenario("markup in a name or a reason stays text", async (weir, { page, rows, v
 scenario("a domain in envoyproxy/ratelimit's format has its overview and policy", async (weir, { page, rows, follow }) => {
   await weir.passes({ user: "u" }, 2, "legacy");
   await page.getByLabel("Domain").selectOption("legacy");
-  await shows(page.getByRole("navigation").getByRole("link"), "Overview", "Policy");
+  await shows(page.getByRole("navigation").getByRole("link"), "Overview", "Policy", "Health");
   await shows(rows("Most refused"), /user.* 2$/);
   await follow("Policy");
   await shows(page.locator(".rule"), /0 per hour/);

@@ -29,7 +29,8 @@ export const shows = (locator, ...expected) =>
   });
 
 /** `problems` collects what the browser reports as an error, and every request to another origin. */
-export async function openTab(browser, origin, options) {
+export async function openTab(browser, address, options) {
+  const { origin } = new URL(address);
   const context = await browser.newContext({ timezoneId: "UTC", reducedMotion: "reduce", ...options });
   context.setDefaultTimeout(PATIENCE_MS);
   const page = await context.newPage();
@@ -61,7 +62,11 @@ export async function openTab(browser, origin, options) {
     submit,
     rows: (name) => card(name).locator("tbody tr"),
     verdict: card("Verdict").getByRole("heading"),
-    visit: (route) => page.goto(`${origin}/#/${route}`),
+    toast: page.locator(".toast"),
+    search: page.getByRole("combobox", { name: "Find a client" }),
+    /** Has the page refresh at once, as it does when its tab comes to the front. */
+    refresh: () => page.evaluate(() => document.dispatchEvent(new Event("visibilitychange"))),
+    visit: (route) => page.goto(`${address}/#/${route}`),
     follow: (name) => page.getByRole("link", { name, exact: true }).first().click(),
     async act(name, fields) {
       await button(name).first().click();
