@@ -1,5 +1,8 @@
 //! Tenants and exceptions that change while Weir runs, made with the commands.
 
+mod moving;
+mod undoing;
+
 use std::fs;
 
 use futures_util::future::join_all;
@@ -51,7 +54,8 @@ async fn an_upgrade_on_one_replica_holds_on_all_with_the_usage_kept() {
     eventually("the key is known", async || size(&other, "api_key=k-acme").await == 3).await;
     assert_eq!(other.passes("api_key=Bearer␣k-acme", 5).await, 3);
 
-    assert_eq!(one.tell("tenant set acme --tier PRO --reason paid"), "acme: tier: pro\n");
+    let said = one.tell("tenant set acme --tier PRO --reason paid");
+    assert_eq!(said, "acme: tier: pro\n`acme` is in tier `pro`.\n");
     assert_eq!(size(&one, "tenant=acme").await, 5);
     eventually("the upgrade holds", async || size(&other, "tenant=acme").await == 5).await;
     assert_eq!(other.passes("api_key=k-acme", 1).await, 1);
@@ -88,6 +92,22 @@ async fn changes_made_at_once_all_survive_and_a_key_gets_one_tenant() {
         eventually("it has every key", has_all).await;
         assert_eq!(weir.json("audit acme -n 100").as_array().unwrap().len(), 40);
     }
+}
+
+#[tokio::test]
+async fn all_of_a_clients_changes_are_found_in_redis() {
+    let redis = RedisServer::start().await;
+    let weir = replica(&redis.url()).await;
+    for size in 1..=120 {
+        let body = json!({ "value": size, "reason": format!("ticket-{size}-Größe") }).to_string();
+        weir.api("PUT tenants/acme/overrides/hour", &body).await.unwrap();
+    }
+    weir.tell("block other");
+    assert_eq!(weir.json("audit acme -n 200").as_array().unwrap().len(), 120);
+    assert_eq!(
+        weir.json("audit acme --search ticket-7-grosse")[0]["after"]["override hour"],
+        "7/hour"
+    );
 }
 
 #[tokio::test]
@@ -182,10 +202,14 @@ async fn a_temporary_override_ends_by_itself_and_leaves_the_lasting_one() {
                 .starts_with("20/hour until 20")
     );
 
+    weir.tell("override acme hour --end");
     weir.tell("override acme hour unlimited --for 1s");
     eventually("it has ended", async || size(&weir, "tenant=acme").await == 10).await;
     assert_eq!(weir.json("exceptions")["overrides"].as_array().unwrap().len(), 1);
-    assert_eq!(weir.tell("override acme hour --end"), "acme: override hour removed, was 10/hour\n");
+    assert_eq!(
+        weir.tell("override acme hour --end"),
+        "acme: override hour removed, was 10/hour\nFor `acme`, `hour` is what its tier gives.\n"
+    );
     assert_eq!(size(&weir, "tenant=acme").await, 3);
 }
 
@@ -193,7 +217,8 @@ async fn a_temporary_override_ends_by_itself_and_leaves_the_lasting_one() {
 async fn a_new_reason_for_the_same_override_is_kept() {
     let weir = Weir::start(POLICY, &[]).await;
     weir.tell("override initech hour 10 --reason asked");
-    assert_eq!(weir.tell("override initech hour 10 --reason approved"), "initech: a new reason\n");
+    let said = weir.tell("override initech hour 10 --reason approved");
+    assert_eq!(said, "initech: a new reason\nFor `initech`, `hour` is 10/hour.\n");
     assert_eq!(weir.tell("override initech hour 10"), "It was so already.\n");
     assert_eq!(weir.json("exceptions")["overrides"][0]["reason"], "approved");
     assert_eq!(weir.json("audit")[0]["reason"], "approved");
@@ -261,6 +286,7 @@ async fn a_block_covers_its_client_or_tier_and_endpoint_and_costs_nothing() {
         weir.tell(&format!("block {client}"));
         assert!(!weir.call(&format!("{call} path=/healthz")).await.allowed(), "{client}");
         assert!(weir.call("remote_address=192.0.2.9 #hits=0").await.allowed());
+        weir.tell(&format!("unblock {client}"));
         weir.tell(&format!("block {client} --for 1s"));
         eventually("the block has ended", async || weir.call(call).await.allowed()).await;
     }

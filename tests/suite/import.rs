@@ -2,6 +2,10 @@
 
 use std::fs;
 
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 use weir::{
     directory::rows::{Row, Table},
     policy::KeyHash,
@@ -157,5 +161,26 @@ async fn an_export_gives_back_what_an_import_takes() {
             [size(&fresh, "api_key=a").await, size(&fresh, "api_key=k-initech").await],
             [9, 1]
         );
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_stalls_times_out_and_blocks_no_other_import() {
+    let weir = Weir::start(POLICY, &[]).await;
+    let stall = async |line: &str| {
+        let mut socket = TcpStream::connect(&weir.admin).await.unwrap();
+        let head = format!("Host: weir\r\nAuthorization: Bearer {}", weir.local_token());
+        let request = format!("{line} HTTP/1.1\r\n{head}\r\nContent-Length: 100\r\n\r\ntenant\n");
+        socket.write_all(request.as_bytes()).await.unwrap();
+        socket
+    };
+    let stalled = [stall("POST /api/import").await, stall("POST /api/block").await];
+    weir.api("GET status", "").await.unwrap();
+    let answer = weir.api("POST import", "tenant\nacme").await.unwrap();
+    assert!(answer.body.contains(r#""finished":true"#), "{}", answer.body);
+    for mut socket in stalled {
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("after 7 bytes"), "{answer}");
     }
 }

@@ -36,7 +36,7 @@ async fn the_demo_fills_each_list_and_leaves_nothing() {
         .await;
     }
     let suggested = welcome.lines().map(str::trim).filter(|line| line.starts_with("weir "));
-    let said: String = suggested.map(typed).collect();
+    let said: String = suggested.map(|line| run(&mut shell(line))).collect();
     assert!(said.contains("870000 of 1000000") && said.contains("scraper: block"), "{said}");
 
     demo.signal(Signal::INT);

@@ -117,11 +117,15 @@ impl Weir {
         serde_json::from_str(&self.tell(&format!("{line} --json"))).unwrap()
     }
 
+    /// Empty once the service has stopped.
+    pub fn local_token(&self) -> String {
+        fs::read_to_string(format!("{HOME}/.local/state/weir/{}.token", self.admin))
+            .unwrap_or_default()
+    }
+
     /// A call like `PATCH tenants/acme` to the admin API, with the local token.
     pub async fn api(&self, line: &str, body: &str) -> Option<HttpAnswer> {
-        let link =
-            self.events().into_iter().find_map(|it| it["console"].as_str().map(String::from));
-        let token = format!("Bearer {}", link.unwrap().split_once("#token=").unwrap().1);
+        let token = format!("Bearer {}", self.local_token());
         let (method, path) = line.split_once(' ').unwrap();
         let url = format!("http://{}/api/{path}", self.admin);
         try_http(method, &url, &[("authorization", token.as_bytes())], body.as_bytes()).await
