@@ -6,12 +6,15 @@ mod call;
 mod credential;
 pub mod descriptors;
 mod explain;
+mod forecast;
 pub mod headers;
+mod inspect;
 pub mod offline;
 mod overload;
 mod planner;
 mod prepared;
 mod rules;
+mod sample;
 mod subject;
 mod turn;
 
@@ -25,6 +28,8 @@ pub use self::{
     answer::{Decision, LimitState},
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
     explain::Explanation,
+    forecast::{Barrier, Forecast, Obstacle},
+    sample::RefusedCall,
 };
 use self::{
     overload::Overload, planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom,
@@ -170,7 +175,8 @@ impl Limiter {
         }
         match &call.intent {
             Intent::Ask(_) if !call.dry_run => {
-                self.record(&subject, &decision, shadowed_by, metrics)
+                self.record(&subject, &decision, shadowed_by, metrics);
+                self.sample(&subject, call, &decision);
             }
             Intent::Report(report) if !report.spent.0.is_empty() => {
                 let is_spent = |state: &&LimitState<'_>| {

@@ -19,6 +19,10 @@ impl Addresses {
         Self { networks }
     }
 
+    pub fn networks(&self) -> &[IpNet] {
+        &self.networks
+    }
+
     /// An IPv6 address that carries an IPv4 one is in the set if either of the two is.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.has(address) || address.is_ipv6() && self.has(unwrap_ipv4(address))

@@ -13,6 +13,8 @@ use super::{
 #[derive(Debug, Default)]
 pub struct Endpoints {
     pub names: Names,
+    /// Each pattern as it is written, with its endpoint.
+    pub patterns: Vec<(usize, Box<str>)>,
     root: Branch,
 }
 

@@ -126,9 +126,6 @@ impl fmt::Display for Rule {
             on_store_failure,
             message: _,
         } = &self.options;
-        let factors = |factors: &[Factor]| {
-            factors.iter().map(|it| format!("{} counts {}", it.name, it.factor)).join(" and ")
-        };
         f.write_str(&self.limit.describe(meter.as_deref()))?;
         if !per.is_empty() {
             write!(f, " for each {}", per.join(" and "))?;
@@ -141,10 +138,15 @@ impl fmt::Display for Rule {
             })?;
         }
         f.write_str(&self.describe_scope(matches.iter(), excepts.iter()))?;
-        for factors in
-            [costs, weights].into_iter().filter(|list| !list.is_empty()).map(|list| factors(list))
-        {
-            write!(f, ", where {factors}")?;
+        if !costs.is_empty() {
+            let costs = costs.iter().map(|it| format!("{} counts {}", it.name, it.factor));
+            write!(f, ", where {}", costs.format(" and "))?;
+        }
+        if !weights.is_empty() {
+            let shares = weights.iter().map(|Factor { name, factor, .. }| {
+                format!("{name} gets {factor} share{}", if *factor == 1 { "" } else { "s" })
+            });
+            write!(f, ", where a client of {}", shares.format(" and one of "))?;
         }
         if let Some(cooldown) = cooldown {
             write!(f, ", with a cooldown of {}", cooldown.with_count())?;

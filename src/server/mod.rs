@@ -3,6 +3,7 @@
 mod admin;
 mod connections;
 mod health;
+mod leftovers;
 mod listener;
 mod read_ahead;
 mod settings;
@@ -27,7 +28,6 @@ use tokio::{
     time::timeout,
 };
 
-pub use self::settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings};
 use self::{
     admin::Access,
     connections::Connections,
@@ -37,6 +37,10 @@ use self::{
     source::{Keeper, files::Reloader, xds::Subscription},
     stores::Stores,
     worker::{Shared, Worker},
+};
+pub use self::{
+    leftovers::move_to_redis,
+    settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings},
 };
 use crate::{
     api::{
@@ -63,6 +67,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
     let source = follow_policy(&settings, &keeper)?;
     let stores = Stores::open(&settings, &keeper.in_force.load_full()).await?;
+    leftovers::check(&settings, &stores.directory, &keeper.in_force.load_full().policy).await?;
     let bind = |address: &Address, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };

@@ -78,7 +78,12 @@ impl<'a> Statuses<'a> {
         descriptors: &[Descriptor<'_>],
         each: Vec<Status<'a>>,
     ) -> Self {
-        Self { quotas: Quotas::new(settings, descriptors, &each), each, refused: false, degraded: false }
+        Self {
+            quotas: Quotas::new(settings, descriptors, &each),
+            each,
+            refused: false,
+            degraded: false,
+        }
     }
 
     fn is_over(&self, place: usize) -> bool {

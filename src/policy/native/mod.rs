@@ -187,7 +187,9 @@ fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
                 "give it one, or `[]` if callers name it directly",
             );
         }
-        for route in endpoint.value.items().filter_map(|route| route.parse(EXAMPLE, Route::parse)) {
+        let parse = |text: &str| Route::parse(text).map(|route| (route, text.into()));
+        for (route, text) in endpoint.value.items().filter_map(|it| it.parse(EXAMPLE, parse)) {
+            domain.endpoints.patterns.push((number, text));
             domain.endpoints.add_route(number, route);
         }
     }

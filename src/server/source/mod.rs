@@ -41,6 +41,7 @@ impl Keeper {
         };
         let is_reload = self.in_force.load().is_loaded;
         gauge!("weir_policy_load_ok").set(u8::from(loaded.is_ok()));
+        self.metrics.policy_tried(loaded.as_ref().err());
         match loaded {
             Ok(policy) => self.put_in_force(policy),
             Err(problems) => {

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::{ROOT, document, items, run, shell, text, try_run, until_healthy};
 use crate::support::{eventually, free_port, process::Process, prometheus::Prometheus, try_http};
 
-const TOKEN: &str = "hush";
+const TOKEN: &str = "hush-hush-hush-hush";
 
 /// As Compose reads them.
 fn services(token: &str) -> Result<Map<String, Value>, String> {

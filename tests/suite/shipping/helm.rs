@@ -223,7 +223,7 @@ async fn a_pod_takes_each_of_its_secrets() {
     let _pod = release
         .start(&[
             ("r", "auth", "for-redis".into()),
-            ("a", "tokens", "ops full for-admins".into()),
+            ("a", "tokens", "ops full for-administrators".into()),
             ("c", "token", "for-callers".into()),
             ("t", "tls.crt", read(cert)),
             ("t", "tls.key", read(key)),
@@ -232,7 +232,8 @@ async fn a_pod_takes_each_of_its_secrets() {
         .await;
 
     let [http, admin] = ["http", "admin"].map(|port| release.address(&port.into()));
-    run(shell("weir audit").envs([("WEIR_ADMIN", &*admin), ("WEIR_ADMIN_TOKEN", "for-admins")]));
+    run(shell("weir audit")
+        .envs([("WEIR_ADMIN", &*admin), ("WEIR_ADMIN_TOKEN", "for-administrators")]));
     let call = |proof: &str| {
         let body = r#"{"domain": "api", "attributes": {"tenant": "a"}}"#;
         let curl = format!("curl -fsS --cacert {} {proof} -d '{body}'", ours.ca());

@@ -35,13 +35,15 @@ async fn the_unit_serves_takes_its_tokens_and_reloads_only_a_good_policy() {
         command.envs(values("Environment=").map(|pair| pair.split_once('=').unwrap()));
         command
     };
-    run(shell("weir init && echo 'ops full hush' > admin-tokens").current_dir(&folder));
+    run(shell("weir init && echo 'ops full hush-hush-hush-hush' > admin-tokens")
+        .current_dir(&folder));
 
     let start = values("ExecStart=").next().unwrap();
     let mut start = command(&format!("echo $$ > pid; exec {start}"));
     let weir = Weir::when_serving(Process::start(start.envs(SERVING), folder)).await;
     assert!(weir.call("tenant=acme").await.allowed());
-    run(shell("weir audit").envs([("WEIR_ADMIN", &*weir.admin), ("WEIR_ADMIN_TOKEN", "hush")]));
+    run(shell("weir audit")
+        .envs([("WEIR_ADMIN", &*weir.admin), ("WEIR_ADMIN_TOKEN", "hush-hush-hush-hush")]));
     assert!(!weir.process.log().contains("#token="), "the journal would hold a token");
 
     let pid = fs::read_to_string(weir.process.path("pid")).unwrap();
