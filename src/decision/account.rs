@@ -11,8 +11,8 @@ use super::{
 use crate::{
     directory::{Client, Held, gives_more},
     limit::{Calendar, Kind},
-    policy::{Domain, Origin, Rule, lowercase},
-    store::{Action, Counter, Key, MAX_COUNTERS, Op, Plan, StoreError},
+    policy::{Domain, Origin, Rule},
+    store::{Counter, Key, MAX_COUNTERS, Op, Plan, StoreError},
     telemetry::DomainMetrics,
 };
 
@@ -93,8 +93,8 @@ impl<'a> Account<'a> {
         let layers =
             tenant.map(|it| &it.limits).into_iter().chain(&domain.tiers).chain([&domain.limits]);
         let rules = layers.flat_map(|layer| layer.rules());
-        let rules =
-            rules.filter(|rule| limit.is_none_or(|name| lowercase(name) == lowercase(&rule.name)));
+        let wanted = limit.map(|name| domain.limit_names.find(name));
+        let rules = rules.filter(|rule| wanted.is_none_or(|number| number == Some(rule.number)));
         rules.unique_by(|rule| (rule.counter, rule.options.per.is_empty())).collect()
     }
 
@@ -107,23 +107,10 @@ impl<'a> Account<'a> {
             false => Vec::new(),
         };
         for rule in rules {
-            let clear = |&key: &Key| Counter {
-                key,
-                id: rule.counter,
-                limit: rule.limit,
-                calendar: Calendar::default(),
-                op: Op::Clear,
-                amount: 0,
-                on_failure: Default::default(),
-                extras: None,
-            };
+            let clear = |&key: &Key| Counter::new(key, rule.counter, rule.limit, Op::Clear, 0);
             let keys = if has_more_keys(rule) { &all } else { std::slice::from_ref(&own) };
             for keys in keys.chunks(MAX_COUNTERS) {
-                let plan = Plan {
-                    action: Action::Apply,
-                    counters: keys.iter().map(clear).collect(),
-                    once: None,
-                };
+                let plan = Plan::applying(keys.iter().map(clear).collect());
                 limiter.store.exact().apply(Arc::new(plan), None).await?;
             }
         }

@@ -13,7 +13,6 @@ use crate::limit::Calendar;
 use crate::policy::{
     AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
     attribute::{API_KEY, CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
-    unwrap_ipv4,
 };
 
 /// Whether limits get a say in a call.
@@ -119,7 +118,7 @@ impl<'a> Subject<'a> {
         self.client = match (name, unknown_key, self.addresses.first()) {
             (Some(name), ..) => Client::Tenant(name),
             (_, Some(credential), _) => Client::of_key(KeyHash::of(credential.key.as_bytes())),
-            (.., Some(&address)) => Client::Address(unwrap_ipv4(address).into()),
+            (.., Some(&address)) => Client::Address(address.into()),
             _ => Client::Anonymous,
         };
         self.conflicting = conflicting;

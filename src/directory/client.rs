@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 use super::TIER_PREFIX;
 use crate::{
-    policy::{KeyHash, Mistake, check_name},
+    policy::{KeyHash, Mistake, check_name, unwrap_ipv4},
     store::Key,
     telemetry::OTHER,
 };
@@ -38,6 +38,7 @@ impl<'a> Client<'a> {
     pub fn parse(shown: &'a str) -> Result<Self, Mistake> {
         let mut hash = [0; 12];
         match (shown.split_once(':'), parse_shown_address(shown)) {
+            (_, Some(address)) if shown.ends_with("/64") => Ok(Self::Address(Network::of(address))),
             (_, Some(address)) => Ok(Self::Address(address.into())),
             (Some(("key", digits)), _) if hex::decode_to_slice(digits, &mut hash).is_ok() => {
                 Ok(Self::Key(hash))
@@ -109,12 +110,19 @@ fn looks_like_another_client(name: &str) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network(IpAddr);
 
-impl From<IpAddr> for Network {
-    fn from(address: IpAddr) -> Self {
+impl Network {
+    fn of(address: IpAddr) -> Self {
         Self(match address {
             IpAddr::V4(_) => address,
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         })
+    }
+}
+
+/// An IPv6 address that carries an IPv4 one stands for that IPv4 host.
+impl From<IpAddr> for Network {
+    fn from(address: IpAddr) -> Self {
+        Self::of(unwrap_ipv4(address))
     }
 }
 

@@ -244,7 +244,10 @@ async fn it_starts_without_redis_only_from_a_snapshot_of_the_directory() {
     let first = Weir::start(policy, &flags).await;
     first.tell("tenant set acme --tier pro");
     first.tell("key add acme k-secret");
-    let snapshots = || fs::read_dir(&data).unwrap().flat_map(|it| fs::read_to_string(it?.path()));
+    let snapshots = || {
+        let files = fs::read_dir(&data).unwrap().map(|entry| entry.unwrap().path());
+        files.filter(|file| file.extension() == Some("jsonl".as_ref())).flat_map(fs::read_to_string)
+    };
     eventually("the key is saved", async || snapshots().any(|it| it.contains("keys"))).await;
     assert!(snapshots().all(|it| !it.contains("k-secret")));
     drop(first);

@@ -55,7 +55,7 @@ impl<'a> Subject<'a> {
             REMOTE_ADDRESS => self
                 .addresses
                 .iter()
-                .map(|&address| Network::from(unwrap_ipv4(address)).to_string().into())
+                .map(|&address| Network::from(address).to_string().into())
                 .collect(),
             // Anyone can make up a key, and must not get a counter for each.
             API_KEY if matches!(self.client, Client::Address(_) | Client::Anonymous) => {

@@ -19,7 +19,7 @@ pub fn parse(block: &Block, fields: &Fields, census: &mut Census) -> Records {
             }
             // An empty row of a table, or a bracket around a list of JSON.
             Err(_) if text.iter().all(|byte| b" \t\r\n,;|\"[]".contains(byte)) => {}
-            Err(cause) => census.reject((block.file, number), cause, text, parser.key()),
+            Err(cause) => census.reject((block.file, number), cause, text, parser.keys()),
         }
         number += lines;
     }

@@ -66,11 +66,11 @@ impl Census {
         (file, line): (usize, u64),
         cause: Unreadable,
         text: &[u8],
-        key: &str,
+        keys: [&str; 2],
     ) {
         self.unreadable += 1;
         if self.samples.range((file, 0)..(file + 1, 0)).count() < MAX_SAMPLES {
-            self.samples.insert((file, line), (cause, excerpt(text, key)));
+            self.samples.insert((file, line), (cause, excerpt(text, keys)));
         }
     }
 
@@ -143,9 +143,10 @@ impl Census {
 }
 
 /// Nothing says where in a damaged line a key is, so only what cannot be one is shown.
-fn excerpt(line: &[u8], key: &str) -> String {
+fn excerpt(line: &[u8], keys: [&str; 2]) -> String {
     let line = String::from_utf8_lossy(&line[..line.len().min(16 * MAX_EXCERPT_CHARS)]);
-    let line = if key.is_empty() { line } else { line.replace(key, "***").into() };
+    let keys = keys.into_iter().filter(|key| !key.is_empty());
+    let line = keys.fold(line, |line, key| line.replace(key, "***").into());
     let runs = line.trim().chars().chunk_by(|&it| it.is_alphanumeric() || "._-+~%".contains(it));
     let runs = runs.into_iter().map(|(is_word, run)| {
         let run: String = run.collect();

@@ -17,13 +17,15 @@ pub const COST: usize = 4;
 pub const ADDRESS: usize = 5;
 pub const TENANT: usize = 6;
 pub const KEY: usize = 7;
-pub const METHOD: usize = 8;
-pub const PATH: usize = 9;
-pub const ENDPOINT: usize = 10;
+/// A request may have a key in `Authorization` beside the one in `X-API-Key`.
+pub const SECOND_KEY: usize = 8;
+pub const METHOD: usize = 9;
+pub const PATH: usize = 10;
+pub const ENDPOINT: usize = 11;
 
 /// For each place, its name and those of its fields, best first. Only letters and digits count
 /// in a field's name, so `request.client_ip` is `requestclientip`.
-const USUAL: [(&str, &str); 12] = [
+const USUAL: [(&str, &str); 13] = [
     (
         "time",
         "msec starttime startutc startedat timeiso8601 timelocal ts timestamp datetime time \
@@ -48,10 +50,11 @@ const USUAL: [(&str, &str); 12] = [
         "tenant tenantid tenantname consumerusername consumerid customer customerid account \
          accountid clientid",
     ),
+    (attribute::API_KEY, "apikey xapikey httpxapikey requestheadersxapikey requestxapikey"),
     (
         attribute::API_KEY,
-        "apikey xapikey httpxapikey requestheadersxapikey requestxapikey authorization \
-         httpauthorization requestheadersauthorization requestauthorization remoteuser",
+        "authorization httpauthorization requestheadersauthorization requestauthorization \
+         remoteuser",
     ),
     (attribute::METHOD, "method requestmethod httpmethod verb"),
     (
@@ -120,9 +123,9 @@ impl Fields {
             }
             targets.entry(field.to_owned()).or_default().push(Target { place, rank });
         };
-        for (place, (_, usual)) in USUAL.iter().enumerate() {
+        for (place, (name, usual)) in USUAL.iter().enumerate() {
             let is_free = |field: &str| {
-                chosen.iter().all(|(other, taken)| *other != place && plain(taken) != field)
+                chosen.iter().all(|(other, taken)| names[*other] != *name && plain(taken) != field)
             };
             for (rank, field) in usual.split_whitespace().enumerate().filter(|it| is_free(it.1)) {
                 add(field, place, rank);

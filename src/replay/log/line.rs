@@ -6,7 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use super::{
     fields::{
-        ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, METHOD, PATH, TENANT, TIME, Values,
+        ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, METHOD, PATH, SECOND_KEY, TENANT,
+        TIME, Values,
     },
     json,
     table::Rows,
@@ -78,16 +79,19 @@ impl<'a> Parser<'a> {
         let time = self.time()?;
         self.split_request();
         self.find_address();
-        if [ADDRESS, TENANT, KEY].iter().all(|&place| self.values.text[place].is_empty()) {
+        if [ADDRESS, TENANT, KEY, SECOND_KEY]
+            .iter()
+            .all(|&place| self.values.text[place].is_empty())
+        {
             return Err(Unreadable::NoClient);
         }
         let has_bad_amount = self.check_amounts();
         Ok(Line { time, values: &self.values.text, has_bad_amount })
     }
 
-    /// The API key of the last line, whether or not that was readable.
-    pub(super) fn key(&self) -> &str {
-        &self.values.text[KEY]
+    /// The API keys of the last line, whether or not that was readable.
+    pub(super) fn keys(&self) -> [&str; 2] {
+        [KEY, SECOND_KEY].map(|place| &*self.values.text[place])
     }
 
     fn gather(&mut self, trimmed: &str, whole: &str) {

@@ -184,10 +184,6 @@ function fair.weigh(step)
   return min(wait, wait_above_share(step))
 end
 
--- A refused call leaves no trace. On a Cluster a pool does not see the calls that a client's own
--- limits refuse, so only what is charged can count the same on every store.
-function fair.witness() end
-
 -- Stores the lead as a record that ends when the client is back on its pace.
 local function set_lead(step, lead)
   local record = step.pool.lead_record
@@ -218,6 +214,8 @@ local function join(step)
   window.charge(pool.members, step.weight, pool.length, nil, ends)
 end
 
+-- Only a call that is charged leaves a trace. On a Cluster a pool does not see the calls that a
+-- client's own limits refuse, so nothing else could count the same on every store.
 function fair.charge(step, amount)
   local pool = step.pool
   join(step)

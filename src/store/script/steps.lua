@@ -335,7 +335,6 @@ function steps.commit(call, step, fits)
   if step.repeated then return end
 
   if step.cooling then mark(step.client_key, step.cooling, step.cooldown) end
-  if step.weight > 0 and op ~= REFUND then fair.witness(step) end
   if op == TALLY then return tally(step, fits) end
   if not fits and not step.insists then return end
 

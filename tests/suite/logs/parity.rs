@@ -57,7 +57,7 @@ async fn own_limits_decide_as_in_the_service(stores: Stores) {
 
 crate::on_each_store!(own_limits_decide_as_in_the_service);
 
-/// Not on a Cluster, where a pool does not see the calls that a client's own limits refuse.
+/// Not on a Cluster, where a call that the pool refuses can delay the client's earlier hits by a slot.
 #[tokio::test]
 async fn a_fair_pool_decides_as_in_the_service() {
     for stores in [Stores::embedded(), Stores::redis().await] {

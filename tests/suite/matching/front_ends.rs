@@ -244,9 +244,7 @@ async fn explain_agrees() {
 #[tokio::test]
 async fn replay_agrees() {
     let weir = Weir::start(POLICY, &[]).await;
-    // Replay reads one key from a line, so it cannot see a second one that is a tenant's.
-    let needs_both_keys = |case: &Case| !case.keys[0].is_empty() && case.keys[1].contains("globex");
-    let cases = cases().into_iter().filter(|case| !needs_both_keys(case)).collect_vec();
+    let cases = cases();
     let mut lines = cases.iter().zip(1_804_680_000_u64..).map(|(case, time)| {
         let names = ["remote_addr", "x_api_key", "authorization", "method", "path", "preflight"];
         let mut line = json!(case.named(names).into_iter().collect::<HashMap<_, _>>());
