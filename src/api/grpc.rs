@@ -45,6 +45,8 @@ use crate::{
 /// protocol has no other way to tell that from a call that no limit applies to.
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
 const TIMEOUT_HEADER: &str = "grpc-timeout";
+/// These methods are carried out however late, since their usage would otherwise be lost.
+const REPORTS: [&str; 3] = ["/Settle", "/Refund", "/Release"];
 const MAX_KNOWN_DOMAINS: usize = 8;
 /// A request for health or reflection holds only a name.
 const MAX_OTHER_BYTES: usize = 4 << 10;
@@ -105,6 +107,7 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
         if is_rls || service == Some(limiter_server::SERVICE_NAME) {
             let patience =
                 request.headers().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
+            let patience = patience.filter(|_| !REPORTS.iter().any(|it| path.ends_with(it)));
             let deadline = patience.map(|patience| self.arrivals.deadline(patience));
             let pass = match self.gate.admit(path, &request, deadline) {
                 Ok(pass) => pass,

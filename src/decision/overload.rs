@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -73,10 +74,13 @@ impl Overload {
         self.load.lock().late += FLOOD_SAMPLE;
     }
 
-    /// Gives the plan a place, or None if it is to be turned away. A report always gets one, since
-    /// its usage would otherwise be lost.
+    /// Gives the plan a place, or None if it is to be turned away. A report is never taken for part of
+    /// a flood, since its usage would be lost.
     pub fn admit(&self, plan: &Plan, now: Instant) -> Option<Place<'_>> {
-        let place = plan.counters.first().map_or(0, |it| it.key.short_hash() as usize % GROUPS);
+        // Any of the keys may be the client's, and the others shared by all clients.
+        let hashes = plan.counters.iter().map(|counter| counter.key.short_hash()).dedup();
+        let place = hashes.fold(0, u32::wrapping_add) as usize % GROUPS;
+        let is_report = plan.is_report();
         let load = &mut *self.load.lock();
         if now >= load.period_began + PERIOD {
             load.begin_period(now);
@@ -85,9 +89,9 @@ impl Overload {
         group.calls += 1;
         // Past the bound, a quarter as many places again are kept for clients that hold few.
         let holds_few = group.in_flight <= self.max_in_flight / 64;
-        let reserve = if holds_few || !plan.asks() { self.max_in_flight / 4 } else { 0 };
+        let reserve = if holds_few || is_report { self.max_in_flight / 4 } else { 0 };
         let is_shed = load.in_flight >= self.max_in_flight.saturating_add(reserve)
-            || group.is_flooding && !group.calls.is_multiple_of(FLOOD_SAMPLE) && plan.asks();
+            || group.is_flooding && !group.calls.is_multiple_of(FLOOD_SAMPLE) && !is_report;
         if is_shed {
             return None;
         }
@@ -129,7 +133,8 @@ mod tests {
     fn plan(client: &str) -> Plan {
         let limit = Limit { kind: Kind::Quota, rate: Rate { count: 1, period: Period::Months(1) } };
         let id = CounterId::new("it", &limit);
-        Plan::applying(vec![Counter::new(Key::new([client]), id, limit, Op::Take, 1)])
+        let take = |name| Counter::new(Key::new([name]), id, limit, Op::Take, 1);
+        Plan::applying(vec![take("all clients"), take(client)])
     }
 
     /// In each period, a flood makes 800 calls and another client 300, each after this wait in

@@ -30,8 +30,8 @@ impl<'a> Health<'a> {
     ) -> Self {
         let (backend, books) = (stores.backend.clone(), Arc::clone(&stores.directory.books));
         let (grpc, http) = (HealthReporter::new(), watch::Sender::new(false));
-        // Also where the directory came from its snapshot.
-        let has_known_store = !books.is_loading();
+        // A snapshot of the directory shows it too.
+        let has_known_store = backend.has_answered() || !books.is_loading();
         let mut health = Self { grpc, http, settings, backend, books, in_force, has_known_store };
         let healthy = health.check();
         health.set(healthy).await;

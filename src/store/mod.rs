@@ -77,6 +77,14 @@ impl Backend {
         }
     }
 
+    /// Says whether the store has ever answered, which shows that its address is right.
+    pub fn has_answered(&self) -> bool {
+        match self {
+            Self::Embedded(_) => true,
+            Self::Redis(redis) => redis.has_answered(),
+        }
+    }
+
     /// Says whether the store is really deciding the calls.
     pub fn is_up(&self) -> bool {
         match self {

@@ -24,6 +24,11 @@ impl Plan {
         self.counters.iter().any(|counter| counter.op.asks())
     }
 
+    /// Says whether the plan tells of usage that counts whatever the answer is.
+    pub fn is_report(&self) -> bool {
+        !self.asks() || self.counters.iter().any(|counter| counter.extras().insists)
+    }
+
     /// Makes a plan that applies these counters, and has no idempotency key.
     pub fn applying(counters: Vec<Counter>) -> Self {
         Self { action: Action::Apply, counters, once: None }
@@ -188,6 +193,8 @@ pub struct Late {
     pub total: u64,
     /// The number of the loss that is being mended. Only [`Op::PutBack`] has it.
     pub loss: u32,
+    /// When the server started with no data, or 0. Only [`Op::PutBack`] has it.
+    pub empty_at: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -151,6 +151,10 @@ impl<Value: Default + HeapSize> Table<Value> {
         self.entries.remove(key).inspect(|entry| self.bytes -= Self::room_for(key, entry))
     }
 
+    pub fn clear(&mut self) {
+        (self.entries, self.bytes) = (SeededMap::default(), 0);
+    }
+
     /// Frees the entries that have expired.
     pub fn sweep(&mut self, now: Millis) {
         self.retain(|_, entry| entry.expires > now);

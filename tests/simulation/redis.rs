@@ -33,6 +33,9 @@ type Running = (Data, u64, u64);
 pub struct Server {
     pub data: Data,
     run_id: u64,
+    keys_loaded: usize,
+    /// It is taken to have started when it is first asked about itself.
+    started: Option<u64>,
     knows_script: bool,
     /// The time of the last script, and how many ran before it in that millisecond. Each takes a
     /// microsecond.
@@ -80,7 +83,15 @@ fn slot(key: &[u8]) -> u16 {
 
 impl Server {
     pub fn with(data: Data) -> Self {
-        Self { data, run_id: fastrand::u64(..), knows_script: false, last_run: (0, 0) }
+        let keys_loaded = data.strings.len() + data.sorted_sets.len();
+        Self {
+            data,
+            run_id: fastrand::u64(..),
+            keys_loaded,
+            started: None,
+            knows_script: false,
+            last_run: (0, 0),
+        }
     }
 
     /// Carries out one command, and returns its reply as it goes on the wire.
@@ -89,9 +100,13 @@ impl Server {
         let sets = &mut self.data.sorted_sets;
         match words[..] {
             [b"INFO"] => bulk(format!(
-                "redis_version:7.4.0\r\nrun_id:{}\r\nrole:master\r\ncluster_enabled:{}\r\n",
+                "redis_version:7.4.0\r\nrun_id:{}\r\nrole:master\r\ncluster_enabled:{}\r\n\
+                 rdb_last_load_keys_loaded:{}\r\naof_enabled:0\r\nsecond_repl_offset:-1\r\n\
+                 uptime_in_seconds:{}\r\n",
                 self.run_id,
-                u8::from(shape == Shape::Cluster)
+                u8::from(shape == Shape::Cluster),
+                self.keys_loaded,
+                (now - *self.started.get_or_insert(now)) / 1000,
             )),
             [b"CLUSTER", b"INFO"] => bulk("cluster_state:ok\r\n"),
             [b"CLUSTER", b"SLOTS"] => {

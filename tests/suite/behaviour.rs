@@ -179,7 +179,8 @@ async fn a_clock_that_steps_back_grants_nothing(stores: Stores) {
         assert_eq!(weir.passes(&call, 2).await, 2);
         stores.set_time(start - 3_600_000);
         assert_eq!(weir.passes(&call, 4).await, 2, "{limit}");
-        stores.set_time(start);
+        // The bucket would have its first token back a second later.
+        stores.wait(14_000);
         assert_eq!(weir.passes(&call, 4).await, 0, "{limit}");
     }
 }

@@ -51,7 +51,8 @@ async fn a_retry_after_a_lost_answer_is_charged_once() {
         Weir::start("limits: { hour: 5/hour }\non_store_failure: deny", &["--redis", &url]).await;
     faults.cut_next_reply.store(true, SeqCst);
     client(&weir).wait_until_allowed(&Call::new(), PATIENCE).await.unwrap();
-    assert_eq!((faults.scripts_answered.load(SeqCst), used(&client(&weir)).await), (2, 1));
+    let lost_answers = weir.metric("weir_uncertain_total").await;
+    assert_eq!((lost_answers, used(&client(&weir)).await), (Some(1.0), 1));
 }
 
 #[tokio::test]

@@ -1,6 +1,10 @@
 //! Redis comes back empty or behind, and the replicas put back what they know.
 
+use std::time::Duration;
+
+use futures_util::future::join_all;
 use rustix::process::Signal;
+use tokio::time::sleep;
 
 use crate::support::{
     calls::Service,
@@ -39,8 +43,7 @@ async fn usage_is_put_back_once_into_a_redis_that_restarts_empty() {
             weir.process.log().contains("has come back empty")
         })
         .await;
-        eventually("usage is put back", async || weir.process.log().contains("put back the usage"))
-            .await;
+        until_put_back(weir).await;
     }
     let newcomer = [replica(POLICY, &redis.url()).await];
     for (tenant, used) in [("idle", 1000), ("spent", 1000), ("goes-on", 307), ("reset", 0)] {
@@ -87,4 +90,56 @@ async fn an_old_primary_that_comes_back_is_not_used_again() {
     }
     assert_charged(&replicas, "a", 900).await;
     assert_eq!(first.script_runs(), 0);
+}
+
+/// Waits until the replica has found that Redis came back empty, and has put back what it knows.
+async fn until_put_back(weir: &Weir) {
+    eventually("usage is put back", async || weir.process.log().contains("put back the usage"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_client_that_comes_after_a_loss_has_lost_nothing() {
+    let mut redis = RedisServer::start().await;
+    let replicas = fleet(1, POLICY, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    let weir = &replicas[0];
+    weir.call("tenant=old").await;
+    redis.stop().await;
+    redis.start_again().await;
+    until_put_back(weir).await;
+    assert_charged(&replicas, "old", 1).await;
+
+    // The replica looks for lost usage twice a second.
+    for tenant in 0..6 {
+        weir.call(&format!("tenant={tenant}")).await;
+        sleep(Duration::from_millis(200)).await;
+    }
+    assert_eq!(weir.process.log().matches("put back the usage").count(), 1);
+}
+
+#[tokio::test]
+async fn what_a_new_replica_admits_on_an_empty_redis_is_not_taken_for_what_survived() {
+    let mut redis = RedisServer::start().await;
+    let replicas = fleet(1, POLICY, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    replicas[0].call("tenant=a #hits=400").await;
+    replicas[0].process.signal(Signal::STOP);
+    redis.stop().await;
+    redis.start_again().await;
+    let newcomer = [replica(POLICY, &redis.url()).await];
+    assert!(newcomer[0].call("tenant=a #hits=300").await.allowed());
+    replicas[0].process.signal(Signal::CONT);
+    assert_charged(&newcomer, "a", 700).await;
+}
+
+#[tokio::test]
+async fn a_reset_through_a_replica_that_never_saw_the_key_outlives_a_loss() {
+    let mut redis = RedisServer::start().await;
+    let policy = "limits: { month: { quota: 10/10years, per: [user] } }";
+    let replicas = fleet(2, policy, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    assert!(replicas[0].call("tenant=a user=u #hits=10").await.allowed());
+    replicas[1].tell("reset a");
+    redis.stop().await;
+    redis.start_again().await;
+    join_all(replicas.iter().map(until_put_back)).await;
+    assert_eq!(replica(policy, &redis.url()).await.passes("tenant=a user=u", 20).await, 10);
 }

@@ -237,6 +237,107 @@ async fn a_restart_without_redis_keeps_the_shares_the_copies_and_the_debts() {
 }
 
 #[tokio::test]
+async fn replicas_that_share_a_data_folder_each_go_on_from_one_file() {
+    let (mut redis, data) = (RedisServer::start().await, tempfile::tempdir().unwrap());
+    let (policy, url) = ("limits: { month: { quota: 100/10years } }", redis.url());
+    let flags =
+        ["--redis", &url, "--redis-timeout", "20s", "--data", data.path().to_str().unwrap()];
+    let stop = async |replicas: Vec<Weir>| {
+        for mut weir in replicas {
+            weir.process.signal(Signal::TERM);
+            weir.process.exit_status().await;
+        }
+    };
+    let replicas = fleet(2, policy, &flags).await;
+    replicas[1].call("tenant=spent #hits=10").await;
+    replicas[0].call("tenant=spent #hits=90").await;
+    replicas[1].call("tenant=also-spent #hits=100").await;
+    redis.stop().await;
+    assert_eq!(passes_on_all(&replicas, "tenant=a #hits=5", 1).await, 2);
+    stop(replicas).await;
+
+    let replicas = vec![Weir::start(policy, &flags).await, Weir::start(policy, &flags).await];
+    assert_eq!(replicas[0].passes("tenant=spent", 2).await, 0);
+    assert_eq!(passes_on_all(&replicas, "tenant=also-spent", 2).await, 0);
+    stop(replicas).await;
+
+    // Only one of the two comes back, and it writes back for both.
+    let last = [Weir::start(policy, &flags).await];
+    redis.start_again().await;
+    for (tenant, used) in [("spent", 100), ("also-spent", 100), ("a", 10)] {
+        until_charged(&last, tenant, "month", used).await;
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_file_of_a_stopped_replica_stops_the_start_and_is_kept() {
+    let redis = RedisServer::start().await;
+    let flags = ["--redis", &redis.url()];
+    let weir = Weir::start("limits: { hour: 10/hour }", &flags).await;
+    weir.call("tenant=a").await;
+    let mut process = weir.process;
+    process.signal(Signal::TERM);
+    process.exit_status().await;
+    let mut files = fs::read_dir(process.path("weir-data")).unwrap().map(|it| it.unwrap().path());
+    let file = files.find(|it| it.extension() == Some("bin".as_ref())).unwrap();
+    fs::write(&file, fs::read(&file).unwrap().split_last().unwrap().1).unwrap();
+
+    process.start_again(command().arg("serve").args(flags).envs(SERVING)).await;
+    assert!(!process.exit_status().await.success());
+    assert!(process.log().contains(".bin is damaged") && file.exists(), "{}", process.log());
+}
+
+#[tokio::test]
+async fn buckets_are_charged_in_full_for_what_is_allowed_or_reported_without_redis() {
+    let mut redis = RedisServer::start().await;
+    let policy = "limits:
+      open: { rate: 100/week, burst: 100, on_store_failure: allow }
+      tokens: { rate: 1000/52weeks, burst: 1000, meter: tokens }";
+    let replicas = fleet(3, policy, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    redis.stop().await;
+    assert_eq!(passes_on_all(&replicas, "tenant=a", 20).await, 60);
+    replicas[0].v1("settle", "b", json!({ "meters": { "tokens": 5000 } }), "30s").await;
+    redis.start_again().await;
+    until_charged(&replicas, "a", "open", 60).await;
+    until_charged(&replicas, "b", "tokens", 5000).await;
+}
+
+#[tokio::test]
+async fn what_was_presumed_in_one_outage_does_not_count_in_the_next() {
+    let mut redis = RedisServer::start().await;
+    let policy = "limits: { month: { quota: 3/10years } }";
+    let replicas = fleet(3, policy, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    let weir = &replicas[0];
+    redis.stop().await;
+    assert!(weir.call("tenant=a").await.allowed());
+    redis.start_again().await;
+    eventually("the outage is over", async || {
+        weir.process.log().contains("decides all calls again")
+    })
+    .await;
+    redis.stop().await;
+    assert!(weir.call("tenant=a").await.allowed());
+}
+
+#[tokio::test]
+async fn a_changed_password_shows_as_an_outage_until_its_file_has_it() {
+    let (redis, file) = (RedisServer::start().await, tempfile::NamedTempFile::new().unwrap());
+    redis.tell("ACL SETUSER weir on >old ~* &* +@all");
+    fs::write(&file, "weir:old").unwrap();
+    let flags = ["--redis", &redis.url(), "--redis-auth-file", file.path().to_str().unwrap()];
+    let replicas = fleet(1, "limits: { hour: 10/hour }", &flags).await;
+    let is_up = async || replicas[0].metric("weir_store_up").await == Some(1.0);
+
+    // The connection that checks Redis stays logged in, and the worker has yet to open its own.
+    redis.tell("ACL SETUSER weir resetpass >new");
+    assert!(replicas[0].call("tenant=a").await.allowed());
+    eventually("it shows", async || !is_up().await).await;
+    fs::write(&file, "weir:new").unwrap();
+    until_charged(&replicas, "a", "hour", 1).await;
+    eventually("Redis is up", is_up).await;
+}
+
+#[tokio::test]
 async fn a_cancelled_call_is_given_back_and_costs_its_batch_nothing() {
     let mut redis = RedisServer::start().await;
     let (url, faults) = proxy::start(redis.port).await;

@@ -134,10 +134,12 @@ impl Shard {
     pub fn learn<'a>(
         &mut self,
         Echo { key, value, micros, checked_at, fullness, losses }: Echo<'_>,
-        readings: impl Iterator<Item = (&'a Counter, &'a Reading)>,
+        readings: impl Iterator<Item = (&'a Counter, &'a Reading)> + Clone,
     ) {
         let at = micros / 1000;
-        if value.is_empty() && self.copies.get(key.as_bytes()).is_none() {
+        // A key that the call has emptied is worth a copy, which outranks other replicas' older ones.
+        let was_emptied = || readings.clone().any(|(_, reading)| reading.change < 0);
+        if value.is_empty() && !was_emptied() && self.copies.get(key.as_bytes()).is_none() {
             return;
         }
         self.copies.update(key.as_bytes(), at, |entry| {
@@ -156,7 +158,9 @@ impl Shard {
                 copy.before_fall = Some(Box::new((copy.value.clone(), at)));
             }
             let is_lost = |checked_at| losses.iter().any(|loss| loss.takes(key.slot(), checked_at));
+            let is_new = copy.value.micros == 0;
             let replaces_value = match (is_lost(copy.value.checked_at), is_lost(checked_at)) {
+                _ if is_new => true,
                 // A lost value stays until it has been put back. A server that has been replaced may
                 // still answer some calls, and what it says must be put back too.
                 (true, false) => is_put_back,
@@ -203,6 +207,10 @@ impl Copies {
 
     pub fn shard_of(&self, key: &Key) -> &Mutex<Shard> {
         &self.shards[self.place_of(key.as_bytes())]
+    }
+
+    pub fn drop_projections(&self) {
+        self.shards.iter().for_each(|shard| shard.lock().projections.clear());
     }
 
     /// Frees what has expired, and returns how many copies are left.

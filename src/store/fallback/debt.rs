@@ -55,7 +55,8 @@ impl Debt {
                 (DebtKind::GiveBack { used, delay }, reading)
             }
             (Action::Look, _) | (_, Op::Check | Op::Clear | Op::PutBack) => return None,
-            (_, Op::Record) if extras.note.is_some() => {
+            // A report may put a bucket into debt, which a sum of charges may not.
+            (_, Op::Record) if extras.note.is_some() || refills(&counter.limit) => {
                 (DebtKind::Settlement, outcome.readings[place])
             }
             (_, Op::Release) => (DebtKind::Release, outcome.readings[place]),

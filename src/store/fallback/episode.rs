@@ -12,7 +12,7 @@ use crate::{limit::Millis, store::StoreError};
 /// An episode ends when no call has been decided without Redis for this long.
 const QUIET: Millis = 3_000;
 /// An episode that has gone on this long is more than a hiccup.
-const LASTING: Millis = 1_000;
+pub const LASTING: Millis = 1_000;
 /// For this long after an episode, another replica may still have usage to write back.
 const AFTERMATH: Millis = 60_000;
 
@@ -80,10 +80,15 @@ impl Episode {
         began > 0 && (goes_on || is_too_far)
     }
 
-    /// Ends the episode if it has been quiet. Call it only while no slot is held.
-    pub fn end_if_quiet(&self) {
+    /// Says whether no call has been decided without Redis for a while.
+    pub fn is_quiet(&self) -> bool {
+        self.now() > self.last_call.load(Relaxed) + QUIET
+    }
+
+    /// Ends the episode, if there is one.
+    pub fn end(&self) {
         let (began, last_call) = (self.began.load(Relaxed), self.last_call.load(Relaxed));
-        if began > 0 && self.now() > last_call + QUIET {
+        if began > 0 {
             self.began.store(0, Relaxed);
             self.last_wait.store(0, Relaxed);
             let seconds = last_call.saturating_sub(began) / 1000;

@@ -9,7 +9,10 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::store::{Plan, table::SeededMap};
+use crate::{
+    limit::Millis,
+    store::{Plan, table::SeededMap},
+};
 
 const SHARDS: usize = 16;
 /// The longest that another replica takes to notice that Redis is back.
@@ -66,6 +69,14 @@ impl Holds {
             return Trust::Full;
         }
         slots_of(plan).map(|slot| self.trust_in(slot)).max().unwrap_or(Trust::Full)
+    }
+
+    /// Says whether some slot that is not written back has been held for so long.
+    pub fn is_any_behind_for(&self, length: Millis) -> bool {
+        let is_behind = |hold: &Hold| {
+            !hold.is_written_back && hold.began.elapsed() > Duration::from_millis(length)
+        };
+        self.shards.iter().any(|shard| shard.lock().values().any(is_behind))
     }
 
     /// Holds the slots of a plan that Redis has failed.

@@ -29,7 +29,6 @@ use std::{
 use itertools::Itertools;
 use tokio::{sync::Notify, time::Instant};
 
-pub use self::share::Fleet;
 use self::{
     copies::{Copies, Echo},
     debt::{Debt, DebtGroup},
@@ -37,6 +36,7 @@ use self::{
     episode::Episode,
     holds::{Holds, Trust},
 };
+pub use self::{saved::SavedItem, share::Fleet};
 use super::{
     Action, Key, Outcome, Plan, RedisSettings,
     redis::Loss,
@@ -101,6 +101,11 @@ impl Fallback {
         }
     }
 
+    /// Says whether some slot has been waiting for its write-back for more than a moment.
+    pub fn is_behind(&self) -> bool {
+        self.holds.is_any_behind_for(episode::LASTING)
+    }
+
     pub fn fleet(&self) -> Fleet {
         let both = self.fleet.load(Relaxed);
         Fleet { replicas: (both >> 32) as u32, place: both as u32 }
@@ -136,7 +141,7 @@ impl Fallback {
                     self.learn(echo, &job.plan, outcome);
                 });
             }
-            // A caller that has left was never admitted.
+            // A call whose caller has left without an answer is not charged.
             if let Some((plan, outcome)) = job.answer(result) {
                 self.give_back(&plan, outcome);
             }
@@ -170,7 +175,7 @@ impl Fallback {
             if let (Some(share), Some(new), true) =
                 (share, new, counter.op.asks() && trust == Trust::Behind)
             {
-                share.set(new);
+                share.set(counter, new);
             }
         }
     }

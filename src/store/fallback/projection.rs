@@ -89,7 +89,7 @@ impl Locked<'_> {
         shares.iter().find(|share| share.is_for(counter.id)).cloned().unwrap_or_else(|| {
             let share =
                 shard.copies.get(name).and_then(|it| it.value.share(counter, replicas, now));
-            Share::new(counter.id, share.unwrap_or(1.0 / f64::from(replicas)))
+            Share::new(counter, share.unwrap_or(1.0 / f64::from(replicas)))
         })
     }
 

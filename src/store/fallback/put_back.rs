@@ -38,6 +38,10 @@ impl Fallback {
         self.has_work.notify_one();
     }
 
+    pub fn is_recovering(&self) -> bool {
+        self.is_recovering.load(Relaxed)
+    }
+
     /// Makes the plan that puts back one key, if the key needs one before `wanted` are used.
     fn put_back_plan(&self, key: Key, wanted: &[Counter], losses: &[Loss]) -> Option<Plan> {
         let (slot, now) = (key.slot(), self.now());
@@ -63,9 +67,9 @@ impl Fallback {
             None => {}
         }
         let lost = lost.unwrap_or_default();
-        let steps = specs.iter().flat_map(|spec| {
-            steps(key, spec, &lost, (latest.number, MAX_COUNTERS / specs.len()), now)
-        });
+        let steps = specs
+            .iter()
+            .flat_map(|spec| steps(key, spec, &lost, (latest, MAX_COUNTERS / specs.len()), now));
         Some(Plan::applying(steps.collect())).filter(|plan| !plan.counters.is_empty())
     }
 }
@@ -97,7 +101,7 @@ fn steps(
     key: Key,
     spec: &Spec,
     lost: &SeenValue,
-    (loss, most): (u32, usize),
+    (loss, most): (&Loss, usize),
     now: Millis,
 ) -> impl Iterator<Item = Counter> {
     let (limit, mut total) = (spec.limit(), 0_u64);
@@ -113,8 +117,9 @@ fn steps(
         sums.push((now, 0));
     }
     let (every, at, spec) = (sums.len().div_ceil(most), lost.micros, *spec);
+    let (loss, empty_at) = (loss.number, loss.empty_at.unwrap_or(0));
     sums.into_iter().rev().step_by(every).map(move |(due, amount)| {
-        let late = Some(Late { at, due, total, loss });
+        let late = Some(Late { at, due, total, loss, empty_at });
         spec.counter(key, Op::PutBack, amount).with_extras(Extras { late, ..Extras::default() })
     })
 }

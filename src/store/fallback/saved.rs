@@ -24,8 +24,14 @@ pub enum Item<Name, Copy, Projected> {
     Hold { slot: u16 },
 }
 
-type SavedItem = Item<Box<[u8]>, Entry<KeyCopy>, Entry<Projection>>;
+pub type SavedItem = Item<Box<[u8]>, Entry<KeyCopy>, Entry<Projection>>;
 type ItemRef<'a> = Item<&'a [u8], &'a Entry<KeyCopy>, &'a Entry<Projection>>;
+
+impl SavedItem {
+    pub fn is_debt(&self) -> bool {
+        matches!(self, Self::Debts { .. })
+    }
+}
 
 impl Fallback {
     /// Hands each item to `write`. This empties the debts, and returns how many there were.
@@ -49,11 +55,16 @@ impl Fallback {
         Ok(debts)
     }
 
+    /// Takes in an item. Of several copies of one key the newest stays, and of projections the first.
     pub fn load(&self, item: SavedItem) {
         let shard = |name: &[u8]| self.copies.shards[self.copies.place_of(name)].lock();
         match item {
             Item::Copy(name, mut entry) => {
                 let shard = &mut *shard(&name);
+                let known = shard.copies.get(&name).map(|known| known.value.value.micros);
+                if known >= Some(entry.value.value.micros) {
+                    return;
+                }
                 entry
                     .value
                     .counters
@@ -62,9 +73,15 @@ impl Fallback {
                 shard.copies.update(&name, self.now(), |place| *place = entry);
             }
             Item::Projection(name, entry) => {
-                shard(&name).projections.update(&name, self.now(), |place| *place = entry);
+                let projections = &mut shard(&name).projections;
+                if projections.get(&name).is_none() {
+                    projections.update(&name, self.now(), |place| *place = entry);
+                }
             }
-            Item::Debts { slot, group } => self.debts.load(slot, group),
+            Item::Debts { slot, group } => {
+                self.debts.load(slot, group);
+                self.has_work.notify_one();
+            }
             Item::Hold { slot } => {
                 let now = Instant::now();
                 self.holds.hold(slot, now.checked_sub(HELD_BEFORE).unwrap_or(now));

@@ -55,10 +55,10 @@ pub struct Share {
 }
 
 impl Share {
-    pub fn new(id: CounterId, share: f64) -> Self {
+    pub fn new(counter: &Counter, share: f64) -> Self {
         Self {
-            id: id.0,
-            scale: (1.0 / share) as f32,
+            id: counter.id.0,
+            scale: scale_of(counter, share),
             remainder: 0.0,
             presumed_until: 0,
             estimate: None,
@@ -72,8 +72,8 @@ impl Share {
         self.id == id.0
     }
 
-    pub fn set(&mut self, share: f64) {
-        self.scale = (1.0 / share) as f32;
+    pub fn set(&mut self, counter: &Counter, share: f64) {
+        self.scale = scale_of(counter, share);
     }
 
     fn exactly_scaled(&self, amount: u64) -> f64 {
@@ -229,6 +229,11 @@ impl Share {
         let taken = if reading.taken > 0 { counter.amount } else { 0 };
         Reading { taken, degraded: true, ..reading }
     }
+}
+
+/// A counter that refuses nothing without Redis is not shared out, so its hits count once.
+fn scale_of(counter: &Counter, share: f64) -> f32 {
+    if counter.on_failure == OnStoreFailure::Allow { 1.0 } else { (1.0 / share) as f32 }
 }
 
 /// Gives an operation that counts what the counter asks for, and refuses nothing.

@@ -248,8 +248,10 @@ impl Fallback {
             if is_sweep || self.debts.is_full() {
                 self.debts.prune(self.now());
             }
-            if self.holds.is_empty() {
-                self.episode.end_if_quiet();
+            if self.holds.is_empty() && self.episode.is_quiet() {
+                self.episode.end();
+                // The copies now have what was written back, and the next outage starts from them.
+                self.copies.drop_projections();
             }
             sleep(TIDY_EVERY).await;
         }

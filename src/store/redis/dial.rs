@@ -1,6 +1,12 @@
 //! Opens connections. Credentials stay in here: everything else knows a node by its address.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use redis::{
@@ -25,6 +31,8 @@ pub type Network = Arc<dyn Fn(&str) -> std::io::Result<DuplexStream> + Send + Sy
 #[derive(Clone)]
 pub struct Dialer {
     settings: ConnectionInfo,
+    /// It is read for each connection, so that a changed password needs no restart.
+    auth_file: Option<PathBuf>,
     tls: Option<ClientFiles>,
     any_host: bool,
     /// The host of the first URL. Managed services list their nodes by IP address, under a
@@ -56,16 +64,16 @@ impl Dialer {
         }
         files.read().map_err(RedisSetupError::Tls)?;
 
-        let of_file = flags.redis_auth_file.as_ref().map(std::fs::read_to_string).transpose();
-        let of_file = of_file.map_err(RedisSetupError::AuthFile)?;
-        let of_file = of_file.as_deref().map(|it| it.trim_matches(['\u{feff}', '\r', '\n']));
-        let login =
-            with_login(first.redis_settings().clone(), of_file.or(flags.redis_auth.as_deref()));
+        let auth_file = flags.redis_auth_file.clone();
+        auth_file.as_deref().map(read_login).transpose().map_err(RedisSetupError::AuthFile)?;
+        let of_flag = flags.redis_auth.as_deref().filter(|_| auth_file.is_none());
+        let login = with_login(first.redis_settings().clone(), of_flag);
         let dialer = Self {
             settings: first
                 .clone()
                 .set_redis_settings(login)
                 .set_tcp_settings(TcpSettings::default().set_nodelay(true)),
+            auth_file,
             tls: wants_tls.then_some(files),
             any_host: flags.redis_tls_any_host,
             seed_host: first_address.rsplit_once(':').map(|(host, _)| host.to_owned()),
@@ -87,7 +95,8 @@ impl Dialer {
     /// The same, with this login or none, and no database.
     pub fn logging_in(&self, login: Option<&str>) -> Self {
         let login = with_login(RedisConnectionInfo::default(), login);
-        Self { settings: self.settings.clone().set_redis_settings(login), ..self.clone() }
+        let settings = self.settings.clone().set_redis_settings(login);
+        Self { settings, auth_file: None, ..self.clone() }
     }
 
     pub async fn dial(&self, address: &str) -> RedisResult<MultiplexedConnection> {
@@ -131,7 +140,10 @@ impl Dialer {
 
     /// With `tls_name`, the certificate must be for that name in place of the address's host.
     fn client(&self, address: &str, tls_name: Option<&str>) -> RedisResult<Client> {
-        Client::open(self.settings.clone().set_addr(self.resolve(address, tls_name)?))
+        let of_file = self.auth_file.as_deref().map(read_login).transpose()?;
+        let login = with_login(self.settings.redis_settings().clone(), of_file.as_deref());
+        let settings = self.settings.clone().set_redis_settings(login);
+        Client::open(settings.set_addr(self.resolve(address, tls_name)?))
     }
 
     fn resolve(&self, address: &str, tls_name: Option<&str>) -> RedisResult<ConnectionAddr> {
@@ -217,6 +229,10 @@ fn parse_url(url: &str) -> Result<(ConnectionInfo, Address), &'static str> {
         _ => return Err("turns off the check of certificates, which Weir does not allow"),
     };
     Ok((info, address.into()))
+}
+
+fn read_login(file: &Path) -> std::io::Result<String> {
+    Ok(std::fs::read_to_string(file)?.trim_matches(['\u{feff}', '\r', '\n']).to_owned())
 }
 
 /// `login` is `PASSWORD` or `USER:PASSWORD`.

@@ -32,6 +32,12 @@ pub enum RedisSetupError {
     Unreachable(String),
     #[error("cannot read --redis-auth-file: {0}")]
     AuthFile(std::io::Error),
+    #[error(
+        "{} is damaged ({cause}). Move it away; Redis then never gets the usage that this replica \
+         had yet to write back.",
+        file.display()
+    )]
+    Damaged { file: std::path::PathBuf, cause: std::io::Error },
 }
 
 pub struct Discovery {

@@ -33,6 +33,8 @@ pub struct Loss {
     pub number: u32,
     /// The server stayed in use, so some replies that came before `found_at` already lack the data.
     pub went_unnoticed: bool,
+    /// When the new server started, if it is known to have started with no data.
+    pub empty_at: Option<Millis>,
 }
 
 impl Loss {

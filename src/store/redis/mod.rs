@@ -107,7 +107,7 @@ impl Redis {
             stale: Arc::default(),
             checked: Notify::new(),
         };
-        shared.load();
+        shared.load()?;
         let redis = Self(Arc::new(shared));
         match redis.0.check(&mut monitor).await {
             Ok(()) | Err(RedisSetupError::Unreachable(_)) => {}
@@ -124,15 +124,27 @@ impl Redis {
         domains: impl Fn() -> Vec<String>,
         stop: impl Fn() -> Stop,
     ) {
-        self.0.files.iter().for_each(SavedFiles::remove_loaded);
+        self.0.files.iter().for_each(SavedFiles::remove_claimed);
         let router = Router::new(self.clone(), self.0.clock.clone());
-        tokio::join!(biased; self.count_replicas(domains, stop()), router.write_back(stop()));
+        let adopt = async {
+            tokio::select! {
+                biased;
+                () = self.adopt_unclaimed_debts() => {}
+                _ = stop() => {}
+            }
+        };
+        tokio::join!(biased; adopt, self.count_replicas(domains, stop()), router.write_back(stop()));
         self.0.save();
     }
 
     /// Says whether some primary can run the script.
     pub fn is_reachable(&self) -> bool {
         self.0.reachable.load(Ordering::Relaxed)
+    }
+
+    /// Says whether a primary has ever answered this replica, before a restart or since.
+    pub fn has_answered(&self) -> bool {
+        !self.0.markers.lock().is_empty()
     }
 
     /// Says whether Redis is really deciding: every primary passes its check, and calls are not
@@ -142,6 +154,7 @@ impl Redis {
         let round_trip = topology.primaries.iter().map(|it| it.round_trip).max();
         self.is_reachable()
             && topology.primaries.iter().all(|primary| primary.fault.is_none())
+            && !self.fallback().is_behind()
             && !self.fallback().episode.is_lasting(round_trip.unwrap_or_default())
     }
 

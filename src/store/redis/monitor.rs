@@ -218,6 +218,8 @@ impl Check<'_> {
                     found_at: self.time,
                     number: if is_new_server { server } else { fastrand::u32(..LOSS_NUMBERS) },
                     went_unnoticed: !is_replaced,
+                    empty_at: empty_start(info, self.time)
+                        .filter(|_| is_replaced && is_new_server && found == Some(0)),
                 });
             }
         }
@@ -233,8 +235,16 @@ impl Check<'_> {
 /// A number that stands for one server since its last start or promotion.
 fn server_number(info: &InfoDict) -> u32 {
     let names =
-        ["run_id", "master_replid"].map(|name| info.get::<String>(name).unwrap_or_default());
+        ["run_id", "master_replid2"].map(|name| info.get::<String>(name).unwrap_or_default());
     Key::new(names.iter().map(String::as_str)).short_hash() % LOSS_NUMBERS
+}
+
+/// Gives the time at which the server started, if it has loaded no file and copied no other server.
+fn empty_start(info: &InfoDict, now: Millis) -> Option<Millis> {
+    let signs = [("rdb_last_load_keys_loaded", 0), ("aof_enabled", 0), ("second_repl_offset", -1)];
+    let uptime = info.get::<Millis>("uptime_in_seconds")? + 1;
+    let is_empty = signs.iter().all(|&(name, value)| info.get::<i64>(name) == Some(value));
+    is_empty.then(|| now.saturating_sub(uptime * 1000))
 }
 
 /// Gives None where the server has refused the command. Decisions do not depend on markers, and a

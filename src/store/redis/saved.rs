@@ -4,8 +4,9 @@
 //! each item of the fallback in the postcard encoding, each after its length in four bytes.
 //! `replicas-REDIS` has the number of replicas as text.
 //!
-//! Several replicas may use one folder. A starting replica takes over every file that a stopped one
-//! has left and removes it, so that no debt is written back twice.
+//! Several replicas may use one folder. A starting replica learns from every file that a stopped one
+//! has left, but claims only the oldest. It takes over that file's name and debts, and removes it, so
+//! that no debt is written back twice. The others are left to later starts until Redis is back.
 
 use std::{
     fs::{self, File},
@@ -14,16 +15,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
 use super::{
-    Shared,
+    CHECK_GAP, Redis, RedisSetupError, Shared,
     losses::{Loss, Markers},
     topology::Topology,
 };
-use crate::{limit::Millis, store::fallback::Fleet};
+use crate::{
+    limit::Millis,
+    store::fallback::{Fleet, SavedItem},
+};
 
 const HEADING: &[u8] = b"weir replica 1\n";
 
@@ -40,14 +45,21 @@ struct Header {
 pub struct SavedFiles {
     folder: PathBuf,
     redis: String,
-    /// The files that have been loaded. Each is locked until it is removed.
-    loaded: Mutex<Vec<(PathBuf, File)>>,
+    /// The file that this replica goes on from, locked until it is removed.
+    claimed: Mutex<Option<SavedFile>>,
+    /// The other files that were there at the start.
+    unclaimed: Mutex<Vec<PathBuf>>,
 }
 
 impl SavedFiles {
     /// Each Redis has its own files.
     pub fn new(folder: &Path, redis: &str) -> Self {
-        Self { folder: folder.into(), redis: redis.into(), loaded: Mutex::default() }
+        Self {
+            folder: folder.into(),
+            redis: redis.into(),
+            claimed: Mutex::default(),
+            unclaimed: Mutex::default(),
+        }
     }
 
     fn prefix(&self) -> String {
@@ -64,14 +76,19 @@ impl SavedFiles {
         let _ = self.write(&self.replicas_file(), |file| writeln!(file, "{replicas}"));
     }
 
-    /// Removes the files that have been loaded. Until then, a start that fails loses nothing.
-    pub fn remove_loaded(&self) {
-        for (path, _lock) in self.loaded.lock().drain(..) {
-            if let Err(error) = fs::remove_file(&path) {
-                let path = path.display();
-                tracing::error!("remove {path}, or its usage will be charged again: {error}");
-            }
-        }
+    /// Lists the files that stopped replicas have left, oldest first.
+    fn list(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let saved =
+            entries.filter(|it| it.file_name().to_string_lossy().starts_with(&self.prefix()));
+        let by_age =
+            saved.sorted_by_cached_key(|it| it.metadata().and_then(|it| it.modified()).ok());
+        by_age.map(|entry| entry.path()).collect()
+    }
+
+    /// Removes the file that has been claimed. Until then, a start that fails loses nothing.
+    pub fn remove_claimed(&self) {
+        self.claimed.lock().take().into_iter().for_each(SavedFile::remove);
     }
 
     /// Writes a file whole or not at all.
@@ -83,46 +100,104 @@ impl SavedFiles {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let mut file = BufWriter::new(NamedTempFile::new_in(&self.folder)?);
         let result = fill(&mut file)?;
-        file.into_inner()?.persist(path)?;
+        let file = file.into_inner()?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
         Ok(result)
     }
 }
 
+/// A stopped replica's file, read up to the end of its heading.
+struct SavedFile {
+    path: PathBuf,
+    reader: BufReader<File>,
+}
+
+impl SavedFile {
+    /// Gives None if another replica has removed the file, or a later version has written it.
+    fn open(path: PathBuf) -> Option<Self> {
+        let (mut reader, mut heading) = (BufReader::new(File::open(&path).ok()?), Vec::new());
+        if reader.read_until(b'\n', &mut heading).is_err() || heading != HEADING {
+            tracing::warn!("{} is in a format that this version does not know", path.display());
+            return None;
+        }
+        Some(Self { path, reader })
+    }
+
+    /// Locks the file, unless another replica has claimed it first.
+    fn try_claim(&self) -> bool {
+        self.reader.get_ref().try_lock().is_ok() && self.path.exists()
+    }
+
+    /// Hands each item to `load`, and returns the header.
+    fn read(&mut self, mut load: impl FnMut(SavedItem)) -> Result<Header, RedisSetupError> {
+        let mut read_all = || {
+            let header = read_item(&mut self.reader)?;
+            while !self.reader.fill_buf()?.is_empty() {
+                load(read_item(&mut self.reader)?);
+            }
+            Ok(header)
+        };
+        read_all().map_err(|cause| RedisSetupError::Damaged { file: self.path.clone(), cause })
+    }
+
+    fn remove(self) {
+        if let Err(error) = fs::remove_file(&self.path) {
+            let path = self.path.display();
+            tracing::error!("remove {path}, or its usage will be charged again: {error}");
+        }
+    }
+}
+
+impl Redis {
+    /// Once Redis is there, takes over the debts of the replicas that have not started again.
+    pub(super) async fn adopt_unclaimed_debts(&self) {
+        let Some(files) = &self.0.files else { return };
+        let paths = std::mem::take(&mut *files.unclaimed.lock());
+        while !paths.is_empty() && !self.is_reachable() {
+            tokio::time::sleep(CHECK_GAP).await;
+        }
+        for mut file in paths.into_iter().filter_map(SavedFile::open).filter(SavedFile::try_claim) {
+            let load_debt = |item: SavedItem| {
+                if item.is_debt() {
+                    self.fallback().load(item);
+                }
+            };
+            if let Err(error) = file.read(load_debt) {
+                tracing::error!("{error}");
+            }
+            file.remove();
+        }
+    }
+}
+
 impl Shared {
-    pub(super) fn load(&mut self) {
-        let Some(files) = self.files.take() else { return };
+    pub(super) fn load(&mut self) -> Result<(), RedisSetupError> {
+        let Some(files) = &self.files else { return Ok(()) };
         let replicas = fs::read_to_string(files.replicas_file()).ok();
         if let Some(replicas @ 1..) = replicas.and_then(|text| text.trim().parse().ok()) {
             self.fallback.set_fleet(Fleet { replicas, place: replicas - 1 });
         }
-        for entry in fs::read_dir(&files.folder).into_iter().flatten().flatten() {
-            let path = entry.path();
-            let is_saved = entry.file_name().to_string_lossy().starts_with(&files.prefix());
-            // Another replica may have taken it over since the folder was read.
-            let file = is_saved.then(|| File::open(&path).ok()).flatten();
-            let Some(file) = file.filter(|it| it.try_lock().is_ok() && path.exists()) else {
-                continue;
-            };
-            let mut reader = BufReader::new(&file);
-            let mut heading = Vec::new();
-            if reader.read_until(b'\n', &mut heading).is_err() || heading != HEADING {
-                tracing::warn!("{} is in a format that this version does not know", path.display());
-                continue;
+        let mut own_header = None;
+        for mut file in files.list().into_iter().filter_map(SavedFile::open) {
+            let is_own = own_header.is_none() && file.try_claim();
+            let header = file.read(|item| {
+                if is_own || !item.is_debt() {
+                    self.fallback.load(item);
+                }
+            })?;
+            if is_own {
+                (own_header, *files.claimed.lock()) = (Some(header), Some(file));
+            } else {
+                files.unclaimed.lock().push(file.path);
             }
-            if let Err(error) = self.load_items(&mut reader) {
-                tracing::error!(
-                    "{} is damaged, and only part of it was read: {error}",
-                    path.display()
-                );
-            }
-            files.loaded.lock().push((path, file));
         }
-        self.files = Some(files);
+        own_header.into_iter().for_each(|header| self.go_on_from(header));
+        Ok(())
     }
 
-    fn load_items(&mut self, reader: &mut impl BufRead) -> io::Result<()> {
-        let Header { replica_name, replicas, place, markers, losses, checked_at } =
-            read_item(reader)?;
+    fn go_on_from(&mut self, header: Header) {
+        let Header { replica_name, replicas, place, markers, losses, checked_at } = header;
         self.replica_name = replica_name;
         self.fallback.set_fleet(Fleet { replicas, place });
         *self.markers.get_mut() = markers;
@@ -130,10 +205,6 @@ impl Shared {
             self.fallback.begin_recovery();
         }
         self.topology.store(Topology { losses, checked_at, ..Topology::default() }.into());
-        while !reader.fill_buf()?.is_empty() {
-            self.fallback.load(read_item(reader)?);
-        }
-        Ok(())
     }
 
     pub(super) fn save(&self) {
@@ -144,7 +215,11 @@ impl Shared {
             replicas,
             place,
             markers: self.markers.lock().clone(),
-            losses: topology.losses.clone(),
+            losses: if self.fallback.is_recovering() {
+                topology.losses.clone()
+            } else {
+                Vec::new()
+            },
             checked_at: topology.checked_at,
         };
         let path = files.folder.join(format!("{}{}.bin", files.prefix(), self.replica_name));

@@ -32,17 +32,25 @@ local function restore_hits(counter, amount, length, due)
 end
 
 -- Adds the amount to the step's counter, unless it has come back by now.
-function late.restore(step, amount)
+local function add(step, amount)
   local kind, counter = step.kind, step.counter
   amount = min(amount, 2 ^ 53 - counter.used)
-  if kind == bucket then
-    -- No more than has yet to refill, and no debt, since others' charges may have refilled too.
-    amount = min(amount, math.ceil((step.due - now) * step.q / step.p), step.size - counter.used)
-  end
+  if kind == bucket then amount = min(amount, math.ceil((step.due - now) * step.q / step.p)) end
   if amount <= 0 or step.due <= now then return end
   if kind.charge == window.charge then return restore_hits(counter, amount, step.p, step.due) end
   if kind == quota and counter.used == 0 then counter.ends = step.due end
   kind.charge(counter, amount, step.p, step.q)
+end
+
+-- Adds what a replica admitted, or was told had been spent, without Redis. A bucket may have
+-- refilled much of it meanwhile. So it goes into debt only for a report, and only by the part that
+-- it cannot have refilled since.
+function late.restore(step, amount, is_report)
+  if step.kind == bucket then
+    local certain = is_report and amount - floor(max(now - step.at, 0) * step.q / step.p) or 0
+    amount = min(amount, max(step.size - step.counter.used, certain))
+  end
+  add(step, amount)
 end
 
 -- Puts back what Redis has lost of a counter, from a replica's copy of it.
@@ -58,7 +66,9 @@ function late.put_back(step)
   local counter = step.counter
   local loss = companion(step.key, counter, FIRST_LOSS_RECORD + step.loss)
   if loss.used == 0 then
-    loss.used, loss.ends, loss.a, loss.b = 1, now + LOSS_MEMORY, counter.used, 0
+    -- On a server that has just started empty, all that is used came after the loss.
+    local is_all_new = now < step.empty_at + LOSS_MEMORY
+    loss.used, loss.ends, loss.a, loss.b = 1, now + LOSS_MEMORY, is_all_new and 0 or counter.used, 0
   end
   local added, survived, newest_copy = loss.used - 1, loss.a, loss.b
   if step.at < newest_copy then return end
@@ -70,7 +80,7 @@ function late.put_back(step)
   end
   local missing = step.amount - survived - added
   if missing > 0 then
-    late.restore(step, missing)
+    add(step, missing)
     added = added + missing
   end
   loss.used, loss.b = min(added + 1, 2 ^ 53), step.at

@@ -57,7 +57,7 @@ end
 
 -- Charges a step that a replica decided without Redis, as of when it did.
 local function charge_late(step, amount)
-  late.restore(step, amount)
+  late.restore(step, amount, step.op == RECORD)
   changed[step.key] = true
 end
 
@@ -155,7 +155,7 @@ function steps.read(place, batch, at, key, counter, code, size, amount, p, q, r)
     step.receipt.at, step.receipt.ends, step.receipt.used, step.receipt.turn, after =
       read("<dddd", batch, after)
   elseif is_late == 1 then
-    step.at, step.due, step.total, step.loss, after = read("<dddd", batch, after)
+    step.at, step.due, step.total, step.loss, step.empty_at, after = read("<ddddd", batch, after)
     late = late or modules.late(now, companion, KINDS, SLOT, SLOT_BYTES)
   end
   return step, after

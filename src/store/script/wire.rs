@@ -141,8 +141,8 @@ impl Packer {
         self.numbers([cooldown.unwrap_or(0), max_delay, weight, rate.count, rate.period.length()]);
         if let Some(Reading { at, full_in, used, delay, .. }) = charge {
             self.numbers([at, at + full_in, used, at + delay]);
-        } else if let Some(Late { at, due, total, loss }) = extras.late {
-            self.numbers([at, due, total, loss.into()]);
+        } else if let Some(Late { at, due, total, loss, empty_at }) = extras.late {
+            self.numbers([at, due, total, loss.into(), empty_at]);
         }
     }
 
