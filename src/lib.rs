@@ -8,9 +8,13 @@ pub mod client;
 pub mod proto;
 
 #[cfg(feature = "server")]
+pub mod activity;
+#[cfg(feature = "server")]
 pub mod api;
 #[cfg(feature = "server")]
 pub mod cli;
+#[cfg(feature = "server")]
+pub mod counters;
 #[cfg(feature = "server")]
 pub mod decision;
 #[cfg(feature = "server")]
@@ -24,7 +28,7 @@ pub mod replay;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
-pub mod store;
+pub mod storage;
 #[cfg(feature = "server")]
 pub mod telemetry;
 #[cfg(feature = "server")]

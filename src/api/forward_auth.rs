@@ -10,7 +10,7 @@ use axum::{
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{CallError, DEGRADED_HEADER, patience};
+use super::{CallError, DEGRADED_HEADER, usable_timeout};
 use crate::{
     decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter},
     directory::parse_address,
@@ -24,7 +24,7 @@ use crate::{
 pub const PREFIX: &str = "/auth/";
 
 /// Within Traefik's timeout, which is the shortest that any of the three has by default.
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(27);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(27);
 
 /// nginx drops the body of a refusal, so it gets that as a header to send in its place.
 const PROBLEM_HEADER: HeaderName = HeaderName::from_static("x-weir-problem");
@@ -60,7 +60,7 @@ static CORS_HEADERS: [(&str, HeaderName); 2] =
 /// hand in.
 #[derive(Default)]
 struct PathOptions {
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     /// Browsers' preflights are free, and their pages may read a refusal.
     cors: bool,
 }
@@ -73,8 +73,8 @@ impl PathOptions {
         let mut options = Self::default();
         for segment in segments.filter(|segment| !segment.is_empty()) {
             match segment.strip_prefix("timeout=") {
-                Some(timeout) if options.patience.is_none() => {
-                    options.patience = Some(patience(limiter, timeout)?);
+                Some(timeout) if options.timeout.is_none() => {
+                    options.timeout = Some(usable_timeout(limiter, timeout)?);
                 }
                 None if segment == "cors" && !options.cors => options.cors = true,
                 _ => {
@@ -111,9 +111,9 @@ pub async fn check(
         Err(error) => return error.into_response(),
     };
     let attributes = gateway.attributes(headers, trusted_proxies, options.cors);
-    let patience = Some(options.patience.unwrap_or(DEFAULT_PATIENCE));
-    let call = Call { patience, ..Call::new(&domain, attributes, intent) };
-    match limiter.decide(&limiter.in_force.load_full(), &call).await {
+    let timeout = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT));
+    let call = Call { timeout, ..Call::new(&domain, attributes, intent) };
+    match limiter.decide(&limiter.active.load_full(), &call).await {
         Ok(decision) => gateway.answer(&decision, headers),
         Err(DecideError::UnknownDomain) => Response::default(),
         Err(error) => match CallError::undecided(limiter, error) {

@@ -61,8 +61,8 @@ impl Arrivals {
     }
 
     /// Gives the deadline of the request that has just been read, if it can wait for `patience`.
-    pub(super) fn deadline(&self, patience: Duration) -> Deadline {
-        Deadline { came: *self.0.lock(), patience }
+    pub(super) fn deadline(&self, timeout: Duration) -> Deadline {
+        Deadline { came: *self.0.lock(), timeout }
     }
 }
 
@@ -70,15 +70,15 @@ impl Arrivals {
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
     came: Instant,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Deadline {
     /// What the wait for the worker has left of the caller's patience.
     pub fn time_left(self, limiter: &Limiter) -> Result<Duration, CallError> {
         let waited = self.came.elapsed();
-        limiter.note_wait(waited, self.patience);
-        self.patience.checked_sub(waited).ok_or_else(|| shed(limiter))
+        limiter.note_wait(waited, self.timeout);
+        self.timeout.checked_sub(waited).ok_or_else(|| shed(limiter))
     }
 }
 
@@ -117,10 +117,10 @@ impl Gate {
             self.limiter.metrics.unauthenticated.increment(1);
             return Err(CallError::Unauthenticated);
         }
-        if let Some(Deadline { came, patience }) = deadline
-            && came.elapsed() > patience.mul_f64(LONGEST_WAIT)
+        if let Some(Deadline { came, timeout }) = deadline
+            && came.elapsed() > timeout.mul_f64(LONGEST_WAIT)
         {
-            self.limiter.note_wait(came.elapsed(), patience);
+            self.limiter.note_wait(came.elapsed(), timeout);
             return Err(shed(&self.limiter));
         }
         Ok(Pass { span: traces::span(name, headers) })

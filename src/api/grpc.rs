@@ -105,10 +105,10 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
         let service = path.split_once('/').map(|(service, _)| service);
         let is_rls = service == Some(SERVICE_NAME);
         if is_rls || service == Some(limiter_server::SERVICE_NAME) {
-            let patience =
+            let timeout =
                 request.headers().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
-            let patience = patience.filter(|_| !REPORTS.iter().any(|it| path.ends_with(it)));
-            let deadline = patience.map(|patience| self.arrivals.deadline(patience));
+            let timeout = timeout.filter(|_| !REPORTS.iter().any(|it| path.ends_with(it)));
+            let deadline = timeout.map(|timeout| self.arrivals.deadline(timeout));
             let pass = match self.gate.admit(path, &request, deadline) {
                 Ok(pass) => pass,
                 Err(error) => {
@@ -153,13 +153,13 @@ impl RateLimitService for Limiter {
         &self,
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
-        let (patience, request) = (patience(self, &request)?, request.into_inner());
-        let (in_force, started) = (self.in_force.load_full(), Instant::now());
-        let answer = rls::should_rate_limit(self, &in_force, &request, patience).await;
+        let (timeout, request) = (time_left(self, &request)?, request.into_inner());
+        let (active, started) = (self.active.load_full(), Instant::now());
+        let answer = rls::should_rate_limit(self, &active, &request, timeout).await;
         self.metrics.ratelimit.served(started.elapsed());
         let mut response = Response::new(answer?);
-        if in_force.policy.domain(&request.domain).is_none() {
-            let known = in_force
+        if active.policy.domain(&request.domain).is_none() {
+            let known = active
                 .policy
                 .domains()
                 .iter()
@@ -179,8 +179,8 @@ macro_rules! serve_v1 {
         #[tonic::async_trait]
         impl limiter_server::Limiter for Limiter {$(
             async fn $method(&self, request: Request<$request>) -> Result<Response<$answer>, Status> {
-                let patience = patience(self, &request)?;
-                Ok(Response::new(v1::$function(self, request.into_inner(), patience).await?))
+                let timeout = time_left(self, &request)?;
+                Ok(Response::new(v1::$function(self, request.into_inner(), timeout).await?))
             }
         )*}
     };
@@ -208,7 +208,7 @@ impl From<CallError> for Status {
     }
 }
 
-fn patience<T>(limiter: &Limiter, request: &Request<T>) -> Result<Option<Duration>, CallError> {
+fn time_left<T>(limiter: &Limiter, request: &Request<T>) -> Result<Option<Duration>, CallError> {
     match request.extensions().get::<Deadline>() {
         Some(deadline) => deadline.time_left(limiter).map(Some),
         None => Ok(request.metadata().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?))),

@@ -30,12 +30,11 @@ use super::{
     body::bounded,
     descriptors, forward_auth,
     gate::Gate,
-    patience,
     rls::{self, CONTENT_TYPE},
-    v1,
+    usable_timeout, v1,
 };
 use crate::{
-    decision::{InForce, Limiter},
+    decision::{ActivePolicy, Limiter},
     policy::Addresses,
     proto::{
         envoy::{RateLimitRequest, as_text, rate_limit_response::Code},
@@ -116,8 +115,8 @@ impl Service<Request<Incoming>> for Decisions {
 fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Router {
     macro_rules! v1 {
         ($method:ident) => {
-            post(async |State(limiter): Shared, Message(request, patience)| {
-                v1::$method(&limiter, request, patience).await
+            post(async |State(limiter): Shared, Message(request, timeout)| {
+                v1::$method(&limiter, request, timeout).await
             })
         };
     }
@@ -132,8 +131,8 @@ fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Rou
         .route("/v1/release", v1!(release))
         .route(
             "/v1/usage",
-            post(async |State(limiter): Shared, Message(request, patience)| {
-                let usage = v1::usage(&limiter, request, patience).await;
+            post(async |State(limiter): Shared, Message(request, timeout)| {
+                let usage = v1::usage(&limiter, request, timeout).await;
                 usage.map(|usage| (degraded_header(usage.degraded), Json(usage)))
             }),
         )
@@ -145,20 +144,20 @@ fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Rou
 
 pub fn admin_routes(
     exporter: Exporter,
-    in_force: Arc<ArcSwap<InForce>>,
+    active: Arc<ArcSwap<ActivePolicy>>,
     healthy: watch::Receiver<bool>,
 ) -> Router {
-    type Shared = State<Arc<ArcSwap<InForce>>>;
-    let metrics = async move |State(in_force): Shared| {
+    type Shared = State<Arc<ArcSwap<ActivePolicy>>>;
+    let metrics = async move |State(active): Shared| {
         let has_descriptors =
-            in_force.load().policy.domains().iter().any(|domain| domain.descriptors.is_some());
+            active.load().policy.domains().iter().any(|domain| domain.descriptors.is_some());
         metrics_page(exporter, has_descriptors)
     };
-    let rules = async |State(in_force): Shared| descriptors::list_rules(&in_force.load().policy);
+    let rules = async |State(active): Shared| descriptors::list_rules(&active.load().policy);
     Router::new()
         .route("/metrics", get(metrics))
         .route("/rlconfig", get(rules))
-        .with_state(in_force)
+        .with_state(active)
         .route(HEALTH_PATH, healthcheck(healthy))
         .fallback(async || {
             (StatusCode::NOT_FOUND, "This port serves GET /metrics, /rlconfig and /healthcheck, the admin API under /api, and the console at /.\n")
@@ -193,8 +192,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
 
     async fn from_request(request: Request, limiter: &Arc<Limiter>) -> Result<Self, Response> {
         let timeout = request.headers().get(TIMEOUT_HEADER);
-        let patience = timeout.map(|timeout| patience(limiter, &as_text(timeout.as_bytes())));
-        let patience = patience.transpose().map_err(IntoResponse::into_response)?;
+        let timeout = timeout.map(|timeout| usable_timeout(limiter, &as_text(timeout.as_bytes())));
+        let timeout = timeout.transpose().map_err(IntoResponse::into_response)?;
         let body = Bytes::from_request(request, limiter).await.map_err(|rejection| {
             let causes = iter::successors(Some(&rejection as &dyn Error), |&it| it.source());
             let mut statuses = causes.filter_map(|cause| cause.downcast_ref::<tonic::Status>());
@@ -205,7 +204,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
         })?;
         let (text, _, _) = encoding_rs::UTF_8.decode(&body);
         let message = serde_json::from_str(&text).or_else(|_| read_slowly(&text));
-        message.map(|message| Self(message, patience)).map_err(|cause| {
+        message.map(|message| Self(message, timeout)).map_err(|cause| {
             CallError::invalid(limiter, format_args!("the body is not a valid request: {cause}"))
                 .into_response()
         })
@@ -277,10 +276,10 @@ fn spell_out_lone_surrogates(json: &str) -> Cow<'_, str> {
 
 async fn should_rate_limit(
     State(limiter): Shared,
-    Message(request, patience): Message<RateLimitRequest>,
+    Message(request, timeout): Message<RateLimitRequest>,
 ) -> Result<Response, CallError> {
     let answer =
-        rls::should_rate_limit(&limiter, &limiter.in_force.load_full(), &request, patience).await?;
+        rls::should_rate_limit(&limiter, &limiter.active.load_full(), &request, timeout).await?;
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
     let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));

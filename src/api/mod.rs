@@ -31,7 +31,7 @@ const DEGRADED_HEADER: &str = "weir-degraded";
 const NO_TOKEN: &str = "the Weir-Token header is missing or wrong";
 
 /// From a caller's timeout, written like `2s` or `500ms`.
-fn patience(limiter: &Limiter, timeout: &str) -> Result<Duration, CallError> {
+fn usable_timeout(limiter: &Limiter, timeout: &str) -> Result<Duration, CallError> {
     let timeout = parse_timeout(timeout)
         .map_err(|mistake| CallError::invalid(limiter, format_args!("the timeout: {mistake}")))?;
     Ok(timeout.mul_f64(USABLE_DEADLINE))

@@ -7,7 +7,7 @@ use pbjson_types::Struct;
 use super::{CallError, MAX_ATTRIBUTES, descriptors};
 use crate::{
     decision::{
-        Amounts, Ask, Attributes, Call, DecideError, Decision, InForce, Intent, LimitState,
+        ActivePolicy, Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState,
         Limiter, Report,
         descriptors::{Status, Statuses},
     },
@@ -32,28 +32,28 @@ pub const CONTENT_TYPE: &str = "Content-Type";
 
 pub(super) async fn should_rate_limit(
     limiter: &Limiter,
-    in_force: &InForce,
+    active: &ActivePolicy,
     request: &RateLimitRequest,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> Result<RateLimitResponse, CallError> {
     let invalid = |cause| CallError::invalid(limiter, cause);
     check_bounds(request).map_err(invalid)?;
-    if let Some(domain) = in_force.policy.domain(&request.domain)
+    if let Some(domain) = active.policy.domain(&request.domain)
         && let Some(tree) = &domain.descriptors
     {
         let asked = descriptors::read(request);
-        let statuses = limiter.decide_descriptors(in_force, (domain, tree), &asked, patience).await;
+        let statuses = limiter.decide_descriptors(active, (domain, tree), &asked, timeout).await;
         let statuses = statuses.map_err(|error| CallError::undecided(limiter, error))?;
         return Ok(descriptors::answer(request, &statuses, &tree.settings));
     }
 
     let attributes: Attributes = entries(request).map(Entry::texts).collect();
     let intent = to_intent(request).map_err(invalid)?;
-    let call = Call { patience, ..Call::new(&request.domain, attributes, intent) };
-    match limiter.decide(in_force, &call).await {
+    let call = Call { timeout, ..Call::new(&request.domain, attributes, intent) };
+    match limiter.decide(active, &call).await {
         Ok(decision) => Ok(to_response(&decision, request.descriptors.len())),
         Err(DecideError::UnknownDomain) => {
-            let settings = &in_force.policy.settings;
+            let settings = &active.policy.settings;
             let each = request.descriptors.iter().map(|_| Status::Free).collect();
             let statuses = Statuses::new(settings, &descriptors::read(request), each);
             Ok(descriptors::answer(request, &statuses, settings))

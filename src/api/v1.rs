@@ -6,33 +6,32 @@ use sha2::{Digest, Sha256};
 
 use super::{CallError, MAX_ATTRIBUTES};
 use crate::{
+    counters::Fit,
     decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, Limiter, Report},
     limit::{Kind, MAX_AMOUNT},
     policy::attribute,
-    proto::v1::{
-        self, AcquireRequest, CheckRequest, LeaseRequest, RefundRequest, SettleRequest,
-        UsageRequest, limit,
+    proto::{
+        v1,
+        v1::{
+            AcquireRequest, CheckRequest, LeaseRequest, RefundRequest, SettleRequest, UsageRequest,
+            limit,
+        },
     },
-    store::Fit,
 };
 
 type Patience = Option<Duration>;
 type Answer = Result<v1::Decision, CallError>;
 
-pub(super) async fn check(limiter: &Limiter, request: CheckRequest, patience: Patience) -> Answer {
-    ask(limiter, &request, None, patience).await
+pub(super) async fn check(limiter: &Limiter, request: CheckRequest, timeout: Patience) -> Answer {
+    ask(limiter, &request, None, timeout).await
 }
 
-pub(super) async fn reserve(
-    limiter: &Limiter,
-    request: CheckRequest,
-    patience: Patience,
-) -> Answer {
+pub(super) async fn reserve(limiter: &Limiter, request: CheckRequest, timeout: Patience) -> Answer {
     if request.meters.is_empty() {
         return Err(CallError::invalid(limiter, "a reservation needs an estimate in `meters`"));
     }
     let reservation = new_id(once("reserve", &request.idempotency_key, &request));
-    let answer = ask(limiter, &request, Some(&reservation), patience).await?;
+    let answer = ask(limiter, &request, Some(&reservation), timeout).await?;
     Ok(if answer.allowed && !request.dry_run {
         v1::Decision { reservation, ..answer }
     } else {
@@ -44,7 +43,7 @@ async fn ask(
     limiter: &Limiter,
     request: &CheckRequest,
     reservation: Option<&str>,
-    patience: Patience,
+    timeout: Patience,
 ) -> Answer {
     let hits = Some(request.hits.unwrap_or(1));
     let ask = Ask {
@@ -53,16 +52,12 @@ async fn ask(
         lease: None,
         reservation: reservation.map(Cow::from),
     };
-    let once = once(reservation.unwrap_or("check"), &request.idempotency_key, request);
+    let idempotency_key = once(reservation.unwrap_or("check"), &request.idempotency_key, request);
     let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { dry_run: request.dry_run, once, patience, ..call }).await
+    decide(limiter, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn settle(
-    limiter: &Limiter,
-    request: SettleRequest,
-    patience: Patience,
-) -> Answer {
+pub(super) async fn settle(limiter: &Limiter, request: SettleRequest, timeout: Patience) -> Answer {
     if request.meters.is_empty() {
         return Err(CallError::invalid(
             limiter,
@@ -70,7 +65,7 @@ pub(super) async fn settle(
         ));
     }
     let reservation = Some(&*request.reservation).filter(|id| !id.is_empty());
-    let once = match reservation {
+    let idempotency_key = match reservation {
         // Whatever amounts a second settling brings.
         Some(id) => once("settle", id, &()),
         None => once("settle", &request.idempotency_key, &request),
@@ -82,14 +77,10 @@ pub(super) async fn settle(
         ..Report::default()
     };
     let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(limiter, Call { once, patience, ..call }).await
+    decide(limiter, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn refund(
-    limiter: &Limiter,
-    request: RefundRequest,
-    patience: Patience,
-) -> Answer {
+pub(super) async fn refund(limiter: &Limiter, request: RefundRequest, timeout: Patience) -> Answer {
     if request.hits == 0 && request.meters.is_empty() {
         return Err(CallError::invalid(limiter, "nothing to refund: give `hits` or `meters`"));
     }
@@ -101,7 +92,11 @@ pub(super) async fn refund(
     let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(
         limiter,
-        Call { once: once("refund", &request.idempotency_key, &request), patience, ..call },
+        Call {
+            idempotency_key: once("refund", &request.idempotency_key, &request),
+            timeout,
+            ..call
+        },
     )
     .await
 }
@@ -109,12 +104,16 @@ pub(super) async fn refund(
 pub(super) async fn acquire(
     limiter: &Limiter,
     request: AcquireRequest,
-    patience: Patience,
+    timeout: Patience,
 ) -> Answer {
     // A retry may bring a lease ID of its own, and is still charged once.
     let work = AcquireRequest { lease: String::new(), ..request.clone() };
-    let once = once("acquire", &request.idempotency_key, &work);
-    let lease = if request.lease.is_empty() { new_id(once.clone()) } else { request.lease.clone() };
+    let idempotency_key = once("acquire", &request.idempotency_key, &work);
+    let lease = if request.lease.is_empty() {
+        new_id(idempotency_key.clone())
+    } else {
+        request.lease.clone()
+    };
     let hits = Some(request.hits.unwrap_or(1));
     let ask = Ask {
         hits,
@@ -123,34 +122,30 @@ pub(super) async fn acquire(
         reservation: None,
     };
     let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { once, patience, ..call }).await
+    decide(limiter, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn renew(limiter: &Limiter, request: LeaseRequest, patience: Patience) -> Answer {
+pub(super) async fn renew(limiter: &Limiter, request: LeaseRequest, timeout: Patience) -> Answer {
     let ask = Ask { lease: Some(lease_of(limiter, &request)?), ..Ask::default() };
     let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { patience, ..call }).await
+    decide(limiter, Call { timeout, ..call }).await
 }
 
-pub(super) async fn release(
-    limiter: &Limiter,
-    request: LeaseRequest,
-    patience: Patience,
-) -> Answer {
+pub(super) async fn release(limiter: &Limiter, request: LeaseRequest, timeout: Patience) -> Answer {
     let release = Some(lease_of(limiter, &request)?);
     let report = Report { release, was_granted: true, ..Report::default() };
     let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(limiter, Call { patience, ..call }).await
+    decide(limiter, Call { timeout, ..call }).await
 }
 
 pub(super) async fn usage(
     limiter: &Limiter,
     request: UsageRequest,
-    patience: Patience,
+    timeout: Patience,
 ) -> Result<v1::Usage, CallError> {
     let call = call(limiter, &request.domain, &request.attributes, Intent::Usage)?;
     let v1::Decision { client, tier, limits, degraded, .. } =
-        decide(limiter, Call { patience, ..call }).await?;
+        decide(limiter, Call { timeout, ..call }).await?;
     Ok(v1::Usage { client, tier, limits, degraded })
 }
 
@@ -174,8 +169,9 @@ fn once(purpose: &str, key: &str, request: &impl prost::Message) -> Option<Arc<s
 }
 
 /// The same for each retry of a call that has an idempotency key.
-fn new_id(once: Option<Arc<str>>) -> String {
-    once.map_or_else(crate::client::random_id, |once| once.to_string())
+fn new_id(idempotency_key: Option<Arc<str>>) -> String {
+    idempotency_key
+        .map_or_else(crate::client::random_id, |idempotency_key| idempotency_key.to_string())
 }
 
 fn call<'a>(
@@ -208,9 +204,9 @@ fn call<'a>(
 }
 
 async fn decide(limiter: &Limiter, call: Call<'_>) -> Answer {
-    let in_force = limiter.in_force.load_full();
+    let active = limiter.active.load_full();
     let decision = limiter
-        .decide(&in_force, &call)
+        .decide(&active, &call)
         .await
         .map_err(|error| CallError::undecided(limiter, error))?;
     let mut answer = to_answer(&decision);

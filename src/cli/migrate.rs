@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use super::print;
-use crate::{replay::report::counted, server::move_to_redis, store::RedisSettings};
+use crate::{replay::report::counted, server::move_to_redis, storage::RedisSettings};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,10 +9,11 @@ use super::{
     subject::Standing,
 };
 use crate::{
+    counters::{Counter, MAX_COUNTERS, Op, Plan},
     directory::{Client, Held, gives_more},
     limit::{Calendar, Kind},
     policy::{Domain, Origin, Rule},
-    store::{Counter, Key, MAX_COUNTERS, Op, Plan, StoreError},
+    storage::{Key, StoreError},
     telemetry::DomainMetrics,
 };
 
@@ -39,9 +40,14 @@ impl<'a> Account<'a> {
         client: Client<'a>,
         (attributes, held): (&'a Attributes<'a>, &'a Held),
     ) -> Self {
-        let book = limiter.books.of(&domain.name);
+        let index = limiter.indexes.of(&domain.name);
         Self {
-            subject: Subject::new(domain, attributes, Some(client), book.map(|book| (book, held))),
+            subject: Subject::new(
+                domain,
+                attributes,
+                Some(client),
+                index.map(|index| (index, held)),
+            ),
         }
     }
 

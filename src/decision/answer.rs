@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use super::Attributes;
 use crate::{
+    counters::{Cause, Fit, Reading},
     directory::{BlockEnd, Client},
     limit::{Kind, Millis},
     policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Rule},
-    store::{Cause, Fit, Reading, system_time},
+    storage::system_time,
 };
 
 #[derive(Debug)]

@@ -12,9 +12,9 @@ pub struct Call<'a> {
     /// Answer, and change nothing.
     pub dry_run: bool,
     /// The same for a call and its retries, and different for any other call.
-    pub once: Option<Arc<str>>,
+    pub idempotency_key: Option<Arc<str>>,
     /// How long the caller will wait for the answer.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
     pub held: Held,
 }
 
@@ -25,8 +25,8 @@ impl<'a> Call<'a> {
             attributes,
             intent,
             dry_run: false,
-            once: None,
-            patience: None,
+            idempotency_key: None,
+            timeout: None,
             held: Held::default(),
         }
     }

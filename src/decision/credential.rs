@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
 use crate::{
-    directory::{Book, Entry},
+    directory::{Entry, TenantIndex},
     policy::{ApiKey, Domain, KeyHash},
 };
 
@@ -19,12 +19,12 @@ pub struct Credential<'a> {
 }
 
 impl<'a> Credential<'a> {
-    pub fn find(domain: &'a Domain, book: Option<&Book>, value: &'a str) -> Self {
+    pub fn find(domain: &'a Domain, index: Option<&TenantIndex>, value: &'a str) -> Self {
         let value = value.trim();
         let look_up = |key: Cow<'a, str>| {
             let hash = KeyHash::of(key.as_bytes());
             let known = domain.keys.get(&hash);
-            match book.and_then(|book| book.with_key(hash)) {
+            match index.and_then(|index| index.with_key(hash)) {
                 None => Self { key, known, listed: None },
                 Some(entry) if entry.record.revoked.contains(&hash) => {
                     Self { key, known: None, listed: None }

@@ -3,13 +3,15 @@
 use serde::Serialize;
 
 use super::{Attributes, Subject, descriptors, rules};
-use crate::directory::parse_address;
-use crate::limit::{Calendar, Kind};
-use crate::policy::{
-    Descriptors, Domain, Entries, Found, Origin, Rule,
-    attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
+use crate::{
+    directory::parse_address,
+    limit::{Calendar, Kind},
+    policy::{
+        Descriptors, Domain, Entries, Found, Origin, Rule,
+        attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
+    },
+    storage::system_time,
 };
-use crate::store::system_time;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation<'a> {

@@ -16,10 +16,11 @@ use super::{
     subject::Standing,
 };
 use crate::{
+    counters::{Action, Cause, Fit, Plan, Reading},
     directory::{Block, Client, Held, parse_address, tier_subject},
     limit::Millis,
     policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant},
-    store::{Action, Cause, Fit, Plan, Reading, system_time},
+    storage::system_time,
     telemetry::DomainMetrics,
 };
 
@@ -138,7 +139,7 @@ impl Account<'_> {
             return Ok(is_enforced.then_some(Barrier::Conflict).into_iter().collect());
         }
         let (attributes, held) = (call.attributes(self.tier()), Held::default());
-        let directory = limiter.books.of(&domain.name).map(|book| (book, &held));
+        let directory = limiter.indexes.of(&domain.name).map(|index| (index, &held));
         let mut subject = Subject::new(domain, &attributes, Some(client), directory);
         subject.tenant = stand_in.or(subject.tenant);
 
@@ -171,12 +172,12 @@ impl Account<'_> {
                 extras.for_each(|extras| extras.client_key = extras.client_key.and(Some(key)));
             }
         }
-        let patience = call.patience.map(Duration::from_millis);
-        drop(limiter.waiting_room.admit(&mut counters, patience));
+        let timeout = call.timeout.map(Duration::from_millis);
+        drop(limiter.waiting_room.admit(&mut counters, timeout));
         let amounts = counters.iter().map(|counter| counter.amount).collect_vec();
         let mut readings = Vec::new();
         if !counters.is_empty() {
-            let plan = Arc::new(Plan { action: Action::Look, counters, once: None });
+            let plan = Arc::new(Plan { action: Action::Look, counters, idempotency_key: None });
             readings = limiter.store.exact().apply(plan, Some(PATIENCE)).await?.readings;
         }
 
@@ -248,9 +249,9 @@ fn blocks(
     (client, addresses, tier): (Client<'_>, &[String], Option<&str>),
     endpoints: &[&str],
 ) -> Vec<Barrier> {
-    let Some(book) = limiter.books.of(domain) else { return Vec::new() };
+    let Some(index) = limiter.indexes.of(domain) else { return Vec::new() };
     let addresses = addresses.iter().filter_map(|text| parse_address(text)).collect_vec();
-    let entries = book.blocking(client, &addresses, tier).collect_vec();
+    let entries = index.blocking(client, &addresses, tier).collect_vec();
     let blocks =
         entries.iter().flat_map(|it| it.record.blocks.iter().map(move |block| (it, block)));
     blocks

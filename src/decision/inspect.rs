@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Call, InForce, Subject, planner};
-use crate::{directory::Book, policy::Domain, store::Counter, telemetry::DomainMetrics};
+use super::{ActivePolicy, Call, Subject, planner};
+use crate::{counters::Counter, directory::TenantIndex, policy::Domain, telemetry::DomainMetrics};
 
-impl InForce {
+impl ActivePolicy {
     pub fn metrics_of(&self, domain: &Domain) -> &DomainMetrics {
         &self.metrics[domain.number]
     }
@@ -13,8 +13,8 @@ impl InForce {
 
 impl Call<'_> {
     /// Its counters, at the places that their states have in its decision.
-    pub fn counters(&self, domain: &Domain, book: Option<Arc<Book>>) -> Vec<Counter> {
-        let directory = book.map(|book| (book, &self.held));
+    pub fn counters(&self, domain: &Domain, index: Option<Arc<TenantIndex>>) -> Vec<Counter> {
+        let directory = index.map(|index| (index, &self.held));
         let subject = Subject::new(domain, &self.attributes, None, directory);
         planner::plan(&subject, &self.intent, &DomainMetrics::silent()).unwrap_or_default().counters
     }

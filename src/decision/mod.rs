@@ -35,11 +35,13 @@ use self::{
     overload::Overload, planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom,
 };
 use crate::{
-    directory::Books,
+    activity::{Verdict, near_percent},
+    counters::{Action, Fit, MAX_COUNTERS, Outcome, Plan, Store},
+    directory::TenantIndexes,
     limit::MAX_AMOUNT,
     policy::{Policy, Rule},
-    store::{Action, Fit, MAX_COUNTERS, Outcome, Plan, Store, StoreError},
-    telemetry::{CallMetrics, DomainMetrics, Verdict, activity::near_percent, traces},
+    storage::StoreError,
+    telemetry::{CallMetrics, DomainMetrics, traces},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -66,14 +68,14 @@ pub enum DecideError {
 
 /// A policy with the metrics that are laid out for it.
 #[derive(Default)]
-pub struct InForce {
+pub struct ActivePolicy {
     pub policy: Policy,
     /// False until the first policy has come.
     pub is_loaded: bool,
     metrics: Vec<DomainMetrics>,
 }
 
-impl InForce {
+impl ActivePolicy {
     pub fn new(policy: Policy) -> Self {
         let metrics = policy.domains().iter().map(DomainMetrics::new).collect();
         Self { policy, is_loaded: true, metrics }
@@ -87,9 +89,9 @@ impl InForce {
 
 /// One worker's way to decide.
 pub struct Limiter {
-    pub in_force: Arc<ArcSwap<InForce>>,
+    pub active: Arc<ArcSwap<ActivePolicy>>,
     pub metrics: Arc<CallMetrics>,
-    books: Arc<Books>,
+    indexes: Arc<TenantIndexes>,
     store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
@@ -97,13 +99,13 @@ pub struct Limiter {
 
 impl Limiter {
     pub fn new(
-        in_force: Arc<ArcSwap<InForce>>,
-        books: Arc<Books>,
+        active: Arc<ArcSwap<ActivePolicy>>,
+        indexes: Arc<TenantIndexes>,
         store: Store,
         metrics: Arc<CallMetrics>,
     ) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { in_force, metrics, books, store, waiting_room, overload }
+        Self { active, metrics, indexes, store, waiting_room, overload }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -112,29 +114,29 @@ impl Limiter {
     }
 
     /// Notes how long a call has waited for this worker, of the `patience` that it had.
-    pub fn note_wait(&self, waited: Duration, patience: Duration) {
-        self.overload.note_wait(waited, patience);
+    pub fn note_wait(&self, waited: Duration, timeout: Duration) {
+        self.overload.note_wait(waited, timeout);
     }
 
     /// Returns when the call may go on, which for a paced one is at its turn. The decision borrows
     /// from `in_force`, so that a reload cannot change it halfway.
     pub async fn decide<'a>(
         &self,
-        in_force: &'a InForce,
+        active: &'a ActivePolicy,
         call: &'a Call<'a>,
     ) -> Result<Decision<'a>, DecideError> {
         let started = Instant::now();
-        if !in_force.is_loaded {
+        if !active.is_loaded {
             return Err(DecideError::NoPolicy);
         }
-        let Some(domain) = in_force.policy.domain(call.domain) else {
+        let Some(domain) = active.policy.domain(call.domain) else {
             self.metrics.unknown_domain.count(call.domain);
             return Err(DecideError::UnknownDomain);
         };
         if domain.descriptors.is_some() {
             return Err(DecideError::NeedsDescriptors);
         }
-        if self.books.is_loading() {
+        if self.indexes.is_loading() {
             return Err(DecideError::NoDirectory);
         }
         for (meter, _) in
@@ -142,32 +144,33 @@ impl Limiter {
         {
             self.metrics.unknown_meter.count(meter);
         }
-        let metrics = &in_force.metrics[domain.number];
+        let metrics = &active.metrics[domain.number];
         let subject = Subject::new(
             domain,
             &call.attributes,
             None,
-            self.books.of(&domain.name).map(|book| (book, &call.held)),
+            self.indexes.of(&domain.name).map(|index| (index, &call.held)),
         );
         let Prepared { mut decision, mut planned, shadowed_by } =
             Prepared::new(&subject, &call.intent, metrics)?;
-        let _seat = self.waiting_room.admit(&mut planned.counters, call.patience);
+        let _seat = self.waiting_room.admit(&mut planned.counters, call.timeout);
         if matches!(call.intent, Intent::Usage) {
             let scopes = planned.rules.iter().map(|rule| rules::describe_scope(&subject, rule));
             decision.scopes = scopes.collect();
-            decision.limits = look(&self.store, planned, call.patience).await?;
+            decision.limits = look(&self.store, planned, call.timeout).await?;
             return Ok(decision);
         }
         let Planned { counters, rules } = planned;
         let mut took = None;
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
-            let plan = Arc::new(Plan { action, counters, once: call.once.clone() });
-            let mut outcome = self.apply(metrics, &plan, call.patience).await?;
+            let plan =
+                Arc::new(Plan { action, counters, idempotency_key: call.idempotency_key.clone() });
+            let mut outcome = self.apply(metrics, &plan, call.timeout).await?;
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());
-                let deadline = call.patience.and_then(|patience| started.checked_add(patience));
+                let deadline = call.timeout.and_then(|timeout| started.checked_add(timeout));
                 let held = Box::pin(turn::hold(&self.store, plan, outcome, deadline)).await;
                 outcome = held.inspect_err(|error| self.metrics.store_failed(error))?;
             }
@@ -195,12 +198,12 @@ impl Limiter {
         &self,
         metrics: &DomainMetrics,
         plan: &Arc<Plan>,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
         let outcome = match self.overload.admit(plan, started) {
             Some(_place) => {
-                let outcome = self.store.decide(plan, patience).await;
+                let outcome = self.store.decide(plan, timeout).await;
                 self.metrics.store_seconds.record(started.elapsed());
                 if matches!(outcome, Err(StoreError::Overloaded)) {
                     self.overload.note_shed();
@@ -274,12 +277,13 @@ impl Limiter {
 async fn look<'a>(
     store: &Store,
     Planned { counters, rules }: Planned<'a>,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> Result<Vec<LimitState<'a>>, StoreError> {
     let mut limits = Vec::new();
     for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
-        let plan = Plan { action: Action::Look, counters: counters.to_vec(), once: None };
-        limits.extend(states(rules, &store.apply(Arc::new(plan), patience).await?));
+        let plan =
+            Plan { action: Action::Look, counters: counters.to_vec(), idempotency_key: None };
+        limits.extend(states(rules, &store.apply(Arc::new(plan), timeout).await?));
     }
     Ok(limits)
 }

@@ -10,10 +10,11 @@ use super::{
     turn::WaitingRoom,
 };
 use crate::{
-    directory::{Book, Client},
+    counters::{Action, Interpreter, Plan},
+    directory::{Client, TenantIndex},
     limit::Millis,
     policy::{Domain, Rule},
-    store::{Action, Interpreter, Plan, StoreError},
+    storage::StoreError,
     telemetry::DomainMetrics,
 };
 
@@ -83,13 +84,13 @@ pub struct Shard {
 /// A pipeline: calls are planned, and then pass each shard. Several threads may be in it at once.
 pub struct Offline<'a> {
     domain: &'a Domain,
-    book: Option<Arc<Book>>,
+    index: Option<Arc<TenantIndex>>,
     planning: Mutex<DomainMetrics>,
     shards: Vec<Mutex<Shard>>,
 }
 
 impl<'a> Offline<'a> {
-    pub fn new(domain: &'a Domain, book: Option<Arc<Book>>) -> Result<Self, DecideError> {
+    pub fn new(domain: &'a Domain, index: Option<Arc<TenantIndex>>) -> Result<Self, DecideError> {
         if domain.descriptors.is_some() {
             return Err(DecideError::NeedsDescriptors);
         }
@@ -98,7 +99,7 @@ impl<'a> Offline<'a> {
         let shards = (0..count).map(|_| Interpreter::new());
         let shards = shards.map_ok(|interpreter| Shard { interpreter, since_sweep: 0 }.into());
         let planning = DomainMetrics::new(domain).into();
-        Ok(Self { domain, book, planning, shards: shards.try_collect()? })
+        Ok(Self { domain, index, planning, shards: shards.try_collect()? })
     }
 
     /// Takes calls in the order of their times. `turn` keeps later calls behind these, and so does
@@ -135,14 +136,16 @@ impl<'a> Offline<'a> {
         let mut decided = Vec::with_capacity(calls.len());
         let waiting_room = WaitingRoom::new();
         for (at, call) in calls {
-            let directory = self.book.clone().map(|book| (book, &call.held));
+            let directory = self.index.clone().map(|index| (index, &call.held));
             let subject = Subject::new(self.domain, &call.attributes, None, directory);
             let Prepared { decision, planned: Planned { mut counters, rules }, shadowed_by } =
                 Prepared::new(&subject, &call.intent, metrics)?;
-            drop(waiting_room.admit(&mut counters, call.patience));
+            drop(waiting_room.admit(&mut counters, call.timeout));
             if let Some(first) = counters.first() {
                 let queue = &mut queues[usize::from(first.key.slot()) % self.shards.len()];
-                queue.plans.push((*at, Plan { action: Action::Apply, counters, once: None }));
+                queue
+                    .plans
+                    .push((*at, Plan { action: Action::Apply, counters, idempotency_key: None }));
                 queue.calls.push(decided.len());
             }
             let identity = Identity::from(&subject);

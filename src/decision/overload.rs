@@ -7,7 +7,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::store::Plan;
+use crate::counters::Plan;
 
 /// Clients are told apart by a hash, in so many groups.
 const GROUPS: usize = 1_024;
@@ -60,9 +60,9 @@ impl Overload {
     }
 
     /// Notes how long a call has waited for the worker, of the `patience` that it had.
-    pub fn note_wait(&self, waited: Duration, patience: Duration) {
+    pub fn note_wait(&self, waited: Duration, timeout: Duration) {
         let mut load = self.load.lock();
-        match waited > MIN_LATE_WAIT.max(patience / 5) {
+        match waited > MIN_LATE_WAIT.max(timeout / 5) {
             true => load.late += 1,
             false => load.on_time += 1,
         }
@@ -126,8 +126,9 @@ impl Drop for Place<'_> {
 mod tests {
     use super::*;
     use crate::{
+        counters::{Counter, Op},
         limit::{CounterId, Kind, Limit, Period, Rate},
-        store::{Counter, Key, Op},
+        storage::Key,
     };
 
     fn plan(client: &str) -> Plan {

@@ -4,9 +4,10 @@ use itertools::Itertools;
 
 use super::{Ask, DecideError, Intent, Report, Subject, rules};
 use crate::{
+    counters::{Counter, Extras, MAX_COUNTERS, Op},
     limit::{Kind, Millis},
     policy::Rule,
-    store::{Counter, Extras, Key, MAX_COUNTERS, Op},
+    storage::Key,
     telemetry::DomainMetrics,
 };
 

@@ -64,9 +64,9 @@ pub fn describe_scope(subject: &Subject<'_>, rule: &Rule) -> String {
 fn possible<'a>(subject: &Subject<'a>, known: impl Fn(&str) -> bool + Copy) -> Rules<'a> {
     let mut rules = Rules::new();
     each_layer(subject, |origin, layer, is_overridden| {
-        let in_force = layer.rules().iter().filter(|rule| !rule.unlimited && !is_overridden(rule));
+        let active = layer.rules().iter().filter(|rule| !rule.unlimited && !is_overridden(rule));
         rules.extend(
-            in_force.filter(|rule| may_apply(rule, subject, known)).map(|rule| (origin, rule)),
+            active.filter(|rule| may_apply(rule, subject, known)).map(|rule| (origin, rule)),
         );
     });
     rules

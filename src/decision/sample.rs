@@ -10,13 +10,14 @@ use super::{
     Amounts, Ask, Attributes, Call, Decision, Intent, Limiter, Subject, answer::Bar, planner,
 };
 use crate::{
+    counters::{Cause, Fit},
     directory::{Client, parse_address},
     limit::Millis,
     policy::{
         Rule,
         attribute::{ENDPOINT, REMOTE_ADDRESS, TENANT, TIER},
     },
-    store::{Cause, Fit, system_time},
+    storage::system_time,
     telemetry::DomainMetrics,
 };
 
@@ -40,7 +41,7 @@ pub struct RefusedCall {
     meters: Vec<(String, u64)>,
     has_lease: bool,
     /// It is kept only where the call's turn would have come too late.
-    pub(super) patience: Option<Millis>,
+    pub(super) timeout: Option<Millis>,
     /// Its counters under the limits that depend on the attributes that are left out.
     pub(super) counters: Vec<MetCounter>,
 }
@@ -96,7 +97,7 @@ impl RefusedCall {
             hits: ask.hits,
             meters: meters.take(MAX_ITEMS).collect(),
             has_lease: ask.lease.is_some(),
-            patience: call.patience.filter(|_| is_late).map(|it| it.as_millis() as Millis),
+            timeout: call.timeout.filter(|_| is_late).map(|it| it.as_millis() as Millis),
             counters: met_counters(subject, &call.intent, decision),
         }
     }

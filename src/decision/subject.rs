@@ -8,11 +8,15 @@ use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{Attributes, credential::Credential};
-use crate::directory::{BlockEnd, Book, Client, Held, parse_address};
-use crate::limit::Calendar;
-use crate::policy::{
-    AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
-    attribute::{API_KEY, CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
+use crate::{
+    directory::{BlockEnd, Client, Held, TenantIndex, parse_address},
+    limit::Calendar,
+    policy::{
+        AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
+        attribute::{
+            API_KEY, CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER,
+        },
+    },
 };
 
 /// Whether limits get a say in a call.
@@ -46,7 +50,7 @@ pub struct Subject<'a> {
     doubtful_endpoints: Vec<usize>,
     /// The call names two tenants, by their names or by their keys.
     conflicting: bool,
-    book: Option<Arc<Book>>,
+    index: Option<Arc<TenantIndex>>,
     pub attributes: &'a Attributes<'a>,
     addresses: SmallVec<[IpAddr; 1]>,
     credential: Option<Credential<'a>>,
@@ -61,9 +65,9 @@ impl<'a> Subject<'a> {
         domain: &'a Domain,
         attributes: &'a Attributes<'a>,
         given: Option<Client<'a>>,
-        directory: Option<(Arc<Book>, &'a Held)>,
+        directory: Option<(Arc<TenantIndex>, &'a Held)>,
     ) -> Self {
-        let (book, held) = directory.unzip();
+        let (index, held) = directory.unzip();
         let mut subject = Self {
             domain,
             client: Client::Anonymous,
@@ -72,7 +76,7 @@ impl<'a> Subject<'a> {
             endpoints: SmallVec::new(),
             doubtful_endpoints: Vec::new(),
             conflicting: false,
-            book,
+            index,
             attributes,
             addresses: attributes.values(REMOTE_ADDRESS).filter_map(parse_address).collect(),
             credential: None,
@@ -93,14 +97,15 @@ impl<'a> Subject<'a> {
 
     fn identify(&mut self, held: Option<&'a Held>) {
         let Self { domain, attributes, .. } = *self;
-        let book = self.book.as_deref();
+        let index = self.index.as_deref();
         let mut vouched = attributes.values(TENANT).dedup();
         let vouched_for = vouched.next();
         let mut conflicting = vouched.next().is_some();
         // Beside an API key, `Authorization` often holds a user's own token. So the first key that
         // a tenant has counts, or else the first of all.
         let mut credential: Option<Credential> = None;
-        for other in attributes.values(API_KEY).map(|value| Credential::find(domain, book, value)) {
+        for other in attributes.values(API_KEY).map(|value| Credential::find(domain, index, value))
+        {
             match (credential.as_ref().map(Credential::owner), other.owner()) {
                 (None, _) | (Some(None), Some(_)) => credential = Some(other),
                 (Some(Some(first)), Some(second)) => conflicting |= first != second,
@@ -137,8 +142,8 @@ impl<'a> Subject<'a> {
         };
         self.tier = match self.client {
             Client::Tenant(name) => {
-                let listed = self.book.as_ref().zip(held).and_then(|(book, held)| {
-                    let entry = held.entry.get().cloned().or_else(|| book.of_tenant(name))?;
+                let listed = self.index.as_ref().zip(held).and_then(|(index, held)| {
+                    let entry = held.entry.get().cloned().or_else(|| index.of_tenant(name))?;
                     Some(&**held.tenant.get_or_init(|| entry.tenant(domain, of_call)))
                 });
                 self.tenant = listed.or_else(|| domain.tenants.get(name));
@@ -220,8 +225,8 @@ impl<'a> Subject<'a> {
 
     /// `allow` spares a call the block of a tier, but not that of its own client.
     fn block(&self) -> Option<BlockEnd> {
-        let book = self.book.as_ref().filter(|book| book.has_blocks())?;
-        book.block(
+        let index = self.index.as_ref().filter(|index| index.has_blocks())?;
+        index.block(
             self.client,
             &self.addresses,
             self.tier_name().filter(|_| !self.is_exempt()),

@@ -8,8 +8,9 @@ use tokio::{
 };
 
 use crate::{
+    counters::{Action, Counter, Outcome, Plan, Store},
     limit::{Kind, MAX_HOLD, Millis},
-    store::{Action, Counter, Outcome, Plan, Store, StoreError},
+    storage::StoreError,
 };
 
 /// For each worker. Past it, a paced call passes only if its turn is now.
@@ -26,16 +27,16 @@ impl WaitingRoom {
     pub fn admit(
         &self,
         counters: &mut [Counter],
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Option<SemaphorePermit<'_>> {
         let paces =
             counters.iter_mut().filter(|counter| matches!(counter.limit.kind, Kind::Pace { .. }));
         let mut paces = paces.filter_map(|counter| counter.extras.as_mut()).peekable();
         paces.peek()?;
         let seat = self.0.try_acquire().ok();
-        let patience =
-            patience.map_or(MAX_HOLD, |patience| MAX_HOLD.min(patience.as_millis() as Millis));
-        paces.for_each(|pace| pace.max_delay = if seat.is_some() { patience } else { 0 });
+        let timeout =
+            timeout.map_or(MAX_HOLD, |timeout| MAX_HOLD.min(timeout.as_millis() as Millis));
+        paces.for_each(|pace| pace.max_delay = if seat.is_some() { timeout } else { 0 });
         seat
     }
 }
@@ -62,7 +63,10 @@ pub async fn hold(
         plan.counters.iter().filter(|counter| is_lease(counter)).cloned().collect();
     if !leases.is_empty() {
         let renewed = store
-            .apply(Arc::new(Plan { action: Action::Apply, counters: leases, once: None }), left())
+            .apply(
+                Arc::new(Plan { action: Action::Apply, counters: leases, idempotency_key: None }),
+                left(),
+            )
             .await?;
         let old = outcome
             .readings

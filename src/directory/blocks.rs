@@ -5,7 +5,7 @@ use std::{fmt::Write, net::IpAddr, sync::Arc};
 use arrayvec::ArrayString;
 use jiff::Timestamp;
 
-use super::{Block, Book, Client, Entry, Network, holds, tier_subject};
+use super::{Block, Client, Entry, Network, TenantIndex, holds, tier_subject};
 use crate::policy::lowercase;
 
 /// When a block ends, ordered from soonest to never.
@@ -32,7 +32,7 @@ impl Block {
     }
 }
 
-impl Book {
+impl TenantIndex {
     /// The entries whose blocks apply to a call: those of its client, its tier and its addresses.
     /// An address is blocked whatever key or tenant its calls bring, as it is under `deny`.
     pub fn blocking(

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use super::TIER_PREFIX;
 use crate::{
     policy::{KeyHash, Mistake, check_name, unwrap_ipv4},
-    store::Key,
+    storage::Key,
     telemetry::OTHER,
 };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Baseline, Block, Book, ChangeError, Client, Override, Record};
+use super::{Baseline, Block, ChangeError, Client, Override, Record, TenantIndex};
 use crate::policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone};
 
 /// For each tenant.
@@ -30,7 +30,7 @@ pub enum Unblock<'a> {
 /// Records as they would be after some changes.
 pub struct Draft<'a> {
     domain: &'a Domain,
-    book: &'a Book,
+    index: &'a TenantIndex,
     pub now: Timestamp,
     pub(super) records: BTreeMap<String, Record>,
     /// By the subject that each was given to.
@@ -52,10 +52,10 @@ fn subject_of(tenant: &str) -> Result<String, Mistake> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(domain: &'a Domain, book: &'a Book) -> Self {
+    pub fn new(domain: &'a Domain, index: &'a TenantIndex) -> Self {
         Self {
             domain,
-            book,
+            index,
             now: Timestamp::now(),
             records: BTreeMap::new(),
             new_keys: HashMap::default(),
@@ -63,7 +63,7 @@ impl<'a> Draft<'a> {
     }
 
     fn record(&mut self, subject: String) -> &mut Record {
-        let stored = |subject: &String| self.book.get(subject).map(|it| it.record.as_of(self.now));
+        let stored = |subject: &String| self.index.get(subject).map(|it| it.record.as_of(self.now));
         self.records
             .entry(subject)
             .or_insert_with_key(|subject| stored(subject).unwrap_or_default())
@@ -113,7 +113,7 @@ impl<'a> Draft<'a> {
 
     /// The subject whose key it is or was in the directory, or else in the policy.
     fn holder(&self, key: KeyHash) -> Option<String> {
-        let listed = self.book.with_key(key).map(|entry| entry.subject.to_string());
+        let listed = self.index.with_key(key).map(|entry| entry.subject.to_string());
         self.new_keys.get(&key).cloned().or(listed).or_else(|| self.holder_in_policy(key))
     }
 

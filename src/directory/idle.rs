@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Baseline, Block, Book, NoEffect, TIER_PREFIX};
+use super::{Baseline, Block, NoEffect, TIER_PREFIX, TenantIndex};
 use crate::policy::Domain;
 
 /// Exceptions that have no effect for the same reason.
@@ -47,7 +47,7 @@ impl Idle {
     }
 }
 
-impl Book {
+impl TenantIndex {
     /// It takes a look at every record that has an exception.
     pub fn idle_exceptions(&self, domain: &Domain) -> BTreeMap<Idle, Holders> {
         let (mut found, now) = (BTreeMap::new(), Timestamp::now());

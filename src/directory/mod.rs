@@ -2,10 +2,10 @@
 //! policy's, and are held in each replica's memory.
 
 mod blocks;
-mod book;
 mod client;
 mod draft;
 mod idle;
+mod index;
 mod moving;
 mod overlay;
 mod overrides;
@@ -13,6 +13,7 @@ mod record;
 mod replica;
 pub mod rows;
 mod snapshot;
+pub mod store;
 
 use std::{
     convert::Infallible,
@@ -26,22 +27,25 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::Mutex;
 
-use self::replica::Replica;
 pub use self::{
     blocks::BlockEnd,
-    book::{Book, Books, Entry},
     client::{Client, Network, parse_address},
     draft::{Draft, Settings, Unblock},
     idle::{Holders, Idle},
+    index::{Entry, TenantIndex, TenantIndexes},
     overlay::Held,
     overrides::{Baseline, NoEffect, gives_more},
     record::{Block, Facts, Override, Record, holds},
     replica::RECORDS_PER_COMMIT,
     snapshot::Snapshot,
 };
+use self::{
+    replica::Replica,
+    store::{AuditRecord, Commit, DirectoryStore},
+};
 use crate::{
     policy::{Domain, Mistake, lowercase},
-    store::{Commit, Ledger, Note, StoreError},
+    storage::StoreError,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -116,21 +120,21 @@ impl Change {
         Self { before, after, ..Self::new(author, subject) }
     }
 
-    fn note(&self, domain: &str) -> Note {
+    fn note(&self, domain: &str) -> AuditRecord {
         let text = serde_json::to_string(self).expect("text can be JSON");
-        Note { domain: lowercase(domain).into(), subject: self.subject.clone(), text }
+        AuditRecord { domain: lowercase(domain).into(), subject: self.subject.clone(), text }
     }
 }
 
 pub struct Directory {
-    pub books: Arc<Books>,
+    pub indexes: Arc<TenantIndexes>,
     replica: Mutex<Replica>,
 }
 
 impl Directory {
-    pub fn new(ledger: Ledger) -> Self {
-        let books = Arc::<Books>::default();
-        Self { replica: Mutex::new(Replica::new(ledger, Arc::clone(&books))), books }
+    pub fn new(store: DirectoryStore) -> Self {
+        let indexes = Arc::<TenantIndexes>::default();
+        Self { replica: Mutex::new(Replica::new(store, Arc::clone(&indexes))), indexes }
     }
 
     pub async fn catch_up(&self) -> Result<(), StoreError> {
@@ -157,11 +161,11 @@ impl Directory {
             let is_current =
                 saved.is_some_and(|(of, at)| of == changes && at.elapsed() < SNAPSHOT_EVERY);
             pause = Duration::ZERO;
-            if is_current || self.books.is_loading() || !is_wanted() {
+            if is_current || self.indexes.is_loading() || !is_wanted() {
                 continue;
             }
-            let (snapshot, books) = (snapshot.clone(), Arc::clone(&self.books));
-            let written = tokio::task::spawn_blocking(move || snapshot.write(&books)).await;
+            let (snapshot, indexes) = (snapshot.clone(), Arc::clone(&self.indexes));
+            let written = tokio::task::spawn_blocking(move || snapshot.write(&indexes)).await;
             let written = written.map_err(io::Error::other).flatten();
             if let (Err(error), false) = (&written, failing) {
                 tracing::warn!(
@@ -212,14 +216,14 @@ impl Directory {
         let started = Instant::now();
         while started.elapsed() < CONTENTION_TIMEOUT {
             replica.catch_up().await?;
-            let book = replica.book(&name);
-            let mut draft = Draft::new(domain, &book);
+            let index = replica.index(&name);
+            let mut draft = Draft::new(domain, &index);
             edit(&mut draft)?;
 
             let (mut writes, mut changes) = (Vec::new(), Vec::new());
             for (subject, new) in &draft.records {
-                let old = book.get(subject).map(|entry| entry.record.as_of(draft.now));
-                if old.is_none() && book.size() >= MAX_RECORDS {
+                let old = index.get(subject).map(|entry| entry.record.as_of(draft.now));
+                if old.is_none() && index.size() >= MAX_RECORDS {
                     let cause = format!("the directory is full, at {MAX_RECORDS} records");
                     return Err(Mistake::new(cause, "remove tenants that have left").into());
                 }
@@ -234,7 +238,7 @@ impl Directory {
                 (writes.len(), changes.iter().map(|it| it.note(&name)).collect_vec());
             if changed == 0 {
                 // It may be the retry of a change that no replica of Redis confirmed.
-                let is_safe = replica.ledger.is_replicated().await?;
+                let is_safe = replica.store.is_replicated().await?;
                 return if is_safe { Ok((0, changes)) } else { Err(ChangeError::Unreplicated) };
             }
             match replica.commit(writes, &notes).await? {
@@ -261,7 +265,7 @@ impl Directory {
         self.replica
             .lock()
             .await
-            .ledger
+            .store
             .notes(&lowercase(&domain.name), subject, skip_and_count)
             .await
     }
@@ -269,7 +273,7 @@ impl Directory {
     /// For each tier that tenants have and the policy lacks, how many have it.
     pub fn lost_tiers(&self, domain: &Domain) -> Vec<(Box<str>, usize)> {
         let tiers =
-            self.books.of(&domain.name).map(|book| book.tenants_by_tier()).unwrap_or_default();
+            self.indexes.of(&domain.name).map(|index| index.tenants_by_tier()).unwrap_or_default();
         tiers
             .into_iter()
             .filter(|(tier, _)| domain.tier_names.find(tier).is_none())

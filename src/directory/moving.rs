@@ -5,8 +5,11 @@ use std::sync::Arc;
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{Book, ChangeError, Directory, RECORDS_PER_COMMIT, replica::encode};
-use crate::store::{Commit, Note};
+use super::{
+    ChangeError, Directory, RECORDS_PER_COMMIT, TenantIndex,
+    replica::encode,
+    store::{AuditRecord, Commit},
+};
 
 /// The one field of an audit entry that the store needs.
 #[derive(Deserialize)]
@@ -17,8 +20,8 @@ struct OfSubject {
 impl Directory {
     /// How many records the other directory has in this domain, if this one knows none of them.
     pub fn lacks_all_of(&self, other: &Self, domain: &str) -> Option<usize> {
-        let theirs = other.books.of(domain)?.entries(|entry| !entry.record.is_empty());
-        let ours = self.books.of(domain).unwrap_or_default();
+        let theirs = other.indexes.of(domain)?.entries(|entry| !entry.record.is_empty());
+        let ours = self.indexes.of(domain).unwrap_or_default();
         let is_lacking = theirs.iter().all(|entry| ours.get(&entry.subject).is_none());
         Some(theirs.len()).filter(|&count| count > 0 && is_lacking)
     }
@@ -26,17 +29,17 @@ impl Directory {
     /// Copies the other directory's records and audit log, and returns how many records it wrote.
     /// Where both have a record, the newer one stays.
     pub async fn copy_from(&self, other: &Self) -> Result<usize, ChangeError> {
-        let books = other.books.by_domain.iter().map(|it| (it.key().clone(), Arc::clone(&it)));
-        let (books, mut copied) = (books.collect_vec(), 0);
-        for (domain, book) in &books {
-            copied += self.copy_records(domain, book).await?;
+        let indexes = other.indexes.by_domain.iter().map(|it| (it.key().clone(), Arc::clone(&it)));
+        let (indexes, mut copied) = (indexes.collect_vec(), 0);
+        for (domain, index) in &indexes {
+            copied += self.copy_records(domain, index).await?;
         }
-        for (domain, _) in &books {
+        for (domain, _) in &indexes {
             let mut source = other.replica.lock().await;
-            let texts = source.ledger.notes(domain, None, (0, u32::MAX)).await?;
+            let texts = source.store.notes(domain, None, (0, u32::MAX)).await?;
             let notes = texts.into_iter().rev().filter_map(|text| {
                 let OfSubject { subject } = serde_json::from_str(&text).ok()?;
-                Some(Note { domain: domain.to_string(), subject, text })
+                Some(AuditRecord { domain: domain.to_string(), subject, text })
             });
             for notes in notes.collect_vec().chunks(RECORDS_PER_COMMIT) {
                 self.replica.lock().await.commit(Vec::new(), notes).await?;
@@ -45,12 +48,12 @@ impl Directory {
         Ok(copied)
     }
 
-    async fn copy_records(&self, domain: &str, book: &Book) -> Result<usize, ChangeError> {
+    async fn copy_records(&self, domain: &str, index: &TenantIndex) -> Result<usize, ChangeError> {
         let (mut replica, mut copied) = (self.replica.lock().await, 0);
-        for entries in book.entries(|entry| !entry.record.is_empty()).chunks(RECORDS_PER_COMMIT) {
+        for entries in index.entries(|entry| !entry.record.is_empty()).chunks(RECORDS_PER_COMMIT) {
             copied += loop {
                 replica.catch_up().await?;
-                let ours = replica.book(domain);
+                let ours = replica.index(domain);
                 let newer = entries.iter().filter(|entry| {
                     ours.get(&entry.subject).is_none_or(|known| known.version < entry.version)
                 });

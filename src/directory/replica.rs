@@ -8,8 +8,12 @@ use std::{
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Author, Book, Books, Change, Entry, Record, snapshot::Row};
-use crate::store::{Commit, Ledger, News, Note, StoreError, Write, system_time};
+use super::{
+    Author, Change, Entry, Record, TenantIndex, TenantIndexes,
+    snapshot::Row,
+    store::{AuditRecord, Changes, Commit, DirectoryStore, Write},
+};
+use crate::storage::{StoreError, system_time};
 
 /// A commit this large keeps Redis busy for a few milliseconds.
 pub const RECORDS_PER_COMMIT: usize = 1_000;
@@ -17,8 +21,8 @@ pub const RECORDS_PER_COMMIT: usize = 1_000;
 pub const REMOVAL_MILLIS: u64 = 30 * 86_400_000;
 
 pub struct Replica {
-    pub ledger: Ledger,
-    books: Arc<Books>,
+    pub store: DirectoryStore,
+    indexes: Arc<TenantIndexes>,
     scans: u32,
     needs_scan: bool,
     /// What the last scan did not find.
@@ -35,11 +39,11 @@ pub(super) fn encode(domain: &str, subject: &str, version: u64, record: &Record)
 }
 
 impl Replica {
-    pub fn new(ledger: Ledger, books: Arc<Books>) -> Self {
-        books.is_loading.store(true, Relaxed);
+    pub fn new(store: DirectoryStore, indexes: Arc<TenantIndexes>) -> Self {
+        indexes.is_loading.store(true, Relaxed);
         Self {
-            ledger,
-            books,
+            store,
+            indexes,
             scans: 0,
             needs_scan: true,
             lost: Vec::new(),
@@ -48,10 +52,10 @@ impl Replica {
         }
     }
 
-    pub fn book(&self, domain: &str) -> Arc<Book> {
-        self.books
+    pub fn index(&self, domain: &str) -> Arc<TenantIndex> {
+        self.indexes
             .of(domain)
-            .unwrap_or_else(|| self.books.by_domain.entry(domain.into()).or_default().clone())
+            .unwrap_or_else(|| self.indexes.by_domain.entry(domain.into()).or_default().clone())
     }
 
     /// Afterwards the books and the ledger agree, as of a moment ago.
@@ -60,11 +64,11 @@ impl Replica {
             if self.needs_scan {
                 self.scan().await?;
             }
-            match self.ledger.news().await? {
-                News::Unknown => self.needs_scan = true,
-                News::Writes(writes) => self.apply(writes),
-                News::Nothing => {
-                    self.books.is_loading.store(false, Relaxed);
+            match self.store.news().await? {
+                Changes::Unknown => self.needs_scan = true,
+                Changes::Writes(writes) => self.apply(writes),
+                Changes::Nothing => {
+                    self.indexes.is_loading.store(false, Relaxed);
                     if self.lost.is_empty() {
                         return Ok(());
                     }
@@ -79,14 +83,14 @@ impl Replica {
         let mut cursor = Some(0);
         while let Some(page) = cursor {
             let records;
-            (records, cursor) = self.ledger.scan(page).await?;
+            (records, cursor) = self.store.scan(page).await?;
             self.apply(records);
         }
         self.lost.clear();
-        for book in self.books.by_domain.iter().filter(|_| !self.books.is_loading()) {
-            let lost = book.entries(|entry| entry.stored_since.load(Relaxed) != self.scans);
+        for index in self.indexes.by_domain.iter().filter(|_| !self.indexes.is_loading()) {
+            let lost = index.entries(|entry| entry.stored_since.load(Relaxed) != self.scans);
             self.lost
-                .extend(lost.iter().map(|entry| (book.key().clone(), Arc::clone(&entry.subject))));
+                .extend(lost.iter().map(|entry| (index.key().clone(), Arc::clone(&entry.subject))));
         }
         if !self.lost.is_empty() {
             tracing::warn!(
@@ -102,7 +106,7 @@ impl Replica {
     async fn put_back(&mut self) -> Result<(), StoreError> {
         let rest = self.lost.len().saturating_sub(RECORDS_PER_COMMIT);
         let writes = self.lost[rest..].iter().filter_map(|(domain, subject)| {
-            let entry = self.book(domain).get(subject)?;
+            let entry = self.index(domain).get(subject)?;
             let is_lost = entry.stored_since.load(Relaxed) != self.scans;
             is_lost.then(|| encode(domain, subject, entry.version, &entry.record))
         });
@@ -122,19 +126,19 @@ impl Replica {
     pub fn start_from(&mut self, rows: impl Iterator<Item = io::Result<Row>>) -> io::Result<()> {
         for row in rows {
             let (domain, subject, version, record) =
-                row.inspect_err(|_| self.books.by_domain.clear())?;
-            self.take(&self.book(&domain), &subject, version, record);
+                row.inspect_err(|_| self.indexes.by_domain.clear())?;
+            self.take(&self.index(&domain), &subject, version, record);
         }
-        self.books.is_loading.store(false, Relaxed);
+        self.indexes.is_loading.store(false, Relaxed);
         Ok(())
     }
 
     fn apply(&mut self, writes: Vec<Write>) {
         for (name, value) in writes {
             let (domain, subject) = name.split_once('\n').unwrap_or_default();
-            let book = self.book(domain);
+            let index = self.index(domain);
             if value.is_empty() {
-                book.put(subject, None);
+                index.put(subject, None);
                 self.changes += 1;
                 continue;
             }
@@ -146,14 +150,14 @@ impl Replica {
                 );
                 continue;
             };
-            self.take(&book, subject, version, record);
+            self.take(&index, subject, version, record);
         }
     }
 
     /// The newest version of a record wins.
-    fn take(&mut self, book: &Book, subject: &str, version: u64, mut record: Record) {
+    fn take(&mut self, index: &TenantIndex, subject: &str, version: u64, mut record: Record) {
         self.latest_version = self.latest_version.max(version);
-        match book.get(subject) {
+        match index.get(subject) {
             Some(known) if known.version > version => {}
             Some(known) if (known.version, &known.record) == (version, &record) => {
                 known.stored_since.store(self.scans, Relaxed);
@@ -163,7 +167,7 @@ impl Replica {
                 let (stored_since, compiled) = (self.scans.into(), Default::default());
                 let entry =
                     Entry { subject: subject.into(), version, record, stored_since, compiled };
-                book.put(subject, Some(Arc::new(entry)));
+                index.put(subject, Some(Arc::new(entry)));
                 self.changes += 1;
             }
         }
@@ -177,9 +181,9 @@ impl Replica {
     pub async fn commit(
         &mut self,
         writes: Vec<Write>,
-        notes: &[Note],
+        notes: &[AuditRecord],
     ) -> Result<Commit, StoreError> {
-        let commit = self.ledger.commit(&writes, notes).await?;
+        let commit = self.store.commit(&writes, notes).await?;
         if !matches!(commit, Commit::Outdated) {
             self.apply(writes);
         }
@@ -189,13 +193,13 @@ impl Replica {
     /// Drops some of the exceptions that have ended and of the old removals. True if it found any.
     pub async fn tidy(&mut self) -> Result<bool, StoreError> {
         let (now, mut writes) = (Timestamp::now(), Vec::new());
-        for book in &self.books.by_domain {
-            writes.extend(book.unusual().iter().filter_map(|entry| {
+        for index in &self.indexes.by_domain {
+            writes.extend(index.unusual().iter().filter_map(|entry| {
                 let left = entry.record.as_of(now);
                 let is_spent =
                     entry.record.is_empty() && entry.version + REMOVAL_MILLIS < system_time();
                 (is_spent || left != entry.record).then(|| {
-                    let (name, value) = self.next_version(book.key(), &entry.subject, &left);
+                    let (name, value) = self.next_version(index.key(), &entry.subject, &left);
                     (name, if is_spent { Vec::new() } else { value })
                 })
             }));

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Books, Record, replica::REMOVAL_MILLIS};
+use super::{Record, TenantIndexes, replica::REMOVAL_MILLIS};
 
 const HEADING: &str = "weir directory 1";
 
@@ -41,15 +41,15 @@ impl Snapshot {
     }
 
     /// Whole or not at all, also beside another replica that uses the folder.
-    pub(super) fn write(&self, books: &Books) -> io::Result<()> {
+    pub(super) fn write(&self, indexes: &TenantIndexes) -> io::Result<()> {
         let folder = self.0.parent().unwrap_or(Path::new(""));
         fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let mut file = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
         writeln!(file, "{HEADING}")?;
         let domains: Vec<_> =
-            books.by_domain.iter().map(|it| (it.key().clone(), it.clone())).collect();
-        for (domain, book) in domains {
-            for entry in book.entries(|_| true) {
+            indexes.by_domain.iter().map(|it| (it.key().clone(), it.clone())).collect();
+        for (domain, index) in domains {
+            for entry in index.entries(|_| true) {
                 let row = (&domain, &*entry.subject, entry.version, &entry.record);
                 serde_json::to_writer(&mut file, &row)?;
                 file.write_all(b"\n")?;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::{
     limit::{Kind, Limit, Millis, Rate},
-    store::Key,
+    storage::Key,
 };
 
 /// A window's hits are grouped as the service groups them.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     decision::offline::{Decided, Offline, advance},
-    directory::Book,
+    directory::TenantIndex,
     policy::Domain,
 };
 
@@ -23,11 +23,11 @@ const CANNOT_WRITE: &str = "cannot write the decisions";
 /// A policy, with the tenants that the service would have in its directory.
 pub struct Candidate<'a> {
     pub domain: &'a Domain,
-    pub book: Option<Arc<Book>>,
+    pub index: Option<Arc<TenantIndex>>,
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(domain: &'a Domain, book: Option<Arc<Book>>) -> anyhow::Result<Self> {
+    pub fn new(domain: &'a Domain, index: Option<Arc<TenantIndex>>) -> anyhow::Result<Self> {
         if domain.descriptors.is_some() {
             bail!(
                 "domain `{}` is in envoyproxy/ratelimit's format, and a log does not say which \
@@ -35,11 +35,11 @@ impl<'a> Candidate<'a> {
                 domain.name
             );
         }
-        Ok(Self { domain, book })
+        Ok(Self { domain, index })
     }
 
     fn start(&self) -> anyhow::Result<Offline<'a>> {
-        Ok(Offline::new(self.domain, self.book.clone())?)
+        Ok(Offline::new(self.domain, self.index.clone())?)
     }
 }
 

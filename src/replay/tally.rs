@@ -8,11 +8,11 @@ use smallvec::SmallVec;
 
 use super::{Candidate, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
+    counters::Op,
     decision::{Call, Intent, offline::Decided},
-    directory::{Book, Client},
+    directory::{Client, TenantIndex},
     limit::Millis,
     policy::{CONFLICTING_IDENTITY, DENIED, Domain, Origin, Rule, attribute::API_KEY},
-    store::Op,
 };
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -69,7 +69,7 @@ impl ClientTally {
 
 pub struct Tally<'a> {
     pub domain: &'a Domain,
-    book: Option<Arc<Book>>,
+    index: Option<Arc<TenantIndex>>,
     pub counts: Counts,
     /// Held for their turn under a pace.
     pub delayed: u64,
@@ -103,7 +103,7 @@ impl<'a> Tally<'a> {
         let limits = limits.chain(others.iter().map(|&name| (name, None)));
         Self {
             domain,
-            book: policy.book.clone(),
+            index: policy.index.clone(),
             counts: Counts::default(),
             delayed: 0,
             longest_delay: 0,
@@ -164,7 +164,7 @@ impl<'a> Tally<'a> {
 
         let mut place_of_cause = None;
         // Planning a call again is slow, so it is left to those that need more than their amounts.
-        let counters = LazyCell::new(|| call.counters(self.domain, self.book.clone()));
+        let counters = LazyCell::new(|| call.counters(self.domain, self.index.clone()));
         for (number, state) in decision.limits.iter().enumerate() {
             let place = self.places.get(&ptr::from_ref(state.rule).addr());
             let Some(&place) = place.or_else(|| self.other_places.get(&*state.rule.name)) else {

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tonic_health::server::HealthReporter;
 
 use super::{Settings, stores::Stores};
-use crate::{api, decision::InForce, directory::Books, store::Backend};
+use crate::{api, counters::Backend, decision::ActivePolicy, directory::TenantIndexes};
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
@@ -16,8 +16,8 @@ pub struct Health<'a> {
     pub http: watch::Sender<bool>,
     settings: &'a Settings,
     backend: Backend,
-    books: Arc<Books>,
-    in_force: Arc<ArcSwap<InForce>>,
+    indexes: Arc<TenantIndexes>,
+    active: Arc<ArcSwap<ActivePolicy>>,
     /// Until then, a wrong address for Redis must not pass for an outage.
     has_known_store: bool,
 }
@@ -26,13 +26,13 @@ impl<'a> Health<'a> {
     pub async fn new(
         settings: &'a Settings,
         stores: &Stores,
-        in_force: Arc<ArcSwap<InForce>>,
+        active: Arc<ArcSwap<ActivePolicy>>,
     ) -> Self {
-        let (backend, books) = (stores.backend.clone(), Arc::clone(&stores.directory.books));
+        let (backend, indexes) = (stores.backend.clone(), Arc::clone(&stores.directory.indexes));
         let (grpc, http) = (HealthReporter::new(), watch::Sender::new(false));
         // A snapshot of the directory shows it too.
-        let has_known_store = backend.has_answered() || !books.is_loading();
-        let mut health = Self { grpc, http, settings, backend, books, in_force, has_known_store };
+        let has_known_store = backend.has_answered() || !indexes.is_loading();
+        let mut health = Self { grpc, http, settings, backend, indexes, active, has_known_store };
         let healthy = health.check();
         health.set(healthy).await;
         health
@@ -54,13 +54,13 @@ impl<'a> Health<'a> {
     }
 
     fn check(&mut self) -> bool {
-        let (reachable, in_force) = (self.backend.is_reachable(), self.in_force.load());
+        let (reachable, active) = (self.backend.is_reachable(), self.active.load());
         let is_up = self.backend.is_up();
         metrics::gauge!("weir_store_up").set(u8::from(is_up));
         self.has_known_store |= reachable;
         (is_up || self.has_known_store && !self.settings.healthy_needs_store)
-            && !(self.books.is_loading() && in_force.has_tenants())
-            && (in_force.is_loaded || self.settings.start_without_policy)
-            && !(self.settings.healthy_needs_domain && in_force.policy.domains().is_empty())
+            && !(self.indexes.is_loading() && active.has_tenants())
+            && (active.is_loaded || self.settings.start_without_policy)
+            && !(self.settings.healthy_needs_domain && active.policy.domains().is_empty())
     }
 }

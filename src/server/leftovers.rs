@@ -6,17 +6,18 @@ use anyhow::{Context, bail};
 
 use super::Settings;
 use crate::{
-    directory::Directory,
+    counters::RedisCounters,
+    directory::{Directory, store::DirectoryStore},
     policy::Policy,
-    store::{Ledger, Redis, RedisSettings},
+    storage::RedisSettings,
 };
 
 /// The directory that the embedded store has left in this folder, if any.
 async fn in_folder(folder: &Path) -> anyhow::Result<Option<Directory>> {
-    if !Ledger::file_in(folder).exists() {
+    if !DirectoryStore::file_in(folder).exists() {
         return Ok(None);
     }
-    let directory = Directory::new(Ledger::in_folder(folder)?);
+    let directory = Directory::new(DirectoryStore::in_folder(folder)?);
     directory.catch_up().await?;
     Ok(Some(directory))
 }
@@ -26,7 +27,7 @@ pub async fn check(settings: &Settings, in_use: &Directory, policy: &Policy) -> 
     if settings.redis.redis.is_empty() {
         return Ok(());
     }
-    let (folder, file) = (settings.data.display(), Ledger::file_in(&settings.data));
+    let (folder, file) = (settings.data.display(), DirectoryStore::file_in(&settings.data));
     // The folder may be that of another service, which is running.
     let left = in_folder(&settings.data).await.unwrap_or_else(|error| {
         tracing::warn!("any tenants in {} are not in force: {error:#}", file.display());
@@ -50,11 +51,11 @@ pub async fn check(settings: &Settings, in_use: &Directory, policy: &Policy) -> 
 /// Copies the folder's directory into Redis, and sets its file aside. Returns how many records
 /// were new to Redis.
 pub async fn move_to_redis(folder: &Path, redis: &RedisSettings) -> anyhow::Result<usize> {
-    let file = Ledger::file_in(folder);
+    let file = DirectoryStore::file_in(folder);
     let left = in_folder(folder).await?;
     let left = left.with_context(|| format!("there is no {}; check --data", file.display()))?;
-    let redis = Redis::connect(redis).await?;
-    let copied = Directory::new(Ledger::in_redis(&redis)).copy_from(&left).await;
+    let counters = RedisCounters::connect(redis).await?;
+    let copied = Directory::new(DirectoryStore::in_redis(counters.redis())).copy_from(&left).await;
     let copied = copied.context("the move is not complete; it is safe to run it again")?;
     // Closing the database folds its log into the file.
     drop(left);

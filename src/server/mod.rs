@@ -66,8 +66,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
     let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
     let source = follow_policy(&settings, &keeper)?;
-    let stores = Stores::open(&settings, &keeper.in_force.load_full()).await?;
-    leftovers::check(&settings, &stores.directory, &keeper.in_force.load_full().policy).await?;
+    let stores = Stores::open(&settings, &keeper.active.load_full()).await?;
+    leftovers::check(&settings, &stores.directory, &keeper.active.load_full().policy).await?;
     let bind = |address: &Address, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
@@ -80,11 +80,11 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let Access { tokens, console, file: _token_file } =
         Access::new(&settings, &admin.address, admin.tls.is_some())?;
 
-    let mut health = Health::new(&settings, &stores, Arc::clone(&keeper.in_force)).await;
+    let mut health = Health::new(&settings, &stores, Arc::clone(&keeper.active)).await;
     let shared = Shared {
-        in_force: Arc::clone(&keeper.in_force),
+        active: Arc::clone(&keeper.active),
         backend: stores.backend.clone(),
-        books: Arc::clone(&stores.directory.books),
+        indexes: Arc::clone(&stores.directory.indexes),
         metrics: Arc::clone(&exporter.calls),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
@@ -111,7 +111,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let (stop_writing, mut stopped) = watch::channel(());
     let writers = [
         Some(tokio::spawn(stores.keep_up(
-            Arc::clone(&keeper.in_force),
+            Arc::clone(&keeper.active),
             Arc::clone(&exporter.calls),
             stopped.clone(),
         ))),
@@ -122,7 +122,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     if let Some(metrics) = metrics {
         serve_aside(metrics, api::http::metrics_routes(exporter.clone()));
     }
-    let open_routes = api::http::admin_routes(exporter, keeper.in_force, health.http.subscribe());
+    let open_routes = api::http::admin_routes(exporter, keeper.active, health.http.subscribe());
     serve_aside(admin, open_routes.merge(admin_api));
     let until_stopped = async {
         tokio::select! {

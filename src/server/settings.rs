@@ -9,7 +9,7 @@ use tracing::level_filters::LevelFilter;
 use super::{listener::Address, source::xds::XdsSettings};
 use crate::{
     policy::{DEFAULT_PATH, FormatSettings, parse_network, parse_timeout},
-    store::RedisSettings,
+    storage::RedisSettings,
     telemetry::{MIN_SERIES, logs, ratelimit::statsd::StatsdSettings},
     tls::{Acceptor, ServerFiles},
 };

@@ -9,10 +9,12 @@ use tokio::sync::watch;
 
 use super::Settings;
 use crate::{
-    decision::InForce,
-    directory::{Directory, Snapshot},
-    store::{Backend, Boards, Embedded, Journal, Ledger, Redis, RedisSettings},
-    telemetry::{CallMetrics, history::History, label},
+    activity::{Leaderboards, history::History},
+    counters::{Backend, Embedded, Journal, RedisCounters},
+    decision::ActivePolicy,
+    directory::{Directory, Snapshot, store::DirectoryStore},
+    storage::RedisSettings,
+    telemetry::{CallMetrics, label},
 };
 
 const CHECK_TIERS_EVERY: Duration = Duration::from_millis(500);
@@ -27,58 +29,58 @@ pub struct Stores {
 
 impl Stores {
     /// Has read the directory, unless Redis is away or `in_force` needs none.
-    pub async fn open(settings: &Settings, in_force: &InForce) -> anyhow::Result<Self> {
+    pub async fn open(settings: &Settings, active: &ActivePolicy) -> anyhow::Result<Self> {
         let max_bytes = settings.max_memory.map(|size| size.as_u64() as usize);
         let mut snapshot = None;
         // An empty URL is an error and not a wish for the embedded store: a variable that was left
         // blank by mistake must not leave each replica counting alone.
-        let (backend, ledger, boards, journal) = if settings.redis.redis.is_empty() {
+        let (backend, store, leaderboards, journal) = if settings.redis.redis.is_empty() {
             let store = Embedded::within(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES))?;
             let data = &settings.data;
             let journal = Journal::open(data, store.clone()).await?;
             tracing::info!(data = %data.display(), "using the embedded store; give --redis to share counters between replicas");
             (
                 Backend::Embedded(store),
-                Ledger::in_folder(data)?,
-                Boards::in_folder(data)?,
+                DirectoryStore::in_folder(data)?,
+                Leaderboards::in_folder(data)?,
                 Some(journal),
             )
         } else {
             let data = Some(settings.data.clone());
-            let redis =
-                Redis::connect(&RedisSettings { max_bytes, data, ..settings.redis.clone() })
-                    .await?;
+            let redis_settings = RedisSettings { max_bytes, data, ..settings.redis.clone() };
+            let counters = RedisCounters::connect(&redis_settings).await?;
+            let redis = counters.redis().clone();
             snapshot = Some(Snapshot::new(&settings.data, redis.name()));
             (
-                Backend::Redis(redis.clone()),
-                Ledger::in_redis(&redis),
-                Boards::in_redis(&redis),
+                Backend::Redis(counters),
+                DirectoryStore::in_redis(&redis),
+                Leaderboards::in_redis(&redis),
                 None,
             )
         };
-        let directory = Arc::new(Directory::new(ledger));
+        let directory = Arc::new(Directory::new(store));
         // Redis is asked again and again, but a data folder will not mend itself.
         if backend.is_reachable()
-            && in_force.has_tenants()
+            && active.has_tenants()
             && let Err(error) = directory.catch_up().await
             && journal.is_some()
         {
             return Err(error.into());
         }
         if let Some(snapshot) = &snapshot
-            && in_force.has_tenants()
-            && directory.books.is_loading()
+            && active.has_tenants()
+            && directory.indexes.is_loading()
         {
             directory.start_from(snapshot).await;
         }
-        let history = Arc::new(History::new(boards));
+        let history = Arc::new(History::new(leaderboards));
         Ok(Self { backend, directory, history, journal, snapshot })
     }
 
     /// Once `stop` is closed, writes what is left and ends.
     pub async fn keep_up(
         self,
-        in_force: Arc<ArcSwap<InForce>>,
+        active: Arc<ArcSwap<ActivePolicy>>,
         metrics: Arc<CallMetrics>,
         stop: watch::Receiver<()>,
     ) {
@@ -86,10 +88,10 @@ impl Stores {
             let mut stop = stop.clone();
             async move { stop.changed().await }
         };
-        let is_wanted = || self.backend.is_reachable() && in_force.load().has_tenants();
+        let is_wanted = || self.backend.is_reachable() && active.load().has_tenants();
         let journal = OptionFuture::from(self.journal.map(|journal| journal.run(stopped())));
         let domains =
-            || in_force.load().policy.domains().iter().map(|it| it.name.to_string()).collect();
+            || active.load().policy.domains().iter().map(|it| it.name.to_string()).collect();
         let with_redis = OptionFuture::from(match &self.backend {
             Backend::Redis(it) => Some(it.keep_up(domains, stopped)),
             Backend::Embedded(_) => None,
@@ -102,17 +104,16 @@ impl Stores {
             _ = join3(journal, with_redis, self.history.follow(&metrics.activity, stopped())) => {}
             _ = keep_snapshot => {}
             _ = self.directory.follow(is_wanted) => {}
-            _ = report_lost_tiers(&self.directory, &in_force) => {}
+            _ = report_lost_tiers(&self.directory, &active) => {}
         }
     }
 }
 
-async fn report_lost_tiers(directory: &Directory, in_force: &ArcSwap<InForce>) {
+async fn report_lost_tiers(directory: &Directory, active: &ArcSwap<ActivePolicy>) {
     let mut reported = Vec::new();
     loop {
         let mut lost = Vec::new();
-        for domain in in_force.load().policy.domains().iter().filter(|it| it.descriptors.is_none())
-        {
+        for domain in active.load().policy.domains().iter().filter(|it| it.descriptors.is_none()) {
             let tiers = directory.lost_tiers(domain);
             let tenants: usize = tiers.iter().map(|(_, count)| count).sum();
             metrics::gauge!("weir_tenants_without_tier", "domain" => label(&domain.name))

@@ -13,18 +13,19 @@ use crate::{
         gate::{Arrivals, CallerTokens, Gate},
         grpc, http,
     },
-    decision::{InForce, Limiter},
-    directory::Books,
+    counters::Backend,
+    decision::{ActivePolicy, Limiter},
+    directory::TenantIndexes,
     policy::Addresses,
-    store::{Backend, Clock},
+    storage::Clock,
     telemetry::CallMetrics,
 };
 
 /// What all workers share.
 pub struct Shared {
-    pub in_force: Arc<ArcSwap<InForce>>,
+    pub active: Arc<ArcSwap<ActivePolicy>>,
     pub backend: Backend,
-    pub books: Arc<Books>,
+    pub indexes: Arc<TenantIndexes>,
     pub metrics: Arc<CallMetrics>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
@@ -39,8 +40,8 @@ impl Shared {
     pub fn limiter(&self) -> Limiter {
         let store = self.backend.open(Clock::default());
         Limiter::new(
-            Arc::clone(&self.in_force),
-            Arc::clone(&self.books),
+            Arc::clone(&self.active),
+            Arc::clone(&self.indexes),
             store,
             Arc::clone(&self.metrics),
         )

@@ -4,16 +4,16 @@ use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
 
 use super::{
-    DomainMetrics, Verdict,
-    activity::{Activity, List},
+    DomainMetrics,
     logs::Throttle,
     ratelimit::{Event, Statistics},
     refusals::{Refusal, Refusals},
     symptoms::{Symptom, UnknownNames},
 };
 use crate::{
+    activity::{Activity, List, Verdict},
     policy::{Problem, Problems},
-    store::StoreError,
+    storage::StoreError,
 };
 
 pub struct CallMetrics {

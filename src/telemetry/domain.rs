@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 use metrics::{Counter, counter};
 
 use super::{
-    CallMetrics, NONE, OTHER,
-    activity::DomainActivity,
-    label,
+    CallMetrics, NONE, OTHER, label,
     ratelimit::Hits,
     symptoms::{Need, Sighting, Symptom},
 };
-use crate::policy::{Domain, Names, Rule};
+use crate::{
+    activity::{DomainActivity, Verdict},
+    policy::{Domain, Names, Rule},
+};
 
 /// For each domain in envoyproxy/ratelimit's format, which can have a rule for each customer.
 const MAX_APPLIED_SERIES: usize = 1000;
@@ -30,22 +31,6 @@ impl<T> ByName<T> {
 
     fn get(&self, number: Option<usize>, make: impl FnOnce() -> T) -> &T {
         self.0[number.map_or(0, |number| number + 1)].get_or_init(make)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub enum Verdict {
-    Allowed,
-    Limited,
-    /// Allowed, but a limit in shadow would have refused it.
-    Shadow,
-}
-
-impl Verdict {
-    const NAMES: [&str; 3] = ["allowed", "limited", "shadow"];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
     }
 }
 

@@ -17,7 +17,8 @@ use itertools::Itertools;
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
-use super::{NONE, lighter_half, quoted};
+use super::{NONE, quoted};
+use crate::activity::lighter_half;
 
 pub const OTHER: &str = "other";
 pub const MIN_SERIES: usize = 10;

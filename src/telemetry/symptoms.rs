@@ -7,7 +7,7 @@ use metrics::{Counter, counter};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::{limit::Millis, store::system_time};
+use crate::{limit::Millis, storage::system_time};
 
 /// Callers choose the unknown names, so only so many are remembered and logged.
 const MAX_NAMES: usize = 100;

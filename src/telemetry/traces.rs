@@ -17,7 +17,7 @@ use opentelemetry_sdk::{
     trace::{SdkTracer, SdkTracerProvider},
 };
 
-use super::Verdict;
+use crate::activity::Verdict;
 
 const TRACES_PATH: &str = "/v1/traces";
 

@@ -148,7 +148,7 @@ impl Client {
 
     fn call<'a>(&'a self, intent: Intent<'a>) -> Call<'a> {
         let attributes = [("tenant", "acme")].into_iter().collect();
-        Call { patience: Some(PATIENCE), ..Call::new(&self.domain, attributes, intent) }
+        Call { timeout: Some(PATIENCE), ..Call::new(&self.domain, attributes, intent) }
     }
 
     fn next_replica(&self, fleet: &Fleet, phase: Phase) -> usize {
@@ -174,7 +174,7 @@ impl Client {
             reservation: estimate.map(|_| id.as_str().into()),
         };
         let once = (self.twist == Twist::Named).then(|| id.as_str().into());
-        let call = Call { once, ..self.call(Intent::Ask(ask)) };
+        let call = Call { idempotency_key: once, ..self.call(Intent::Ask(ask)) };
         let stays =
             Duration::from_millis(if may_leave && fastrand::u8(..20) == 0 { 3 } else { 60_000 });
         let decision = timeout(stays, fleet.decide(replica, &call)).await.ok()?.unwrap();
@@ -192,8 +192,10 @@ impl Client {
         let tokens = fastrand::u64(..120);
         let (spent, reservation) = (Amounts(vec![("tokens".into(), tokens)]), Some(id.into()));
         let report = Report { spent, reservation, was_granted: true, ..Report::default() };
-        let call =
-            Call { once: Some(format!("settle {id}").into()), ..self.call(Intent::Report(report)) };
+        let call = Call {
+            idempotency_key: Some(format!("settle {id}").into()),
+            ..self.call(Intent::Report(report))
+        };
         fleet.decide(replica, &call).await.unwrap();
         let mut model = self.model.borrow_mut();
         (model.spent, model.estimated) = (model.spent + tokens, model.estimated + estimate);
@@ -360,7 +362,7 @@ impl Client {
     }
 
     async fn check_accounts(&self, fleet: &Fleet, trouble: &Trouble, uncertain: u64) {
-        let call = Call { patience: None, ..self.call(Intent::Usage) };
+        let call = Call { timeout: None, ..self.call(Intent::Usage) };
         let usage = fleet.decide(0, &call).await.unwrap();
         let (model, name) = (self.model.borrow(), &self.domain);
         assert!(!usage.is_degraded(), "{name}: Redis does not decide again");

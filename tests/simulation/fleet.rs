@@ -10,9 +10,10 @@ use tokio::{
     time::sleep,
 };
 use weir::{
-    decision::{Call, DecideError, Decision, InForce, Limiter},
+    counters::{Backend, RedisCounters},
+    decision::{ActivePolicy, Call, DecideError, Decision, Limiter},
     policy::{FormatSettings, Policy},
-    store::{Backend, Redis, RedisSettings},
+    storage::RedisSettings,
     telemetry::CallMetrics,
 };
 
@@ -31,7 +32,7 @@ struct Replica {
 pub struct Fleet {
     pub world: World,
     replicas: Vec<RwLock<Option<Replica>>>,
-    in_force: Arc<InForce>,
+    active: Arc<ActivePolicy>,
     metrics: Arc<CallMetrics>,
     data: TempDir,
 }
@@ -42,7 +43,8 @@ impl Fleet {
         let fleet = Self {
             world: world.clone(),
             replicas: (0..replicas).map(|_| RwLock::new(None)).collect(),
-            in_force: InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}"))).into(),
+            active: ActivePolicy::new(policy.unwrap_or_else(|problems| panic!("{problems}")))
+                .into(),
             metrics: CallMetrics::new(100).into(),
             data: tempfile::tempdir().unwrap(),
         };
@@ -75,11 +77,11 @@ impl Fleet {
             network: Some(self.world.network(number)),
             ..RedisSettings::default()
         };
-        let redis = Redis::connect(&settings).await.unwrap();
+        let redis = RedisCounters::connect(&settings).await.unwrap();
         let limiters = [(); 2].map(|()| {
             let store = Backend::Redis(redis.clone()).open(self.world.clock.clone());
-            let in_force = Arc::new(ArcSwap::new(Arc::clone(&self.in_force)));
-            Limiter::new(in_force, Arc::default(), store, Arc::clone(&self.metrics))
+            let active = Arc::new(ArcSwap::new(Arc::clone(&self.active)));
+            Limiter::new(active, Arc::default(), store, Arc::clone(&self.metrics))
         });
         let (stop, stopped) = watch::channel(());
         let upkeep = spawn_local(async move {
@@ -99,6 +101,6 @@ impl Fleet {
     ) -> Result<Decision<'a>, DecideError> {
         let replica = self.replicas[number].read().await;
         let limiter = fastrand::choice(&replica.as_ref().unwrap().limiters).unwrap();
-        limiter.decide(&self.in_force, call).await
+        limiter.decide(&self.active, call).await
     }
 }

@@ -19,7 +19,7 @@ use tokio::{
     task::AbortHandle,
     time::{Instant, sleep_until},
 };
-use weir::store::{Clock, Network};
+use weir::storage::{Clock, Network};
 
 use crate::{
     redis::{Bytes, Data, Server, Shape},

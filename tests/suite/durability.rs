@@ -5,7 +5,7 @@ use std::{fs, path::Path, process::Command, time::Duration};
 use futures_util::future::join;
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
-use weir::store::Key;
+use weir::storage::Key;
 
 use crate::{
     directory::{POLICY, replica, size},

@@ -10,7 +10,7 @@ use std::{
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::time::sleep;
-use weir::store::Key;
+use weir::storage::Key;
 
 use crate::support::{calls::Service, eventually, proxy, redis::Cluster, weir::Weir};
 

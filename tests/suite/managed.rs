@@ -2,13 +2,13 @@
 //! stands in for each.
 
 use futures_util::future::join_all;
-use weir::store::Key;
+use weir::storage::Key;
 
 use crate::support::{
     calls::Service,
     certificates::Authority,
-    eventually, free_port,
-    proxy::{self, Disguise},
+    eventually, free_port, proxy,
+    proxy::Disguise,
     redis::{Cluster, RedisServer},
     weir::{SERVING, Weir, command, replica},
 };

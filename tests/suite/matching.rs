@@ -461,11 +461,8 @@ async fn an_override_keeps_what_it_does_not_restate() {
         let weir = weir(&format!(
             "endpoints: {{ a: /a }}\nlimits: {{ it: {beneath} }}\ntenants: {{ t: {{ limits: {{ It: {over} }} }} }}"
         ));
-        let in_force = weir.in_force.load();
-        assert_eq!(
-            in_force.policy.domains()[0].tenants["t"].limits.rules()[0].to_string(),
-            expected
-        );
+        let active = weir.active.load();
+        assert_eq!(active.policy.domains()[0].tenants["t"].limits.rules()[0].to_string(), expected);
     }
 }
 

@@ -11,8 +11,9 @@ use proptest::{
     test_runner::{Config, RngAlgorithm, TestRng, TestRunner},
 };
 use weir::{
+    counters::{Action, Counter, Extras, Fit, Op, Outcome, Plan, Reading, Store},
     limit::{Calendar, CounterId, Kind, Limit, MAX_AMOUNT, Period, Rate},
-    store::{Action, Counter, Extras, Fit, Key, Op, Outcome, Plan, Reading, Store},
+    storage::Key,
 };
 
 use crate::support::in_process::Stores;
@@ -339,7 +340,7 @@ fn period_number(period: Period, at: u64) -> i64 {
 
 async fn apply(store: &Store, action: Action, counters: &[Counter]) -> Outcome {
     store
-        .apply(Arc::new(Plan { action, counters: counters.to_vec(), once: None }), None)
+        .apply(Arc::new(Plan { action, counters: counters.to_vec(), idempotency_key: None }), None)
         .await
         .unwrap()
 }

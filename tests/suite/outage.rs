@@ -337,7 +337,7 @@ async fn hits_that_are_written_back_keep_their_times() {
     let witness = replica(policy, &redis.url()).await;
     for (hits, reset) in (7..).zip(resets) {
         let wait = witness.call(&format!("tenant=a #hits={hits}")).await.retry_after().unwrap();
-        let fits_at = weir::store::system_time() / 1000 + wait;
+        let fits_at = weir::storage::system_time() / 1000 + wait;
         assert!(fits_at.abs_diff(reset.parse().unwrap()) <= 1, "{hits}: {fits_at} {reset}");
     }
 }

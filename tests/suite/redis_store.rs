@@ -4,7 +4,7 @@ use std::{cell::Cell, time::Duration};
 
 use futures_util::{StreamExt, future::join_all, stream};
 use rustix::process::Signal;
-use weir::store::Key;
+use weir::storage::Key;
 
 use crate::support::{
     calls::{Service, request},

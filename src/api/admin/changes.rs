@@ -27,12 +27,14 @@ async fn change<E: Into<ChangeError>>(
     (topic, tenant): (Topic<'_>, Option<&str>),
     edit: impl Fn(&mut Draft<'_>) -> Result<(), E>,
 ) -> Changes {
-    let (domain, book) = (ask.native_domain()?, ask.book()?);
-    let before = tenant.map(|name| record_of(&book, &Client::Tenant(name).shown()));
+    let (domain, index) = (ask.native_domain()?, ask.index()?);
+    let before = tenant.map(|name| record_of(&index, &Client::Tenant(name).shown()));
     let changed =
         ask.admin.directory.change(domain, Some(author), |draft| edit(draft).map_err(Into::into));
-    let (changes, book, before) = (changed.await?.1, ask.book()?, before.unwrap_or_default());
-    Ok(Json(changes.into_iter().map(|it| Answer::new(it, topic, domain, &book, &before)).collect()))
+    let (changes, index, before) = (changed.await?.1, ask.index()?, before.unwrap_or_default());
+    Ok(Json(
+        changes.into_iter().map(|it| Answer::new(it, topic, domain, &index, &before)).collect(),
+    ))
 }
 
 fn until(length: Option<&str>) -> Result<Option<Timestamp>, Mistake> {
@@ -208,9 +210,9 @@ pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
         change(&ask, &author, topic, |it| it.block(subject.clone(), new.clone())).await?;
     // A block with an end that changes nothing has met a longer one, which its caller must hear of.
     if answers.is_empty() && until.is_some() {
-        let (unchanged, book) = (Change::new(&author, &subject), ask.book()?);
+        let (unchanged, index) = (Change::new(&author, &subject), ask.index()?);
         let mut answer =
-            Answer::new(unchanged, Topic::Block, ask.domain(), &book, &Record::default());
+            Answer::new(unchanged, Topic::Block, ask.domain(), &index, &Record::default());
         answer.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
         answers.push(answer);
     }

@@ -15,16 +15,17 @@ use super::{
     verdict::{Evidence, Verdict},
 };
 use crate::{
-    decision::{Account, AccountLimit, Attributes, RefusedCall},
-    directory::{Baseline, Book, Change, Client, Facts, Held, Record, tier_subject},
-    limit::Millis,
-    policy::{Domain, Mistake, Origin, Tenant, attribute::TIER},
-    store::{Cause, Fit, StoreError},
-    telemetry::{
-        activity::List,
+    activity::{
+        List,
         history::{TopRow, Window},
         samples::{SAMPLES_PER_CLIENT, SampleKind},
     },
+    counters::{Cause, Fit},
+    decision::{Account, AccountLimit, Attributes, RefusedCall},
+    directory::{Baseline, Change, Client, Facts, Held, Record, TenantIndex, tier_subject},
+    limit::Millis,
+    policy::{Domain, Mistake, Origin, Tenant, attribute::TIER},
+    storage::StoreError,
 };
 
 const MAX_REFUSAL_ROWS: usize = 20;
@@ -74,13 +75,13 @@ impl Past {
 
 /// Whether a client has a record, usage or refusals, as far as the store can tell.
 pub async fn is_active(ask: &Ask, client: Client<'_>) -> bool {
-    let (Ok(book), Ok(past)) = (ask.book(), Past::read(ask, &client.shown()).await) else {
+    let (Ok(index), Ok(past)) = (ask.index(), Past::read(ask, &client.shown()).await) else {
         return false;
     };
     let (attributes, held) = (Attributes::default(), Held::default());
     let account = Account::new(&ask.admin.limiter, ask.domain(), client, (&attributes, &held));
     let (limits, _) = account.limits(&ask.admin.limiter).await;
-    past.shows_activity(&record_of(&book, &client.shown()), &limits)
+    past.shows_activity(&record_of(&index, &client.shown()), &limits)
 }
 
 fn with_tier(tier: Option<&str>) -> Attributes<'_> {
@@ -88,10 +89,10 @@ fn with_tier(tier: Option<&str>) -> Attributes<'_> {
 }
 
 pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Error> {
-    let (domain, book, limiter) = (ask.native_domain()?, ask.book()?, &ask.admin.limiter);
+    let (domain, index, limiter) = (ask.native_domain()?, ask.index()?, &ask.admin.limiter);
     let asked_tier = ask.tier()?.map(|tier| &**domain.tier_names.get(tier));
     let subject = ask.client_named(&typed, Purpose::Look).await?;
-    let (client, record) = (Client::parse(&subject)?, record_of(&book, &subject));
+    let (client, record) = (Client::parse(&subject)?, record_of(&index, &subject));
     let name = if let Client::Tenant(name) = client { Some(name) } else { None };
     let baseline = Baseline::of(domain, Client::tenant_named(&subject), &record);
     let of_policy = baseline.of_policy.filter(|_| name.is_some());
@@ -102,7 +103,7 @@ pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Er
     let (attributes, held) = (with_tier(past.tier.as_deref()), Held::default());
     let account = Account::new(limiter, domain, client, (&attributes, &held));
     let (limits, no_usage) = account.limits(limiter).await;
-    let is_listed = name.is_some_and(|name| is_listed(domain, &book, name));
+    let is_listed = name.is_some_and(|name| is_listed(domain, &index, name));
     let is_known = is_listed || past.shows_activity(&record, &limits);
     let verdict = Verdict::new(&Evidence {
         account: &account,
@@ -156,7 +157,7 @@ pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Er
         "keys": keys(domain, &record, of_policy),
         "limits": limits.map(|limit| describe(limit, of_policy)).collect_vec(),
         "overrides": (0..record.overrides.len()).map(|it| of_override(domain, &subject, &record, it)).collect_vec(),
-        "blocks": blocks(domain, &book, &subject, &account),
+        "blocks": blocks(domain, &index, &subject, &account),
         "refusals": past.refusals[..past.refusals.len().min(MAX_REFUSAL_ROWS)],
         "unreadable": unreadable.iter().filter(|(_, is)| *is).map(|(part, _)| part).collect_vec(),
         "notes": notes,
@@ -164,11 +165,16 @@ pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Er
 }
 
 /// Its own, and those of its tier unless the `allow` list spares it them.
-fn blocks(domain: &Domain, book: &Book, subject: &str, account: &Account<'_>) -> Vec<Value> {
+fn blocks(
+    domain: &Domain,
+    index: &TenantIndex,
+    subject: &str,
+    account: &Account<'_>,
+) -> Vec<Value> {
     let of_tier = account.tier().filter(|_| !account.is_exempt()).map(tier_subject);
     let subjects = [Some(subject), of_tier.as_deref()].into_iter().flatten();
     let blocks = subjects.flat_map(|subject| {
-        record_of(book, subject).blocks.into_iter().map(|block| of_block(domain, subject, &block))
+        record_of(index, subject).blocks.into_iter().map(|block| of_block(domain, subject, &block))
     });
     blocks.collect()
 }
@@ -279,5 +285,5 @@ pub async fn reset(ask: Ask, Path(typed): Path<String>, Body(body): Body<ResetBo
         let cause = format!("the usage is reset, but the audit log does not say so: {error}");
         Error::new(StatusCode::SERVICE_UNAVAILABLE, cause)
     })?;
-    Ok(Json(vec![Answer::new(change, Topic::Reset, domain, &*ask.book()?, &Record::default())]))
+    Ok(Json(vec![Answer::new(change, Topic::Reset, domain, &*ask.index()?, &Record::default())]))
 }

@@ -55,11 +55,11 @@ fn page<'a>(
 }
 
 pub async fn list(ask: Ask) -> Result<Json<Value>, Error> {
-    let (book, search) = (ask.book()?, ask.search()?);
+    let (index, search) = (ask.index()?, ask.search()?);
     let listing = tokio::task::spawn_blocking(move || {
         let (domain, now) = (ask.domain(), Timestamp::now());
         let range = (ask.parameters.skip as usize, ask.count());
-        let entries = book.unusual();
+        let entries = index.unusual();
         let records = entries.iter().map(|it| (&*it.subject, it.record.as_of(now))).collect_vec();
         let is_sought = |texts: [&str; 3]| search.is_empty() || search.finds(&texts.join(" "));
 

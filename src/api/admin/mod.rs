@@ -38,10 +38,8 @@ pub use self::{
     transfer::Progress,
 };
 use crate::{
-    decision::Limiter,
-    directory::Directory,
-    store::{Backend, StoreError},
-    telemetry::history::History,
+    activity::history::History, counters::Backend, decision::Limiter, directory::Directory,
+    storage::StoreError,
 };
 
 const OPENAPI: &str = include_str!("../../../docs/openapi.yaml");

@@ -15,7 +15,7 @@ use super::{
     words::{Search, folded},
 };
 use crate::{
-    directory::{Book, Client},
+    directory::{Client, TenantIndex},
     policy::{Domain, KeyHash, parse_key},
 };
 
@@ -34,8 +34,8 @@ pub enum Purpose {
 }
 
 /// The tenant that has this key, and whether it has revoked it.
-fn owner(domain: &Domain, book: Option<&Book>, key: KeyHash) -> Option<(String, bool)> {
-    match book.and_then(|book| book.with_key(key)) {
+fn owner(domain: &Domain, index: Option<&TenantIndex>, key: KeyHash) -> Option<(String, bool)> {
+    match index.and_then(|index| index.with_key(key)) {
         Some(entry) => Some((entry.subject.to_string(), entry.record.revoked.contains(&key))),
         None => Some((Client::Tenant(&domain.keys.get(&key)?.tenant).to_string(), false)),
     }
@@ -51,12 +51,12 @@ pub fn without_scheme(text: &str) -> &str {
 impl Ask {
     /// The client that is meant, as it is shown. An API key means its tenant, and no error repeats it.
     pub async fn client_named(&self, typed: &str, purpose: Purpose) -> Result<String, Error> {
-        let (domain, book) = (self.native_domain()?, self.book()?);
+        let (domain, index) = (self.native_domain()?, self.index()?);
         let as_name = Client::parse(typed).map(|client| (client, client.to_string()));
         if let Ok((Client::Tenant(name), shown)) = &as_name {
-            let record = book.get(shown).map(|entry| entry.record.as_of(Timestamp::now()));
+            let record = index.get(shown).map(|entry| entry.record.as_of(Timestamp::now()));
             let is_undone = purpose == Purpose::Undo && record.is_some_and(|it| !it.is_empty());
-            if *name != typed || is_undone || is_listed(domain, &book, name) {
+            if *name != typed || is_undone || is_listed(domain, &index, name) {
                 return Ok(shown.clone());
             }
         }
@@ -67,7 +67,7 @@ impl Ask {
             Err(_) => return Ok(as_name?.1),
             Ok(key) => key,
         };
-        match owner(domain, Some(&book), key) {
+        match owner(domain, Some(&index), key) {
             Some((tenant, true))
                 if purpose != Purpose::Look && !domain.unknown_keys_are_clients =>
             {
@@ -112,24 +112,24 @@ impl Ask {
     }
 
     pub fn tenant_with_key(&self, typed: &str) -> Result<Option<String>, Error> {
-        let (domain, book) = (self.native_domain()?, self.book()?);
+        let (domain, index) = (self.native_domain()?, self.index()?);
         let owner =
-            parse_key(without_scheme(typed)).ok().and_then(|it| owner(domain, Some(&book), it));
-        Ok(owner.map(|(tenant, _)| tenant).filter(|_| !is_listed(domain, &book, typed)))
+            parse_key(without_scheme(typed)).ok().and_then(|it| owner(domain, Some(&index), it));
+        Ok(owner.map(|(tenant, _)| tenant).filter(|_| !is_listed(domain, &index, typed)))
     }
 
     fn domain_with_key(&self, key: KeyHash) -> Option<&str> {
-        let mut domains = self.in_force.policy.domains().iter();
+        let mut domains = self.active.policy.domains().iter();
         let found = domains.find(|domain| {
-            owner(domain, self.admin.directory.books.of(&domain.name).as_deref(), key).is_some()
+            owner(domain, self.admin.directory.indexes.of(&domain.name).as_deref(), key).is_some()
         });
         found.map(|domain| &*domain.name)
     }
 
     /// The listed tenants whose names are like this one, the closest first, each with its tier.
     pub async fn similar_tenants(&self, typed: &str) -> Result<Vec<Value>, Error> {
-        let (in_force, number, book) =
-            (Arc::clone(&self.in_force), self.domain().number, self.book()?);
+        let (active, number, index) =
+            (Arc::clone(&self.active), self.domain().number, self.index()?);
         let (search, typed) = (Search::new(typed), folded(typed).into_owned());
         let similar = tokio::task::spawn_blocking(move || {
             let distance = |name: &str| {
@@ -141,8 +141,8 @@ impl Ask {
                     [name == typed, name.starts_with(&typed), search.finds(&name), is_slip];
                 likenesses.into_iter().position(|is_like| is_like)
             };
-            let domain = &in_force.policy.domains()[number];
-            tenants::with_listed(domain, &book, &|name| distance(name).is_some(), |found| {
+            let domain = &active.policy.domains()[number];
+            tenants::with_listed(domain, &index, &|name| distance(name).is_some(), |found| {
                 let closest = found.k_smallest_by_key(MAX_SUGGESTIONS, |it| (distance(it.0), it.0));
                 closest.map(|tenant| json!(tenants::Row::new(domain, tenant))).collect()
             })
@@ -161,12 +161,12 @@ pub async fn search(
     ask: Ask,
     Body(SearchBody { text }): Body<SearchBody>,
 ) -> Result<Json<Value>, Error> {
-    let (domain, book, text) = (ask.native_domain()?, ask.book()?, text.trim());
+    let (domain, index, text) = (ask.native_domain()?, ask.index()?, text.trim());
     let named = ask.client_named(text, Purpose::Look).await.ok();
     let client = named.as_deref().and_then(|shown| Client::parse(shown).ok());
     let is_known = match client {
         Some(client @ Client::Tenant(name)) => {
-            is_listed(domain, &book, name) || is_active(&ask, client).await
+            is_listed(domain, &index, name) || is_active(&ask, client).await
         }
         other => other.is_some(),
     };

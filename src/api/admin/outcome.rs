@@ -9,7 +9,9 @@ use super::{
     words::{moment, until},
 };
 use crate::{
-    directory::{Baseline, Book, Change, Client, Record, TIER_PREFIX, gives_more, tier_subject},
+    directory::{
+        Baseline, Change, Client, Record, TIER_PREFIX, TenantIndex, gives_more, tier_subject,
+    },
     policy::{AccessList, Domain, KeyHash, Rule},
 };
 
@@ -40,15 +42,15 @@ pub enum Topic<'a> {
 /// One subject after a change.
 struct Outcome<'a> {
     domain: &'a Domain,
-    book: &'a Book,
+    index: &'a TenantIndex,
     subject: &'a str,
     before: &'a Record,
     after: Record,
 }
 
 /// Without the exceptions that have ended.
-pub fn record_of(book: &Book, subject: &str) -> Record {
-    book.get(subject).map(|entry| entry.record.as_of(Timestamp::now())).unwrap_or_default()
+pub fn record_of(index: &TenantIndex, subject: &str) -> Record {
+    index.get(subject).map(|entry| entry.record.as_of(Timestamp::now())).unwrap_or_default()
 }
 
 impl Answer {
@@ -56,11 +58,11 @@ impl Answer {
         change: Change,
         topic: Topic<'_>,
         domain: &Domain,
-        book: &Book,
+        index: &TenantIndex,
         before: &Record,
     ) -> Self {
         let subject = &*change.subject;
-        let outcome = Outcome { domain, book, subject, before, after: record_of(book, subject) };
+        let outcome = Outcome { domain, index, subject, before, after: record_of(index, subject) };
         let (holds, warnings) =
             (outcome.holds(topic), outcome.warning(topic).into_iter().collect());
         Self { change, holds, warnings }
@@ -116,7 +118,7 @@ impl Outcome<'_> {
             other => matches!(other, Topic::Block | Topic::Reset),
         };
         let name =
-            self.tenant().filter(|name| is_for_any && !is_listed(self.domain, self.book, name))?;
+            self.tenant().filter(|name| is_for_any && !is_listed(self.domain, self.index, name))?;
         Some(format!(
             "Neither the policy nor the directory lists `{name}`; check its spelling and letter case."
         ))
@@ -223,7 +225,7 @@ impl Outcome<'_> {
         let tier = tier.map(|tier| tier_subject(domain.tier_names.get(tier)));
         let subjects = [Some(self.subject), tier.as_deref()].into_iter().flatten();
         let blocks = subjects.flat_map(|subject| {
-            record_of(self.book, subject).blocks.into_iter().map(move |block| {
+            record_of(self.index, subject).blocks.into_iter().map(move |block| {
                 let on = block.endpoint.map(|name| format!(" on `{name}`")).unwrap_or_default();
                 format!("{} is blocked{on} {}.", named(subject), until(block.until))
             })

@@ -17,11 +17,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Admin, tokens::Caller};
 use crate::{
-    decision::{DecideError, InForce},
-    directory::{Author, Book, ChangeError, rows::Format},
+    activity::{List, history::Window},
+    decision::{ActivePolicy, DecideError},
+    directory::{Author, ChangeError, TenantIndex, rows::Format},
     policy::{Domain, Mistake},
-    store::StoreError,
-    telemetry::{activity::List, history::Window},
+    storage::StoreError,
 };
 
 const DEFAULT_COUNT: usize = 50;
@@ -131,7 +131,7 @@ pub fn is_change(method: &Method) -> bool {
 /// A call about one domain.
 pub struct Ask {
     pub admin: Arc<Admin>,
-    pub in_force: Arc<InForce>,
+    pub active: Arc<ActivePolicy>,
     pub parameters: Parameters,
     caller: Caller,
     domain: usize,
@@ -143,17 +143,17 @@ impl FromRequestParts<Arc<Admin>> for Ask {
     async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Error> {
         check_query(parts)?;
         let parameters: Parameters = query(parts)?;
-        let in_force = admin.limiter.in_force.load_full();
-        let domain = in_force.policy.choose_domain(parameters.domain.as_deref());
+        let active = admin.limiter.active.load_full();
+        let domain = active.policy.choose_domain(parameters.domain.as_deref());
         let domain = domain.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?.number;
         let caller = parts.extensions.get::<Caller>().expect("the guard has let it in").clone();
-        Ok(Self { admin: Arc::clone(admin), in_force, parameters, caller, domain })
+        Ok(Self { admin: Arc::clone(admin), active, parameters, caller, domain })
     }
 }
 
 impl Ask {
     pub fn domain(&self) -> &Domain {
-        &self.in_force.policy.domains()[self.domain]
+        &self.active.policy.domains()[self.domain]
     }
 
     /// Only Weir's own format has clients and tenants.
@@ -165,12 +165,12 @@ impl Ask {
             .ok_or_else(|| Error::invalid(cause))
     }
 
-    pub fn book(&self) -> Result<Arc<Book>, Error> {
-        let books = &self.admin.directory.books;
-        if books.is_loading() {
+    pub fn index(&self) -> Result<Arc<TenantIndex>, Error> {
+        let indexes = &self.admin.directory.indexes;
+        if indexes.is_loading() {
             return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, DecideError::NoDirectory));
         }
-        Ok(books.of(&self.native_domain()?.name).unwrap_or_default())
+        Ok(indexes.of(&self.native_domain()?.name).unwrap_or_default())
     }
 
     pub fn tier(&self) -> Result<Option<usize>, Mistake> {

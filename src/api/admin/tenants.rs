@@ -14,7 +14,7 @@ use super::{
     request::{Ask, Error},
 };
 use crate::{
-    directory::{Book, Client},
+    directory::{Client, TenantIndex},
     policy::{Domain, Tenant},
 };
 
@@ -42,25 +42,26 @@ impl<'a> Row<'a> {
     }
 }
 
-pub fn is_listed(domain: &Domain, book: &Book, tenant: &str) -> bool {
-    domain.tenants.contains_key(tenant) || book.of_tenant(tenant).is_some_and(|it| it.record.listed)
+pub fn is_listed(domain: &Domain, index: &TenantIndex, tenant: &str) -> bool {
+    domain.tenants.contains_key(tenant)
+        || index.of_tenant(tenant).is_some_and(|it| it.record.listed)
 }
 
 /// Gives `read` the tenants whose names are sought, in no order. It takes a look at every tenant.
 pub fn with_listed<T>(
     domain: &Domain,
-    book: &Book,
+    index: &TenantIndex,
     is_sought: &dyn Fn(&str) -> bool,
     read: impl for<'a> FnOnce(&mut dyn Iterator<Item = Listed<'a>>) -> T,
 ) -> T {
-    let entries = book.entries(|entry| entry.record.listed && is_sought(entry.tenant_name()));
+    let entries = index.entries(|entry| entry.record.listed && is_sought(entry.tenant_name()));
     let of_directory = entries.iter().map(|entry| {
         let (record, of_policy) = (&entry.record, domain.tenants.get(entry.tenant_name()));
         let tier = record.tier_in(domain, of_policy).or(domain.default_tier);
         let has_tier = record.tier.as_ref().is_some_and(|it| domain.tier_names.find(it).is_some());
         (entry.tenant_name(), tier, source(has_tier, of_policy.is_some()))
     });
-    let is_in_directory = |name: &str| book.of_tenant(name).is_some_and(|it| it.record.listed);
+    let is_in_directory = |name: &str| index.of_tenant(name).is_some_and(|it| it.record.listed);
     let only_in_policy =
         domain.tenants.values().filter(|it| is_sought(&it.name) && !is_in_directory(&it.name));
     let only_in_policy =
@@ -74,10 +75,10 @@ pub async fn list(ask: Ask) -> Result<Response, Error> {
 
 /// One page may hold all tenants, since each page costs as much.
 fn page(ask: &Ask) -> Result<Response, Error> {
-    let (domain, book) = (ask.native_domain()?, ask.book()?);
+    let (domain, index) = (ask.native_domain()?, ask.index()?);
     let (wanted_tier, search) = (ask.tier()?, ask.search()?);
-    let count = ask.any_count().min(book.size() + domain.tenants.len());
-    Ok(with_listed(domain, &book, &|name| search.finds(name), |all| {
+    let count = ask.any_count().min(index.size() + domain.tenants.len());
+    Ok(with_listed(domain, &index, &|name| search.finds(name), |all| {
         let mut total = 0;
         let matching = all
             .filter(|&(_, tier, _)| wanted_tier.is_none() || tier == wanted_tier)

@@ -90,7 +90,7 @@ fn check<'a>(
 ) -> Result<Table<'a>, Error> {
     ask.author("import", None)?;
     let table = Table::new(file)?;
-    let rows = rows::check(&table, ask.native_domain()?, &*ask.book()?)?;
+    let rows = rows::check(&table, ask.native_domain()?, &*ask.index()?)?;
     progress.send_replace(Progress {
         rows,
         ignored_columns: table.ignored_columns.clone(),
@@ -110,8 +110,8 @@ async fn write(
     let mut written = Ok::<_, ChangeError>(());
     for rows in &table.rows().flatten().chunks(RECORDS_PER_COMMIT) {
         let rows = rows.collect_vec();
-        let book = || directory.books.of(&domain.name).unwrap_or_default();
-        let before = book();
+        let index = || directory.indexes.of(&domain.name).unwrap_or_default();
+        let before = index();
         let revoked: usize = rows.iter().map(|row| row.revoked_already(&before)).sum();
         let with_overrides = rows.iter().filter_map(|row| before.of_tenant(&row.tenant));
         let with_overrides = with_overrides.filter(|entry| !entry.record.overrides.is_empty());
@@ -123,7 +123,7 @@ async fn write(
         );
         written = changed.await.map(|(changed, _)| {
             let ended = with_overrides.iter().filter_map(|old| {
-                Some(old.record.overrides_ended_in(&book().get(&old.subject)?.record).count())
+                Some(old.record.overrides_ended_in(&index().get(&old.subject)?.record).count())
             });
             progress.send_modify(|it| {
                 (it.done, it.changed) = (it.done + rows.len(), it.changed + changed);
@@ -150,11 +150,11 @@ async fn write(
 }
 
 pub async fn export(ask: Ask) -> Result<impl IntoResponse, Error> {
-    let (book, format) = (ask.book()?, ask.parameters.format);
-    let (in_force, domain) = (Arc::clone(&ask.in_force), ask.domain().number);
+    let (index, format) = (ask.index()?, ask.parameters.format);
+    let (active, domain) = (Arc::clone(&ask.active), ask.domain().number);
     let entries = spawn_blocking(move || {
-        let keys_of_policy = &in_force.policy.domains()[domain].keys;
-        let mut entries = book.entries(|entry| {
+        let keys_of_policy = &active.policy.domains()[domain].keys;
+        let mut entries = index.entries(|entry| {
             let record = &entry.record;
             record.listed
                 || record.revoked.iter().any(|key| keys_of_policy.contains_key(key))

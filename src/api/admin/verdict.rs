@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::words::{duration, moment};
 use crate::{
+    activity::history::TopRow,
+    counters::{Cause, Fit},
     decision::{Account, Barrier, Forecast, LimitState, Obstacle},
     directory::{Block, TIER_PREFIX},
     limit::{Kind, Millis},
     policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Rule},
     replay::report::{counted, number},
-    store::{Cause, Fit},
-    telemetry::history::TopRow,
 };
 
 /// A longer wait is also given as the time at which it ends.

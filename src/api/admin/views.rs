@@ -16,10 +16,9 @@ use super::{
     words::Search,
 };
 use crate::{
-    directory::TIER_PREFIX,
+    activity::history::{TopRow, Traffic},
+    directory::{TIER_PREFIX, store::DirectoryStore},
     policy::{Domain, lowercase},
-    store::Ledger,
-    telemetry::history::{TopRow, Traffic},
 };
 
 /// A search reads the audit log in pages of this size, so that changes can be made in between.
@@ -49,7 +48,7 @@ pub async fn status(
         "store": admin.backend.name(),
         "store_up": admin.backend.is_reachable(),
         "policy_problems": *admin.limiter.metrics.policy_problems.lock(),
-        "domains": admin.limiter.in_force.load().policy.domains().iter().map(describe).collect_vec(),
+        "domains": admin.limiter.active.load().policy.domains().iter().map(describe).collect_vec(),
     }))
 }
 
@@ -79,7 +78,7 @@ pub async fn audit(ask: Ask) -> Result<impl IntoResponse, Error> {
             ask.admin.directory.audit(ask.domain(), subject, (skip, count as u32)).await?;
         // Redis keeps only a subject's latest entries apart, and the older ones among all others.
         let may_have_more =
-            indexed.len() < count && skip as usize + indexed.len() >= Ledger::INDEXED_NOTES;
+            indexed.len() < count && skip as usize + indexed.len() >= DirectoryStore::INDEXED_NOTES;
         match subject.is_some() && may_have_more {
             true => {
                 max_by_key(indexed, scan_audit(&ask, subject, &Search::new("")).await?, Vec::len)

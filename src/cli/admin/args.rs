@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::connection::ServiceArgs;
-use crate::telemetry::{activity::List, history::Window};
+use crate::activity::{List, history::Window};
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-use crate::{replay::report::counted, telemetry::activity::List};
+use crate::{activity::List, replay::report::counted};
 
 /// A client's name must not drive the terminal.
 fn text(value: &Value) -> String {

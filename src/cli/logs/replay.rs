@@ -95,9 +95,9 @@ fn candidate<'a>(
 ) -> anyhow::Result<Candidate<'a>> {
     let domain = policy.choose_domain(args.domain.as_deref())?;
     let checked_by = newer.map_or(domain, |newer| newer.domain);
-    let book = tenants.map(|bytes| rows::book(&Table::new(bytes)?, checked_by));
-    let book = book.transpose().with_context(|| args.input.bad_tenants())?;
-    Candidate::new(domain, book.map(Arc::new))
+    let index = tenants.map(|bytes| rows::index(&Table::new(bytes)?, checked_by));
+    let index = index.transpose().with_context(|| args.input.bad_tenants())?;
+    Candidate::new(domain, index.map(Arc::new))
 }
 
 fn excess(findings: &Findings, most_percent: f64) -> Option<String> {

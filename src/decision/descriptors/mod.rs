@@ -13,11 +13,11 @@ use tokio::time::Instant;
 pub use self::quotas::BACKEND_KEYS;
 use self::quotas::Quotas;
 pub(super) use self::{planner::calendar, record::client};
-use super::{DecideError, InForce, Limiter};
+use super::{ActivePolicy, DecideError, Limiter};
 use crate::{
+    counters::{Action, Counter, Fit, Outcome, Plan},
     limit::Millis,
     policy::{Descriptors, Domain, FormatSettings, Found, Mistake, Window},
-    store::{Action, Counter, Fit, Outcome, Plan},
 };
 
 pub struct Descriptor<'a> {
@@ -149,24 +149,24 @@ impl<'a> Statuses<'a> {
 impl Limiter {
     pub async fn decide_descriptors<'a>(
         &self,
-        in_force: &InForce,
+        active: &ActivePolicy,
         (domain, tree): (&Domain, &'a Descriptors),
         descriptors: &'a [Descriptor<'_>],
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<Statuses<'a>, DecideError> {
         let started = Instant::now();
         let limits = planner::find_limits(tree, descriptors);
         let mut statuses = Statuses::new(&tree.settings, descriptors, limits);
         let bad_limit = |mistake: Mistake| DecideError::BadLimit(mistake.to_string());
         let counters = planner::plan(domain, tree, descriptors, &statuses).map_err(bad_limit)?;
-        let metrics = &in_force.metrics[domain.number];
+        let metrics = &active.metrics[domain.number];
         if !counters.is_empty() {
-            let plan = Arc::new(Plan { action: Action::Apply, counters, once: None });
-            let outcome = self.apply(metrics, &plan, patience).await?;
+            let plan = Arc::new(Plan { action: Action::Apply, counters, idempotency_key: None });
+            let outcome = self.apply(metrics, &plan, timeout).await?;
             statuses.read(&plan.counters, &outcome, !outcome.fits());
             // The store knows no groups, and lets a call through if any one of its quotas has room.
             if outcome.fits() && !tree.settings.shadow && statuses.quotas_are_exhausted() {
-                let left = patience.map(|patience| patience.saturating_sub(started.elapsed()));
+                let left = timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
                 let outcome = self.give_back(&plan, outcome, left).await;
                 statuses.read(&plan.counters, &outcome, true);
             }
@@ -182,11 +182,11 @@ impl Limiter {
         &self,
         plan: &Plan,
         mut outcome: Outcome,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Outcome {
         let undo = plan.giving_back(outcome.clone());
         // A failure must not turn the refusal into an error, which a gateway would let through.
-        if let Ok(undone) = self.store.apply(Arc::new(undo), patience).await {
+        if let Ok(undone) = self.store.apply(Arc::new(undo), timeout).await {
             for (reading, after) in outcome.readings.iter_mut().zip(undone.readings) {
                 reading.used = after.used;
             }

@@ -4,9 +4,10 @@ use jiff::civil::Weekday;
 
 use super::{Counted, Descriptor, Status, Statuses};
 use crate::{
+    counters::{Counter, Extras, Op},
     limit::{Calendar, CounterId, MAX_AMOUNT},
     policy::{Descriptors, Domain, Found, Mistake},
-    store::{Counter, Extras, Key, Op},
+    storage::Key,
 };
 
 pub fn find_limits<'a>(

@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::{Counted, Descriptor, Status, Statuses};
 use crate::{
+    activity::{Verdict, near_percent},
     directory::Client,
     policy::{Descriptors, Domain, Entries, Found, Step},
     telemetry::{
-        CallMetrics, DomainMetrics, Verdict,
-        activity::near_percent,
+        CallMetrics, DomainMetrics,
         ratelimit::{Event, Hits, Outcome},
         traces,
     },

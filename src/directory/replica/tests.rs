@@ -6,7 +6,7 @@ use super::*;
 use crate::directory::{Block, Override};
 
 async fn open(folder: &Path) -> Replica {
-    let mut replica = Replica::new(Ledger::in_folder(folder).unwrap(), Arc::default());
+    let mut replica = Replica::new(DirectoryStore::in_folder(folder).unwrap(), Arc::default());
     replica.catch_up().await.unwrap();
     replica
 }
@@ -52,9 +52,9 @@ async fn tidying_drops_what_has_ended_and_old_removals_and_nothing_else() {
     assert_eq!([replica.tidy().await.unwrap(), replica.tidy().await.unwrap()], [true, false]);
     drop(replica);
 
-    let book = open(folder.path()).await.book("api");
+    let index = open(folder.path()).await.index("api");
     for (name, _, _, left) in cases {
-        assert_eq!(book.get(name).map(|entry| entry.record.clone()), left, "{name}");
+        assert_eq!(index.get(name).map(|entry| entry.record.clone()), left, "{name}");
     }
 }
 
@@ -66,6 +66,6 @@ async fn tidying_goes_a_commit_at_a_time() {
     replica.commit((0..=RECORDS_PER_COMMIT).map(removal).collect(), &[]).await.unwrap();
     for left in [1, 0] {
         assert!(replica.tidy().await.unwrap());
-        assert_eq!(replica.book("api").size(), left);
+        assert_eq!(replica.index("api").size(), left);
     }
 }

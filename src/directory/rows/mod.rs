@@ -14,7 +14,7 @@ pub use self::{
     write::{Format, write},
 };
 use super::{
-    Book, Draft, Entry, Override, Settings,
+    Draft, Entry, Override, Settings, TenantIndex,
     draft::{MAX_KEYS, too_many_keys},
 };
 use crate::policy::{Domain, KeyHash, Mistake};
@@ -40,11 +40,11 @@ fn on_line(line: u64, Mistake { cause, suggestion }: Mistake) -> Mistake {
 
 impl Row {
     /// How many of its keys are left out because the tenant has revoked them.
-    pub fn revoked_already(&self, book: &Book) -> usize {
+    pub fn revoked_already(&self, index: &TenantIndex) -> usize {
         let revoked = |entry: Arc<Entry>| {
             self.keys.iter().filter(|key| entry.record.revoked.contains(key)).count()
         };
-        book.of_tenant(&self.tenant).map_or(0, revoked)
+        index.of_tenant(&self.tenant).map_or(0, revoked)
     }
 
     pub fn apply(&self, draft: &mut Draft<'_>, reason: &str) -> Result<(), Mistake> {
@@ -73,7 +73,7 @@ impl Row {
 
 /// Finds the first row that could not be imported, or else counts them. A tenant may have several
 /// rows, as from a join with its keys, if they do not disagree.
-pub fn check(table: &Table, domain: &Domain, book: &Book) -> Result<usize, Mistake> {
+pub fn check(table: &Table, domain: &Domain, index: &TenantIndex) -> Result<usize, Mistake> {
     // Hashes in place of the text, which would double the memory that a large file needs.
     let hasher = RandomState::default();
     let mut said: HashMap<u64, (u32, u32)> = HashMap::default();
@@ -90,13 +90,14 @@ pub fn check(table: &Table, domain: &Domain, book: &Book) -> Result<usize, Mista
             let is_said = |name: &&str| hasher.hash_one(name.to_lowercase()) as u32 == tier;
             row.tier = domain.tier_names.iter().find(is_said).map(Into::into);
         }
-        row.apply(&mut Draft::new(domain, book), "")?;
+        row.apply(&mut Draft::new(domain, index), "")?;
 
         let is_new =
-            |key: &&KeyHash| !said.contains_key(&key.start()) && book.with_key(**key).is_none();
+            |key: &&KeyHash| !said.contains_key(&key.start()) && index.with_key(**key).is_none();
         let new_keys = row.keys.iter().filter(is_new).count();
         if new_keys > 0 {
-            let stored = || book.of_tenant(&row.tenant).map_or(0, |it| it.record.keys.len() as u32);
+            let stored =
+                || index.of_tenant(&row.tenant).map_or(0, |it| it.record.keys.len() as u32);
             let keys = key_counts.entry(tenant as u32).or_insert_with(stored);
             *keys += new_keys as u32;
             if *keys as usize > MAX_KEYS {
@@ -132,16 +133,16 @@ pub fn check(table: &Table, domain: &Domain, book: &Book) -> Result<usize, Mista
 }
 
 /// The directory as it would be if these rows were all that it held.
-pub fn book(table: &Table, domain: &Domain) -> Result<Book, Mistake> {
-    let book = Book::default();
-    check(table, domain, &book)?;
-    let mut draft = Draft::new(domain, &book);
+pub fn index(table: &Table, domain: &Domain) -> Result<TenantIndex, Mistake> {
+    let index = TenantIndex::default();
+    check(table, domain, &index)?;
+    let mut draft = Draft::new(domain, &index);
     table.rows().try_for_each(|row| row?.apply(&mut draft, ""))?;
     for (subject, record) in draft.records {
         let (stored_since, compiled) = Default::default();
         let entry =
             Entry { subject: (*subject).into(), version: 0, record, stored_since, compiled };
-        book.put(&subject, Some(Arc::new(entry)));
+        index.put(&subject, Some(Arc::new(entry)));
     }
-    Ok(book)
+    Ok(index)
 }

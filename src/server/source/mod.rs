@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use metrics::{counter, gauge};
 
 use crate::{
-    decision::InForce,
+    decision::ActivePolicy,
     policy::{self, FormatSettings, Policy, Problem, Problems},
     telemetry::{CallMetrics, ratelimit::Event},
 };
@@ -19,7 +19,7 @@ const MAX_LOGGED_CHANGES: usize = 100;
 /// Holds the policy in force.
 #[derive(Clone)]
 pub struct Keeper {
-    pub in_force: Arc<ArcSwap<InForce>>,
+    pub active: Arc<ArcSwap<ActivePolicy>>,
     pub format: FormatSettings,
     metrics: Arc<CallMetrics>,
 }
@@ -30,7 +30,7 @@ impl Keeper {
         for result in ["ok", "failed"] {
             counter!("weir_policy_reloads_total", "result" => result).increment(0);
         }
-        Self { in_force: Arc::default(), format, metrics }
+        Self { active: Arc::default(), format, metrics }
     }
 
     /// One that did not load leaves the old one in force.
@@ -39,7 +39,7 @@ impl Keeper {
             Ok(_) => ("ok", Event::ConfigLoaded),
             Err(_) => ("failed", Event::ConfigFailed),
         };
-        let is_reload = self.in_force.load().is_loaded;
+        let is_reload = self.active.load().is_loaded;
         gauge!("weir_policy_load_ok").set(u8::from(loaded.is_ok()));
         self.metrics.policy_tried(loaded.as_ref().err());
         match loaded {
@@ -66,8 +66,8 @@ impl Keeper {
         for Problem { file, line, cause, suggestion } in &policy.warnings {
             tracing::warn!(file = %file.display(), line, suggestion, "{cause}");
         }
-        let new = Arc::new(InForce::new(policy));
-        let old = self.in_force.swap(Arc::clone(&new));
+        let new = Arc::new(ActivePolicy::new(policy));
+        let old = self.active.swap(Arc::clone(&new));
         gauge!("weir_policy_loaded_timestamp_seconds")
             .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         if !old.is_loaded {

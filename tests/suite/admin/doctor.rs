@@ -8,7 +8,11 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
-use weir::store::{Boards, Redis, RedisSettings, Update, system_time};
+use weir::{
+    activity::{Leaderboards, Update},
+    counters::RedisCounters,
+    storage::{RedisSettings, system_time},
+};
 
 use crate::support::{
     PATIENCE,
@@ -229,7 +233,8 @@ async fn activity_that_is_sent_again_counts_once() {
     let server = RedisServer::start().await;
     let settings =
         RedisSettings { redis: vec![server.url()], redis_timeout: PATIENCE, ..Default::default() };
-    let mut boards = Boards::in_redis(&Redis::connect(&settings).await.unwrap());
+    let mut boards =
+        Leaderboards::in_redis(RedisCounters::connect(&settings).await.unwrap().redis());
     let (scores, expires) = (vec![("row".to_owned(), 5)], system_time() + 600_000);
     let batch = [Update { board: "calls".into(), scores, keeps_highest: false, expires }];
     for (number, sum) in [(1, 5), (1, 5), (2, 10)] {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use fastrand::Rng;
 use itertools::{Itertools, iproduct};
 use weir::{
+    counters::{Action, Counter, Extras, Fit, Plan, Store},
     limit::{Calendar, Kind, Period},
-    store::{Action, Counter, Extras, Fit, Key, Plan, Store},
+    storage::Key,
 };
 
 use super::{DAY, Model, limit};
@@ -85,7 +86,7 @@ impl Pool<'_> {
             ..Extras::default()
         };
         let counter = Counter { amount, extras: Some(extras.into()), ..self.model.counter.clone() };
-        let plan = Plan { action, counters: vec![counter], once: None };
+        let plan = Plan { action, counters: vec![counter], idempotency_key: None };
         self.store.apply(Arc::new(plan), None).await.unwrap().readings[0].fit
     }
 

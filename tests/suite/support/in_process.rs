@@ -8,10 +8,11 @@ use std::{
 
 use arc_swap::ArcSwap;
 use weir::{
-    decision::{InForce, Limiter},
+    counters::{Backend, Embedded, RedisCounters, Store},
+    decision::{ActivePolicy, Limiter},
     policy::{FormatSettings, Policy},
     proto::envoy::{RateLimitRequest, RateLimitService},
-    store::{Backend, Clock, Embedded, Redis, RedisSettings, Store},
+    storage::{Clock, RedisSettings},
     telemetry::CallMetrics,
 };
 
@@ -51,7 +52,7 @@ impl Stores {
             clock: Clock::manual(Arc::clone(&stores.now)),
             ..RedisSettings::default()
         };
-        stores.backend = Backend::Redis(Redis::connect(&settings).await.unwrap());
+        stores.backend = Backend::Redis(RedisCounters::connect(&settings).await.unwrap());
         stores
     }
 
@@ -67,7 +68,7 @@ impl Stores {
             redis_timeout: PATIENCE,
             ..RedisSettings::default()
         };
-        Self::new(Backend::Redis(Redis::connect(&settings).await.unwrap()), servers)
+        Self::new(Backend::Redis(RedisCounters::connect(&settings).await.unwrap()), servers)
     }
 
     fn new(backend: Backend, servers: Vec<RedisServer>) -> Self {
@@ -104,9 +105,9 @@ impl Stores {
     pub fn replica_with(&self, policy: &str, settings: &FormatSettings) -> Limiter {
         let policy =
             Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"), settings);
-        let in_force = InForce::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
+        let active = ActivePolicy::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
         Limiter::new(
-            Arc::new(ArcSwap::from_pointee(in_force)),
+            Arc::new(ArcSwap::from_pointee(active)),
             Arc::default(),
             self.open(),
             Arc::new(CallMetrics::new(1000)),

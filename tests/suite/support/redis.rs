@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use redis::{FromRedisValue, RedisResult};
-use weir::store::Key;
+use weir::storage::Key;
 
 use super::{eventually, free_port, process::Process};
 

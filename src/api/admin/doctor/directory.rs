@@ -8,8 +8,8 @@ use std::{
 
 use super::{Admin, Finding, Severity};
 use crate::{
-    decision::InForce,
-    directory::{Books, Holders, Idle, NoEffect},
+    decision::ActivePolicy,
+    directory::{Holders, Idle, NoEffect, TenantIndexes},
     policy::Domain,
     replay::report::counted,
     telemetry::label,
@@ -25,22 +25,22 @@ type Found = BTreeMap<(Arc<str>, Idle), Holders>;
 /// The last scan, which serves until the policy or the directory changes.
 #[derive(Default)]
 pub struct DirectoryCheck {
-    policy: Weak<InForce>,
+    policy: Weak<ActivePolicy>,
     writes: usize,
     /// When it ended, and how long it took.
     scanned: Option<(Instant, Duration)>,
     found: Found,
 }
 
-fn native(in_force: &InForce) -> impl Iterator<Item = &Domain> {
-    in_force.policy.domains().iter().filter(|domain| domain.descriptors.is_none())
+fn native(active: &ActivePolicy) -> impl Iterator<Item = &Domain> {
+    active.policy.domains().iter().filter(|domain| domain.descriptors.is_none())
 }
 
 impl DirectoryCheck {
     pub async fn findings(&mut self, admin: &Admin) -> Vec<Finding> {
-        let in_force = admin.limiter.in_force.load_full();
-        self.scan_if_due(&in_force, &admin.directory.books).await;
-        let lost_tiers = native(&in_force).flat_map(|domain| {
+        let active = admin.limiter.active.load_full();
+        self.scan_if_due(&active, &admin.directory.indexes).await;
+        let lost_tiers = native(&active).flat_map(|domain| {
             let lost = admin.directory.lost_tiers(domain).into_iter();
             lost.map(|(tier, count)| of_lost_tier(&tier, count).in_domain(&domain.name))
         });
@@ -49,10 +49,10 @@ impl DirectoryCheck {
         lost_tiers.chain(idle).collect()
     }
 
-    async fn scan_if_due(&mut self, in_force: &Arc<InForce>, books: &Arc<Books>) {
+    async fn scan_if_due(&mut self, active: &Arc<ActivePolicy>, indexes: &Arc<TenantIndexes>) {
         let writes =
-            native(in_force).filter_map(|it| books.of(&it.name)).map(|it| it.writes()).sum();
-        let has_changed = writes != self.writes || !self.policy.ptr_eq(&Arc::downgrade(in_force));
+            native(active).filter_map(|it| indexes.of(&it.name)).map(|it| it.writes()).sum();
+        let has_changed = writes != self.writes || !self.policy.ptr_eq(&Arc::downgrade(active));
         let is_due = self.scanned.is_none_or(|(ended, took)| {
             let is_stale = has_changed || !self.found.is_empty() && ended.elapsed() > RESCAN_EVERY;
             is_stale && (took < QUICK || ended.elapsed() > 20 * took)
@@ -60,8 +60,8 @@ impl DirectoryCheck {
         if !is_due {
             return;
         }
-        let (policy, books, started) = (Arc::clone(in_force), Arc::clone(books), Instant::now());
-        let found = tokio::task::spawn_blocking(move || scan(&policy, &books));
+        let (policy, indexes, started) = (Arc::clone(active), Arc::clone(indexes), Instant::now());
+        let found = tokio::task::spawn_blocking(move || scan(&policy, &indexes));
         let found = found.await.unwrap_or_default();
         for ((domain, idle), holders) in found.iter().filter(|(it, _)| !self.found.contains_key(it))
         {
@@ -69,14 +69,15 @@ impl DirectoryCheck {
             tracing::warn!(domain = &**domain, suggestion = remedy, "{summary}");
         }
         let scanned = Some((Instant::now(), started.elapsed()));
-        *self = Self { policy: Arc::downgrade(in_force), writes, scanned, found };
+        *self = Self { policy: Arc::downgrade(active), writes, scanned, found };
     }
 }
 
-fn scan(in_force: &InForce, books: &Books) -> Found {
+fn scan(active: &ActivePolicy, indexes: &TenantIndexes) -> Found {
     let mut found = Found::new();
-    for domain in native(in_force) {
-        let idle = books.of(&domain.name).map(|it| it.idle_exceptions(domain)).unwrap_or_default();
+    for domain in native(active) {
+        let idle =
+            indexes.of(&domain.name).map(|it| it.idle_exceptions(domain)).unwrap_or_default();
         let without_limit = idle.iter().filter_map(|(idle, holders)| {
             matches!(idle, Idle::Override { why: NoEffect::LimitGone, .. }).then_some(holders.count)
         });

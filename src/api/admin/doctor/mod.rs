@@ -17,9 +17,10 @@ use tokio::sync::Mutex;
 use self::{directory::DirectoryCheck, replicas::Report};
 use super::Admin;
 use crate::{
-    decision::InForce,
+    counters::Backend,
+    decision::ActivePolicy,
     policy::lowercase,
-    store::{Backend, Inspector, NodeFacts, StoreError},
+    storage::{Inspector, NodeFacts, StoreError},
 };
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -66,13 +67,13 @@ pub struct Doctor {
     /// None for the embedded store.
     inspector: Option<Mutex<Inspector>>,
     /// That of the policy that was last in force.
-    fingerprint: Mutex<(Weak<InForce>, String)>,
+    fingerprint: Mutex<(Weak<ActivePolicy>, String)>,
     directory: Mutex<DirectoryCheck>,
 }
 
 fn inspector(backend: &Backend) -> Option<Inspector> {
-    let Backend::Redis(redis) = backend else { return None };
-    Some(Inspector::new(redis))
+    let Backend::Redis(counters) = backend else { return None };
+    Some(Inspector::new(counters.redis()))
 }
 
 impl Doctor {
@@ -117,14 +118,14 @@ impl Doctor {
     }
 
     async fn own_report(&self) -> Report {
-        let (in_force, mut known) =
-            (self.admin.limiter.in_force.load_full(), self.fingerprint.lock().await);
-        if !known.0.ptr_eq(&Arc::downgrade(&in_force)) {
-            let policy = Arc::clone(&in_force);
+        let (active, mut known) =
+            (self.admin.limiter.active.load_full(), self.fingerprint.lock().await);
+        if !known.0.ptr_eq(&Arc::downgrade(&active)) {
+            let policy = Arc::clone(&active);
             let new = tokio::task::spawn_blocking(move || replicas::fingerprint(&policy.policy));
-            *known = (Arc::downgrade(&in_force), new.await.unwrap_or_default());
+            *known = (Arc::downgrade(&active), new.await.unwrap_or_default());
         }
-        Report::new(&self.id, &known.1, &in_force, &self.admin.limiter.metrics)
+        Report::new(&self.id, &known.1, &active, &self.admin.limiter.metrics)
     }
 
     /// The reports of the other replicas of this service, and the facts of each primary.

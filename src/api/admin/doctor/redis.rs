@@ -6,7 +6,7 @@ use super::{Finding, Severity};
 use crate::{
     api::admin::words::duration,
     replay::report::counted,
-    store::{NodeFacts, Persistence, StoreError},
+    storage::{NodeFacts, Persistence, StoreError},
 };
 
 /// Envoy gives up on a decision after this long by default.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Finding, Severity};
 use crate::{
     api::admin::words::duration,
-    decision::InForce,
+    decision::ActivePolicy,
     limit::Millis,
     policy::{AccessList, Domain, KeyHash, Policy, Problem, lowercase},
     replay::report::counted,
@@ -54,10 +54,10 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(id: &str, fingerprint: &str, in_force: &InForce, metrics: &CallMetrics) -> Self {
-        let domains = in_force.policy.domains();
+    pub fn new(id: &str, fingerprint: &str, active: &ActivePolicy, metrics: &CallMetrics) -> Self {
+        let domains = active.policy.domains();
         let lacks = domains.iter().flat_map(|domain| {
-            in_force.metrics_of(domain).lacks().map(|(limit, need, sighting)| {
+            active.metrics_of(domain).lacks().map(|(limit, need, sighting)| {
                 let (domain, limit, need) = (domain.name.to_string(), limit.into(), need.clone());
                 (Sign::Lack { domain, limit, need }, sighting)
             })
@@ -80,7 +80,7 @@ impl Report {
             id: id.into(),
             name: format!("{host} (process {})", std::process::id()),
             version: env!("CARGO_PKG_VERSION").into(),
-            policy: in_force.is_loaded.then(|| fingerprint.into()),
+            policy: active.is_loaded.then(|| fingerprint.into()),
             domains: names.k_smallest(MAX_DOMAINS).collect(),
             problems: metrics
                 .policy_problems

@@ -1,0 +1,190 @@
+//! One thing that a replica has done without Redis, in the form in which Redis is told of it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::spec::{Spec, refills};
+use crate::{
+    counters::{Action, Counter, Extras, Fit, Late, Op, Outcome, Plan, Reading},
+    limit::{Kind, Millis},
+    storage::Key,
+};
+
+/// Redis remembers an idempotency key for ten minutes, and a reply is awaited for three.
+const RESEND_TIME: Millis = 400_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DebtKind {
+    Charge,
+    /// Puts the amount in the place of what the note holds.
+    Settlement,
+    Release,
+    Refund,
+    /// Undoes the charge in a note, if its report has turned out to have come before it.
+    Recheck,
+    /// Undoes a charge that had this usage and this wait for its turn.
+    GiveBack {
+        used: u64,
+        delay: Millis,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Debt {
+    pub kind: DebtKind,
+    pub key: Key,
+    pub spec: Spec,
+    pub amount: u64,
+    pub at: Millis,
+    /// When the amount comes back, after which Redis need not hear of it.
+    pub due: Millis,
+    pub note: Option<Key>,
+    /// The client's key and weight, where the counter is a fair pool.
+    pub fair: Option<Box<(Key, u64)>>,
+}
+
+impl Debt {
+    /// Gives what Redis must be told of one counter of a plan that had this outcome, if anything.
+    pub fn of(plan: &Plan, outcome: &Outcome, place: usize) -> Option<Self> {
+        let (counter, extras) = (&plan.counters[place], plan.counters[place].extras());
+        let (kind, reading) = match (&plan.action, counter.op) {
+            (Action::GiveBack(charge), _) => {
+                let reading @ Reading { used, delay, .. } = charge.readings[place];
+                // No usage tells the script that the receipt is a replica's, and only roughly right.
+                let used = if reading.degraded { 0 } else { used };
+                (DebtKind::GiveBack { used, delay }, reading)
+            }
+            (Action::Look, _) | (_, Op::Check | Op::Clear | Op::PutBack) => return None,
+            // A report may put a bucket into debt, which a sum of charges may not.
+            (_, Op::Record) if extras.note.is_some() || refills(&counter.limit) => {
+                (DebtKind::Settlement, outcome.readings[place])
+            }
+            (_, Op::Release) => (DebtKind::Release, outcome.readings[place]),
+            (_, Op::Refund) => (DebtKind::Refund, outcome.readings[place]),
+            (_, Op::Take | Op::Tally | Op::Record | Op::Restore) => {
+                (DebtKind::Charge, outcome.readings[place])
+            }
+        };
+        let renews = counter.limit.kind == Kind::Concurrent && reading.fit == Fit::Now;
+        let amount = match kind {
+            DebtKind::GiveBack { .. } => reading.taken,
+            DebtKind::Charge if counter.op.asks() && !extras.insists => {
+                let is_charged = outcome.fits() && (reading.taken > 0 || renews);
+                if is_charged { counter.amount } else { 0 }
+            }
+            _ => counter.amount,
+        };
+        let fair = extras.client_key.filter(|_| extras.weight > 0 && kind != DebtKind::Charge);
+        (amount > 0 || matches!(kind, DebtKind::Settlement | DebtKind::Release)).then(|| Self {
+            kind,
+            key: counter.key,
+            spec: Spec::of(counter),
+            amount,
+            at: reading.at,
+            due: due(counter, &reading, kind),
+            note: extras.note,
+            fair: fair.map(|client| Box::new((client, extras.weight))),
+        })
+    }
+
+    /// Gives what Redis must still be told of a counter that it has carried out late, if anything.
+    /// It may have heard of the same lease or reservation from another replica first.
+    pub fn follow_up(self) -> Option<Self> {
+        match self.kind {
+            DebtKind::Charge if self.note.is_some() => {
+                Some(Self { kind: DebtKind::Recheck, amount: 0, ..self })
+            }
+            DebtKind::Release => Some(self),
+            _ => None,
+        }
+    }
+
+    pub fn counter(&self) -> Counter {
+        let (client_key, weight) = self.fair.as_deref().copied().unzip();
+        let (op, late) = match self.kind {
+            DebtKind::Charge | DebtKind::Recheck => (Op::Restore, true),
+            DebtKind::Settlement => (Op::Record, true),
+            DebtKind::Release => (Op::Release, true),
+            DebtKind::Refund => (Op::Refund, true),
+            DebtKind::GiveBack { .. } => (Op::Take, false),
+        };
+        self.spec.counter(self.key, op, self.amount).with_extras(Extras {
+            note: self.note,
+            client_key,
+            weight: weight.unwrap_or(0),
+            insists: matches!(op, Op::Record | Op::Release),
+            late: late.then_some(Late { at: self.at, due: self.due, ..Late::default() }),
+            ..Extras::default()
+        })
+    }
+
+    /// Gives the reading of the charge that a give-back undoes.
+    fn charge(&self) -> Option<Reading> {
+        let DebtKind::GiveBack { used, delay } = self.kind else { return None };
+        let (at, full_in) = (self.at, self.due - self.at);
+        Some(Reading { at, full_in, used, delay, taken: self.amount, ..Reading::default() })
+    }
+}
+
+fn due(counter: &Counter, reading: &Reading, kind: DebtKind) -> Millis {
+    let (period, full_at) = (counter.limit.rate.period, reading.at + reading.full_in);
+    match (counter.limit.kind, kind) {
+        (_, DebtKind::GiveBack { .. }) => full_at,
+        (Kind::Quota, _) if reading.full_in > 0 => full_at,
+        (Kind::Quota, _) => counter.calendar.around(period, reading.at).end,
+        (_, DebtKind::Charge) if refills(&counter.limit) => full_at,
+        _ if refills(&counter.limit) => full_at.max(reading.at + period.length()),
+        _ => reading.at + period.length(),
+    }
+}
+
+/// Debts that Redis must carry out together, and after those that came before them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DebtGroup {
+    /// The script carries out the last first. Either all give back or none does.
+    pub debts: Vec<Debt>,
+    /// The idempotency key under which they count once.
+    pub idempotency_key: Option<Arc<str>>,
+    /// Set once the group may have run. Redis may forget its idempotency key after this time, and so
+    /// it must not be sent again then.
+    pub resend_until: Option<Millis>,
+}
+
+impl DebtGroup {
+    pub fn new(debts: Vec<Debt>, idempotency_key: Option<Arc<str>>) -> Self {
+        Self { debts, idempotency_key, resend_until: None }
+    }
+
+    pub fn plan(&self) -> Plan {
+        let charge: Option<Vec<Reading>> = self.debts.iter().map(Debt::charge).collect();
+        let action = charge.map(|readings| Action::GiveBack(Box::new(Outcome { readings })));
+        let counters = self.debts.iter().map(Debt::counter).collect();
+        Plan {
+            action: action.unwrap_or(Action::Apply),
+            counters,
+            idempotency_key: self.idempotency_key.clone(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        2 * size_of::<Self>() + self.debts.len() * size_of::<Debt>()
+    }
+
+    pub fn gives_back(&self) -> bool {
+        self.debts.iter().any(|debt| debt.charge().is_some())
+    }
+
+    /// Notes that the group may have run by `now`.
+    pub fn limit_resending(&mut self, now: Millis) {
+        if self.idempotency_key.is_some() {
+            self.resend_until.get_or_insert(now + RESEND_TIME);
+        }
+    }
+
+    /// Says whether to carry the group out twice does no more than to carry it out once.
+    pub fn is_repeatable(&self) -> bool {
+        self.idempotency_key.is_some() && !self.gives_back()
+            || self.debts.iter().all(|debt| debt.spec.limit().kind == Kind::Concurrent)
+    }
+}

@@ -1,0 +1,227 @@
+//! Keeps limits holding while Redis is slow or away, and Redis's counts right afterwards.
+//!
+//! In good times, each reply from Redis leaves a copy of its keys here. When Redis fails a call,
+//! the replica decides it by its share of what the copy had left, and owes Redis the charge. It
+//! writes its debts back when Redis answers again, and puts its copies back if Redis has lost data.
+
+mod copies;
+mod debt;
+mod debts;
+mod decide;
+mod episode;
+mod holds;
+mod own_use;
+mod projection;
+mod put_back;
+mod saved;
+mod share;
+mod spec;
+mod write_back;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use crate::storage::Redis;
+use itertools::Itertools;
+use tokio::sync::Notify;
+
+use self::{
+    copies::{Copies, Echo},
+    debt::{Debt, DebtGroup},
+    debts::Debts,
+    episode::Episode,
+    holds::{Holds, Trust},
+};
+pub use self::{saved::SavedItem, share::Fleet};
+use super::{
+    Action, Outcome, Plan,
+    script::{Job, Packed, Reply},
+    table::Fullness,
+};
+use crate::{
+    limit::Millis,
+    storage::{Key, RedisSettings, redis::Loss},
+};
+
+/// Room for some 300,000 clients with three limits each.
+const DEFAULT_BYTES: usize = 128 << 20;
+/// Room for the charges of some 250,000 clients that keep three limits each busy.
+const DEFAULT_DEBT_BYTES: usize = 128 << 20;
+/// What a client is told to wait when it is refused only because Redis is away.
+const OUTAGE_WAIT: Millis = 1_000;
+
+pub struct Fallback {
+    copies: Copies,
+    debts: Debts,
+    holds: Holds,
+    pub episode: Episode,
+    redis: Redis,
+    /// The number of replicas in the high half, and this one's place in the low half.
+    fleet: AtomicU64,
+    /// Wakes the write-back.
+    has_work: Notify,
+}
+
+impl Fallback {
+    pub fn new(settings: &RedisSettings, redis: Redis) -> Self {
+        for name in ["weir_debts_lost_total", "weir_uncertain_total", "weir_store_losses_total"] {
+            metrics::counter!(name).increment(0);
+        }
+        Self {
+            copies: Copies::new(settings.max_bytes.unwrap_or(DEFAULT_BYTES)),
+            debts: Debts::new(settings.max_debt_bytes.unwrap_or(DEFAULT_DEBT_BYTES)),
+            holds: Holds::default(),
+            episode: Episode::new(),
+            redis,
+            fleet: AtomicU64::new(1 << 32),
+            has_work: Notify::new(),
+        }
+    }
+
+    /// The time on Redis's clock, which runs on here while Redis is away.
+    pub fn now(&self) -> Millis {
+        self.redis.time().now()
+    }
+
+    /// Says whether some slot has been waiting for its write-back for more than a moment.
+    pub fn is_behind(&self) -> bool {
+        self.holds.is_any_behind_for(episode::LASTING)
+    }
+
+    pub fn fleet(&self) -> Fleet {
+        let both = self.fleet.load(Relaxed);
+        Fleet { replicas: (both >> 32) as u32, place: both as u32 }
+    }
+
+    /// Returns the fleet as it was before.
+    pub fn set_fleet(&self, Fleet { replicas, place }: Fleet) -> Fleet {
+        let before = self.fleet();
+        self.fleet.store(u64::from(replicas.max(1)) << 32 | u64::from(place), Relaxed);
+        metrics::gauge!("weir_replicas").set(replicas);
+        before
+    }
+
+    /// Copies the keys that a run has echoed, and then answers its jobs. `checked_at` is the time
+    /// of the last check of Redis before the run was sent.
+    pub fn learn_and_answer(
+        &self,
+        mut reply: Reply<'_>,
+        run: &Packed,
+        jobs: Vec<Job>,
+        checked_at: Millis,
+        losses: &[Loss],
+    ) {
+        let values = reply.values(run.keys.len()).collect_vec();
+        let losses = if self.redis.is_recovering() { losses } else { &[] };
+        for job in jobs {
+            let result = reply.next_outcome(&job.plan);
+            if let Ok(outcome) = &result {
+                Fullness::of_keys(&job.plan, outcome, |key, fullness| {
+                    let value = values.get(run.place_of(key)).copied().unwrap_or_default();
+                    let echo =
+                        Echo { key, value, micros: reply.micros, checked_at, fullness, losses };
+                    self.learn(echo, &job.plan, outcome);
+                });
+            }
+            // A call whose caller has left without an answer is not charged.
+            if let Some((plan, outcome)) = job.answer(result) {
+                self.give_back(&plan, outcome);
+            }
+        }
+    }
+
+    fn learn(&self, echo: Echo<'_>, plan: &Plan, outcome: &Outcome) {
+        let (key, now) = (echo.key, echo.micros / 1000);
+        let readings = plan.counters.iter().zip(&outcome.readings).rev();
+        let readings = readings.filter(|(counter, _)| counter.key == *key);
+        let shard = &mut *self.copies.shard_of(key).lock();
+        shard.learn(echo, readings.clone());
+        if shard.projections.is_empty() {
+            return;
+        }
+        let (trust, name) = (self.holds.trust_in(key.slot()), key.as_bytes());
+        if trust == Trust::Full {
+            shard.projections.remove(name);
+        }
+        let (Some(copy), Some(projection)) =
+            (shard.copies.get(name), shard.projections.get_mut(name))
+        else {
+            return;
+        };
+        for (counter, _) in readings.filter(|_| plan.action == Action::Apply) {
+            projection.value.is_outdated = counter.op.asks();
+            // A slow Redis still shows whether other replicas use the counter. While replicas are
+            // writing back, it does not.
+            let new = copy.value.share(counter, self.fleet().replicas, now);
+            let share = projection.value.shares.iter_mut().find(|share| share.is_for(counter.id));
+            if let (Some(share), Some(new), true) =
+                (share, new, counter.op.asks() && trust == Trust::Behind)
+            {
+                share.set(counter, new);
+            }
+        }
+    }
+
+    /// Notes for Redis what a plan has done here.
+    fn owe(&self, plan: &Plan, outcome: &Outcome) {
+        self.owe_part(plan, outcome, 0..plan.counters.len());
+    }
+
+    fn owe_part(&self, plan: &Plan, outcome: &Outcome, places: impl Iterator<Item = usize>) {
+        let debts = places.filter_map(|place| Debt::of(plan, outcome, place));
+        self.add_debts(debts.collect(), plan.idempotency_key.clone());
+    }
+
+    /// Notes what Redis must still be told of a plan that it has carried out late.
+    fn follow_up(&self, plan: &Plan, outcome: &Outcome) {
+        let debts = (0..plan.counters.len()).filter_map(|place| Debt::of(plan, outcome, place));
+        self.add_debts(debts.filter_map(Debt::follow_up).collect(), None);
+    }
+
+    fn add_debts(&self, debts: Vec<Debt>, idempotency_key: Option<Arc<str>>) {
+        if !debts.is_empty() {
+            self.debts.add(debts, idempotency_key, |debt| self.most_owed(debt));
+            // While a slot is held, the write-back is awake anyway.
+            if self.holds.is_empty() {
+                self.has_work.notify_one();
+            }
+        }
+    }
+
+    /// Owes a plan that Redis may have carried out already. Returns false, and owes nothing, where
+    /// that could count twice.
+    fn owe_again(&self, plan: &Plan, outcome: &Outcome) -> bool {
+        let debts = (0..plan.counters.len()).filter_map(|place| Debt::of(plan, outcome, place));
+        let mut group = DebtGroup::new(debts.collect(), plan.idempotency_key.clone());
+        let slot = plan.slot().filter(|_| !group.debts.is_empty() && group.is_repeatable());
+        group.limit_resending(self.now());
+        slot.map(|slot| self.debts.load(slot, group))
+            .inspect(|()| self.has_work.notify_one())
+            .is_some()
+    }
+
+    /// Owes Redis the return of what it charged for a call that was not admitted.
+    pub fn give_back(&self, plan: &Plan, charge: Outcome) {
+        if plan.action == Action::Apply && plan.asks() && charge.fits() {
+            self.owe(&plan.giving_back(charge.clone()), &charge);
+        }
+    }
+
+    /// This replica's part of what a bucket has yet to refill.
+    fn most_owed(&self, debt: &Debt) -> u64 {
+        let (key, rate): (&Key, _) = (&debt.key, debt.spec.limit().rate.count as f64);
+        let level = ((debt.due - debt.at) as f64 * rate / debt.spec.period as f64).ceil() as u64;
+        let shard = self.copies.shard_of(key).lock();
+        let shares = shard.projections.get(key.as_bytes()).map_or(&[][..], |it| &it.value.shares);
+        shares
+            .iter()
+            .find(|share| share.is_for(debt.spec.id()))
+            .map_or(level, |it| it.unscaled(level))
+    }
+}
+
+fn count_uncertain() {
+    metrics::counter!("weir_uncertain_total").increment(1);
+}

@@ -1,0 +1,74 @@
+//! What must be remembered of a counter to charge it later, in little room.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    counters::{Counter, Op},
+    limit::{CounterId, Kind, Limit, Millis, Period, Rate},
+    storage::Key,
+};
+
+/// A counter's id and limit. Many clients have the same, and share one through [`Specs`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Spec {
+    id: [u8; 5],
+    kind: u8,
+    size: u64,
+    count: u64,
+    /// The period's length. A month counts as 31 days.
+    pub period: Millis,
+}
+
+impl Spec {
+    pub fn of(Counter { id, limit, .. }: &Counter) -> Self {
+        let (Rate { count, period }, kind) = (limit.rate, limit.kind.code());
+        Self { id: id.0, kind, size: limit.size(), count, period: period.length() }
+    }
+
+    pub fn id(&self) -> CounterId {
+        CounterId(self.id)
+    }
+
+    pub fn limit(&self) -> Limit {
+        let kinds = [
+            Kind::TokenBucket { burst: self.size },
+            Kind::Quota,
+            Kind::Pace { queue: self.size.saturating_sub(1) },
+            Kind::Concurrent,
+        ];
+        let kind = kinds.into_iter().find(|kind| kind.code() == self.kind);
+        let rate = Rate { count: self.count, period: Period::Fixed(self.period) };
+        Limit { kind: kind.unwrap_or(Kind::SlidingWindow), rate }
+    }
+
+    pub fn counter(&self, key: Key, op: Op, amount: u64) -> Counter {
+        Counter::new(key, self.id(), self.limit(), op, amount)
+    }
+}
+
+/// Says whether a limit's usage comes back bit by bit, as a bucket's does.
+pub fn refills(limit: &Limit) -> bool {
+    matches!(limit.kind, Kind::TokenBucket { .. } | Kind::Pace { .. })
+}
+
+#[derive(Default)]
+pub struct Specs(HashSet<Arc<Spec>>);
+
+impl Specs {
+    pub fn share(&mut self, spec: Spec) -> Arc<Spec> {
+        if let Some(shared) = self.0.get(&spec) {
+            return Arc::clone(shared);
+        }
+        let shared = Arc::new(spec);
+        self.0.insert(Arc::clone(&shared));
+        shared
+    }
+
+    /// Forgets those that nothing uses any more.
+    pub fn sweep(&mut self) {
+        self.0.retain(|spec| Arc::strong_count(spec) > 1);
+    }
+}

@@ -1,0 +1,214 @@
+//! Keeps the counters, and charges a call to all of its counters or to none.
+//!
+//! A [`Plan`] comes in, which lists the counters and what to do to each. An [`Outcome`] goes out,
+//! which has a reading of each counter. All arithmetic is in one Lua script, which runs in Redis or,
+//! for the embedded store, in this process. While Redis is away, `fallback` stands in for it.
+
+mod across_slots;
+mod embedded;
+mod fallback;
+mod plan;
+mod queue;
+mod redis;
+mod refusal_cache;
+mod script;
+mod table;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::oneshot;
+
+pub use self::{
+    embedded::{Embedded, Interpreter, Journal},
+    plan::{Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Plan, Reading},
+    redis::RedisCounters,
+};
+use self::{
+    queue::{Queue, Unanswered, Wait},
+    redis::Router,
+    refusal_cache::RefusalCache,
+};
+use crate::{
+    limit::Millis,
+    storage::{Clock, Key, StoreError, redis::AuxConnection},
+};
+
+const MAX_KEYS_BESIDE: usize = 1_000_000;
+/// The rest of a caller's patience is left for deciding without Redis.
+const REDIS_SHARE_OF_TIMEOUT: f64 = 0.75;
+
+/// Where counters are kept. A process has one.
+#[derive(Clone)]
+pub enum Backend {
+    Embedded(Embedded),
+    Redis(RedisCounters),
+}
+
+impl Backend {
+    /// Opens a way in for one worker, with queues and connections on that worker's runtime.
+    pub fn open(&self, clock: Clock) -> Store {
+        let route = match self {
+            Self::Embedded(embedded) => {
+                Route::Embedded(embedded.open(clock.clone()), embedded.clone())
+            }
+            Self::Redis(counters) => Route::Redis(Router::new(counters.clone(), clock.clone())),
+        };
+        Store {
+            inner: Arc::new(StoreInner { route, clock, refusals: RefusalCache::default() }),
+            falls_back: true,
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Embedded(_) => "embedded",
+            Self::Redis(counters) => counters.redis().topology().kind(),
+        }
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        match self {
+            Self::Embedded(_) => true,
+            Self::Redis(counters) => counters.redis().is_reachable(),
+        }
+    }
+
+    /// Says whether the store has ever answered, which shows that its address is right.
+    pub fn has_answered(&self) -> bool {
+        match self {
+            Self::Embedded(_) => true,
+            Self::Redis(counters) => counters.redis().has_answered(),
+        }
+    }
+
+    /// Says whether the store is really deciding the calls.
+    pub fn is_up(&self) -> bool {
+        match self {
+            Self::Embedded(_) => true,
+            Self::Redis(counters) => counters.is_up(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    inner: Arc<StoreInner>,
+    falls_back: bool,
+}
+
+struct StoreInner {
+    route: Route,
+    clock: Clock,
+    refusals: RefusalCache,
+}
+
+enum Route {
+    Embedded(Queue, Embedded),
+    Redis(Router),
+}
+
+impl Store {
+    /// The same, but it fails where this one would decide without Redis.
+    pub fn exact(&self) -> Self {
+        Self { falls_back: false, ..self.clone() }
+    }
+
+    /// As `apply`, but a call that keeps being refused may get its last answer again.
+    pub async fn decide(
+        &self,
+        plan: &Arc<Plan>,
+        timeout: Option<Duration>,
+    ) -> Result<Outcome, StoreError> {
+        let StoreInner { clock, refusals, .. } = &*self.inner;
+        match refusals.recall(plan, clock.steady_time()) {
+            Ok(outcome) => Ok(outcome),
+            Err(asked) => {
+                let result = self.apply(Arc::clone(plan), timeout).await;
+                result.inspect(|outcome| refusals.note(plan, asked, outcome))
+            }
+        }
+    }
+
+    /// Gives the plan's last refusal, if the plan cannot fit yet. This serves where the store
+    /// cannot be asked.
+    pub fn known_refusal(&self, plan: &Plan) -> Option<Outcome> {
+        self.inner.refusals.last_refusal(plan, self.inner.clock.steady_time())
+    }
+
+    /// Answers within `patience`, or Redis's own timeout if that is shorter.
+    pub async fn apply(
+        &self,
+        plan: Arc<Plan>,
+        timeout: Option<Duration>,
+    ) -> Result<Outcome, StoreError> {
+        let result = match &self.inner.route {
+            Route::Embedded(queue, _) => {
+                on_its_calendar(|time| queue.run(&plan, time, None)).await.map_err(|it| it.error)
+            }
+            Route::Redis(router) => {
+                let length = timeout.map_or(Duration::MAX, |it| it.mul_f64(REDIS_SHARE_OF_TIMEOUT));
+                match router.spans_slots(&plan) {
+                    true => self.run_across_slots(&plan, router.wait(length)).await,
+                    false => self.run_in_redis(&plan, router.wait(length)).await,
+                }
+            }
+        };
+        RefusalCache::relieve(&plan);
+        result
+    }
+
+    /// The keys under this one's hash tag. It takes a look at every key of the node.
+    pub async fn keys_beside(&self, key: Key) -> Result<Vec<Key>, StoreError> {
+        let keys = match &self.inner.route {
+            Route::Embedded(_, embedded) => embedded.keys_beside(key).await,
+            Route::Redis(router) => {
+                AuxConnection::new(router.redis(), key).keys_under_tag(MAX_KEYS_BESIDE).await?
+            }
+        };
+        let too_many =
+            || StoreError::failed(format_args!("the client has over {MAX_KEYS_BESIDE} keys"));
+        Some(keys).filter(|keys| keys.len() <= MAX_KEYS_BESIDE).ok_or_else(too_many)
+    }
+
+    fn router(&self) -> &Router {
+        let Route::Redis(router) = &self.inner.route else { unreachable!("only Redis has nodes") };
+        router
+    }
+
+    /// Carries out a plan that one node can carry out.
+    async fn run_in_redis(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, StoreError> {
+        match self.falls_back {
+            true => self.router().decide(plan, wait).await,
+            false => self.router().ask(plan, wait).await.map_err(|unanswered| unanswered.error),
+        }
+    }
+
+    /// Runs in a task of its own, so that a give-back survives the caller's leaving.
+    async fn run_across_slots(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, StoreError> {
+        let (store, plan, (answer, answered)) =
+            (self.clone(), Arc::clone(plan), oneshot::channel());
+        tokio::spawn(async move {
+            if let Err(Ok(charge)) = answer.send(across_slots::apply(&store, &plan, wait).await) {
+                store.router().fallback().give_back(&plan, charge);
+            }
+        });
+        answered.await.map_err(StoreError::failed)?
+    }
+}
+
+/// Runs it again by the store's time, if that is too far from ours for a quota's period.
+async fn on_its_calendar<Run: Future<Output = Result<Outcome, Unanswered>>>(
+    run: impl Fn(Option<Millis>) -> Run,
+) -> Result<Outcome, Unanswered> {
+    let mut known_time = None;
+    loop {
+        match run(known_time).await {
+            Err(Unanswered { error: StoreError::WrongCalendar { store_time }, .. })
+                if known_time.is_none() =>
+            {
+                known_time = Some(store_time);
+            }
+            result => return result,
+        }
+    }
+}

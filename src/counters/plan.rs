@@ -1,0 +1,279 @@
+//! What is asked of a store, and what it answers. Plain data, with no tiers or endpoints in it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    limit::{Calendar, CounterId, Limit, Millis, OnStoreFailure},
+    storage::Key,
+};
+
+/// The most counters that one call may touch.
+pub const MAX_COUNTERS: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub action: Action,
+    /// At least one. Either all ask or none does, and none comes twice, except among tallies. On a
+    /// Cluster, those in the slot of the first are charged before the others, so the client's own
+    /// come first. Tallies have no client, and are charged together.
+    pub counters: Vec<Counter>,
+    /// A plan that has passed under this name lately passes again, and changes nothing.
+    pub idempotency_key: Option<Arc<str>>,
+}
+
+impl Plan {
+    pub fn asks(&self) -> bool {
+        self.counters.iter().any(|counter| counter.op.asks())
+    }
+
+    /// Says whether the plan tells of usage that counts whatever the answer is.
+    pub fn is_report(&self) -> bool {
+        !self.asks() || self.counters.iter().any(|counter| counter.extras().insists)
+    }
+
+    /// Makes a plan that applies these counters, and has no idempotency key.
+    pub fn applying(counters: Vec<Counter>) -> Self {
+        Self { action: Action::Apply, counters, idempotency_key: None }
+    }
+
+    /// Makes the plan that undoes this one, which had this outcome.
+    pub fn giving_back(&self, outcome: Outcome) -> Self {
+        Self { action: Action::GiveBack(Box::new(outcome)), ..self.clone() }
+    }
+
+    /// The Cluster slot of the plan's first counter.
+    pub(super) fn slot(&self) -> Option<u16> {
+        self.counters.first().map(|counter| counter.key.slot())
+    }
+
+    /// The counters at these places, as a plan of their own.
+    pub(super) fn part(&self, places: &[usize]) -> Self {
+        let action = match &self.action {
+            Action::GiveBack(charge) => {
+                let readings = places.iter().map(|&place| charge.readings[place]).collect();
+                Action::GiveBack(Box::new(Outcome { readings }))
+            }
+            action => action.clone(),
+        };
+        let counters = places.iter().map(|&place| self.counters[place].clone()).collect();
+        Self { action, counters, idempotency_key: self.idempotency_key.clone() }
+    }
+
+    /// The places of each slot's counters.
+    pub(super) fn by_slot(&self) -> BTreeMap<u16, Vec<usize>> {
+        let mut slots = BTreeMap::<_, Vec<_>>::new();
+        for (place, counter) in self.counters.iter().enumerate() {
+            slots.entry(counter.key.slot()).or_default().push(place);
+        }
+        slots
+    }
+
+    /// Beside the first counter, so that each slot of a Cluster remembers its own part.
+    pub(super) fn retry_key(&self) -> Option<Key> {
+        let (name, first) = self.idempotency_key.as_deref().zip(self.counters.first())?;
+        Some(first.key.beside(["", "once", name]))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Carries out every operation if all have room, and otherwise none.
+    Apply,
+    /// Answers as `Apply` would, and changes nothing.
+    Look,
+    /// Undoes what was taken by the `Apply` that had this outcome.
+    GiveBack(Box<Outcome>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counter {
+    pub key: Key,
+    pub id: CounterId,
+    pub limit: Limit,
+    pub calendar: Calendar,
+    pub op: Op,
+    pub amount: u64,
+    pub on_failure: OnStoreFailure,
+    /// A pace or a lease needs them.
+    pub extras: Option<Box<Extras>>,
+}
+
+impl Counter {
+    /// Makes a counter with the default calendar and no extras.
+    pub fn new(key: Key, id: CounterId, limit: Limit, op: Op, amount: u64) -> Self {
+        let (calendar, on_failure) = Default::default();
+        Self { key, id, limit, calendar, op, amount, on_failure, extras: None }
+    }
+
+    pub(super) fn with_extras(self, extras: Extras) -> Self {
+        Self { extras: Some(Box::new(extras)), ..self }
+    }
+
+    /// Lists the keys that go with the counter's own: its note, and its client's part of a pool.
+    pub(super) fn other_keys(&self) -> impl Iterator<Item = &Key> {
+        let keys = self.extras.iter().flat_map(|extras| [&extras.note, &extras.client_key]);
+        keys.flatten().filter(|&key| *key != self.key)
+    }
+
+    /// Whether both name the same count, whatever they do to it.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.id, self.key) == (other.id, other.key)
+    }
+
+    /// With their defaults where it has none.
+    pub(super) fn extras(&self) -> Extras {
+        self.extras.as_deref().copied().unwrap_or_default()
+    }
+}
+
+/// The numbers are the script's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Take = 1,
+    /// Takes from a quota as envoyproxy/ratelimit counts: in shadow it runs into debt, and an
+    /// amount of 0 fits until a hit has gone over the size, whether or not that hit was charged.
+    Tally = 2,
+    /// Needs room for the amount, and takes none.
+    Check = 3,
+    /// Adds the amount even into debt, in place of what the note holds.
+    Record = 4,
+    /// Returns the amount, newest usage first and never beyond what was used.
+    Refund = 5,
+    /// Returns what the note holds.
+    Release = 6,
+    /// Forgets all that was used, and any cooldown.
+    Clear = 7,
+    /// Takes the amount whether it fits or not.
+    Restore = 8,
+    /// Raises the counter to what a replica's copy shows, after Redis has lost data.
+    PutBack = 9,
+}
+
+impl Op {
+    pub fn asks(self) -> bool {
+        matches!(self, Self::Take | Self::Tally | Self::Check)
+    }
+}
+
+/// Its keys lie under the counter's hash tag.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extras {
+    /// The counter says what it would refuse, and refuses nothing.
+    pub shadow: bool,
+    /// In shadow by itself, but the call is refused if none of its alternatives fits.
+    pub alternative: bool,
+    /// A tally or refund that is carried out even if the call is refused. On a report: it stands
+    /// even if the charge that it settles is restored only later.
+    pub insists: bool,
+    /// What earlier tallies of this call ask of the same counter.
+    pub ahead: u64,
+    /// Remembers what one lease or reservation has taken.
+    pub note: Option<Key>,
+    /// Holds the client's cooldown and its share of a fair pool.
+    pub client_key: Option<Key>,
+    /// What a refusal starts. With 0, one that is running still counts.
+    pub cooldown: Option<Millis>,
+    /// The longest that the call can wait for its turn.
+    pub max_delay: Millis,
+    /// The client's, in a fair pool. Otherwise 0.
+    pub weight: u64,
+    /// The caller says that the lease or reservation has been granted, as in a renewal. A replica
+    /// that decides without Redis takes its word.
+    pub was_granted: bool,
+    /// Set where the operation happened earlier, and reaches the store only now.
+    pub late: Option<Late>,
+}
+
+/// The times of an operation that reaches the store late.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Late {
+    /// When it happened. For a copy that is put back, when that was read, in microseconds.
+    pub at: Millis,
+    /// When its amount comes back.
+    pub due: Millis,
+    /// All that the copy had used. Only [`Op::PutBack`] has it.
+    pub total: u64,
+    /// The number of the loss that is being mended. Only [`Op::PutBack`] has it.
+    pub loss: u32,
+    /// When the server started with no data, or 0. Only [`Op::PutBack`] has it.
+    pub empty_at: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// One for each counter, in order.
+    pub readings: Vec<Reading>,
+}
+
+impl Outcome {
+    pub fn fits(&self) -> bool {
+        let mut alternatives = self.readings.iter().filter(|it| it.alternative).peekable();
+        !self.readings.iter().any(Reading::refuses)
+            && (alternatives.peek().is_none() || alternatives.any(|it| it.fit == Fit::Now))
+    }
+
+    pub fn is_degraded(&self) -> bool {
+        self.readings.iter().any(|reading| reading.degraded)
+    }
+
+    /// How long until the call's turn.
+    pub fn delay(&self) -> Millis {
+        self.readings
+            .iter()
+            .filter(|reading| !reading.shadow)
+            .map(|reading| reading.delay)
+            .max()
+            .unwrap_or(0)
+    }
+}
+
+/// A counter as the call left it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// The time on the counter's node.
+    pub at: Millis,
+    pub used: u64,
+    /// How long until nothing is used.
+    pub full_in: Millis,
+    pub fit: Fit,
+    /// Why the amount does not fit, where it does not.
+    pub cause: Cause,
+    pub shadow: bool,
+    pub alternative: bool,
+    /// What a give-back would return, if the plan was applied and passed.
+    pub taken: u64,
+    /// How much the call has added to `used`, or taken off it.
+    pub change: i64,
+    /// How long until the call's turn under a pace.
+    pub delay: Millis,
+    /// It is this replica's own, since Redis gave none.
+    pub degraded: bool,
+}
+
+impl Reading {
+    pub fn refuses(&self) -> bool {
+        self.fit != Fit::Now && !self.shadow
+    }
+}
+
+/// When the amount fits, ordered from soonest to never.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    #[default]
+    Now,
+    After(Millis),
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    Full,
+    Cooldown,
+    /// The client is above its share of a fair pool.
+    Share,
+    /// The call's turn would come after its deadline.
+    Deadline,
+    /// The store is away, and the limit refuses meanwhile.
+    Outage,
+}

@@ -1,0 +1,209 @@
+//! The ledger in Redis, all under one hash tag.
+//!
+//! `:records` is a hash. `:head` names the last commit, and a commit holds only if the head is the
+//! one that its replica has seen. `:log` is a stream of the latest commits under those names, each
+//! beginning with the name before it, so a gap or another history shows.
+
+use redis::{InfoDict, Pipeline, Value, pipe};
+
+use super::{AuditRecord, Changes, Commit, DirectoryStore, MAX_NOTES, RECORDS_PER_PAGE, Write};
+use crate::storage::{Key, Redis, StoreError, redis::AuxConnection, system_time};
+
+/// A replica that is further behind reads everything.
+const LOG_MILLIS: u64 = 60_000;
+const COMMITS_PER_READ: usize = 8;
+const REPLICA_WAIT_MILLIS: u64 = 2_000;
+const NOTES_OF_SUBJECT_SECONDS: i64 = 400 * 86_400;
+/// The head of a ledger that has no commit.
+const NO_HEAD: &str = "0-0";
+
+pub struct RedisStore {
+    connection: AuxConnection,
+    /// Milliseconds, a dash and a random number, which also makes an ID in a stream.
+    head: String,
+    has_records: bool,
+}
+
+impl RedisStore {
+    pub fn new(redis: &Redis) -> Self {
+        let connection = AuxConnection::new(redis, Key::new(["directory"]));
+        Self { connection, head: NO_HEAD.into(), has_records: false }
+    }
+
+    /// The head, and whether there are records.
+    async fn state(&mut self) -> Result<(String, bool), StoreError> {
+        let [head, records] = [":head", ":records"].map(|name| self.connection.key(name));
+        let (head, has_records): (Option<String>, bool) =
+            self.connection.ask(pipe().get(head).exists(records)).await?;
+        Ok((head.unwrap_or_else(|| NO_HEAD.into()), has_records))
+    }
+
+    pub async fn news(&mut self) -> Result<Changes, StoreError> {
+        let (head, has_records) = self.state().await?;
+        if std::mem::replace(&mut self.has_records, has_records) && !has_records {
+            return Ok(Changes::Unknown);
+        }
+        if head == self.head {
+            return Ok(Changes::Nothing);
+        }
+        let mut read = pipe();
+        read.cmd("XRANGE").arg(self.connection.key(":log")).arg(format!("({}", self.head)).arg("+");
+        read.arg("COUNT").arg(COMMITS_PER_READ);
+        let (commits,): (Vec<(String, Vec<Write>)>,) = self.connection.ask(&read).await?;
+
+        let mut writes = Vec::new();
+        for (name, fields) in commits {
+            let mut fields = fields.into_iter();
+            if fields.next().is_none_or(|(before, _)| before != self.head) {
+                return Ok(Changes::Unknown);
+            }
+            writes.extend(fields);
+            self.head = name;
+        }
+        Ok(if writes.is_empty() { Changes::Unknown } else { Changes::Writes(writes) })
+    }
+
+    pub async fn scan(&mut self, cursor: u64) -> Result<(Vec<Write>, Option<u64>), StoreError> {
+        if cursor == 0 {
+            (self.head, self.has_records) = self.state().await?;
+            if !self.has_records {
+                return Ok((Vec::new(), None));
+            }
+        }
+        let mut scan = pipe();
+        scan.cmd("HSCAN")
+            .arg(self.connection.key(":records"))
+            .arg(cursor)
+            .arg("COUNT")
+            .arg(RECORDS_PER_PAGE);
+        // A cursor means nothing to another node.
+        let ((next, records),): ((u64, Vec<Write>),) = self.connection.go_on(&scan).await?;
+        Ok((records, Some(next).filter(|&next| next != 0)))
+    }
+
+    pub async fn commit(
+        &mut self,
+        writes: &[Write],
+        notes: &[AuditRecord],
+    ) -> Result<Commit, StoreError> {
+        let mut transaction = pipe();
+        transaction.atomic();
+        self.add_notes(&mut transaction, notes);
+        if writes.is_empty() {
+            return self.connection.ask(&transaction).await.map(|()| Commit::Done);
+        }
+
+        let mut begin = pipe();
+        begin
+            .cmd("WATCH")
+            .arg(self.connection.key(":head"))
+            .ignore()
+            .get(self.connection.key(":head"))
+            .cmd("INFO");
+        let (head, info): (Option<String>, InfoDict) = self.connection.ask(&begin).await?;
+        let policy = info.get::<String>("maxmemory_policy").unwrap_or_default();
+        let may_evict = policy.starts_with("allkeys");
+        if may_evict || head.as_deref().unwrap_or(NO_HEAD) != self.head {
+            self.connection.go_on::<()>(pipe().cmd("UNWATCH")).await?;
+            let refusal = format!(
+                "Redis may evict the directory, since its maxmemory-policy is {policy}; set that to noeviction"
+            );
+            return if may_evict { Err(StoreError::failed(refusal)) } else { Ok(Commit::Outdated) };
+        }
+
+        let now =
+            info.get::<u64>("server_time_usec").map_or_else(system_time, |micros| micros / 1000);
+        let name = self.add_writes(&mut transaction, writes, now);
+        let done: Option<Vec<Value>> =
+            self.connection.go_on(&transaction).await.map_err(|error| {
+                StoreError::failed(format_args!(
+                    "{error}; the change may or may not have been made"
+                ))
+            })?;
+        if done.is_none() {
+            return Ok(Commit::Outdated);
+        }
+        self.head = name;
+
+        Ok(if self.wait_for_replica(&info).await { Commit::Done } else { Commit::Unreplicated })
+    }
+
+    pub async fn is_replicated(&mut self) -> Result<bool, StoreError> {
+        // WAIT waits for this connection's last write, and so for all before it.
+        let mut write = pipe();
+        write
+            .cmd("SET")
+            .arg(self.connection.key(":mark"))
+            .arg("")
+            .arg("PX")
+            .arg(1)
+            .ignore()
+            .cmd("INFO");
+        let (info,) = self.connection.ask(&write).await?;
+        Ok(self.wait_for_replica(&info).await)
+    }
+
+    async fn wait_for_replica(&mut self, info: &InfoDict) -> bool {
+        // One that is still copying the data could not answer in time.
+        let mut replicas = (0..info.get("connected_slaves").unwrap_or(0_u32))
+            .filter_map(|number| info.get::<String>(&format!("slave{number}")));
+        if !replicas.any(|replica| replica.contains("state=online")) {
+            return true;
+        }
+        let waited =
+            self.connection.go_on(pipe().cmd("WAIT").arg(1).arg(REPLICA_WAIT_MILLIS)).await;
+        matches!(waited, Ok((1_u32..,)))
+    }
+
+    /// Returns the commit's name.
+    fn add_writes(&self, transaction: &mut Pipeline, writes: &[Write], now: u64) -> String {
+        let before: u64 = self.head.split('-').next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        let millis = now.max(before + 1);
+        let name = format!("{millis}-{}", fastrand::u64(..));
+        let [head, records, log] =
+            [":head", ":records", ":log"].map(|name| self.connection.key(name));
+        let (deleted, put): (Vec<_>, Vec<_>) =
+            writes.iter().partition(|(_, value)| value.is_empty());
+        if !put.is_empty() {
+            transaction.cmd("HSET").arg(&records).arg(put);
+        }
+        for (name, _) in deleted {
+            transaction.hdel(&records, name);
+        }
+        transaction.cmd("XADD").arg(&log).arg("MINID").arg(millis.saturating_sub(LOG_MILLIS));
+        transaction.arg(&name).arg(&self.head).arg("").arg(writes);
+        transaction.pexpire(&log, LOG_MILLIS as i64).set(head, &name);
+        name
+    }
+
+    fn notes_key(&self, domain: &str, subject: Option<&str>) -> String {
+        self.connection.hashed_key(["notes", domain].into_iter().chain(subject))
+    }
+
+    fn add_notes(&self, transaction: &mut Pipeline, notes: &[AuditRecord]) {
+        for AuditRecord { domain, subject, text } in notes {
+            let [all, own] =
+                [None, Some(&**subject)].map(|subject| self.notes_key(domain, subject));
+            transaction.lpush(&all, text).ltrim(&all, 0, MAX_NOTES as isize - 1);
+            transaction.lpush(&own, text).ltrim(
+                &own,
+                0,
+                DirectoryStore::INDEXED_NOTES as isize - 1,
+            );
+            transaction.expire(&own, NOTES_OF_SUBJECT_SECONDS);
+        }
+    }
+
+    pub async fn notes(
+        &mut self,
+        domain: &str,
+        subject: Option<&str>,
+        skip: u32,
+        count: u32,
+    ) -> Result<Vec<String>, StoreError> {
+        let (key, first) = (self.notes_key(domain, subject), skip as isize);
+        let (notes,) =
+            self.connection.ask(pipe().lrange(key, first, first + count as isize - 1)).await?;
+        Ok(notes)
+    }
+}

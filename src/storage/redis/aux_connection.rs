@@ -1,0 +1,76 @@
+//! A connection for work beside decisions, which must not hold them up.
+
+use std::time::Duration;
+
+use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection};
+
+use super::{Redis, dial::Address, failure};
+use crate::storage::{Key, StoreError};
+
+/// Long enough for a page of a large directory, or a wait for a replica.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// For each step of a search.
+const KEYS_PER_SCAN: usize = 2_000;
+
+/// To whichever node has the keys of one hash tag.
+pub struct AuxConnection {
+    redis: Redis,
+    tag: Key,
+    open: Option<(Address, MultiplexedConnection)>,
+}
+
+impl AuxConnection {
+    pub fn new(redis: &Redis, tag: Key) -> Self {
+        Self { redis: redis.clone(), tag, open: None }
+    }
+
+    /// The whole name of a key under the tag.
+    pub fn key(&self, ending: &str) -> String {
+        [&self.redis.0.key_prefix, self.tag.as_str(), ending].concat()
+    }
+
+    /// As `key`, for parts that hold users' text.
+    pub fn hashed_key<'a>(&self, parts: impl IntoIterator<Item = &'a str>) -> String {
+        [&self.redis.0.key_prefix, self.tag.beside(parts).as_str()].concat()
+    }
+
+    /// On the connection that the last one used, or else an error, as a transaction needs.
+    pub async fn go_on<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, StoreError> {
+        let open = self.open.take().ok_or_else(|| StoreError::failed("Redis is not connected"))?;
+        let (node, mut connection) = open;
+        let answer = commands.query_async(&mut connection).await.map_err(|cause| {
+            self.redis.doubt_topology();
+            failure(&node, &cause)
+        })?;
+        self.open = Some((node, connection));
+        Ok(answer)
+    }
+
+    pub async fn ask<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, StoreError> {
+        let node = self.redis.owner(&self.tag)?;
+        if self.open.as_ref().is_none_or(|(known, _)| *known != node) {
+            let dialed = self.redis.0.dialer.dial(&node).await;
+            let mut connection = dialed.map_err(|cause| failure(&node, &cause))?;
+            connection.set_response_timeout(TIMEOUT);
+            self.open = Some((node, connection));
+        }
+        self.go_on(commands).await
+    }
+
+    /// Stops once it has found more than `most`.
+    pub async fn keys_under_tag(&mut self, most: usize) -> Result<Vec<Key>, StoreError> {
+        let (pattern, mut cursor, mut keys) =
+            (format!("*{}*", self.tag.as_str()), 0_u64, Vec::new());
+        loop {
+            let mut scan = redis::pipe();
+            scan.cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(KEYS_PER_SCAN);
+            let ((next, names),): ((u64, Vec<String>),) = self.ask(&scan).await?;
+            let ours = names.iter().filter_map(|name| name.strip_prefix(&self.redis.0.key_prefix));
+            keys.extend(ours.filter_map(|name| self.tag.sibling(name)));
+            if next == 0 || keys.len() > most {
+                return Ok(keys);
+            }
+            cursor = next;
+        }
+    }
+}
