@@ -1,6 +1,9 @@
--- Redis runs Lua 5.1, and gives a script these globals. `modules` is ours.
+-- Redis runs Lua 5.1, and gives a script these globals. The others are ours; see source.rs.
 std = "lua51"
-read_globals = { "ARGV", "KEYS", "modules", "redis", "struct" }
+read_globals = {
+  "ARGV", "KEYS", "redis", "struct", "load_module",
+  "ACTION", "CAUSE", "COMPANION", "CONST", "ENTRY", "KIND", "LAYOUT", "OP", "PROBLEM", "WAIT",
+}
 max_line_length = 100
 
 -- Kong runs LuaJIT inside nginx, and gives a plugin `kong`.

@@ -162,9 +162,10 @@ pub struct Extras {
     pub shadow: bool,
     /// In shadow by itself, but the call is refused if none of its alternatives fits.
     pub alternative: bool,
-    /// A tally or refund that is carried out even if the call is refused. On a report: it stands
-    /// even if the charge that it settles is restored only later.
+    /// A tally or refund that is carried out even if the call is refused.
     pub insists: bool,
+    /// A report that stands even if the charge which it ends reaches the store only later.
+    pub may_be_early: bool,
     /// What earlier tallies of this call ask of the same counter.
     pub ahead: u64,
     /// Remembers what one lease or reservation has taken.

@@ -77,6 +77,15 @@ fn seconds(time: Millis) -> u32 {
     u32::try_from(time.div_ceil(1000)).unwrap_or(u32::MAX)
 }
 
+/// Gives a value new bytes, in the room that it has if they fit that exactly.
+pub fn overwrite(value: &mut Box<[u8]>, bytes: &[u8]) {
+    if value.len() == bytes.len() {
+        value.copy_from_slice(bytes);
+    } else {
+        *value = bytes.into();
+    }
+}
+
 /// Tells a table how much room a value takes.
 pub trait HeapSize {
     fn heap_bytes(&self) -> usize;

@@ -35,7 +35,7 @@ impl Stores {
         // An empty URL is an error and not a wish for the embedded store: a variable that was left
         // blank by mistake must not leave each replica counting alone.
         let (backend, store, leaderboards, journal) = if settings.redis.redis.is_empty() {
-            let store = Embedded::within(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES))?;
+            let store = Embedded::new(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES));
             let data = &settings.data;
             let journal = Journal::open(data, store.clone()).await?;
             tracing::info!(data = %data.display(), "using the embedded store; give --redis to share counters between replicas");

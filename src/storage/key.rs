@@ -8,7 +8,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// The number is the version of the stored format, which records.lua describes.
+/// The number is the version of the stored format, which pack_record.lua describes.
 const PREFIX: &str = "weir:1:{";
 /// 112 bits keep a client's key within Redis's 32-byte allocation.
 const HASH_BYTES: usize = 14;

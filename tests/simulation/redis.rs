@@ -207,6 +207,10 @@ fn new_lua() -> Lua {
                     (value.clone(), *now + text(lifetime).parse::<u64>().unwrap()),
                 );
             }
+            ("PEXPIRE", [key, lifetime, _gt]) => {
+                let (_, expires) = strings.get_mut(key).unwrap();
+                *expires = (*now + text(lifetime).parse::<u64>().unwrap()).max(*expires);
+            }
             ("DEL", [key]) => drop(strings.remove(key)),
             (name, _) => panic!("scripts in the simulated Redis lack {name}"),
         }

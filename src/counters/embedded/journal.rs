@@ -47,7 +47,7 @@ impl Journal {
             while let Some(row) = rows.next()? {
                 let keys = row.get_ref(1)?.as_blob()?;
                 (last_row, bytes) = (row.get(0)?, bytes + keys.len());
-                let loaded = loading.0.lock().keyspace().load(keys, system_time());
+                let loaded = loading.keyspace().load(keys, system_time());
                 loaded.ok_or_else(|| {
                     rusqlite::types::FromSqlError::Other("a row of counters is damaged".into())
                 })?;
@@ -55,7 +55,7 @@ impl Journal {
             Ok((last_row, bytes))
         };
         let (last_row, bytes) = database.run(load).await?;
-        store.0.lock().keyspace().tracks_changes = true;
+        store.keyspace().track_changes();
         Ok(Self {
             database,
             store,
@@ -110,12 +110,10 @@ impl Journal {
         let write = move |connection: &rusqlite::Connection| {
             let (mut keys, mut rewritten) = (Vec::new(), 0);
             for shard in 0..SHARDS {
-                // A shard at a time, so that calls never wait long.
-                let interpreter = store.0.lock();
-                interpreter.keyspace().save_changes(shard, &mut keys);
+                store.keyspace().save_changes(shard, &mut keys);
                 let before = keys.len();
                 if shards.contains(&shard) {
-                    interpreter.keyspace().save_all(shard, &mut keys);
+                    store.keyspace().save_all(shard, &mut keys);
                 }
                 rewritten += keys.len() - before;
             }

@@ -1,12 +1,16 @@
-//! The embedded store's keys, in shards small enough that no call stalls for one.
+//! The embedded store's keys, in shards that are small enough that no call stalls for one.
 
-use std::hash::BuildHasher;
+use std::{
+    hash::BuildHasher,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use bytes::{Buf, BufMut};
 use foldhash::fast::RandomState;
+use parking_lot::Mutex;
 
 use crate::{
-    counters::table::{Entry, Fullness, HeapSize, Table},
+    counters::table::{Entry, Fullness, HeapSize, Table, overwrite},
     limit::Millis,
 };
 
@@ -25,6 +29,124 @@ impl HeapSize for Stored {
     }
 }
 
+/// Each shard has cache lines of its own, so that workers on different shards do not slow each other.
+#[repr(align(128))]
+struct Shard {
+    table: Table<Stored>,
+    /// The names of the keys that are not saved, each after its length.
+    changes: Vec<u8>,
+}
+
+pub struct Keyspace {
+    shards: Vec<Mutex<Shard>>,
+    hasher: RandomState,
+    tracks_changes: AtomicBool,
+}
+
+/// What is to be stored under a key. An empty value removes the key.
+pub struct Write<'a> {
+    pub value: &'a [u8],
+    pub expires: Millis,
+    /// How near the key is to a limit, which decides how long it stays when room runs out.
+    pub fullness: Fullness,
+}
+
+impl Keyspace {
+    pub fn new(max_bytes: usize) -> Self {
+        let shard = |_| Shard { table: Table::new(max_bytes / SHARDS), changes: Vec::new() };
+        Self {
+            shards: (0..SHARDS).map(shard).map(Mutex::new).collect(),
+            hasher: RandomState::default(),
+            tracks_changes: AtomicBool::new(false),
+        }
+    }
+
+    /// From now on, [`Self::save_changes`] has what changes.
+    pub fn track_changes(&self) {
+        self.tracks_changes.store(true, Relaxed);
+    }
+
+    /// Passes the key's value to `visit`, if it has one. That may be one that has expired and that no
+    /// sweep has reached, whose records the script ignores.
+    pub fn read(&self, key: &[u8], visit: impl FnOnce(&[u8])) {
+        if let Some(entry) = self.shard_of(key).lock().table.get(key) {
+            visit(&entry.value.bytes);
+        }
+    }
+
+    pub fn write(&self, key: &[u8], Write { value, expires, fullness }: Write<'_>, now: Millis) {
+        let tracks_changes = self.tracks_changes.load(Relaxed);
+        let shard = &mut *self.shard_of(key).lock();
+        let is_new_change = if value.is_empty() {
+            shard.table.remove(key).is_some_and(|entry| !entry.value.is_unsaved)
+        } else {
+            shard.table.update(key, now, |entry| {
+                entry.expires = entry.expires.max(expires);
+                entry.fullness.raise(fullness, now);
+                let stored = &mut entry.value;
+                if *stored.bytes == *value {
+                    return false;
+                }
+                overwrite(&mut stored.bytes, value);
+                !std::mem::replace(&mut stored.is_unsaved, tracks_changes)
+            })
+        };
+        if is_new_change && tracks_changes {
+            shard.changes.put_u8(key.len() as u8);
+            shard.changes.put_slice(key);
+        }
+    }
+
+    /// Passes the name of each key in one shard to `visit`.
+    pub fn each_name(&self, shard: usize, mut visit: impl FnMut(&[u8])) {
+        self.shards[shard].lock().table.iter().for_each(|(key, _)| visit(key));
+    }
+
+    pub fn save_changes(&self, shard: usize, to: &mut Vec<u8>) {
+        let Shard { table, changes } = &mut *self.shards[shard].lock();
+        let mut names = &changes[..];
+        while let Some(key) = names.try_get_u8().ok().and_then(|it| names.split_off(..it.into())) {
+            let entry = table.get_mut(key).map(|entry| {
+                entry.value.is_unsaved = false;
+                &*entry
+            });
+            save(key, entry, to);
+        }
+        changes.clear();
+    }
+
+    pub fn save_all(&self, shard: usize, to: &mut Vec<u8>) {
+        self.shards[shard].lock().table.iter().for_each(|(key, entry)| save(key, Some(entry), to));
+    }
+
+    /// Lays saved keys over those that are here. Returns None if they are not whole.
+    pub fn load(&self, mut saved: &[u8], now: Millis) -> Option<()> {
+        while let Ok(length) = saved.try_get_u8() {
+            let key = saved.split_off(..length.into()).filter(|key| !key.is_empty())?;
+            let length = saved.try_get_u32_le().ok()?;
+            let value = saved.split_off(..length as usize)?;
+            let expires = saved.try_get_u64_le().ok()?;
+            let value = if expires >= now { value } else { &[] };
+            self.write(key, Write { value, expires, fullness: Fullness::UNKNOWN }, now);
+        }
+        Some(())
+    }
+
+    /// Frees the keys of one shard that have expired.
+    pub fn sweep(&self, shard: usize, now: Millis) {
+        self.shards[shard].lock().table.sweep(now);
+    }
+
+    /// Says how many keys there are.
+    pub fn count(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().table.len()).sum()
+    }
+
+    fn shard_of(&self, key: &[u8]) -> &Mutex<Shard> {
+        &self.shards[self.hasher.hash_one(key) as usize % SHARDS]
+    }
+}
+
 /// Stored format 1: the key and the value, each after its length, and the expiry. A removed key has
 /// expired.
 fn save(key: &[u8], entry: Option<&Entry<Stored>>, to: &mut Vec<u8>) {
@@ -36,149 +158,29 @@ fn save(key: &[u8], entry: Option<&Entry<Stored>>, to: &mut Vec<u8>) {
     to.put_u64_le(expires);
 }
 
-pub struct Keyspace {
-    shards: Vec<Table<Stored>>,
-    hasher: RandomState,
-    /// Stands still while the script runs, as in Redis.
-    now: Millis,
-    pub tracks_changes: bool,
-    /// For each shard, the names of the keys that are not saved, each after its length.
-    changes: Vec<Vec<u8>>,
-}
-
-impl Keyspace {
-    pub fn new(max_bytes: usize) -> Self {
-        Self {
-            shards: (0..SHARDS).map(|_| Table::new(max_bytes / SHARDS)).collect(),
-            hasher: RandomState::default(),
-            now: 0,
-            tracks_changes: false,
-            changes: vec![Vec::new(); SHARDS],
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.shards.iter().map(Table::len).sum()
-    }
-
-    pub fn time(&self) -> Millis {
-        self.now
-    }
-
-    pub fn set_time(&mut self, now: Millis) {
-        self.now = now;
-    }
-
-    /// May return an expired value that no sweep has reached. The script ignores its counters.
-    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        self.shards[self.shard_of(key)].get(key).map(|entry| &*entry.value.bytes)
-    }
-
-    /// With no lifetime, the key keeps the expiry that it has.
-    pub fn set(&mut self, key: &[u8], value: &[u8], lifetime: Option<Millis>) {
-        let (shard, now, tracks_changes) = (self.shard_of(key), self.now, self.tracks_changes);
-        let was_unsaved = self.shards[shard].update(key, now, |entry| {
-            match entry.value.bytes.len() == value.len() {
-                true => entry.value.bytes.copy_from_slice(value),
-                false => entry.value.bytes = value.into(),
-            }
-            entry.expires = entry.expires.max(now + lifetime.unwrap_or(0));
-            std::mem::replace(&mut entry.value.is_unsaved, tracks_changes)
-        });
-        self.note_change(shard, key, was_unsaved);
-    }
-
-    /// Notes how near the key is to a limit, which decides how long it stays when room runs out.
-    pub fn raise_fullness(&mut self, key: &[u8], fullness: Fullness) {
-        let shard = self.shard_of(key);
-        if let Some(entry) = self.shards[shard].get_mut(key) {
-            entry.fullness.raise(fullness, self.now);
-        }
-    }
-
-    /// Returns the value that the key had.
-    pub fn remove(&mut self, key: &[u8]) -> Option<Box<[u8]>> {
-        let shard = self.shard_of(key);
-        let stored = self.shards[shard].remove(key)?.value;
-        self.note_change(shard, key, stored.is_unsaved);
-        Some(stored.bytes)
-    }
-
-    fn note_change(&mut self, shard: usize, key: &[u8], is_noted: bool) {
-        if self.tracks_changes && !is_noted {
-            self.changes[shard].put_u8(key.len() as u8);
-            self.changes[shard].put_slice(key);
-        }
-    }
-
-    pub fn names(&self, shard: usize) -> impl Iterator<Item = &[u8]> {
-        self.shards[shard].iter().map(|(key, _)| key)
-    }
-
-    pub fn save_changes(&mut self, shard: usize, to: &mut Vec<u8>) {
-        let mut names = &self.changes[shard][..];
-        while let Some((key, rest)) =
-            names.split_first().map(|(&length, rest)| rest.split_at(length.into()))
-        {
-            let entry = self.shards[shard].get_mut(key).map(|entry| {
-                entry.value.is_unsaved = false;
-                &*entry
-            });
-            save(key, entry, to);
-            names = rest;
-        }
-        self.changes[shard].clear();
-    }
-
-    pub fn save_all(&self, shard: usize, to: &mut Vec<u8>) {
-        self.shards[shard].iter().for_each(|(key, entry)| save(key, Some(entry), to));
-    }
-
-    /// Lays saved keys over those that are here. None if they are not whole.
-    pub fn load(&mut self, mut saved: &[u8], now: Millis) -> Option<()> {
-        self.now = now;
-        while let Ok(length) = saved.try_get_u8() {
-            let key = saved.split_off(..length.into()).filter(|key| !key.is_empty())?;
-            let length = saved.try_get_u32_le().ok()?;
-            let value = saved.split_off(..length as usize)?;
-            match saved.try_get_u64_le().ok()?.checked_sub(now) {
-                Some(lifetime) => {
-                    self.set(key, value, Some(lifetime));
-                    self.raise_fullness(key, Fullness::UNKNOWN);
-                }
-                None => drop(self.remove(key)),
-            }
-        }
-        Some(())
-    }
-
-    pub fn sweep(&mut self, shard: usize, now: Millis) {
-        self.shards[shard].sweep(now);
-    }
-
-    fn shard_of(&self, key: &[u8]) -> usize {
-        self.hasher.hash_one(key) as usize % SHARDS
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_sweep_frees_idle_keys_and_their_room() {
-        let mut keyspace = Keyspace::new(usize::MAX);
+        let keyspace = Keyspace::new(usize::MAX);
+        let set = |key: &[u8], value: &[u8], expires| {
+            keyspace.write(key, Write { value, expires, fullness: Fullness::UNKNOWN }, 0);
+        };
         for client in 0..10_000_u32 {
-            keyspace.set(&client.to_le_bytes(), b"idle", Some(1_000));
+            set(&client.to_le_bytes(), b"idle", 1_000);
         }
-        keyspace.set(b"busy", b"first", Some(5_000));
-        keyspace.set(b"busy", b"second", None);
+        set(b"busy", b"first", 5_000);
+        set(b"busy", b"second", 0);
 
         (0..SHARDS).for_each(|shard| keyspace.sweep(shard, 999));
-        assert_eq!(keyspace.len(), 10_001);
+        assert_eq!(keyspace.count(), 10_001);
         (0..SHARDS).for_each(|shard| keyspace.sweep(shard, 1_000));
-        assert_eq!(keyspace.len(), 1);
-        assert_eq!(keyspace.get(b"busy"), Some(&b"second"[..]));
-        assert!(keyspace.shards.iter().map(Table::capacity).sum::<usize>() < 10);
+        assert_eq!(keyspace.count(), 1);
+        let mut busy = Vec::new();
+        keyspace.read(b"busy", |value| busy = value.to_vec());
+        assert_eq!(busy, b"second");
+        assert!(keyspace.shards.iter().map(|it| it.lock().table.capacity()).sum::<usize>() < 10);
     }
 }

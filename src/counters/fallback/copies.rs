@@ -18,7 +18,7 @@ use crate::{
     counters::{
         Counter, Op, Reading,
         script::Record,
-        table::{Fullness, HeapSize, Seeded, Table},
+        table::{Fullness, HeapSize, Seeded, Table, overwrite},
     },
     limit::Millis,
     storage::{Key, redis::Loss},
@@ -169,10 +169,7 @@ impl Shard {
                 _ => micros >= copy.value.micros || checked_at > copy.value.checked_at,
             };
             if replaces_value {
-                match copy.value.bytes.len() == value.len() {
-                    true => copy.value.bytes.copy_from_slice(value),
-                    false => copy.value.bytes = value.into(),
-                }
+                overwrite(&mut copy.value.bytes, value);
                 let known = if is_lost(checked_at) { 0 } else { copy.value.checked_at };
                 copy.is_being_put_back = false;
                 (copy.value.micros, copy.value.checked_at) = (micros, checked_at.max(known));

@@ -113,7 +113,7 @@ impl Debt {
             note: self.note,
             client_key,
             weight: weight.unwrap_or(0),
-            insists: matches!(op, Op::Record | Op::Release),
+            may_be_early: matches!(op, Op::Record | Op::Release),
             late: late.then_some(Late { at: self.at, due: self.due, ..Late::default() }),
             ..Extras::default()
         })

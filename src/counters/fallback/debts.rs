@@ -21,6 +21,7 @@ use super::{
     spec::{Spec, Specs, refills},
 };
 use crate::{
+    counters::script::slot_width,
     counters::{MAX_COUNTERS, table::SeededMap},
     limit::{Kind, Millis},
     storage::Key,
@@ -33,8 +34,6 @@ const MAX_QUEUE_BYTES: isize = 48 << 20;
 /// A sum counts half as much again, for the spare room in its list.
 const SUM_BYTES: isize = 3 * size_of::<Sum>() as isize / 2;
 const KEY_BYTES: isize = 2 * size_of::<(Key, ThinVec<Sum>)>() as isize;
-/// As in kinds.lua.
-const SLOTS_PER_WINDOW: u64 = 32;
 
 /// The charges to one counter that come back at about the same time.
 struct Sum {
@@ -45,7 +44,7 @@ struct Sum {
 
 impl Sum {
     fn takes_in(&self, debt: &Debt) -> bool {
-        let width = debt.spec.period.div_ceil(SLOTS_PER_WINDOW);
+        let width = slot_width(debt.spec.period);
         self.spec.id() == debt.spec.id()
             && match debt.spec.limit().kind {
                 Kind::TokenBucket { .. } | Kind::Pace { .. } => true,

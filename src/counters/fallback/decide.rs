@@ -66,7 +66,10 @@ impl Router {
         let releases = plan.counters.iter().any(|counter| counter.op == Op::Release);
         (releases && self.counters.fallback().episode.is_recent()).then(|| {
             let mut plan = plan.clone();
-            plan.counters.iter_mut().flat_map(|it| &mut it.extras).for_each(|it| it.insists = true);
+            plan.counters
+                .iter_mut()
+                .flat_map(|it| &mut it.extras)
+                .for_each(|it| it.may_be_early = true);
             Arc::new(plan)
         })
     }

@@ -24,7 +24,6 @@ use std::sync::{
 };
 
 use crate::storage::Redis;
-use itertools::Itertools;
 use tokio::sync::Notify;
 
 use self::{
@@ -37,7 +36,7 @@ use self::{
 pub use self::{saved::SavedItem, share::Fleet};
 use super::{
     Action, Outcome, Plan,
-    script::{Job, Packed, Reply},
+    script::{Job, Reply},
     table::Fullness,
 };
 use crate::{
@@ -108,20 +107,17 @@ impl Fallback {
     pub fn learn_and_answer(
         &self,
         mut reply: Reply<'_>,
-        run: &Packed,
         jobs: Vec<Job>,
         checked_at: Millis,
         losses: &[Loss],
     ) {
-        let values = reply.values(run.keys.len()).collect_vec();
         let losses = if self.redis.is_recovering() { losses } else { &[] };
         for job in jobs {
             let result = reply.next_outcome(&job.plan);
             if let Ok(outcome) = &result {
                 Fullness::of_keys(&job.plan, outcome, |key, fullness| {
-                    let value = values.get(run.place_of(key)).copied().unwrap_or_default();
-                    let echo =
-                        Echo { key, value, micros: reply.micros, checked_at, fullness, losses };
+                    let (value, micros) = (reply.value_of(key), reply.micros);
+                    let echo = Echo { key, value, micros, checked_at, fullness, losses };
                     self.learn(echo, &job.plan, outcome);
                 });
             }

@@ -8,17 +8,17 @@ use super::{
     share::{Fleet, KnownNote, Share},
 };
 use crate::{
-    counters::{Action, Counter, Interpreter, Outcome, Plan, script::Record, table::Fullness},
+    counters::{
+        Action, Counter, Outcome, Plan,
+        script::{Packer, Record, Reply, run_in_process},
+        table::Fullness,
+    },
     limit::Millis,
     storage::{Key, StoreError},
 };
 
 /// A projection outlives its usage by this much, so that a client that pauses keeps its share.
 const IDLE_LIFETIME: Millis = 600_000;
-
-thread_local! {
-    static INTERPRETER: Result<Interpreter, StoreError> = Interpreter::new();
-}
 
 /// The shards that hold one plan's keys.
 struct Locked<'a> {
@@ -49,9 +49,7 @@ impl Copies {
         let mut shares = plan.counters.iter().map(|it| locked.share(it, fleet)).collect_vec();
         let projected = locked.project(plan, &mut shares, fleet);
         let mut values = keys.into_iter().map(|key| (key, locked.value(&key).into())).collect_vec();
-        let mut outcome = INTERPRETER.with(|interpreter| {
-            interpreter.as_ref().map_err(Clone::clone)?.decide_on(projected, now, &mut values)
-        })?;
+        let mut outcome = run_on(&projected, now, &mut values)?;
         outcome.readings.truncate(plan.counters.len());
 
         let is_applied = plan.action == Action::Apply && outcome.fits();
@@ -65,6 +63,26 @@ impl Copies {
         }
         Ok(outcome)
     }
+}
+
+/// Carries out a plan on these values of its keys, and leaves their new values in their place.
+fn run_on(
+    plan: &Plan,
+    now: Millis,
+    values: &mut [(Key, Box<[u8]>)],
+) -> Result<Outcome, StoreError> {
+    let mut packer = Packer::new(now, true, 1);
+    packer.add_at(plan, now);
+    let packed = packer.finish();
+    let reply = run_in_process(&packed, |key, load| {
+        load(values.iter().find(|(known, _)| known == key).map_or(&[], |(_, value)| value))
+    })?;
+    let mut reply = Reply::new(&packed, &reply)?;
+    let outcome = reply.next_outcome(plan)?;
+    for (key, value) in values.iter_mut().filter(|(key, _)| packed.keys.contains(key)) {
+        *value = reply.value_of(key).into();
+    }
+    Ok(outcome)
 }
 
 impl Locked<'_> {

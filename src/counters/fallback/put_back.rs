@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use bytes::Buf;
 use futures_util::future::join_all;
 use itertools::Itertools;
 
@@ -14,9 +13,12 @@ use super::{
 };
 use crate::{
     counters::{
-        Counter, Extras, Late, MAX_COUNTERS, Op, Plan, queue::Wait, redis::Router, script::Record,
+        Counter, Extras, Late, MAX_COUNTERS, Op, Plan,
+        queue::Wait,
+        redis::Router,
+        script::{Record, loss_record},
     },
-    limit::{CounterId, Kind, Millis},
+    limit::{Kind, Millis},
     storage::{Key, StoreError, redis::Loss},
 };
 
@@ -26,8 +28,6 @@ const RECOVERY_TIME: Millis = 60_000;
 /// Usage that fell this soon before a loss was found, fell with the loss.
 const FALL_TIME: Millis = 10_000;
 const KEYS_AT_ONCE: usize = 64;
-/// As in late.lua.
-const FIRST_LOSS_RECORD: u64 = 1 << 20;
 
 impl Fallback {
     /// Makes the plan that puts back one key, if the key needs one before `wanted` are used.
@@ -39,7 +39,7 @@ impl Fallback {
         let lost = copy.as_deref().and_then(|copy| lost_value(copy, slot, losses));
         let value = copy.as_ref().map_or(&[][..], |copy| &copy.value.bytes);
         let is_noted =
-            |it: &Counter| Record::find(value, loss_record(it.id, latest), now).is_some();
+            |it: &Counter| Record::find(value, loss_record(it.id, latest.number), now).is_some();
         let wanted =
             wanted.iter().filter(|it| it.key == key && now < latest.found_at + RECOVERY_TIME);
         let known = copy.iter().flat_map(|copy| &copy.counters).filter(|_| lost.is_some());
@@ -60,14 +60,6 @@ impl Fallback {
             .flat_map(|spec| steps(key, spec, &lost, (latest, MAX_COUNTERS / specs.len()), now));
         Some(Plan::applying(steps.collect())).filter(|plan| !plan.counters.is_empty())
     }
-}
-
-/// The id of the record in which the script notes what has survived of a counter.
-fn loss_record(counter: CounterId, loss: &Loss) -> CounterId {
-    let id =
-        (&counter.0[..]).get_uint_le(counter.0.len()) + FIRST_LOSS_RECORD + u64::from(loss.number);
-    let [a, b, c, d, e, ..] = id.to_le_bytes();
-    CounterId([a, b, c, d, e])
 }
 
 /// Gives the copy's value if Redis may have lost it.

@@ -185,7 +185,7 @@ impl Connection {
             }
             let has_undeclared_keys =
                 self.dialect.batching == Batching::Undeclared && batch.spans_slots();
-            let (packed, script) = (batch.pack(clock, true), self.counters.redis().script());
+            let (packed, script) = (batch.pack(clock), self.counters.redis().script());
             let with_source = self.needs_script.swap(false, Relaxed);
             let options = RunOptions { undeclared: has_undeclared_keys, with_source };
             pipeline.add_command(script.run(self.dialect, &packed.keys, &packed.bytes, options));
@@ -234,12 +234,11 @@ impl Connection {
         for (Run { batch, packed, has_undeclared_keys }, reply) in runs.into_iter().zip(replies) {
             match reply {
                 Value::BulkString(reply) => {
-                    if let Some((reply, jobs)) = batch.read(&reply) {
+                    if let Some((reply, jobs)) = batch.read(&packed, &reply) {
                         let fallback = self.counters.fallback();
                         self.counters.redis().time().correct(reply.now, sent.elapsed());
                         fallback.learn_and_answer(
                             reply,
-                            &packed,
                             jobs,
                             checked_at,
                             &self.counters.redis().topology().losses,

@@ -5,25 +5,26 @@ use itertools::Itertools;
 use crate::{
     counters::{
         Counter, Op, Plan,
-        script::{self, Packer, Reply},
+        script::{self, Packed, Packer, Reply},
     },
     limit::{CounterId, Kind, Limit, Millis, Period, Rate},
     storage::{Key, redis::Script},
 };
 
-pub const SCRIPT: Script = Script { source: script::source, charge, clear, was_charged };
+pub const SCRIPT: Script = Script { source: script::source_for_redis, charge, clear, was_charged };
 
 fn charge(keys: &[Key], now: Millis) -> Vec<u8> {
-    pack(&keys.iter().map(|&key| plan(key, Op::Take)).collect_vec(), now)
+    pack(&keys.iter().map(|&key| plan(key, Op::Take)).collect_vec(), now).bytes
 }
 
 fn clear(key: Key, now: Millis) -> Vec<u8> {
-    pack(&[plan(key, Op::Clear)], now)
+    pack(&[plan(key, Op::Clear)], now).bytes
 }
 
 fn was_charged(key: Key, reply: &[u8]) -> bool {
-    let plan = plan(key, Op::Clear);
-    let outcome = Reply::new(reply, [&plan].into_iter()).and_then(|mut it| it.next_outcome(&plan));
+    let plans = [plan(key, Op::Clear)];
+    let packed = pack(&plans, 0);
+    let outcome = Reply::new(&packed, reply).and_then(|mut reply| reply.next_outcome(&plans[0]));
     outcome.is_ok_and(|outcome| outcome.readings[0].change == -1)
 }
 
@@ -33,8 +34,8 @@ fn plan(key: Key, op: Op) -> Plan {
     Plan::applying(vec![Counter::new(key, CounterId::new("probe", &limit), limit, op, 1)])
 }
 
-fn pack(plans: &[Plan], now: Millis) -> Vec<u8> {
-    let mut packer = Packer::new(now, false, false, plans.len(), plans.len());
+fn pack(plans: &[Plan], now: Millis) -> Packed {
+    let mut packer = Packer::new(now, false, plans.len());
     plans.iter().for_each(|plan| packer.add(plan, None));
-    packer.finish().bytes
+    packer.finish()
 }

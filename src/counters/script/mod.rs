@@ -1,124 +1,23 @@
-//! The script that holds all of Weir's arithmetic, and how calls get into and out of it.
+//! The Lua script that holds all of Weir's arithmetic, and how calls get into and out of it.
+//!
+//! A batch of plans comes in, and an outcome for each goes out. `input` packs the batch, the files
+//! in lua/ decide it, and `reply` reads what they return. `protocol` has every code and layout that
+//! the two languages share. To read the script, begin with lua/batch.lua.
 
+mod batch;
+mod in_process;
+mod input;
+mod protocol;
 mod record;
-mod wire;
-
-use std::sync::Arc;
-
-use itertools::Itertools;
-use tokio::sync::oneshot;
+mod reply;
+mod source;
 
 pub use self::{
+    batch::{Batch, Job, MAX_BATCH_COUNTERS},
+    in_process::run_in_process,
+    input::{Packed, Packer},
+    protocol::{LINGER, LINGER_ON_CALLERS_TIME, loss_record, slot_width},
     record::Record,
-    wire::{Packed, Packer, Reply},
+    reply::Reply,
+    source::source_for_redis,
 };
-use super::{Outcome, Plan};
-use crate::{
-    limit::Millis,
-    storage::{Clock, StoreError},
-};
-
-/// A Redis script cannot load another, so each file becomes a function of the one script.
-macro_rules! with_modules {
-    ($($name:literal),*) => {
-        concat!(
-            "local modules = {}\n",
-            $("modules.", $name, " = function(...)\n", include_str!(concat!($name, ".lua")), "end\n",)*
-            include_str!("decide.lua"),
-        )
-    };
-}
-
-pub const SOURCE: &str = with_modules!("records", "kinds", "steps", "fair", "late");
-
-pub fn source() -> String {
-    SOURCE.to_owned()
-}
-
-/// Keeps one run to a few milliseconds, and its keys and its reply each within the 8,000 values
-/// that Lua can unpack.
-pub const MAX_BATCH_COUNTERS: usize = 512;
-
-/// A plan on its way to the script.
-pub struct Job {
-    pub plan: Arc<Plan>,
-    /// The store's time, where an earlier try showed that ours is too far from it.
-    pub store_time: Option<Millis>,
-    /// Its place in its queue.
-    pub ticket: u64,
-    pub reply: oneshot::Sender<Result<Outcome, StoreError>>,
-}
-
-impl Job {
-    pub fn fail(self, error: &StoreError) {
-        // The caller may have left.
-        let _ = self.reply.send(Err(error.clone()));
-    }
-
-    /// Returns the plan and its outcome if the caller has left.
-    pub fn answer(self, result: Result<Outcome, StoreError>) -> Option<(Arc<Plan>, Outcome)> {
-        Some((self.plan, self.reply.send(result).err()?.ok()?))
-    }
-}
-
-/// The jobs of one run.
-pub struct Batch {
-    jobs: Vec<Job>,
-    counters: usize,
-}
-
-impl Batch {
-    /// Groups jobs in order, starting a new batch wherever `may_share` says no.
-    pub fn group(
-        jobs: impl IntoIterator<Item = Job>,
-        may_share: impl Fn(&Job, &Job) -> bool,
-    ) -> Vec<Self> {
-        let mut batches: Vec<Self> = Vec::new();
-        for job in jobs {
-            let counters = job.plan.counters.len();
-            match batches.last_mut() {
-                Some(batch)
-                    if batch.counters + counters <= MAX_BATCH_COUNTERS
-                        && may_share(&batch.jobs[0], &job) =>
-                {
-                    batch.counters += counters;
-                    batch.jobs.push(job);
-                }
-                _ => batches.push(Self { jobs: vec![job], counters }),
-            }
-        }
-        batches
-    }
-
-    pub fn spans_slots(&self) -> bool {
-        !self.jobs.iter().map(|job| job.plan.slot()).all_equal()
-    }
-
-    pub fn counters(&self) -> usize {
-        self.counters
-    }
-
-    pub fn pack(&self, clock: &Clock, echo: bool) -> Packed {
-        let (is_manual, calls) = (clock.manual_time().is_some(), self.jobs.len());
-        let mut packer = Packer::new(clock.local_time(), is_manual, echo, calls, self.counters);
-        for job in &self.jobs {
-            packer.add(&job.plan, job.store_time);
-        }
-        packer.finish()
-    }
-
-    /// Reads the script's reply. This fails all jobs and returns None if the reply is too short.
-    pub fn read(self, reply: &[u8]) -> Option<(Reply<'_>, Vec<Job>)> {
-        match Reply::new(reply, self.jobs.iter().map(|job| &*job.plan)) {
-            Ok(reply) => Some((reply, self.jobs)),
-            Err(error) => {
-                self.fail(&error);
-                None
-            }
-        }
-    }
-
-    pub fn fail(self, error: &StoreError) {
-        self.jobs.into_iter().for_each(|job| job.fail(error));
-    }
-}

@@ -1,4 +1,4 @@
-//! Reads a key's stored value, whose format records.lua describes.
+//! Reads a key's stored value, whose format pack_record.lua describes.
 
 use bytes::Buf;
 
@@ -7,7 +7,16 @@ use crate::limit::{CounterId, Millis};
 const ID_BYTES: usize = 5;
 const TIME_BYTES: usize = 6;
 const AMOUNT_BYTES: usize = 7;
-const SLOT_BYTES: usize = TIME_BYTES + AMOUNT_BYTES;
+pub(super) const SLOT_BYTES: usize = TIME_BYTES + AMOUNT_BYTES;
+
+/// Gives the layout, for Lua's `struct`, of a record whose numbers take so many bytes each.
+pub(super) fn record_layout(width: usize) -> String {
+    format!("<BI{ID_BYTES}I{TIME_BYTES}{}H", format!("I{width}").repeat(3))
+}
+
+pub(super) fn slot_layout() -> String {
+    format!("<I{TIME_BYTES}I{AMOUNT_BYTES}")
+}
 
 /// One counter in a stored value.
 pub struct Record<'a> {
@@ -21,15 +30,18 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// Lists the records of a value, those that have ended included.
     pub fn all_in(mut value: &'a [u8]) -> impl Iterator<Item = Self> {
-        std::iter::from_fn(move || {
-            let width = usize::from(value.try_get_u8().ok()?).min(AMOUNT_BYTES);
-            let id = CounterId(value.split_off(..ID_BYTES)?.try_into().ok()?);
-            let ends = value.try_get_uint_le(TIME_BYTES).ok()?;
-            let used = value.try_get_uint_le(width).ok()?;
-            value.split_off(..2 * width)?;
-            let slots = usize::from(value.try_get_u16_le().ok()?);
-            Some(Self { id, ends, used, slots: value.split_off(..slots * SLOT_BYTES)? })
-        })
+        std::iter::from_fn(move || Self::read(&mut value))
+    }
+
+    /// Takes the record that the bytes begin with.
+    pub(super) fn read(value: &mut &'a [u8]) -> Option<Self> {
+        let width = usize::from(value.try_get_u8().ok()?).min(AMOUNT_BYTES);
+        let id = CounterId(value.split_off(..ID_BYTES)?.try_into().ok()?);
+        let ends = value.try_get_uint_le(TIME_BYTES).ok()?;
+        let used = value.try_get_uint_le(width).ok()?;
+        value.split_off(..2 * width)?;
+        let slots = usize::from(value.try_get_u16_le().ok()?);
+        Some(Self { id, ends, used, slots: value.split_off(..slots * SLOT_BYTES)? })
     }
 
     /// Finds a counter's record, unless it has ended by `now`.

@@ -31,7 +31,7 @@ pub struct Stores {
 
 impl Stores {
     pub fn embedded() -> Self {
-        Self::new(Backend::Embedded(Embedded::new().unwrap()), Vec::new())
+        Self::new(Backend::Embedded(Embedded::new(Embedded::DEFAULT_BYTES)), Vec::new())
     }
 
     pub async fn redis() -> Self {

@@ -1,0 +1,43 @@
+//! Runs the script in this process, on an interpreter that each thread has to itself.
+
+use mlua::{BorrowedBytes, Function, Lua, LuaString, Value};
+
+use super::{Packed, source::source_for_this_process};
+use crate::storage::{Key, StoreError};
+
+/// This gives the script, in terms of Lua 5.4, what it finds in Redis.
+const PRELUDE: &str = r#"
+    struct = { pack = string.pack, unpack = string.unpack }
+    collectgarbage("generational")
+"#;
+
+thread_local! {
+    static INTERPRETER: mlua::Result<(Lua, Function)> = start();
+}
+
+fn start() -> mlua::Result<(Lua, Function)> {
+    let lua = Lua::new();
+    lua.load(PRELUDE).exec()?;
+    let script = lua.load(source_for_this_process()).set_name("script").into_function()?;
+    Ok((lua, script))
+}
+
+/// Returns the script's reply. `read` must pass a key's value to the function that it is given.
+pub fn run_in_process(
+    packed: &Packed,
+    mut read: impl FnMut(&Key, &mut dyn FnMut(&[u8])),
+) -> Result<BorrowedBytes, StoreError> {
+    let run = |(lua, script): &(Lua, Function)| {
+        let values = lua.create_table_with_capacity(packed.keys.len(), 0)?;
+        for key in &packed.keys {
+            let mut value = Ok(Value::Boolean(false));
+            read(key, &mut |bytes| value = lua.create_string(bytes).map(Value::String));
+            values.raw_push(value?)?;
+        }
+        let reply: LuaString = script.call((lua.create_string(&packed.bytes)?, values))?;
+        Ok(reply.as_bytes())
+    };
+    let reply =
+        INTERPRETER.with(|interpreter| interpreter.as_ref().map_err(Clone::clone).and_then(run));
+    reply.map_err(StoreError::failed)
+}

@@ -1,0 +1,141 @@
+-- Returns the function that decides any one call, however it ends and whatever it does.
+--
+-- A call is a list of steps, one for each counter. First every step is weighed, which says how long
+-- it would have to wait. The call fits if no step has to. Then every step is carried out, last
+-- first, and its reading goes into the reply. steps.lua says what a step does.
+
+local batch, has_one_clock, loaded, changed, expiries, partly_read = ...
+local read = struct.unpack
+
+-- The modules share this table. Its `now` changes between calls only when a log is replayed.
+local run = { now = 0, has_one_clock = has_one_clock }
+local records = load_module("records", run, loaded, changed, expiries, partly_read)
+local counters = load_module("counters", run, records)
+local weigh, carry_out = load_module("steps", run, records, counters)
+
+-- This record remembers a call by its idempotency key. `turn` is when the call may go on under a
+-- pace, and `was_repeated` is 1 once a retry has passed.
+local RETRY = { first = "turn", second = "was_repeated" }
+
+local limits = {}
+
+local function limit_at(at)
+  if not limits[at] then
+    local id, kind, op, is_shadow, is_alternative, is_unconditional, is_last, size, amount, period,
+      rate, slot_width, starts, boundary, finish, after = read(LAYOUT.LIMIT, batch, at)
+    limits[at] = {
+      id = id, kind = kind, op = op, size = size, amount = amount,
+      period = period, rate = rate, slot_width = slot_width,
+      starts = starts, boundary = boundary, finish = finish,
+      is_shadow = is_shadow == 1, is_alternative = is_alternative == 1,
+      is_unconditional = is_unconditional == 1, next_at = is_last == 0 and after,
+    }
+  end
+  return limits[at]
+end
+
+-- `taken`, `delay` and `cause` become part of the step's reading.
+local function new_step(key_number, limit)
+  local key = records.open_key(key_number)
+  local counter = records.open(key, limit.id, counters.shapes[limit.kind])
+  return { key = key, limit = limit, counter = counter, wait = 0, taken = 0, delay = 0, cause = 0 }
+end
+
+-- Reads a plain call that did not fit. Returns it, and where the next call's entry is.
+local function read_plain_call(at)
+  local call = { action = ACTION.APPLY }
+  repeat
+    local tag, key, argument, after = read(LAYOUT.ENTRY, batch, at)
+    while argument do
+      local limit = limit_at(argument)
+      call[#call + 1], argument = new_step(key, limit), limit.next_at
+    end
+    at = after
+  until tag == ENTRY.LAST_KEY
+  return call, at
+end
+
+local function read_step(action, at)
+  local key, limit, receipt_key, client_key, was_granted, may_be_early, has_cooldown, is_late,
+    cooldown, max_delay, weight, after = read(LAYOUT.STEP, batch, at)
+  local step = new_step(key, limit_at(limit))
+  if receipt_key > 0 then
+    step.receipt_key = records.open_key(receipt_key)
+    step.was_granted, step.may_be_early = was_granted == 1, may_be_early == 1
+  end
+  if client_key > 0 then step.client_key = records.open_key(client_key) end
+  if has_cooldown == 1 then step.cooldown = cooldown end
+  if weight > 0 then step.weight = weight end
+  if step.limit.kind == KIND.PACE then step.max_delay = max_delay end
+
+  if action == ACTION.GIVE_BACK then
+    local charge = {}
+    charge.at, charge.ends, charge.used, charge.turn, after = read(LAYOUT.CHARGE, batch, after)
+    step.charge = charge
+  elseif is_late == 1 then
+    local late = {}
+    late.at, late.due, late.total, late.loss, late.empty_at, after = read(LAYOUT.LATE, batch, after)
+    step.late = late
+  end
+  return step, after
+end
+
+-- Reads a call that comes as steps. Returns it, and where the next call's entry is.
+local function read_call(retry_key, at)
+  local action, step_count, after = read(LAYOUT.CALL, batch, at)
+  local call = { action = action }
+  if retry_key > 0 then
+    call.retry = records.open(records.open_key(retry_key), 0, RETRY)
+    call.is_retry = call.retry.used > 0 and action ~= ACTION.GIVE_BACK
+  end
+  for place = 1, step_count do call[place], after = read_step(action, after) end
+  return call, after
+end
+
+-- Weighs all steps, and sets whether the call `fits` and whether its shadows would too. Returns
+-- false if the call must come again with other periods for a quota.
+local function weigh_call(call)
+  local is_timely, has_alternatives, has_fitting_alternative = true, false, false
+  call.fits, call.shadows_fit = true, true
+  for place = 1, #call do
+    local step = call[place]
+    step.wait = weigh(call, step)
+    if step.wait ~= 0 then
+      call.fits, call.shadows_fit = call.fits and step.limit.is_shadow, false
+      is_timely = is_timely and step.wait ~= WAIT.WRONG_CALENDAR
+    end
+    if step.limit.is_alternative then
+      has_alternatives, has_fitting_alternative = true, has_fitting_alternative or step.wait == 0
+    end
+  end
+  if has_alternatives and not has_fitting_alternative then call.fits = false end
+  return is_timely
+end
+
+-- Decides the call whose entry is at `at`. Returns its part of the reply, and where the next
+-- call's entry is.
+return function(at, now)
+  run.now = now
+  local tag, key, _, after = read(LAYOUT.ENTRY, batch, at)
+  local call
+  if tag == ENTRY.STEPS then
+    call, at = read_call(key, after)
+  else
+    call, at = read_plain_call(at)
+  end
+  local is_timely = weigh_call(call)
+
+  local reply = { CONST.READINGS_FOLLOW }
+  for place = #call, 1, -1 do
+    local step = call[place]
+    local counter = step.counter
+    local used_before = counter.used
+    if is_timely then carry_out(call, step) end
+    reply[#reply + 1] = struct.pack(
+      LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
+      step.delay, counter.used - used_before, step.cause
+    )
+  end
+  records.close(reply)
+  return table.concat(reply), at
+end

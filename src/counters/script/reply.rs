@@ -1,0 +1,153 @@
+//! Reads the script's reply, one call at a time. `protocol::ReplyHeader` describes its layout.
+
+use smallvec::SmallVec;
+
+use super::{
+    Packed, Record,
+    input::Position,
+    protocol::{EchoEntry, NEVER, READINGS_FOLLOW, ReadingEntry, ReplyHeader, WRONG_CALENDAR},
+};
+use crate::{
+    counters::{Cause, Counter, Fit, Op, Outcome, Plan, Reading},
+    limit::Millis,
+    storage::{Key, StoreError},
+};
+
+pub struct Reply<'a> {
+    /// The time at which the calls were decided.
+    pub now: Millis,
+    /// The same in microseconds, which puts the runs of one server in order.
+    pub micros: u64,
+    keys: &'a [Key],
+    /// The counters of the calls that have not been read yet.
+    order: &'a [Position],
+    rest: &'a [u8],
+    /// The keys of the call that was read last, with their values as it left them.
+    values: SmallVec<[(&'a Key, &'a [u8]); 4]>,
+}
+
+fn malformed() -> StoreError {
+    StoreError::failed("the script's reply is malformed")
+}
+
+impl<'a> Reply<'a> {
+    pub fn new(packed: &'a Packed, mut bytes: &'a [u8]) -> Result<Self, StoreError> {
+        let ReplyHeader { now } = ReplyHeader::take(&mut bytes).ok_or_else(malformed)?;
+        Ok(Self {
+            now: now as Millis,
+            micros: (now * 1000.0).round() as u64,
+            keys: &packed.keys,
+            order: &packed.order,
+            rest: bytes,
+            values: SmallVec::new(),
+        })
+    }
+
+    /// Reads the next call, which must be that of this plan.
+    pub fn next_outcome(&mut self, plan: &Plan) -> Result<Outcome, StoreError> {
+        self.values.clear();
+        let order = self.order.split_off(..plan.counters.len()).ok_or_else(malformed)?;
+        let mut readings = vec![Reading::default(); order.len()];
+        let is_timely = match self.rest.strip_prefix(&[0, READINGS_FOLLOW]) {
+            None => self.read_plain_call(plan, order, &mut readings).map(|()| true),
+            Some(rest) => {
+                self.rest = rest;
+                self.read_steps(plan, order, &mut readings)
+            }
+        };
+        match is_timely.ok_or_else(malformed)? {
+            true => Ok(Outcome { readings }),
+            false => Err(StoreError::WrongCalendar { store_time: self.now }),
+        }
+    }
+
+    /// Gives a key's value as the call that was read last has left it. It is empty if there is none.
+    pub fn value_of(&self, key: &Key) -> &'a [u8] {
+        self.values.iter().find(|(known, _)| *known == key).map_or(&[], |(_, value)| value)
+    }
+
+    /// A plain call that has passed needs no readings, since the new values of its keys tell all.
+    fn read_plain_call(
+        &mut self,
+        plan: &Plan,
+        order: &[Position],
+        readings: &mut [Reading],
+    ) -> Option<()> {
+        for positions in order.chunk_by(|one, other| one.key == other.key) {
+            self.rest = self.rest.strip_prefix(&[0])?;
+            let value = self.read_value(positions[0].key)?;
+            let mut records = Record::all_in(value).peekable();
+            for position in positions {
+                let place = usize::from(position.place_in_plan);
+                let counter = &plan.counters[place];
+                // A check leaves no record if nothing is used.
+                let record = records.next_if(|record| record.id == counter.id);
+                let taken = if counter.op == Op::Check { 0 } else { counter.amount };
+                readings[place] = Reading {
+                    used: record.as_ref().map_or(0, |record| record.used),
+                    full_in: record.map_or(0, |record| record.ends.saturating_sub(self.now)),
+                    taken,
+                    change: taken as i64,
+                    ..self.blank_reading(counter)
+                };
+            }
+        }
+        Some(())
+    }
+
+    /// Returns false if the call had the wrong periods for a quota.
+    fn read_steps(
+        &mut self,
+        plan: &Plan,
+        order: &[Position],
+        readings: &mut [Reading],
+    ) -> Option<bool> {
+        let mut is_timely = true;
+        for position in order.iter().rev() {
+            let place = usize::from(position.place_in_plan);
+            let entry = ReadingEntry::take(&mut self.rest)?;
+            let causes = [Cause::Cooldown, Cause::Share, Cause::Deadline];
+            is_timely &= entry.wait != WRONG_CALENDAR;
+            readings[place] = Reading {
+                used: entry.used as u64,
+                full_in: (entry.empty_at as Millis).saturating_sub(self.now),
+                fit: match entry.wait {
+                    0.0 => Fit::Now,
+                    NEVER => Fit::Never,
+                    wait => Fit::After(wait as Millis),
+                },
+                cause: causes.into_iter().find(|&it| it as u8 == entry.cause).unwrap_or_default(),
+                taken: entry.taken as u64,
+                change: entry.change as i64,
+                delay: entry.delay as Millis,
+                ..self.blank_reading(&plan.counters[place])
+            };
+        }
+        while let EchoEntry { key: key @ 1.. } = EchoEntry::take(&mut self.rest)? {
+            self.read_value(key)?;
+            self.rest = self.rest.strip_prefix(&[0])?;
+        }
+        Some(is_timely)
+    }
+
+    fn blank_reading(&self, counter: &Counter) -> Reading {
+        let extras = counter.extras.as_deref();
+        Reading {
+            at: self.now,
+            shadow: extras.is_some_and(|extras| extras.shadow),
+            alternative: extras.is_some_and(|extras| extras.alternative),
+            ..Reading::default()
+        }
+    }
+
+    /// Reads the records up to the next zero byte, as the value of the key with this number.
+    fn read_value(&mut self, key: u16) -> Option<&'a [u8]> {
+        let start = self.rest;
+        while self.rest.first().is_some_and(|&width| width > 0) {
+            Record::read(&mut self.rest)?;
+        }
+        let value = &start[..start.len() - self.rest.len()];
+        self.values.push((self.keys.get(usize::from(key) - 1)?, value));
+        Some(value)
+    }
+}
