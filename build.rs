@@ -8,7 +8,7 @@ const ENTRY: &str = ".envoy.extensions.common.ratelimit.v3.RateLimitDescriptor.E
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     // It is built in, and a file that is added there would otherwise go unseen.
-    println!("cargo:rerun-if-changed=console");
+    println!("cargo:rerun-if-changed=console/src");
     let served = ["envoy/service/ratelimit/v3/rls.proto", "weir/v1/weir.proto"];
     let xds =
         ["envoy/service/discovery/v3/ads.proto", "ratelimit/config/ratelimit/v3/config.proto"];

@@ -80,7 +80,7 @@
  * @typedef {object} Context
  * @property {Status} status
  * @property {Domain} domain
- * @property {ReturnType<typeof import("./api.js").domainApi>} api
+ * @property {ReturnType<typeof import("./src/api.js").domainApi>} api
  * @property {URLSearchParams} query
  * @property {(page: string, query?: Values) => string} link To a page of the same domain.
  * @property {(changes: Values) => void} amend Changes the query in place, which keeps focus and scroll.
@@ -90,10 +90,10 @@
 /**
  * @typedef {object} Page
  * @property {string} title
- * @property {import("./icons.js").IconName} [icon] A page with one is in the navigation.
+ * @property {import("./src/parts/icons.js").IconName} [icon] A page with one is in the navigation.
  * @property {boolean} [isLive] Refreshes by itself. Any other page does when the service's status changes.
  * @property {boolean} [needsClients] Not for a domain in envoyproxy/ratelimit's format.
- * @property {(context: Context) => Promise<import("./dom.js").Child>} render
+ * @property {(context: Context) => Promise<import("./src/dom.js").Child>} render
  */
 
 export {};

@@ -93,7 +93,8 @@ need_redis() {
 # Node.js, and the console's linters and browser driver.
 need_node() {
   need node:nodejs npm:npm
-  [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund --loglevel error
+  [ console/node_modules/.package-lock.json -nt console/package-lock.json ] ||
+    npm --prefix console ci --no-audit --no-fund --loglevel error
 }
 
 # need_python REQUIREMENTS_FILE: installs them for target/tools/python/bin/python.

@@ -1,12 +1,14 @@
 // Runs a test with a Weir and a tab of its own.
 
 import assert from "node:assert/strict";
+import { createRequire } from "node:module";
 import { after, test } from "node:test";
-
-import { chromium } from "playwright-core";
 
 import { eventually, openTab } from "./tab.mjs";
 import { startWeir } from "./weir.mjs";
+
+// The browser driver is installed with the console's other tools.
+const { chromium } = createRequire(new URL("../../console/package.json", import.meta.url))("playwright-core");
 
 export const POLICY = `domain: api
 endpoints: { export: POST /export }

@@ -237,7 +237,8 @@ fn a_mistake_among_the_tokens_stops_the_start_and_shows_none() {
 #[test]
 fn the_console_works_in_chromium() {
     let mut npm = Command::new("npm");
-    npm.arg("test").env("WEIR", env!("CARGO_BIN_EXE_weir")).current_dir(env!("CARGO_MANIFEST_DIR"));
+    npm.arg("test").env("WEIR", env!("CARGO_BIN_EXE_weir"));
+    npm.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/console"));
     let output = npm.output().expect("tests/run installs npm");
     assert!(
         output.status.success(),

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::{Column, Report, Table, Total, charts};
 
-const THEME: &str = include_str!("../../../console/theme.css");
+const THEME: &str = include_str!("../../../console/src/styles/theme.css");
 const STYLE: &str = include_str!("report.css");
-const LOGO: &str = include_str!("../../../console/logo.svg");
+const LOGO: &str = include_str!("../../../console/src/images/logo.svg");
 /// A table with no more columns, none of them text, takes half of the page's width.
 const NARROW_COLUMNS: usize = 5;
 

@@ -1,0 +1,80 @@
+// Changes to what a client may do: overrides, resets and blocks.
+
+/** @import { Action } from "./dialog.js" */
+/** @import { Child } from "../dom.js" */
+/** @import { BlockName, Client, Context, Limit, Override, Values } from "../../types.js" */
+
+import { h } from "../dom.js";
+import { field, input, select } from "../parts/fields.js";
+import { grouped } from "../format.js";
+import { nameText, parseSubject, subjectText } from "../parts/names.js";
+import { code } from "../parts/common.js";
+
+const USUAL_DURATIONS = ["10min", "1h", "2h", "1d", "7d", "30d"];
+
+/** @param {string} value */
+const durationField = (value) => [
+  field("Duration", input("length", { value, list: "durations", placeholder: "No end" }),
+    ["Like ", code("10min"), ", ", code("2h"), " or ", code("7d"), ". Leave it empty for no end."]),
+  h("datalist", { id: "durations" }, USUAL_DURATIONS.map((usual) => h("option", { value: usual }))),
+];
+
+/** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
+export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
+  title: "Override limit",
+  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${grouped(sentence)}.`],
+  fields: [
+    field("New size", input("value", { required: true }),
+      ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
+    durationField("1d"),
+  ],
+  send: ({ value, length, reason }) => api.override(client, name, { value, for: length || undefined, reason }),
+});
+
+/** @param {Context} context @param {Override} override @returns {Action} */
+export const endOverride = ({ api }, { subject, limit, value }) => ({
+  title: "End override",
+  about: ["Ends the override of ", code(limit), ` to ${grouped(value)} for `, nameText(subject), "."],
+  send: (values) => api.endOverride(subject, limit, values),
+});
+
+/** @param {Context} context @param {Client} client @param {{ name: string }} [limit] @returns {Action} */
+export const resetUsage = ({ api }, { client }, limit) => ({
+  title: limit ? "Reset limit" : "Reset all limits",
+  about: ["Forgets what ", nameText(client), " has used of ", limit ? code(limit.name) : "all its own limits", ". This cannot be undone."],
+  send: ({ reason }) => api.reset(client, { limit: limit?.name, reason }),
+  done: "Usage reset",
+});
+
+/** @param {Context} context @param {"client" | "tier"} kind @param {Child} whose @param {Child} chooser @param {Values} [target] @returns {Action} */
+const block = ({ api, domain }, kind, whose, chooser, target) => ({
+  title: `Block ${kind}`,
+  about: ["Refuses the calls of ", whose, ", whatever the limits say."],
+  fields: [chooser, field("Endpoint", select("endpoint", [["", "All endpoints"], ...domain.endpoints])), durationField("1h")],
+  isDestructive: true,
+  send: ({ endpoint, length, ...values }) =>
+    api.block({ ...target, ...values, endpoint: endpoint || undefined, for: length || undefined }),
+});
+
+/** @param {Context} context @param {Client} client */
+export const blockClient = (context, { client }) => block(context, "client", nameText(client), null, { client });
+
+/** @param {Context} context */
+export const blockAnyClient = (context) =>
+  block(context, "client", "one client",
+    field("Client", input("client", { required: true }), ["A tenant or its API key, an IP address, ", code("key:HASH"), " or ", code("anonymous"), "."]));
+
+/** @param {Context} context */
+export const blockTier = (context) =>
+  block(context, "tier", "every client in a tier",
+    field("Tier", select("tier", [["", "Choose a tier"], ...context.domain.tiers], "", { required: true })));
+
+/** @param {Context} context @param {BlockName} ended @returns {Action} */
+export const unblock = ({ api }, { subject, endpoint }) => ({
+  title: "Unblock",
+  about: [
+    "Ends the block on ", endpoint ? code(endpoint) : "all endpoints", " for ", subjectText(subject), ", and no other.",
+    parseSubject(subject).tier && " This holds for all clients in that tier.",
+  ],
+  send: ({ reason }) => api.unblock({ ...parseSubject(subject), endpoint: endpoint ?? undefined, keep_endpoints: true, reason }),
+});

@@ -1,0 +1,52 @@
+// What `weir doctor` finds.
+
+/** @import { Context, Finding, Page } from "../../types.js" */
+
+import { h } from "../dom.js";
+import { counted } from "../format.js";
+import { apiText, apiWords, badge, card, code, emptyState, muted, notice, pageHeader, table } from "../parts/common.js";
+
+/** @type {Page} */
+export const healthPage = {
+  title: "Health",
+  icon: "heart",
+  isLive: true,
+  async render({ api }) {
+    const { findings, replicas } = await api.doctor();
+    return [
+      pageHeader("Health", "What keeps limits from holding, on all replicas and in all domains"),
+      card({ title: "Findings" },
+        findings.length
+          ? h("ul", { class: "rows" }, findings.map(findingRow))
+          : emptyState("check", "Nothing is amiss", "The policy, the traffic, the exceptions and the store have been checked.")),
+      card({ title: "Replicas" },
+        table(replicas, ({ name }) => name, [
+          { title: "Replica", cell: ({ name }) => name },
+          { title: "Version", cell: ({ version }) => version },
+          { title: "Policy", cell: ({ policy }) => (policy ? code(policy) : muted("None")) },
+        ])),
+    ];
+  },
+};
+
+/** @param {Finding} finding */
+function findingRow({ severity, domain, summary, remedy }) {
+  return h("li", { class: "finding" },
+    severity === "fault" ? badge("Fault", "bad") : badge("Warning", "warning"),
+    h("div", {},
+      h("p", {}, domain && muted(`Domain ${domain}: `), apiWords(summary)),
+      h("p", { class: "muted" }, apiText(remedy))));
+}
+
+/** Tells the reader of another page that there are faults. @param {Context} context */
+export async function faultNotice({ api, link, domain, status }) {
+  // The page is of use without it.
+  const findings = (await api.doctor().catch(() => null))?.findings ?? [];
+  // That this replica's policy did not load is shown above every page already.
+  const [first, ...others] = findings.filter(({ severity, check, domain: own }) =>
+    severity === "fault" && !(check === "policy-not-loaded" && status.policy_problems.length) && (own ?? domain.name) === domain.name);
+  return first && notice("warning", [
+    apiWords(first.summary), " ",
+    h("a", { class: "more", href: link("health") }, others.length ? `See this and ${counted(others.length, "other fault")}` : "See what to do"),
+  ]);
+}

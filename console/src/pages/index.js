@@ -1,0 +1,23 @@
+/** @import { Domain } from "../../types.js" */
+
+import { auditPage } from "./audit.js";
+import { clientPage } from "./client.js";
+import { exceptionsPage } from "./exceptions.js";
+import { healthPage } from "./health.js";
+import { overviewPage } from "./overview.js";
+import { policyPage } from "./policy.js";
+import { tenantsPage } from "./tenants.js";
+
+const PAGES = {
+  overview: overviewPage,
+  tenants: tenantsPage,
+  exceptions: exceptionsPage,
+  policy: policyPage,
+  audit: auditPage,
+  health: healthPage,
+  client: clientPage,
+};
+
+/** The pages that a domain has, by their names in the address. @param {Domain} domain */
+export const pagesOf = (domain) =>
+  new Map(Object.entries(PAGES).filter(([, page]) => !(page.needsClients && domain.has_descriptors)));

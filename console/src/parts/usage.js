@@ -1,0 +1,56 @@
+// A client's limits, and how much of each it has used.
+
+/** @import { Client, Context, Limit, Usage } from "../../types.js" */
+
+import { actionButton } from "../actions/dialog.js";
+import { h } from "../dom.js";
+import { capitalised, duration, grouped, number } from "../format.js";
+import { overrideLimit, resetUsage } from "../actions/limits.js";
+import { badge, bar, card, code, emptyLine, muted, notice } from "./common.js";
+
+const NEAR_SHARE = 0.8;
+
+/** @param {Context} context @param {Client} client @param {import("../dom.js").Child} tools */
+export function usageCard(context, client, tools) {
+  const rows = client.limits.map((limit) => limitRow(context, client, limit));
+  const remark = client.preview_tier
+    ? notice("neutral", ["This is a preview of tier ", code(client.preview_tier), ". Its calls are not held to it now."])
+    : client.unreadable.includes("usage") && notice("warning", "What it has used cannot be read now.");
+  return card({ title: "Usage", tools },
+    remark && h("div", { class: "remark" }, remark),
+    rows.length ? h("ul", { class: "rows" }, rows) : emptyLine("No limit applies to this client."));
+}
+
+/** @param {string} from */
+function origin(from) {
+  if (from === "override") return badge("Overridden", "accent");
+  if (from === "shared") return badge("Shared");
+  if (from === "limits") return badge("Every client");
+  return badge(from.startsWith("tenant ") ? "Its own" : capitalised(from));
+}
+
+/** @param {Context} context @param {Client} client @param {Limit} limit */
+function limitRow(context, client, limit) {
+  const { name, sentence, from, shared, shadow, usage } = limit;
+  return h("li", { class: "limit", "data-key": `${shared} ${name}` },
+    h("div", { class: "limit-heading" },
+      h("h3", {}, code(name)),
+      origin(from),
+      shadow && badge("In shadow"),
+      usage?.exceeded && !shadow && badge(usage.in_cooldown ? "In a cooldown" : "Used up", client.preview_tier ? "neutral" : "bad"),
+      !shared && !client.preview_tier && client.verdict.state !== "unseen" && h("div", { class: "tools" },
+        client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { look: "quiet", spoken: `Override ${name}` }),
+        actionButton(context, "Reset", () => resetUsage(context, client, limit), { look: "quiet", spoken: `Reset ${name}` }))),
+    h("p", { class: "muted" }, capitalised(grouped(sentence))),
+    usage && meter(limit, usage));
+}
+
+/** @param {Limit} limit @param {Usage} usage */
+function meter({ size, shadow }, { used, exceeded, reset_after_ms: resetAfter }) {
+  const share = size ? used / size : 1;
+  const tone = shadow ? "neutral" : exceeded ? "bad" : share > NEAR_SHARE ? "warning" : "accent";
+  return h("div", { class: "meter" },
+    bar(share, tone),
+    h("span", {}, h("strong", {}, number(used)), muted(` of ${number(size)} used`)),
+    muted(used > 0 && resetAfter > 0 && `Resets in ${duration(resetAfter)}`));
+}

@@ -1,0 +1,73 @@
+// What surrounds every page: navigation, the domain switch, search, and who is signed in.
+
+/** @import { Child } from "./dom.js" */
+/** @import { Context, Status } from "../types.js" */
+
+import { focusPage, h } from "./dom.js";
+import { select, withValue } from "./parts/fields.js";
+import { counted } from "./format.js";
+import { icon } from "./parts/icons.js";
+import { pagesOf } from "./pages/index.js";
+import { apiText, apiWords, button, code, muted, notice, withDetail } from "./parts/common.js";
+import { address } from "./route.js";
+import { searchBox } from "./parts/search.js";
+
+export const brand = () => h("div", { class: "brand" }, h("img", { src: "images/logo.svg", alt: "", width: 26, height: 26 }), "Weir");
+
+/**
+ * @param {Context} context
+ * @param {{ pageName: string, visit: number, problem: Child, signOut: () => void }} state
+ *   A new `visit` gets a new page, with none of the last one's typing.
+ * @param {Child} content Null leaves the page as it is.
+ */
+export function shell(context, { pageName, visit, problem, signOut }, content) {
+  const { status, domain } = context;
+  const isLive = pagesOf(domain).get(pageName)?.isLive && !problem && status.store_up;
+  return h("div", { class: "shell" },
+    button("Skip to the page", focusPage, { class: "button skip" }),
+    h("aside", { class: "sidebar" },
+      brand(),
+      domainSwitch(context, pageName),
+      navigation(context, pageName),
+      h("div", { class: "account" },
+        h("div", {}, withDetail(h("strong", {}, status.who), status.can_change ? "Full access" : "Read only")),
+        button(icon("leave"), signOut, { class: "button quiet", "aria-label": "Sign out", title: "Sign out" }))),
+    h("div", { class: "workspace" },
+      h("header", { class: "top-bar" },
+        !domain.has_descriptors && searchBox(context),
+        h("div", { class: "health" },
+          isLive && h("span", { class: "live", title: "This page refreshes by itself" }, "Live"),
+          h("span", {}, `Store: ${status.store}`),
+          h("span", {}, `Version ${status.version}`))),
+      h("div", { class: "alerts" },
+        problem && notice("bad", ["What you see may be out of date. ", problem]),
+        !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, usage is not known and nothing can be changed."),
+        policyNotice(status)),
+      h("main", { tabindex: -1, "data-key": visit, "data-keep": !content }, content)));
+}
+
+/** Says why the policy on disk is not in force, if it is not. @param {Status} status */
+export function policyNotice({ policy_problems: [first, ...others], domains }) {
+  return first && notice("bad", [
+    `The policy did not load, so ${domains.length ? "an older one is in force" : "calls fail"}. `,
+    code(first.line ? `${first.file}:${first.line}` : first.file), ": ", apiWords(first.cause), ". ", apiText(first.suggestion),
+    others.length > 0 && [" ", muted([code("weir validate"), ` lists ${counted(others.length, "more mistake")}.`])],
+  ]);
+}
+
+/** @param {Context} context @param {string} pageName */
+function domainSwitch({ status, domain }, pageName) {
+  const open = withValue((name) => {
+    location.hash = address(pageName === "client" ? "overview" : pageName, { domain: name });
+  });
+  // The key makes it follow the address, also after the browser's Back.
+  return status.domains.length > 1 && h("label", { class: "domain" }, h("span", {}, "Domain"),
+    select("domain", status.domains.map(({ name }) => name), domain.name, { onchange: open, "data-key": domain.name }));
+}
+
+/** @param {Context} context @param {string} pageName */
+function navigation({ domain, link }, pageName) {
+  const links = [...pagesOf(domain)].map(([name, page]) =>
+    page.icon && h("a", { href: link(name), "aria-current": name === pageName && "page" }, icon(page.icon), page.title));
+  return h("nav", { "aria-label": "Pages" }, links);
+}
