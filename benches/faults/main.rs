@@ -22,7 +22,7 @@ use clap::{Parser, ValueEnum};
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use tokio::time::sleep;
-use weir::client::{Call, Client};
+use weir_client::{Call, Client};
 
 use self::{
     caller::Protocol,

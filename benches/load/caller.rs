@@ -11,15 +11,13 @@ use hyper_util::rt::TokioIo;
 use itertools::Itertools;
 use prost::Message;
 use tokio::net::TcpStream;
-use weir::{
-    client::{Call, Client, Error},
-    proto::{
-        envoy::{
-            Entry, RateLimitDescriptor, RateLimitRequest, SERVICE_NAME, rate_limit_response::Code,
-        },
-        v1::CheckRequest,
+use weir::proto::{
+    envoy::{
+        Entry, RateLimitDescriptor, RateLimitRequest, SERVICE_NAME, rate_limit_response::Code,
     },
+    v1::CheckRequest,
 };
+use weir_client::{Call, Client, Error};
 
 /// A flag and a length.
 const GRPC_PREFIX_BYTES: usize = 5;

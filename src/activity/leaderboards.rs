@@ -64,7 +64,7 @@ impl Leaderboards {
     pub fn in_redis(redis: &Redis) -> Self {
         let connection = Box::new(AuxConnection::new(redis, Key::new(["activity"])));
         Self::Redis {
-            receipt: connection.hashed_key(["receipt", &crate::client::random_id()]),
+            receipt: connection.hashed_key(["receipt", &crate::id::random_id()]),
             connection,
         }
     }

@@ -170,8 +170,7 @@ fn once(purpose: &str, key: &str, request: &impl prost::Message) -> Option<Arc<s
 
 /// The same for each retry of a call that has an idempotency key.
 fn new_id(idempotency_key: Option<Arc<str>>) -> String {
-    idempotency_key
-        .map_or_else(crate::client::random_id, |idempotency_key| idempotency_key.to_string())
+    idempotency_key.map_or_else(crate::id::random_id, |idempotency_key| idempotency_key.to_string())
 }
 
 fn call<'a>(

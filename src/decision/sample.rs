@@ -114,7 +114,7 @@ impl RefusedCall {
             hits: self.hits,
             meters: Amounts(meters.collect()),
             // It stands for a new lease, so no caller may hold it.
-            lease: self.has_lease.then(|| crate::client::random_id().into()),
+            lease: self.has_lease.then(|| crate::id::random_id().into()),
             reservation: None,
         })
     }

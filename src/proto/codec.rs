@@ -1,5 +1,7 @@
-//! Tonic's codec takes two buffers of 8 KiB for each call, which with many calls in flight crowd
-//! the processor's cache. These fit our messages, and grow for a larger one.
+//! A gRPC codec with small buffers.
+//!
+//! Tonic's codec takes two buffers of 8 KiB for each call, which crowd the processor's cache when
+//! many calls are in flight. These buffers fit Weir's usual messages, and grow for a larger one.
 
 use std::marker::PhantomData;
 
@@ -8,9 +10,10 @@ use tonic::codec::{BufferSettings, Codec};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
 const BUFFER_BYTES: usize = 256;
-/// Tonic's own value. It matters only to streams.
+/// A stream's messages are sent once this much is buffered. The value is tonic's default.
 const YIELD_BYTES: usize = 32 << 10;
 
+/// The codec that the generated stubs use. It encodes `Out` and decodes `In`.
 #[derive(Default)]
 pub struct SmallBuffers<Out, In>(PhantomData<(Out, In)>);
 

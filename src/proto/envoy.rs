@@ -1,4 +1,4 @@
-//! Envoy's messages, generated from proto/.
+//! The messages and stubs of Envoy's rate-limit service. All but [`Entry`] are generated.
 
 use std::borrow::Cow;
 
@@ -17,8 +17,10 @@ pub use self::generated::{
     },
 };
 
-/// The protocol calls these strings, but they come from end users' headers. Were a stray byte to
-/// fail the call, Envoy would let the request through.
+/// One key and value of a descriptor.
+///
+/// The protocol calls them strings, but they come from end users' headers and may not be UTF-8.
+/// They are read as bytes, since Envoy lets a request through if its rate-limit call fails.
 #[derive(Clone, PartialEq, Eq, Hash, prost::Message, Serialize, Deserialize)]
 #[serde(from = "JsonEntry", into = "JsonEntry")]
 pub struct Entry {
@@ -33,17 +35,19 @@ impl Entry {
         Self { key: key.into().into(), value: value.into().into() }
     }
 
+    /// Returns the key and the value as text.
     pub fn texts(&self) -> (Cow<'_, str>, Cow<'_, str>) {
         (as_text(&self.key), as_text(&self.value))
     }
 }
 
-/// Bytes that are not UTF-8 are escaped, so that different values stay different.
+/// Returns the bytes as text. If they are not UTF-8 they are escaped, so that different values stay
+/// different.
 pub fn as_text(bytes: &[u8]) -> Cow<'_, str> {
     str::from_utf8(bytes).map_or_else(|_| bytes.escape_ascii().to_string().into(), Cow::from)
 }
 
-/// In proto3 JSON, null stands for an empty string.
+/// An [`Entry`] in proto3 JSON, where null stands for an empty string.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct JsonEntry {

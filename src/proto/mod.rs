@@ -1,24 +1,24 @@
-//! The messages and stubs that are generated from proto/.
+//! The messages and gRPC stubs of the protocols that Weir speaks.
+//!
+//! The files in proto/ come in through build.rs. Rust types go out, with their protobuf and JSON
+//! encodings, for the front ends in `api` and for the commands that call a running service.
 
 mod codec;
-#[cfg(feature = "server")]
 pub mod envoy;
-#[cfg(feature = "server")]
 pub mod xds;
 
-/// `weir.v1`.
+/// The messages and stubs of Weir's own API, `weir.v1`.
 #[allow(clippy::all, reason = "generated")]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/weir.v1.rs"));
-    #[cfg(feature = "server")]
     include!(concat!(env!("OUT_DIR"), "/weir.v1.serde.rs"));
 }
 
 /// The media type of a refusal's body.
 pub const PROBLEM_JSON: &str = "application/problem+json";
 
-#[cfg(feature = "server")]
+/// The encoded descriptors of the gRPC services, which reflection serves.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// Holds a caller's token, where the service asks for one.
+/// The header that holds a caller's token, where the service asks for one.
 pub const TOKEN_HEADER: &str = "weir-token";

@@ -26,7 +26,7 @@ impl Access {
             Address::Tcp(address) if address.ip().is_loopback() && tokens.is_empty() => *address,
             _ => return Ok(Self { tokens, console: None, file: None }),
         };
-        let token = crate::client::random_id();
+        let token = crate::id::random_id();
         tokens.add_full("local", &token)?;
         let file = LocalToken::leave(address, &token).inspect_err(|error| {
             tracing::warn!(

@@ -7,10 +7,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use tonic::{Code, Request};
-use weir::{
-    client::{Call, Client, Error, OnFailure},
-    proto::envoy::{Entry, RateLimitServiceClient},
-};
+use weir::proto::envoy::{Entry, RateLimitServiceClient};
+use weir_client::{Call, Client, Error, OnFailure};
 
 use crate::support::{
     calls::{Service, request},

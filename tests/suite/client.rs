@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::atomic::Ordering::SeqCst, time::Duration};
 
 use rustix::process::Signal;
 use tower::{Layer, ServiceExt, service_fn};
-use weir::client::{Call, Client, Error, OnFailure, RateLimitLayer};
+use weir_client::{Call, Client, Error, OnFailure, RateLimitLayer};
 
 use crate::support::{PATIENCE, eventually, free_port, proxy, redis::RedisServer, weir::Weir};
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use weir::client::{Call, Client};
+use weir_client::{Call, Client};
 
 use crate::support::{
     eventually, free_port,

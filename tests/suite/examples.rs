@@ -1,4 +1,4 @@
-//! The programs in examples/, run as their comments say.
+//! The programs in examples/ and clients/rust/examples/, run as their comments say.
 
 use std::{
     env,

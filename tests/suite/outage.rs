@@ -5,10 +5,8 @@ use std::{fs, sync::atomic::Ordering::SeqCst, time::Duration};
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use tonic::Code;
-use weir::{
-    client::{Call, Client},
-    proto::envoy::RateLimitServiceClient,
-};
+use weir::proto::envoy::RateLimitServiceClient;
+use weir_client::{Call, Client};
 
 use crate::support::{
     calls::{Answer, Service, request},

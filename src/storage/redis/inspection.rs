@@ -96,7 +96,7 @@ impl Inspector {
         Self {
             redis: redis.clone(),
             connection: AuxConnection::new(redis, Key::new(["reports"])),
-            id: crate::client::random_id(),
+            id: crate::id::random_id(),
             tags: Vec::new(),
             nodes: Vec::new(),
         }

@@ -79,7 +79,7 @@ fn inspector(backend: &Backend) -> Option<Inspector> {
 impl Doctor {
     pub fn start(admin: Arc<Admin>) -> Arc<Self> {
         let doctor = Arc::new(Self {
-            id: crate::client::random_id(),
+            id: crate::id::random_id(),
             inspector: inspector(&admin.backend).map(Mutex::new),
             fingerprint: Mutex::default(),
             directory: Mutex::default(),

@@ -16,8 +16,8 @@ use clap::{Args as _, FromArgMatches};
 use crate::{
     api::admin::LocalToken,
     cli::{block_on, print, serve},
-    client::{Client, random_id},
-    policy::{DEFAULT_DOMAIN, DEFAULT_PATH},
+    id::random_id,
+    policy::DEFAULT_PATH,
     server::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings},
 };
 
@@ -60,8 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let welcome = welcome(admin, &token, &policy);
     thread::spawn(move || {
         let sent = block_on(async {
-            let weir = Client::new(&grpc.to_string(), DEFAULT_DOMAIN)?;
-            traffic::begin(&weir).await?;
+            let weir = traffic::begin(grpc).await?;
             print(false, &(), &welcome)?;
             traffic::keep_up(&weir).await;
             Ok(())

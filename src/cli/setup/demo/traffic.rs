@@ -1,13 +1,18 @@
 //! The demo's made-up callers. Each stays within policy.yaml, but for the scraper.
 
-use std::{f64::consts::TAU, time::Duration};
+use std::{f64::consts::TAU, net::SocketAddr, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
+use tonic::transport::Channel;
 
-use crate::client::{Call, Client, Error};
+use crate::{
+    policy::DEFAULT_DOMAIN,
+    proto::v1::{CheckRequest, limiter_client::LimiterClient},
+};
 
 const START_PATIENCE: Duration = Duration::from_secs(30);
+const START_RETRY: Duration = Duration::from_millis(50);
 /// Traffic swells and ebbs by half over this long, so that the charts have a shape.
 const WAVE: Duration = Duration::from_secs(90);
 
@@ -34,24 +39,42 @@ const CALLERS: [Caller; 7] = [
     Caller { identity: ("tenant", "scraper"), calls_a_second: 30.0, requests: &[SEARCH, SEARCH, ORDERS] },
 ];
 
-/// Waits for the service, and brings initech near its monthly quota.
-pub async fn begin(weir: &Client) -> Result<(), Error> {
-    let so_far = Call::new().tenant("initech").endpoint("export").meter("rows", 870_000);
-    weir.wait_until_allowed(&so_far, START_PATIENCE).await.map(drop)
+/// Waits for the service, brings initech near its monthly quota, and returns the connection.
+pub async fn begin(grpc: SocketAddr) -> anyhow::Result<LimiterClient<Channel>> {
+    let mut weir =
+        LimiterClient::new(Channel::from_shared(format!("http://{grpc}"))?.connect_lazy());
+    let so_far = CheckRequest {
+        meters: [("rows".to_owned(), 870_000)].into(),
+        idempotency_key: "demo".to_owned(),
+        ..request(&[("tenant", "initech"), ("endpoint", "export")])
+    };
+    let started = Instant::now();
+    while let Err(status) = weir.check(so_far.clone()).await {
+        anyhow::ensure!(started.elapsed() < START_PATIENCE, "{}", status.message());
+        sleep(START_RETRY).await;
+    }
+    Ok(weir)
+}
+
+fn request(attributes: &[(&str, &str)]) -> CheckRequest {
+    CheckRequest {
+        domain: DEFAULT_DOMAIN.to_owned(),
+        attributes: attributes.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+        ..CheckRequest::default()
+    }
 }
 
 /// Never ends.
-pub async fn keep_up(weir: &Client) {
-    join_all(CALLERS.iter().map(|caller| caller.keep_calling(weir))).await;
+pub async fn keep_up(weir: &LimiterClient<Channel>) {
+    join_all(CALLERS.iter().map(|caller| caller.keep_calling(weir.clone()))).await;
 }
 
 impl Caller {
-    async fn keep_calling(&self, weir: &Client) {
+    async fn keep_calling(&self, mut weir: LimiterClient<Channel>) {
         let (started, phase) = (Instant::now(), fastrand::f64());
         while let Some(&(method, path)) = fastrand::choice(self.requests) {
-            let call = Call::new().attribute(self.identity.0, self.identity.1);
             // The console shows the refusals, and no caller here backs off.
-            let _ = weir.check(&call.attribute("method", method).attribute("path", path)).await;
+            let _ = weir.check(request(&[self.identity, ("method", method), ("path", path)])).await;
 
             let swell =
                 1.0 + ((started.elapsed().div_duration_f64(WAVE) + phase) * TAU).sin() / 2.0;

@@ -1,15 +1,17 @@
+//! Describes a call that a program wants to make: who makes it, and what it costs.
+
 use std::collections::BTreeMap;
 
-use crate::proto::v1::CheckRequest;
+use crate::proto::CheckRequest;
 
-/// What to ask Weir about: who calls, and how much it costs. One request, unless it says otherwise.
+/// A call to ask Weir about. It counts as one request, unless [`Self::hits`] says otherwise.
 #[derive(Clone, Debug)]
 pub struct Call {
-    pub(super) attributes: BTreeMap<String, String>,
-    pub(super) hits: u64,
-    pub(super) meters: BTreeMap<String, u64>,
-    pub(super) dry_run: bool,
-    pub(super) idempotency_key: String,
+    pub(crate) attributes: BTreeMap<String, String>,
+    pub(crate) hits: u64,
+    pub(crate) meters: BTreeMap<String, u64>,
+    pub(crate) dry_run: bool,
+    pub(crate) idempotency_key: String,
 }
 
 impl Default for Call {
@@ -25,67 +27,71 @@ impl Default for Call {
 }
 
 impl Call {
+    /// Makes a call with no attributes.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// Sets an attribute by which the policy finds the call's client and limits, such as `api_key`.
     pub fn attribute(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.attributes.insert(name.into(), value.into());
         self
     }
 
-    /// A client that you have verified.
+    /// Names the tenant that makes the call. Weir trusts this name, so verify it first.
     pub fn tenant(self, tenant: impl Into<String>) -> Self {
         self.attribute("tenant", tenant)
     }
 
+    /// Names the call's endpoint, as the policy spells it.
     pub fn endpoint(self, endpoint: impl Into<String>) -> Self {
         self.attribute("endpoint", endpoint)
     }
 
-    /// With the request's method and path.
+    /// Makes a call with the method and the path of an HTTP request.
     pub fn for_request<Body>(request: &http::Request<Body>) -> Self {
         Self::new()
             .attribute("method", request.method().as_str())
             .attribute("path", request.uri().path())
     }
 
+    /// Sets how many requests the call counts as. With 0, it only asks whether one would pass.
     pub fn hits(self, hits: u64) -> Self {
         Self { hits, ..self }
     }
 
+    /// Sets how much the call uses of a meter, such as `tokens`.
     pub fn meter(mut self, meter: impl Into<String>, amount: u64) -> Self {
         self.meters.insert(meter.into(), amount);
         self
     }
 
-    /// A check or a reservation gets its answer, and changes nothing.
+    /// Makes a check or a reservation get its answer without being charged.
     pub fn dry_run(self) -> Self {
         Self { dry_run: true, ..self }
     }
 
-    /// The same call with the same key is charged once.
+    /// Sets a key under which the same call is charged once, however often it is sent.
     pub fn idempotency_key(self, key: impl Into<String>) -> Self {
         Self { idempotency_key: key.into(), ..self }
     }
 
-    pub(super) fn for_retries(&self) -> Self {
+    /// Returns a copy that is safe to send again, because it has an idempotency key.
+    pub(crate) fn for_retries(&self) -> Self {
         if self.idempotency_key.is_empty() {
-            self.clone().idempotency_key(super::random_id())
+            self.clone().idempotency_key(random_id())
         } else {
             self.clone()
         }
     }
 
-    pub(super) fn to_check(&self, domain: &str) -> CheckRequest {
+    pub(crate) fn to_check_request(&self, domain: String) -> CheckRequest {
         let Self { attributes, hits, meters, dry_run, idempotency_key } = self.clone();
-        CheckRequest {
-            domain: domain.to_owned(),
-            attributes,
-            hits: Some(hits),
-            meters,
-            dry_run,
-            idempotency_key,
-        }
+        CheckRequest { domain, attributes, hits: Some(hits), meters, dry_run, idempotency_key }
     }
+}
+
+/// Returns a new lease ID or idempotency key.
+pub fn random_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
 }

@@ -1,7 +1,10 @@
 //! Sheds calls locally while Weir refuses most of them, so that a flood costs neither side much.
-//! About twice as many calls go to Weir as it allows, and all of them while the latest one passed,
-//! so little room goes unused and a recovery shows at once.
-//! Each kind of call is tallied apart: one tenant's refusals shed none of another's calls.
+//!
+//! About twice as many calls go to Weir as it allows, and all of them go while the latest one
+//! passed. So little room goes unused, and a recovery shows at once.
+//!
+//! Calls are of one kind if their attributes and amounts are equal. Each kind has a history of its
+//! own, so that one tenant's refusals shed none of another's calls.
 
 use std::{
     collections::HashMap,
@@ -12,83 +15,90 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{Call, Decision};
+use crate::{call::Call, proto::Decision};
 
 const SENT_PER_ALLOWED: f64 = 2.0;
-/// So many calls go to Weir whatever became of them, so that a few refusals shed nothing.
-const GRACE: f64 = 10.0;
+/// This many recent calls are sent whatever their answers, so that a few refusals shed nothing.
+const MIN_SENT: f64 = 10.0;
+/// A call's weight in a history halves in this time.
 const HALF_LIFE: Duration = Duration::from_secs(2);
-/// Past it, the tallies start afresh.
+/// When there are this many kinds of call, all histories start afresh.
 const MAX_KINDS: usize = 10_000;
 
-struct Tally {
+/// The recent calls of one kind, as counts that decay.
+struct History {
     offered: f64,
     allowed: f64,
     latest_passed: bool,
-    /// As the latest refusal had it.
+    /// The retry time of the latest answer, if that was a refusal.
     retry_at: Option<Instant>,
-    at: Instant,
+    updated_at: Instant,
 }
 
-impl Tally {
+impl History {
+    /// Returns the factor by which the counts have shrunk since they were updated.
     fn decay(&self, now: Instant) -> f64 {
-        0.5_f64.powf((now - self.at).div_duration_f64(HALF_LIFE))
+        0.5_f64.powf((now - self.updated_at).div_duration_f64(HALF_LIFE))
     }
 
     fn add(&mut self, passed: bool, now: Instant) {
         let decay = self.decay(now);
-        let allowed = self.allowed * decay + f64::from(passed);
-        *self = Self {
-            offered: self.offered * decay + 1.0,
-            allowed,
-            latest_passed: passed,
-            at: now,
-            ..*self
-        };
+        self.offered = self.offered * decay + 1.0;
+        self.allowed = self.allowed * decay + f64::from(passed);
+        self.latest_passed = passed;
+        self.updated_at = now;
     }
 
-    fn sends(&self, now: Instant) -> bool {
+    fn should_send(&self, now: Instant) -> bool {
         let decay = self.decay(now);
         self.latest_passed
             || fastrand::f64() * self.offered * decay
-                < SENT_PER_ALLOWED * self.allowed * decay + GRACE
+                < SENT_PER_ALLOWED * self.allowed * decay + MIN_SENT
     }
 }
 
+/// The histories of a client and its clones, by the hash of each kind of call.
 #[derive(Default)]
 pub struct Throttle {
-    tallies: Mutex<HashMap<u64, Tally>>,
+    histories: Mutex<HashMap<u64, History>>,
     hasher: RandomState,
 }
 
 impl Throttle {
-    /// The refusal, if the call is not to be sent.
+    /// Returns a refusal if the call should not be sent to Weir.
     pub fn shed(&self, call: &Call, now: Instant) -> Option<Box<Decision>> {
-        let (kind, mut tallies) = self.tallies(call);
-        let tally = tallies.get_mut(&kind).filter(|tally| !tally.sends(now))?;
-        tally.add(false, now);
-        Some(refusal(tally.retry_at.map(|at| at - now)).into())
+        let (kind, mut histories) = self.kind_and_histories(call);
+        let history = histories.get_mut(&kind).filter(|history| !history.should_send(now))?;
+        history.add(false, now);
+        Some(refusal(history.retry_at.map(|at| at - now)).into())
     }
 
-    pub fn note(&self, call: &Call, decision: &Decision, now: Instant) {
-        let (kind, mut tallies) = self.tallies(call);
-        if tallies.len() >= MAX_KINDS {
-            tallies.clear();
+    /// Adds Weir's decision on a call to the history of its kind.
+    pub fn record(&self, call: &Call, decision: &Decision, now: Instant) {
+        let (kind, mut histories) = self.kind_and_histories(call);
+        if histories.len() >= MAX_KINDS {
+            histories.clear();
         }
-        let first =
-            Tally { offered: 0.0, allowed: 0.0, latest_passed: true, retry_at: None, at: now };
-        let tally = tallies.entry(kind).or_insert(first);
-        tally.add(decision.allowed, now);
-        tally.retry_at =
+        let first = History {
+            offered: 0.0,
+            allowed: 0.0,
+            latest_passed: true,
+            retry_at: None,
+            updated_at: now,
+        };
+        let history = histories.entry(kind).or_insert(first);
+        history.add(decision.allowed, now);
+        history.retry_at =
             decision.retry_after_ms.and_then(|wait| now.checked_add(Duration::from_millis(wait)));
     }
 
-    fn tallies(&self, call: &Call) -> (u64, MutexGuard<'_, HashMap<u64, Tally>>) {
+    fn kind_and_histories(&self, call: &Call) -> (u64, MutexGuard<'_, HashMap<u64, History>>) {
         let kind = self.hasher.hash_one((&call.attributes, call.hits, &call.meters));
-        (kind, self.tallies.lock().unwrap_or_else(PoisonError::into_inner))
+        (kind, self.histories.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
+/// Makes the decision for a call that is shed, in the shape of Weir's own refusals.
 fn refusal(wait: Option<Duration>) -> Decision {
     let retry_after_ms = wait.map(|wait| wait.as_millis() as u64 + 1);
     let header =
@@ -111,14 +121,14 @@ fn refusal(wait: Option<Duration>) -> Decision {
 mod tests {
     use super::*;
 
-    /// Offers 1,000 calls in a second to a Weir that allows so many. Returns how many were sent
-    /// and how many passed.
+    /// Offers 1,000 calls in a second to a Weir that allows `room` of them. Returns how many were
+    /// sent and how many passed.
     fn one_second(throttle: &Throttle, now: &mut Instant, call: &Call, room: u32) -> (u32, u32) {
         let (mut sent, mut passed) = (0, 0);
         for _ in 0..1000 {
             *now += Duration::from_millis(1);
             if throttle.shed(call, *now).is_none() {
-                throttle.note(
+                throttle.record(
                     call,
                     &Decision { allowed: passed < room, ..Decision::default() },
                     *now,

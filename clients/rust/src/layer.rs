@@ -1,3 +1,5 @@
+//! A tower layer that asks Weir before each HTTP request reaches a service.
+
 use std::{
     collections::BTreeMap,
     pin::Pin,
@@ -7,11 +9,14 @@ use std::{
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use tower::{Layer, Service};
 
-use super::{Call, Client, Error};
-use crate::proto::PROBLEM_JSON;
+use crate::{call::Call, client::Client, error::Error};
 
-/// Asks Weir before each HTTP request, and puts its headers on the response. A refusal is a 429,
-/// no decision under [`super::OnFailure::Closed`] a 503, and a call that Weir rejects a 500.
+const PROBLEM_JSON: &str = "application/problem+json";
+
+/// A layer that asks Weir before each HTTP request, and puts Weir's headers on the response.
+///
+/// It answers a refusal with 429, and a call that Weir rejects as invalid with 500. If Weir gives
+/// no decision and the client has [`crate::OnFailure::Closed`], it answers 503.
 #[derive(Clone)]
 pub struct RateLimitLayer<Describe> {
     client: Client,
@@ -19,7 +24,8 @@ pub struct RateLimitLayer<Describe> {
 }
 
 impl<Describe> RateLimitLayer<Describe> {
-    /// `describe` says who makes a request, usually starting from [`Call::for_request`].
+    /// Makes the layer. `describe` says who makes a request, and usually starts from
+    /// [`Call::for_request`].
     pub fn new<Body>(client: Client, describe: Describe) -> Self
     where
         Describe: Fn(&Request<Body>) -> Call,
@@ -59,12 +65,13 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let (client, call) = (self.layer.client.clone(), (self.layer.describe)(&request));
-        // The one that is ready goes with the request, and a clone stays.
+        let client = self.layer.client.clone();
+        let call = (self.layer.describe)(&request);
+        // Only the service that was polled is ready, so it takes the request and a clone stays.
         let clone = self.inner.clone();
         let mut inner = std::mem::replace(&mut self.inner, clone);
         Box::pin(async move {
-            let own = |status: StatusCode, body: String| {
+            let respond = |status: StatusCode, body: String| {
                 let mut response = Response::new(body.into());
                 *response.status_mut() = status;
                 response
@@ -72,24 +79,25 @@ where
             Ok(match client.check(&call).await {
                 Ok(decision) => with_headers(inner.call(request).await?, decision.headers),
                 Err(Error::Refused(decision)) => {
-                    let mut response = own(StatusCode::TOO_MANY_REQUESTS, decision.problem);
+                    let mut response = respond(StatusCode::TOO_MANY_REQUESTS, decision.problem);
                     response
                         .headers_mut()
                         .insert(CONTENT_TYPE, HeaderValue::from_static(PROBLEM_JSON));
                     with_headers(response, decision.headers)
                 }
-                Err(Error::Unavailable(_)) => own(
+                Err(Error::Unavailable(_)) => respond(
                     StatusCode::SERVICE_UNAVAILABLE,
                     "Rate limits cannot be checked now.\n".into(),
                 ),
                 Err(error @ Error::Invalid(_)) => {
-                    own(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n"))
+                    respond(StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n"))
                 }
             })
         })
     }
 }
 
+/// Adds Weir's headers to the response, apart from any that HTTP does not allow.
 fn with_headers<Body>(
     mut response: Response<Body>,
     headers: BTreeMap<String, String>,

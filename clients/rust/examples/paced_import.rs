@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir::client::{Call, Client};
+use weir_client::{Call, Client};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {

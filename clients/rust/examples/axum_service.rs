@@ -13,7 +13,7 @@ use axum::{
     extract::{ConnectInfo, Request},
     routing::get,
 };
-use weir::client::{Call, Client, OnFailure, RateLimitLayer};
+use weir_client::{Call, Client, OnFailure, RateLimitLayer};
 
 fn describe(request: &Request) -> Call {
     let key = request.headers().get("x-api-key").and_then(|key| key.to_str().ok());

@@ -1,0 +1,26 @@
+#![doc = include_str!("../README.md")]
+
+mod call;
+mod client;
+mod connection;
+mod error;
+mod layer;
+mod lease;
+mod retry;
+mod throttle;
+
+/// The messages and the gRPC stub of `weir.v1`, generated from weir.proto.
+#[allow(clippy::all, reason = "generated")]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/weir.v1.rs"));
+}
+
+pub use self::{
+    call::Call,
+    client::Client,
+    connection::OnFailure,
+    error::Error,
+    layer::{RateLimit, RateLimitLayer},
+    lease::Lease,
+    proto::{Decision, Limit, Usage},
+};
