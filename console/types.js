@@ -1,4 +1,5 @@
-// The shapes of docs/openapi.yaml, and what a page is given. Only the type checker reads this file.
+// Declares the shapes of docs/openapi.yaml, and what a page is given. Only the type checker reads this file, so it
+// lies outside src/ and is not served.
 
 /**
  * @typedef {"directory" | "policy" | "default" | "calls"} Source
@@ -9,7 +10,7 @@
  * @typedef {{ default_tier: string | null, shadow: string | null, sections: Section[], tenants: Group[], others: Group[], omitted: number }} Policy
  * @typedef {{ file: string, line: number | null, cause: string, suggestion: string }} Problem
  * @typedef {{ severity: "fault" | "warning", check: string, domain: string | null, summary: string, remedy: string }} Finding
- * @typedef {{ findings: Finding[], replicas: { name: string, version: string, policy: string | null }[] }} Examination
+ * @typedef {{ findings: Finding[], replicas: { name: string, version: string, policy: string | null }[] }} DoctorReport
  * @typedef {{ at: string, allowed: number, limited: number, shadow: number }} Point
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
@@ -26,7 +27,7 @@
  * @typedef {"reset" | "override" | "tier" | "unblock"} Remedy
  * @typedef {{ limit: string, headline: string, detail: string, remedies: Remedy[], block: BlockName | null }} Cause
  * @typedef {{ state: "refused" | "allowed" | "unseen" | "unknown", headline: string, detail: string, causes: Cause[] }} Verdict
- * @typedef {Change & { holds: string[], warnings: string[] }} Answer
+ * @typedef {Change & { holds: string[], warnings: string[] }} ChangeResult
  * @typedef {Record<string, string>} Facts
  * @typedef {Record<string, string | number | boolean | null | undefined>} Values
  */
@@ -82,8 +83,8 @@
  * @property {Domain} domain
  * @property {ReturnType<typeof import("./src/api.js").domainApi>} api
  * @property {URLSearchParams} query
- * @property {(page: string, query?: Values) => string} link To a page of the same domain.
- * @property {(changes: Values) => void} amend Changes the query in place, which keeps focus and scroll.
+ * @property {(page: string, query?: Values) => string} link It returns the URL of a page of the same domain.
+ * @property {(changes: Values) => void} updateQuery It changes the query in place, which keeps focus and scroll.
  * @property {() => Promise<void>} refresh
  */
 
@@ -91,8 +92,8 @@
  * @typedef {object} Page
  * @property {string} title
  * @property {import("./src/parts/icons.js").IconName} [icon] A page with one is in the navigation.
- * @property {boolean} [isLive] Refreshes by itself. Any other page does when the service's status changes.
- * @property {boolean} [needsClients] Not for a domain in envoyproxy/ratelimit's format.
+ * @property {boolean} [isLive] Such a page refreshes by itself. Any other does so when the service's status changes.
+ * @property {boolean} [needsClients] Such a page is left out for a domain in envoyproxy/ratelimit's format.
  * @property {(context: Context) => Promise<import("./src/dom.js").Child>} render
  */
 

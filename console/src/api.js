@@ -1,12 +1,13 @@
-// The calls of docs/openapi.yaml.
+// Calls the admin API, which docs/openapi.yaml describes.
 
-/** @import { Answer, Change, Client, Examination, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, Values } from "../types.js" */
+/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, Values } from "../types.js" */
 
 import { queryString } from "./route.js";
 import { token } from "./token.js";
 
 const TIMEOUT_MS = 20_000;
 
+/** The error for a token that Weir does not accept, after which the user must sign in again. */
 export class Unauthorized extends Error {}
 
 /** @param {unknown} error */
@@ -20,12 +21,15 @@ function authorization() {
   }
 }
 
-/** @param {string} method @param {string} path @param {Values} [query] @param {Values} [body] */
+/**
+ * Makes one call and returns its JSON. A failure is thrown with a message for the user.
+ * @param {string} method @param {string} path @param {Values} [query] @param {Values} [body]
+ */
 async function request(method, path, query = {}, body) {
   const headers = authorization();
   if (body) headers.set("Content-Type", "application/json");
   const options = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(TIMEOUT_MS) };
-  // Relative, so that it works behind a path prefix.
+  // The URL is relative, so that the console works behind a path prefix.
   const response = await fetch(`api/${path}${queryString(query)}`, options).catch(() => {
     const doubt = method === "GET" || path === "search" ? "" : " The change may still have been made.";
     throw new Error(`Weir did not answer. Check that it is running and that you can reach it.${doubt}`);
@@ -36,17 +40,21 @@ async function request(method, path, query = {}, body) {
   throw [401, 429].includes(response.status) ? new Unauthorized(message) : new Error(message);
 }
 
-/** A browser resolves `.` and `..` even when escaped, so those go by their long form. @param {string} name */
+/**
+ * Writes a name as a segment of a path. A browser resolves `.` and `..` even when they are escaped, so those names
+ * get the prefix `tenant:`.
+ * @param {string} name
+ */
 const segment = (name) => encodeURIComponent(/^\.\.?$/.test(name) ? `tenant:${name}` : name);
 
 /** @returns {Promise<Status>} */
 export const fetchStatus = () => request("GET", "status");
 
-/** @param {string} domain */
+/** Returns a function for each call of the admin API, bound to one domain. @param {string} domain */
 export function domainApi(domain) {
   /** @param {string} path @param {Values} [query] */
   const get = (path, query) => request("GET", path, { domain, ...query });
-  /** @type {(method: string, path: string, body: Values) => Promise<Answer[]>} */
+  /** @type {(method: string, path: string, body: Values) => Promise<ChangeResult[]>} */
   const send = (method, path, body) =>
     method === "DELETE" ? request(method, path, { domain, ...body }) : request(method, path, { domain }, body);
   /** @param {string} tenant */
@@ -55,7 +63,7 @@ export function domainApi(domain) {
   const overridePath = (tenant, limit) => `${tenantPath(tenant)}/overrides/${encodeURIComponent(limit)}`;
 
   return {
-    /** @type {() => Promise<Examination>} */
+    /** @type {() => Promise<DoctorReport>} */
     doctor: () => request("GET", "doctor"),
     /** The text goes in the body, since it may be an API key. @type {(text: string) => Promise<Found>} */
     search: (text) => request("POST", "search", { domain }, { text }),

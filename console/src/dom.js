@@ -9,7 +9,10 @@ import { revealHidden } from "./format.js";
  *   Functions and objects become properties, and the rest attributes.
  */
 
-/** @type {WeakMap<Element, Record<string, unknown>>} */
+/**
+ * This remembers the properties that each element was given, so that `patch` can remove them.
+ * @type {WeakMap<Element, Record<string, unknown>>}
+ */
 const propertiesOf = new WeakMap();
 
 /** @param {Child} child @returns {Node[]} */
@@ -19,7 +22,10 @@ function toNodes(child) {
   return child instanceof Node ? [child] : [...child].flatMap(toNodes);
 }
 
-/** @template {Element} E @param {E} element @param {Props} props @param {Child} children */
+/**
+ * Gives a new element its attributes, properties and children.
+ * @template {Element} E @param {E} element @param {Props} props @param {Child} children
+ */
 function fill(element, props, children) {
   /** @type {Record<string, unknown>} */
   const properties = {};
@@ -35,6 +41,7 @@ function fill(element, props, children) {
 }
 
 /**
+ * Builds an HTML element. A child that is a string becomes text, and one that is falsy is left out.
  * @template {string} Tag
  * @param {Tag} tag @param {Props} [props] @param {...Child} children
  * @returns {Tag extends keyof HTMLElementTagNameMap ? HTMLElementTagNameMap[Tag] : HTMLElement}
@@ -43,14 +50,18 @@ export function h(tag, props = {}, ...children) {
   return /** @type {never} */ (fill(document.createElement(tag), props, children));
 }
 
-/** @param {string} tag @param {Props} [props] @param {...Child} children */
+/**
+ * Builds an SVG element, as `h` does for HTML.
+ * @param {string} tag @param {Props} [props] @param {...Child} children
+ */
 export function svg(tag, props = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), props, children);
 }
 
 /**
- * Keeps the nodes that stay, and with them focus, selection, scroll and what has been typed.
- * An element with a `data-key` is only ever reused for the same key, and one with `data-keep` keeps its children.
+ * Updates the children of `parent` to match `children`. Nodes that stay are reused, which keeps focus, selection,
+ * scroll and what has been typed. An element with a `data-key` is reused only for the same key, and one with `data-
+ * keep` keeps its children.
  * @param {Element} parent @param {Child} children
  */
 export function patch(parent, children) {
@@ -62,23 +73,23 @@ export function patch(parent, children) {
 
 export const focusPage = () => document.querySelector("main")?.focus({ preventScroll: true });
 
-/** @param {Node} node */
+/** Two nodes with the same identity can stand in for each other. @param {Node} node */
 const identity = (node) => `${node.nodeName} ${node instanceof Element ? node.getAttribute("data-key") : ""}`;
 
 /** @param {Element} parent @param {Node[]} wanted */
 function patchChildren(parent, wanted) {
   const spare = [...parent.childNodes];
   const nodes = wanted.map((fresh) => {
-    const place = spare.findIndex((old) => identity(old) === identity(fresh));
-    return place < 0 ? fresh : patchNode(spare.splice(place, 1)[0], fresh);
+    const index = spare.findIndex((old) => identity(old) === identity(fresh));
+    return index < 0 ? fresh : patchNode(spare.splice(index, 1)[0], fresh);
   });
   for (const node of spare) node.remove();
-  nodes.forEach((node, place) => {
-    if (parent.childNodes[place] !== node) parent.insertBefore(node, parent.childNodes[place] ?? null);
+  nodes.forEach((node, index) => {
+    if (parent.childNodes[index] !== node) parent.insertBefore(node, parent.childNodes[index] ?? null);
   });
 }
 
-/** @param {Node} old @param {Node} fresh */
+/** Makes `old` look like `fresh`, and returns it. @param {Node} old @param {Node} fresh */
 function patchNode(old, fresh) {
   if (!(old instanceof Element && fresh instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;

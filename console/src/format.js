@@ -1,4 +1,4 @@
-// Numbers, times and names as text. Times are in the browser's zone.
+// Writes numbers, times and names as text. Times are in the browser's zone.
 
 const LOCALE = "en-US";
 const UNITS = /** @type {const} */ ([["d", 86_400], ["h", 3_600], ["min", 60], ["s", 1]]);
@@ -18,7 +18,10 @@ export const fullTime = timeFormat({ dateStyle: "medium", timeStyle: "long" });
 export const number = new Intl.NumberFormat(LOCALE).format;
 export const compact = new Intl.NumberFormat(LOCALE, { notation: "compact", maximumSignificantDigits: 3 }).format;
 
-/** Never rounds "a few" to none, or "nearly all" to all. @param {number} part @param {number} whole */
+/**
+ * Writes a share as a percentage. It never rounds a few to none, or nearly all to all.
+ * @param {number} part @param {number} whole
+ */
 export function percent(part, whole) {
   const share = whole ? (100 * part) / whole : 0;
   if (share > 0 && share < 0.1) return "<0.1%";
@@ -26,22 +29,26 @@ export function percent(part, whole) {
   return `${Number(share.toFixed(1))}%`;
 }
 
-/** @param {number} count @param {string} noun */
+/** Writes a count with its noun, as in "1 call" or "2,000 calls". @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-/** Groups the digits of a limit's amounts, and not of the values that it matches. @param {string} sentence */
-export const grouped = (sentence) => sentence.replace(/(?<=^|^It allows |a quota of | with bursts to )\d+/g, (digits) => number(BigInt(digits)));
+/**
+ * Adds thousands separators to the amounts in a limit's sentence, but not to the values that the limit matches.
+ * @param {string} sentence
+ */
+export const groupDigits = (sentence) => sentence.replace(/(?<=^|^It allows |a quota of | with bursts to )\d+/g, (digits) => number(BigInt(digits)));
 
-/** In its two largest units, as in "3 h 20 min". @param {number} milliseconds */
+/** Writes a duration in its two largest units, as in "3 h 20 min". @param {number} milliseconds */
 export function duration(milliseconds) {
   const seconds = Math.max(1, Math.ceil(milliseconds / 1000));
   const largest = UNITS.findIndex(([, size]) => seconds >= size);
-  const [[unit, length], next] = UNITS.slice(largest);
+  const [unit, length] = UNITS[largest];
+  const next = UNITS[largest + 1];
   const rest = next && Math.floor((seconds % length) / next[1]);
   return `${Math.floor(seconds / length)}\u00a0${unit}${rest ? ` ${rest}\u00a0${next[0]}` : ""}`;
 }
 
-/** How far the service's clock is ahead of the browser's. */
+/** The service's clock is this many milliseconds ahead of the browser's. */
 let clockAhead = 0;
 
 /** @param {string} now */
@@ -49,7 +56,7 @@ export function setServiceTime(now) {
   clockAhead = Date.parse(now) - Date.now();
 }
 
-/** @param {string} at */
+/** Writes how long it is until a time, by the service's clock. @param {string} at */
 export const timeLeft = (at) => duration(Date.parse(at) - Date.now() - clockAhead);
 
 /** Shows the times in one of the API's sentences in the browser's zone. @param {string} text */

@@ -1,24 +1,25 @@
-// What surrounds every page: navigation, the domain switch, search, and who is signed in.
+// Draws what surrounds every page: navigation, the domain switch, search, and who is signed in.
 
 /** @import { Child } from "./dom.js" */
 /** @import { Context, Status } from "../types.js" */
 
 import { focusPage, h } from "./dom.js";
-import { select, withValue } from "./parts/fields.js";
 import { counted } from "./format.js";
-import { icon } from "./parts/icons.js";
 import { pagesOf } from "./pages/index.js";
 import { apiText, apiWords, button, code, muted, notice, withDetail } from "./parts/common.js";
-import { address } from "./route.js";
+import { select, withValue } from "./parts/fields.js";
+import { icon } from "./parts/icons.js";
 import { searchBox } from "./parts/search.js";
+import { routeUrl } from "./route.js";
 
 export const brand = () => h("div", { class: "brand" }, h("img", { src: "images/logo.svg", alt: "", width: 26, height: 26 }), "Weir");
 
 /**
+ * Draws the sidebar, the top bar and the alerts around a page.
  * @param {Context} context
  * @param {{ pageName: string, visit: number, problem: Child, signOut: () => void }} state
  *   A new `visit` gets a new page, with none of the last one's typing.
- * @param {Child} content Null leaves the page as it is.
+ * @param {Child} content If it is null, the page stays as it is.
  */
 export function shell(context, { pageName, visit, problem, signOut }, content) {
   const { status, domain } = context;
@@ -58,9 +59,9 @@ export function policyNotice({ policy_problems: [first, ...others], domains }) {
 /** @param {Context} context @param {string} pageName */
 function domainSwitch({ status, domain }, pageName) {
   const open = withValue((name) => {
-    location.hash = address(pageName === "client" ? "overview" : pageName, { domain: name });
+    location.hash = routeUrl(pageName === "client" ? "overview" : pageName, { domain: name });
   });
-  // The key makes it follow the address, also after the browser's Back.
+  // The key makes the control follow the route, also after the browser's Back.
   return status.domains.length > 1 && h("label", { class: "domain" }, h("span", {}, "Domain"),
     select("domain", status.domains.map(({ name }) => name), domain.name, { onchange: open, "data-key": domain.name }));
 }

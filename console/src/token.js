@@ -1,4 +1,4 @@
-// The admin token, which lives as long as the tab.
+// Keeps the admin token for as long as the tab is open.
 
 const STORAGE_KEY = "weir-token";
 const LINK_PREFIX = "#token=";

@@ -1,35 +1,35 @@
-// The dialog through which every change goes.
+// Shows the dialog through which every change goes. It asks for a reason, sends the change, and shows the result.
 
 /** @import { Child } from "../dom.js" */
-/** @import { Answer, Context } from "../../types.js" */
+/** @import { ChangeResult, Context } from "../../types.js" */
 
 import { Unauthorized, messageOf } from "../api.js";
 import { focusPage, h, patch } from "../dom.js";
-import { field, input } from "../parts/fields.js";
 import { apiText, button, notice } from "../parts/common.js";
+import { field, input } from "../parts/fields.js";
 import { toast } from "../parts/toast.js";
 
 /**
  * @typedef {object} Action
- * @property {string} title Also the label of the button that confirms it.
+ * @property {string} title The title is also the label of the button that confirms the action.
  * @property {Child} about
  * @property {Child} [fields]
  * @property {boolean} [isDestructive]
- * @property {(values: Record<string, string>) => Promise<Answer[]>} send Is given the fields by name, with `reason`.
- * @property {string} [done] What to say if the service has nothing to add.
+ * @property {(values: Record<string, string>) => Promise<ChangeResult[]>} send It is given the fields by name, with `reason`.
+ * @property {string} [done] This is said on success, if the service has nothing to add.
  */
 
 /**
- * A button that opens an action's dialog, or nothing for a read-only token.
+ * Returns a button that opens an action's dialog, or nothing if the token may only read.
  * @param {Context} context @param {Child} label @param {() => Action} describe
- * @param {{ look?: "primary" | "quiet" | "danger", spoken?: string }} [options] `spoken` tells like buttons apart.
+ * @param {{ variant?: "primary" | "quiet" | "danger", ariaLabel?: string }} [options] `ariaLabel` tells apart buttons that have the same label.
  */
-export function actionButton(context, label, describe, { look, spoken } = {}) {
-  const props = { class: `button ${look ?? ""}`, "aria-label": spoken, "aria-haspopup": "dialog" };
+export function actionButton(context, label, describe, { variant, ariaLabel } = {}) {
+  const props = { class: `button ${variant ?? ""}`, "aria-label": ariaLabel, "aria-haspopup": "dialog" };
   return context.status.can_change && button(label, () => openDialog(context, describe()), props);
 }
 
-/** One whose change is on its way stays, so that its answer is seen. */
+/** Closes the open dialog, unless its change is on its way and the answer has yet to be shown. */
 export function closeDialog() {
   /** @type {HTMLDialogElement | null} */ (document.querySelector("dialog:not([closedby=none])"))?.close();
 }
@@ -68,7 +68,7 @@ function openDialog(context, { title, about, fields, isDestructive, send, done }
     dialog.setAttribute("closedby", isSaving ? "none" : "closerequest");
   }
 
-  /** @param {Answer[]} answers */
+  /** Closes the dialog with a toast, or keeps it open to show warnings. @param {ChangeResult[]} answers */
   function showOutcome(answers) {
     const holds = answers.flatMap((answer) => answer.holds).join(" ");
     const warnings = answers.flatMap((answer) => answer.warnings);

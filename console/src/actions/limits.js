@@ -1,14 +1,14 @@
-// Changes to what a client may do: overrides, resets and blocks.
+// Describes the dialogs that change what a client may do: overrides, resets and blocks.
 
 /** @import { Action } from "./dialog.js" */
 /** @import { Child } from "../dom.js" */
 /** @import { BlockName, Client, Context, Limit, Override, Values } from "../../types.js" */
 
 import { h } from "../dom.js";
-import { field, input, select } from "../parts/fields.js";
-import { grouped } from "../format.js";
-import { nameText, parseSubject, subjectText } from "../parts/names.js";
+import { groupDigits } from "../format.js";
 import { code } from "../parts/common.js";
+import { field, input, select } from "../parts/fields.js";
+import { nameText, parseSubject, subjectText } from "../parts/names.js";
 
 const USUAL_DURATIONS = ["10min", "1h", "2h", "1d", "7d", "30d"];
 
@@ -22,7 +22,7 @@ const durationField = (value) => [
 /** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
 export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
   title: "Override limit",
-  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${grouped(sentence)}.`],
+  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${groupDigits(sentence)}.`],
   fields: [
     field("New size", input("value", { required: true }),
       ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
@@ -34,7 +34,7 @@ export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
 /** @param {Context} context @param {Override} override @returns {Action} */
 export const endOverride = ({ api }, { subject, limit, value }) => ({
   title: "End override",
-  about: ["Ends the override of ", code(limit), ` to ${grouped(value)} for `, nameText(subject), "."],
+  about: ["Ends the override of ", code(limit), ` to ${groupDigits(value)} for `, nameText(subject), "."],
   send: (values) => api.endOverride(subject, limit, values),
 });
 
@@ -46,7 +46,10 @@ export const resetUsage = ({ api }, { client }, limit) => ({
   done: "Usage reset",
 });
 
-/** @param {Context} context @param {"client" | "tier"} kind @param {Child} whose @param {Child} chooser @param {Values} [target] @returns {Action} */
+/**
+ * Describes the dialog for a block. Either `target` says who is blocked, or `chooser` is a field that asks.
+ * @param {Context} context @param {"client" | "tier"} kind @param {Child} whose @param {Child} chooser @param {Values} [target] @returns {Action}
+ */
 const block = ({ api, domain }, kind, whose, chooser, target) => ({
   title: `Block ${kind}`,
   about: ["Refuses the calls of ", whose, ", whatever the limits say."],

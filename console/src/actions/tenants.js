@@ -1,12 +1,12 @@
-// Changes to a tenant's entry in the directory: its settings and keys.
+// Describes the dialogs that change a tenant's settings and keys in the directory.
 
 /** @import { Action } from "./dialog.js" */
 /** @import { Client, Context, Key } from "../../types.js" */
 
 import { h } from "../dom.js";
+import { code } from "../parts/common.js";
 import { field, input, select } from "../parts/fields.js";
 import { nameText, shortKey } from "../parts/names.js";
-import { code } from "../parts/common.js";
 
 const FOLLOW_POLICY = "Leave it empty to follow the policy.";
 

@@ -1,20 +1,22 @@
+// The Client page shows one client's verdict, usage, exceptions, settings and keys.
+
 /** @import { Action } from "../actions/dialog.js" */
 /** @import { Change, Client, Context, Page, Source } from "../../types.js" */
 
-import { auditTable } from "../parts/audit-table.js";
 import { actionButton } from "../actions/dialog.js";
+import { blockClient, resetUsage } from "../actions/limits.js";
+import { addKey, changeBillingDay, changeTier, changeTimeZone, removeTenant, revokeKey } from "../actions/tenants.js";
 import { h } from "../dom.js";
+import { auditTable } from "../parts/audit-table.js";
+import { apiText, badge, card, code, emptyLine, notice, pageHeader, stack, withDetail } from "../parts/common.js";
 import { blocksTable, overridesTable } from "../parts/exception-tables.js";
 import { select, withValue } from "../parts/fields.js";
-import { askedTier } from "../parts/filters.js";
-import { blockClient, resetUsage } from "../actions/limits.js";
+import { tierInRoute } from "../parts/filters.js";
 import { SOURCES, nameText, shortKey, tierBadge } from "../parts/names.js";
-import { apiText, badge, card, code, emptyLine, notice, pageHeader, stack, withDetail } from "../parts/common.js";
-import { amendRoute, currentRoute } from "../route.js";
-import { addKey, changeBillingDay, changeTier, changeTimeZone, removeTenant, revokeKey } from "../actions/tenants.js";
 import { topTable } from "../parts/top-table.js";
 import { usageCard } from "../parts/usage.js";
 import { verdict } from "../parts/verdict.js";
+import { currentRoute, updateRouteQuery } from "../route.js";
 
 const RECENT_CHANGES = 8;
 
@@ -27,23 +29,23 @@ export const clientPage = {
     const { api, query } = context;
     const name = query.get("name");
     if (!name) throw new Error("This address names no client. Find one with the search box.");
-    const { tier, remark } = askedTier(context);
+    const { tier, remark } = tierInRoute(context);
     const [client, changes] = await Promise.all([
       api.client(name, { tier }),
       // The rest of the page is of use even while the store, which holds the log, is away.
       context.status.store_up ? api.audit({ subject: name, count: RECENT_CHANGES }).catch(() => null) : null,
     ]);
-    // The address may have named the client by an API key, which must not stay there.
-    if (client.client !== name && currentRoute().query.get("name") === name) amendRoute({ name: client.client });
+    // The URL may have named the client by an API key, which must not stay there.
+    if (client.client !== name && currentRoute().query.get("name") === name) updateRouteQuery({ name: client.client });
     const { blocks, overrides, notes } = client;
     const isUnseen = client.verdict.state === "unseen";
 
     return [
       pageHeader(nameText(client.client), [kindOf(client), tierBadge(client.tier.value)],
         !isUnseen && client.limits.some((limit) => !limit.shared) && actionButton(context, "Reset all", () => resetUsage(context, client)),
-        actionButton(context, "Block", () => blockClient(context, client), { look: "danger" }),
+        actionButton(context, "Block", () => blockClient(context, client), { variant: "danger" }),
         client.is_removable &&
-          actionButton(context, "Remove", () => removeTenant(context, client), { look: "danger", spoken: "Remove tenant" })),
+          actionButton(context, "Remove", () => removeTenant(context, client), { variant: "danger", ariaLabel: "Remove tenant" })),
       remark,
       verdict(context, client),
       notes.length > 0 && stack(notes.map((note) => notice("neutral", apiText(note)))),
@@ -60,19 +62,22 @@ export const clientPage = {
   },
 };
 
-/** @param {Client} client */
+/** Says what kind of client this is, for the page's subtitle. @param {Client} client */
 function kindOf({ client, is_tenant: isTenant, is_listed: isListed }) {
   if (isTenant) return isListed ? "Tenant" : "Tenant that is not listed";
   if (client === "anonymous") return "Calls with no tenant, key or address";
   return client.startsWith("key:") ? "Unknown API key" : "Anonymous client, by its address";
 }
 
-/** A tenant with no tier of its own gets the one that its calls bring. @param {Context} context @param {Client} client */
-function tierPreview({ domain, amend }, { calls_bring_tier: callsBringTier, preview_tier: previewed, tier }) {
+/**
+ * Offers a preview of another tier's limits, for a tenant that gets its tier from its calls.
+ * @param {Context} context @param {Client} client
+ */
+function tierPreview({ domain, updateQuery }, { calls_bring_tier: callsBringTier, preview_tier: previewed, tier }) {
   const others = domain.tiers.filter((name) => name !== tier.value);
   return callsBringTier && others.length > 0 &&
     h("label", { class: "inline-field" }, "Preview tier",
-      select("preview", [["", "None"], ...others], previewed ?? "", { onchange: withValue((value) => amend({ tier: value })) }));
+      select("preview", [["", "None"], ...others], previewed ?? "", { onchange: withValue((value) => updateQuery({ tier: value })) }));
 }
 
 /** @param {Context} context @param {Client} client */
@@ -92,7 +97,7 @@ function settingsCard(context, client) {
     h("li", { class: "setting" },
       h("span", { class: "muted" }, label),
       h("div", {}, withDetail(String(value ?? "None"), SOURCES[from])),
-      actionButton(context, "Edit", () => change(context, client), { look: "quiet", spoken: `Edit ${label.toLowerCase()}` }));
+      actionButton(context, "Edit", () => change(context, client), { variant: "quiet", ariaLabel: `Edit ${label.toLowerCase()}` }));
   return card({ title: "Settings" },
     h("ul", { class: "rows" },
       row("Tier", client.tier, changeTier),
@@ -107,8 +112,8 @@ function keysCard(context, client) {
       h("div", { title: key.key }, withDetail(code(shortKey(key.key)), SOURCES[key.from])),
       key.revoked
         ? badge("Revoked", "bad")
-        : actionButton(context, "Revoke", () => revokeKey(context, client, key), { look: "quiet", spoken: `Revoke ${shortKey(key.key)}` })));
-  return card({ title: "API keys", tools: actionButton(context, "Add key", () => addKey(context, client), { look: "quiet" }) },
+        : actionButton(context, "Revoke", () => revokeKey(context, client, key), { variant: "quiet", ariaLabel: `Revoke ${shortKey(key.key)}` })));
+  return card({ title: "API keys", tools: actionButton(context, "Add key", () => addKey(context, client), { variant: "quiet" }) },
     rows.length ? h("ul", { class: "rows" }, rows) : emptyLine("It has no keys."));
 }
 

@@ -1,20 +1,22 @@
+// The Exceptions page lists a domain's blocks and overrides.
+
 /** @import { Context, Page } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
+import { blockAnyClient, blockTier } from "../actions/limits.js";
 import { h } from "../dom.js";
+import { card, emptyState, pageHeader, rangePager } from "../parts/common.js";
 import { blocksTable, overridesTable } from "../parts/exception-tables.js";
 import { filterBox } from "../parts/filters.js";
-import { blockAnyClient, blockTier } from "../actions/limits.js";
-import { card, emptyState, pageHeader, rangePager } from "../parts/common.js";
 
 const PAGE_SIZE = 50;
 
 /**
- * One page of a list. Its name in the address holds how many rows are skipped.
+ * Reads one page of a list. The route's parameter of the same name says how many rows are skipped.
  * @template {"blocks" | "overrides"} List
  * @param {Context} context @param {List} list
  */
-async function pageOf({ api, query, amend }, list) {
+async function pageOf({ api, query, updateQuery }, list) {
   /** @param {number} first */
   const read = (first) => api.exceptions({ search: query.get("search"), skip: first, count: PAGE_SIZE });
   let skip = Number(query.get(list)) || 0;
@@ -22,7 +24,7 @@ async function pageOf({ api, query, amend }, list) {
   // The rows of the last page may all have ended.
   if (skip > 0 && !found[list].length) found = await read((skip = 0));
   const range = { skip, shown: found[list].length, size: PAGE_SIZE, total: found[`total_${list}`] };
-  return { rows: found[list], pager: rangePager(range, (first) => amend({ [list]: first || null })) };
+  return { rows: found[list], pager: rangePager(range, (first) => updateQuery({ [list]: first || null })) };
 }
 
 /** @type {Page} */

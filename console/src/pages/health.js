@@ -1,4 +1,4 @@
-// What `weir doctor` finds.
+// The Health page shows what `weir doctor` finds.
 
 /** @import { Context, Finding, Page } from "../../types.js" */
 
@@ -40,11 +40,11 @@ function findingRow({ severity, domain, summary, remedy }) {
 
 /** Tells the reader of another page that there are faults. @param {Context} context */
 export async function faultNotice({ api, link, domain, status }) {
-  // The page is of use without it.
+  // The other page is of use without this notice, so a failure is ignored.
   const findings = (await api.doctor().catch(() => null))?.findings ?? [];
-  // That this replica's policy did not load is shown above every page already.
-  const [first, ...others] = findings.filter(({ severity, check, domain: own }) =>
-    severity === "fault" && !(check === "policy-not-loaded" && status.policy_problems.length) && (own ?? domain.name) === domain.name);
+  // The shell already says so if this replica's policy did not load.
+  const [first, ...others] = findings.filter(({ severity, check, domain: affected }) =>
+    severity === "fault" && !(check === "policy-not-loaded" && status.policy_problems.length) && (affected ?? domain.name) === domain.name);
   return first && notice("warning", [
     apiWords(first.summary), " ",
     h("a", { class: "more", href: link("health") }, others.length ? `See this and ${counted(others.length, "other fault")}` : "See what to do"),

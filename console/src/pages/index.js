@@ -1,3 +1,5 @@
+// Lists the console's pages. Each is given a `Context`, reads what it needs from the API, and returns its elements.
+
 /** @import { Domain } from "../../types.js" */
 
 import { auditPage } from "./audit.js";
@@ -18,6 +20,6 @@ const PAGES = {
   client: clientPage,
 };
 
-/** The pages that a domain has, by their names in the address. @param {Domain} domain */
+/** Returns the pages that a domain has, by their names in the route. @param {Domain} domain */
 export const pagesOf = (domain) =>
   new Map(Object.entries(PAGES).filter(([, page]) => !(page.needsClients && domain.has_descriptors)));

@@ -1,22 +1,23 @@
+// The Overview page shows recent traffic, and who is refused or near a limit.
+
 /** @import { Series } from "../parts/chart.js" */
 /** @import { Context, Page, Traffic } from "../../types.js" */
 
-import { chart, legend } from "../parts/chart.js";
 import { h } from "../dom.js";
 import { clock, clockWithSeconds, compact, dayAndClock, duration, number, percent } from "../format.js";
-import { faultNotice } from "./health.js";
+import { chart, legend } from "../parts/chart.js";
 import { button, card, emptyState, pageHeader, stack } from "../parts/common.js";
 import { topTable } from "../parts/top-table.js";
+import { faultNotice } from "./health.js";
 
 const WINDOWS = new Map([["5m", "5 minutes"], ["1h", "hour"], ["24h", "24 hours"], ["30d", "30 days"]]);
 const DEFAULT_WINDOW = "1h";
-const SHORT_LIST = 10;
 const LONG_LIST = 100;
 
 const LISTS = /** @type {const} */ ({
-  refused: { title: "Most refused", about: "Who gets the 429s, by endpoint and limit", none: "Nobody was refused" },
-  near: { title: "Near a limit", about: "Reached 80% of a limit or more", none: "Nobody came near a limit" },
-  shadow: { title: "In shadow", about: "What shadow limits would refuse", none: "Shadow limits would refuse nobody" },
+  refused: { title: "Most refused", about: "Who gets the 429s, by endpoint and limit", none: "Nobody was refused", shortCount: 10 },
+  near: { title: "Near a limit", about: "Reached 80% of a limit or more", none: "Nobody came near a limit", shortCount: 5 },
+  shadow: { title: "In shadow", about: "What shadow limits would refuse", none: "Shadow limits would refuse nobody", shortCount: 5 },
 });
 
 /** @type {Page} */
@@ -43,30 +44,33 @@ export const overviewPage = {
   },
 };
 
-/** A window reaches a little further back than its name says. @param {string} window @param {Traffic} traffic */
+/**
+ * Writes when the traffic starts, which is a little further back than the name of the window says.
+ * @param {string} window @param {Traffic} traffic
+ */
 function since(window, { points }) {
   return ({ "5m": clockWithSeconds, "1h": clock }[window] ?? dayAndClock)(points[0].at);
 }
 
 /** @param {Context} context @param {string} chosen */
-function windowSwitch({ amend }, chosen) {
+function windowSwitch({ updateQuery }, chosen) {
   const buttons = [...WINDOWS].map(([window, words]) =>
-    button(window, () => amend({ window }), { class: null, title: `The last ${words}`, "aria-pressed": String(window === chosen) }));
+    button(window, () => updateQuery({ window }), { class: null, title: `The last ${words}`, "aria-pressed": String(window === chosen) }));
   return h("div", { class: "switch", role: "group", "aria-label": "Time window" }, buttons);
 }
 
-/** @param {Traffic} traffic */
+/** Draws the totals, and the charts of traffic and refusals. @param {Traffic} traffic */
 function trafficCards({ points, step_seconds: stepSeconds }) {
-  /** @type {Series[]} */
-  const [allowed, refused, shadow] = [
-    { label: "Allowed", colour: "allowed", values: points.map((point) => point.allowed + point.shadow) },
-    { label: "Refused", colour: "refused", values: points.map((point) => point.limited) },
-    { label: "In shadow", colour: "shadow", values: points.map((point) => point.shadow) },
-  ];
+  /** @type {Series} */
+  const allowed = { label: "Allowed", colour: "allowed", values: points.map((point) => point.allowed + point.shadow) };
+  /** @type {Series} */
+  const refused = { label: "Refused", colour: "refused", values: points.map((point) => point.limited) };
+  /** @type {Series} */
+  const shadow = { label: "In shadow", colour: "shadow", values: points.map((point) => point.shadow) };
   /** @param {Series} series */
   const total = ({ values }) => values.reduce((sum, value) => sum + value, 0);
   const calls = total(allowed) + total(refused);
-  const peak = Math.max(0, ...points.map((_, place) => allowed.values[place] + refused.values[place]));
+  const peak = Math.max(0, ...points.map((_, index) => allowed.values[index] + refused.values[index]));
   const times = points.map(({ at }) => Date.parse(at));
 
   /** @param {string} label @param {number} value @param {string} detail */
@@ -86,13 +90,16 @@ function trafficCards({ points, step_seconds: stepSeconds }) {
   ];
 }
 
-/** @param {Context} context @param {string} window @param {keyof typeof LISTS} list */
+/**
+ * Reads and draws one of the top lists.
+ * @param {Context} context @param {string} window @param {keyof typeof LISTS} list
+ */
 async function listCard(context, window, list) {
-  const { title, about, none } = LISTS[list];
+  const { title, about, none, shortCount } = LISTS[list];
   const isLong = context.query.get("more") === list;
-  const count = isLong ? LONG_LIST : list === "refused" ? SHORT_LIST : SHORT_LIST / 2;
+  const count = isLong ? LONG_LIST : shortCount;
   const rows = await context.api.top({ window, list, count: count + 1 });
   const tools = (isLong || rows.length > count) &&
-    button(isLong ? "Show fewer" : "Show more", () => context.amend({ more: isLong ? null : list }), { class: "button quiet" });
+    button(isLong ? "Show fewer" : "Show more", () => context.updateQuery({ more: isLong ? null : list }), { class: "button quiet" });
   return card({ title, about, tools }, rows.length ? topTable(context, rows.slice(0, count), list) : emptyState("check", none));
 }

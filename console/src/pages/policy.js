@@ -1,7 +1,9 @@
+// The Policy page shows the limits that are in force, as sentences.
+
 /** @import { Context, Page, Rule, Section } from "../../types.js" */
 
 import { h } from "../dom.js";
-import { counted, grouped } from "../format.js";
+import { counted, groupDigits } from "../format.js";
 import { apiText, badge, card, code, emptyLine, emptyState, notice, pageHeader, withDetail } from "../parts/common.js";
 
 const HEADINGS = {
@@ -47,5 +49,5 @@ function sectionCard({ link }, { kind, tier, limits }, defaultTier) {
 /** @param {Rule[]} rules */
 function sentences(rules) {
   return h("dl", { class: "rows" }, rules.map(({ name, sentence, note }) =>
-    h("div", { class: "rule" }, h("dt", {}, code(name)), h("dd", {}, withDetail(apiText(grouped(sentence)), note)))));
+    h("div", { class: "rule" }, h("dt", {}, code(name)), h("dd", {}, withDetail(apiText(groupDigits(sentence)), note)))));
 }

@@ -1,6 +1,8 @@
+// The sign-in page asks for an admin token.
+
 import { h } from "../dom.js";
-import { field, input } from "../parts/fields.js";
 import { apiText, code, notice } from "../parts/common.js";
+import { field, input } from "../parts/fields.js";
 import { brand } from "../shell.js";
 
 /** @param {string | null} problem @param {(secret: string) => void} signIn */

@@ -1,17 +1,19 @@
+// The Tenants page lists the tenants of the policy file and the directory.
+
 /** @import { Page } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
+import { addTenant, revokeAnyKey } from "../actions/tenants.js";
 import { h } from "../dom.js";
-import { select, withValue } from "../parts/fields.js";
-import { askedTier, filterBox } from "../parts/filters.js";
 import { counted } from "../format.js";
+import { emptyState, muted, pageHeader, pager, table } from "../parts/common.js";
+import { select, withValue } from "../parts/fields.js";
+import { filterBox, tierInRoute } from "../parts/filters.js";
 import { icon } from "../parts/icons.js";
 import { SOURCES, subjectLink, tierBadge } from "../parts/names.js";
-import { emptyState, muted, pageHeader, pager, table } from "../parts/common.js";
-import { addTenant, revokeAnyKey } from "../actions/tenants.js";
 
 const PAGE_SIZE = 25;
-/** No name has a control character. */
+/** A cursor is a tenant's name, and no name has a control character. */
 const CURSOR_SEPARATOR = "\n";
 
 /** @type {Page} */
@@ -20,26 +22,27 @@ export const tenantsPage = {
   icon: "people",
   needsClients: true,
   async render(context) {
-    const { api, query, amend, domain } = context;
-    const [search, { tier, remark }] = [query.get("search"), askedTier(context)];
-    // The API pages only forwards, so the way back is kept in the address.
+    const { api, query, updateQuery, domain } = context;
+    const search = query.get("search");
+    const { tier, remark } = tierInRoute(context);
+    // The API pages only forwards, so the way back is kept in the route.
     const cursors = query.get("after")?.split(CURSOR_SEPARATOR) ?? [];
     const { tenants, total, next } = await api.tenants({ search, tier, after: cursors.at(-1), count: PAGE_SIZE });
     /** @param {string[]} path */
-    const turnTo = (path) => () => amend({ after: path.join(CURSOR_SEPARATOR) });
+    const turnTo = (path) => () => updateQuery({ after: path.join(CURSOR_SEPARATOR) });
     const skipped = cursors.length * PAGE_SIZE;
     const range = total > tenants.length ? `${skipped + 1}–${skipped + tenants.length} of ` : "";
 
     return [
       pageHeader("Tenants", "Those that the policy file or the directory lists",
         actionButton(context, "Revoke a key", () => revokeAnyKey(context)),
-        actionButton(context, [icon("plus"), "Add tenant"], () => addTenant(context), { look: "primary" })),
+        actionButton(context, [icon("plus"), "Add tenant"], () => addTenant(context), { variant: "primary" })),
       remark,
       h("section", { class: "card" },
         h("div", { class: "filters" },
           filterBox(context, "Filter by name", { after: null }),
           select("tier", [["", "All tiers"], ...domain.tiers], tier,
-            { "aria-label": "Filter by tier", onchange: withValue((value) => amend({ tier: value, after: null })) })),
+            { "aria-label": "Filter by tier", onchange: withValue((value) => updateQuery({ tier: value, after: null })) })),
         total === 0
           ? emptyState("people", search || tier ? "No tenant matches" : "No tenants yet", "A client that is not listed can still be opened from the search box above.")
           : [

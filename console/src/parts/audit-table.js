@@ -1,15 +1,15 @@
-// Entries of the audit log, each with what it changed.
+// Draws entries of the audit log, each with what it changed.
 
 /** @import { Change, Context } from "../../types.js" */
 
 import { h } from "../dom.js";
 import { capitalised, dayAndClock, fullTime, inLocalTime } from "../format.js";
+import { muted, table, withDetail } from "./common.js";
 import { icon } from "./icons.js";
 import { subjectLink } from "./names.js";
-import { muted, table, withDetail } from "./common.js";
 
 /** @type {Record<string, string>} */
-const ACTIONS = {
+const ACTION_LABELS = {
   "tenant set": "Tenant set",
   "tenant remove": "Tenant removed",
   "key add": "Key added",
@@ -22,18 +22,19 @@ const ACTIONS = {
 };
 
 /** @type {Record<string, string>} */
-const FACTS = { timezone: "time zone", cycle_day: "billing day" };
+const FIELD_LABELS = { timezone: "time zone", cycle_day: "billing day" };
 
-/** @param {Change} change */
+/** Lists what an entry changed, each with its value before and after. @param {Change} change */
 function differences(change) {
-  const [before, after] = [change.before, change.after].map((facts) => new Map(Object.entries(facts)));
+  const before = new Map(Object.entries(change.before));
+  const after = new Map(Object.entries(change.after));
   const lines = [...new Set([...before.keys(), ...after.keys()])].map((name) => {
     const [old, now] = [before.get(name), after.get(name)];
     return h("li", {},
-      muted(Object.hasOwn(FACTS, name) ? FACTS[name] : name),
-      old && h("del", { class: "badge bad" }, h("span", { class: "unseen" }, "was "), inLocalTime(old)),
+      muted(Object.hasOwn(FIELD_LABELS, name) ? FIELD_LABELS[name] : name),
+      old && h("del", { class: "badge bad" }, h("span", { class: "visually-hidden" }, "was "), inLocalTime(old)),
       old && now && icon("arrow"),
-      now && h("ins", { class: "badge good" }, h("span", { class: "unseen" }, "now "), inLocalTime(now)));
+      now && h("ins", { class: "badge good" }, h("span", { class: "visually-hidden" }, "now "), inLocalTime(now)));
   });
   return lines.length ? h("ul", { class: "differences" }, lines) : muted("Only the reason");
 }
@@ -47,7 +48,7 @@ export function auditTable(context, changes, { showsSubject }) {
       cell: ({ at, who }) => withDetail(h("time", { datetime: at, title: fullTime(at) }, dayAndClock(at)), `by ${who}`),
     },
     showsSubject && { title: "Subject", cell: ({ subject }) => subjectLink(context, subject) },
-    { title: "Action", cell: ({ action, reason }) => withDetail(ACTIONS[action] ?? capitalised(action), reason) },
+    { title: "Action", cell: ({ action, reason }) => withDetail(ACTION_LABELS[action] ?? capitalised(action), reason) },
     { title: "Change", cell: differences },
   ]);
 }

@@ -1,43 +1,51 @@
-// A chart over time, with a read-out that follows the pointer or the arrow keys.
+// Draws a chart over time, with a tooltip that follows the pointer or the arrow keys.
 
 import { h, patch, svg } from "../dom.js";
 import { clock, clockWithSeconds, compact, day, dayAndClock, number } from "../format.js";
 
 /**
  * @typedef {{ label: string, colour: "allowed" | "refused" | "shadow", values: number[] }} Series
- * @typedef {{ shape: "lines" | "bars", times: number[], stepSeconds: number, series: Series[] }} Model
- * @typedef {{ x: (place: number) => number, y: (value: number) => number, slot: number }} Scale
+ * @typedef {{ shape: "lines" | "bars", times: number[], stepSeconds: number, series: Series[] }} ChartData
+ * @typedef {{ x: (index: number) => number, y: (value: number) => number, stepWidth: number }} Scale
  */
 
 const HEIGHT = 200;
 const MARGIN = { top: 10, right: 4, bottom: 26, left: 40 };
 const LABEL_WIDTH = 76;
-const [MINUTE, HOUR, DAY] = [60, 3_600, 86_400];
+const MINUTE = 60;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
 const LABEL_SECONDS = [MINUTE, 2 * MINUTE, 10 * MINUTE, 20 * MINUTE, HOUR, 4 * HOUR, 8 * HOUR, 5 * DAY, 10 * DAY];
 
-/** Round whole numbers from zero to just above the highest. @param {number} highest */
+/** Returns round whole numbers from zero to just above the highest value. @param {number} highest */
 function gridValues(highest) {
   const least = Math.max(1, highest / 4);
   const power = 10 ** Math.floor(Math.log10(least));
   const step = power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
-  return Array.from({ length: Math.max(2, Math.ceil(highest / step)) + 1 }, (_, place) => place * step);
+  return Array.from({ length: Math.max(2, Math.ceil(highest / step)) + 1 }, (_, index) => index * step);
 }
 
-/** At round local times, as close together as there is room for. @param {Model} model @param {Scale} scale */
-function timeLabels({ times, stepSeconds }, { x, slot }) {
-  const every = LABEL_SECONDS.find((seconds) => (seconds / stepSeconds) * slot >= LABEL_WIDTH) ?? 15 * DAY;
-  return times.map((at, place) => {
+/**
+ * Labels the time axis at round local times, as close together as there is room for.
+ * @param {ChartData} model @param {Scale} scale
+ */
+function timeLabels({ times, stepSeconds }, { x, stepWidth }) {
+  const every = LABEL_SECONDS.find((seconds) => (seconds / stepSeconds) * stepWidth >= LABEL_WIDTH) ?? 15 * DAY;
+  return times.map((at, index) => {
     const localSeconds = at / 1000 - new Date(at).getTimezoneOffset() * MINUTE;
-    const fits = (times.length - place) * slot > LABEL_WIDTH / 3;
+    const fits = (times.length - index) * stepWidth > LABEL_WIDTH / 3;
     return fits && localSeconds % every < stepSeconds &&
-      svg("text", { x: x(place), y: HEIGHT - 6, "text-anchor": "middle" }, every >= DAY ? day(at) : clock(at));
+      svg("text", { x: x(index), y: HEIGHT - 6, "text-anchor": "middle" }, every >= DAY ? day(at) : clock(at));
   });
 }
 
-/** The last step is still filling, so its stretch is dotted. @param {Model} model @param {Scale} scale */
+/**
+ * Draws each series as a line. The last step is still filling, so its part is dotted.
+ * @param {ChartData} model @param {Scale} scale
+ */
 function lines({ series }, { x, y }) {
   return series.map(({ colour, values }) => {
-    const points = values.map((value, place) => `${x(place)},${y(value)}`);
+    const points = values.map((value, index) => `${x(index)},${y(value)}`);
     const complete = points.slice(0, -1).join(" ");
     return svg("g", { class: colour },
       svg("polygon", { class: "area", points: `${x(0)},${y(0)} ${complete} ${x(values.length - 2)},${y(0)}` }),
@@ -46,18 +54,18 @@ function lines({ series }, { x, y }) {
   }).reverse();
 }
 
-/** @param {Series[]} series @param {number} place */
-const sumAt = (series, place) => series.reduce((sum, { values }) => sum + values[place], 0);
+/** @param {Series[]} series @param {number} index */
+const sumAt = (series, index) => series.reduce((sum, { values }) => sum + values[index], 0);
 
-/** @param {Model} model @param {Scale} scale */
-function bars({ series }, { x, y, slot }) {
-  const width = slot * 0.66;
+/** Draws the series as stacked bars. @param {ChartData} model @param {Scale} scale */
+function bars({ series }, { x, y, stepWidth }) {
+  const width = stepWidth * 0.66;
   return series.map(({ colour, values }, layer) =>
-    svg("g", { class: colour }, values.map((value, place) => {
-      const base = y(sumAt(series.slice(0, layer), place));
+    svg("g", { class: colour }, values.map((value, index) => {
+      const base = y(sumAt(series.slice(0, layer), index));
       const height = Math.max(1.5, y(0) - y(value));
-      const look = place === values.length - 1 ? "column filling" : "column";
-      return value > 0 && svg("rect", { class: look, x: x(place) - width / 2, y: base - height, width, height, rx: 1.5 });
+      const classes = index === values.length - 1 ? "column filling" : "column";
+      return value > 0 && svg("rect", { class: classes, x: x(index) - width / 2, y: base - height, width, height, rx: 1.5 });
     })));
 }
 
@@ -65,24 +73,24 @@ function bars({ series }, { x, y, slot }) {
 const legendEntry = ({ label, colour }) => h("span", { class: `legend ${colour}` }, label);
 
 class TimeChart extends HTMLElement {
-  /** @type {Model | undefined} */
+  /** @type {ChartData | undefined} */
   #model;
-  /** The step that is read out. @type {number | null} */
-  #place = null;
+  /** This is the step that the tooltip shows. @type {number | null} */
+  #selected = null;
   #resizes = new ResizeObserver(() => this.#draw());
 
   constructor() {
     super();
     this.onpointermove = this.onpointerdown = (/** @type {PointerEvent} */ event) =>
-      this.#point(Math.floor((event.clientX - this.getBoundingClientRect().left - MARGIN.left) / this.#slot));
-    this.onpointerleave = (/** @type {PointerEvent} */ event) => event.pointerType === "touch" || this.#point(null);
-    this.onblur = () => this.#point(null);
+      this.#select(Math.floor((event.clientX - this.getBoundingClientRect().left - MARGIN.left) / this.#stepWidth));
+    this.onpointerleave = (/** @type {PointerEvent} */ event) => event.pointerType === "touch" || this.#select(null);
+    this.onblur = () => this.#select(null);
     this.onkeydown = (/** @type {KeyboardEvent} */ event) => {
-      const from = this.#place ?? this.#steps;
+      const from = this.#selected ?? this.#steps;
       const to = { ArrowLeft: from - 1, ArrowRight: from + 1, Home: 0, End: this.#steps, Escape: null }[event.key];
       if (to === undefined) return;
       event.preventDefault();
-      this.#point(to);
+      this.#select(to);
     };
   }
 
@@ -94,38 +102,40 @@ class TimeChart extends HTMLElement {
     this.#resizes.disconnect();
   }
 
-  /** @param {Model} model */
+  /** @param {ChartData} model */
   set model(model) {
     this.#model = model;
-    this.#point(this.#place);
+    this.#select(this.#selected);
   }
 
   get #steps() {
     return this.#model?.times.length ?? 0;
   }
 
-  get #slot() {
+  get #stepWidth() {
     return (this.clientWidth - MARGIN.left - MARGIN.right) / this.#steps;
   }
 
-  /** @param {number | null} place */
-  #point(place) {
-    this.#place = place === null ? null : Math.max(0, Math.min(this.#steps - 1, place));
+  /** Shows the tooltip for a step, or hides it. @param {number | null} index */
+  #select(index) {
+    this.#selected = index === null ? null : Math.max(0, Math.min(this.#steps - 1, index));
     this.#draw();
   }
 
   #draw() {
-    const [model, slot, pointed] = [this.#model, this.#slot, this.#place];
-    if (!model || !this.#steps || slot <= 0) return;
+    const model = this.#model;
+    const stepWidth = this.#stepWidth;
+    const selected = this.#selected;
+    if (!model || !this.#steps || stepWidth <= 0) return;
     const { shape, series, times } = model;
-    const heights = shape === "bars" ? times.map((_, place) => sumAt(series, place)) : series.flatMap(({ values }) => values);
+    const heights = shape === "bars" ? times.map((_, index) => sumAt(series, index)) : series.flatMap(({ values }) => values);
     const highest = Math.max(...heights);
     const grid = gridValues(highest);
     const floor = HEIGHT - MARGIN.bottom;
     /** @type {Scale} */
     const scale = {
-      slot,
-      x: (place) => MARGIN.left + (place + 0.5) * slot,
+      stepWidth,
+      x: (index) => MARGIN.left + (index + 0.5) * stepWidth,
       y: (value) => floor - ((floor - MARGIN.top) * value) / grid[grid.length - 1],
     };
     const { x, y } = scale;
@@ -138,36 +148,36 @@ class TimeChart extends HTMLElement {
         ])),
         svg("g", {}, timeLabels(model, scale)),
         svg("g", {}, highest > 0 && (shape === "bars" ? bars : lines)(model, scale)),
-        pointed !== null && svg("g", {},
-          svg("line", { class: "cursor", x1: x(pointed), x2: x(pointed), y1: MARGIN.top, y2: floor }),
+        selected !== null && svg("g", {},
+          svg("line", { class: "cursor", x1: x(selected), x2: x(selected), y1: MARGIN.top, y2: floor }),
           shape === "lines" && series.map(({ colour, values }) =>
-            svg("circle", { class: colour, cx: x(pointed), cy: y(values[pointed]), r: 4 })))),
+            svg("circle", { class: colour, cx: x(selected), cy: y(values[selected]), r: 4 })))),
       highest === 0 && h("p", { class: "nothing" }, "None in this window"),
-      h("div", { role: "status" }, pointed !== null && readOut(model, pointed)),
+      h("div", { role: "status" }, selected !== null && tooltip(model, selected)),
     ]);
-    if (pointed !== null) this.#placeReadOut(x(pointed));
+    if (selected !== null) this.#positionTooltip(x(selected));
   }
 
-  /** Beside the cursor, on the side with more room. @param {number} cursor */
-  #placeReadOut(cursor) {
+  /** Puts the tooltip beside the cursor, on the side with more room. @param {number} cursor */
+  #positionTooltip(cursor) {
     const box = /** @type {HTMLElement} */ (this.querySelector(".read-out"));
     const left = cursor > this.clientWidth / 2 ? cursor - box.offsetWidth - 12 : cursor + 12;
     box.style.left = `${Math.max(0, Math.min(this.clientWidth - box.offsetWidth, left))}px`;
   }
 }
 
-/** @param {Model} model @param {number} place */
-function readOut({ times, stepSeconds, series }, place) {
+/** Draws the tooltip, with one step's time and values. @param {ChartData} model @param {number} index */
+function tooltip({ times, stepSeconds, series }, index) {
   const format = stepSeconds < MINUTE ? clockWithSeconds : stepSeconds === MINUTE ? clock : dayAndClock;
-  const end = place === times.length - 1 ? "now" : format(times[place + 1]);
+  const end = index === times.length - 1 ? "now" : format(times[index + 1]);
   return h("div", { class: "read-out" },
-    h("div", { class: "muted" }, `${format(times[place])} – ${end}`),
-    series.map((one) => h("div", {}, legendEntry(one), h("strong", {}, number(one.values[place])))));
+    h("div", { class: "muted" }, `${format(times[index])} – ${end}`),
+    series.map((one) => h("div", {}, legendEntry(one), h("strong", {}, number(one.values[index])))));
 }
 
 customElements.define("time-chart", TimeChart);
 
-/** @param {string} title @param {Model} model */
+/** @param {string} title @param {ChartData} model */
 export const chart = (title, model) =>
   h("time-chart", { model, tabindex: 0, role: "group", "aria-label": `${title} chart. The arrow keys read out its values.` });
 

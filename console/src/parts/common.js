@@ -1,4 +1,4 @@
-// The building blocks of pages.
+// Draws the small parts that every page uses: cards, buttons, badges, notices, tables and pagers.
 
 /** @import { Child, Props } from "../dom.js" */
 /** @import { IconName } from "./icons.js" */
@@ -39,14 +39,17 @@ export const muted = (text) => h("span", { class: "muted" }, text);
 /** @param {Child} text */
 export const code = (text) => h("code", {}, text);
 
-/** @param {Child} main @param {Child} detail */
+/** Puts a line of small print under the main text, if there is any. @param {Child} main @param {Child} detail */
 export const withDetail = (main, detail) => [main, detail && h("div", { class: "detail" }, detail)];
 
-/** The API's sentences put names in backticks, and give times in UTC. @param {string} text */
+/**
+ * Shows a sentence of the API's. Its names in backticks become code, and its times in UTC become local.
+ * @param {string} text
+ */
 export const apiWords = (text) =>
-  text.split(/`([^`]+)`/).map((piece, place) => (place % 2 ? code(piece) : inLocalTime(piece)));
+  text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? code(piece) : inLocalTime(piece)));
 
-/** As `apiWords`, for a message that may begin in lower case. @param {string} text */
+/** Does the same as `apiWords`, and begins with a capital letter. @param {string} text */
 export const apiText = (text) => apiWords(capitalised(text));
 
 /** @param {"neutral" | "warning" | "bad"} tone @param {Child} text */
@@ -63,7 +66,11 @@ export function emptyState(symbol, title, text, action) {
 /** @param {string} text */
 export const emptyLine = (text) => h("p", { class: "empty-line" }, text);
 
-/** Decoration: the figure must stand beside it as text. @param {number} share From 0 to 1. @param {Tone} tone */
+/**
+ * Draws a bar. Screen readers skip it, so the figure must stand beside it as text.
+ * @param {number} share It runs from 0 to 1.
+ * @param {Tone} tone
+ */
 export function bar(share, tone) {
   const width = `${share > 0 ? Math.min(100, Math.max(1.5, 100 * share)) : 0}%`;
   return svg("svg", { class: `bar ${tone}`, "aria-hidden": "true" }, svg("rect", { width, height: "100%", rx: 3 }));
@@ -75,22 +82,27 @@ export function bar(share, tone) {
  */
 
 /**
+ * Draws a table, and leaves out the columns that are false.
  * @template Row
  * @param {Row[]} rows
- * @param {(row: Row) => unknown} identify Keeps a row's focus with it when the order changes.
+ * @param {(row: Row) => unknown} identify It keeps a row's focus with it when the order changes.
  * @param {(Column<Row> | false)[]} wanted
  */
 export function table(rows, identify, wanted) {
   const columns = wanted.filter((column) => column !== false);
   const headings = columns.map(({ title, kind }) =>
-    h("th", { scope: "col", class: kind }, h("span", { class: kind === "actions" && "unseen" }, title)));
+    h("th", { scope: "col", class: kind }, h("span", { class: kind === "actions" && "visually-hidden" }, title)));
   const lines = rows.map((row) =>
     h("tr", { "data-key": JSON.stringify(identify(row)) },
       columns.map(({ title, kind, cell }) => h("td", { class: kind, "data-title": title }, h("div", {}, cell(row))))));
   return h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, lines));
 }
 
-/** @param {string} summary @param {Record<string, (() => void) | false>} steps By label. False where there is no such page. */
+/**
+ * Draws a list's footer, with buttons that turn its pages.
+ * @param {string} summary @param {Record<string, (() => void) | false>} steps
+ *   Each label has its handler, or false if there is no such page.
+ */
 export function pager(summary, steps) {
   // A disabled button would drop the focus on the last page.
   const buttons = Object.entries(steps).map(([label, go]) =>
@@ -101,7 +113,7 @@ export function pager(summary, steps) {
 }
 
 /**
- * A pager for a list that is read by skipping rows.
+ * Draws a pager for a list that is read by skipping rows.
  * @param {{ skip: number, shown: number, size: number, total: number }} range @param {(skip: number) => void} turnTo
  */
 export function rangePager({ skip, shown, size, total }, turnTo) {
@@ -111,6 +123,7 @@ export function rangePager({ skip, shown, size, total }, turnTo) {
   });
 }
 
+/** Draws the placeholder for a page that is loading. */
 export function skeleton() {
   return h("div", { class: "skeleton", role: "status", "aria-label": "Loading" }, h("div"), h("div"), h("div"));
 }

@@ -1,13 +1,13 @@
-// Blocks and overrides, for a domain or for one client.
+// Draws the tables of blocks and overrides, for a domain or for one client.
 
 /** @import { Column } from "./common.js" */
 /** @import { Block, Context, Override } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
-import { dayAndClock, grouped, timeLeft } from "../format.js";
 import { endOverride, unblock } from "../actions/limits.js";
-import { subjectLink } from "./names.js";
+import { dayAndClock, groupDigits, timeLeft } from "../format.js";
 import { apiText, code, muted, table, withDetail } from "./common.js";
+import { subjectLink } from "./names.js";
 
 /** @type {Column<Block | Override>[]} */
 const END_AND_REASON = [
@@ -28,7 +28,7 @@ export function blocksTable(context, blocks) {
       title: "Actions",
       kind: "actions",
       cell: (block) => actionButton(context, "Unblock", () => unblock(context, block),
-        { look: "quiet", spoken: `Unblock ${block.subject} on ${block.endpoint ?? "all endpoints"}` }),
+        { variant: "quiet", ariaLabel: `Unblock ${block.subject} on ${block.endpoint ?? "all endpoints"}` }),
     },
   ]);
 }
@@ -38,14 +38,14 @@ export function overridesTable(context, overrides, { showsTenant }) {
   return table(overrides, ({ subject, limit, until }) => [subject, limit, until], [
     showsTenant && { title: "Tenant", cell: ({ subject }) => subjectLink(context, subject) },
     { title: "Limit", cell: ({ limit }) => code(limit) },
-    { title: "Size", cell: (override) => withDetail(grouped(override.value), noEffect(override) || (override.is_covered && "After the temporary one")) },
+    { title: "Size", cell: (override) => withDetail(groupDigits(override.value), noEffect(override) || (override.is_covered && "After the temporary one")) },
     ...END_AND_REASON,
     context.status.can_change && {
       title: "Actions",
       kind: "actions",
       // The API ends the override on top first, so one beneath it cannot be ended yet.
       cell: (override) => !override.is_covered && actionButton(context, "End", () => endOverride(context, override),
-        { look: "quiet", spoken: `End override of ${override.limit} for ${override.subject}` }),
+        { variant: "quiet", ariaLabel: `End override of ${override.limit} for ${override.subject}` }),
     },
   ]);
 }

@@ -1,16 +1,19 @@
-// Form controls.
+// Builds form controls.
 
 /** @import { Child, Props } from "../dom.js" */
-/** @typedef {string | [value: string, label: string]} Choice */
+/** @typedef {string | [value: string, label: string]} SelectOption */
 
 import { h } from "../dom.js";
 
 const TYPING_PAUSE_MS = 200;
 
-/** Unique within a form, since a control's name is. @param {Element} control */
+/** Returns an ID that is unique within a form, since the control's name is. @param {Element} control */
 const idOf = (control) => `field-${control.getAttribute("name")}`;
 
-/** @param {string} label @param {HTMLElement} control @param {Child} [hint] */
+/**
+ * Puts a control under its label, with an optional hint.
+ * @param {string} label @param {HTMLElement} control @param {Child} [hint]
+ */
 export function field(label, control, hint) {
   control.id = idOf(control);
   const hintId = `${control.id}-hint`;
@@ -23,7 +26,7 @@ export function field(label, control, hint) {
 export const input = (name, props = {}) =>
   h("input", { name, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...props });
 
-/** @param {string} name @param {Choice[]} choices @param {string | null} [chosen] @param {Props} [props] */
+/** @param {string} name @param {SelectOption[]} choices @param {string | null} [chosen] @param {Props} [props] */
 export function select(name, choices, chosen, props = {}) {
   const options = choices.map((choice) => {
     const [value, label] = typeof choice === "string" ? [choice, choice] : choice;
@@ -32,11 +35,14 @@ export function select(name, choices, chosen, props = {}) {
   return h("select", { name, ...props }, options);
 }
 
-/** An event handler that is given the control's value. @param {(value: string) => void} use */
+/** Returns an event handler that passes the control's value to `use`. @param {(value: string) => void} use */
 export const withValue = (use) => (/** @type {{ target: HTMLInputElement }} */ event) => use(event.target.value.trim());
 
-/** Waits for a pause in the typing. @param {(value: string, box: HTMLInputElement) => void} use */
-export function whenTyped(use) {
+/**
+ * Returns an input handler that calls `use` once the typing pauses.
+ * @param {(value: string, box: HTMLInputElement) => void} use
+ */
+export function debounced(use) {
   let timer = 0;
   return (/** @type {{ target: HTMLInputElement }} */ { target }) => {
     clearTimeout(timer);

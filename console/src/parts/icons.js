@@ -1,3 +1,5 @@
+// Draws the console's icons, each of which is one path on a grid of 16 by 16.
+
 import { svg } from "../dom.js";
 
 const RING = "M8 1.75a6.25 6.25 0 1 0 0 12.5a6.25 6.25 0 0 0 0-12.5";

@@ -1,4 +1,4 @@
-// How clients, tiers, keys and sources are shown.
+// Shows the names of clients, tiers and keys, and where a setting comes from.
 
 /** @import { Context, Source } from "../../types.js" */
 
@@ -6,16 +6,22 @@ import { h } from "../dom.js";
 import { badge, muted } from "./common.js";
 
 const TIER_PREFIX = "tier:";
-/** Stands for all clients past a list's bound. A tenant of that name is `tenant:other`. */
+/** This name stands for all clients past a list's bound. A tenant of that name is `tenant:other`. */
 const OTHER_CLIENTS = "other";
 
 /** @type {Record<Source, string>} */
 export const SOURCES = { directory: "Directory", policy: "Policy file", default: "Domain default", calls: "Its latest call" };
 
-/** Isolated, so that a right-to-left name leaves its sentence in order. @param {string} name */
+/**
+ * Shows a name in isolation, so that one that runs from right to left leaves its sentence in order.
+ * @param {string} name
+ */
 export const nameText = (name) => h("bdi", { class: "name" }, name);
 
-/** @param {string} subject A client, or tier:NAME. @returns {{ tier?: string, client?: string }} */
+/**
+ * Parses the subject of a block or a change, which is a client or `tier:NAME`.
+ * @param {string} subject @returns {{ tier?: string, client?: string }}
+ */
 export const parseSubject = (subject) =>
   subject.startsWith(TIER_PREFIX) ? { tier: subject.slice(TIER_PREFIX.length) } : { client: subject };
 
@@ -25,7 +31,7 @@ export function subjectText(subject) {
   return tier ? ["tier ", nameText(tier)] : nameText(subject);
 }
 
-/** @param {Context} context @param {string} subject */
+/** Links a subject to its page, if it has one. @param {Context} context @param {string} subject */
 export function subjectLink({ domain, link }, subject) {
   if (!subject) return muted("Directory");
   if (subject === OTHER_CLIENTS) return muted("All other clients");
@@ -38,5 +44,5 @@ export function subjectLink({ domain, link }, subject) {
 /** @param {string | null} tier */
 export const tierBadge = (tier) => (tier ? badge(tier) : muted("No tier"));
 
-/** As much of the hash as the audit log shows. @param {string} key */
+/** Shortens a key's hash to as much as the audit log shows. @param {string} key */
 export const shortKey = (key) => `${key.slice(0, "sha256:".length + 12)}…`;

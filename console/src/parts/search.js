@@ -1,4 +1,4 @@
-// The box that finds a client by its name or its API key, and suggests the tenants that match.
+// Draws the box that finds a client by its name or its API key, and suggests the tenants that match.
 
 /** @import { Child } from "../dom.js" */
 /** @import { Context, Found } from "../../types.js" */
@@ -6,10 +6,10 @@
 
 import { messageOf } from "../api.js";
 import { h, patch } from "../dom.js";
-import { input, whenTyped } from "./fields.js";
+import { apiText, muted } from "./common.js";
+import { debounced, input } from "./fields.js";
 import { icon } from "./icons.js";
 import { nameText, tierBadge } from "./names.js";
-import { apiText, muted } from "./common.js";
 
 /** The client that is meant comes first, and a name that Weir does not know comes last. @param {string} typed @param {Found} found */
 function choicesOf(typed, { client, is_key: isKey, similar }) {
@@ -23,11 +23,11 @@ function choicesOf(typed, { client, is_key: isKey, similar }) {
 class ClientSearch extends HTMLElement {
   /** @type {Context | undefined} */
   context;
-  /** The text that the choices are for. */
+  /** The choices are for this text. */
   #typed = "";
   /** @type {Choice[]} */
   #choices = [];
-  /** Why there is no exact match. @type {Child} */
+  /** This says why there is no exact match. @type {Child} */
   #remark;
   #chosen = -1;
   #list = h("ul", { id: "suggestions", role: "listbox", "aria-label": "Clients", hidden: true });
@@ -39,37 +39,39 @@ class ClientSearch extends HTMLElement {
     "aria-controls": "suggestions",
     "aria-expanded": "false",
     "aria-keyshortcuts": "/",
-    oninput: whenTyped((typed) => this.#suggest(typed)),
+    oninput: debounced((typed) => this.#suggest(typed)),
   });
 
   connectedCallback() {
     if (this.hasChildNodes()) return;
     this.append(icon("search"), this.#box, h("kbd", { "aria-hidden": "true" }, "/"), this.#list);
     this.oninput = this.#box.onfocus = this.#box.onblur = () => this.#show(this.#chosen);
-    this.#box.onkeydown = (event) => this.#press(event);
-    // Keeps the focus in the box, so that the list is still there for the click.
+    this.#box.onkeydown = (event) => this.#onKeyDown(event);
+    // This keeps the focus in the box, so that the list is still there for the click.
     this.#list.onmousedown = (event) => event.preventDefault();
   }
 
-  /** @param {string} typed */
+  /** Searches for the text, and shows the choices. @param {string} typed */
   async #suggest(typed) {
     if (!typed || typed === this.#typed || !this.context) return;
     const found = await this.context.api.search(typed).catch((error) => messageOf(error));
     if (typed !== this.#box.value.trim()) return;
     if (typeof found === "string") {
-      [this.#choices, this.#remark] = [[], apiText(found)];
+      this.#choices = [];
+      this.#remark = apiText(found);
     } else {
       this.#choices = choicesOf(typed, found);
       this.#remark = !found.client && (found.similar.length ? "Did you mean one of these?" : "No client has this name or key.");
     }
     this.#typed = typed;
-    // What Weir does not know may be a key, so it goes into the address only by choice.
+    // What Weir does not know may be a key, so it goes into the URL only by choice.
     this.#show(this.#choices[0]?.isGuess ? -1 : 0);
   }
 
   /** @param {KeyboardEvent} event */
-  async #press(event) {
-    const [typed, count] = [this.#box.value.trim(), this.#choices.length];
+  async #onKeyDown(event) {
+    const typed = this.#box.value.trim();
+    const count = this.#choices.length;
     if (!typed || event.isComposing || !["Enter", "Escape", "ArrowDown", "ArrowUp"].includes(event.key)) return;
     event.preventDefault();
     if (event.key === "Escape") return this.#clear();
@@ -94,7 +96,7 @@ class ClientSearch extends HTMLElement {
     if (this.context) location.hash = this.context.link("client", { name });
   }
 
-  /** @param {number} chosen */
+  /** Draws the list of choices, with one of them highlighted. @param {number} chosen */
   #show(chosen) {
     const isOpen = document.activeElement === this.#box && this.#typed !== "" && this.#typed === this.#box.value.trim();
     this.#chosen = chosen;
@@ -103,8 +105,8 @@ class ClientSearch extends HTMLElement {
     this.#box.setAttribute("aria-activedescendant", isOpen && chosen >= 0 ? `suggestion-${chosen}` : "");
     patch(this.#list, isOpen && [
       this.#remark && h("li", { role: "presentation", class: "remark", "data-key": "remark" }, h("span", { role: "status" }, this.#remark)),
-      this.#choices.map(({ name, detail }, place) => {
-        const props = { id: `suggestion-${place}`, role: "option", "aria-selected": String(place === chosen), onclick: () => this.#open(name) };
+      this.#choices.map(({ name, detail }, index) => {
+        const props = { id: `suggestion-${index}`, role: "option", "aria-selected": String(index === chosen), onclick: () => this.#open(name) };
         return h("li", props, nameText(name), detail);
       }),
     ]);

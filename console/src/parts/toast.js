@@ -1,3 +1,5 @@
+// Shows a short message that confirms a change, and then removes it.
+
 /** @import { Child } from "../dom.js" */
 
 import { h } from "../dom.js";

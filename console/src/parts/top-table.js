@@ -1,11 +1,11 @@
-// A ranking of clients by limit and endpoint.
+// Draws a top list, which ranks clients by limit and endpoint.
 
 /** @import { Context, TopRow } from "../../types.js" */
 
 import { h } from "../dom.js";
 import { number } from "../format.js";
-import { subjectLink } from "./names.js";
 import { bar, code, muted, table } from "./common.js";
+import { subjectLink } from "./names.js";
 
 /**
  * @param {Context} context @param {TopRow[]} rows @param {"refused" | "shadow" | "near"} list

@@ -1,11 +1,11 @@
-// A client's limits, and how much of each it has used.
+// Draws a client's limits, and how much of each it has used.
 
 /** @import { Client, Context, Limit, Usage } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
-import { h } from "../dom.js";
-import { capitalised, duration, grouped, number } from "../format.js";
 import { overrideLimit, resetUsage } from "../actions/limits.js";
+import { h } from "../dom.js";
+import { capitalised, duration, groupDigits, number } from "../format.js";
 import { badge, bar, card, code, emptyLine, muted, notice } from "./common.js";
 
 const NEAR_SHARE = 0.8;
@@ -21,8 +21,8 @@ export function usageCard(context, client, tools) {
     rows.length ? h("ul", { class: "rows" }, rows) : emptyLine("No limit applies to this client."));
 }
 
-/** @param {string} from */
-function origin(from) {
+/** Returns a badge that says where a limit comes from. @param {string} from */
+function originBadge(from) {
   if (from === "override") return badge("Overridden", "accent");
   if (from === "shared") return badge("Shared");
   if (from === "limits") return badge("Every client");
@@ -35,18 +35,18 @@ function limitRow(context, client, limit) {
   return h("li", { class: "limit", "data-key": `${shared} ${name}` },
     h("div", { class: "limit-heading" },
       h("h3", {}, code(name)),
-      origin(from),
+      originBadge(from),
       shadow && badge("In shadow"),
       usage?.exceeded && !shadow && badge(usage.in_cooldown ? "In a cooldown" : "Used up", client.preview_tier ? "neutral" : "bad"),
       !shared && !client.preview_tier && client.verdict.state !== "unseen" && h("div", { class: "tools" },
-        client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { look: "quiet", spoken: `Override ${name}` }),
-        actionButton(context, "Reset", () => resetUsage(context, client, limit), { look: "quiet", spoken: `Reset ${name}` }))),
-    h("p", { class: "muted" }, capitalised(grouped(sentence))),
-    usage && meter(limit, usage));
+        client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { variant: "quiet", ariaLabel: `Override ${name}` }),
+        actionButton(context, "Reset", () => resetUsage(context, client, limit), { variant: "quiet", ariaLabel: `Reset ${name}` }))),
+    h("p", { class: "muted" }, capitalised(groupDigits(sentence))),
+    usage && usageBar(limit, usage));
 }
 
-/** @param {Limit} limit @param {Usage} usage */
-function meter({ size, shadow }, { used, exceeded, reset_after_ms: resetAfter }) {
+/** Draws how much of a limit is used, and when it resets. @param {Limit} limit @param {Usage} usage */
+function usageBar({ size, shadow }, { used, exceeded, reset_after_ms: resetAfter }) {
   const share = size ? used / size : 1;
   const tone = shadow ? "neutral" : exceeded ? "bad" : share > NEAR_SHARE ? "warning" : "accent";
   return h("div", { class: "meter" },

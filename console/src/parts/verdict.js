@@ -4,16 +4,16 @@
 /** @import { Cause, Client, Context, Remedy } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
-import { h } from "../dom.js";
-import { grouped } from "../format.js";
-import { icon } from "./icons.js";
 import { overrideLimit, resetUsage, unblock } from "../actions/limits.js";
-import { nameText, subjectLink } from "./names.js";
-import { apiWords } from "./common.js";
 import { addTenant, changeTier } from "../actions/tenants.js";
+import { h } from "../dom.js";
+import { groupDigits } from "../format.js";
+import { apiWords } from "./common.js";
+import { icon } from "./icons.js";
+import { nameText, subjectLink } from "./names.js";
 
-/** A tone and an icon for each state. */
-const LOOKS = /** @type {const} */ ({
+/** Each state has a tone and an icon. */
+const STATE_STYLES = /** @type {const} */ ({
   refused: ["bad", "stop"],
   allowed: ["good", "check"],
   unknown: ["warning", "warning"],
@@ -23,14 +23,14 @@ const LOOKS = /** @type {const} */ ({
 /** @param {Context} context @param {Client} client */
 export function verdict(context, client) {
   const { state, headline, detail, causes } = client.verdict;
-  const [tone, symbol] = LOOKS[state];
-  const similar = client.similar.map(({ tenant }, place) => [place > 0 && " or ", subjectLink(context, tenant)]);
+  const [tone, symbol] = STATE_STYLES[state];
+  const similar = client.similar.map(({ tenant }, index) => [index > 0 && " or ", subjectLink(context, tenant)]);
 
   return h("section", { class: `verdict ${tone}`, "aria-label": "Verdict", "data-key": "verdict" },
     icon(symbol),
     h("div", {},
       h("h2", { "aria-live": "polite" }, nameText(client.client), " ", apiWords(headline)),
-      h("p", {}, apiWords(grouped(detail))),
+      h("p", {}, apiWords(groupDigits(detail))),
       similar.length > 0 && h("p", {}, "Did you mean ", similar, "?"),
       causes.slice(1).map((other) => h("p", {}, "It also ", apiWords(other.headline)))),
     h("div", { class: "tools" },
@@ -40,7 +40,7 @@ export function verdict(context, client) {
 
 /** @param {Context} context @param {Client} client @param {Cause} cause */
 function remedies(context, client, { remedies: names, limit: name, block }) {
-  const limit = client.preview_tier ? undefined : client.limits.find((it) => it.name === name);
+  const limit = client.preview_tier ? undefined : client.limits.find((other) => other.name === name);
   /** @type {Record<Remedy, [label: string, describe?: (() => Action) | null]>} */
   const actions = {
     reset: ["Reset usage", () => resetUsage(context, client, { name })],
@@ -48,8 +48,8 @@ function remedies(context, client, { remedies: names, limit: name, block }) {
     tier: ["Change tier", () => changeTier(context, client)],
     unblock: ["Unblock", block && (() => unblock(context, block))],
   };
-  return names.map((remedy, place) => {
+  return names.map((remedy, index) => {
     const [label, describe] = actions[remedy];
-    return describe && actionButton(context, label, describe, { look: place === names.length - 1 ? "primary" : undefined });
+    return describe && actionButton(context, label, describe, { variant: index === names.length - 1 ? "primary" : undefined });
   });
 }
