@@ -77,7 +77,7 @@ Example:
   weir migrate --data ./weir-data --redis redis://redis-1")]
     Migrate(Box<migrate::Args>),
     #[command(flatten)]
-    Logs(logs::Command),
+    Logs(logs::LogCommand),
     #[command(flatten)]
     Setup(setup::Command),
 }

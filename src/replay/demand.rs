@@ -1,4 +1,4 @@
-//! What a client asks of a limit, whether its calls pass or not.
+//! Measures what a client asks of a limit, whether its calls pass or not.
 
 use std::collections::VecDeque;
 
@@ -15,22 +15,23 @@ const SLOTS_PER_WINDOW: u64 = 32;
 /// What one client asked of one limit.
 #[derive(Default)]
 pub struct Demand {
-    /// A place in the tally's limits.
+    /// The limit's index in the tally.
     pub limit: usize,
     pub refusals: u64,
     /// The size that the limit would have needed to refuse none of its calls.
     pub peak: u64,
-    own: Load,
-    /// For a limit with `per`, each of its counters.
-    others: HashMap<Key, Load>,
+    /// The counter of a limit that has no `per`.
+    counter: UnboundedCounter,
+    /// The counters of a limit that has `per`, by key.
+    per_key: HashMap<Key, UnboundedCounter>,
 }
 
 /// A counter with no size, which is charged every call.
 #[derive(Default)]
-struct Load {
-    /// In a bucket, it is multiplied by the length of the period.
+struct UnboundedCounter {
+    /// The amount in use. For a bucket, it is multiplied by the length of the period.
     used: u128,
-    /// When nothing is used any more.
+    /// The time from which nothing is in use any more.
     ends: Millis,
     /// The time of the last charge.
     at: Millis,
@@ -39,30 +40,34 @@ struct Load {
 }
 
 impl Demand {
+    /// Starts measuring the limit that has this index in the tally.
     pub fn of(limit: usize) -> Self {
         Self { limit, ..Self::default() }
     }
 
-    /// `key` names the counter of a limit with `per`. `period_end` is asked when a quota's period
-    /// has run out.
+    /// Charges a call. `key` names the counter of a limit with `per`, and `period_end` is called
+    /// when a quota starts a new period.
     pub fn add(
         &mut self,
-        (limit, key): (&Limit, Option<Key>),
-        (at, amount): (Millis, u64),
+        limit: &Limit,
+        key: Option<Key>,
+        at: Millis,
+        amount: u64,
         period_end: impl FnOnce() -> Millis,
     ) {
-        if key.is_some() && self.others.len() == self.others.capacity() {
-            self.others.retain(|_, load| load.ends > at);
-            self.others.reserve(self.others.len());
+        // Counters that have run out are dropped before the map would grow.
+        if key.is_some() && self.per_key.len() == self.per_key.capacity() {
+            self.per_key.retain(|_, counter| counter.ends > at);
+            self.per_key.reserve(self.per_key.len());
         }
-        let load = key.map_or(&mut self.own, |key| self.others.entry(key).or_default());
-        let used = load.charge(limit, at, amount, period_end);
+        let counter = key.map_or(&mut self.counter, |key| self.per_key.entry(key).or_default());
+        let used = counter.charge(limit, at, amount, period_end);
         self.peak = self.peak.max(used.try_into().unwrap_or(u64::MAX));
     }
 }
 
-impl Load {
-    /// Returns what is used afterwards.
+impl UnboundedCounter {
+    /// Adds the amount, and returns how much is then in use.
     fn charge(
         &mut self,
         limit: &Limit,
@@ -71,11 +76,13 @@ impl Load {
         period_end: impl FnOnce() -> Millis,
     ) -> u128 {
         let Rate { count, period } = limit.rate;
-        let (length, since) = (period.length(), at - std::mem::replace(&mut self.at, at));
+        let length = period.length();
+        let since = at - std::mem::replace(&mut self.at, at);
         match limit.kind {
             Kind::Quota => {
                 if at >= self.ends {
-                    (self.used, self.ends) = (0, period_end());
+                    self.used = 0;
+                    self.ends = period_end();
                 }
                 self.used += u128::from(amount);
                 self.used
@@ -83,8 +90,9 @@ impl Load {
             Kind::TokenBucket { .. } | Kind::Pace { .. } => {
                 let left = self.used.saturating_sub(u128::from(since) * u128::from(count));
                 self.used = left.saturating_add(u128::from(amount) * u128::from(length));
-                let drained = self.used.checked_div(count.into()).and_then(|it| it.try_into().ok());
-                self.ends = drained.map_or(Millis::MAX, |it: Millis| it.saturating_add(at + 1));
+                let drained =
+                    self.used.checked_div(count.into()).and_then(|wait| wait.try_into().ok());
+                self.ends = drained.map_or(Millis::MAX, |wait: Millis| wait.saturating_add(at + 1));
                 self.used.div_ceil(length.into())
             }
             Kind::SlidingWindow | Kind::Concurrent => {

@@ -1,4 +1,4 @@
-//! What a replay found, as `--json` prints it.
+//! Turns a replay's tally into its findings, which `--json` prints.
 
 use std::cmp::Reverse;
 
@@ -7,116 +7,132 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    log::{Log, Summary, timestamp},
+    counts::CallCounts,
+    log::{Log, LogSummary, timestamp},
     peaks::{self, Peaks},
-    report::number,
-    tally::{ClientTally, Counts, Tally},
+    tally::{ClientTally, ReplayTally},
     timeline::Timeline,
-    unexercised::{self, Unexercised},
+    unexercised::{self, UnexercisedLimit},
+    words::number,
 };
 use crate::{
     directory::parse_address,
     policy::{CONFLICTING_IDENTITY, DENIED, Names},
 };
 
+/// What a policy would have done to the calls of a log.
 #[derive(Serialize)]
 pub struct Findings {
     pub domain: String,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: CallCounts,
     pub clients: usize,
     pub clients_limited: usize,
-    /// Held for their turn under a pace, and then let through.
+    /// This many calls were held by a pace, and then let through.
     pub delayed: u64,
     pub longest_delay_ms: u64,
     #[serde(flatten)]
-    pub log: Summary,
-    pub limits: Vec<LimitRow>,
-    pub tiers: Vec<Place>,
-    pub endpoints: Vec<Place>,
-    pub worst_hit: Vec<ClientRow>,
-    /// The clients that are refused, also in shadow, of whom `worst_hit` lists the first.
+    pub log: LogSummary,
+    pub limits: Vec<LimitFindings>,
+    pub tiers: Vec<NamedCounts>,
+    pub endpoints: Vec<NamedCounts>,
+    pub worst_hit: Vec<ClientFindings>,
+    /// This many clients were refused, also in shadow. `worst_hit` lists the first of them.
     pub clients_hit: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<Comparison>,
-    pub unexercised: Vec<Unexercised>,
+    pub unexercised: Vec<UnexercisedLimit>,
     pub notes: Vec<String>,
     pub timeline: Timeline,
 }
 
+/// What one limit did.
 #[derive(Serialize)]
-pub struct LimitRow {
+pub struct LimitFindings {
     pub name: String,
     pub from: String,
     pub sentence: String,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: CallCounts,
     pub clients_limited: usize,
     pub peaks: Option<Peaks>,
 }
 
-/// A tier or an endpoint. The calls that have none have no name.
+/// The calls of one tier or endpoint. The name is `None` for the calls that have none.
 #[derive(Serialize)]
-pub struct Place {
+pub struct NamedCounts {
     pub name: Option<String>,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: CallCounts,
 }
 
+/// What happened to one client's calls.
 #[derive(Serialize)]
-pub struct ClientRow {
+pub struct ClientFindings {
     pub client: String,
     pub tier: Option<String>,
     #[serde(flatten)]
-    pub counts: Counts,
-    /// The one that refused it most.
+    pub counts: CallCounts,
+    /// The limit that refused the client most.
     pub limit: Option<String>,
     pub first_refused: Option<Timestamp>,
     pub last_refused: Option<Timestamp>,
 }
 
+/// How the policy differs from an older one.
 #[derive(Serialize)]
 pub struct Comparison {
-    /// By the older policy.
+    /// The older policy refused this many calls.
     pub limited: u64,
-    pub newly_limited: Change,
-    pub newly_allowed: Change,
+    pub newly_limited: ChangedCalls,
+    pub newly_allowed: ChangedCalls,
 }
 
+/// The calls that are newly refused, or newly allowed.
 #[derive(Serialize)]
-pub struct Change {
+pub struct ChangedCalls {
     pub requests: u64,
     pub clients: usize,
-    pub most: Vec<ChangeRow>,
+    /// The clients that have the most such calls.
+    pub most: Vec<ChangedClient>,
 }
 
+/// A client whose calls the two policies decide differently.
 #[derive(Serialize)]
-pub struct ChangeRow {
+pub struct ChangedClient {
     #[serde(flatten)]
-    pub client: ClientRow,
+    pub client: ClientFindings,
     pub changed: u64,
     pub limited_before: u64,
 }
 
 impl Findings {
-    pub(super) fn new(tally: &Tally<'_>, log: &Log, top: usize) -> Self {
+    pub(super) fn new(tally: &ReplayTally<'_>, log: &Log, top: usize) -> Self {
         let domain = tally.domain;
-        let worst_hit = most(tally, top, |client| client.counts.refusals());
+        let worst_hit = top_clients(tally, top, |client| client.counts.refusals());
         Self {
             domain: domain.name.to_string(),
             counts: tally.counts,
             clients: tally.clients.len(),
-            clients_limited: tally.clients.values().filter(|it| it.counts.limited > 0).count(),
+            clients_limited: tally
+                .clients
+                .values()
+                .filter(|client| client.counts.limited > 0)
+                .count(),
             delayed: tally.delayed,
             longest_delay_ms: tally.longest_delay,
             log: log.summary.clone(),
             limits: limits(tally, top),
-            tiers: places(&domain.tier_names, &tally.tiers),
-            endpoints: places(&domain.endpoints.names, &tally.endpoints),
+            tiers: named_counts(&domain.tier_names, &tally.tiers),
+            endpoints: named_counts(&domain.endpoints.names, &tally.endpoints),
             worst_hit: worst_hit
-                .map(|(name, client)| ClientRow::new(tally, name, client))
+                .map(|(name, client)| ClientFindings::new(tally, name, client))
                 .collect(),
-            clients_hit: tally.clients.values().filter(|it| it.counts.refusals() > 0).count(),
+            clients_hit: tally
+                .clients
+                .values()
+                .filter(|client| client.counts.refusals() > 0)
+                .count(),
             against: tally.is_comparison.then(|| Comparison::new(tally, top)),
             unexercised: unexercised::find(tally, log),
             notes: notes(tally, log),
@@ -125,9 +141,9 @@ impl Findings {
     }
 }
 
-/// The clients with the highest figures above 0, and among equals by name.
-fn most<'t>(
-    tally: &'t Tally<'_>,
+/// Returns the clients with the highest figures above 0. Those with equal figures go by name.
+fn top_clients<'t>(
+    tally: &'t ReplayTally<'_>,
     top: usize,
     figure: impl Fn(&ClientTally) -> u64,
 ) -> impl Iterator<Item = (&'t str, &'t ClientTally)> {
@@ -137,14 +153,18 @@ fn most<'t>(
         .k_smallest_by_key(top, |&(name, client)| (Reverse(figure(client)), name))
 }
 
-impl ClientRow {
-    fn new(tally: &Tally<'_>, name: &str, client: &ClientTally) -> Self {
-        let limit = client.limits.iter().filter(|it| it.refusals > 0).max_by_key(|it| it.refusals);
+impl ClientFindings {
+    fn new(tally: &ReplayTally<'_>, name: &str, client: &ClientTally) -> Self {
+        let limit = client
+            .limits
+            .iter()
+            .filter(|demand| demand.refusals > 0)
+            .max_by_key(|demand| demand.refusals);
         Self {
             client: name.to_owned(),
             tier: client.tier.map(|tier| tally.domain.tier_names.get(tier).to_string()),
             counts: client.counts,
-            limit: limit.map(|it| tally.limits[it.limit].name.to_owned()),
+            limit: limit.map(|demand| tally.limits[demand.limit].name.to_owned()),
             first_refused: client.refused.map(|(first, _)| timestamp(first)),
             last_refused: client.refused.map(|(_, last)| timestamp(last)),
         }
@@ -152,15 +172,16 @@ impl ClientRow {
 }
 
 impl Comparison {
-    fn new(tally: &Tally<'_>, top: usize) -> Self {
-        let limited_before =
-            |it: &ClientTally| it.counts.limited + it.newly_allowed - it.newly_limited;
-        let change = |changed: fn(&ClientTally) -> u64| Change {
+    fn new(tally: &ReplayTally<'_>, top: usize) -> Self {
+        let limited_before = |client: &ClientTally| {
+            client.counts.limited + client.newly_allowed - client.newly_limited
+        };
+        let change = |changed: fn(&ClientTally) -> u64| ChangedCalls {
             requests: tally.clients.values().map(changed).sum(),
-            clients: tally.clients.values().filter(|it| changed(it) > 0).count(),
-            most: most(tally, top, changed)
-                .map(|(name, client)| ChangeRow {
-                    client: ClientRow::new(tally, name, client),
+            clients: tally.clients.values().filter(|client| changed(client) > 0).count(),
+            most: top_clients(tally, top, changed)
+                .map(|(name, client)| ChangedClient {
+                    client: ClientFindings::new(tally, name, client),
                     changed: changed(client),
                     limited_before: limited_before(client),
                 })
@@ -168,27 +189,27 @@ impl Comparison {
         };
         Self {
             limited: tally.clients.values().map(limited_before).sum(),
-            newly_limited: change(|it| it.newly_limited),
-            newly_allowed: change(|it| it.newly_allowed),
+            newly_limited: change(|client| client.newly_limited),
+            newly_allowed: change(|client| client.newly_allowed),
         }
     }
 }
 
-/// Those that some call met, the most refusing first.
-fn limits(tally: &Tally<'_>, top: usize) -> Vec<LimitRow> {
+/// Returns the limits that applied to some call, those that refused most first.
+fn limits(tally: &ReplayTally<'_>, top: usize) -> Vec<LimitFindings> {
     let demands = tally.clients.values().flat_map(|client| &client.limits);
-    let refused = demands.filter(|it| it.refusals > 0).counts_by(|it| it.limit);
+    let refused = demands.filter(|demand| demand.refusals > 0).counts_by(|demand| demand.limit);
     let limits = tally.limits.iter().zip(peaks::of_each_limit(tally, top)).enumerate();
     let rows = limits.filter(|(_, (limit, _))| limit.counts.requests > 0);
-    let rows = rows.map(|(place, (limit, peaks))| {
+    let rows = rows.map(|(index, (limit, peaks))| {
         let (from, sentence) = match (limit.rule, limit.name) {
             (Some((origin, rule)), _) => (origin.to_string(), rule.to_string()),
             (None, DENIED) => (DENIED.into(), "always refused".into()),
             (None, CONFLICTING_IDENTITY) => ("the call".into(), "names two clients".into()),
             (None, _) => ("directory".into(), "as each tenant's override says".into()),
         };
-        let clients_limited = refused.get(&place).copied().unwrap_or(0);
-        LimitRow {
+        let clients_limited = refused.get(&index).copied().unwrap_or(0);
+        LimitFindings {
             name: limit.name.into(),
             from,
             sentence,
@@ -200,17 +221,17 @@ fn limits(tally: &Tally<'_>, top: usize) -> Vec<LimitRow> {
     rows.sorted_by_key(|row| Reverse((row.counts.refusals(), row.counts.requests))).collect()
 }
 
-fn places(names: &Names, counts: &[Counts]) -> Vec<Place> {
+/// Names the counts of each tier or endpoint that had calls, those with most refusals first.
+fn named_counts(names: &Names, counts: &[CallCounts]) -> Vec<NamedCounts> {
     let names = names.iter().map(|name| Some(name.to_owned())).chain([None]);
-    let places = names.zip(counts).map(|(name, &counts)| Place { name, counts });
-    places
-        .filter(|place| place.counts.requests > 0)
-        .sorted_by_key(|place| Reverse((place.counts.refusals(), place.counts.requests)))
+    let rows = names.zip(counts).map(|(name, &counts)| NamedCounts { name, counts });
+    rows.filter(|row| row.counts.requests > 0)
+        .sorted_by_key(|row| Reverse((row.counts.refusals(), row.counts.requests)))
         .collect()
 }
 
-/// Whatever suggests that the log was not read as the service would see its calls.
-fn notes(tally: &Tally<'_>, log: &Log) -> Vec<String> {
+/// Returns a note for each sign that the log was not read as the service would see its calls.
+fn notes(tally: &ReplayTally<'_>, log: &Log) -> Vec<String> {
     let unknown_keys = (tally.unknown_keys > 0).then(|| {
         format!(
             "Calls with a key or user that the policy does not know were counted as anonymous: {}. \

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
-    Findings,
+    findings::Findings,
     log::{Log, Stamp, timestamp},
-    tally::Tally,
+    tally::ReplayTally,
 };
 use crate::{
     decision::offline::{Decided, Offline, advance},
@@ -21,13 +21,13 @@ use crate::{
 const CANNOT_WRITE: &str = "cannot write the decisions";
 
 /// A policy, with the tenants that the service would have in its directory.
-pub struct Candidate<'a> {
+pub struct ReplayPolicy<'a> {
     pub domain: &'a Domain,
-    pub index: Option<Arc<TenantIndex>>,
+    pub tenants: Option<Arc<TenantIndex>>,
 }
 
-impl<'a> Candidate<'a> {
-    pub fn new(domain: &'a Domain, index: Option<Arc<TenantIndex>>) -> anyhow::Result<Self> {
+impl<'a> ReplayPolicy<'a> {
+    pub fn new(domain: &'a Domain, tenants: Option<Arc<TenantIndex>>) -> anyhow::Result<Self> {
         if domain.descriptors.is_some() {
             bail!(
                 "domain `{}` is in envoyproxy/ratelimit's format, and a log does not say which \
@@ -35,20 +35,22 @@ impl<'a> Candidate<'a> {
                 domain.name
             );
         }
-        Ok(Self { domain, index })
+        Ok(Self { domain, tenants })
     }
 
     fn start(&self) -> anyhow::Result<Offline<'a>> {
-        Ok(Offline::new(self.domain, self.index.clone())?)
+        Ok(Offline::new(self.domain, self.tenants.clone())?)
     }
 }
 
+/// The settings of one replay.
 pub struct Replay<'a> {
-    pub policy: Candidate<'a>,
-    pub against: Option<Candidate<'a>>,
-    /// How many rows each list of clients has.
+    pub policy: ReplayPolicy<'a>,
+    /// An older policy to compare with.
+    pub against: Option<ReplayPolicy<'a>>,
+    /// Each list of clients has at most this many rows.
     pub top: usize,
-    /// Gets a line of JSON for each call.
+    /// A line of JSON is written here for each call.
     pub decisions: Option<&'a mut (dyn Write + Send)>,
 }
 
@@ -58,23 +60,25 @@ impl<'a> Replay<'a> {
         Ok(Findings::new(&self.tally(log)?, log, top))
     }
 
-    pub(super) fn tally(self, log: &Log) -> anyhow::Result<Tally<'a>> {
+    /// Decides every call of the log, and adds up the decisions.
+    pub(super) fn tally(self, log: &Log) -> anyhow::Result<ReplayTally<'a>> {
         let new = self.policy.start()?;
-        let old = self.against.as_ref().map(Candidate::start).transpose()?;
-        let tally = Tally::new(&self.policy, log, old.is_some());
+        let old = self.against.as_ref().map(ReplayPolicy::start).transpose()?;
+        let tally =
+            ReplayTally::new(self.policy.domain, self.policy.tenants.clone(), log, old.is_some());
         let last_stage = Mutex::new((tally, self.decisions));
-        log.in_turns("replaying", |chunk, turn| {
-            let (decided, mut turn) = new.decide(&chunk.calls, turn)?;
+        log.each_chunk_in_parallel("replaying", |chunk, guard| {
+            let (decided, mut guard) = new.decide(&chunk.calls, guard)?;
             let mut before = Vec::new();
             if let Some(old) = &old {
-                (before, turn) = old.decide(&chunk.calls, turn)?;
+                (before, guard) = old.decide(&chunk.calls, guard)?;
             }
-            let (tally, out) = &mut *advance(turn, &last_stage);
-            for (place, (decided, (at, call))) in decided.iter().zip(&chunk.calls).enumerate() {
-                let was_refused = before.get(place).map(|it| it.decision.refused_by().is_some());
+            let (tally, out) = &mut *advance(guard, &last_stage);
+            for (index, (decided, (at, call))) in decided.iter().zip(&chunk.calls).enumerate() {
+                let was_refused = before.get(index).map(|old| old.decision.refused_by().is_some());
                 tally.add(*at, call, decided, was_refused);
                 if let Some(out) = out {
-                    write_decision(out, log, chunk.stamps[place], decided).context(CANNOT_WRITE)?;
+                    write_decision(out, log, chunk.stamps[index], decided).context(CANNOT_WRITE)?;
                 }
             }
             Ok(())
@@ -92,7 +96,7 @@ fn write_decision(
     decided: &Decided<'_>,
 ) -> std::io::Result<()> {
     #[derive(Serialize)]
-    struct Row<'a> {
+    struct DecisionLine<'a> {
         file: &'a str,
         line: u64,
         time: Timestamp,
@@ -109,7 +113,7 @@ fn write_decision(
         (None, Some(limit)) => ("shadow", Some(limit)),
         (None, None) => ("allowed", None),
     };
-    let row = Row {
+    let row = DecisionLine {
         file: &log.summary.files[stamp.file()],
         line: stamp.line(),
         time: timestamp(stamp.time()),

@@ -1,12 +1,11 @@
 //! Adds up decisions, in memory that grows with the clients and the policy.
 
-use std::{cell::LazyCell, ops::AddAssign, ptr, sync::Arc};
+use std::{cell::LazyCell, ptr, sync::Arc};
 
 use foldhash::HashMap;
-use serde::Serialize;
 use smallvec::SmallVec;
 
-use super::{Candidate, demand::Demand, log::Log, timeline::Timeline};
+use super::{counts::CallCounts, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
     counters::Op,
     decision::{Call, Intent, offline::Decided},
@@ -15,41 +14,20 @@ use crate::{
     policy::{CONFLICTING_IDENTITY, DENIED, Domain, Origin, Rule, attribute::API_KEY},
 };
 
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Counts {
-    pub requests: u64,
-    pub limited: u64,
-    /// Let through, but a limit in shadow would have refused them.
-    pub shadow: u64,
-}
-
-impl Counts {
-    pub fn refusals(&self) -> u64 {
-        self.limited + self.shadow
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.requests += other.requests;
-        self.limited += other.limited;
-        self.shadow += other.shadow;
-    }
-}
-
-/// A rule where it is written, or a cause of refusals that is no rule.
+/// The totals of one rule, or of a cause of refusals that is no rule, such as the deny list.
 pub struct LimitTally<'a> {
     pub name: &'a str,
     pub rule: Option<(Origin<'a>, &'a Rule)>,
-    /// The calls that it applied to, and those of them whose refusal it spoke for.
-    pub counts: Counts,
+    /// The calls that it applied to, and the refusals that named it as their cause.
+    pub counts: CallCounts,
 }
 
+/// The totals of one client.
 #[derive(Default)]
 pub struct ClientTally {
-    /// That of its last call.
+    /// The tier of the client's last call.
     pub tier: Option<usize>,
-    pub counts: Counts,
+    pub counts: CallCounts,
     /// The times of its first and last refusal.
     pub refused: Option<(Millis, Millis)>,
     pub newly_limited: u64,
@@ -58,70 +36,78 @@ pub struct ClientTally {
 }
 
 impl ClientTally {
+    /// Returns what the client has asked of the limit that has this index.
     fn demand(&mut self, limit: usize) -> &mut Demand {
-        let place = self.limits.iter().position(|it| it.limit == limit).unwrap_or_else(|| {
-            self.limits.push(Demand::of(limit));
-            self.limits.len() - 1
-        });
-        &mut self.limits[place]
+        let index =
+            self.limits.iter().position(|demand| demand.limit == limit).unwrap_or_else(|| {
+                self.limits.push(Demand::of(limit));
+                self.limits.len() - 1
+            });
+        &mut self.limits[index]
     }
 }
 
-pub struct Tally<'a> {
+/// The totals of a replay, overall and by client, limit, endpoint, tier and time.
+pub struct ReplayTally<'a> {
     pub domain: &'a Domain,
-    index: Option<Arc<TenantIndex>>,
-    pub counts: Counts,
-    /// Held for their turn under a pace.
+    tenants: Option<Arc<TenantIndex>>,
+    pub counts: CallCounts,
+    /// This many calls were held by a pace.
     pub delayed: u64,
     pub longest_delay: Millis,
-    /// Calls whose key the policy does not know.
+    /// This many calls had a key that the policy does not know.
     pub unknown_keys: u64,
     pub is_comparison: bool,
     pub clients: HashMap<Box<str>, ClientTally>,
     pub limits: Vec<LimitTally<'a>>,
-    /// By number, and last for none.
-    pub endpoints: Vec<Counts>,
-    pub tiers: Vec<Counts>,
+    /// Endpoints and tiers go by their numbers, and the last entry is for the calls that have none.
+    pub endpoints: Vec<CallCounts>,
+    pub tiers: Vec<CallCounts>,
     pub timeline: Timeline,
-    /// By the rule's address, since an override has the name of what it overrides.
-    places: HashMap<usize, usize>,
-    /// By name, for the overrides of the tenant directory, and for causes that are no rule.
-    other_places: HashMap<Box<str>, usize>,
+    /// Each rule's index in `limits`, by its address in memory. Its name would not do, since an
+    /// override has the name of what it overrides.
+    index_by_rule: HashMap<usize, usize>,
+    /// The indexes by name, for the directory's overrides and for causes that are no rule.
+    index_by_name: HashMap<Box<str>, usize>,
 }
 
-impl<'a> Tally<'a> {
-    pub fn new(policy: &Candidate<'a>, log: &Log, is_comparison: bool) -> Self {
-        let domain = policy.domain;
+impl<'a> ReplayTally<'a> {
+    pub fn new(
+        domain: &'a Domain,
+        tenants: Option<Arc<TenantIndex>>,
+        log: &Log,
+        is_comparison: bool,
+    ) -> Self {
         let mut rules: Vec<_> = domain.rules().filter(|(_, rule)| !rule.unlimited).collect();
         rules.sort_by_key(|(origin, _)| *origin);
-        let places =
-            rules.iter().enumerate().map(|(place, it)| (ptr::from_ref(it.1).addr(), place));
+        let index_by_rule =
+            rules.iter().enumerate().map(|(index, &(_, rule))| (ptr::from_ref(rule).addr(), index));
         let others = domain.limit_names.iter().chain([DENIED, CONFLICTING_IDENTITY]);
         let others: Vec<&str> = others.collect();
-        let other_places = others.iter().map(|&name| name.into()).zip(rules.len()..);
+        let index_by_name = others.iter().map(|&name| name.into()).zip(rules.len()..);
         let limits = rules.iter().map(|&(origin, rule)| (&*rule.name, Some((origin, rule))));
         let limits = limits.chain(others.iter().map(|&name| (name, None)));
         Self {
             domain,
-            index: policy.index.clone(),
-            counts: Counts::default(),
+            tenants,
+            counts: CallCounts::default(),
             delayed: 0,
             longest_delay: 0,
             unknown_keys: 0,
             is_comparison,
             clients: HashMap::default(),
             limits: limits
-                .map(|(name, rule)| LimitTally { name, rule, counts: Counts::default() })
+                .map(|(name, rule)| LimitTally { name, rule, counts: CallCounts::default() })
                 .collect(),
-            endpoints: vec![Counts::default(); domain.endpoints.names.iter().len() + 1],
-            tiers: vec![Counts::default(); domain.tiers.len() + 1],
+            endpoints: vec![CallCounts::default(); domain.endpoints.names.iter().len() + 1],
+            tiers: vec![CallCounts::default(); domain.tiers.len() + 1],
             timeline: Timeline::new(log.first, log.last),
-            places: places.collect(),
-            other_places: other_places.collect(),
+            index_by_rule: index_by_rule.collect(),
+            index_by_name: index_by_name.collect(),
         }
     }
 
-    /// `was_refused` is what the older policy did.
+    /// Adds one call. In a comparison, `was_refused` says what the older policy did with it.
     pub fn add(
         &mut self,
         at: Millis,
@@ -133,19 +119,16 @@ impl<'a> Tally<'a> {
         let refused_by = decision.refused_by();
         let cause = refused_by.or_else(|| decided.shadowed_by());
         let is_refused = refused_by.is_some();
-        let counts = Counts {
+        let counts = CallCounts {
             requests: 1,
             limited: is_refused.into(),
             shadow: (cause.is_some() && !is_refused).into(),
         };
         self.counts += counts;
         *self.timeline.at(at) += counts;
-        for (list, number) in
-            [(&mut self.endpoints, identity.endpoint), (&mut self.tiers, identity.tier)]
-        {
-            let none = list.len() - 1;
-            list[number.unwrap_or(none)] += counts;
-        }
+        let no_endpoint = self.endpoints.len() - 1;
+        self.endpoints[identity.endpoint.unwrap_or(no_endpoint)] += counts;
+        self.tiers[identity.tier.unwrap_or(self.domain.tiers.len())] += counts;
         self.delayed += u64::from(decision.delay > 0);
         self.longest_delay = self.longest_delay.max(decision.delay);
         let is_unnamed = matches!(identity.client, Client::Address(_) | Client::Anonymous);
@@ -162,15 +145,15 @@ impl<'a> Tally<'a> {
         client.newly_limited += u64::from(is_refused && was_refused == Some(false));
         client.newly_allowed += u64::from(!is_refused && was_refused == Some(true));
 
-        let mut place_of_cause = None;
-        // Planning a call again is slow, so it is left to those that need more than their amounts.
-        let counters = LazyCell::new(|| call.counters(self.domain, self.index.clone()));
+        let mut index_of_cause = None;
+        // Planning a call again is slow, so only limits with `per`, costs or a quota do it.
+        let counters = LazyCell::new(|| call.counters(self.domain, self.tenants.clone()));
         for (number, state) in decision.limits.iter().enumerate() {
-            let place = self.places.get(&ptr::from_ref(state.rule).addr());
-            let Some(&place) = place.or_else(|| self.other_places.get(&*state.rule.name)) else {
+            let index = self.index_by_rule.get(&ptr::from_ref(state.rule).addr());
+            let Some(&index) = index.or_else(|| self.index_by_name.get(&*state.rule.name)) else {
                 continue;
             };
-            self.limits[place].counts.requests += 1;
+            self.limits[index].counts.requests += 1;
             if let (Rule { shared: false, limit, options, .. }, Intent::Ask(ask)) =
                 (state.rule, &call.intent)
             {
@@ -178,23 +161,24 @@ impl<'a> Tally<'a> {
                 let amount = match &options.meter {
                     Some(meter) => ask.meters.of(meter),
                     None if options.costs.is_empty() => ask.hits,
-                    None => {
-                        Some(&counters[number]).filter(|it| it.op == Op::Take).map(|it| it.amount)
-                    }
+                    None => Some(&counters[number])
+                        .filter(|counter| counter.op == Op::Take)
+                        .map(|counter| counter.amount),
                 };
                 let period_end = || counters[number].calendar.around(limit.rate.period, at).end;
-                client.demand(place).add((limit, key), (at, amount.unwrap_or(0)), period_end);
+                client.demand(index).add(limit, key, at, amount.unwrap_or(0), period_end);
             }
             if cause == Some(&state.rule.name) {
-                place_of_cause = Some(place);
+                index_of_cause = Some(index);
             }
         }
         let Some(cause) = cause else { return };
         client.refused = Some((client.refused.map_or(at, |(first, _)| first), at));
-        let requests = u64::from(place_of_cause.is_none());
-        if let Some(place) = place_of_cause.or_else(|| self.other_places.get(cause).copied()) {
-            self.limits[place].counts += Counts { requests, ..counts };
-            client.demand(place).refusals += 1;
+        // A cause that is not among the call's limits has not counted the call yet.
+        let requests = u64::from(index_of_cause.is_none());
+        if let Some(index) = index_of_cause.or_else(|| self.index_by_name.get(cause).copied()) {
+            self.limits[index].counts += CallCounts { requests, ..counts };
+            client.demand(index).refusals += 1;
         }
     }
 }

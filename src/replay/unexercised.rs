@@ -1,12 +1,9 @@
-//! The limits that a log cannot put to the test, or only in part.
+//! Finds the limits that a log cannot put to the test, or can only in part.
 
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{
-    log::Log,
-    tally::{Counts, Tally},
-};
+use super::{counts::CallCounts, log::Log, tally::ReplayTally};
 use crate::{
     limit::Kind,
     policy::{
@@ -15,37 +12,39 @@ use crate::{
     },
 };
 
+/// A limit about which the replay says little, and why.
 #[derive(Serialize)]
-pub struct Unexercised {
+pub struct UnexercisedLimit {
     pub limit: String,
     pub from: String,
     pub reason: String,
 }
 
-pub fn find(tally: &Tally<'_>, log: &Log) -> Vec<Unexercised> {
+pub fn find(tally: &ReplayTally<'_>, log: &Log) -> Vec<UnexercisedLimit> {
     // A key's attributes and a path's `{name}` segments come from the policy.
-    let of_keys = tally.domain.keys.values().flat_map(|key| &key.attributes);
-    let of_keys = of_keys.map(|(name, _)| name.to_lowercase()).unique().collect_vec();
-    let is_there = |name: &str| {
+    let key_attributes = tally.domain.keys.values().flat_map(|key| &key.attributes);
+    let key_attributes = key_attributes.map(|(name, _)| name.to_lowercase()).unique().collect_vec();
+    let has_attribute = |name: &str| {
         [TENANT, TIER, ENDPOINT].contains(&name)
             || log.has(name)
-            || log.has(API_KEY) && of_keys.iter().any(|other| other == name)
+            || log.has(API_KEY) && key_attributes.iter().any(|other| other == name)
             || log.has(PATH) && tally.domain.endpoints.captures(name)
     };
     let limits = tally.limits.iter().filter_map(|limit| {
         let (origin, rule) = limit.rule?;
-        let reason = reason(origin, rule, limit.counts, log, &is_there)?;
-        Some(Unexercised { limit: limit.name.to_owned(), from: origin.to_string(), reason })
+        let reason = reason(origin, rule, limit.counts, log, &has_attribute)?;
+        Some(UnexercisedLimit { limit: limit.name.to_owned(), from: origin.to_string(), reason })
     });
     limits.collect()
 }
 
+/// Returns why the log cannot test the rule, or `None` if it can.
 fn reason(
     origin: Origin<'_>,
     Rule { limit, options, .. }: &Rule,
-    counts: Counts,
+    counts: CallCounts,
     log: &Log,
-    is_there: &impl Fn(&str) -> bool,
+    has_attribute: &impl Fn(&str) -> bool,
 ) -> Option<String> {
     if limit.kind == Kind::Concurrent {
         return Some("a log does not say when leases were taken and released".to_owned());
@@ -53,8 +52,9 @@ fn reason(
     if let Some(meter) = options.meter.as_ref().filter(|meter| !log.has_meter(meter)) {
         return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
     }
-    let conditions = options.matches.iter().chain(&*options.excepts).map(|it| &it.attribute);
-    if let Some(name) = options.per.iter().chain(conditions).find(|name| !is_there(name)) {
+    let conditions =
+        options.matches.iter().chain(&*options.excepts).map(|condition| &condition.attribute);
+    if let Some(name) = options.per.iter().chain(conditions).find(|name| !has_attribute(name)) {
         let effect = if options.per.contains(name) { ", so it was counted by client" } else { "" };
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
     }
@@ -67,7 +67,7 @@ fn reason(
             _ => "no call met it".to_owned(),
         });
     }
-    // A log of one day falls a few seconds short of a day.
+    // Nine tenths of the period will do, since a log of one day falls a little short of a day.
     let period = limit.rate.period;
     (counts.refusals() == 0 && log.last - log.first < period.length() / 10 * 9)
         .then(|| format!("the log is shorter than its period of {}", period.with_count()))

@@ -18,13 +18,13 @@ use crate::{
         attribute::{API_KEY, REMOTE_ADDRESS, TENANT, TIER},
         parse_network, parse_zone,
     },
-    replay::log::{Choices, Log},
+    replay::log::{Log, LogOptions},
 };
 
 const MAX_TENANTS_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
-pub struct Input {
+pub struct InputArgs {
     /// Access logs as text, JSON Lines or CSV, plain or in gzip, in any order [default: standard
     /// input, which is also -]
     #[arg(value_name = "LOG")]
@@ -100,7 +100,8 @@ fn parse_pair(text: &str) -> Result<(String, String), String> {
         .ok_or_else(|| "write a name and its field, like user=request.headers.x-user".to_owned())
 }
 
-impl Input {
+impl InputArgs {
+    /// Reads the logs, or standard input if none is named.
     pub fn read(&self) -> anyhow::Result<Log> {
         if self.logs.is_empty() && io::stdin().is_terminal() {
             bail!("name at least one log, or pipe one in");
@@ -110,33 +111,38 @@ impl Input {
         if let Some(twice) = logs.iter().duplicates().next() {
             bail!("{} is named twice, and its calls would count twice", twice.display());
         }
-        // Before the hours that the others may take.
+        // A missing file is reported now, since reading the files before it may take hours.
         for log in logs.iter().filter(|&log| *log != stdin[0]) {
             log.metadata().with_context(|| format!("cannot read {}", log.display()))?;
         }
-        // It shows only on a terminal.
-        Log::read(logs, self.fields.choices(), ProgressBar::no_length())
+        // The progress bar shows only on a terminal.
+        Log::read(logs, self.fields.options(), ProgressBar::no_length())
     }
 
+    /// Returns the contents of the file that `--tenants` names, if there is one.
     pub fn tenants(&self) -> anyhow::Result<Option<Vec<u8>>> {
         let Some(path) = &self.tenants else { return Ok(None) };
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_TENANTS_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| self.bad_tenants())?;
+            .with_context(|| self.tenants_error())?;
         if bytes.len() as u64 > MAX_TENANTS_BYTES {
-            bail!("{}: it is larger than {} MiB", self.bad_tenants(), MAX_TENANTS_BYTES >> 20);
+            bail!("{}: it is larger than {} MiB", self.tenants_error(), MAX_TENANTS_BYTES >> 20);
         }
         Ok(Some(bytes))
     }
 
-    pub fn bad_tenants(&self) -> String {
-        format!("cannot use the tenants in {}", self.tenants.iter().map(|it| it.display()).join(""))
+    /// Returns how the message starts for an error in the `--tenants` file.
+    pub fn tenants_error(&self) -> String {
+        format!(
+            "cannot use the tenants in {}",
+            self.tenants.iter().map(|path| path.display()).join("")
+        )
     }
 }
 
 impl FieldArgs {
-    fn choices(&self) -> Choices {
+    fn options(&self) -> LogOptions {
         let named = [
             (TENANT, &self.tenant_field),
             (API_KEY, &self.key_field),
@@ -145,8 +151,9 @@ impl FieldArgs {
             (REMOTE_ADDRESS, &self.address_field),
             ("time", &self.time_field),
         ];
-        let named = named.into_iter().filter_map(|(name, it)| Some((name.to_owned(), it.clone()?)));
-        Choices {
+        let named =
+            named.into_iter().filter_map(|(name, field)| Some((name.to_owned(), field.clone()?)));
+        LogOptions {
             fields: named.chain(self.field.iter().cloned()).collect(),
             meters: self.meter.clone(),
             time_format: self.time_format.clone(),

@@ -8,10 +8,10 @@ use std::{
 
 use anyhow::{Context, bail};
 
-use crate::replay::report::Report;
+use crate::replay::report::LogReport;
 
 #[derive(clap::Args)]
-pub struct Output {
+pub struct OutputArgs {
     /// Also write the report, with charts, as one HTML file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -25,13 +25,13 @@ pub struct Output {
     pub json: bool,
 }
 
-impl Output {
-    /// To be called before the long work.
+impl OutputArgs {
+    /// Checks that the page can be written, so that a bad path is reported before the long work.
     pub fn check(&self) -> anyhow::Result<()> {
-        self.html.iter().try_for_each(|path| check_replaceable(path, Report::HTML_START))
+        self.html.iter().try_for_each(|path| check_replaceable(path, LogReport::HTML_START))
     }
 
-    pub fn write_html(&self, report: &Report<'_>) -> anyhow::Result<()> {
+    pub fn write_html(&self, report: &LogReport<'_>) -> anyhow::Result<()> {
         let Some(path) = &self.html else { return Ok(()) };
         fs::write(path, report.html()).with_context(|| cannot_write(path))
     }
@@ -41,12 +41,15 @@ pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
+/// Checks that the folder exists in which this file will be written.
 pub fn check_folder(path: &Path) -> anyhow::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     folder.map(fs::metadata).transpose().map(drop).with_context(|| cannot_write(path))
 }
 
-/// Only a file that starts as ours do is replaced, since `--html *.log` names a log.
+/// Checks that the file is missing, or begins with `start` as Weir's own output does.
+///
+/// This protects a log from `--html *.log`, where the shell makes the first log the output.
 pub fn check_replaceable(path: &Path, start: &str) -> anyhow::Result<()> {
     let mut found = Vec::new();
     if path.is_file() {

@@ -1,3 +1,5 @@
+//! `weir replay` shows whom a policy would have refused.
+
 use std::{
     fs::File,
     io::{BufWriter, Write},
@@ -9,24 +11,26 @@ use std::{
 use anyhow::Context;
 
 use super::{
-    input::Input,
-    output::{Output, cannot_write, check_replaceable},
-    parse_percent,
+    input::InputArgs,
+    output::{OutputArgs, cannot_write, check_replaceable},
+    percent::parse_percent,
 };
 use crate::{
     cli::{Reading, print},
     directory::rows::{self, Table},
     policy::{DEFAULT_PATH, Policy},
     replay::{
-        Candidate, Findings, Replay,
-        report::{Report, counted, share},
+        Findings, Replay, ReplayPolicy,
+        report::LogReport,
+        words::{counted, share},
     },
 };
 
+/// Every file that `--decisions` writes begins with this.
 const DECISIONS_START: &str = r#"{"file":"#;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ReplayArgs {
     /// A policy file, or a folder of them
     #[arg(long, env = "WEIR_POLICY", value_name = "PATH", default_value = DEFAULT_PATH)]
     policy: PathBuf,
@@ -51,21 +55,22 @@ pub struct Args {
     reading: Reading,
 
     #[command(flatten)]
-    output: Output,
+    output: OutputArgs,
 
     #[command(flatten)]
-    input: Input,
+    input: InputArgs,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &ReplayArgs) -> anyhow::Result<ExitCode> {
     args.output.check()?;
     args.decisions.iter().try_for_each(|path| check_replaceable(path, DECISIONS_START))?;
     let new = args.reading.load(&args.policy)?;
     let old = args.against.as_ref().map(|path| args.reading.load(path)).transpose()?;
     let tenants = args.input.tenants()?;
-    let policy = candidate(args, &new, tenants.as_deref(), None)?;
+    let policy = with_tenants(args, &new, tenants.as_deref(), None)?;
     // A tier or limit that the tenants use may be new, and is then ignored as the service would.
-    let against = old.as_ref().map(|old| candidate(args, old, tenants.as_deref(), Some(&policy)));
+    let against =
+        old.as_ref().map(|old| with_tenants(args, old, tenants.as_deref(), Some(&policy)));
     let against = against.transpose()?;
 
     let log = args.input.read()?;
@@ -74,40 +79,42 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let decisions = decisions.as_mut().map(|file| file as &mut (dyn Write + Send));
     let findings = Replay { policy, against, top: args.output.top, decisions }.run(&log)?;
 
-    let report = Report::of_replay(&findings);
+    let report = LogReport::of_replay(&findings);
     print(args.output.json, &findings, &report.text())?;
     args.output.write_html(&report)?;
-    match args.fail_above.and_then(|most| excess(&findings, most)) {
-        Some(excess) => {
-            eprintln!("{excess}");
+    match args.fail_above.and_then(|percent| failure_message(&findings, percent)) {
+        Some(message) => {
+            eprintln!("{message}");
             Ok(ExitCode::FAILURE)
         }
         None => Ok(ExitCode::SUCCESS),
     }
 }
 
-/// The tenants are checked against the `newer` policy, if there is one.
-fn candidate<'a>(
-    args: &Args,
+/// Chooses the policy's domain, and adds the tenants. They are checked against the `newer` policy,
+/// if there is one.
+fn with_tenants<'a>(
+    args: &ReplayArgs,
     policy: &'a Policy,
     tenants: Option<&[u8]>,
-    newer: Option<&Candidate<'_>>,
-) -> anyhow::Result<Candidate<'a>> {
+    newer: Option<&ReplayPolicy<'_>>,
+) -> anyhow::Result<ReplayPolicy<'a>> {
     let domain = policy.choose_domain(args.domain.as_deref())?;
     let checked_by = newer.map_or(domain, |newer| newer.domain);
     let index = tenants.map(|bytes| rows::index(&Table::new(bytes)?, checked_by));
-    let index = index.transpose().with_context(|| args.input.bad_tenants())?;
-    Candidate::new(domain, index.map(Arc::new))
+    let index = index.transpose().with_context(|| args.input.tenants_error())?;
+    ReplayPolicy::new(domain, index.map(Arc::new))
 }
 
-fn excess(findings: &Findings, most_percent: f64) -> Option<String> {
+/// Returns why the replay fails, if it refuses more than `--fail-above` allows.
+fn failure_message(findings: &Findings, max_percent: f64) -> Option<String> {
     let requests = findings.counts.requests;
     let (refused, how) = match &findings.against {
         Some(against) => (against.newly_limited.requests, "newly refuses"),
         None => (findings.counts.limited, "refuses"),
     };
-    (100.0 * refused as f64 / requests as f64 > most_percent).then(|| {
+    (100.0 * refused as f64 / requests as f64 > max_percent).then(|| {
         let (calls, share) = (counted(refused, "call"), share(refused, requests));
-        format!("Failed: the policy {how} {calls} ({share}), which is above {most_percent}%.")
+        format!("Failed: the policy {how} {calls} ({share}), which is above {max_percent}%.")
     })
 }

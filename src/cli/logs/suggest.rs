@@ -1,3 +1,5 @@
+//! `weir suggest` works out a policy from access logs.
+
 use std::{
     fs::File,
     io::{self, Write},
@@ -8,19 +10,19 @@ use std::{
 use anyhow::{Context, bail};
 
 use super::{
-    input::Input,
-    output::{Output, cannot_write, check_folder},
-    parse_percent,
+    input::InputArgs,
+    output::{OutputArgs, cannot_write, check_folder},
+    percent::parse_percent,
 };
 use crate::{
     cli::print,
     directory::rows::Table,
     policy::{DEFAULT_DOMAIN, Mistake, check_name},
-    replay::{report::Report, suggest::Suggest},
+    replay::{report::LogReport, suggest::Suggester},
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SuggestArgs {
     /// Write the policy there, never over a file
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -43,13 +45,13 @@ pub struct Args {
     domain: String,
 
     #[command(flatten)]
-    report: Output,
+    report: OutputArgs,
 
     #[command(flatten)]
-    input: Input,
+    input: InputArgs,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &SuggestArgs) -> anyhow::Result<ExitCode> {
     args.report.check()?;
     if let Some(path) = &args.output {
         check_folder(path)?;
@@ -58,10 +60,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     }
     let bytes = args.input.tenants()?;
-    let tenants =
-        bytes.as_deref().map(table).transpose().with_context(|| args.input.bad_tenants())?;
+    let tenants = bytes
+        .as_deref()
+        .map(checked_table)
+        .transpose()
+        .with_context(|| args.input.tenants_error())?;
     let log = args.input.read()?;
-    let suggest = Suggest {
+    let suggest = Suggester {
         domain: &args.domain,
         headroom: args.headroom,
         tenants: tenants.as_ref(),
@@ -70,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let suggestion = suggest.run(&log)?;
 
-    let report = Report::of_suggestion(&suggestion);
+    let report = LogReport::of_suggestion(&suggestion);
     let text = if let Some(path) = &args.output {
         File::create_new(path)
             .and_then(|mut file| file.write_all(suggestion.policy.as_bytes()))
@@ -88,8 +93,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// With every row checked, before the long work.
-fn table(bytes: &[u8]) -> Result<Table<'_>, Mistake> {
+/// Reads the tenants and checks every row, so that a mistake is reported before the long work.
+fn checked_table(bytes: &[u8]) -> Result<Table<'_>, Mistake> {
     let table = Table::new(bytes)?;
     table.rows().try_for_each(|row| row.map(drop))?;
     Ok(table)

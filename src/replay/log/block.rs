@@ -1,32 +1,41 @@
-//! A block of lines, as the calls in it.
+//! Parses a block of lines into the calls in it.
 
-use super::{Fields, Parser, Stamp, census::Census, fields::COST, source::Block, spool::Records};
+use super::{
+    fields::{COST, Fields},
+    line::Parser,
+    source::LineBlock,
+    spool::{Records, Stamp},
+    stats::ReadStats,
+};
 
-/// A quoted cell of CSV may have line breaks in it.
+/// A row of CSV may span this many lines, since a quoted cell may have line breaks in it.
 const MAX_ROW_LINES: usize = 8;
 
-pub fn parse(block: &Block, fields: &Fields, census: &mut Census) -> Records {
+/// Returns the block's calls, and counts its lines in `stats`.
+pub fn parse(block: &LineBlock, fields: &Fields, stats: &mut ReadStats) -> Records {
     let mut parser = Parser::new(fields, block.header.as_deref());
-    let (mut records, mut rest, mut number) = (Records::default(), &*block.bytes, block.first_line);
+    let mut records = Records::default();
+    let mut rest = &*block.bytes;
+    let mut number = block.first_line;
     while !rest.is_empty() {
         let (length, lines) = next_row(rest, &mut parser);
         let text;
         (text, rest) = rest.split_at(length);
         match parser.parse(text) {
             Ok(line) => {
-                census.count(block.file, &line);
+                stats.count(block.file, &line);
                 records.push(Stamp::new(line.time, block.file, number), &line.values[COST..]);
             }
-            // An empty row of a table, or a bracket around a list of JSON.
+            // An empty row of CSV, or a bracket around a list of JSON, is not a damaged call.
             Err(_) if text.iter().all(|byte| b" \t\r\n,;|\"[]".contains(byte)) => {}
-            Err(cause) => census.reject((block.file, number), cause, text, parser.keys()),
+            Err(cause) => stats.reject(block.file, number, cause, text, parser.keys()),
         }
         number += lines;
     }
     records
 }
 
-/// Its length in bytes and in lines.
+/// Returns the length of the next row, in bytes and in lines.
 fn next_row(text: &[u8], parser: &mut Parser<'_>) -> (usize, u64) {
     let mut ends = memchr::memchr_iter(b'\n', text).map(|at| at + 1).chain([text.len()]).zip(1..);
     let first = ends.next().unwrap_or((text.len(), 1));

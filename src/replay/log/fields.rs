@@ -1,4 +1,4 @@
-//! Which field of a line is what: by the names that gateways use, or as the user says.
+//! Says which field of a line holds what, by the names that gateways use or as the user says.
 
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
@@ -8,7 +8,8 @@ use crate::{
     policy::{Addresses, attribute},
 };
 
-/// Places among a line's values. Those from `COST` on are kept, and the user's own come last.
+/// These are indexes among a line's values. Those from `COST` on are kept, and the user's come
+/// last.
 pub const TIME: usize = 0;
 pub const DATE: usize = 1;
 pub const FORWARDED: usize = 2;
@@ -23,7 +24,7 @@ pub const METHOD: usize = 9;
 pub const PATH: usize = 10;
 pub const ENDPOINT: usize = 11;
 
-/// For each place, its name and those of its fields, best first. Only letters and digits count
+/// Each value has a name, and those of its usual fields, best first. Only letters and digits count
 /// in a field's name, so `request.client_ip` is `requestclientip`.
 const USUAL: [(&str, &str); 13] = [
     (
@@ -65,103 +66,104 @@ const USUAL: [(&str, &str); 13] = [
     (attribute::ENDPOINT, ""),
     (attribute::TIER, "tier plan consumertags"),
 ];
-/// Besides a database's, what gateways write for a value that is missing or secret.
+/// Gateways write these for a value that is missing or secret.
 const BLANKS: [&str; 5] = ["", "-", "null", "REDACTED", "[REDACTED]"];
 const MAX_VALUE_BYTES: usize = 8192;
 
 /// What the user says about a log.
 #[derive(Clone, Default)]
-pub struct Choices {
+pub struct LogOptions {
     /// `time`, `cost` or an attribute, each with its field. The field `none` switches one off.
     pub fields: Vec<(String, String)>,
     /// Meters, each with its field.
     pub meters: Vec<(String, String)>,
     pub time_format: Option<String>,
-    /// For times that name none. By default UTC.
+    /// The zone of times that name none, which is UTC by default.
     pub zone: Option<TimeZone>,
     pub trusted_proxies: Addresses,
 }
 
-/// Where a field's value goes. Of several for one place, that of the lowest rank wins.
+/// Where a field's value goes. Of several fields for one value, that of the lowest rank wins.
 #[derive(Clone, Copy)]
-pub struct Target {
-    place: usize,
+pub struct FieldTarget {
+    index: usize,
     rank: usize,
 }
 
+/// The values that are wanted of each line, and the fields that may hold them.
 pub struct Fields {
-    pub choices: Choices,
-    /// By place.
+    pub options: LogOptions,
+    /// The name of each value, by its index.
     pub names: Vec<String>,
-    /// The fields that the user named, each with its place.
+    /// The fields that the user named, each with the index of its value.
     pub chosen: Vec<(usize, String)>,
     pub first_meter: usize,
-    /// Also holds each start of a name, with no target, so that one look-up tells whether a JSON
-    /// object is worth entering.
-    targets: HashMap<String, Vec<Target>>,
+    /// This also holds each prefix of a name, with no target, so that one look-up tells whether a
+    /// JSON object is worth entering.
+    targets: HashMap<String, Vec<FieldTarget>>,
 }
 
 impl Fields {
-    pub fn new(choices: Choices) -> Self {
+    pub fn new(options: LogOptions) -> Self {
         let mut names: Vec<String> = USUAL.iter().map(|(name, _)| (*name).to_owned()).collect();
         let mut chosen = Vec::new();
-        for (name, field) in &choices.fields {
+        for (name, field) in &options.fields {
             let known = names.iter().position(|other| other.eq_ignore_ascii_case(name));
             chosen.push((known.unwrap_or(names.len()), field.clone()));
             names.extend(known.is_none().then(|| name.to_lowercase()));
         }
         let first_meter = names.len();
-        for (meter, field) in &choices.meters {
+        for (meter, field) in &options.meters {
             chosen.push((names.len(), field.clone()));
             names.push(meter.to_lowercase());
         }
 
-        let mut targets: HashMap<String, Vec<Target>> = HashMap::default();
-        let mut add = |field: &str, place: usize, rank: usize| {
+        let mut targets: HashMap<String, Vec<FieldTarget>> = HashMap::default();
+        let mut add = |field: &str, index: usize, rank: usize| {
             for (end, _) in field.char_indices() {
                 targets.entry(field[..end].to_owned()).or_default();
             }
-            targets.entry(field.to_owned()).or_default().push(Target { place, rank });
+            targets.entry(field.to_owned()).or_default().push(FieldTarget { index, rank });
         };
-        for (place, (name, usual)) in USUAL.iter().enumerate() {
+        for (index, (name, usual)) in USUAL.iter().enumerate() {
             let is_free = |field: &str| {
                 chosen.iter().all(|(other, taken)| names[*other] != *name && plain(taken) != field)
             };
             for (rank, field) in usual.split_whitespace().enumerate().filter(|it| is_free(it.1)) {
-                add(field, place, rank);
+                add(field, index, rank);
             }
         }
         chosen.retain(|(_, field)| field != "none");
-        for (rank, (place, field)) in chosen.iter().enumerate() {
+        for (rank, (index, field)) in chosen.iter().enumerate() {
             if !field.starts_with('?') {
-                add(&plain(field), *place, rank);
+                add(&plain(field), *index, rank);
             }
         }
-        Self { choices, names, chosen, first_meter, targets }
+        Self { options, names, chosen, first_meter, targets }
     }
 
-    /// `name` is plain. None if no wanted name even starts so.
-    pub fn targets(&self, name: &str) -> Option<&[Target]> {
+    /// Returns where a field's value goes, or `None` if no wanted field even starts with this name.
+    pub fn targets(&self, name: &str) -> Option<&[FieldTarget]> {
         self.targets.get(name).map(Vec::as_slice)
     }
 
     pub fn is_time(&self, name: &str) -> bool {
-        self.targets(&plain(name)).is_some_and(|targets| targets.iter().any(|it| it.place == TIME))
+        self.targets(&plain(name)).is_some_and(|targets| targets.iter().any(|it| it.index == TIME))
     }
 
-    /// The places that hold numbers.
+    /// Returns the indexes of the values that are numbers.
     pub fn amounts(&self) -> impl Iterator<Item = usize> {
         [COST].into_iter().chain(self.first_meter..self.names.len())
     }
 }
 
-/// What one line says, by place. A value that it lacks is empty.
-pub struct Values {
+/// The values of one line, by index. A value that it lacks is empty.
+pub struct LineValues {
     pub text: Vec<String>,
     ranks: Vec<usize>,
 }
 
-impl Values {
+impl LineValues {
     pub fn new(fields: &Fields) -> Self {
         let count = fields.names.len();
         Self { text: vec![String::new(); count], ranks: vec![usize::MAX; count] }
@@ -172,23 +174,23 @@ impl Values {
         self.ranks.fill(usize::MAX);
     }
 
-    pub fn offer(&mut self, targets: &[Target], value: &str) {
+    pub fn offer(&mut self, targets: &[FieldTarget], value: &str) {
         let value = value.trim();
         if BLANKS.contains(&value) || NULLS.contains(&value) {
             return;
         }
-        for &Target { place, rank } in targets {
-            if rank < self.ranks[place] {
-                self.ranks[place] = rank;
-                self.set(place, value);
+        for &FieldTarget { index, rank } in targets {
+            if rank < self.ranks[index] {
+                self.ranks[index] = rank;
+                self.set(index, value);
             }
         }
     }
 
-    /// With no line break, since that parts the values where they are kept.
-    pub fn set(&mut self, place: usize, value: &str) {
+    /// Sets a value. Its line breaks become spaces, since the spool separates values by them.
+    pub fn set(&mut self, index: usize, value: &str) {
         let end = (0..=value.len().min(MAX_VALUE_BYTES)).rfind(|&end| value.is_char_boundary(end));
-        let (value, text) = (&value[..end.unwrap_or(0)], &mut self.text[place]);
+        let (value, text) = (&value[..end.unwrap_or(0)], &mut self.text[index]);
         value.clone_into(text);
         if text.contains('\n') {
             *text = text.replace('\n', " ");

@@ -1,19 +1,21 @@
-//! A line of JSON. Values are taken as they are met, so those before any damage still count.
+//! Reads a line of JSON. Values are taken as they are met, so those before any damage still count.
 
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::fields::{Fields, Values};
+use super::fields::{Fields, LineValues};
 
-/// Kong's tags, one of which names the consumer's tier after this prefix.
-const KONG_TAGS: (&str, &str) = ("consumertags", "tier:");
+/// Kong logs a consumer's tags in this field, and the tag with this prefix names its tier.
+const KONG_TAGS: &str = "consumertags";
+const KONG_TIER_PREFIX: &str = "tier:";
 
-/// `name` is only room to work in.
-pub fn read(line: &str, fields: &Fields, values: &mut Values, name: &mut String) {
+/// Puts the line's wanted fields in `values`. `name` is only a buffer to work in.
+pub fn read(line: &str, fields: &Fields, values: &mut LineValues, name: &mut String) {
     let mut walk = |line: &str| {
         name.clear();
-        Walk { fields, values, name }.deserialize(&mut serde_json::Deserializer::from_str(line))
+        ValueFinder { fields, values, name }
+            .deserialize(&mut serde_json::Deserializer::from_str(line))
     };
     if walk(line).is_err() && line.contains("\\x") {
         // Without `escape=json`, nginx writes escapes that JSON does not have.
@@ -21,7 +23,8 @@ pub fn read(line: &str, fields: &Fields, values: &mut Values, name: &mut String)
     }
 }
 
-/// Reading its first item alone would lose the others unnoticed.
+/// Returns whether the line is a list of several objects. Reading only the first would lose the
+/// others unnoticed.
 pub fn is_list(line: &str) -> bool {
     let rest = line.strip_prefix('[').filter(|rest| rest.trim_start().starts_with('{'));
     rest.is_some_and(|rest| {
@@ -30,21 +33,22 @@ pub fn is_list(line: &str) -> bool {
     })
 }
 
-struct Walk<'a> {
+/// A visitor that passes each wanted value to `values`, without building a tree.
+struct ValueFinder<'a> {
     fields: &'a Fields,
-    values: &'a mut Values,
+    values: &'a mut LineValues,
     /// The plain names of the keys that lead to this value, run together.
     name: &'a mut String,
 }
 
-impl Walk<'_> {
-    fn again(&mut self) -> Walk<'_> {
-        Walk { fields: self.fields, values: self.values, name: self.name }
+impl ValueFinder<'_> {
+    fn reborrow(&mut self) -> ValueFinder<'_> {
+        ValueFinder { fields: self.fields, values: self.values, name: self.name }
     }
 
     fn offer<E>(self, value: &str) -> Result<(), E> {
         let value =
-            if self.name == KONG_TAGS.0 { value.strip_prefix(KONG_TAGS.1) } else { Some(value) };
+            if self.name == KONG_TAGS { value.strip_prefix(KONG_TIER_PREFIX) } else { Some(value) };
         if let Some((targets, value)) = self.fields.targets(self.name).zip(value) {
             self.values.offer(targets, value);
         }
@@ -52,7 +56,7 @@ impl Walk<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_> {
+impl<'de> DeserializeSeed<'de> for ValueFinder<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -60,7 +64,7 @@ impl<'de> DeserializeSeed<'de> for Walk<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_> {
+impl<'de> Visitor<'de> for ValueFinder<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -69,9 +73,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
         let outer = self.name.len();
-        while map.next_key_seed(AppendPlain(self.name))?.is_some() {
+        while map.next_key_seed(KeyAppender(self.name))?.is_some() {
             if self.fields.targets(self.name).is_some() {
-                map.next_value_seed(self.again())?;
+                map.next_value_seed(self.reborrow())?;
             } else {
                 map.next_value::<IgnoredAny>()?;
             }
@@ -80,9 +84,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
         Ok(())
     }
 
-    /// Caddy has a list for each header. The first item wins.
+    /// Visits each item, of which the first wins. Caddy logs each header as a list.
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
-        while items.next_element_seed(self.again())?.is_some() {}
+        while items.next_element_seed(self.reborrow())?.is_some() {}
         Ok(())
     }
 
@@ -111,9 +115,10 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 }
 
-struct AppendPlain<'a>(&'a mut String);
+/// A visitor that appends a key's letters and digits to a name, in lower case.
+struct KeyAppender<'a>(&'a mut String);
 
-impl<'de> DeserializeSeed<'de> for AppendPlain<'_> {
+impl<'de> DeserializeSeed<'de> for KeyAppender<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -121,7 +126,7 @@ impl<'de> DeserializeSeed<'de> for AppendPlain<'_> {
     }
 }
 
-impl Visitor<'_> for AppendPlain<'_> {
+impl Visitor<'_> for KeyAppender<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

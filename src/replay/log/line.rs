@@ -1,18 +1,17 @@
-//! One line of a log, in any of the formats, as the call that it stands for.
+//! Parses one line of a log, in any of the formats, into the call that it stands for.
 
 use std::mem;
 
 use percent_encoding::percent_decode_str;
 
 use super::{
+    csv_rows::CsvRows,
     fields::{
-        ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, METHOD, PATH, SECOND_KEY, TENANT,
-        TIME, Values,
+        ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, LineValues, METHOD, PATH,
+        SECOND_KEY, TENANT, TIME,
     },
-    json,
-    table::Rows,
-    text,
-    time::Times,
+    json, text,
+    time::TimeParser,
 };
 use crate::{
     directory::{parse_address, rows::Header},
@@ -22,6 +21,7 @@ use crate::{
 
 const MAX_HOST_BYTES: usize = 253;
 
+/// The reason why a line does not count as a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it has no time")]
@@ -36,38 +36,41 @@ pub enum Unreadable {
     List,
 }
 
+/// The call that one line stands for.
 pub struct Line<'a> {
     pub time: Millis,
-    /// At the places of [`Fields::names`]. One that the line lacks is empty.
+    /// The values are in the order of [`Fields::names`]. One that the line lacks is empty.
     pub values: &'a [String],
-    /// A cost or a meter's amount was not a whole number, and is left out.
+    /// This is true if a cost or a meter's amount was left out, since it was not a whole number.
     pub has_bad_amount: bool,
 }
 
+/// A parser of lines, which reuses its buffers from one line to the next.
 pub struct Parser<'a> {
     fields: &'a Fields,
-    pub(super) rows: Option<Rows<'a>>,
-    times: Times<'a>,
-    values: Values,
+    pub(super) rows: Option<CsvRows<'a>>,
+    times: TimeParser<'a>,
+    values: LineValues,
     scratch: String,
 }
 
 impl<'a> Parser<'a> {
-    /// With a header, for the rows under it. Otherwise each line shows its own format.
+    /// Makes a parser for the rows of CSV under `header`. Without one, each line shows its own
+    /// format.
     pub fn new(fields: &'a Fields, header: Option<&Header>) -> Self {
         Self {
             fields,
-            rows: header.map(|header| Rows::new(header, fields)),
-            times: Times::new(&fields.choices),
-            values: Values::new(fields),
+            rows: header.map(|header| CsvRows::new(header, fields)),
+            times: TimeParser::new(&fields.options),
+            values: LineValues::new(fields),
             scratch: String::new(),
         }
     }
 
-    /// Takes any bytes. A line counts if it has a time and a client, whatever else is damaged.
+    /// Parses any bytes. A line counts if it has a time and a client, whatever else is damaged.
     pub fn parse(&mut self, line: &[u8]) -> Result<Line<'_>, Unreadable> {
         let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(line);
-        self.gather(line.trim_matches(|it: char| it.is_whitespace() || it == '\0'), &line);
+        self.read_values(line.trim_matches(|c: char| c.is_whitespace() || c == '\0'), &line);
         if self.rows.is_none() && json::is_list(&line) {
             return Err(Unreadable::List);
         }
@@ -81,20 +84,21 @@ impl<'a> Parser<'a> {
         self.find_address();
         if [ADDRESS, TENANT, KEY, SECOND_KEY]
             .iter()
-            .all(|&place| self.values.text[place].is_empty())
+            .all(|&index| self.values.text[index].is_empty())
         {
             return Err(Unreadable::NoClient);
         }
-        let has_bad_amount = self.check_amounts();
+        let has_bad_amount = self.normalise_amounts();
         Ok(Line { time, values: &self.values.text, has_bad_amount })
     }
 
-    /// The API keys of the last line, whether or not that was readable.
+    /// Returns the API keys of the last line, whether or not it was readable.
     pub(super) fn keys(&self) -> [&str; 2] {
-        [KEY, SECOND_KEY].map(|place| &*self.values.text[place])
+        [KEY, SECOND_KEY].map(|index| &*self.values.text[index])
     }
 
-    fn gather(&mut self, trimmed: &str, whole: &str) {
+    /// Reads the line's values in whichever format it has.
+    fn read_values(&mut self, trimmed: &str, whole: &str) {
         let Self { fields, values, scratch, .. } = self;
         values.clear();
         if let Some(rows) = &mut self.rows {
@@ -104,14 +108,14 @@ impl<'a> Parser<'a> {
         } else if !text::read(trimmed, fields, values)
             && let Some(start) = trimmed.find("{\"")
         {
-            // After the words that a container runtime or syslog puts first.
+            // A container runtime or syslog may put words of its own before the JSON.
             values.clear();
             json::read(&trimmed[start..], fields, values, scratch);
         }
     }
 
     fn time(&mut self) -> Result<Millis, Unreadable> {
-        let [time, date] = [TIME, DATE].map(|place| &self.values.text[place]);
+        let [time, date] = [TIME, DATE].map(|index| &self.values.text[index]);
         if time.is_empty() {
             return Err(Unreadable::NoTime);
         }
@@ -120,7 +124,8 @@ impl<'a> Parser<'a> {
         self.times.parse(time).ok_or(Unreadable::BadTime)
     }
 
-    /// The path may have come as a whole request line or URL, or be an endpoint's name.
+    /// Takes the method, the path and any chosen query parameters from the path's field. That may
+    /// hold a whole request line, a URL or an endpoint's name.
     fn split_request(&mut self) {
         let values = &mut self.values;
         mem::swap(&mut self.scratch, &mut values.text[PATH]);
@@ -144,16 +149,17 @@ impl<'a> Parser<'a> {
         values.text[PATH].clear();
         values.set(if is_name { ENDPOINT } else { PATH }, path);
 
-        for (place, field) in &self.fields.chosen {
+        for (index, field) in &self.fields.chosen {
             let Some(name) = field.strip_prefix('?') else { continue };
             let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
             if let Some((_, value)) = pairs.find(|(other, _)| *other == name) {
-                values.set(*place, &percent_decode_str(value).decode_utf8_lossy());
+                values.set(*index, &percent_decode_str(value).decode_utf8_lossy());
             }
         }
     }
 
-    /// As in forward auth, the client is the last hop that is not a trusted proxy.
+    /// Finds the client's address. As in forward auth, it is the last hop that is not a trusted
+    /// proxy.
     fn find_address(&mut self) {
         let text = &mut self.values.text;
         let hops = text[FORWARDED].split(',').chain(text[ADDRESS].split(','));
@@ -161,13 +167,14 @@ impl<'a> Parser<'a> {
         for hop in hops.rev().filter(|hop| !hop.is_empty()) {
             let Some(address) = parse_address(hop) else { break };
             hop.trim().clone_into(&mut self.scratch);
-            if !self.fields.choices.trusted_proxies.contains(address) {
+            if !self.fields.options.trusted_proxies.contains(address) {
                 break;
             }
         }
         mem::swap(&mut text[ADDRESS], &mut self.scratch);
-        // A host's name would be no address to Weir, and all such clients would count as one.
-        let is_in_name = |it: char| it.is_alphanumeric() || "._-@ ".contains(it);
+        // A host's name becomes the tenant. As an address it would be invalid, and all such
+        // clients would count as one.
+        let is_in_name = |c: char| c.is_alphanumeric() || "._-@ ".contains(c);
         if text[ADDRESS].is_empty()
             && text[TENANT].is_empty()
             && self.scratch.len() <= MAX_HOST_BYTES
@@ -177,16 +184,17 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Leaves each as digits, or empty. True if any was no amount.
-    fn check_amounts(&mut self) -> bool {
+    /// Rewrites each amount as plain digits. Returns true if any was not a whole number and was
+    /// dropped.
+    fn normalise_amounts(&mut self) -> bool {
         let mut is_bad = false;
-        for place in self.fields.amounts() {
-            let text = &mut self.values.text[place];
+        for index in self.fields.amounts() {
+            let text = &mut self.values.text[index];
             if !text.is_empty() {
-                // Not `1.000`, which is a thousand in some countries.
+                // Three zeros are not stripped, since `1.000` is a thousand in some countries.
                 let zeros = [".0", ",0", ".00", ",00"];
-                let whole = zeros.iter().find_map(|it| text.strip_suffix(it)).unwrap_or(text);
-                *text = parse_amount(whole).map(|it| it.to_string()).unwrap_or_default();
+                let whole = zeros.iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
+                *text = parse_amount(whole).map(|amount| amount.to_string()).unwrap_or_default();
                 is_bad |= text.is_empty();
             }
         }

@@ -1,5 +1,7 @@
-//! A merge sort of calls by time, through a temporary file. So lines may come in any order, a
-//! pipe can be gone through twice, and memory does not grow with the log.
+//! Sorts calls by time, with a merge sort through a temporary file.
+//!
+//! So lines may come in any order, the calls from a pipe can be gone through twice, and memory does
+//! not grow with the log.
 
 use std::{
     cmp::Reverse,
@@ -14,12 +16,12 @@ use tempfile::SpooledTempFile;
 
 use crate::limit::Millis;
 
-/// Up to this size, no file is made.
+/// A spool up to this size stays in memory.
 const IN_MEMORY_BYTES: usize = 8 << 20;
-/// For each run whose times overlap the one being read.
+/// Each run that is being merged has a buffer of this size.
 const BUFFER_BYTES: usize = 16 << 10;
 
-/// When a call was made and where it is logged, which orders calls of one moment.
+/// When a call was made, and in which file and line it is logged. Calls are sorted in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp(u128);
 
@@ -41,11 +43,12 @@ impl Stamp {
     }
 }
 
-/// Some calls, each as its values with line breaks between them.
+/// Some calls, each stored as its values with line breaks between them.
 #[derive(Default)]
 pub struct Records {
     text: String,
-    places: Vec<(Stamp, Range<usize>)>,
+    /// Each call's stamp, and where its values lie in `text`.
+    entries: Vec<(Stamp, Range<usize>)>,
 }
 
 impl Records {
@@ -55,19 +58,20 @@ impl Records {
             self.text.push_str(value);
             self.text.push('\n');
         }
-        self.places.push((stamp, start..start + self.text[start..].trim_end_matches('\n').len()));
+        self.entries.push((stamp, start..start + self.text[start..].trim_end_matches('\n').len()));
     }
 
-    /// Values that are empty at the end are left out.
+    /// Returns each call's stamp and values. Empty values at the end are left out.
     pub fn iter(&self) -> impl Iterator<Item = (Stamp, impl Iterator<Item = &str>)> {
-        let values = |place: &Range<usize>| self.text[place.clone()].split(['\n']);
-        self.places.iter().map(move |(stamp, place)| (*stamp, values(place)))
+        let values = |range: &Range<usize>| self.text[range.clone()].split(['\n']);
+        self.entries.iter().map(move |(stamp, range)| (*stamp, values(range)))
     }
 }
 
+/// Sorted runs of calls in one file. Each call is its stamp, the length of its text, and the text.
 pub struct Spool {
     file: Mutex<SpooledTempFile>,
-    /// Each is in order: its first stamp, and its place in the file.
+    /// Each run's first stamp, and where the run lies in the file.
     runs: Mutex<Vec<(Stamp, Range<u64>)>>,
 }
 
@@ -78,14 +82,15 @@ impl Default for Spool {
 }
 
 impl Spool {
-    pub fn add(&self, Records { text, mut places }: Records) -> io::Result<()> {
-        places.sort_by_key(|(stamp, _)| *stamp);
-        let Some(&(first, _)) = places.first() else { return Ok(()) };
-        let mut bytes = Vec::with_capacity(text.len() + 20 * places.len());
-        for (stamp, place) in places {
+    /// Sorts the calls, and appends them as a run.
+    pub fn add(&self, Records { text, mut entries }: Records) -> io::Result<()> {
+        entries.sort_by_key(|(stamp, _)| *stamp);
+        let Some(&(first, _)) = entries.first() else { return Ok(()) };
+        let mut bytes = Vec::with_capacity(text.len() + 20 * entries.len());
+        for (stamp, range) in entries {
             bytes.extend(stamp.0.to_le_bytes());
-            bytes.extend((place.len() as u32).to_le_bytes());
-            bytes.extend(text[place].as_bytes());
+            bytes.extend((range.len() as u32).to_le_bytes());
+            bytes.extend(text[range].as_bytes());
         }
         let mut file = self.file.lock();
         let start = file.seek(SeekFrom::End(0))?;
@@ -94,24 +99,26 @@ impl Spool {
         Ok(())
     }
 
+    /// Starts a pass through all the calls in order.
     pub fn merge(&self) -> Merge<'_> {
         let (heads, readers) = (self.runs.lock().iter().enumerate())
-            .map(|(number, (first, place))| {
-                let run = Run { file: &self.file, rest: place.clone() };
-                (Reverse((*first, number)), Reader::Waiting(run))
+            .map(|(number, (first, range))| {
+                let run = SortedRun { file: &self.file, rest: range.clone() };
+                (Reverse((*first, number)), RunReader::Waiting(run))
             })
             .multiunzip();
         Merge { heads, readers }
     }
 }
 
+/// The part of one run that has not been read yet.
 #[derive(Clone)]
-struct Run<'a> {
+struct SortedRun<'a> {
     file: &'a Mutex<SpooledTempFile>,
     rest: Range<u64>,
 }
 
-impl Read for Run<'_> {
+impl Read for SortedRun<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut file = self.file.lock();
         file.seek(SeekFrom::Start(self.rest.start))?;
@@ -121,48 +128,54 @@ impl Read for Run<'_> {
     }
 }
 
-/// A run has a buffer only from its first call to its last.
-enum Reader<'a> {
-    Waiting(Run<'a>),
-    /// Just past the stamp of its next call.
-    Open(BufReader<Run<'a>>),
+/// The state of a run in a merge. It has a buffer only from its first call to its last.
+enum RunReader<'a> {
+    Waiting(SortedRun<'a>),
+    /// The reader stands just past the stamp of the run's next call.
+    Open(BufReader<SortedRun<'a>>),
     Done,
 }
 
+/// A pass through the calls of all runs, in order.
 pub struct Merge<'a> {
+    /// The stamp of each run's next call, with the run's index in `readers`.
     heads: BinaryHeap<Reverse<(Stamp, usize)>>,
-    readers: Vec<Reader<'a>>,
+    readers: Vec<RunReader<'a>>,
 }
 
 impl Merge<'_> {
-    /// The next calls in order: at most so many, or just over so many bytes. None at the end.
+    /// Returns the next calls, up to this many or just over this many bytes, or `None` at the end.
     pub fn take(&mut self, calls: usize, bytes: usize) -> io::Result<Option<Records>> {
-        let (mut text, mut places) = (Vec::new(), Vec::with_capacity(calls));
-        while places.len() < calls
+        let mut text = Vec::new();
+        let mut entries = Vec::with_capacity(calls);
+        while entries.len() < calls
             && text.len() < bytes
             && let Some(mut head) = self.heads.peek_mut()
         {
             let Reverse((stamp, number)) = *head;
             let reader = &mut self.readers[number];
-            if let Reader::Waiting(run) = reader {
+            if let RunReader::Waiting(run) = reader {
                 let mut open = BufReader::with_capacity(BUFFER_BYTES, run.clone());
+                // The first stamp is skipped, since the heap already has it.
                 read::<16>(&mut open)?;
-                *reader = Reader::Open(open);
+                *reader = RunReader::Open(open);
             }
-            let Reader::Open(open) = reader else { unreachable!("a run that is done has no head") };
+            let RunReader::Open(open) = reader else {
+                unreachable!("a run that is done has no head")
+            };
             let start = text.len();
             text.resize(start + u32::from_le_bytes(read(open)?) as usize, 0);
             open.read_exact(&mut text[start..])?;
-            places.push((stamp, start..text.len()));
+            entries.push((stamp, start..text.len()));
             if open.fill_buf()?.is_empty() {
-                *reader = Reader::Done;
+                *reader = RunReader::Done;
                 PeekMut::pop(head);
             } else {
                 head.0.0 = Stamp(u128::from_le_bytes(read(open)?));
             }
         }
         let text = String::from_utf8(text).map_err(io::Error::other)?;
-        Ok((!places.is_empty()).then_some(Records { text, places }))
+        Ok((!entries.is_empty()).then_some(Records { text, entries }))
     }
 }
 

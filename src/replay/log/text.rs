@@ -1,11 +1,11 @@
-//! The common and combined formats of nginx, Apache and Traefik, and Envoy's default one.
+//! Reads the common and combined formats of nginx, Apache and Traefik, and Envoy's default one.
 
 use std::{borrow::Cow, iter};
 
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
-use super::fields::{Fields, Values};
+use super::fields::{Fields, LineValues};
 use crate::directory::{parse_address, rows::plain};
 
 const MAX_WORDS: usize = 64;
@@ -22,8 +22,8 @@ struct Word<'a> {
     within: u8,
 }
 
-/// False if the line is in none of these formats.
-pub fn read(line: &str, fields: &Fields, values: &mut Values) -> bool {
+/// Puts the line's wanted fields in `values`. Returns false if it is in none of these formats.
+pub fn read(line: &str, fields: &Fields, values: &mut LineValues) -> bool {
     let words: SmallVec<[Word; 24]> = words(line).take(MAX_WORDS).collect();
     let mut offer = |name: &str, text: &str| {
         if let Some(targets) = fields.targets(name) {
@@ -34,7 +34,7 @@ pub fn read(line: &str, fields: &Fields, values: &mut Values) -> bool {
     if let Some(time) = time {
         let (before, after) = (&words[..time], &words[time + 1..]);
         offer("timelocal", words[time].text);
-        let host = before.len().checked_sub(3).map(|place| &before[place..]);
+        let host = before.len().checked_sub(3).map(|index| &before[index..]);
         let is_address = |word: &&Word| parse_address(word.text).is_some();
         // A virtual host or a collector's own words may come first, and a user may have spaces.
         let client = host.and_then(|it| it.first()).filter(is_address);
@@ -54,15 +54,15 @@ pub fn read(line: &str, fields: &Fields, values: &mut Values) -> bool {
         };
         names.iter().zip(after).for_each(|(name, word)| offer(name, word.text));
     }
-    // Only where the line is a log's, or the user vouches for it.
+    // A `name=value` counts only if the line is in a known format, or the user named some field.
     if time.is_some() || !fields.chosen.is_empty() {
         for word in words.iter().filter(|word| !word.name.is_empty()) {
             offer(&plain(word.name), word.text);
         }
     }
     for (_, field) in &fields.chosen {
-        let place = field.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-        if let Some(word) = place.and_then(|place| words.get(place)) {
+        let index = field.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
+        if let Some(word) = index.and_then(|index| words.get(index)) {
             offer(field, word.text);
         }
     }

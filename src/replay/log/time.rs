@@ -1,18 +1,18 @@
-//! Times as logs and exports spell them.
+//! Parses times as logs and exports spell them.
 
 use jiff::{
     fmt::{rfc2822, strtime::BrokenDownTime, temporal::Pieces},
     tz::TimeZone,
 };
 
-use super::Choices;
+use super::fields::LogOptions;
 use crate::limit::Millis;
 
-/// From 1973 to 2286. Within that, the size of a number tells its unit.
+/// Times must lie between 1973 and 2286. Within that range, the size of a number tells its unit.
 const SECONDS: std::ops::Range<f64> = 1e8..1e10;
 
-/// Each may go on with one of `CLOCKS`. None has slashes before the year, as 01/02/2027 could be
-/// in January or in February.
+/// A date in one of these formats is followed by one of `CLOCKS`. None is all digits and slashes
+/// with the year last, since 01/02/2027 could be in January or in February.
 const DATES: [&str; 10] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -27,29 +27,32 @@ const DATES: [&str; 10] = [
 ];
 const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
-/// Remembers its last answer, since neighbouring lines mostly have one time.
-pub struct Times<'a> {
-    choices: &'a Choices,
-    last: (String, Option<Millis>),
+/// A parser that remembers its last result, since neighbouring lines mostly have the same time.
+pub struct TimeParser<'a> {
+    options: &'a LogOptions,
+    last_text: String,
+    last_time: Option<Millis>,
 }
 
-impl<'a> Times<'a> {
-    pub fn new(choices: &'a Choices) -> Self {
-        Self { choices, last: (String::new(), None) }
+impl<'a> TimeParser<'a> {
+    pub fn new(options: &'a LogOptions) -> Self {
+        Self { options, last_text: String::new(), last_time: None }
     }
 
     pub fn parse(&mut self, text: &str) -> Option<Millis> {
-        if self.last.0 != text {
-            text.clone_into(&mut self.last.0);
+        if self.last_text != text {
+            text.clone_into(&mut self.last_text);
             let millis = self.millis(text.trim_matches(['[', ']']));
-            self.last.1 =
-                millis.filter(|&it| SECONDS.contains(&(it as f64 / 1e3))).map(|it| it as Millis);
+            self.last_time = millis
+                .filter(|&millis| SECONDS.contains(&(millis as f64 / 1e3)))
+                .map(|millis| millis as Millis);
         }
-        self.last.1
+        self.last_time
     }
 
+    /// Tries the user's format if there is one, and otherwise each format that logs use.
     fn millis(&self, text: &str) -> Option<i64> {
-        if let Some(format) = &self.choices.time_format {
+        if let Some(format) = &self.options.time_format {
             return self.resolve(&BrokenDownTime::parse(format, text).ok()?);
         }
         if text.as_bytes().get(2) == Some(&b'/')
@@ -57,10 +60,12 @@ impl<'a> Times<'a> {
         {
             return self.resolve(&common);
         }
-        since_epoch(text).or_else(|| self.iso(text)).or_else(|| self.spelled(text)).or_else(|| {
-            let parser = rfc2822::DateTimeParser::new();
-            Some(parser.parse_timestamp(text).ok()?.as_millisecond())
-        })
+        since_epoch(text).or_else(|| self.iso(text)).or_else(|| self.date_and_clock(text)).or_else(
+            || {
+                let parser = rfc2822::DateTimeParser::new();
+                Some(parser.parse_timestamp(text).ok()?.as_millisecond())
+            },
+        )
     }
 
     fn iso(&self, text: &str) -> Option<i64> {
@@ -70,7 +75,8 @@ impl<'a> Times<'a> {
         self.resolve(&time)
     }
 
-    fn spelled(&self, text: &str) -> Option<i64> {
+    /// Parses one of `DATES`, one of `CLOCKS` and an optional offset.
+    fn date_and_clock(&self, text: &str) -> Option<i64> {
         let start = |formats: &[&str], text: &str| {
             formats.iter().find_map(|format| BrokenDownTime::parse_prefix(format, text).ok())
         };
@@ -88,18 +94,19 @@ impl<'a> Times<'a> {
         self.resolve(&time)
     }
 
+    /// Converts a time to milliseconds. One without an offset is in the zone that the user chose.
     fn resolve(&self, time: &BrokenDownTime) -> Option<i64> {
         let moment = if time.offset().is_some() || time.timestamp().is_some() {
             time.to_timestamp()
         } else {
-            let zone = self.choices.zone.clone().unwrap_or(TimeZone::UTC);
+            let zone = self.options.zone.clone().unwrap_or(TimeZone::UTC);
             zone.to_timestamp(time.to_datetime().ok()?)
         };
         Some(moment.ok()?.as_millisecond())
     }
 }
 
-/// In seconds, or in thousandths, millionths or billionths of one.
+/// Parses a Unix time in seconds, milliseconds, microseconds or nanoseconds.
 fn since_epoch(text: &str) -> Option<i64> {
     let number: f64 = text.parse().ok().or_else(|| {
         text.starts_with('1').then(|| text.replacen(',', ".", 1).parse().ok()).flatten()

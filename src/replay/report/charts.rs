@@ -1,30 +1,30 @@
-//! The page's charts. They are plain elements, so they fit any width and their text stays sharp.
+//! Draws the page's charts. They are plain elements, so they fit any width and their text is sharp.
 
 use itertools::Itertools;
 
-use super::{
-    counted,
-    html::{card, escape},
-    number,
-    of_replay::step_name,
-    printable,
-};
+use super::markup::{card, escape};
 use crate::{
     limit::Period,
-    replay::{Findings, findings::LimitRow, peaks::Peaks, tally::Counts},
+    replay::{
+        counts::CallCounts,
+        findings::{Findings, LimitFindings},
+        peaks::Peaks,
+        words::{counted, number, printable},
+    },
 };
 
 const MAX_LABELS: u64 = 7;
-/// In seconds, between the labels of a time axis.
+/// The labels of a time axis are one of these numbers of seconds apart.
 const LABEL_GAPS: [u64; 14] =
     [1, 5, 15, 30, 60, 300, 900, 1_800, 3_600, 10_800, 21_600, 43_200, 86_400, 172_800];
 const MAX_PEAK_CHARTS: usize = 8;
 const MAX_PEAK_ROWS: usize = 6;
-/// How far along a client's bar the limit stands, in percent.
+/// The limit is marked this far along a client's bar, in percent.
 const LIMIT_AT: f64 = 70.0;
 
+/// Draws calls and refusals over time.
 pub fn traffic(findings: &Findings) -> String {
-    let Counts { limited, shadow, .. } = findings.counts;
+    let CallCounts { limited, shadow, .. } = findings.counts;
     let legend = [
         ("allowed", "Allowed", 1),
         ("shadow", "In shadow", shadow),
@@ -44,9 +44,11 @@ pub fn traffic(findings: &Findings) -> String {
     card("traffic", "Traffic and refusals", &format!("Each column is {step}, in UTC."), &body)
 }
 
+/// Draws a stacked column for each step of the timeline.
 fn plot(findings: &Findings, what: &str, with_allowed: bool) -> String {
     let steps = &findings.timeline.steps;
-    let height = |it: &Counts| if with_allowed { it.requests } else { it.refusals() };
+    let height =
+        |counts: &CallCounts| if with_allowed { counts.requests } else { counts.refusals() };
     let highest = steps.iter().map(height).max().unwrap_or(0);
     let lines = if with_allowed { 4 } else { 2 };
     let gap = round_gap(highest.div_ceil(lines));
@@ -60,11 +62,11 @@ fn plot(findings: &Findings, what: &str, with_allowed: bool) -> String {
             compact(line * gap)
         )
     });
-    let columns = steps.iter().enumerate().map(|(step, it)| {
+    let columns = steps.iter().enumerate().map(|(step, counts)| {
         let parts = [
-            ("refused", "Refused", it.limited),
-            ("shadow", "In shadow", it.shadow),
-            ("allowed", "Allowed", it.requests - it.refusals()),
+            ("refused", "Refused", counts.limited),
+            ("shadow", "In shadow", counts.shadow),
+            ("allowed", "Allowed", counts.requests - counts.refusals()),
         ];
         let parts = parts.iter().filter(|(.., count)| *count > 0);
         let bars = parts.clone().filter(|(class, ..)| with_allowed || *class != "allowed");
@@ -78,7 +80,7 @@ fn plot(findings: &Findings, what: &str, with_allowed: bool) -> String {
         format!(
             r#"<div>{}<p class="tip {side}"><b>{}</b>{}</p></div>"#,
             bars.format(""),
-            step_name(findings, step),
+            findings.timeline.label(step),
             figures.format(""),
         )
     });
@@ -91,12 +93,17 @@ fn plot(findings: &Findings, what: &str, with_allowed: bool) -> String {
     )
 }
 
-/// 1, 2 or 5 times a power of ten.
+/// Rounds the gap between grid lines up to 1, 2 or 5 times a power of ten.
 fn round_gap(least: u64) -> u64 {
     let power = 10_u64.pow(least.max(1).ilog10());
-    [1, 2, 5].map(|it| it * power).into_iter().find(|&gap| gap >= least).unwrap_or(10 * power)
+    [1, 2, 5]
+        .map(|factor| factor * power)
+        .into_iter()
+        .find(|&gap| gap >= least)
+        .unwrap_or(10 * power)
 }
 
+/// Writes a count in short, as in `1.5k`.
 fn compact(count: u64) -> String {
     match count {
         ..1_000 => count.to_string(),
@@ -107,12 +114,13 @@ fn compact(count: u64) -> String {
 
 fn time_axis(findings: &Findings) -> String {
     let timeline = &findings.timeline;
-    let (count, step) = (timeline.steps.len(), timeline.step_seconds);
+    let count = timeline.steps.len();
+    let step = timeline.step_seconds;
     let least = (count as u64 * step).div_ceil(MAX_LABELS);
     let gap = LABEL_GAPS.into_iter().find(|&gap| gap >= least && gap.is_multiple_of(step));
     let gap = gap.unwrap_or(least.next_multiple_of(step.max(86_400)));
-    let labels = (0..count).filter_map(|place| {
-        let start = timeline.start_of(place);
+    let labels = (0..count).filter_map(|index| {
+        let start = timeline.start_of(index);
         let seconds = start.as_second() as u64;
         let format = match gap {
             ..60 => "%H:%M:%S",
@@ -120,7 +128,7 @@ fn time_axis(findings: &Findings) -> String {
             _ if seconds.is_multiple_of(86_400) => "%-d %b",
             _ => "%H:%M",
         };
-        let left = 100.0 * place as f64 / count as f64;
+        let left = 100.0 * index as f64 / count as f64;
         let label =
             || format!(r#"<span style="left:{left:.2}%">{}</span>"#, start.strftime(format));
         seconds.is_multiple_of(gap).then(label)
@@ -128,10 +136,12 @@ fn time_axis(findings: &Findings) -> String {
     format!(r#"<div class="axis">{}</div>"#, labels.format(""))
 }
 
+/// Draws the clients' peaks against each limit, or nothing if no limit has any.
 pub fn peaks(findings: &Findings) -> String {
     let limits = findings.limits.iter().filter_map(|limit| Some((limit, limit.peaks.as_ref()?)));
     let left_out = limits.clone().count().saturating_sub(MAX_PEAK_CHARTS) as u64;
-    let charts = limits.take(MAX_PEAK_CHARTS).map(|(limit, peaks)| of_limit(limit, peaks)).join("");
+    let charts =
+        limits.take(MAX_PEAK_CHARTS).map(|(limit, peaks)| peaks_of_limit(limit, peaks)).join("");
     if charts.is_empty() {
         return charts;
     }
@@ -148,7 +158,10 @@ pub fn peaks(findings: &Findings) -> String {
     )
 }
 
-fn of_limit(limit: &LimitRow, Peaks { size, clients, spread, highest }: &Peaks) -> String {
+fn peaks_of_limit(
+    limit: &LimitFindings,
+    Peaks { size, clients, spread, highest }: &Peaks,
+) -> String {
     let row = |class: &str, name: &str, peak: u64| {
         let width = (LIMIT_AT * peak as f64 / (*size).max(1) as f64).min(100.0);
         let over = if peak > *size { " refused" } else { "" };
@@ -159,7 +172,7 @@ fn of_limit(limit: &LimitRow, Peaks { size, clients, spread, highest }: &Peaks) 
             name = escape(&printable(name)),
         )
     };
-    let named = highest.iter().take(MAX_PEAK_ROWS).map(|it| row("allowed", &it.client, it.peak));
+    let named = highest.iter().take(MAX_PEAK_ROWS).map(|top| row("allowed", &top.client, top.peak));
     let ranks = [("p95 client", spread.p95), ("Median client", spread.median)];
     let ranks = ranks.iter().filter(|_| *clients > MAX_PEAK_ROWS);
     let ranks = ranks.map(|(name, peak)| row("rank", name, *peak));

@@ -1,29 +1,20 @@
-//! A report as one page that loads nothing and runs no script.
+//! Writes a report as one page that loads nothing and runs no script.
 
 use itertools::Itertools;
 
-use super::{Column, Report, Table, Total, charts};
+use super::{
+    Column, LogReport, ReportTable, Total, charts,
+    markup::{card, escape},
+};
 
 const THEME: &str = include_str!("../../../console/src/styles/theme.css");
 const STYLE: &str = include_str!("report.css");
 const LOGO: &str = include_str!("../../../console/src/images/logo.svg");
-/// A table with no more columns, none of them text, takes half of the page's width.
+/// A table with at most this many columns, none of them text, takes half of the page's width.
 const NARROW_COLUMNS: usize = 5;
 
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-/// `title` and `about` are text, and `body` is HTML.
-pub fn card(class: &str, title: &str, about: &str, body: &str) -> String {
-    let (title, about) = (escape(title), escape(about));
-    format!(
-        r#"<section class="card {class}"><header><h2>{title}</h2><p>{about}</p></header>{body}</section>
-"#
-    )
-}
-
-impl Report<'_> {
+impl LogReport<'_> {
+    /// Every page begins with this.
     pub const HTML_START: &'static str = "<!doctype html>";
 
     pub fn html(&self) -> String {
@@ -32,8 +23,9 @@ impl Report<'_> {
         let notes = self.findings.notes.iter();
         let notes = notes.map(|note| format!(r#"<p class="note">{}</p>"#, escape(note))).join("");
         let [lead, details] = [&self.lead, &self.details]
-            .map(|tables| tables.iter().filter(|it| !it.rows.is_empty()).map(table).join(""));
-        let (traffic, peaks) = (charts::traffic(self.findings), charts::peaks(self.findings));
+            .map(|tables| tables.iter().filter(|table| !table.rows.is_empty()).map(table).join(""));
+        let traffic = charts::traffic(self.findings);
+        let peaks = charts::peaks(self.findings);
         let policy = self.policy.map_or(String::new(), |policy| {
             let body = format!(r#"<pre tabindex="0"><code>{}</code></pre>"#, yaml(policy));
             card("", "The policy", "Save it as weir.yaml.", &body)
@@ -64,7 +56,7 @@ fn total(Total { label, figure, detail }: &Total) -> String {
     )
 }
 
-fn table(table: &Table) -> String {
+fn table(table: &ReportTable) -> String {
     let class = |column: &Column, cell: &str| match column {
         Column::Name(_) => "subject",
         Column::Text(_) => "text",
@@ -82,7 +74,7 @@ fn table(table: &Table) -> String {
         });
         format!("<tr>{}</tr>\n", cells.format(""))
     });
-    let footnote = table.footnote.as_ref().map(|it| format!(r#"<p class="footnote">{it}</p>"#));
+    let footnote = table.footnote.as_ref().map(|text| format!(r#"<p class="footnote">{text}</p>"#));
     let body = format!(
         r#"<div class="scroll"><table><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>{}"#,
         header.format(""),
@@ -94,7 +86,7 @@ fn table(table: &Table) -> String {
     card(if is_narrow { "narrow" } else { "" }, table.title, &table.about, &body)
 }
 
-/// With its comments dimmed.
+/// Returns YAML as HTML, with its comments dimmed.
 fn yaml(text: &str) -> String {
     let lines = text.lines().map(|line| {
         let comment = if line.starts_with('#') { Some(0) } else { line.rfind("  # ") };

@@ -1,51 +1,61 @@
-//! One report, laid out once, for a terminal and for a browser.
+//! Lays out a report once, for both a terminal and a browser.
+//!
+//! The findings of a replay or a suggestion come in through `of_replay` and `of_suggestion`, which
+//! turn them into totals and tables. Plain text goes out through `terminal`, and a page through
+//! `html`.
 
 mod charts;
 mod html;
+mod markup;
 mod of_replay;
 mod of_suggestion;
 mod terminal;
-mod words;
 
-pub use self::words::{counted, minute, number, printable, share};
-use super::Findings;
+pub use super::words::{counted, number};
+use super::{
+    findings::Findings,
+    words::{minute, printable},
+};
 
-pub struct Report<'a> {
+/// What a report says, whichever way it is shown.
+pub struct LogReport<'a> {
     title: &'static str,
     verdict: String,
     totals: Vec<Total>,
-    /// Those that stand above the charts of clients' peaks, and those below.
-    lead: Vec<Table>,
-    details: Vec<Table>,
+    /// These tables stand above the charts of clients' peaks, and `details` stand below them.
+    lead: Vec<ReportTable>,
+    details: Vec<ReportTable>,
     findings: &'a Findings,
-    /// Only the page shows it.
+    /// A suggested policy, which only the HTML page shows.
     policy: Option<&'a str>,
 }
 
+/// A large figure at the top of the page.
 struct Total {
     label: &'static str,
     figure: String,
     detail: String,
 }
 
-/// One with no row is not shown.
-struct Table {
+/// A table of text. It is not shown if it has no row.
+struct ReportTable {
     title: &'static str,
     about: String,
     columns: Vec<Column>,
     rows: Vec<Vec<String>>,
-    /// It says how many rows were left out.
+    /// The footnote says how many rows were left out.
     footnote: Option<String>,
 }
 
+/// A column's title, and what kind of cells it has.
 #[derive(Clone, Copy)]
 enum Column {
-    /// What the row is about.
+    /// The cell says what the row is about.
     Name(&'static str),
     Text(&'static str),
     Time(&'static str),
     Figure(&'static str),
-    /// A figure that is bad news unless it is 0.
+    /// The cell is a figure that is bad news unless it is 0.
     Refusals(&'static str),
 }
 
@@ -64,8 +74,8 @@ impl Column {
     }
 }
 
-impl Table {
-    /// A policy may have a limit for each of 100,000 tenants. `--json` has them all.
+impl ReportTable {
+    /// Longer lists are cut, since a policy may have a limit for each of 100,000 tenants.
     const MAX_ROWS: usize = 30;
 
     fn new<const N: usize>(
@@ -81,40 +91,41 @@ impl Table {
         Self { about: about.into(), ..self }
     }
 
-    /// For a list that `--top` does not bound.
+    /// Cuts a list that `--top` does not bound, and says that `--json` has the rest.
     fn shortened(mut self) -> Self {
         let more = self.rows.len().saturating_sub(Self::MAX_ROWS) as u64;
         self.rows.truncate(Self::MAX_ROWS);
         Self { footnote: (more > 0).then(|| format!("--json has {} more.", number(more))), ..self }
     }
 
-    /// For a list that `--top` has taken from so many.
+    /// Says how many rows `--top` has left out of this total.
     fn top_of(self, total: usize) -> Self {
         let more = total.saturating_sub(self.rows.len()) as u64;
         let footnote = format!("And {} more. --top {total} lists them all.", number(more));
         Self { footnote: (more > 0).then_some(footnote), ..self }
     }
 
+    /// Removes the column that has this title, if it is unwanted.
     fn without(mut self, column: &str, is_unwanted: bool) -> Self {
-        let place = self.columns.iter().position(|it| it.title() == column);
-        if let Some(place) = place.filter(|_| is_unwanted) {
-            self.columns.remove(place);
-            self.rows.iter_mut().for_each(|row| drop(row.remove(place)));
+        let index = self.columns.iter().position(|other| other.title() == column);
+        if let Some(index) = index.filter(|_| is_unwanted) {
+            self.columns.remove(index);
+            self.rows.iter_mut().for_each(|row| drop(row.remove(index)));
         }
         self
     }
 }
 
-impl Report<'_> {
-    /// What was read.
+impl LogReport<'_> {
+    /// Says which files, times and domain the report covers.
     fn source(&self) -> String {
         let log = &self.findings.log;
         let files = match &log.files[..] {
             [only] => printable(only),
             several => counted(several.len() as u64, "file"),
         };
-        let (domain, from, to) =
-            (printable(&self.findings.domain), minute(log.from), minute(log.to));
+        let domain = printable(&self.findings.domain);
+        let [from, to] = [log.from, log.to].map(minute);
         format!("{files}, from {from} to {to} UTC, in domain {domain}")
     }
 }

@@ -1,4 +1,4 @@
-//! The report of a replay.
+//! Lays out the report of `weir replay`.
 
 use std::cmp::Reverse;
 
@@ -6,21 +6,21 @@ use itertools::Itertools;
 
 use super::{
     Column::{Figure, Name, Refusals, Text, Time},
-    Report, Table, Total, counted, minute, number, share,
+    LogReport, ReportTable, Total,
 };
 use crate::{
     limit::Period,
     replay::{
-        Findings,
-        findings::{Change, ClientRow, Place},
-        tally::Counts,
+        counts::CallCounts,
+        findings::{ChangedCalls, ClientFindings, Findings, NamedCounts},
+        words::{counted, minute, number, share},
     },
 };
 
 const SHADOW: &str = "In shadow";
 const WORST_STEPS: usize = 5;
 
-impl<'a> Report<'a> {
+impl<'a> LogReport<'a> {
     pub fn of_replay(findings: &'a Findings) -> Self {
         let changes = findings.against.iter().flat_map(|against| {
             [
@@ -30,28 +30,30 @@ impl<'a> Report<'a> {
         });
         let lead = changes.chain([limits(findings), worst_hit(findings)]);
         let details = [
-            places("By endpoint", "Endpoint", &findings.endpoints),
-            places("By tier", "Tier", &findings.tiers),
+            by_name("By endpoint", "Endpoint", &findings.endpoints),
+            by_name("By tier", "Tier", &findings.tiers),
             worst_times(findings),
             unexercised(findings),
             unreadable(findings),
         ];
-        let plain = |table: Table| table.without(SHADOW, findings.counts.shadow == 0);
+        let trimmed = |table: ReportTable| table.without(SHADOW, findings.counts.shadow == 0);
         Self {
             title: "What this policy would refuse",
             verdict: verdict(findings),
             totals: totals(findings),
-            lead: lead.map(plain).collect(),
-            details: details.map(plain).into(),
+            lead: lead.map(trimmed).collect(),
+            details: details.map(trimmed).into(),
             findings,
             policy: None,
         }
     }
 }
 
+/// Sums up the findings in a few sentences.
 fn verdict(findings: &Findings) -> String {
-    let Counts { requests, limited, shadow } = findings.counts;
-    let (calls, clients) = (counted(requests, "call"), counted(findings.clients as u64, "client"));
+    let CallCounts { requests, limited, shadow } = findings.counts;
+    let calls = counted(requests, "call");
+    let clients = counted(findings.clients as u64, "client");
     let mut sentences = vec![match limited {
         0 => format!("This policy refuses none of {calls} from {clients}."),
         _ => format!(
@@ -70,12 +72,11 @@ fn verdict(findings: &Findings) -> String {
         format!("A pace holds {}, for up to {longest} s.", counted(findings.delayed, "call"))
     }));
     sentences.extend(findings.against.as_ref().map(|against| {
-        let [refused, allowed] = [&against.newly_limited, &against.newly_allowed].map(|it| {
-            let (calls, clients) = (counted(it.requests, "call"), it.clients as u64);
-            if clients == 0 {
-                "none".into()
-            } else {
-                format!("{calls} of {}", counted(clients, "client"))
+        let [refused, allowed] = [&against.newly_limited, &against.newly_allowed].map(|change| {
+            let calls = counted(change.requests, "call");
+            match change.clients {
+                0 => "none".into(),
+                clients => format!("{calls} of {}", counted(clients as u64, "client")),
             }
         });
         let before = number(against.limited);
@@ -85,7 +86,7 @@ fn verdict(findings: &Findings) -> String {
 }
 
 fn totals(findings: &Findings) -> Vec<Total> {
-    let Counts { requests, limited, shadow } = findings.counts;
+    let CallCounts { requests, limited, shadow } = findings.counts;
     let of_calls = |label, count| Total {
         label,
         figure: number(count),
@@ -117,9 +118,9 @@ pub fn calls_total(findings: &Findings) -> Total {
     }
 }
 
-/// Calls, refused, their share, and in shadow.
-fn figures(counts: &Counts) -> [String; 4] {
-    let Counts { requests, limited, shadow } = *counts;
+/// Writes the calls, the refused calls, their share, and the calls that were refused in shadow.
+fn figures(counts: &CallCounts) -> [String; 4] {
+    let CallCounts { requests, limited, shadow } = *counts;
     [number(requests), number(limited), share(limited, requests), number(shadow)]
 }
 
@@ -127,11 +128,11 @@ fn or_dash(text: &Option<String>) -> String {
     text.clone().unwrap_or_else(|| "-".to_owned())
 }
 
-fn limits(findings: &Findings) -> Table {
-    let rows = findings.limits.iter().map(|it| {
-        let [calls, refused, _, shadow] = figures(&it.counts);
-        let clients = number(it.clients_limited as u64);
-        [it.name.clone(), it.from.clone(), calls, refused, shadow, clients, it.sentence.clone()]
+fn limits(findings: &Findings) -> ReportTable {
+    let rows = findings.limits.iter().map(|row| {
+        let [calls, refused, _, shadow] = figures(&row.counts);
+        let clients = number(row.clients_limited as u64);
+        [row.name.clone(), row.from.clone(), calls, refused, shadow, clients, row.sentence.clone()]
     });
     let columns = [
         Name("Limit"),
@@ -142,15 +143,16 @@ fn limits(findings: &Findings) -> Table {
         Figure("Clients hit"),
         Text("Rule"),
     ];
-    Table::new("By limit", columns, rows).shortened()
+    ReportTable::new("By limit", columns, rows).shortened()
 }
 
-fn worst_hit(findings: &Findings) -> Table {
-    let rows = findings.worst_hit.iter().map(|it| {
-        let [calls, refused, share, shadow] = figures(&it.counts);
-        let [first, last] = [it.first_refused, it.last_refused].map(|it| or_dash(&it.map(minute)));
-        let [tier, limit] = [&it.tier, &it.limit].map(or_dash);
-        [it.client.clone(), tier, calls, refused, share, shadow, limit, first, last]
+fn worst_hit(findings: &Findings) -> ReportTable {
+    let rows = findings.worst_hit.iter().map(|row| {
+        let [calls, refused, share, shadow] = figures(&row.counts);
+        let [first, last] =
+            [row.first_refused, row.last_refused].map(|time| or_dash(&time.map(minute)));
+        let [tier, limit] = [&row.tier, &row.limit].map(or_dash);
+        [row.client.clone(), tier, calls, refused, share, shadow, limit, first, last]
     });
     let columns = [
         Name("Client"),
@@ -163,14 +165,14 @@ fn worst_hit(findings: &Findings) -> Table {
         Time("First"),
         Time("Last"),
     ];
-    Table::new("Worst hit", columns, rows).top_of(findings.clients_hit)
+    ReportTable::new("Worst hit", columns, rows).top_of(findings.clients_hit)
 }
 
-fn changes(title: &'static str, change: &Change) -> Table {
-    let rows = change.most.iter().map(|it| {
-        let ClientRow { client, tier, counts, .. } = &it.client;
+fn changes(title: &'static str, change: &ChangedCalls) -> ReportTable {
+    let rows = change.most.iter().map(|row| {
+        let ClientFindings { client, tier, counts, .. } = &row.client;
         let [calls, changed, before, now] =
-            [counts.requests, it.changed, it.limited_before, counts.limited].map(number);
+            [counts.requests, row.changed, row.limited_before, counts.limited].map(number);
         [client.clone(), or_dash(tier), calls, changed, before, now]
     });
     let columns = [
@@ -181,56 +183,52 @@ fn changes(title: &'static str, change: &Change) -> Table {
         Figure("Refused before"),
         Refusals("Refused now"),
     ];
-    Table::new(title, columns, rows).top_of(change.clients)
+    ReportTable::new(title, columns, rows).top_of(change.clients)
 }
 
+/// Makes a table of calls and refusals, by whatever `subject` names.
 fn breakdown(
     title: &'static str,
     subject: super::Column,
-    rows: impl Iterator<Item = (String, Counts)>,
-) -> Table {
+    rows: impl Iterator<Item = (String, CallCounts)>,
+) -> ReportTable {
     let rows = rows.map(|(name, counts)| {
         let [calls, refused, share, shadow] = figures(&counts);
         [name, calls, refused, share, shadow]
     });
     let columns = [subject, Figure("Calls"), Refusals("Refused"), Figure("Share"), Figure(SHADOW)];
-    Table::new(title, columns, rows).shortened()
+    ReportTable::new(title, columns, rows).shortened()
 }
 
-fn places(title: &'static str, subject: &'static str, places: &[Place]) -> Table {
-    let has_names = places.iter().any(|place| place.name.is_some());
-    let name = |place: &Place| place.name.clone().unwrap_or_else(|| "(none)".to_owned());
-    let rows = places.iter().filter(|_| has_names).map(|place| (name(place), place.counts));
+fn by_name(title: &'static str, subject: &'static str, groups: &[NamedCounts]) -> ReportTable {
+    let has_names = groups.iter().any(|group| group.name.is_some());
+    let name = |group: &NamedCounts| group.name.clone().unwrap_or_else(|| "(none)".to_owned());
+    let rows = groups.iter().filter(|_| has_names).map(|group| (name(group), group.counts));
     breakdown(title, Name(subject), rows)
 }
 
-fn worst_times(findings: &Findings) -> Table {
+fn worst_times(findings: &Findings) -> ReportTable {
     let timeline = &findings.timeline;
-    let steps = timeline.steps.iter().enumerate().filter(|(_, it)| it.refusals() > 0);
-    let worst = steps.k_smallest_by_key(WORST_STEPS, |&(step, it)| (Reverse(it.refusals()), step));
-    let rows = worst.map(|(step, &counts)| (step_name(findings, step), counts));
+    let steps = timeline.steps.iter().enumerate().filter(|(_, counts)| counts.refusals() > 0);
+    let worst =
+        steps.k_smallest_by_key(WORST_STEPS, |&(step, counts)| (Reverse(counts.refusals()), step));
+    let rows = worst.map(|(step, &counts)| (timeline.label(step), counts));
     let step = Period::Fixed(timeline.step_seconds * 1000).with_count();
     breakdown("Worst times", Time("From"), rows).about(format!("Stretches of {step}, in UTC."))
 }
 
-pub fn step_name(findings: &Findings, step: usize) -> String {
-    let start = findings.timeline.start_of(step);
-    let has_seconds = findings.timeline.step_seconds < 60;
-    if has_seconds { start.strftime("%Y-%m-%d %H:%M:%S").to_string() } else { minute(start) }
-}
-
-fn unexercised(findings: &Findings) -> Table {
+fn unexercised(findings: &Findings) -> ReportTable {
     let rows = findings.unexercised.iter();
-    let rows = rows.map(|it| [it.limit.clone(), it.from.clone(), it.reason.clone()]);
+    let rows = rows.map(|row| [row.limit.clone(), row.from.clone(), row.reason.clone()]);
     let columns = [Name("Limit"), Text("From"), Text("Why")];
-    Table::new("Limits that this log cannot exercise", columns, rows).shortened()
+    ReportTable::new("Limits that this log cannot exercise", columns, rows).shortened()
 }
 
-pub fn unreadable(findings: &Findings) -> Table {
+pub fn unreadable(findings: &Findings) -> ReportTable {
     let rows = findings.log.first_unreadable.iter();
     let rows =
-        rows.map(|it| [format!("{}:{}", it.file, it.line), it.cause.clone(), it.text.clone()]);
+        rows.map(|row| [format!("{}:{}", row.file, row.line), row.cause.clone(), row.text.clone()]);
     let count = counted(findings.log.unreadable, "line");
-    Table::new("Unreadable lines", [Name("Line"), Text("Why"), Text("Text")], rows)
+    ReportTable::new("Unreadable lines", [Name("Line"), Text("Why"), Text("Text")], rows)
         .about(format!("{count} in all. What could be a key is masked."))
 }

@@ -1,24 +1,24 @@
-//! The report of a suggestion.
+//! Lays out the report of `weir suggest`.
 
 use super::{
     Column::{Figure, Name, Refusals, Text},
-    Report, Table, Total, number,
+    LogReport, ReportTable, Total,
     of_replay::{calls_total, unreadable},
-    share,
 };
 use crate::replay::{
-    peaks::Spread,
-    suggest::{Group, Suggestion},
+    peaks::Percentiles,
+    suggest::{CohortStats, Suggestion},
+    words::{number, share},
 };
 
 const MEASURES: &str = "The usual hour is the median of those in which a client calls, and the \
                         burst is its most in any 60 seconds.";
 
-impl<'a> Report<'a> {
+impl<'a> LogReport<'a> {
     pub fn of_suggestion(suggestion: &'a Suggestion) -> Self {
         let Suggestion { counts, others, set_apart, replay, .. } = suggestion;
-        let (apart_calls, apart_refused) =
-            (counts.requests - others.requests, counts.limited - others.limited);
+        let apart_calls = counts.requests - others.requests;
+        let apart_refused = counts.limited - others.limited;
         let totals = vec![
             calls_total(replay),
             Total {
@@ -54,22 +54,22 @@ impl<'a> Report<'a> {
     }
 }
 
-fn limits(suggestion: &Suggestion) -> Table {
-    let rows = suggestion.limits.iter().map(|it| {
-        let tier = it.tier.clone().unwrap_or_else(|| "(all)".to_owned());
-        [tier, it.name.clone(), it.sentence.clone()]
+fn limits(suggestion: &Suggestion) -> ReportTable {
+    let rows = suggestion.limits.iter().map(|row| {
+        let tier = row.tier.clone().unwrap_or_else(|| "(all)".to_owned());
+        [tier, row.name.clone(), row.sentence.clone()]
     });
     let headroom = suggestion.headroom_percent;
-    Table::new("Limits", [Name("Tier"), Text("Limit"), Text("Allows")], rows).about(format!(
+    ReportTable::new("Limits", [Name("Tier"), Text("Limit"), Text("Allows")], rows).about(format!(
         "Each is at least {headroom}% above the peak of the busiest client that is not set apart."
     ))
 }
 
-fn apart(suggestion: &Suggestion) -> Table {
-    let rows = suggestion.set_apart.iter().map(|it| {
-        let (calls, refused) = (it.counts.requests, it.counts.limited);
-        let share = share(refused, calls);
-        [it.client.clone(), it.among.clone(), number(calls), number(refused), share, it.reason()]
+fn apart(suggestion: &Suggestion) -> ReportTable {
+    let rows = suggestion.set_apart.iter().map(|row| {
+        let [calls, refused] = [row.counts.requests, row.counts.limited].map(number);
+        let share = share(row.counts.limited, row.counts.requests);
+        [row.client.clone(), row.among.clone(), calls, refused, share, row.reason()]
     });
     let columns = [
         Name("Client"),
@@ -79,15 +79,15 @@ fn apart(suggestion: &Suggestion) -> Table {
         Figure("Share"),
         Text("Peak"),
     ];
-    Table::new("Set apart", columns, rows)
+    ReportTable::new("Set apart", columns, rows)
         .about("These do not set the limits. If one is a good customer, name it with --keep.")
         .shortened()
 }
 
-fn groups(title: &'static str, subject: &'static str, groups: &[Group]) -> Table {
+fn groups(title: &'static str, subject: &'static str, groups: &[CohortStats]) -> ReportTable {
     let rows = groups.iter().filter(|group| group.clients > 0).map(|group| {
         let spread =
-            |Spread { median, p95, p99, max }| [median, p95, p99, max].map(number).join(" / ");
+            |Percentiles { median, p95, p99, max }| [median, p95, p99, max].map(number).join(" / ");
         let [usual, peak, burst] = [group.usual_hour, group.peak_hour, group.burst].map(spread);
         let name = group.pattern.as_ref().unwrap_or(&group.name).clone();
         [name, number(group.clients as u64), number(group.requests), usual, peak, burst]
@@ -100,15 +100,15 @@ fn groups(title: &'static str, subject: &'static str, groups: &[Group]) -> Table
         Figure("Peak hour"),
         Figure("Burst"),
     ];
-    Table::new(title, columns, rows)
+    ReportTable::new(title, columns, rows)
         .about("Median / p95 / p99 / max of the clients that are not set apart.")
 }
 
-fn busiest(suggestion: &Suggestion) -> Table {
-    let rows = suggestion.clients.iter().map(|it| {
+fn busiest(suggestion: &Suggestion) -> ReportTable {
+    let rows = suggestion.clients.iter().map(|row| {
         let [calls, usual, peak, burst] =
-            [it.requests, it.usual_hour, it.peak_hour, it.burst].map(number);
-        [it.client.clone(), it.tier.clone(), calls, usual, peak, burst]
+            [row.requests, row.usual_hour, row.peak_hour, row.burst].map(number);
+        [row.client.clone(), row.tier.clone(), calls, usual, peak, burst]
     });
     let columns = [
         Name("Client"),
@@ -118,5 +118,5 @@ fn busiest(suggestion: &Suggestion) -> Table {
         Figure("Peak hour"),
         Figure("Burst"),
     ];
-    Table::new("Busiest of the other clients", columns, rows).about(MEASURES)
+    ReportTable::new("Busiest of the other clients", columns, rows).about(MEASURES)
 }

@@ -1,10 +1,11 @@
-//! A report as plain text.
+//! Writes a report as plain text.
 
 use itertools::Itertools;
 
-use super::{Report, Table, printable};
+use super::{LogReport, ReportTable};
+use crate::replay::words::printable;
 
-impl Report<'_> {
+impl LogReport<'_> {
     pub fn text(&self) -> String {
         let opening = format!("Read {}.\n{}", self.source(), self.verdict.replace(". ", ".\n"));
         let tables = self.lead.iter().chain(&self.details).filter(|table| !table.rows.is_empty());
@@ -13,11 +14,12 @@ impl Report<'_> {
     }
 }
 
-/// Not by tab stops, which cannot put figures to the right and text to the left.
-fn table(table: &Table) -> String {
+/// Pads the cells with spaces, since tab stops cannot put figures to the right and text to the
+/// left.
+fn table(table: &ReportTable) -> String {
     let header = table.columns.iter().map(|column| column.title().to_uppercase()).collect_vec();
     let rows = || [&header].into_iter().chain(&table.rows);
-    let width = |place: usize| rows().map(|row| row[place].chars().count()).max().unwrap_or(0);
+    let width = |index: usize| rows().map(|row| row[index].chars().count()).max().unwrap_or(0);
     let widths = (0..header.len()).map(width).collect_vec();
     let lines = rows().map(|row| {
         let mut cells =

@@ -1,4 +1,4 @@
-//! What `suggest` found, as `--json` prints it.
+//! Puts together what `weir suggest` found, which `--json` prints.
 
 use std::cmp::Reverse;
 
@@ -6,76 +6,81 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
-    Crowd, Suggest,
-    outliers::{Measure, Outlier},
-    outline::Outline,
+    outliers::{Cohort, Measure, Outlier},
+    outline::PolicyOutline,
     profile::Member,
-    usage::Usage,
-    yaml::{self, Limits, comment},
+    sizing::{SizedLimits, daily_sentence},
+    usage::UsageStats,
+    yaml::comment,
 };
 use crate::replay::{
-    Findings,
+    counts::CallCounts,
+    findings::Findings,
     log::Log,
-    peaks::Spread,
-    report::{counted, minute, number, share},
-    tally::{Counts, Tally},
+    peaks::Percentiles,
+    tally::ReplayTally,
+    words::{counted, minute, number, share},
 };
 
-/// More would bury the policy.
+/// The policy's opening comment lists at most this many clients that are set apart.
 const MAX_APART_IN_POLICY: usize = 20;
 const WEEK: u64 = 7 * 86_400_000;
 
-pub(super) struct Parts {
-    pub outline: Outline,
-    pub limits: Limits,
-    pub tiers: Vec<Crowd>,
-    pub endpoints: Vec<Crowd>,
+/// A policy as it was replayed, with the clients from which it was sized.
+pub(super) struct PolicyDraft {
+    pub outline: PolicyOutline,
+    pub limits: SizedLimits,
+    pub tiers: Vec<Cohort>,
+    pub endpoints: Vec<Cohort>,
     pub text: String,
 }
 
+/// A suggested policy, with its reasons and what it would have refused.
 #[derive(Serialize)]
 pub struct Suggestion {
-    /// Its YAML.
+    /// The policy as YAML.
     pub policy: String,
     pub headroom_percent: f64,
     /// What replaying the policy does to all clients.
     #[serde(flatten)]
-    pub counts: Counts,
-    /// And to those that are not set apart.
-    pub others: Counts,
-    pub limits: Vec<Suggested>,
-    pub set_apart: Vec<Apart>,
-    pub tiers: Vec<Group>,
-    pub endpoints: Vec<Group>,
-    /// The busiest that are not set apart.
-    pub clients: Vec<Busy>,
+    pub counts: CallCounts,
+    /// What it does to the clients that are not set apart.
+    pub others: CallCounts,
+    pub limits: Vec<SuggestedLimit>,
+    pub set_apart: Vec<SetApartClient>,
+    pub tiers: Vec<CohortStats>,
+    pub endpoints: Vec<CohortStats>,
+    /// The busiest clients that are not set apart.
+    pub clients: Vec<BusyClient>,
     pub replay: Findings,
 }
 
+/// One of the suggested limits, in words.
 #[derive(Serialize)]
-pub struct Suggested {
+pub struct SuggestedLimit {
     pub name: String,
-    /// None for all tiers.
+    /// The limit's tier, or `None` if it applies in all tiers.
     pub tier: Option<String>,
     pub sentence: String,
 }
 
-/// The clients of a tier or endpoint that are not set apart.
+/// The usage of those clients of a tier or endpoint that are not set apart.
 #[derive(Serialize)]
-pub struct Group {
+pub struct CohortStats {
     pub name: String,
-    /// An endpoint's.
+    /// An endpoint's method and path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
     pub clients: usize,
     pub requests: u64,
-    pub usual_hour: Spread,
-    pub peak_hour: Spread,
-    pub burst: Spread,
+    pub usual_hour: Percentiles,
+    pub peak_hour: Percentiles,
+    pub burst: Percentiles,
 }
 
+/// The usage of one of the busiest clients.
 #[derive(Serialize)]
-pub struct Busy {
+pub struct BusyClient {
     pub client: String,
     pub tier: String,
     pub requests: u64,
@@ -84,8 +89,9 @@ pub struct Busy {
     pub burst: u64,
 }
 
+/// A client that was set apart, why, and what the policy does to it.
 #[derive(Serialize)]
-pub struct Apart {
+pub struct SetApartClient {
     pub client: String,
     /// The tier or endpoint in which it stands out.
     pub among: String,
@@ -93,81 +99,92 @@ pub struct Apart {
     pub peak: u64,
     pub others_peak: u64,
     #[serde(flatten)]
-    pub counts: Counts,
+    pub counts: CallCounts,
 }
 
-impl Apart {
-    fn new(crowd: &Crowd, outlier: &Outlier, tally: &Tally<'_>) -> Self {
+impl SetApartClient {
+    fn new(cohort: &Cohort, outlier: &Outlier, tally: &ReplayTally<'_>) -> Self {
         let Outlier { member: Member { client, .. }, measure, peak, others_peak } = outlier;
         Self {
             client: client.clone(),
-            among: crowd.name.clone(),
+            among: cohort.name.clone(),
             measure: *measure,
             peak: *peak,
             others_peak: *others_peak,
-            counts: tally.clients.get(&**client).map(|it| it.counts).unwrap_or_default(),
+            counts: tally.clients.get(&**client).map(|client| client.counts).unwrap_or_default(),
         }
     }
 
     pub fn reason(&self) -> String {
         let [peak, others] = [self.peak, self.others_peak].map(number);
-        format!("{peak} in {}, where the others reach {others}", self.measure.stretch())
+        format!("{peak} in {}, where the others reach {others}", self.measure.window())
     }
 }
 
-impl Group {
-    fn new(crowd: &Crowd, pattern: Option<String>) -> Self {
-        let usages = || crowd.ordinary.iter().map(|member| &member.usage);
+impl CohortStats {
+    fn new(cohort: &Cohort, pattern: Option<String>) -> Self {
+        let usages = || cohort.ordinary.iter().map(|member| &member.usage);
         Self {
-            name: crowd.name.clone(),
+            name: cohort.name.clone(),
             pattern,
-            clients: crowd.ordinary.len(),
-            requests: usages().map(|it| it.requests).sum(),
-            usual_hour: Spread::of(usages().map(|it| it.usual_hour)),
-            peak_hour: Spread::of(usages().map(Usage::peak_hour)),
-            burst: Spread::of(usages().map(|it| it.burst)),
+            clients: cohort.ordinary.len(),
+            requests: usages().map(|usage| usage.requests).sum(),
+            usual_hour: Percentiles::of(usages().map(|usage| usage.usual_hour)),
+            peak_hour: Percentiles::of(usages().map(UsageStats::peak_hour)),
+            burst: Percentiles::of(usages().map(|usage| usage.burst)),
         }
     }
 }
 
 impl Suggestion {
-    pub(super) fn new(asked: &Suggest<'_>, parts: Parts, tally: &Tally<'_>, log: &Log) -> Self {
-        let Parts { outline, limits, tiers, endpoints, text } = parts;
+    pub(super) fn new(
+        draft: PolicyDraft,
+        headroom_percent: f64,
+        top: usize,
+        tally: &ReplayTally<'_>,
+        log: &Log,
+    ) -> Self {
+        let PolicyDraft { outline, limits, tiers, endpoints, text } = draft;
         let set_apart = (tiers.iter().chain(&endpoints))
-            .flat_map(|crowd| crowd.outliers.iter().map(|it| Apart::new(crowd, it, tally)))
+            .flat_map(|cohort| {
+                cohort.outliers.iter().map(|outlier| SetApartClient::new(cohort, outlier, tally))
+            })
             .unique_by(|apart| apart.client.clone())
             .sorted_by_key(|apart| Reverse(apart.counts.requests))
             .collect_vec();
         let mut others = tally.counts;
-        for Apart { counts, .. } in &set_apart {
+        for SetApartClient { counts, .. } in &set_apart {
             others.requests -= counts.requests;
             others.limited -= counts.limited;
         }
-        let mut replay = Findings::new(tally, log, asked.top);
+        let mut replay = Findings::new(tally, log, top);
         replay.notes.extend(outline.notes);
         replay.notes.extend((log.last - log.first < WEEK).then(|| {
             "The log covers less than a week, so it may miss your clients' busiest times."
                 .to_owned()
         }));
-        let patterns = outline.endpoints.into_iter().map(|it| it.pattern);
-        let endpoints = endpoints.iter().zip(patterns).map(|(it, pattern)| Group::new(it, pattern));
+        let patterns = outline.endpoints.into_iter().map(|endpoint| endpoint.pattern);
+        let endpoints = endpoints
+            .iter()
+            .zip(patterns)
+            .map(|(cohort, pattern)| CohortStats::new(cohort, pattern));
         let mut suggestion = Self {
             policy: String::new(),
-            headroom_percent: asked.headroom,
+            headroom_percent,
             counts: tally.counts,
             others,
             limits: sentences(&limits),
-            clients: busiest(&tiers, &set_apart, asked.top),
+            clients: busiest(&tiers, &set_apart, top),
             set_apart,
-            tiers: tiers.iter().map(|tier| Group::new(tier, None)).collect(),
-            endpoints: endpoints.sorted_by_key(|it| Reverse(it.requests)).collect(),
+            tiers: tiers.iter().map(|tier| CohortStats::new(tier, None)).collect(),
+            endpoints: endpoints.sorted_by_key(|endpoint| Reverse(endpoint.requests)).collect(),
             replay,
         };
         suggestion.policy = format!("{}\n\n{text}", suggestion.preface());
         suggestion
     }
 
-    /// What replaying the policy refuses.
+    /// Says what the policy refuses when the log is replayed through it.
     pub fn verdict(&self) -> String {
         let Self { counts, others, .. } = self;
         let of_others =
@@ -184,6 +201,7 @@ impl Suggestion {
         )
     }
 
+    /// Returns the comment with which the policy opens.
     fn preface(&self) -> String {
         let Findings { log, counts, clients, .. } = &self.replay;
         let origin = format!(
@@ -203,24 +221,26 @@ impl Suggestion {
             ));
         }
         let listed = self.set_apart.iter().take(MAX_APART_IN_POLICY);
-        lines.extend(listed.map(|it| comment(&format!("- {}: {}", it.client, it.reason()))));
+        lines.extend(
+            listed.map(|apart| comment(&format!("- {}: {}", apart.client, apart.reason()))),
+        );
         let more = self.set_apart.len().saturating_sub(MAX_APART_IN_POLICY);
         lines.extend((more > 0).then(|| comment(&format!("- and {more} more"))));
         lines.join("\n")
     }
 }
 
-fn sentences(limits: &Limits) -> Vec<Suggested> {
+fn sentences(limits: &SizedLimits) -> Vec<SuggestedLimit> {
     let of_tiers = limits.tiers.iter().flat_map(|(tier, limits)| {
-        let daily = limits.daily.map(|quota| ("daily", yaml::daily_sentence(quota)));
+        let daily = limits.daily.map(|quota| ("daily", daily_sentence(quota)));
         let both = [("minute", limits.minute.sentence())].into_iter().chain(daily);
-        both.map(|(name, sentence)| Suggested {
+        both.map(|(name, sentence)| SuggestedLimit {
             name: name.into(),
             tier: Some(tier.clone()),
             sentence,
         })
     });
-    let of_endpoints = limits.endpoints.iter().map(|(name, bucket)| Suggested {
+    let of_endpoints = limits.endpoints.iter().map(|(name, bucket)| SuggestedLimit {
         name: name.clone(),
         tier: None,
         sentence: bucket.sentence(),
@@ -228,13 +248,14 @@ fn sentences(limits: &Limits) -> Vec<Suggested> {
     of_tiers.chain(of_endpoints).collect()
 }
 
-fn busiest(tiers: &[Crowd], set_apart: &[Apart], top: usize) -> Vec<Busy> {
-    let apart: foldhash::HashSet<&str> = set_apart.iter().map(|it| &*it.client).collect();
-    let members = tiers.iter().flat_map(|tier| tier.ordinary.iter().map(move |it| (tier, it)));
+fn busiest(tiers: &[Cohort], set_apart: &[SetApartClient], top: usize) -> Vec<BusyClient> {
+    let apart: foldhash::HashSet<&str> = set_apart.iter().map(|apart| &*apart.client).collect();
+    let members =
+        tiers.iter().flat_map(|tier| tier.ordinary.iter().map(move |member| (tier, member)));
     members
-        .filter(|(_, it)| !apart.contains(&*it.client))
-        .k_smallest_by_key(top, |&(_, it)| (Reverse(it.usage.peak_hour()), &it.client))
-        .map(|(tier, Member { client, usage })| Busy {
+        .filter(|(_, member)| !apart.contains(&*member.client))
+        .k_smallest_by_key(top, |&(_, member)| (Reverse(member.usage.peak_hour()), &member.client))
+        .map(|(tier, Member { client, usage })| BusyClient {
             client: client.clone(),
             tier: tier.name.clone(),
             requests: usage.requests,

@@ -1,20 +1,21 @@
-//! One client's hits over time, boiled down as they come so that its size has a bound.
+//! Sums up one client's hits as they come, in memory that has a bound.
 
 use std::collections::VecDeque;
 
 use crate::limit::Millis;
 
-/// The lengths, in minutes, of the stretches whose peaks are kept.
-pub const STRETCHES: [u64; 6] = [2, 4, 8, 15, 30, 60];
+/// A client's peak is kept for a window of each of these lengths, in minutes.
+pub const PEAK_WINDOWS: [u64; 6] = [2, 4, 8, 15, 30, 60];
 
-/// Hits by slot of time, oldest first, for the last 60 slots.
+/// The sum of the hits in the last 60 slots of time.
 #[derive(Default)]
-struct Recent {
+struct RollingSum {
+    /// The number and the hits of each slot that has any, oldest first.
     slots: VecDeque<(u64, u64)>,
     sum: u64,
 }
 
-impl Recent {
+impl RollingSum {
     fn add(&mut self, slot: u64, hits: u64) {
         while let Some(&(_, old)) = self.slots.front().filter(|(first, _)| first + 60 <= slot) {
             self.sum = self.sum.saturating_sub(old);
@@ -28,41 +29,42 @@ impl Recent {
     }
 }
 
+/// A recorder of one client's hits, which gives its usage at the end.
 #[derive(Default)]
-pub struct Meter {
-    usage: Usage,
-    seconds: Recent,
-    minutes: Recent,
-    /// Of the last hit.
+pub struct UsageRecorder {
+    usage: UsageStats,
+    seconds: RollingSum,
+    minutes: RollingSum,
+    /// The minute of the last hit.
     minute: u64,
     this_hour: u64,
     this_day: u64,
-    /// Sorted: a number of hits, and how many hours of the clock had that many.
+    /// A sorted histogram: each entry is a number of hits, and how many hours had that many.
     hours: Vec<(u64, u64)>,
 }
 
-/// In hits.
+/// How much one client used. All figures but `requests` are in hits.
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
+pub struct UsageStats {
     pub requests: u64,
-    /// The median of the hours in which it called.
+    /// The median of the hours in which the client called.
     pub usual_hour: u64,
-    /// The most in any 60 seconds.
+    /// The most hits in any 60 seconds.
     pub burst: u64,
-    /// The most in each of [`STRETCHES`].
-    pub peaks: [u64; STRETCHES.len()],
-    /// Of the days of UTC.
+    /// The most hits in a window of each of the lengths in [`PEAK_WINDOWS`].
+    pub peaks: [u64; PEAK_WINDOWS.len()],
+    /// The most hits in any day of UTC.
     pub peak_day: u64,
 }
 
-impl Usage {
+impl UsageStats {
     pub fn peak_hour(&self) -> u64 {
-        self.peaks[STRETCHES.len() - 1]
+        self.peaks[PEAK_WINDOWS.len() - 1]
     }
 }
 
-impl Meter {
-    /// In the order of time.
+impl UsageRecorder {
+    /// Adds a call. Calls must come in the order of their times.
     pub fn add(&mut self, at: Millis, hits: u64) {
         let minute = at / 60_000;
         if minute != self.minute {
@@ -84,7 +86,7 @@ impl Meter {
         self.usage.peak_day = self.usage.peak_day.max(self.this_day);
     }
 
-    pub fn finish(mut self) -> Usage {
+    pub fn finish(mut self) -> UsageStats {
         self.close_minute();
         self.close_hour();
         let half = self.hours.iter().map(|(_, hours)| hours).sum::<u64>().div_ceil(2);
@@ -93,12 +95,14 @@ impl Meter {
             seen += hours;
             seen >= half
         });
-        Usage { usual_hour: median.map_or(0, |(hits, _)| *hits), ..self.usage }
+        UsageStats { usual_hour: median.map_or(0, |(hits, _)| *hits), ..self.usage }
     }
 
+    /// Updates the peaks with the windows that end in the last minute.
     fn close_minute(&mut self) {
-        let (mut newest_first, mut sum) = (self.minutes.slots.iter().rev().peekable(), 0_u64);
-        for (peak, length) in self.usage.peaks.iter_mut().zip(STRETCHES) {
+        let mut newest_first = self.minutes.slots.iter().rev().peekable();
+        let mut sum = 0_u64;
+        for (peak, length) in self.usage.peaks.iter_mut().zip(PEAK_WINDOWS) {
             while let Some((_, hits)) = newest_first.next_if(|(at, _)| at + length > self.minute) {
                 sum = sum.saturating_add(*hits);
             }
@@ -106,11 +110,12 @@ impl Meter {
         }
     }
 
+    /// Adds the last hour to the histogram.
     fn close_hour(&mut self) {
         let hits = std::mem::take(&mut self.this_hour);
         match self.hours.binary_search_by_key(&hits, |(hits, _)| *hits) {
-            Ok(place) => self.hours[place].1 += 1,
-            Err(place) if hits > 0 => self.hours.insert(place, (hits, 1)),
+            Ok(index) => self.hours[index].1 += 1,
+            Err(index) if hits > 0 => self.hours.insert(index, (hits, 1)),
             Err(_) => {}
         }
     }

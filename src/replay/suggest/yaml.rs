@@ -1,32 +1,16 @@
-//! The suggested policy as text.
-
-use std::collections::BTreeMap;
+//! Writes the suggested policy as YAML.
 
 use itertools::Itertools;
 
-use super::{outline::Outline, sizing::Bucket};
-use crate::replay::report::{number, printable};
+use super::{
+    outline::PolicyOutline,
+    sizing::{BucketSize, SizedLimits, TierLimits, daily_sentence},
+};
+use crate::replay::words::printable;
 
 const COMMENT_WIDTH: usize = 96;
 
-#[derive(Clone, Copy)]
-pub struct TierLimits {
-    pub minute: Bucket,
-    pub daily: Option<u64>,
-}
-
-/// By the name of the tier or endpoint.
-#[derive(Default)]
-pub struct Limits {
-    pub tiers: BTreeMap<String, TierLimits>,
-    pub endpoints: BTreeMap<String, Bucket>,
-}
-
-pub fn daily_sentence(quota: u64) -> String {
-    format!("{} a day, afresh at midnight UTC", number(quota))
-}
-
-/// Whatever the text holds, it stays inside the comment.
+/// Writes text as a wrapped comment. Whatever the text holds, it stays inside the comment.
 pub fn comment(text: &str) -> String {
     let mut lines = vec!["#".to_owned()];
     for word in printable(text).split(' ') {
@@ -40,30 +24,32 @@ pub fn comment(text: &str) -> String {
     lines.join("\n").trim_end().to_owned()
 }
 
-/// In quotes, unless it can only be text.
+/// Writes a string, in quotes unless YAML can only read it as text.
 fn scalar(text: &str) -> String {
     let is_plain = text.starts_with(|first: char| first.is_ascii_alphabetic())
-        && text.chars().all(|it| it.is_ascii_alphanumeric() || "_-.".contains(it))
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
         && !["true", "false", "null", "yes", "no", "on", "off", "y", "n"]
             .contains(&&*text.to_lowercase());
     if is_plain {
         return text.to_owned();
     }
-    let escaped = text.chars().map(|it| match it {
-        '"' | '\\' => format!("\\{it}"),
-        _ if it == ' ' || it.is_ascii_graphic() || it.is_alphanumeric() => it.to_string(),
-        _ => format!("\\U{:08x}", u32::from(it)),
+    let escaped = text.chars().map(|c| match c {
+        '"' | '\\' => format!("\\{c}"),
+        _ if c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric() => c.to_string(),
+        _ => format!("\\U{:08x}", u32::from(c)),
     });
     format!("\"{}\"", escaped.format(""))
 }
 
-fn bucket(name: &str, bucket: Bucket, more: &str) -> String {
-    let Bucket { rate, burst } = bucket;
+/// Writes a token bucket and a comment that describes it. `more` holds any further options.
+fn bucket(name: &str, bucket: BucketSize, more: &str) -> String {
+    let BucketSize { rate, burst } = bucket;
     let limit = format!("{}: {{ rate: {rate}/min, burst: {burst}{more} }}", scalar(name));
     format!("{limit:44}  # {}", bucket.sentence())
 }
 
-pub fn write(outline: &Outline, limits: &Limits) -> String {
+/// Writes the whole policy, but for its opening comment.
+pub fn write(outline: &PolicyOutline, limits: &SizedLimits) -> String {
     let mut lines = vec![
         format!("domain: {}\n", scalar(&outline.domain)),
         comment("Begin in shadow, which counts what would be refused and refuses nothing."),
@@ -81,8 +67,8 @@ pub fn write(outline: &Outline, limits: &Limits) -> String {
         lines
             .push("\n# The busiest in the log. * is one segment of a path.\nendpoints:".to_owned());
         let endpoints = outline.endpoints.iter();
-        lines.extend(endpoints.map(|it| {
-            format!("  {}: {}", scalar(&it.name), it.pattern.as_deref().unwrap_or("[]"))
+        lines.extend(endpoints.map(|endpoint| {
+            format!("  {}: {}", scalar(&endpoint.name), endpoint.pattern.as_deref().unwrap_or("[]"))
         }));
     }
     if !limits.endpoints.is_empty() {

@@ -1,7 +1,7 @@
 //! Single lines of each format.
 
 use itertools::Itertools;
-use weir::replay::log::{Choices, Fields, Parser, Unreadable, parse_line};
+use weir::replay::log::{Fields, LogOptions, Parser, Unreadable, parse_line};
 
 use super::NOON;
 
@@ -93,7 +93,7 @@ fn flags_name_the_fields_that_a_format_does_not() {
         ("browser", "user-agent", "x"),
     ] {
         let fields = vec![(name.to_owned(), field.to_owned())];
-        let fields = Fields::new(Choices { fields, ..Choices::default() });
+        let fields = Fields::new(LogOptions { fields, ..LogOptions::default() });
         let place = fields.names.iter().position(|other| other == name).unwrap();
         let mut parser = Parser::new(&fields, None);
         assert_eq!(parser.parse(line.as_bytes()).unwrap().values[place], expected, "{field}");
@@ -103,7 +103,7 @@ fn flags_name_the_fields_that_a_format_does_not() {
 #[test]
 fn damage_never_gives_a_value_that_the_spool_could_not_keep() {
     let mut random = fastrand::Rng::with_seed(7);
-    let (fields, mut readable) = (Fields::new(Choices::default()), 0);
+    let (fields, mut readable) = (Fields::new(LogOptions::default()), 0);
     let mut parser = Parser::new(&fields, None);
     for _ in 0..20_000 {
         let mut line = [COMBINED, ENVOY, KONG][random.usize(..3)].as_bytes().to_vec();

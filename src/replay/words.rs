@@ -1,18 +1,19 @@
-//! Numbers, times and users' text, as reports show them.
+//! Writes numbers, times and users' text as reports show them.
 
 use indicatif::HumanCount;
 use jiff::Timestamp;
 
+/// Writes a number with thousands separators.
 pub fn number(count: u64) -> String {
     HumanCount(count).to_string()
 }
 
-/// `1 call`, `2,000 calls`.
+/// Writes a count with its noun, as in `1 call` or `2,000 calls`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// Never rounded to nothing, or to all.
+/// Writes a share as a percentage. It never rounds a few to none, or nearly all to all.
 pub fn share(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole.max(1) as f64 {
         0.0 => "0%".to_owned(),
@@ -23,17 +24,17 @@ pub fn share(part: u64, whole: u64) -> String {
     }
 }
 
-/// In UTC.
+/// Writes a time to the minute, in UTC.
 pub fn minute(time: Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M").to_string()
 }
 
-/// With nothing that drives a terminal, ends a line or turns text around.
+/// Replaces each character that could drive a terminal, end a line or reverse the text.
 pub fn printable(text: &str) -> String {
-    let is_unsafe = |it: char| {
-        it.is_control()
-            || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-            || matches!(it, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    let is_unsafe = |character: char| {
+        character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(character, '\u{feff}' | '\u{fffe}' | '\u{ffff}')
     };
     text.replace(is_unsafe, "\u{fffd}")
 }

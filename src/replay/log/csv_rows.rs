@@ -1,18 +1,20 @@
-//! The rows of a CSV file, each read alone so that a stray quote damages only its own.
+//! Reads the rows of a CSV file, each alone so that a stray quote damages only its own row.
 
 use std::io::{Cursor, SeekFrom};
 
-use super::fields::{Fields, Target, Values};
+use super::fields::{FieldTarget, Fields, LineValues};
 use crate::directory::rows::{Header, plain};
 
-pub struct Rows<'a> {
-    columns: Vec<&'a [Target]>,
-    /// Rewound for each row, since making one costs more than a hundred rows.
+/// A reader of the rows under one header.
+pub struct CsvRows<'a> {
+    /// For each column, where its values go.
+    columns: Vec<&'a [FieldTarget]>,
+    /// The reader is rewound for each row, since making one costs more than reading a hundred rows.
     reader: csv::Reader<Cursor<Vec<u8>>>,
     cells: csv::StringRecord,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> CsvRows<'a> {
     pub fn new(header: &Header, fields: &'a Fields) -> Self {
         let targets = |name| fields.targets(&plain(name)).unwrap_or_default();
         let mut builder = csv::ReaderBuilder::new();
@@ -24,7 +26,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub fn read(&mut self, row: &str, values: &mut Values) {
+    pub fn read(&mut self, row: &str, values: &mut LineValues) {
         self.split(row.as_bytes());
         for (targets, cell) in self.columns.iter().zip(&self.cells) {
             // After a space, the reader takes quotes for text.
@@ -32,7 +34,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Whether the text is one row with a cell for each column.
+    /// Returns whether the text is one row with a cell for each column.
     pub fn is_whole(&mut self, text: &[u8]) -> bool {
         self.split(text);
         self.cells.len() == self.columns.len()
