@@ -1,5 +1,6 @@
-//! All or nothing for a plan whose keys lie in several Cluster slots, where no one script can
-//! reach them all. It never admits too much. For an instant it may hold room that it gives back.
+//! Charges a plan whose keys lie in several Cluster slots, which no one run of the script can
+//! reach. Each slot is charged by itself, and if one refuses, the others give their charges back.
+//! This never admits too much, but for an instant it may hold room that it gives back.
 
 use std::sync::Arc;
 
@@ -15,7 +16,8 @@ struct Part {
     result: Result<Outcome, StoreError>,
 }
 
-/// The caller waits for `wait` in all, but a give-back goes on for as long as it takes.
+/// Carries out the plan. The caller waits for `wait` in all, but a give-back goes on for as long as
+/// it takes.
 pub async fn apply(store: &Store, plan: &Plan, wait: Wait) -> Result<Outcome, StoreError> {
     let mut slots = plan.by_slot();
     let run = |action: Option<Action>, places: Vec<usize>, wait: Wait| {
@@ -66,14 +68,16 @@ pub async fn apply(store: &Store, plan: &Plan, wait: Wait) -> Result<Outcome, St
     merge(plan, &parts)
 }
 
-/// No one slot sees all of a call's alternatives, so each is only in shadow there.
+/// Makes a plan of the counters of one slot. No one slot sees all of a call's alternatives, so each
+/// is only in shadow there.
 fn apart(plan: &Plan, places: &[usize], action: Option<Action>) -> Arc<Plan> {
     let mut part = plan.part(places);
     part.counters.iter_mut().flat_map(|it| &mut it.extras).for_each(|it| it.alternative = false);
     Arc::new(Plan { action: action.unwrap_or(part.action), ..part })
 }
 
-/// One refusal decides the call, whatever became of the other parts.
+/// Puts the parts' readings together. One refusal decides the call, whatever became of the other
+/// parts.
 fn merge(plan: &Plan, parts: &[Part]) -> Result<Outcome, StoreError> {
     let refused =
         parts.iter().any(|part| part.result.as_ref().is_ok_and(|outcome| !outcome.fits()));

@@ -34,7 +34,8 @@ use crate::{
 };
 
 const MAX_KEYS_BESIDE: usize = 1_000_000;
-/// The rest of a caller's patience is left for deciding without Redis.
+/// A call waits for Redis during this part of its timeout. The rest is left for deciding without
+/// Redis.
 const REDIS_SHARE_OF_TIMEOUT: f64 = 0.75;
 
 /// Where counters are kept. A process has one.
@@ -45,7 +46,7 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// Opens a way in for one worker, with queues and connections on that worker's runtime.
+    /// Opens the store for one worker, with queues and connections on that worker's runtime.
     pub fn open(&self, clock: Clock) -> Store {
         let route = match self {
             Self::Embedded(embedded) => {
@@ -108,12 +109,13 @@ enum Route {
 }
 
 impl Store {
-    /// The same, but it fails where this one would decide without Redis.
+    /// Returns the same store, except that it fails where this one would decide without Redis.
     pub fn exact(&self) -> Self {
         Self { falls_back: false, ..self.clone() }
     }
 
-    /// As `apply`, but a call that keeps being refused may get its last answer again.
+    /// Does what [`Self::apply`] does, except that a call which keeps being refused may get its
+    /// last answer again.
     pub async fn decide(
         &self,
         plan: &Arc<Plan>,
@@ -135,7 +137,8 @@ impl Store {
         self.inner.refusals.last_refusal(plan, self.inner.clock.steady_time())
     }
 
-    /// Answers within `patience`, or Redis's own timeout if that is shorter.
+    /// Carries out a plan. It answers within `timeout`, or within `--redis-timeout` if that is
+    /// shorter.
     pub async fn apply(
         &self,
         plan: Arc<Plan>,
@@ -153,11 +156,11 @@ impl Store {
                 }
             }
         };
-        RefusalCache::relieve(&plan);
+        RefusalCache::note_room_made(&plan);
         result
     }
 
-    /// The keys under this one's hash tag. It takes a look at every key of the node.
+    /// Lists the keys under this one's hash tag. That takes a look at every key of the node.
     pub async fn keys_beside(&self, key: Key) -> Result<Vec<Key>, StoreError> {
         let keys = match &self.inner.route {
             Route::Embedded(_, embedded) => embedded.keys_beside(key).await,
@@ -183,7 +186,8 @@ impl Store {
         }
     }
 
-    /// Runs in a task of its own, so that a give-back survives the caller's leaving.
+    /// Carries out a plan of several slots in a task of its own, so that a give-back survives the
+    /// caller's leaving.
     async fn run_across_slots(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, StoreError> {
         let (store, plan, (answer, answered)) =
             (self.clone(), Arc::clone(plan), oneshot::channel());
@@ -196,7 +200,8 @@ impl Store {
     }
 }
 
-/// Runs it again by the store's time, if that is too far from ours for a quota's period.
+/// Calls `run`, and calls it once more with the store's time if that is too far from ours for a
+/// quota's period.
 async fn on_its_calendar<Run: Future<Output = Result<Outcome, Unanswered>>>(
     run: impl Fn(Option<Millis>) -> Run,
 ) -> Result<Outcome, Unanswered> {

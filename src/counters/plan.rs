@@ -1,4 +1,5 @@
-//! What is asked of a store, and what it answers. Plain data, with no tiers or endpoints in it.
+//! Defines what a store is asked to do, the [`Plan`], and what it answers, the [`Outcome`]. Both
+//! are plain data, with no tiers or endpoints in them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,9 +14,9 @@ pub const MAX_COUNTERS: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
     pub action: Action,
-    /// At least one. Either all ask or none does, and none comes twice, except among tallies. On a
-    /// Cluster, those in the slot of the first are charged before the others, so the client's own
-    /// come first. Tallies have no client, and are charged together.
+    /// There is at least one counter. Either all ask for room or none does, and none comes twice,
+    /// except among tallies. On a Cluster, those in the slot of the first are charged before the
+    /// others, so the client's own come first. Tallies have no client, and are charged together.
     pub counters: Vec<Counter>,
     /// A plan that has passed under this name lately passes again, and changes nothing.
     pub idempotency_key: Option<Arc<str>>,
@@ -41,12 +42,12 @@ impl Plan {
         Self { action: Action::GiveBack(Box::new(outcome)), ..self.clone() }
     }
 
-    /// The Cluster slot of the plan's first counter.
+    /// Returns the Cluster slot of the plan's first counter.
     pub(super) fn slot(&self) -> Option<u16> {
         self.counters.first().map(|counter| counter.key.slot())
     }
 
-    /// The counters at these places, as a plan of their own.
+    /// Makes a plan of the counters at these places.
     pub(super) fn part(&self, places: &[usize]) -> Self {
         let action = match &self.action {
             Action::GiveBack(charge) => {
@@ -59,7 +60,7 @@ impl Plan {
         Self { action, counters, idempotency_key: self.idempotency_key.clone() }
     }
 
-    /// The places of each slot's counters.
+    /// Groups the places of the counters by their Cluster slots.
     pub(super) fn by_slot(&self) -> BTreeMap<u16, Vec<usize>> {
         let mut slots = BTreeMap::<_, Vec<_>>::new();
         for (place, counter) in self.counters.iter().enumerate() {
@@ -68,7 +69,8 @@ impl Plan {
         slots
     }
 
-    /// Beside the first counter, so that each slot of a Cluster remembers its own part.
+    /// Returns the key that remembers the idempotency key. It lies beside the first counter, so
+    /// that each slot of a Cluster remembers its own part.
     pub(super) fn retry_key(&self) -> Option<Key> {
         let (name, first) = self.idempotency_key.as_deref().zip(self.counters.first())?;
         Some(first.key.beside(["", "once", name]))
@@ -94,7 +96,7 @@ pub struct Counter {
     pub op: Op,
     pub amount: u64,
     pub on_failure: OnStoreFailure,
-    /// A pace or a lease needs them.
+    /// Most counters have no extras. A pace or a lease always has them.
     pub extras: Option<Box<Extras>>,
 }
 
@@ -109,24 +111,25 @@ impl Counter {
         Self { extras: Some(Box::new(extras)), ..self }
     }
 
-    /// Lists the keys that go with the counter's own: its note, and its client's part of a pool.
+    /// Lists the keys that go with the counter's own: that of its receipt, and that of its client's
+    /// part of a pool.
     pub(super) fn other_keys(&self) -> impl Iterator<Item = &Key> {
         let keys = self.extras.iter().flat_map(|extras| [&extras.note, &extras.client_key]);
         keys.flatten().filter(|&key| *key != self.key)
     }
 
-    /// Whether both name the same count, whatever they do to it.
+    /// Says whether both name the same count, whatever they do to it.
     pub fn is(&self, other: &Self) -> bool {
         (self.id, self.key) == (other.id, other.key)
     }
 
-    /// With their defaults where it has none.
+    /// Returns the counter's extras, or the defaults if it has none.
     pub(super) fn extras(&self) -> Extras {
         self.extras.as_deref().copied().unwrap_or_default()
     }
 }
 
-/// The numbers are the script's.
+/// What a plan does to one counter. The script gets these numbers from protocol.rs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Take = 1,
@@ -135,11 +138,11 @@ pub enum Op {
     Tally = 2,
     /// Needs room for the amount, and takes none.
     Check = 3,
-    /// Adds the amount even into debt, in place of what the note holds.
+    /// Adds the amount even into debt, in place of what the receipt holds.
     Record = 4,
     /// Returns the amount, newest usage first and never beyond what was used.
     Refund = 5,
-    /// Returns what the note holds.
+    /// Returns what the receipt holds.
     Release = 6,
     /// Forgets all that was used, and any cooldown.
     Clear = 7,
@@ -155,33 +158,35 @@ impl Op {
     }
 }
 
-/// Its keys lie under the counter's hash tag.
+/// The settings that few counters need. The keys among them lie under the counter's hash tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extras {
     /// The counter says what it would refuse, and refuses nothing.
     pub shadow: bool,
-    /// In shadow by itself, but the call is refused if none of its alternatives fits.
+    /// The counter is in shadow by itself, but the call is refused if none of its alternatives
+    /// fits.
     pub alternative: bool,
-    /// A tally or refund that is carried out even if the call is refused.
+    /// The tally or refund is carried out even if the call is refused.
     pub insists: bool,
-    /// A report that stands even if the charge which it ends reaches the store only later.
+    /// The report stands even if the charge which it ends reaches the store only later.
     pub may_be_early: bool,
-    /// What earlier tallies of this call ask of the same counter.
+    /// Earlier tallies of this call ask so much of the same counter.
     pub ahead: u64,
-    /// Remembers what one lease or reservation has taken.
+    /// This key holds the receipt, which says what one lease or reservation has taken.
     pub note: Option<Key>,
-    /// Holds the client's cooldown and its share of a fair pool.
+    /// This key holds the client's cooldown and its share of a fair pool.
     pub client_key: Option<Key>,
-    /// What a refusal starts. With 0, one that is running still counts.
+    /// A refusal keeps the client out for this long. With 0, a cooldown that is running still
+    /// counts.
     pub cooldown: Option<Millis>,
     /// The longest that the call can wait for its turn.
     pub max_delay: Millis,
-    /// The client's, in a fair pool. Otherwise 0.
+    /// The client has this weight in a fair pool. It is 0 for any other counter.
     pub weight: u64,
     /// The caller says that the lease or reservation has been granted, as in a renewal. A replica
     /// that decides without Redis takes its word.
     pub was_granted: bool,
-    /// Set where the operation happened earlier, and reaches the store only now.
+    /// This is set where the operation happened earlier, and reaches the store only now.
     pub late: Option<Late>,
 }
 
@@ -202,7 +207,7 @@ pub struct Late {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome {
-    /// One for each counter, in order.
+    /// There is one reading for each counter, in the plan's order.
     pub readings: Vec<Reading>,
 }
 
@@ -217,7 +222,7 @@ impl Outcome {
         self.readings.iter().any(|reading| reading.degraded)
     }
 
-    /// How long until the call's turn.
+    /// Says how long the call must wait for its turn under a pace.
     pub fn delay(&self) -> Millis {
         self.readings
             .iter()
@@ -247,7 +252,7 @@ pub struct Reading {
     pub change: i64,
     /// How long until the call's turn under a pace.
     pub delay: Millis,
-    /// It is this replica's own, since Redis gave none.
+    /// This replica has made the reading itself, since Redis gave none.
     pub degraded: bool,
 }
 

@@ -1,5 +1,5 @@
-//! Where calls wait for the script. Those that arrive together share a run, which is most of
-//! Weir's speed. None waits for company: a lone call goes at once.
+//! The queue in which calls wait for the script. Those that arrive together share a run, which is
+//! most of Weir's speed. None waits for company: a lone call goes at once.
 
 use std::{
     sync::{
@@ -17,7 +17,8 @@ use tokio::{
 use super::{Outcome, Plan, script::Job};
 use crate::{limit::Millis, storage::StoreError};
 
-/// For each worker and node. A tenth of a second's work at full speed.
+/// So many calls may wait in one worker's queue for one node. That is a tenth of a second's work at
+/// full speed.
 const MAX_WAITING: usize = 16_384;
 const MAX_TAKEN: usize = 128;
 /// A healthy Redis is now and then silent for this long, so less is never held against it.
@@ -87,7 +88,8 @@ pub struct Backlog(mpsc::Receiver<Job>, pub Arc<Progress>);
 /// Tells a caller whose time is up what is holding its job. Both ends are on one thread.
 #[derive(Default)]
 pub struct Progress {
-    /// The tickets of the last job that was queued, and of the last that was sent.
+    /// Jobs are numbered by tickets. These are the tickets of the last job that was queued, and of
+    /// the last that was sent.
     issued: AtomicU64,
     sent: AtomicU64,
     replies: AtomicU64,
@@ -116,7 +118,8 @@ pub fn queue() -> (Queue, Backlog) {
 }
 
 impl Queue {
-    /// With no `wait`, this returns only when the store has answered or failed.
+    /// Queues a plan and waits for its outcome. With no `wait`, this returns only when the store
+    /// has answered or failed.
     pub async fn run(
         &self,
         plan: &Arc<Plan>,
@@ -159,7 +162,7 @@ impl Queue {
 }
 
 impl Backlog {
-    /// Waits for work. None once all queues are gone.
+    /// Waits for work. Returns None once all queues are gone.
     pub async fn take(&mut self) -> Option<Vec<Job>> {
         let mut jobs = Vec::new();
         (self.0.recv_many(&mut jobs, MAX_TAKEN).await > 0).then_some(jobs)

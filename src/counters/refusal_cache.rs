@@ -20,32 +20,35 @@ use super::{Action, Counter, Fit, Op, Outcome, Plan};
 use crate::limit::Millis;
 
 /// So many refusals of one call, each within a second of the last, make a flood.
-const FLOOD: u32 = 16;
-/// Then one call asks the store again, while the others still get the old answer.
-const FRESH: Millis = 250;
-/// The longest that a refund or reset through another replica goes unseen.
+const FLOOD_REFUSALS: u32 = 16;
+/// When a refusal is this old, one call asks the store again, while the others still get the old
+/// answer.
+const RECHECK_AGE: Millis = 250;
+/// No refusal is repeated for longer than this, so a refund or reset through another replica shows
+/// by then.
 const MAX_AGE: Millis = 1_000;
-/// For each worker.
+/// Each worker remembers at most so many refusals.
 const MAX_REMEMBERED: usize = 4_096;
 
-/// By the hash of a key: how often this process has made room in such a key.
-static RELIEFS: [AtomicU32; 4_096] = [const { AtomicU32::new(0) }; 4_096];
+/// These count, by the hash of a key, how often this process has made room in it by a refund or a
+/// reset. A refusal from before such a time is out of date.
+static ROOM_MADE: [AtomicU32; 4_096] = [const { AtomicU32::new(0) }; 4_096];
 
-fn reliefs_of(counter: &Counter) -> &'static AtomicU32 {
-    &RELIEFS[FixedState::default().hash_one(counter.key) as usize % RELIEFS.len()]
+fn room_made_in(counter: &Counter) -> &'static AtomicU32 {
+    &ROOM_MADE[FixedState::default().hash_one(counter.key) as usize % ROOM_MADE.len()]
 }
 
-fn reliefs(plan: &Plan) -> u32 {
+fn room_made(plan: &Plan) -> u32 {
     let keys = plan.counters.iter().dedup_by(|one, other| one.key == other.key);
-    keys.map(|counter| reliefs_of(counter).load(Relaxed)).fold(0, u32::wrapping_add)
+    keys.map(|counter| room_made_in(counter).load(Relaxed)).fold(0, u32::wrapping_add)
 }
 
-/// One worker's.
+/// The refusals that one worker has lately seen.
 #[derive(Default)]
 pub struct RefusalCache {
     refusals: Mutex<HashMap<u64, Refusal>>,
     hasher: RandomState,
-    /// Spares calls the look-up while nobody is refused.
+    /// This flag spares calls the look-up while nobody is refused.
     has_any: AtomicBool,
 }
 
@@ -76,36 +79,39 @@ impl Refusal {
 #[derive(Clone, Copy)]
 pub struct Asked {
     at: Millis,
-    reliefs: u32,
+    room_made: u32,
 }
 
 impl RefusalCache {
-    /// The outcome, if it is known.
+    /// Returns the outcome if it is known, and otherwise what [`Self::note`] must be told with the
+    /// store's answer.
     pub fn recall(&self, plan: &Plan, now: Millis) -> Result<Outcome, Asked> {
-        let asked = Asked { at: now, reliefs: reliefs(plan) };
+        let asked = Asked { at: now, room_made: room_made(plan) };
         if !self.has_any.load(Relaxed) {
             return Err(asked);
         }
         let mut refusals = self.refusals.lock();
-        let known = refusals.get_mut(&self.name(plan)).filter(|known| known.times >= FLOOD);
-        let known = known.filter(|it| it.asked.reliefs == asked.reliefs && *it.plan == *plan);
+        let known =
+            refusals.get_mut(&self.name(plan)).filter(|known| known.times >= FLOOD_REFUSALS);
+        let known = known.filter(|it| it.asked.room_made == asked.room_made && *it.plan == *plan);
         let known = known.ok_or(asked)?;
         let age = now
             .checked_sub(known.asked.at)
             .filter(|&age| age < known.lasts.min(MAX_AGE))
             .ok_or(asked)?;
-        if age >= FRESH && !std::mem::replace(&mut known.is_being_checked, true) {
+        if age >= RECHECK_AGE && !std::mem::replace(&mut known.is_being_checked, true) {
             return Err(asked);
         }
         Ok(known.outcome_after(age))
     }
 
-    /// The plan's last refusal, however rarely it comes and however long ago the store gave it.
+    /// Returns the plan's last refusal if it still holds, however rarely the plan comes and however
+    /// long ago the store gave it.
     pub fn last_refusal(&self, plan: &Plan, now: Millis) -> Option<Outcome> {
         let refusals = self.refusals.lock();
         let known = refusals.get(&self.name(plan))?;
         let age = now.checked_sub(known.asked.at).filter(|&age| age < known.lasts)?;
-        (known.asked.reliefs == reliefs(plan) && *known.plan == *plan)
+        (known.asked.room_made == room_made(plan) && *known.plan == *plan)
             .then(|| known.outcome_after(age))
     }
 
@@ -117,12 +123,12 @@ impl RefusalCache {
         let is_recent = |known: &Refusal| known.asked.at.abs_diff(asked.at) < MAX_AGE;
         let earlier = refusals.remove(&name).filter(is_recent);
         if refusals.len() >= MAX_REMEMBERED {
-            refusals.retain(|_, known| is_recent(known) && known.times >= FLOOD);
+            refusals.retain(|_, known| is_recent(known) && known.times >= FLOOD_REFUSALS);
             let excess = refusals.len().saturating_sub(MAX_REMEMBERED * 3 / 4);
             refusals.extract_if(|_, _| true).take(excess).for_each(drop);
         }
         // A flood gets a call through now and then, and is still one.
-        let is_flood = earlier.as_ref().is_some_and(|earlier| earlier.times >= FLOOD);
+        let is_flood = earlier.as_ref().is_some_and(|earlier| earlier.times >= FLOOD_REFUSALS);
         if !outcome.is_degraded() && (is_flood || !outcome.fits()) {
             let waits = outcome.readings.iter().filter_map(|reading| match reading.fit {
                 Fit::After(wait) => Some(wait),
@@ -141,10 +147,13 @@ impl RefusalCache {
         self.has_any.store(!refusals.is_empty(), Relaxed);
     }
 
-    /// After a plan that may have made room, no worker trusts what it remembers of its keys.
-    pub fn relieve(plan: &Plan) {
+    /// Notes a plan that has been carried out. If it may have made room, no worker trusts what it
+    /// remembers of its keys.
+    pub fn note_room_made(plan: &Plan) {
         if !plan.asks() || matches!(plan.action, Action::GiveBack(_)) {
-            plan.counters.iter().for_each(|counter| _ = reliefs_of(counter).fetch_add(1, Relaxed));
+            plan.counters
+                .iter()
+                .for_each(|counter| _ = room_made_in(counter).fetch_add(1, Relaxed));
         }
     }
 
@@ -155,7 +164,8 @@ impl RefusalCache {
     }
 }
 
-/// Not if the store must see it even when it is refused, or it may pass for another reason than room.
+/// Says whether a refusal of the plan may be repeated. It may not if the store must see the plan
+/// even when it is refused, or if the plan can pass for another reason than room.
 fn may_be_remembered(plan: &Plan) -> bool {
     let is_plain = |counter: &Counter| {
         let extras = counter.extras();

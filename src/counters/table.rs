@@ -1,5 +1,5 @@
-//! Values by key, in bounded room. When room runs out, the keys that are furthest from their limits
-//! go first, so that a flood of new clients cannot wipe the usage that refuses anyone.
+//! A table of values by key, in bounded room. When room runs out, the keys that are furthest from
+//! their limits go first, so that a flood of new clients cannot wipe the usage that refuses anyone.
 
 use std::{cmp::Ordering, collections::HashMap};
 
@@ -50,8 +50,8 @@ impl Fullness {
         Self { part: part.min(1.0), until: seconds(reading.at + lasts) }
     }
 
-    /// Gives each key of a plan with its fullness. A key that holds a note or an idempotency key
-    /// counts as full as the counter that it goes with.
+    /// Passes each key of a plan to `visit`, with its fullness. A key that holds a receipt or an
+    /// idempotency key counts as full as the counter that it goes with.
     pub fn of_keys(plan: &Plan, outcome: &Outcome, mut visit: impl FnMut(&Key, Self)) {
         let mut counters = plan.counters.iter().zip(&outcome.readings).peekable();
         let (mut retry_key, mut of_key) = (plan.retry_key(), Self::default());
@@ -120,7 +120,7 @@ impl<Value: Default + HeapSize> Table<Value> {
         self.entries.is_empty()
     }
 
-    /// May return an entry that has expired, if no sweep has reached it.
+    /// Returns the key's entry. That may have expired, if no sweep has reached it.
     pub fn get(&self, key: &[u8]) -> Option<&Entry<Value>> {
         self.entries.get(key)
     }

@@ -1,4 +1,4 @@
-//! Whose time a store decides by.
+//! Chooses the clock by which a store decides.
 
 use std::{
     sync::{
@@ -33,7 +33,7 @@ impl Clock {
         matches!(self, Self::Manual(_)).then(|| self.local_time())
     }
 
-    /// The time by this machine's clock.
+    /// Returns the time by this machine's clock.
     pub fn local_time(&self) -> Millis {
         match self {
             Self::Store => system_time(),
@@ -42,7 +42,8 @@ impl Clock {
         }
     }
 
-    /// A time for measuring how long ago something was, which a change of the date does not move.
+    /// Returns a time for measuring how long ago something was, which a change of the date does not
+    /// move.
     pub fn steady_time(&self) -> Millis {
         static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
         match self {

@@ -46,12 +46,13 @@ impl StoreError {
         Self::Unavailable(cause.to_string().into())
     }
 
-    /// If so, the call is never sent again. Otherwise it changed nothing.
+    /// Says whether the store may have carried out the plan. If so, the plan is never sent again.
+    /// Otherwise it has changed nothing.
     pub fn may_have_run(&self) -> bool {
         matches!(self, Self::TimedOut | Self::Failed(_))
     }
 
-    /// A series must stand at 0 first, or Prometheus misses its first rise.
+    /// Sets the metric of errors to 0. Prometheus would otherwise miss its first rise.
     pub fn declare_metric() {
         KINDS.into_iter().for_each(|kind| errors(kind).increment(0));
     }

@@ -1,5 +1,5 @@
-//! Names for keys. They are hashes, so no text of a user's reaches the store, and
-//! no client can choose or collide with another's key.
+//! Names the keys. A name is a hash, so no text of a user's reaches the store, and no client can
+//! choose or collide with another's key.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ pub const CLUSTER_SLOTS: u16 = 16_384;
 pub struct Key(ArrayString<{ TAG.end + 1 + HASH_CHARS }>);
 
 impl Key {
-    /// The key of whatever these parts name, under a hash tag of its own.
+    /// Makes the key of whatever these parts name, under a hash tag of its own.
     pub fn new<'a>(parts: impl IntoIterator<Item = &'a str>) -> Self {
         let mut key = Self(ArrayString::new());
         key.0.push_str(PREFIX);
@@ -30,14 +30,14 @@ impl Key {
         key
     }
 
-    /// Another key under the same hash tag, and so on the same node.
+    /// Makes another key under the same hash tag, and so on the same node.
     pub fn beside<'a>(mut self, parts: impl IntoIterator<Item = &'a str>) -> Self {
         self.0.truncate(TAG.end + 1);
         self.push_hash(parts);
         self
     }
 
-    /// The key of this name, if it is under the same hash tag.
+    /// Returns the key of this name, if it is under the same hash tag.
     pub fn sibling(&self, name: &str) -> Option<Self> {
         name.starts_with(&self.0[..=TAG.end]).then(|| ArrayString::from(name).ok().map(Self))?
     }
@@ -55,7 +55,7 @@ impl Key {
         &self.0
     }
 
-    /// A number that stands for the key's hash tag, the same in every process.
+    /// Returns a number that stands for the key's hash tag, and is the same in every process.
     pub fn short_hash(&self) -> u32 {
         self.tag().bytes().fold(0, |hash, byte| hash.wrapping_mul(67).wrapping_add(byte.into()))
     }
@@ -72,7 +72,7 @@ impl Key {
     fn push_hash<'a>(&mut self, parts: impl IntoIterator<Item = &'a str>) {
         let mut hasher = Sha256::new();
         for part in parts {
-            // With its length, so that ("ab", "c") and ("a", "bc") differ.
+            // The length is hashed too, so that ("ab", "c") and ("a", "bc") differ.
             hasher.update((part.len() as u32).to_le_bytes());
             hasher.update(part);
         }

@@ -1,4 +1,4 @@
-//! A file in the embedded store's data folder.
+//! Opens the SQLite files in the embedded store's data folder, and runs transactions on them.
 
 use std::{fmt::Display, fs, os::unix::fs::DirBuilderExt, path::Path, sync::Arc};
 
@@ -8,7 +8,8 @@ use rusqlite::{Connection, ErrorCode};
 
 use super::StoreError;
 
-/// Of all the files. A change to a schema or to what its rows hold needs a new one, and a migration.
+/// All the files have this format. A change to a schema or to what its rows hold needs a new one,
+/// and a migration.
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ pub struct Database {
 }
 
 impl Database {
-    /// No other process can open it meanwhile.
+    /// Opens a file, which no other process can then open.
     pub fn open(
         folder: &Path,
         name: &str,
@@ -73,7 +74,7 @@ impl Database {
         Ok(Self { connection: Arc::new(Mutex::new(connection)), file: file.into() })
     }
 
-    /// As one transaction, on a thread where it may block.
+    /// Does the work as one transaction, on a thread where it may block.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,

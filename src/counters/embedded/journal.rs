@@ -22,12 +22,12 @@ pub struct Journal {
     database: Database,
     store: Embedded,
     last_row: i64,
-    /// Written since the last rewrite began, and by that rewrite.
+    /// These are the bytes written since the last rewrite began, and those written by that rewrite.
     bytes: usize,
     rewritten_bytes: usize,
     rewrite: Option<Rewrite>,
     failing: bool,
-    /// Until a rewrite has made up for a save that failed.
+    /// A save has failed, and no rewrite has made up for it yet.
     has_lost_changes: bool,
 }
 
@@ -68,7 +68,7 @@ impl Journal {
         })
     }
 
-    /// Saves once more when `stop` ends.
+    /// Saves the changes as they come, and once more when `stop` ends.
     pub async fn run(mut self, stop: impl Future) {
         let mut stop = std::pin::pin!(stop);
         while tokio::time::timeout(SAVE_EVERY, &mut stop).await.is_err() {

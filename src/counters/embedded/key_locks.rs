@@ -47,7 +47,8 @@ impl KeyLocks {
         (jobs, held)
     }
 
-    /// A counter's other keys lie under its own hash tag.
+    /// Lists the locks that a plan needs. A counter's other keys lie under its own hash tag, and
+    /// need none.
     fn places(&self, plan: &Plan) -> impl Iterator<Item = usize> {
         let tags = plan.counters.iter().map(|counter| counter.key.tag()).dedup();
         tags.map(|tag| self.hasher.hash_one(tag) as usize % LOCKS)

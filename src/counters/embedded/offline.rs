@@ -13,7 +13,7 @@ use crate::{
     storage::StoreError,
 };
 
-/// Its keys may take any amount of memory.
+/// The counters of one thread. Their keys may take any amount of memory.
 pub struct Interpreter(Keyspace);
 
 impl Interpreter {

@@ -59,7 +59,7 @@ impl HeapSize for KeyCopy {
 }
 
 impl KeyCopy {
-    /// This replica's share of the counter, as its own use of it suggests.
+    /// Returns this replica's share of the counter, as its own use of it suggests.
     pub fn share(&self, counter: &Counter, replicas: u32, now: Millis) -> Option<f64> {
         let (_, own_use) = self.counters.iter().find(|(spec, _)| spec.id() == counter.id)?;
         let is_in_use = Record::find(&self.value.bytes, counter.id, now).is_some();
@@ -91,7 +91,8 @@ impl KeyCopy {
     }
 }
 
-/// What a replica has carried in one period still counts in the next.
+/// Says until when a replica's own use matters. What it has carried in one period still counts in
+/// the next.
 fn matters_until(spec: &Spec, own_use: &OwnUse) -> Millis {
     own_use.interval_ends + spec.period
 }
@@ -187,7 +188,8 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// Projections, which exist only during an outage, may take half as much room again.
+    /// Makes room for `max_bytes` of copies. Projections, which exist only during an outage, may
+    /// take half as much again.
     pub fn new(max_bytes: usize) -> Self {
         let shard = |_| Shard {
             copies: Table::new(max_bytes / SHARDS),
@@ -197,7 +199,7 @@ impl Copies {
         Self { shards: (0..SHARDS).map(shard).map(Mutex::new).collect(), hasher: Seeded::default() }
     }
 
-    /// The place in `shards` of the key with this name.
+    /// Returns the place in `shards` of the key with this name.
     pub fn place_of(&self, name: &[u8]) -> usize {
         self.hasher.hash_one(name) as usize % SHARDS
     }

@@ -17,11 +17,11 @@ const RESEND_TIME: Millis = 400_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DebtKind {
     Charge,
-    /// Puts the amount in the place of what the note holds.
+    /// Puts the amount in the place of what the receipt holds.
     Settlement,
     Release,
     Refund,
-    /// Undoes the charge in a note, if its report has turned out to have come before it.
+    /// Undoes the charge in a receipt, if its report has turned out to have come before it.
     Recheck,
     /// Undoes a charge that had this usage and this wait for its turn.
     GiveBack {
@@ -146,8 +146,8 @@ pub struct DebtGroup {
     pub debts: Vec<Debt>,
     /// The idempotency key under which they count once.
     pub idempotency_key: Option<Arc<str>>,
-    /// Set once the group may have run. Redis may forget its idempotency key after this time, and so
-    /// it must not be sent again then.
+    /// This is set once the group may have run. Redis may forget its idempotency key after this
+    /// time, and so it must not be sent again then.
     pub resend_until: Option<Millis>,
 }
 

@@ -1,7 +1,7 @@
 //! What a replica has done without Redis and has yet to write back, by Cluster slot and in bounded
 //! room.
 //!
-//! Plain charges add up, so they take room by client and not by call. Whatever has a note or an
+//! Plain charges add up, so they take room by client and not by call. Whatever has a receipt or an
 //! idempotency key, or gives something back, keeps its order in a queue.
 
 use std::{
@@ -29,7 +29,7 @@ use crate::{
 };
 
 const SHARDS: usize = 16;
-/// Room for some 60,000 calls. Past it, calls are summed like plain charges.
+/// This is room for some 60,000 calls. Past it, calls are summed like plain charges.
 const MAX_QUEUE_BYTES: isize = 48 << 20;
 /// A sum counts half as much again, for the spare room in its list.
 const SUM_BYTES: isize = 3 * size_of::<Sum>() as isize / 2;
@@ -62,7 +62,7 @@ impl Sum {
 
 #[derive(Default)]
 struct Shard {
-    /// By slot and key, oldest first.
+    /// The sums are kept by slot and key, oldest first.
     sums: SeededMap<u16, SeededMap<Key, ThinVec<Sum>>>,
     queues: SeededMap<u16, VecDeque<DebtGroup>>,
     specs: Specs,

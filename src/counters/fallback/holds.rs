@@ -63,7 +63,7 @@ impl Holds {
         }
     }
 
-    /// The least trust that any of the plan's slots deserves.
+    /// Returns the least trust that any of the plan's slots deserves.
     pub fn trust_for(&self, plan: &Plan) -> Trust {
         if self.is_empty() {
             return Trust::Full;

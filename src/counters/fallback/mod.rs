@@ -44,9 +44,9 @@ use crate::{
     storage::{Key, RedisSettings, redis::Loss},
 };
 
-/// Room for some 300,000 clients with three limits each.
+/// This is room for some 300,000 clients with three limits each.
 const DEFAULT_BYTES: usize = 128 << 20;
-/// Room for the charges of some 250,000 clients that keep three limits each busy.
+/// This is room for the charges of some 250,000 clients that keep three limits each busy.
 const DEFAULT_DEBT_BYTES: usize = 128 << 20;
 /// What a client is told to wait when it is refused only because Redis is away.
 const OUTAGE_WAIT: Millis = 1_000;
@@ -57,9 +57,9 @@ pub struct Fallback {
     holds: Holds,
     pub episode: Episode,
     redis: Redis,
-    /// The number of replicas in the high half, and this one's place in the low half.
+    /// The high half has the number of replicas, and the low half this one's place among them.
     fleet: AtomicU64,
-    /// Wakes the write-back.
+    /// This wakes the write-back.
     has_work: Notify,
 }
 
@@ -79,7 +79,7 @@ impl Fallback {
         }
     }
 
-    /// The time on Redis's clock, which runs on here while Redis is away.
+    /// Returns the time on Redis's clock, which runs on here while Redis is away.
     pub fn now(&self) -> Millis {
         self.redis.time().now()
     }
@@ -205,7 +205,7 @@ impl Fallback {
         }
     }
 
-    /// This replica's part of what a bucket has yet to refill.
+    /// Returns this replica's part of what a bucket has yet to refill.
     fn most_owed(&self, debt: &Debt) -> u64 {
         let (key, rate): (&Key, _) = (&debt.key, debt.spec.limit().rate.count as f64);
         let level = ((debt.due - debt.at) as f64 * rate / debt.spec.period as f64).ceil() as u64;

@@ -102,14 +102,15 @@ impl OwnUse {
         }
     }
 
-    /// What this replica has taken in this interval, as a part of all that could be taken in it.
+    /// Returns what this replica has taken in this interval, as a part of all that could be taken
+    /// in it.
     fn part_taken(&self, limit: &Limit) -> f32 {
         let burst = if refills(limit) { self.rise } else { 0.0 };
         self.taken / (limit.rate.count.max(1) as f32 + burst)
     }
 
-    /// The replica's share of the limit, from an even one to 1. `is_in_use` says whether any of the
-    /// usage that Redis last showed still counts.
+    /// Returns the replica's share of the limit, from an even one to 1. `is_in_use` says whether
+    /// any of the usage that Redis last showed still counts.
     pub fn share(&self, counter: &Counter, is_in_use: bool, replicas: u32, now: Millis) -> f64 {
         let (limit, even) = (&counter.limit, 1.0 / f64::from(replicas));
         let calls_in_limit = limit.size() as f64 / counter.amount.max(1) as f64;

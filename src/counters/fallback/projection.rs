@@ -5,7 +5,7 @@ use parking_lot::MutexGuard;
 
 use super::{
     copies::{Copies, Shard},
-    share::{Fleet, KnownNote, Share},
+    share::{Fleet, KnownReceipt, Share},
 };
 use crate::{
     counters::{
@@ -109,13 +109,13 @@ impl Locked<'_> {
         })
     }
 
-    fn note(&mut self, counter: &Counter) -> KnownNote {
+    fn note(&mut self, counter: &Counter) -> KnownReceipt {
         let (Some(key), now) = (counter.extras().note, self.now) else {
-            return KnownNote::default();
+            return KnownReceipt::default();
         };
         let held = |value: &[u8]| Record::find(value, counter.id, now).map_or(0, |it| it.used);
         let (projected, shard) = (held(self.value(&key)), self.shard(&key));
-        KnownNote {
+        KnownReceipt {
             projected,
             in_redis: shard.copies.get(key.as_bytes()).map_or(0, |it| held(&it.value.value.bytes)),
             was_seen: shard.projections.get(key.as_bytes()).is_some(),

@@ -111,7 +111,8 @@ impl Router {
         self.put_back(&keys, &plan.counters, wait).await
     }
 
-    /// To repeat this does no harm, so an error means only that it is not known to be done.
+    /// Puts keys back. To repeat this does no harm, so an error means only that it is not known to
+    /// be done.
     async fn put_back(
         &self,
         keys: &[Key],

@@ -22,7 +22,7 @@ pub struct Fleet {
 
 /// What the replica knows of the lease or reservation that a call names.
 #[derive(Clone, Copy, Default)]
-pub struct KnownNote {
+pub struct KnownReceipt {
     /// The amount that it counts for in the projection.
     pub projected: u64,
     /// The amount that it holds in Redis.
@@ -84,7 +84,7 @@ impl Share {
         (self.exactly_scaled(amount) as u64).min(MAX_AMOUNT)
     }
 
-    /// The part of an amount in the projection that is this replica's own.
+    /// Returns the part of an amount in the projection that is this replica's own.
     pub fn unscaled(&self, amount: u64) -> u64 {
         (amount as f64 / f64::from(self.scale)).ceil() as u64
     }
@@ -94,7 +94,7 @@ impl Share {
     pub fn project(
         &mut self,
         counter: &Counter,
-        note: KnownNote,
+        note: KnownReceipt,
         (fleet, now): (Fleet, Millis),
     ) -> (Counter, Option<Counter>) {
         if let Some(slower) = self.slower_pace(counter) {
@@ -161,9 +161,9 @@ impl Share {
         })
     }
 
-    /// What a lease or reservation counts for once it has been reported. It is negative where the
-    /// report frees more than its own note holds.
-    fn after_report(&mut self, counter: &Counter, note: KnownNote) -> f64 {
+    /// Returns what a lease or reservation counts for once it has been reported. That is negative
+    /// where the report frees more than its own receipt holds.
+    fn after_report(&mut self, counter: &Counter, note: KnownReceipt) -> f64 {
         let (scale, extras) = (f64::from(self.scale), counter.extras());
         let (spent, projected) = (counter.amount as f64, note.projected as f64);
         let held = if counter.op == Op::Release {
@@ -185,8 +185,9 @@ impl Share {
         (projected + scale * (spent - held)).round()
     }
 
-    /// Rounding up on every replica would add most of a call for each. Where that is much of a
-    /// small limit, only the later replicas of the fleet round up, and the others hold back this.
+    /// Returns how much of the limit this replica leaves to the others. Rounding up on every
+    /// replica would add most of a call for each. Where that is much of a small limit, only the
+    /// later replicas of the fleet round up.
     fn held_back(&self, counter: &Counter, Fleet { replicas, place }: Fleet, now: Millis) -> u64 {
         let is_first_lease = counter.limit.kind == Kind::Concurrent && self.own_leases == 0;
         if !self.is_presumed(now) || is_first_lease || self.scale < replicas as f32 {

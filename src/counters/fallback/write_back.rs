@@ -22,7 +22,8 @@ use crate::{
 const ROUND_PAUSE: Duration = Duration::from_millis(25);
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 const TIDYINGS_PER_SWEEP: u64 = 20;
-/// For each node. More would keep it from deciding calls.
+/// So many slots of one node are written back at once. More would keep the node from deciding
+/// calls.
 const SLOTS_AT_ONCE: usize = 16;
 /// At a stop, what is not written by then is saved in the data folder.
 const LAST_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
@@ -70,7 +71,7 @@ impl Router {
         }
     }
 
-    /// Returns whether another round is needed.
+    /// Writes what each node is owed, and returns whether another round is needed.
     async fn write_round(&self) -> bool {
         let fallback = self.counters.fallback();
         let (held, owing) = (fallback.holds.review(), fallback.debts.slots());
@@ -89,7 +90,7 @@ impl Router {
         !fallback.holds.is_empty() || fallback.debts.count() > 0
     }
 
-    /// `key` is any key of the node.
+    /// Writes back the slots of one node. `key` is any key of that node.
     async fn write_to_node(&self, key: Key, slots: Vec<(u16, Option<HeldSlot>)>) {
         // The fate of a write that gets no answer is unknown, so the node must first answer a read.
         let limit =
@@ -155,7 +156,8 @@ impl Router {
         }
     }
 
-    /// A group that was made before Redis was first reached may not suit its shards.
+    /// Splits a group if Redis has shards. One that was made before Redis was first reached may
+    /// have keys of several slots.
     fn split_by_slot(&self, group: DebtGroup) -> Vec<DebtGroup> {
         if !self.redis().topology().is_sharded() {
             return vec![group];
@@ -173,7 +175,8 @@ impl Router {
             .collect()
     }
 
-    /// On an error, the group is settled when what is returned with the error is dropped.
+    /// Sends one group. On an error, the group is settled when what is returned with the error is
+    /// dropped.
     async fn write(&self, mut sending: Sending) -> Result<(), (Option<Sending>, StoreError)> {
         let Some(plan) = sending.plan() else { return Ok(()) };
         match self.ask(&Arc::new(plan), self.longest_wait()).await {

@@ -50,9 +50,9 @@ const FIRST_CHECK: Duration = Duration::from_millis(2);
 pub enum SendMode {
     /// Calls share a run, as far as the server allows it.
     Usual,
-    /// Each call in a run of its own, for when one of them may be on the move.
+    /// Each call has a run of its own, because the slot of one of them may be on the move.
     Alone,
-    /// Alone, to the node that is taking the slot over.
+    /// Each call goes alone, to the node that is taking its slot over.
     Asking,
 }
 
@@ -128,7 +128,7 @@ impl Connection {
         }))
     }
 
-    /// Says why the link can no longer be used, if it cannot.
+    /// Says why the connection can no longer be used, if it cannot.
     pub fn fault(&self) -> Option<&StoreError> {
         let topology = self.counters.redis().topology();
         match topology.primary(&self.address) {
@@ -142,7 +142,7 @@ impl Connection {
         self.fault.get()
     }
 
-    /// Also returns when the link has failed.
+    /// Waits until more may be sent, or until the connection has failed.
     pub async fn until_it_has_room(&self) {
         while self.counters_in_flight.load(Relaxed) >= self.max_counters_in_flight
             && self.fault.get().is_none()

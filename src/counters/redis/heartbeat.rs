@@ -1,5 +1,5 @@
-//! How replicas count each other. Each raises a score of its own, and takes for alive those whose
-//! scores rise, so no clock matters.
+//! Counts the replicas that share Redis. Each raises a score of its own, and takes for alive those
+//! whose scores rise, so no clock matters.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -10,7 +10,8 @@ use crate::{
 };
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
-/// Counted in our own beats that reached Redis, so that an outage makes nobody seem gone.
+/// A replica that is silent for so many beats has gone. Only our own beats that reached Redis
+/// count, so that an outage makes nobody seem gone.
 const MAX_SILENT_BEATS: u32 = 10;
 /// A replica that is silent for so many beats may be deciding without Redis.
 const SUSPECT_AFTER_BEATS: u32 = 2;
@@ -18,11 +19,13 @@ const KEY_LIFETIME_MILLIS: i64 = 3_600_000;
 /// Replicas count each other by domain, since other services may use the same Redis.
 const MAX_DOMAINS: usize = 8;
 
-/// By key and name: its score, and for how many beats that has stood still.
+/// This has, for each key and replica, the replica's score and for how many beats that has stood
+/// still.
 type Others = HashMap<(String, String), (f64, u32)>;
 
 impl RedisCounters {
-    /// Takes its leave once `stop` ends.
+    /// Keeps the count of replicas up to date. Once `stop` ends, it takes this replica off the
+    /// list.
     pub async fn count_replicas(&self, domains: impl Fn() -> Vec<String>, stop: impl Future) {
         let mut connection = AuxConnection::new(self.redis(), Key::new(["replicas"]));
         let name = &*self.redis().replica_name();

@@ -85,7 +85,7 @@ impl Node {
         Connection::open(&self.counters, &self.address, Arc::clone(&self.progress)).await
     }
 
-    /// Turns jobs away until the node is back. None if it is no longer wanted.
+    /// Turns jobs away until the node is back. Returns None if the node is no longer wanted.
     async fn outlast_outage(
         &self,
         backlog: &mut Backlog,

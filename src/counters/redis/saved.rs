@@ -46,7 +46,7 @@ pub struct SavedFiles {
 }
 
 impl SavedFiles {
-    /// Each Redis has its own files.
+    /// Names the files for one Redis, since each has its own.
     pub fn new(folder: &Path, redis: &str) -> Self {
         Self {
             folder: folder.into(),
@@ -108,7 +108,8 @@ struct SavedFile {
 }
 
 impl SavedFile {
-    /// Gives None if another replica has removed the file, or a later version has written it.
+    /// Opens a file. Returns None if another replica has removed it, or a later version has written
+    /// it.
     fn open(path: PathBuf) -> Option<Self> {
         let (mut reader, mut heading) = (BufReader::new(File::open(&path).ok()?), Vec::new());
         if reader.read_until(b'\n', &mut heading).is_err() || heading != HEADING {

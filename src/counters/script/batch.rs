@@ -20,7 +20,7 @@ pub struct Job {
     pub plan: Arc<Plan>,
     /// The store's time, where an earlier try showed that ours is too far from it.
     pub store_time: Option<Millis>,
-    /// Its place in its queue.
+    /// The job's number in its queue.
     pub ticket: u64,
     pub reply: oneshot::Sender<Result<Outcome, StoreError>>,
 }

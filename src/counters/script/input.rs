@@ -229,7 +229,9 @@ fn is_plain(plan: &Plan) -> bool {
             }
             _ => false,
         };
+        // batch.lua adds first and compares afterwards, and a double rounds above the largest size.
         is_plain_op
+            && counter.limit.size() < MAX_AMOUNT
             && (1..=counter.limit.size()).contains(&counter.amount)
             && counter.extras.as_deref().is_none_or(has_no_records)
     };

@@ -82,12 +82,14 @@ impl<'a> Reply<'a> {
                 let counter = &plan.counters[place];
                 // A check leaves no record if nothing is used.
                 let record = records.next_if(|record| record.id == counter.id);
-                let taken = if counter.op == Op::Check { 0 } else { counter.amount };
+                let added = if counter.op == Op::Check { 0 } else { counter.amount };
+                // What counts whether or not the call passes is never given back.
+                let taken = if counter.extras().insists { 0 } else { added };
                 readings[place] = Reading {
                     used: record.as_ref().map_or(0, |record| record.used),
                     full_in: record.map_or(0, |record| record.ends.saturating_sub(self.now)),
                     taken,
-                    change: taken as i64,
+                    change: added as i64,
                     ..self.blank_reading(counter)
                 };
             }

@@ -7,12 +7,12 @@ use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection};
 use super::{Redis, dial::Address, failure};
 use crate::storage::{Key, StoreError};
 
-/// Long enough for a page of a large directory, or a wait for a replica.
+/// This is long enough for a page of a large directory, or for a wait for a replica.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// For each step of a search.
+/// Each step of a search looks at so many keys.
 const KEYS_PER_SCAN: usize = 2_000;
 
-/// To whichever node has the keys of one hash tag.
+/// A connection to whichever node has the keys of one hash tag.
 pub struct AuxConnection {
     redis: Redis,
     tag: Key,
@@ -24,17 +24,18 @@ impl AuxConnection {
         Self { redis: redis.clone(), tag, open: None }
     }
 
-    /// The whole name of a key under the tag.
+    /// Returns the whole name of a key under the tag.
     pub fn key(&self, ending: &str) -> String {
         [&self.redis.0.key_prefix, self.tag.as_str(), ending].concat()
     }
 
-    /// As `key`, for parts that hold users' text.
+    /// Does what [`Self::key`] does, for parts that hold users' text.
     pub fn hashed_key<'a>(&self, parts: impl IntoIterator<Item = &'a str>) -> String {
         [&self.redis.0.key_prefix, self.tag.beside(parts).as_str()].concat()
     }
 
-    /// On the connection that the last one used, or else an error, as a transaction needs.
+    /// Sends commands on the connection that the last ones used, as a transaction needs. Fails if
+    /// that has closed.
     pub async fn go_on<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, StoreError> {
         let open = self.open.take().ok_or_else(|| StoreError::failed("Redis is not connected"))?;
         let (node, mut connection) = open;
@@ -57,7 +58,7 @@ impl AuxConnection {
         self.go_on(commands).await
     }
 
-    /// Stops once it has found more than `most`.
+    /// Lists the keys under the tag, and stops once it has found more than `most`.
     pub async fn keys_under_tag(&mut self, most: usize) -> Result<Vec<Key>, StoreError> {
         let (pattern, mut cursor, mut keys) =
             (format!("*{}*", self.tag.as_str()), 0_u64, Vec::new());

@@ -42,15 +42,16 @@ pub struct Dialer {
     /// certificate for this name alone.
     seed_host: Option<String>,
     network: Option<Network>,
-    /// For an answer.
+    /// How long a command waits for its answer.
     pub timeout: Duration,
 }
 
 impl Dialer {
-    /// Also returns the address of each URL. The first one's credentials serve for all nodes.
+    /// Makes a dialer, and also returns the address of each URL. The first URL's credentials serve
+    /// for all nodes.
     pub fn new(flags: &RedisSettings) -> Result<(Self, Vec<Address>), RedisSetupError> {
         let urls = (1..).zip(&flags.redis).map(|(place, url)| {
-            // Named by its place, because it may hold a password.
+            // The error names the URL by its place, because it may hold a password.
             parse_url(url.trim()).map_err(|cause| RedisSetupError::BadUrl { place, cause })
         });
         let urls: Vec<(ConnectionInfo, Address)> = urls.collect::<Result<_, _>>()?;
@@ -86,7 +87,7 @@ impl Dialer {
         Ok((dialer, urls.into_iter().map(|(_, address)| address).collect()))
     }
 
-    /// The same, but it waits no longer than this for an answer.
+    /// Returns the same dialer, except that it waits no longer than this for an answer.
     pub fn with_timeout_of_at_most(&self, timeout: Duration) -> Self {
         Self { timeout: self.timeout.min(timeout), ..self.clone() }
     }
@@ -95,7 +96,7 @@ impl Dialer {
         self.settings.redis_settings().db()
     }
 
-    /// The same, with this login or none, and no database.
+    /// Returns the same dialer with this login or none, and with no database.
     pub fn logging_in(&self, login: Option<&str>) -> Self {
         let login = with_login(RedisConnectionInfo::default(), login);
         let settings = self.settings.clone().set_redis_settings(login);
@@ -141,7 +142,8 @@ impl Dialer {
         self.timeout.max(MIN_CONNECT_TIMEOUT)
     }
 
-    /// With `tls_name`, the certificate must be for that name in place of the address's host.
+    /// Makes the client for one address. With `tls_name`, the certificate must be for that name in
+    /// place of the address's host.
     fn client(&self, address: &str, tls_name: Option<&str>) -> RedisResult<Client> {
         let of_file = self.auth_file.as_deref().map(read_login).transpose()?;
         let login = with_login(self.settings.redis_settings().clone(), of_file.as_deref());
@@ -206,7 +208,7 @@ impl Connections {
         Ok(connection)
     }
 
-    /// The next connection to this node is a new one, for which its name is looked up afresh.
+    /// Makes the next connection to this node a new one, for which its name is looked up afresh.
     pub fn forget(&self, node: &Address) {
         self.open.lock().remove(node);
     }
@@ -238,7 +240,7 @@ fn read_login(file: &Path) -> std::io::Result<String> {
     Ok(std::fs::read_to_string(file)?.trim_matches(['\u{feff}', '\r', '\n']).to_owned())
 }
 
-/// `login` is `PASSWORD` or `USER:PASSWORD`.
+/// Adds a login to the settings. It is `PASSWORD` or `USER:PASSWORD`.
 fn with_login(settings: RedisConnectionInfo, login: Option<&str>) -> RedisConnectionInfo {
     let Some(login) = login else { return settings };
     match login.split_once(':') {
@@ -248,7 +250,8 @@ fn with_login(settings: RedisConnectionInfo, login: Option<&str>) -> RedisConnec
     }
 }
 
-/// A Cluster node that does not know its own host leaves it out, meaning the one that was asked.
+/// Makes an address of a host and port that the node `asked` has named. A Cluster node that does
+/// not know its own host leaves it out, and means the one that was asked.
 pub fn address_seen_from(asked: &str, host: &str, port: u16) -> Address {
     let asked_host = asked.rsplit_once(':').map_or(asked, |(host, _)| host);
     format!("{}:{port}", if host.is_empty() { asked_host } else { host }).into()

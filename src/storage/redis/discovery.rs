@@ -14,7 +14,7 @@ use super::{
     topology::Layout,
 };
 
-/// The first to let a script refuse to start on a replica or when memory is full.
+/// Redis 7 is the first to let a script refuse to start on a replica or when memory is full.
 const OLDEST_REDIS: u32 = 7;
 
 #[derive(Debug, thiserror::Error)]
@@ -173,7 +173,8 @@ impl Discovery {
         Ok(layout)
     }
 
-    /// A Sentinel can be behind the times, so the node that it names is asked too.
+    /// Asks the node that a Sentinel has named whether it is a primary, since the Sentinel can be
+    /// behind the times.
     async fn confirm(&self, primary: &Address) -> Result<Layout, Failure> {
         self.to_primary.keep_only(std::slice::from_ref(primary));
         let role = async { inspect(primary, &mut self.to_primary.to(primary).await?).await };

@@ -21,13 +21,13 @@ const PINGS: usize = 3;
 #[derive(Clone, Debug, Default)]
 pub struct NodeFacts {
     pub address: String,
-    /// The middle one of a few round trips.
+    /// The median of a few round trips.
     pub round_trip: Duration,
     pub eviction_policy: String,
     pub has_memory_limit: bool,
     pub evicted_keys: u64,
     pub has_replica: bool,
-    /// None where INFO does not tell.
+    /// This is None where INFO does not tell.
     pub persistence: Option<Persistence>,
 }
 
@@ -79,7 +79,8 @@ impl Persistence {
     }
 }
 
-/// Each replica keeps a report in a key of its own that soon expires, so no clock matters.
+/// Looks at Redis and the replicas for `weir doctor`. Each replica keeps a report in a key of its
+/// own that soon expires, so no clock matters.
 pub struct Inspector {
     redis: Redis,
     connection: AuxConnection,
@@ -111,7 +112,7 @@ impl Inspector {
         self.connection.ask(write.pexpire(&list, LIST_MILLIS)).await
     }
 
-    /// The reports of all replicas that are running, this one included.
+    /// Returns the reports of all replicas that are running, this one included.
     pub async fn reports(&mut self) -> Result<Vec<String>, StoreError> {
         let (ids,): (Vec<String>,) =
             self.connection.ask(pipe().zrevrange(self.connection.key(""), 0, -1)).await?;

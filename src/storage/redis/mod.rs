@@ -46,7 +46,8 @@ use crate::limit::Millis;
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// The least time between two checks, however many calls fail.
 pub const CHECK_GAP: Duration = Duration::from_millis(100);
-/// However patient calls are, a check gives up on a silent node by then, to see if it has a successor.
+/// However long calls may wait, a check gives up on a silent node by then, to see if it has a
+/// successor.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Knows how to connect to Redis, and which node serves which key. All threads share it.
@@ -69,9 +70,9 @@ struct Shared {
     is_unusable: AtomicBool,
     /// Redis has lost data, and some of it may not be put back yet.
     is_recovering: AtomicBool,
-    /// Asks for a check soon.
+    /// Whoever notifies this gets a check soon.
     stale: Arc<Notify>,
-    /// Notified at the end of each check.
+    /// This is notified at the end of each check.
     checked: Notify,
 }
 
@@ -104,9 +105,10 @@ impl Redis {
             time: ServerTime::new(flags.clock.local_time()),
             topology: ArcSwap::default(),
             markers: Mutex::default(),
-            // So that a first failure is logged as a change.
+            // It starts as true, so that a first failure is logged as a change.
             reachable: AtomicBool::new(true),
-            // So that such a fault at the start is only returned, and not also logged.
+            // It starts as true, so that such a fault at the start is only returned, and not also
+            // logged.
             is_unusable: AtomicBool::new(true),
             is_recovering: AtomicBool::new(false),
             stale: Arc::default(),

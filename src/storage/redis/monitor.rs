@@ -121,7 +121,7 @@ impl Check<'_> {
         Ok((connection, info, began.elapsed()))
     }
 
-    /// `running` has the run IDs of all primaries that answer.
+    /// Checks one primary. `running` has the run IDs of all primaries that answer.
     async fn primary(
         &self,
         node: &Address,
@@ -232,13 +232,13 @@ impl Check<'_> {
         Ok(losses)
     }
 
-    /// The prefix of all keys, and this replica's name.
+    /// Returns the prefix of all keys, and this replica's name.
     fn names(&self) -> (&str, &str) {
         (&self.shared.key_prefix, &self.replica_name)
     }
 }
 
-/// A number that stands for one server since its last start or promotion.
+/// Returns a number that stands for one server since its last start or promotion.
 fn server_number(info: &InfoDict) -> u32 {
     let names =
         ["run_id", "master_replid2"].map(|name| info.get::<String>(name).unwrap_or_default());

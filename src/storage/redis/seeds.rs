@@ -57,7 +57,8 @@ pub struct Choice {
 }
 
 impl Choice {
-    /// Takes the candidates in the order of their URLs. None if only stale ones are there so far.
+    /// Chooses among the candidates, which come in the order of their URLs. Returns None if only
+    /// stale ones are there so far.
     pub async fn choose(
         &mut self,
         mut candidates: Vec<Candidate>,

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use crate::limit::Millis;
 
-/// The time is kept as what it was at `origin`, so that this machine's date has no part in it.
+/// Redis's clock. The time is kept as what it was at `origin`, so that this machine's date has no
+/// part in it.
 pub struct ServerTime {
     origin: Instant,
     time_at_origin: AtomicU64,

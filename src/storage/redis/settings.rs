@@ -27,11 +27,12 @@ pub struct RedisSettings {
     #[arg(long, env = "WEIR_REDIS_AUTH_FILE", value_name = "FILE")]
     pub redis_auth_file: Option<PathBuf>,
 
-    /// For the copies of counters that serve while Redis is away.
+    /// The room for the copies of counters that serve while Redis is away.
     #[arg(skip)]
     pub max_bytes: Option<usize>,
 
-    /// For the charges that wait to be written back. A simulation gives little, to reach the bound.
+    /// The room for the charges that wait to be written back. A simulation gives little, to reach
+    /// the bound.
     #[arg(skip)]
     pub max_debt_bytes: Option<usize>,
 

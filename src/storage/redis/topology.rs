@@ -58,7 +58,7 @@ pub struct Primary {
     pub address: Address,
     /// Redis's name for one run of the server, which a restart changes.
     pub run_id: Option<String>,
-    /// None until the script has run on this server.
+    /// This is None until the script has run on this server.
     pub dialect: Option<Dialect>,
     /// Why it failed its last check.
     pub fault: Option<String>,
@@ -75,7 +75,7 @@ impl Primary {
     }
 }
 
-/// It has no primaries until Redis has first been reached.
+/// All that the last check has found. It has no primaries until Redis has first been reached.
 #[derive(Default)]
 pub struct Topology {
     pub layout: Layout,

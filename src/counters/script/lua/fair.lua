@@ -64,7 +64,7 @@ local function open_flow(pool, step)
   pool.period = limit.period
   if counter.shape == quota then
     -- Nothing is owed from the period before.
-    if counter.used == 0 and flow.used > 0 then records.remove(flow) end
+    if counter.used == 0 and flow.used > 0 then records.disregard(flow) end
     local is_first = run.now < limit.boundary
     pool.period = is_first and limit.boundary - limit.starts or limit.finish - limit.boundary
     rate = drain_rate_of_quota(step, flow, rate)

@@ -63,9 +63,15 @@ function records.mark(record, length)
   record.used, record.ends, record.is_changed = 1, run.now + length, true
 end
 
-function records.remove(record)
-  record.ends, record.used, record.slots, record.is_changed = 0, 0, "", true
+-- Makes a record count as empty. That is saved only if its key is changed in some other way.
+function records.disregard(record)
+  record.ends, record.used, record.slots = 0, 0, ""
   records.set_numbers(record, 0, 0)
+end
+
+function records.remove(record)
+  records.disregard(record)
+  record.is_changed = true
 end
 
 local function has_changes(key)
