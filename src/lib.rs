@@ -14,6 +14,8 @@ pub mod api;
 #[cfg(feature = "server")]
 pub mod cli;
 #[cfg(feature = "server")]
+pub mod compat;
+#[cfg(feature = "server")]
 pub mod counters;
 #[cfg(feature = "server")]
 pub mod decision;

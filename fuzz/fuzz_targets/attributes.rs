@@ -7,7 +7,7 @@ use libfuzzer_sys::fuzz_target;
 use weir::{
     decision::{Attributes, Explanation},
     directory::Client,
-    policy::Policy,
+    policy::Domain,
 };
 
 const POLICY: &str = r#"
@@ -24,7 +24,7 @@ allow: { addresses: [192.0.2.0/28], endpoints: [health] }
 deny: { addresses: [203.0.113.7, "2001:db8:bad::1"] }
 "#;
 
-static POLICIES: LazyLock<[Policy; 2]> = LazyLock::new(|| {
+static POLICIES: LazyLock<[Domain; 2]> = LazyLock::new(|| {
     ["", "unknown_keys: default_tier"]
         .map(|more| weir_fuzz::policy(&format!("{POLICY}{more}")).expect("a valid policy"))
 });
@@ -33,7 +33,7 @@ fuzz_target!(|text: &str| {
     let pairs = || text.lines().filter_map(|line| line.split_once('='));
     let attributes: Attributes = pairs().collect();
     let doubled: Attributes = pairs().chain(pairs()).collect();
-    for domain in POLICIES.iter().flat_map(Policy::domains) {
+    for domain in POLICIES.iter() {
         let explained = Explanation::new(domain, &attributes);
         assert!(!explained.limits.is_empty() || !explained.notes.is_empty());
 

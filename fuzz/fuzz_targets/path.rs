@@ -90,7 +90,7 @@ fn matches_plainly(pattern: &str, path: &[String]) -> bool {
 fuzz_target!(|text: &str| {
     let Some((pattern, path)) = text.split_once('\n') else { return };
     let Some(policy) = policy(&format!("endpoints: {{ e: {} }}", quoted(pattern))) else { return };
-    let domain = &policy.domains()[0];
+    let domain = &policy;
     let (method, pattern) = match pattern.split_whitespace().collect::<Vec<_>>()[..] {
         [pattern] => ("GET", pattern),
         [method, pattern] => (method, pattern),

@@ -16,7 +16,7 @@ const KINDS: [&str; 5] = [
 
 fn limit(kind: &str, rate: &str) -> Option<Limit> {
     let policy = policy(&kind.replace("RATE", &quoted(rate)))?;
-    let rules = policy.domains()[0].rules().map(|(_, rule)| rule);
+    let rules = policy.rules().map(|(_, rule)| rule);
     let rule = rules.last().filter(|rule| !rule.unlimited)?;
     assert!(!rule.to_string().is_empty());
     Some(rule.limit)

@@ -1,8 +1,7 @@
 //! What the targets share.
 
 use std::path::Path;
-
-use weir::policy::{FormatSettings, Policy};
+use weir::policy::Domain;
 
 /// `text` as one YAML string, so that the input goes to our parsers and not into YAML's syntax.
 pub fn quoted(text: &str) -> String {
@@ -10,9 +9,9 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// A policy of one domain with this body, or None if it is refused.
-pub fn policy(body: &str) -> Option<Policy> {
+pub fn policy(body: &str) -> Option<Domain> {
     let text = format!("domain: api\n{body}");
-    Policy::parse(Path::new("weir.yaml"), &text, &FormatSettings::default())
+    Domain::parse(Path::new("weir.yaml"), &text)
         .inspect_err(|problems| assert!(!problems.to_string().is_empty(), "refused with no cause"))
         .ok()
 }

@@ -10,9 +10,9 @@ use axum::{
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{CallError, DEGRADED_HEADER, usable_timeout};
+use super::{CallError, DEGRADED_HEADER, Frontend};
 use crate::{
-    decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter},
+    decision::{Ask, Attributes, Call, Decision, Intent},
     directory::parse_address,
     policy::{
         Addresses,
@@ -67,20 +67,20 @@ struct PathOptions {
 
 impl PathOptions {
     fn parse<'a>(
-        limiter: &Limiter,
+        frontend: &Frontend,
         segments: impl Iterator<Item = &'a str>,
     ) -> Result<Self, CallError> {
         let mut options = Self::default();
         for segment in segments.filter(|segment| !segment.is_empty()) {
             match segment.strip_prefix("timeout=") {
                 Some(timeout) if options.timeout.is_none() => {
-                    options.timeout = Some(usable_timeout(limiter, timeout)?);
+                    options.timeout = Some(frontend.usable_timeout(timeout)?);
                 }
                 None if segment == "cors" && !options.cors => options.cors = true,
                 _ => {
                     let cause = "after /auth/GATEWAY/DOMAIN, the path may have only /timeout=TIME \
                                  and /cors, once each";
-                    return Err(CallError::invalid(limiter, cause));
+                    return Err(frontend.invalid(cause));
                 }
             }
         }
@@ -90,7 +90,7 @@ impl PathOptions {
 
 /// `route` is what follows [`PREFIX`].
 pub async fn check(
-    limiter: &Limiter,
+    frontend: &Frontend,
     trusted_proxies: &Addresses,
     route: &str,
     headers: &HeaderMap,
@@ -106,21 +106,20 @@ pub async fn check(
     };
     let domain = percent_decode_str(domain).decode_utf8_lossy();
     let intent = Intent::Ask(Ask { hits: Some(1), ..Ask::default() });
-    let options = match PathOptions::parse(limiter, segments) {
+    let options = match PathOptions::parse(frontend, segments) {
         Ok(options) => options,
         Err(error) => return error.into_response(),
     };
     let attributes = gateway.attributes(headers, trusted_proxies, options.cors);
     let timeout = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT));
     let call = Call { timeout, ..Call::new(&domain, attributes, intent) };
-    match limiter.decide(&limiter.active.load_full(), &call).await {
+    match frontend.decide(&frontend.active.load_full(), &call).await {
         Ok(decision) => gateway.answer(&decision, headers),
-        Err(DecideError::UnknownDomain) => Response::default(),
-        Err(error) => match CallError::undecided(limiter, error) {
-            // The gateway shows this to the end client.
-            CallError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
-            error => error.into_response(),
-        },
+        // The calls of an unknown domain are not limited.
+        Err(CallError::NotFound(_)) => Response::default(),
+        // The gateway shows this to the end client.
+        Err(CallError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        Err(error) => error.into_response(),
     }
 }
 

@@ -20,12 +20,13 @@ use tonic_health::{
 use tower::Service;
 
 use super::{
-    CallError, MAX_REQUEST_BYTES, NO_TOKEN, USABLE_DEADLINE,
+    CallError, Frontend, MAX_REQUEST_BYTES, NO_TOKEN, USABLE_DEADLINE,
     body::bounded,
     gate::{Arrivals, Deadline, Gate},
     rls, v1,
 };
 use crate::{
+    compat::AnyDomain,
     decision::Limiter,
     proto::{
         DESCRIPTORS,
@@ -53,8 +54,8 @@ const MAX_OTHER_BYTES: usize = 4 << 10;
 
 #[derive(Clone)]
 pub struct Services {
-    rls: RateLimitServiceServer<Limiter>,
-    v1: LimiterServer<Limiter>,
+    rls: RateLimitServiceServer<Frontend>,
+    v1: LimiterServer<Frontend>,
     others: Routes,
     gate: Gate,
     arrivals: Arrivals,
@@ -62,7 +63,7 @@ pub struct Services {
 
 impl Services {
     pub fn new(
-        limiter: Arc<Limiter>,
+        frontend: Arc<Frontend>,
         gate: Gate,
         health: HealthReporter,
     ) -> Result<Self, tonic_reflection::server::Error> {
@@ -75,9 +76,9 @@ impl Services {
         Ok(Self {
             gate,
             arrivals: Arrivals::default(),
-            v1: LimiterServer::from_arc(Arc::clone(&limiter))
+            v1: LimiterServer::from_arc(Arc::clone(&frontend))
                 .max_decoding_message_size(MAX_REQUEST_BYTES),
-            rls: RateLimitServiceServer::from_arc(limiter)
+            rls: RateLimitServiceServer::from_arc(frontend)
                 .max_decoding_message_size(MAX_REQUEST_BYTES),
             others: Routes::new(health.max_decoding_message_size(MAX_OTHER_BYTES))
                 .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_OTHER_BYTES))
@@ -148,23 +149,24 @@ pub async fn report_health(health: &HealthReporter, healthy: bool) {
 }
 
 #[tonic::async_trait]
-impl RateLimitService for Limiter {
+impl RateLimitService for Frontend {
     async fn should_rate_limit(
         &self,
         request: Request<RateLimitRequest>,
     ) -> Result<Response<RateLimitResponse>, Status> {
-        let (timeout, request) = (time_left(self, &request)?, request.into_inner());
+        let (timeout, request) = (time_left(&self.limiter, &request)?, request.into_inner());
         let (active, started) = (self.active.load_full(), Instant::now());
-        let answer = rls::should_rate_limit(self, &active, &request, timeout).await;
-        self.metrics.ratelimit.served(started.elapsed());
+        let domain = active.policy.domain(&request.domain);
+        let answer = rls::should_rate_limit(self, &active, domain, &request, timeout).await;
+        self.statistics.served(started.elapsed());
         let mut response = Response::new(answer?);
-        if active.policy.domain(&request.domain).is_none() {
+        if domain.is_none() {
             let known = active
                 .policy
                 .domains()
                 .iter()
                 .take(MAX_KNOWN_DOMAINS)
-                .map(|domain| &domain.name)
+                .map(AnyDomain::name)
                 .join("\n");
             response
                 .metadata_mut()
@@ -177,9 +179,9 @@ impl RateLimitService for Limiter {
 macro_rules! serve_v1 {
     ($($method:ident($request:ty) -> $answer:ty = $function:ident;)*) => {
         #[tonic::async_trait]
-        impl limiter_server::Limiter for Limiter {$(
+        impl limiter_server::Limiter for Frontend {$(
             async fn $method(&self, request: Request<$request>) -> Result<Response<$answer>, Status> {
-                let timeout = time_left(self, &request)?;
+                let timeout = time_left(&self.limiter, &request)?;
                 Ok(Response::new(v1::$function(self, request.into_inner(), timeout).await?))
             }
         )*}

@@ -26,15 +26,11 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    CallError, DEGRADED_HEADER, MAX_REQUEST_BYTES, NO_TOKEN,
-    body::bounded,
-    descriptors, forward_auth,
-    gate::Gate,
-    rls::{self, CONTENT_TYPE},
-    usable_timeout, v1,
+    CallError, DEGRADED_HEADER, Frontend, MAX_REQUEST_BYTES, NO_TOKEN, body::bounded, forward_auth,
+    gate::Gate, rls, rls::CONTENT_TYPE, v1,
 };
 use crate::{
-    decision::{ActivePolicy, Limiter},
+    compat::{ActivePolicy, Statistics},
     policy::Addresses,
     proto::{
         envoy::{RateLimitRequest, as_text, rate_limit_response::Code},
@@ -49,12 +45,12 @@ const TIMEOUT_HEADER: &str = "weir-timeout";
 const ROUTES: &str = "This port serves GET /healthcheck, /auth/GATEWAY/DOMAIN, POST /json, and POST /v1/ \
                       followed by check, reserve, settle, refund, acquire, renew, release or usage.\n";
 
-type Shared = State<Arc<Limiter>>;
+type Shared = State<Arc<Frontend>>;
 
 /// The port for decisions.
 #[derive(Clone)]
 pub struct Decisions {
-    limiter: Arc<Limiter>,
+    frontend: Arc<Frontend>,
     trusted_proxies: Arc<Addresses>,
     routes: Router,
     gate: Gate,
@@ -62,13 +58,13 @@ pub struct Decisions {
 
 impl Decisions {
     pub fn new(
-        limiter: Arc<Limiter>,
+        frontend: Arc<Frontend>,
         gate: Gate,
         trusted_proxies: Addresses,
         healthy: watch::Receiver<bool>,
     ) -> Self {
-        let routes = decision_routes(Arc::clone(&limiter), healthy);
-        Self { limiter, trusted_proxies: trusted_proxies.into(), routes, gate }
+        let routes = decision_routes(Arc::clone(&frontend), healthy);
+        Self { frontend, trusted_proxies: trusted_proxies.into(), routes, gate }
     }
 }
 
@@ -100,23 +96,23 @@ impl Service<Request<Incoming>> for Decisions {
             let (work, body) = route(request);
             return Box::pin(pass.attend(work, Some(body)));
         }
-        let (limiter, proxies) = (Arc::clone(&self.limiter), Arc::clone(&self.trusted_proxies));
+        let (frontend, proxies) = (Arc::clone(&self.frontend), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();
         Box::pin(pass.attend(
             Box::pin(async move {
                 let route = &head.uri.path()[forward_auth::PREFIX.len()..];
-                Ok(forward_auth::check(&limiter, &proxies, route, &head.headers).await)
+                Ok(forward_auth::check(&frontend, &proxies, route, &head.headers).await)
             }),
             None,
         ))
     }
 }
 
-fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Router {
+fn decision_routes(frontend: Arc<Frontend>, healthy: watch::Receiver<bool>) -> Router {
     macro_rules! v1 {
         ($method:ident) => {
-            post(async |State(limiter): Shared, Message(request, timeout)| {
-                v1::$method(&limiter, request, timeout).await
+            post(async |State(frontend): Shared, Message(request, timeout)| {
+                v1::$method(&frontend, request, timeout).await
             })
         };
     }
@@ -131,29 +127,29 @@ fn decision_routes(limiter: Arc<Limiter>, healthy: watch::Receiver<bool>) -> Rou
         .route("/v1/release", v1!(release))
         .route(
             "/v1/usage",
-            post(async |State(limiter): Shared, Message(request, timeout)| {
-                let usage = v1::usage(&limiter, request, timeout).await;
+            post(async |State(frontend): Shared, Message(request, timeout)| {
+                let usage = v1::usage(&frontend, request, timeout).await;
                 usage.map(|usage| (degraded_header(usage.degraded), Json(usage)))
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .with_state(limiter)
+        .with_state(frontend)
         .route(HEALTH_PATH, healthcheck(healthy))
         .fallback(async || (StatusCode::NOT_FOUND, ROUTES))
 }
 
 pub fn admin_routes(
     exporter: Exporter,
+    statistics: Arc<Statistics>,
     active: Arc<ArcSwap<ActivePolicy>>,
     healthy: watch::Receiver<bool>,
 ) -> Router {
     type Shared = State<Arc<ArcSwap<ActivePolicy>>>;
     let metrics = async move |State(active): Shared| {
-        let has_descriptors =
-            active.load().policy.domains().iter().any(|domain| domain.descriptors.is_some());
-        metrics_page(exporter, has_descriptors)
+        let has_descriptors = active.load().policy.descriptor_domains().next().is_some();
+        metrics_page(&exporter, has_descriptors.then_some(&statistics))
     };
-    let rules = async |State(active): Shared| descriptors::list_rules(&active.load().policy);
+    let rules = async |State(active): Shared| active.load().policy.list_descriptor_rules();
     Router::new()
         .route("/metrics", get(metrics))
         .route("/rlconfig", get(rules))
@@ -165,13 +161,16 @@ pub fn admin_routes(
 }
 
 /// A port for metrics alone, at any path.
-pub fn metrics_routes(exporter: Exporter) -> Router {
-    Router::new().fallback(get(async move || metrics_page(exporter, true)))
+pub fn metrics_routes(exporter: Exporter, statistics: Arc<Statistics>) -> Router {
+    Router::new().fallback(get(async move || metrics_page(&exporter, Some(&statistics))))
 }
 
-fn metrics_page(exporter: Exporter, with_ratelimit_names: bool) -> Response {
-    ([(header::CONTENT_TYPE, METRICS_FORMAT)], exporter.render(with_ratelimit_names))
-        .into_response()
+fn metrics_page(exporter: &Exporter, statistics: Option<&Statistics>) -> Response {
+    let mut page = exporter.render();
+    if let Some(statistics) = statistics {
+        statistics.render(&mut page).expect("a string takes any text");
+    }
+    ([(header::CONTENT_TYPE, METRICS_FORMAT)], page).into_response()
 }
 
 fn healthcheck(healthy: watch::Receiver<bool>) -> MethodRouter {
@@ -187,14 +186,14 @@ fn healthcheck(healthy: watch::Receiver<bool>) -> MethodRouter {
 /// A body in proto3 JSON, whatever its content type says, and how long its sender can wait.
 struct Message<T>(T, Option<Duration>);
 
-impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Frontend>> for Message<T> {
     type Rejection = Response;
 
-    async fn from_request(request: Request, limiter: &Arc<Limiter>) -> Result<Self, Response> {
+    async fn from_request(request: Request, frontend: &Arc<Frontend>) -> Result<Self, Response> {
         let timeout = request.headers().get(TIMEOUT_HEADER);
-        let timeout = timeout.map(|timeout| usable_timeout(limiter, &as_text(timeout.as_bytes())));
+        let timeout = timeout.map(|timeout| frontend.usable_timeout(&as_text(timeout.as_bytes())));
         let timeout = timeout.transpose().map_err(IntoResponse::into_response)?;
-        let body = Bytes::from_request(request, limiter).await.map_err(|rejection| {
+        let body = Bytes::from_request(request, frontend).await.map_err(|rejection| {
             let causes = iter::successors(Some(&rejection as &dyn Error), |&it| it.source());
             let mut statuses = causes.filter_map(|cause| cause.downcast_ref::<tonic::Status>());
             match statuses.find(|status| status.code() == tonic::Code::Unavailable) {
@@ -205,7 +204,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Limiter>> for Message<T> {
         let (text, _, _) = encoding_rs::UTF_8.decode(&body);
         let message = serde_json::from_str(&text).or_else(|_| read_slowly(&text));
         message.map(|message| Self(message, timeout)).map_err(|cause| {
-            CallError::invalid(limiter, format_args!("the body is not a valid request: {cause}"))
+            frontend
+                .invalid(format_args!("the body is not a valid request: {cause}"))
                 .into_response()
         })
     }
@@ -275,15 +275,16 @@ fn spell_out_lone_surrogates(json: &str) -> Cow<'_, str> {
 }
 
 async fn should_rate_limit(
-    State(limiter): Shared,
+    State(frontend): Shared,
     Message(request, timeout): Message<RateLimitRequest>,
 ) -> Result<Response, CallError> {
-    let answer =
-        rls::should_rate_limit(&limiter, &limiter.active.load_full(), &request, timeout).await?;
+    let active = frontend.active.load_full();
+    let domain = active.policy.domain(&request.domain);
+    let answer = rls::should_rate_limit(&frontend, &active, domain, &request, timeout).await?;
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
     let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));
-    let degraded = degraded_header(rls::is_degraded(&answer));
+    let degraded = degraded_header(answer.is_degraded());
     Ok((status(answer.overall_code() == Code::Ok), headers, degraded, Json(&answer))
         .into_response())
 }

@@ -2,20 +2,12 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use pbjson_types::Struct;
-
-use super::{CallError, MAX_ATTRIBUTES, descriptors};
+use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
-    decision::{
-        ActivePolicy, Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState,
-        Limiter, Report,
-        descriptors::{Status, Statuses},
-    },
+    compat::{ActivePolicy, AnyDomain, Decider, DescriptorError, WIRE_UNITS, answer_unlimited},
+    decision::{Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, Report},
     limit::{Kind, MAX_AMOUNT, Rate},
-    policy::{
-        WIRE_UNITS,
-        attribute::{LEASE, METER, RELEASE, SPENT},
-    },
+    policy::attribute::{LEASE, METER, RELEASE, SPENT},
     proto::{
         PROBLEM_JSON,
         envoy::{
@@ -26,39 +18,41 @@ use crate::{
 };
 
 const MAX_DESCRIPTORS: usize = 256;
-const DEGRADED_FIELD: &str = "degraded";
 
 pub const CONTENT_TYPE: &str = "Content-Type";
 
+/// Answers a request in the format of its `domain`, which is None if the policy lacks it.
 pub(super) async fn should_rate_limit(
-    limiter: &Limiter,
+    frontend: &Frontend,
     active: &ActivePolicy,
+    domain: Option<&AnyDomain>,
     request: &RateLimitRequest,
     timeout: Option<Duration>,
 ) -> Result<RateLimitResponse, CallError> {
-    let invalid = |cause| CallError::invalid(limiter, cause);
+    let invalid = |cause| frontend.invalid(cause);
     check_bounds(request).map_err(invalid)?;
-    if let Some(domain) = active.policy.domain(&request.domain)
-        && let Some(tree) = &domain.descriptors
-    {
-        let asked = descriptors::read(request);
-        let statuses = limiter.decide_descriptors(active, (domain, tree), &asked, timeout).await;
-        let statuses = statuses.map_err(|error| CallError::undecided(limiter, error))?;
-        return Ok(descriptors::answer(request, &statuses, &tree.settings));
-    }
-
-    let attributes: Attributes = entries(request).map(Entry::texts).collect();
-    let intent = to_intent(request).map_err(invalid)?;
-    let call = Call { timeout, ..Call::new(&request.domain, attributes, intent) };
-    match limiter.decide(active, &call).await {
-        Ok(decision) => Ok(to_response(&decision, request.descriptors.len())),
-        Err(DecideError::UnknownDomain) => {
-            let settings = &active.policy.settings;
-            let each = request.descriptors.iter().map(|_| Status::Free).collect();
-            let statuses = Statuses::new(settings, &descriptors::read(request), each);
-            Ok(descriptors::answer(request, &statuses, settings))
+    match domain {
+        Some(AnyDomain::Native(domain)) => {
+            let attributes: Attributes = entries(request).map(Entry::texts).collect();
+            let intent = to_intent(request).map_err(invalid)?;
+            let call = Call { timeout, ..Call::new(&request.domain, attributes, intent) };
+            let decision = frontend.decide_in(active, domain, &call).await?;
+            Ok(to_response(&decision, request.descriptors.len()))
         }
-        Err(error) => Err(CallError::undecided(limiter, error)),
+        Some(AnyDomain::Descriptors(domain)) => {
+            let Frontend { limiter, statistics, .. } = frontend;
+            let decider =
+                Decider { limiter, statistics, domain, metrics: active.metrics(domain.number) };
+            decider.decide(request, timeout).await.map_err(|error| match error {
+                DescriptorError::BadLimit(_) => frontend.invalid(error),
+                DescriptorError::Store(error) => CallError::Unavailable(error.to_string()),
+            })
+        }
+        None => {
+            to_intent(request).map_err(invalid)?;
+            frontend.count_unknown_domain(active, &request.domain)?;
+            Ok(answer_unlimited(request, &active.policy.settings))
+        }
     }
 }
 
@@ -159,21 +153,9 @@ fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse
         statuses: vec![status; descriptors],
         response_headers_to_add: headers.chain(content_type).collect(),
         raw_body: problem.map(|problem| problem.to_json().into()).unwrap_or_default(),
-        dynamic_metadata: with_degraded(None, decision.is_degraded()),
+        dynamic_metadata: None,
     }
-}
-
-/// Adds to an answer's metadata that it was decided without Redis, if it was. Envoy can log this,
-/// and does not show it to the end client.
-pub(super) fn with_degraded(mut metadata: Option<Struct>, is_degraded: bool) -> Option<Struct> {
-    if is_degraded {
-        metadata.get_or_insert_default().fields.insert(DEGRADED_FIELD.into(), true.into());
-    }
-    metadata
-}
-
-pub fn is_degraded(answer: &RateLimitResponse) -> bool {
-    answer.dynamic_metadata.as_ref().is_some_and(|it| it.fields.contains_key(DEGRADED_FIELD))
+    .with_degraded(decision.is_degraded())
 }
 
 fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {

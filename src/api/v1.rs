@@ -4,10 +4,10 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{CallError, MAX_ATTRIBUTES};
+use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
     counters::Fit,
-    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, Limiter, Report},
+    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, Report},
     limit::{Kind, MAX_AMOUNT},
     policy::attribute,
     proto::{
@@ -22,16 +22,20 @@ use crate::{
 type Patience = Option<Duration>;
 type Answer = Result<v1::Decision, CallError>;
 
-pub(super) async fn check(limiter: &Limiter, request: CheckRequest, timeout: Patience) -> Answer {
-    ask(limiter, &request, None, timeout).await
+pub(super) async fn check(frontend: &Frontend, request: CheckRequest, timeout: Patience) -> Answer {
+    ask(frontend, &request, None, timeout).await
 }
 
-pub(super) async fn reserve(limiter: &Limiter, request: CheckRequest, timeout: Patience) -> Answer {
+pub(super) async fn reserve(
+    frontend: &Frontend,
+    request: CheckRequest,
+    timeout: Patience,
+) -> Answer {
     if request.meters.is_empty() {
-        return Err(CallError::invalid(limiter, "a reservation needs an estimate in `meters`"));
+        return Err(frontend.invalid("a reservation needs an estimate in `meters`"));
     }
     let reservation = new_id(once("reserve", &request.idempotency_key, &request));
-    let answer = ask(limiter, &request, Some(&reservation), timeout).await?;
+    let answer = ask(frontend, &request, Some(&reservation), timeout).await?;
     Ok(if answer.allowed && !request.dry_run {
         v1::Decision { reservation, ..answer }
     } else {
@@ -40,7 +44,7 @@ pub(super) async fn reserve(limiter: &Limiter, request: CheckRequest, timeout: P
 }
 
 async fn ask(
-    limiter: &Limiter,
+    frontend: &Frontend,
     request: &CheckRequest,
     reservation: Option<&str>,
     timeout: Patience,
@@ -53,16 +57,17 @@ async fn ask(
         reservation: reservation.map(Cow::from),
     };
     let idempotency_key = once(reservation.unwrap_or("check"), &request.idempotency_key, request);
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(frontend, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn settle(limiter: &Limiter, request: SettleRequest, timeout: Patience) -> Answer {
+pub(super) async fn settle(
+    frontend: &Frontend,
+    request: SettleRequest,
+    timeout: Patience,
+) -> Answer {
     if request.meters.is_empty() {
-        return Err(CallError::invalid(
-            limiter,
-            "nothing to settle: give the real amounts in `meters`",
-        ));
+        return Err(frontend.invalid("nothing to settle: give the real amounts in `meters`"));
     }
     let reservation = Some(&*request.reservation).filter(|id| !id.is_empty());
     let idempotency_key = match reservation {
@@ -76,22 +81,26 @@ pub(super) async fn settle(limiter: &Limiter, request: SettleRequest, timeout: P
         was_granted: true,
         ..Report::default()
     };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(limiter, Call { idempotency_key, timeout, ..call }).await
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn refund(limiter: &Limiter, request: RefundRequest, timeout: Patience) -> Answer {
+pub(super) async fn refund(
+    frontend: &Frontend,
+    request: RefundRequest,
+    timeout: Patience,
+) -> Answer {
     if request.hits == 0 && request.meters.is_empty() {
-        return Err(CallError::invalid(limiter, "nothing to refund: give `hits` or `meters`"));
+        return Err(frontend.invalid("nothing to refund: give `hits` or `meters`"));
     }
     let report = Report {
         refunded_hits: request.hits,
         refunded: amounts(&request.meters),
         ..Report::default()
     };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(
-        limiter,
+        frontend,
         Call {
             idempotency_key: once("refund", &request.idempotency_key, &request),
             timeout,
@@ -102,7 +111,7 @@ pub(super) async fn refund(limiter: &Limiter, request: RefundRequest, timeout: P
 }
 
 pub(super) async fn acquire(
-    limiter: &Limiter,
+    frontend: &Frontend,
     request: AcquireRequest,
     timeout: Patience,
 ) -> Answer {
@@ -121,38 +130,42 @@ pub(super) async fn acquire(
         lease: Some(Cow::from(&lease)),
         reservation: None,
     };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { idempotency_key, timeout, ..call }).await
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn renew(limiter: &Limiter, request: LeaseRequest, timeout: Patience) -> Answer {
-    let ask = Ask { lease: Some(lease_of(limiter, &request)?), ..Ask::default() };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { timeout, ..call }).await
+pub(super) async fn renew(frontend: &Frontend, request: LeaseRequest, timeout: Patience) -> Answer {
+    let ask = Ask { lease: Some(lease_of(frontend, &request)?), ..Ask::default() };
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(frontend, Call { timeout, ..call }).await
 }
 
-pub(super) async fn release(limiter: &Limiter, request: LeaseRequest, timeout: Patience) -> Answer {
-    let release = Some(lease_of(limiter, &request)?);
+pub(super) async fn release(
+    frontend: &Frontend,
+    request: LeaseRequest,
+    timeout: Patience,
+) -> Answer {
+    let release = Some(lease_of(frontend, &request)?);
     let report = Report { release, was_granted: true, ..Report::default() };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(limiter, Call { timeout, ..call }).await
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(frontend, Call { timeout, ..call }).await
 }
 
 pub(super) async fn usage(
-    limiter: &Limiter,
+    frontend: &Frontend,
     request: UsageRequest,
     timeout: Patience,
 ) -> Result<v1::Usage, CallError> {
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Usage)?;
+    let call = call(frontend, &request.domain, &request.attributes, Intent::Usage)?;
     let v1::Decision { client, tier, limits, degraded, .. } =
-        decide(limiter, Call { timeout, ..call }).await?;
+        decide(frontend, Call { timeout, ..call }).await?;
     Ok(v1::Usage { client, tier, limits, degraded })
 }
 
-fn lease_of<'a>(limiter: &Limiter, request: &'a LeaseRequest) -> Result<Cow<'a, str>, CallError> {
+fn lease_of<'a>(frontend: &Frontend, request: &'a LeaseRequest) -> Result<Cow<'a, str>, CallError> {
     Some(Cow::from(&request.lease))
         .filter(|id| !id.is_empty())
-        .ok_or_else(|| CallError::invalid(limiter, "`lease` must not be empty"))
+        .ok_or_else(|| frontend.invalid("`lease` must not be empty"))
 }
 
 fn amounts(meters: &BTreeMap<String, u64>) -> Amounts<'_> {
@@ -175,7 +188,7 @@ fn new_id(idempotency_key: Option<Arc<str>>) -> String {
 }
 
 fn call<'a>(
-    limiter: &Limiter,
+    frontend: &Frontend,
     domain: &'a str,
     attributes: &'a BTreeMap<String, String>,
     intent: Intent<'a>,
@@ -200,15 +213,12 @@ fn call<'a>(
     } else {
         return Ok(Call::new(domain, attributes.iter().collect(), intent));
     };
-    Err(CallError::invalid(limiter, cause))
+    Err(frontend.invalid(cause))
 }
 
-async fn decide(limiter: &Limiter, call: Call<'_>) -> Answer {
-    let active = limiter.active.load_full();
-    let decision = limiter
-        .decide(&active, &call)
-        .await
-        .map_err(|error| CallError::undecided(limiter, error))?;
+async fn decide(frontend: &Frontend, call: Call<'_>) -> Answer {
+    let active = frontend.active.load_full();
+    let decision = frontend.decide(&active, &call).await?;
     let mut answer = to_answer(&decision);
     if let (true, Intent::Ask(Ask { lease: Some(lease), .. })) = (answer.allowed, &call.intent) {
         let leases = decision

@@ -166,7 +166,7 @@ impl Report {
             remaining,
             reset_after,
             retry_after: header(headers::RETRY_AFTER),
-            degraded: crate::api::rls::is_degraded(answer),
+            degraded: answer.is_degraded(),
             detail,
         }
     }

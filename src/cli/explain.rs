@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::{Reading, parse_attribute, print};
 use crate::{
+    compat::{self, AnyDomain},
     decision::{Attributes, Explanation},
     policy::DEFAULT_PATH,
 };
@@ -36,9 +37,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let entries =
         args.attributes.iter().map(|(key, value)| (key.into(), value.into())).collect_vec();
     let attributes: Attributes = entries.iter().cloned().collect();
-    let explanation = match &domain.descriptors {
-        Some(tree) => Explanation::of_descriptor(domain, tree, &entries),
-        None => Explanation::new(domain, &attributes),
+    let explanation = match domain {
+        AnyDomain::Descriptors(domain) => compat::explain(domain, &entries),
+        AnyDomain::Native(domain) => Explanation::new(domain, &attributes),
     };
     print(args.json, &explanation, &sentences(&explanation))?;
     Ok(ExitCode::SUCCESS)

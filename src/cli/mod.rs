@@ -6,7 +6,7 @@ mod explain;
 mod init;
 mod logs;
 mod migrate;
-mod ratelimit;
+
 mod setup;
 mod validate;
 
@@ -19,7 +19,8 @@ use std::{
 use clap::{ArgAction, Parser, Subcommand, builder::BoolishValueParser};
 
 use crate::{
-    policy::{FormatSettings, Policy, Problems},
+    compat::{FormatSettings, Policy, variables},
+    policy::Problems,
     server, telemetry,
     tls::ClientFiles,
 };
@@ -82,6 +83,14 @@ Example:
     Setup(setup::Command),
 }
 
+/// The flags that envoyproxy/ratelimit's variables are turned into, when Weir runs under its name.
+#[derive(Parser)]
+#[command(name = "ratelimit", mut_args = lenient_switch)]
+struct ServeFlags {
+    #[command(flatten)]
+    settings: server::Settings,
+}
+
 /// Lets a switch's variable be 1, yes or on.
 fn lenient_switch(flag: clap::Arg) -> clap::Arg {
     match flag.get_action() {
@@ -91,7 +100,7 @@ fn lenient_switch(flag: clap::Arg) -> clap::Arg {
 }
 
 pub fn run() -> ExitCode {
-    let command = (!ratelimit::is_our_name()).then(|| Cli::parse().command);
+    let command = (!variables::is_our_name()).then(|| Cli::parse().command);
     // For `check`, 1 means refused.
     let failure = if matches!(command, Some(Command::Check(_))) { 2 } else { 1 };
     let result = match command {
@@ -104,7 +113,8 @@ pub fn run() -> ExitCode {
         Some(Command::Logs(command)) => logs::run(command),
         Some(Command::Setup(command)) => setup::run(command),
         Some(Command::Serve(settings)) => serve(*settings, &[]),
-        None => ratelimit::settings().and_then(|it| serve(it, &ratelimit::ignored_variables())),
+        None => variables::settings()
+            .and_then(|ServeFlags { settings }| serve(settings, &variables::ignored_variables())),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -113,7 +123,7 @@ pub fn run() -> ExitCode {
 }
 
 fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<ExitCode> {
-    settings.format.free_refusals |= ratelimit::switch(ratelimit::FREE_REFUSALS, false)?;
+    settings.format.free_refusals |= variables::wants_free_refusals()?;
     telemetry::logs::start(settings.log_format, settings.log_level);
     if !ignored.is_empty() {
         tracing::warn!(target: telemetry::logs::ALWAYS, "these variables have no effect: {}", ignored.join(", "));

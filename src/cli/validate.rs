@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{Reading, print};
 use crate::{
     api::USABLE_DEADLINE,
+    compat::AnyDomain,
     policy::{DEFAULT_PATH, Domain},
 };
 
@@ -23,7 +24,7 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Summary<'a> {
     domain: &'a str,
     /// It is in envoyproxy/ratelimit's format.
@@ -37,10 +38,22 @@ struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    fn of(domain: &'a Domain) -> Self {
+    fn of(domain: &'a AnyDomain) -> Self {
+        match domain {
+            AnyDomain::Native(domain) => Self::of_native(domain),
+            AnyDomain::Descriptors(domain) => Self {
+                domain: &domain.name,
+                has_descriptors: true,
+                limits: domain.rules.len(),
+                ..Self::default()
+            },
+        }
+    }
+
+    fn of_native(domain: &'a Domain) -> Self {
         Self {
             domain: &domain.name,
-            has_descriptors: domain.descriptors.is_some(),
+            has_descriptors: false,
             endpoints: domain.endpoints.names.iter().len(),
             tiers: domain.tiers.len(),
             tenants: domain.tenants.len(),

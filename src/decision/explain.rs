@@ -1,13 +1,14 @@
 //! What the policy makes of a call, worked out with no store.
 
 use serde::Serialize;
+use std::fmt::Display;
 
-use super::{Attributes, Subject, descriptors, rules};
+use super::{Attributes, Subject, rules};
 use crate::{
     directory::parse_address,
     limit::{Calendar, Kind},
     policy::{
-        Descriptors, Domain, Entries, Found, Origin, Rule,
+        Domain, Rule,
         attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
     },
     storage::system_time,
@@ -30,6 +31,12 @@ pub struct AppliedLimit<'a> {
     /// Where the policy has it.
     pub from: String,
     pub sentence: String,
+}
+
+impl<'a> AppliedLimit<'a> {
+    pub fn new(origin: impl Display, rule: &'a Rule) -> Self {
+        Self { name: &rule.name, from: origin.to_string(), sentence: rule.to_string() }
+    }
 }
 
 impl<'a> Explanation<'a> {
@@ -71,48 +78,17 @@ impl<'a> Explanation<'a> {
         explanation
     }
 
-    /// In envoyproxy/ratelimit's format, where the entries in their order are one descriptor.
-    pub fn of_descriptor(
-        domain: &'a Domain,
-        tree: &'a Descriptors,
-        entries: &'a Entries<'a>,
-    ) -> Self {
-        let found = tree.find(entries);
-        let limit = found.as_ref().map(|Found { rule, .. }| AppliedLimit {
-            name: &rule.rule.name,
-            from: Origin::Descriptors.to_string(),
-            sentence: rule.rule.to_string(),
-        });
-        let note = "No rule ends at this descriptor, so it is always allowed. The order of its entries matters.";
-        let notes = match &found {
-            Some(found) => current_period(&found.rule.rule, &descriptors::calendar()),
-            None => Some(note.to_owned()),
-        };
-        Self {
-            domain: &domain.name,
-            client: descriptors::client(tree, entries, found.as_ref()),
-            tier: None,
-            endpoints: Vec::new(),
-            notes: notes.into_iter().collect(),
-            limits: limit.into_iter().collect(),
-        }
-    }
-
     fn add_limits(&mut self, subject: &Subject<'a>) {
         let rules = rules::applying(subject);
         for &(origin, rule) in &rules {
-            self.limits.push(AppliedLimit {
-                name: &rule.name,
-                from: origin.to_string(),
-                sentence: rule.to_string(),
-            });
+            self.limits.push(AppliedLimit::new(origin, rule));
             if rule.options.shadow.on.is_none() && subject.is_in_shadow(Some(rule)) {
                 self.notes.push(format!(
                     "For this client, `{}` is in shadow and refuses nothing.",
                     rule.name
                 ));
             }
-            self.notes.extend(current_period(rule, subject.calendar(rule)));
+            self.notes.extend(describe_current_period(rule, subject.calendar(rule)));
             for name in
                 rule.options.per.iter().filter(|name| subject.counted_values(name).is_empty())
             {
@@ -131,7 +107,7 @@ impl<'a> Explanation<'a> {
 }
 
 /// Says where a quota's period begins if it has several units, which its name does not tell.
-fn current_period(rule: &Rule, calendar: &Calendar) -> Option<String> {
+pub fn describe_current_period(rule: &Rule, calendar: &Calendar) -> Option<String> {
     let period = rule.limit.rate.period;
     if rule.limit.kind != Kind::Quota || period.in_units().0 == 1 {
         return None;

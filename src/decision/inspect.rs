@@ -2,14 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{ActivePolicy, Call, Subject, planner};
+use super::{Call, Subject, planner};
 use crate::{counters::Counter, directory::TenantIndex, policy::Domain, telemetry::DomainMetrics};
-
-impl ActivePolicy {
-    pub fn metrics_of(&self, domain: &Domain) -> &DomainMetrics {
-        &self.metrics[domain.number]
-    }
-}
 
 impl Call<'_> {
     /// Its counters, at the places that their states have in its decision.

@@ -4,7 +4,7 @@ mod account;
 mod answer;
 mod call;
 mod credential;
-pub mod descriptors;
+
 mod explain;
 mod forecast;
 pub mod headers;
@@ -20,14 +20,13 @@ mod turn;
 
 use std::{sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
 pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
-    explain::Explanation,
+    explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
 };
@@ -39,23 +38,16 @@ use crate::{
     counters::{Action, Fit, MAX_COUNTERS, Outcome, Plan, Store},
     directory::TenantIndexes,
     limit::MAX_AMOUNT,
-    policy::{Policy, Rule},
+    policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecideError {
-    #[error("no policy has this domain")]
-    UnknownDomain,
-    #[error("no rate limit configuration loaded")]
-    NoPolicy,
     #[error("the tenant directory has not been read from the store yet")]
     NoDirectory,
-    #[error("this domain is in envoyproxy/ratelimit's format, which only ShouldRateLimit can ask")]
-    NeedsDescriptors,
-    #[error("a descriptor's own limit is not valid: {0}")]
-    BadLimit(String),
+
     #[error(
         "the call would touch more than {MAX_COUNTERS} counters; send fewer values for its `per` attributes"
     )]
@@ -66,46 +58,19 @@ pub enum DecideError {
     Store(#[from] StoreError),
 }
 
-/// A policy with the metrics that are laid out for it.
-#[derive(Default)]
-pub struct ActivePolicy {
-    pub policy: Policy,
-    /// False until the first policy has come.
-    pub is_loaded: bool,
-    metrics: Vec<DomainMetrics>,
-}
-
-impl ActivePolicy {
-    pub fn new(policy: Policy) -> Self {
-        let metrics = policy.domains().iter().map(DomainMetrics::new).collect();
-        Self { policy, is_loaded: true, metrics }
-    }
-
-    /// Only Weir's own format has them.
-    pub fn has_tenants(&self) -> bool {
-        self.policy.domains().iter().any(|domain| domain.descriptors.is_none())
-    }
-}
-
 /// One worker's way to decide.
 pub struct Limiter {
-    pub active: Arc<ArcSwap<ActivePolicy>>,
     pub metrics: Arc<CallMetrics>,
     indexes: Arc<TenantIndexes>,
-    store: Store,
+    pub store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
 }
 
 impl Limiter {
-    pub fn new(
-        active: Arc<ArcSwap<ActivePolicy>>,
-        indexes: Arc<TenantIndexes>,
-        store: Store,
-        metrics: Arc<CallMetrics>,
-    ) -> Self {
+    pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { active, metrics, indexes, store, waiting_room, overload }
+        Self { metrics, indexes, store, waiting_room, overload }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -118,24 +83,16 @@ impl Limiter {
         self.overload.note_wait(waited, timeout);
     }
 
-    /// Returns when the call may go on, which for a paced one is at its turn. The decision borrows
-    /// from `in_force`, so that a reload cannot change it halfway.
+    /// Decides a call, and counts it in `metrics`, which are the domain's. It returns when the call
+    /// may go on, which for a paced one is at its turn.
     pub async fn decide<'a>(
         &self,
-        active: &'a ActivePolicy,
+        domain: &'a Domain,
+        metrics: &DomainMetrics,
         call: &'a Call<'a>,
     ) -> Result<Decision<'a>, DecideError> {
         let started = Instant::now();
-        if !active.is_loaded {
-            return Err(DecideError::NoPolicy);
-        }
-        let Some(domain) = active.policy.domain(call.domain) else {
-            self.metrics.unknown_domain.count(call.domain);
-            return Err(DecideError::UnknownDomain);
-        };
-        if domain.descriptors.is_some() {
-            return Err(DecideError::NeedsDescriptors);
-        }
+
         if self.indexes.is_loading() {
             return Err(DecideError::NoDirectory);
         }
@@ -144,7 +101,7 @@ impl Limiter {
         {
             self.metrics.unknown_meter.count(meter);
         }
-        let metrics = &active.metrics[domain.number];
+
         let subject = Subject::new(
             domain,
             &call.attributes,
@@ -194,7 +151,8 @@ impl Limiter {
         Ok(decision)
     }
 
-    async fn apply(
+    /// Has the store carry out a plan, unless this worker is overloaded, and counts how that went.
+    pub async fn apply(
         &self,
         metrics: &DomainMetrics,
         plan: &Arc<Plan>,
@@ -239,13 +197,7 @@ impl Limiter {
                 (None, Some(limit)) => (Verdict::Shadow, Some(limit)),
                 (None, None) => (Verdict::Allowed, None),
             };
-        metrics.decided(
-            &self.metrics,
-            domain,
-            subject.tier,
-            subject.endpoints.first().copied(),
-            verdict,
-        );
+        metrics.decided(&self.metrics, subject.tier, subject.endpoints.first().copied(), verdict);
         traces::describe(&domain.name, verdict, limit);
         if let Some(limit) = limit {
             let endpoint = subject.endpoint_names().next();

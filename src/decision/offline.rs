@@ -91,9 +91,6 @@ pub struct Offline<'a> {
 
 impl<'a> Offline<'a> {
     pub fn new(domain: &'a Domain, index: Option<Arc<TenantIndex>>) -> Result<Self, DecideError> {
-        if domain.descriptors.is_some() {
-            return Err(DecideError::NeedsDescriptors);
-        }
         // A shared limit makes each client's decisions depend on all the others'.
         let count = if domain.rules().any(|(_, rule)| rule.shared) { 1 } else { threads() };
         let shards = (0..count).map(|_| Interpreter::new());

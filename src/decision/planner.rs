@@ -75,7 +75,7 @@ pub fn plan<'a>(
             if rule.limit.kind == Kind::Concurrent
                 && matches!(intent, Intent::Ask(Ask { hits: Some(1..), .. }))
             {
-                metrics.lease_missing(subject.domain, rule);
+                metrics.lease_missing(rule);
             }
             continue;
         };
@@ -88,10 +88,10 @@ pub fn plan<'a>(
         let has_per = each_key(rule, subject, client_key, |key| add(key, rule.shared));
         if !has_per && !matches!(intent, Intent::Usage) {
             add(client_key, false);
-            metrics.per_missing(subject.domain, rule);
+            metrics.per_missing(rule);
         }
         if matches!(intent, Intent::Ask(_)) {
-            metrics.applied(rule);
+            metrics.applied(rule.number);
         }
         if planned.counters.len() + pools.counters.len() > MAX_COUNTERS
             && !matches!(intent, Intent::Usage)

@@ -258,16 +258,11 @@ impl Directory {
     /// Newest first, each as JSON.
     pub async fn audit(
         &self,
-        domain: &Domain,
+        domain: &str,
         subject: Option<&str>,
         skip_and_count: (u32, u32),
     ) -> Result<Vec<String>, StoreError> {
-        self.replica
-            .lock()
-            .await
-            .store
-            .notes(&lowercase(&domain.name), subject, skip_and_count)
-            .await
+        self.replica.lock().await.store.notes(&lowercase(domain), subject, skip_and_count).await
     }
 
     /// For each tier that tenants have and the policy lacks, how many have it.

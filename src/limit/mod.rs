@@ -110,11 +110,6 @@ impl CounterId {
         let [a, b, c, d, e, ..] = hash;
         Self([a, b, c, d, e])
     }
-
-    /// A descriptor's key says what is counted, so its rule's name is no part of it.
-    pub fn of_descriptor(limit: &Limit) -> Self {
-        Self::new("", limit)
-    }
 }
 
 impl Limit {

@@ -28,7 +28,7 @@ pub(super) fn is_reserved(name: &str) -> bool {
 }
 
 /// Whether the name suggests values that must never be shown. `name` is in lower case.
-pub(super) fn is_secret(name: &str) -> bool {
+pub fn is_secret(name: &str) -> bool {
     const SIGNS: [&str; 7] = ["key", "auth", "token", "secret", "password", "cookie", "session"];
     const HARMLESS: [&str; 6] =
         ["authority", "author", "keyword", "keywords", "keyspace", "tokenizer"];

@@ -1,11 +1,11 @@
 //! Which limits differ between two policies.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::{Domain, Origin, Policy, Rule, lowercase};
+use super::{Domain, Origin, Rule, lowercase};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Change {
@@ -15,6 +15,25 @@ pub struct Change {
 }
 
 impl Change {
+    /// Describes what became of one limit, which is written at `origin` in the domain. It is None
+    /// if nothing did. `added_beside` has the limits that are new at the same origin.
+    pub fn of_limit(
+        domain: &str,
+        origin: impl Display,
+        old: Option<&Rule>,
+        new: Option<&Rule>,
+        added_beside: &[&Rule],
+    ) -> Option<Self> {
+        let rule = new.or(old)?;
+        let change = match (old, new) {
+            (Some(old), Some(new)) => difference(old, new)?,
+            (Some(_), None) => removal(rule, added_beside),
+            (None, _) => Self::plain(format!("added: {rule}")),
+        };
+        let sentence = format!("limit {} ({domain}, {origin}) {}", rule.name, change.sentence);
+        Some(Self { sentence, ..change })
+    }
+
     fn plain(sentence: String) -> Self {
         Self { sentence, loses_usage: false }
     }
@@ -30,10 +49,15 @@ type Place<'a> = (Cow<'a, str>, Origin<'a>, &'a str);
 type Rules<'a> = HashMap<Place<'a>, (&'a str, &'a Rule)>;
 
 /// One for each domain or limit that came, changed or went, in a steady order.
-pub fn changes(old: &Policy, new: &Policy) -> Vec<Change> {
-    let pairs = new.domains().iter().filter_map(|it| Some((old.domain(&it.name)?, it)));
+pub fn changes<'a>(
+    old: impl Iterator<Item = &'a Domain>,
+    new: impl Iterator<Item = &'a Domain>,
+) -> Vec<Change> {
+    let old: HashMap<_, _> = old.map(|domain| (lowercase(&domain.name), domain)).collect();
+    let new = new.collect_vec();
+    let pairs = new.iter().filter_map(|domain| Some((old.get(&lowercase(&domain.name))?, domain)));
     let mut changes = pairs.flat_map(|(old, new)| changed_domain(old, new)).collect_vec();
-    changes.extend(changed_limits(&rules(old), &rules(new)));
+    changes.extend(changed_limits(&rules(old.into_values()), &rules(new)));
     changes
 }
 
@@ -57,30 +81,20 @@ fn changed_limits(old: &Rules<'_>, new: &Rules<'_>) -> Vec<Change> {
         added_by_layer.entry((domain, origin)).or_default().push(new[place].1);
     }
     let change_at = |place @ (layer_domain, origin, _): &Place<'_>| {
-        let (domain, rule) = new.get(place).or_else(|| old.get(place))?;
-        let change = match (old.get(place), new.get(place)) {
-            (Some((_, old)), Some((_, new))) => difference(old, new)?,
-            (Some(_), None) if *origin == Origin::Descriptors => removal(rule, &[]),
-            (Some(_), None) => {
-                removal(rule, added_by_layer.get(&(layer_domain, origin)).map_or(&[], |it| it))
-            }
-            (None, _) => Change::plain(format!("added: {rule}")),
-        };
-        let sentence = format!("limit {} ({domain}, {origin}) {}", rule.name, change.sentence);
-        Some(Change { sentence, ..change })
+        let (domain, _) = new.get(place).or_else(|| old.get(place))?;
+        let [old, new] = [old, new].map(|rules| rules.get(place).map(|&(_, rule)| rule));
+        let added_beside = added_by_layer.get(&(layer_domain, origin));
+        Change::of_limit(domain, origin, old, new, added_beside.map_or(&[], Vec::as_slice))
     };
     old.keys().chain(added.iter().copied()).sorted().filter_map(change_at).collect()
 }
 
-fn rules(policy: &Policy) -> Rules<'_> {
+fn rules<'a>(domains: impl IntoIterator<Item = &'a Domain>) -> Rules<'a> {
     let mut rules = Rules::default();
-    for domain in policy.domains() {
+    for domain in domains {
         for (origin, rule) in domain.rules() {
-            let (domain_name, name) = match origin {
-                Origin::Descriptors => (Cow::from(&*domain.name), &rule.name),
-                _ => (lowercase(&domain.name), &rule.stored_name),
-            };
-            rules.insert((domain_name, origin, name), (&domain.name, rule));
+            rules
+                .insert((lowercase(&domain.name), origin, &rule.stored_name), (&domain.name, rule));
         }
     }
     rules

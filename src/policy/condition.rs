@@ -9,7 +9,7 @@ use wildmatch::WildMatchPattern;
 use super::{Addresses, KeyHash, attribute};
 
 /// `?` is plain text in a value, so the one-character wildcard is a character that none holds.
-pub(super) type Glob = WildMatchPattern<'*', '\u{ffff}'>;
+pub type Glob = WildMatchPattern<'*', '\u{ffff}'>;
 
 #[derive(Debug)]
 pub struct Condition {

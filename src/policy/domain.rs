@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{Addresses, Descriptors, Endpoints, Layer, Names, Rule, Shadow};
+use super::{Addresses, Endpoints, Layer, Names, Rule, Shadow};
 use crate::limit::{Calendar, Millis, OnStoreFailure};
 
 #[derive(Debug, Default)]
@@ -14,8 +14,7 @@ pub struct Domain {
     pub name: Arc<str>,
     /// Its place in the policy.
     pub number: usize,
-    /// In envoyproxy/ratelimit's format these are its rules, and all below is empty.
-    pub descriptors: Option<Descriptors>,
+
     pub help: Option<Box<str>>,
     pub headers: Vec<HeaderFamily>,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
@@ -98,7 +97,6 @@ pub enum Origin<'a> {
     Tier(&'a str),
     Tenant(&'a str),
     Shared,
-    Descriptors,
 }
 
 impl fmt::Display for Origin<'_> {
@@ -108,12 +106,18 @@ impl fmt::Display for Origin<'_> {
             Self::Tier(name) => write!(f, "tier {name}"),
             Self::Tenant(name) => write!(f, "tenant {name}"),
             Self::Shared => f.write_str("shared"),
-            Self::Descriptors => f.write_str("descriptors"),
         }
     }
 }
 
 impl Domain {
+    /// Gives the domain the service's own defaults for the settings that its policy leaves out.
+    pub fn with_defaults(mut self, in_shadow: bool, on_store_failure: OnStoreFailure) -> Self {
+        self.shadow.on = self.shadow.on.or(in_shadow.then_some(true));
+        self.on_store_failure.get_or_insert(on_store_failure);
+        self
+    }
+
     /// The longest that any of its limits holds a call.
     pub fn longest_hold(&self) -> Millis {
         let rules = self.rules().map(|(_, rule)| rule).filter(|rule| !rule.unlimited);
@@ -124,12 +128,11 @@ impl Domain {
         let tiers = self.tier_names.iter().map(Origin::Tier).zip(&self.tiers);
         let tenants =
             self.tenants.values().map(|tenant| (Origin::Tenant(&tenant.name), &tenant.limits));
-        let descriptors = self.descriptors.iter().flat_map(|tree| &tree.rules);
+
         [(Origin::Limits, &self.limits), (Origin::Shared, &self.shared)]
             .into_iter()
             .chain(tiers)
             .chain(tenants)
             .flat_map(|(origin, layer)| layer.rules().iter().map(move |rule| (origin, rule)))
-            .chain(descriptors.map(|it| (Origin::Descriptors, &it.rule)))
     }
 }

@@ -1,12 +1,12 @@
 //! YAML as a tree that remembers its lines. Every scalar stays the text that was typed, so that
 //! a tenant named `010` or a version `1.10` is not taken for a number.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, path::Path};
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 
-use super::problem::{Mistake, Report};
+use super::problem::{Mistake, Problem, Report};
 
 /// Also after aliases are expanded. A tenant with a tier and a key takes about eight.
 const MAX_NODES: usize = 10_000_000;
@@ -20,7 +20,7 @@ pub struct Node<'a> {
 }
 
 /// One document of a file.
-pub struct Tree<'a> {
+struct Tree<'a> {
     line: u64,
     value: Value<'a>,
 }
@@ -34,8 +34,26 @@ enum Value<'a> {
     Map(Vec<(Tree<'a>, Tree<'a>)>),
 }
 
-/// The documents of a file. None, with the cause reported, if it is not YAML.
-pub fn parse<'a>(source: &'a str, report: &Report) -> Option<Vec<Tree<'a>>> {
+/// Hands each document of a file to `read`. Returns the problems and the warnings that were found.
+pub fn read_documents(
+    file: &Path,
+    source: &str,
+    mut read: impl FnMut(Node<'_>),
+) -> (Vec<Problem>, Vec<Problem>) {
+    let report = Report::new(file);
+    let documents = parse(source, &report).unwrap_or_default();
+    if documents.is_empty() && report.problems_so_far() == 0 {
+        let suggestion = "begin it with a domain, like `domain: api`";
+        report.add(1, || Mistake::new("this file holds no policy", suggestion));
+    }
+    for tree in &documents {
+        read(Node { tree, source, report: &report });
+    }
+    report.finish()
+}
+
+/// Gives the documents of a file. If it is not YAML, this reports the cause and gives None.
+fn parse<'a>(source: &'a str, report: &Report) -> Option<Vec<Tree<'a>>> {
     let options = serde_saphyr::options! {
         // A snippet could show an API key.
         with_snippet: false,
@@ -79,10 +97,6 @@ fn explain(error: &serde_saphyr::Error, source: &str) -> Mistake {
 }
 
 impl<'a> Node<'a> {
-    pub fn root(tree: &'a Tree<'a>, source: &'a str, report: &'a Report) -> Self {
-        Self { tree, source, report }
-    }
-
     fn child(self, tree: &'a Tree<'a>) -> Self {
         Self { tree, ..self }
     }
@@ -94,6 +108,11 @@ impl<'a> Node<'a> {
     pub fn reject<T>(self, mistake: impl FnOnce() -> Mistake) -> Option<T> {
         self.report.add(self.line(), mistake);
         None
+    }
+
+    /// Gives the result's value, or reports its mistake at this node's line.
+    pub fn check<T>(self, result: Result<T, Mistake>) -> Option<T> {
+        result.map_or_else(|mistake| self.reject(|| mistake), Some)
     }
 
     pub fn complain(self, cause: impl Into<String>, suggestion: impl Into<String>) {
@@ -162,7 +181,7 @@ impl<'a> Node<'a> {
         example: &str,
         parse: impl FnOnce(&'a str) -> Result<T, Mistake>,
     ) -> Option<T> {
-        parse(self.text(example)?).map_or_else(|mistake| self.reject(|| mistake), Some)
+        self.check(parse(self.text(example)?))
     }
 
     /// A list's items. A single value is a list of one, and nothing is a list of none.

@@ -17,6 +17,26 @@ pub use self::generated::{
     },
 };
 
+/// An answer that was decided without Redis has this field in its dynamic metadata.
+const DEGRADED_FIELD: &str = "degraded";
+
+impl RateLimitResponse {
+    /// Adds to the metadata that the call was decided without Redis, if it was. Envoy can log this,
+    /// and does not show it to the end client.
+    pub fn with_degraded(mut self, is_degraded: bool) -> Self {
+        if is_degraded {
+            let metadata = self.dynamic_metadata.get_or_insert_default();
+            metadata.fields.insert(DEGRADED_FIELD.into(), true.into());
+        }
+        self
+    }
+
+    pub fn is_degraded(&self) -> bool {
+        let metadata = self.dynamic_metadata.as_ref();
+        metadata.is_some_and(|metadata| metadata.fields.contains_key(DEGRADED_FIELD))
+    }
+}
+
 /// The protocol calls these strings, but they come from end users' headers. Were a stray byte to
 /// fail the call, Envoy would let the request through.
 #[derive(Clone, PartialEq, Eq, Hash, prost::Message, Serialize, Deserialize)]

@@ -1,10 +1,8 @@
 //! The messages and stubs that are generated from proto/.
 
-mod codec;
+pub(crate) mod codec;
 #[cfg(feature = "server")]
 pub mod envoy;
-#[cfg(feature = "server")]
-pub mod xds;
 
 /// `weir.v1`.
 #[allow(clippy::all, reason = "generated")]

@@ -2,7 +2,7 @@
 
 use std::{io::Write, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -27,17 +27,6 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(domain: &'a Domain, index: Option<Arc<TenantIndex>>) -> anyhow::Result<Self> {
-        if domain.descriptors.is_some() {
-            bail!(
-                "domain `{}` is in envoyproxy/ratelimit's format, and a log does not say which \
-                 descriptors a gateway sent; replay takes a policy in Weir's own format",
-                domain.name
-            );
-        }
-        Ok(Self { domain, index })
-    }
-
     fn start(&self) -> anyhow::Result<Offline<'a>> {
         Ok(Offline::new(self.domain, self.index.clone())?)
     }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tonic_health::server::HealthReporter;
 
 use super::{Settings, stores::Stores};
-use crate::{api, counters::Backend, decision::ActivePolicy, directory::TenantIndexes};
+use crate::{api, compat::ActivePolicy, counters::Backend, directory::TenantIndexes};
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 

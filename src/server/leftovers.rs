@@ -6,9 +6,9 @@ use anyhow::{Context, bail};
 
 use super::Settings;
 use crate::{
+    compat::Policy,
     counters::RedisCounters,
     directory::{Directory, store::DirectoryStore},
-    policy::Policy,
     storage::RedisSettings,
 };
 
@@ -34,7 +34,7 @@ pub async fn check(settings: &Settings, in_use: &Directory, policy: &Policy) -> 
         None
     });
     let Some(left) = left else { return Ok(()) };
-    for domain in policy.domains().iter().filter(|domain| domain.descriptors.is_none()) {
+    for domain in policy.native_domains() {
         if let Some(count) = in_use.lacks_all_of(&left, &domain.name) {
             bail!(
                 "{} has tenants or exceptions that Redis is not known to have ({count} in domain \

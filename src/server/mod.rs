@@ -34,7 +34,7 @@ use self::{
     health::Health,
     listener::{Address, Listener},
     settings::Port,
-    source::{Keeper, files::Reloader, xds::Subscription},
+    source::{Keeper, files::Reloader},
     stores::Stores,
     worker::{Shared, Worker},
 };
@@ -43,13 +43,14 @@ pub use self::{
     settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings},
 };
 use crate::{
+    api,
     api::{
-        self,
         admin::Admin,
         gate::{Arrivals, CallerTokens},
     },
+    compat::{Statistics, Statsd, Subscription},
     policy::Addresses,
-    telemetry::{Exporter, ratelimit::statsd::Statsd, traces},
+    telemetry::{Exporter, traces},
 };
 
 /// One Redis is busy well before this many workers are, and each holds a connection to each node.
@@ -64,7 +65,10 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let exporter = Exporter::install(settings.max_limited_series)?;
     let tracer = settings.otlp.as_deref().map(traces::start).transpose()?;
     let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
-    let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
+    let statistics =
+        Arc::new(Statistics::new(Arc::clone(&exporter.calls), settings.max_limited_series));
+    let keeper =
+        Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls), Arc::clone(&statistics));
     let source = follow_policy(&settings, &keeper)?;
     let stores = Stores::open(&settings, &keeper.active.load_full()).await?;
     leftovers::check(&settings, &stores.directory, &keeper.active.load_full().policy).await?;
@@ -86,6 +90,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         backend: stores.backend.clone(),
         indexes: Arc::clone(&stores.directory.indexes),
         metrics: Arc::clone(&exporter.calls),
+        statistics: Arc::clone(&statistics),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
         trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
@@ -103,6 +108,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     );
     let admin_api = api::admin::routes(Admin {
         limiter: shared.limiter(),
+        active: Arc::clone(&keeper.active),
         backend: stores.backend.clone(),
         directory: Arc::clone(&stores.directory),
         history: Arc::clone(&stores.history),
@@ -115,14 +121,15 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
             Arc::clone(&exporter.calls),
             stopped.clone(),
         ))),
-        Statsd::new(&settings.statsd, &exporter.calls)
+        Statsd::new(&settings.statsd, &statistics)
             .map(|it| tokio::spawn(it.run(async move { stopped.changed().await }))),
     ];
     // Metrics go on being served while the workers drain.
     if let Some(metrics) = metrics {
-        serve_aside(metrics, api::http::metrics_routes(exporter.clone()));
+        serve_aside(metrics, api::http::metrics_routes(exporter.clone(), Arc::clone(&statistics)));
     }
-    let open_routes = api::http::admin_routes(exporter, keeper.active, health.http.subscribe());
+    let open_routes =
+        api::http::admin_routes(exporter, statistics, keeper.active, health.http.subscribe());
     serve_aside(admin, open_routes.merge(admin_api));
     let until_stopped = async {
         tokio::select! {
@@ -163,7 +170,11 @@ fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String>
         }
     });
     if let Some(address) = &settings.xds.xds {
-        tokio::spawn(Subscription::new(address, &settings.xds, keeper.clone())?.follow());
+        let keeper = keeper.clone();
+        let offer = Arc::new(move |policy| keeper.offer(policy));
+        tokio::spawn(
+            Subscription::new(address, &settings.xds, settings.format.clone(), offer)?.follow(),
+        );
         tracing::warn!("waiting for a policy by xDS from {address}");
         return Ok(format!("xDS at {address}"));
     }

@@ -6,11 +6,12 @@ use bytesize::ByteSize;
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
-use super::{listener::Address, source::xds::XdsSettings};
+use super::listener::Address;
 use crate::{
-    policy::{DEFAULT_PATH, FormatSettings, parse_network, parse_timeout},
+    compat::{FormatSettings, StatsdSettings, XdsSettings},
+    policy::{DEFAULT_PATH, parse_network, parse_timeout},
     storage::RedisSettings,
-    telemetry::{MIN_SERIES, logs, ratelimit::statsd::StatsdSettings},
+    telemetry::{MIN_SERIES, logs},
     tls::{Acceptor, ServerFiles},
 };
 

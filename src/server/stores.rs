@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use super::Settings;
 use crate::{
     activity::{Leaderboards, history::History},
+    compat::ActivePolicy,
     counters::{Backend, Embedded, Journal, RedisCounters},
-    decision::ActivePolicy,
     directory::{Directory, Snapshot, store::DirectoryStore},
     storage::RedisSettings,
     telemetry::{CallMetrics, label},
@@ -90,8 +90,9 @@ impl Stores {
         };
         let is_wanted = || self.backend.is_reachable() && active.load().has_tenants();
         let journal = OptionFuture::from(self.journal.map(|journal| journal.run(stopped())));
-        let domains =
-            || active.load().policy.domains().iter().map(|it| it.name.to_string()).collect();
+        let domains = || {
+            active.load().policy.domains().iter().map(|domain| domain.name().to_string()).collect()
+        };
         let with_redis = OptionFuture::from(match &self.backend {
             Backend::Redis(it) => Some(it.keep_up(domains, stopped)),
             Backend::Embedded(_) => None,
@@ -113,7 +114,7 @@ async fn report_lost_tiers(directory: &Directory, active: &ArcSwap<ActivePolicy>
     let mut reported = Vec::new();
     loop {
         let mut lost = Vec::new();
-        for domain in active.load().policy.domains().iter().filter(|it| it.descriptors.is_none()) {
+        for domain in active.load().policy.native_domains() {
             let tiers = directory.lost_tiers(domain);
             let tenants: usize = tiers.iter().map(|(_, count)| count).sum();
             metrics::gauge!("weir_tenants_without_tier", "domain" => label(&domain.name))

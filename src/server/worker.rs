@@ -10,11 +10,13 @@ use tonic_health::server::HealthReporter;
 use super::{connections::Connections, listener::Accepted, settings::Port};
 use crate::{
     api::{
+        Frontend,
         gate::{Arrivals, CallerTokens, Gate},
         grpc, http,
     },
+    compat::{ActivePolicy, Statistics},
     counters::Backend,
-    decision::{ActivePolicy, Limiter},
+    decision::Limiter,
     directory::TenantIndexes,
     policy::Addresses,
     storage::Clock,
@@ -27,6 +29,7 @@ pub struct Shared {
     pub backend: Backend,
     pub indexes: Arc<TenantIndexes>,
     pub metrics: Arc<CallMetrics>,
+    pub statistics: Arc<Statistics>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
@@ -39,12 +42,7 @@ impl Shared {
     /// With its own way into the store, on the current runtime.
     pub fn limiter(&self) -> Limiter {
         let store = self.backend.open(Clock::default());
-        Limiter::new(
-            Arc::clone(&self.active),
-            Arc::clone(&self.indexes),
-            store,
-            Arc::clone(&self.metrics),
-        )
+        Limiter::new(Arc::clone(&self.indexes), store, Arc::clone(&self.metrics))
     }
 }
 
@@ -63,10 +61,15 @@ impl Worker {
             Arc::new(shared.limiter().with_max_in_flight(shared.max_in_flight))
         };
         let gate = Gate::new(shared.callers.clone(), Arc::clone(&limiter));
-        let grpc =
-            grpc::Services::new(Arc::clone(&limiter), gate.clone(), shared.grpc_health.clone())?;
-        let http = http::Decisions::new(
+        let frontend = Arc::new(Frontend {
             limiter,
+            active: Arc::clone(&shared.active),
+            statistics: Arc::clone(&shared.statistics),
+        });
+        let grpc =
+            grpc::Services::new(Arc::clone(&frontend), gate.clone(), shared.grpc_health.clone())?;
+        let http = http::Decisions::new(
+            frontend,
             gate,
             shared.trusted_proxies.clone(),
             shared.healthy.clone(),

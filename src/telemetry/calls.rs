@@ -2,11 +2,11 @@
 
 use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{
     DomainMetrics,
     logs::Throttle,
-    ratelimit::{Event, Statistics},
     refusals::{Refusal, Refusals},
     symptoms::{Symptom, UnknownNames},
 };
@@ -20,7 +20,7 @@ pub struct CallMetrics {
     pub(super) refusals: Refusals,
     pub(super) shadow_refusals: Refusals,
     pub(super) near_calls: Refusals,
-    pub ratelimit: Statistics,
+
     pub activity: Activity,
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
@@ -31,6 +31,8 @@ pub struct CallMetrics {
     pub unknown_meter: UnknownNames,
     /// The calls that were decided without the store.
     pub without_store: Symptom,
+    /// This counts the times that the store failed a call, whether or not the call was decided without it.
+    pub store_failures: AtomicU64,
     /// Why the latest policy did not load. It is empty if that one is in force.
     pub policy_problems: Mutex<Vec<Problem>>,
     store_error_log: Throttle,
@@ -52,7 +54,7 @@ impl CallMetrics {
                 max_limited_series,
             ),
             activity: Activity::default(),
-            ratelimit: Statistics::new(max_limited_series),
+
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
             invalid: counter!("weir_invalid_calls_total"),
@@ -67,6 +69,7 @@ impl CallMetrics {
                 "no limit has this meter, so its amounts are not counted",
             ),
             without_store: Symptom::default(),
+            store_failures: AtomicU64::new(0),
             policy_problems: Mutex::default(),
             store_error_log: Throttle::new(),
         }
@@ -105,13 +108,13 @@ impl CallMetrics {
     }
 
     pub fn degraded(&self, metrics: &DomainMetrics) {
-        self.ratelimit.count(Event::StoreFailed);
+        self.store_failures.fetch_add(1, Relaxed);
         metrics.degraded.increment(1);
         self.without_store.count();
     }
 
     pub fn store_failed(&self, error: &StoreError) {
-        self.ratelimit.count(Event::StoreFailed);
+        self.store_failures.fetch_add(1, Relaxed);
         error.count();
         if self.store_error_log.is_due() {
             tracing::error!("a call got no decision: {error}");

@@ -5,27 +5,19 @@ use std::sync::{Arc, OnceLock};
 use metrics::{Counter, counter};
 
 use super::{
-    CallMetrics, NONE, OTHER, label,
-    ratelimit::Hits,
+    CallMetrics, NONE, label,
     symptoms::{Need, Sighting, Symptom},
 };
 use crate::{
     activity::{DomainActivity, Verdict},
-    policy::{Domain, Names, Rule},
+    policy::{Domain, Rule},
 };
-
-/// For each domain in envoyproxy/ratelimit's format, which can have a rule for each customer.
-const MAX_APPLIED_SERIES: usize = 1000;
 
 /// A place for each name and one for none, each filled when it is first used.
 struct ByName<T>(Box<[OnceLock<T>]>);
 
 impl<T> ByName<T> {
-    fn new(names: &Names) -> Self {
-        Self::with_places(names.iter().len())
-    }
-
-    fn with_places(count: usize) -> Self {
+    fn new(count: usize) -> Self {
         Self((0..=count).map(|_| OnceLock::new()).collect())
     }
 
@@ -46,45 +38,54 @@ pub struct DomainMetrics {
     pub(super) name: Arc<str>,
     pub(super) degraded: Counter,
     activity: OnceLock<Arc<DomainActivity>>,
+    tier_labels: Vec<String>,
+    endpoint_labels: Vec<String>,
     /// By tier, endpoint and verdict.
     decisions: ByName<ByName<[Counter; 3]>>,
     applied: Vec<Counter>,
     per_missing: ByName<Box<Lack>>,
     lease_missing: ByName<Box<Lack>>,
-    hits: ByName<Arc<Hits>>,
+
     is_silent: bool,
 }
 
 impl DomainMetrics {
     pub fn new(domain: &Domain) -> Self {
-        let applied = |limit| limit_counter("weir_limit_applied_total", domain, limit);
-        let rules = domain.descriptors.as_ref().map_or(&[][..], |tree| &tree.rules);
-        let paths = rules.iter().map(|it| &*it.rule.name).take(MAX_APPLIED_SERIES);
-        let paths = paths.chain((rules.len() > MAX_APPLIED_SERIES).then_some(OTHER));
+        let limit_count = domain.limit_names.iter().len();
         Self {
-            name: Arc::clone(&domain.name),
-            degraded: counter!("weir_degraded_total", "domain" => label(&domain.name)),
-            activity: OnceLock::new(),
-            hits: ByName::with_places(rules.len()),
-            decisions: ByName::new(&domain.tier_names),
-            applied: domain.limit_names.iter().chain(paths).map(applied).collect(),
-            per_missing: ByName::new(&domain.limit_names),
-            lease_missing: ByName::new(&domain.limit_names),
-            is_silent: false,
+            tier_labels: domain.tier_names.iter().map(label).collect(),
+            endpoint_labels: domain.endpoints.names.iter().map(label).collect(),
+            decisions: ByName::new(domain.tiers.len()),
+            per_missing: ByName::new(limit_count),
+            lease_missing: ByName::new(limit_count),
+            ..Self::of_limits(&domain.name, domain.limit_names.iter())
         }
     }
 
-    /// For planning a call that nobody has made, of which nothing may be counted.
+    /// Lays out metrics for these limits, in the order of their numbers, with no tiers or endpoints.
+    pub fn of_limits<'a>(domain: &Arc<str>, limits: impl Iterator<Item = &'a str>) -> Self {
+        let applied = limits.map(|limit| limit_counter("weir_limit_applied_total", domain, limit));
+        Self {
+            name: Arc::clone(domain),
+            degraded: counter!("weir_degraded_total", "domain" => label(domain)),
+            applied: applied.collect(),
+            is_silent: false,
+            ..Self::silent()
+        }
+    }
+
+    /// Makes metrics that count nothing, for planning a call that nobody has made.
     pub fn silent() -> Self {
         Self {
             name: Arc::default(),
             degraded: Counter::noop(),
             activity: OnceLock::new(),
-            hits: ByName::with_places(0),
-            decisions: ByName::with_places(0),
-            applied: vec![Counter::noop()],
-            per_missing: ByName::with_places(0),
-            lease_missing: ByName::with_places(0),
+            tier_labels: Vec::new(),
+            endpoint_labels: Vec::new(),
+            decisions: ByName::new(0),
+            applied: Vec::new(),
+            per_missing: ByName::new(0),
+            lease_missing: ByName::new(0),
             is_silent: true,
         }
     }
@@ -96,22 +97,21 @@ impl DomainMetrics {
     pub fn decided(
         &self,
         calls: &CallMetrics,
-        domain: &Domain,
         tier: Option<usize>,
         endpoint: Option<usize>,
         verdict: Verdict,
     ) {
-        let name = |names: &Names, number: Option<usize>| {
-            label(number.map_or(NONE, |number| names.get(number)))
+        let label_of = |labels: &[String], number: Option<usize>| {
+            number.map_or(NONE, |number| &labels[number]).to_owned()
         };
-        let by_endpoint = self.decisions.get(tier, || ByName::new(&domain.endpoints.names));
+        let by_endpoint = self.decisions.get(tier, || ByName::new(self.endpoint_labels.len()));
         let by_result = by_endpoint.get(endpoint, || {
             Verdict::NAMES.map(|result| {
                 counter!(
                     "weir_decisions_total",
-                    "domain" => label(&domain.name),
-                    "tier" => name(&domain.tier_names, tier),
-                    "endpoint" => name(&domain.endpoints.names, endpoint),
+                    "domain" => label(&self.name),
+                    "tier" => label_of(&self.tier_labels, tier),
+                    "endpoint" => label_of(&self.endpoint_labels, endpoint),
                     "result" => result,
                 )
             })
@@ -120,21 +120,20 @@ impl DomainMetrics {
         self.activity(calls).decided(verdict);
     }
 
-    pub fn lease_missing(&self, domain: &Domain, rule: &Rule) {
-        let metric = "weir_lease_missing_total";
-        self.count_lack((&self.lease_missing, metric), domain, rule, || Need::Lease);
+    pub fn lease_missing(&self, rule: &Rule) {
+        self.count_lack(&self.lease_missing, "weir_lease_missing_total", rule, || Need::Lease);
     }
 
-    pub fn per_missing(&self, domain: &Domain, rule: &Rule) {
-        let need = || Need::Attributes(rule.options.per.iter().map(|it| it.to_string()).collect());
-        self.count_lack((&self.per_missing, "weir_per_missing_total"), domain, rule, need);
+    pub fn per_missing(&self, rule: &Rule) {
+        let need = || Need::Attributes(rule.options.per.iter().map(ToString::to_string).collect());
+        self.count_lack(&self.per_missing, "weir_per_missing_total", rule, need);
     }
 
     /// The first such call under each load of the policy is logged.
     fn count_lack(
         &self,
-        (lacks, metric): (&ByName<Box<Lack>>, &'static str),
-        domain: &Domain,
+        lacks: &ByName<Box<Lack>>,
+        metric: &'static str,
         rule: &Rule,
         need: impl FnOnce() -> Need,
     ) {
@@ -144,8 +143,8 @@ impl DomainMetrics {
         let lack = lacks.get(Some(rule.number), || {
             let (limit, need) = (Arc::clone(&rule.name), need());
             let effect = need.describe(&limit);
-            tracing::warn!(domain = &*domain.name, limit = &*limit, "calls lack {effect}");
-            let counter = limit_counter(metric, domain, &limit);
+            tracing::warn!(domain = &*self.name, limit = &*limit, "calls lack {effect}");
+            let counter = limit_counter(metric, &self.name, &limit);
             Box::new(Lack { limit, need, counter, symptom: Symptom::default() })
         });
         lack.counter.increment(1);
@@ -159,16 +158,14 @@ impl DomainMetrics {
         lacks.filter_map(|lack| Some((&*lack.limit, &lack.need, lack.symptom.sighting()?)))
     }
 
-    pub fn applied(&self, rule: &Rule) {
-        self.applied[rule.number.min(self.applied.len() - 1)].increment(1);
-    }
-
-    /// None is for the limits that descriptors bring along.
-    pub fn hits(&self, rule: Option<&Rule>, make: impl FnOnce() -> Arc<Hits>) -> &Arc<Hits> {
-        self.hits.get(rule.map(|rule| rule.number), make)
+    /// Counts a call that the limit with this number applies to.
+    pub fn applied(&self, limit: usize) {
+        if let Some(counter) = self.applied.get(limit) {
+            counter.increment(1);
+        }
     }
 }
 
-fn limit_counter(name: &'static str, domain: &Domain, limit: &str) -> Counter {
-    counter!(name, "domain" => label(&domain.name), "limit" => label(limit))
+fn limit_counter(name: &'static str, domain: &str, limit: &str) -> Counter {
+    counter!(name, "domain" => label(domain), "limit" => label(limit))
 }

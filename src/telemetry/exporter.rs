@@ -34,15 +34,13 @@ impl Exporter {
         Ok(Self { handle, calls: Arc::new(CallMetrics::new(max_limited_series)) })
     }
 
-    pub fn render(&self, with_ratelimit_names: bool) -> String {
+    pub fn render(&self) -> String {
         let mut page = self.handle.render();
         let calls = &self.calls;
         for refusals in [&calls.refusals, &calls.shadow_refusals, &calls.near_calls] {
             refusals.render(&mut page, std::time::Instant::now());
         }
-        if with_ratelimit_names {
-            self.calls.ratelimit.render(&mut page).expect("a string takes any text");
-        }
+
         page
     }
 }

@@ -4,7 +4,7 @@ mod calls;
 mod domain;
 mod exporter;
 pub mod logs;
-pub mod ratelimit;
+
 mod refusals;
 pub mod symptoms;
 pub mod traces;
@@ -28,6 +28,6 @@ pub fn label(text: &str) -> String {
 }
 
 /// A label's value, for a line that is written without the exporter.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     format!("\"{}\"", sanitize_label_value(&label(text)))
 }

@@ -2,7 +2,6 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
 use tempfile::TempDir;
 use tokio::{
     sync::{RwLock, watch},
@@ -11,13 +10,13 @@ use tokio::{
 };
 use weir::{
     counters::{Backend, RedisCounters},
-    decision::{ActivePolicy, Call, DecideError, Decision, Limiter},
-    policy::{FormatSettings, Policy},
+    decision::{Call, DecideError, Decision, Limiter},
     storage::RedisSettings,
     telemetry::CallMetrics,
 };
 
 use crate::network::World;
+use weir::{policy::Domain, telemetry::DomainMetrics};
 
 /// Replicas have counted each other after this long.
 const HEARTBEATS: Duration = Duration::from_millis(1_100);
@@ -32,19 +31,21 @@ struct Replica {
 pub struct Fleet {
     pub world: World,
     replicas: Vec<RwLock<Option<Replica>>>,
-    active: Arc<ActivePolicy>,
+    domain: Domain,
+    domain_metrics: DomainMetrics,
     metrics: Arc<CallMetrics>,
     data: TempDir,
 }
 
 impl Fleet {
     pub async fn start(world: &World, replicas: usize, policy: &str) -> Self {
-        let policy = Policy::parse(Path::new("story.yaml"), policy, &FormatSettings::default());
+        let domain = Domain::parse(Path::new("story.yaml"), policy);
+        let domain = domain.unwrap_or_else(|problems| panic!("{problems}"));
         let fleet = Self {
             world: world.clone(),
             replicas: (0..replicas).map(|_| RwLock::new(None)).collect(),
-            active: ActivePolicy::new(policy.unwrap_or_else(|problems| panic!("{problems}")))
-                .into(),
+            domain_metrics: DomainMetrics::new(&domain),
+            domain,
             metrics: CallMetrics::new(100).into(),
             data: tempfile::tempdir().unwrap(),
         };
@@ -80,8 +81,7 @@ impl Fleet {
         let redis = RedisCounters::connect(&settings).await.unwrap();
         let limiters = [(); 2].map(|()| {
             let store = Backend::Redis(redis.clone()).open(self.world.clock.clone());
-            let active = Arc::new(ArcSwap::new(Arc::clone(&self.active)));
-            Limiter::new(active, Arc::default(), store, Arc::clone(&self.metrics))
+            Limiter::new(Arc::default(), store, Arc::clone(&self.metrics))
         });
         let (stop, stopped) = watch::channel(());
         let upkeep = spawn_local(async move {
@@ -101,6 +101,6 @@ impl Fleet {
     ) -> Result<Decision<'a>, DecideError> {
         let replica = self.replicas[number].read().await;
         let limiter = fastrand::choice(&replica.as_ref().unwrap().limiters).unwrap();
-        limiter.decide(&self.active, call).await
+        limiter.decide(&self.domain, &self.domain_metrics, call).await
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path};
 
-use weir::policy::{FormatSettings, Policy, Problems, changes};
+use weir::{
+    compat::{FormatSettings, Policy, changes},
+    policy::Problems,
+};
 
 const LIMIT: &str = "rate_limit: { unit: hour, requests_per_unit: 5 }";
 
@@ -65,7 +68,8 @@ fn values_stay_as_they_are_typed() {
     let values = ["010", "1.10", "true", "' padded '", "~"];
     let lines = values.map(|value| format!("  - {{ key: k, value: {value}, {LIMIT} }}\r\n"));
     let policy = parse(&format!("---\r\nDomain: d\r\nDescriptors:\r\n{}", lines.concat())).unwrap();
-    let names: Vec<_> = policy.domains()[0].rules().map(|(_, rule)| &*rule.name).collect();
+    let names: Vec<_> =
+        policy.descriptor_domains().next().unwrap().rules().map(|rule| &*rule.name).collect();
     assert_eq!(names, ["k_010", "k_1.10", "k_true", "k_ padded ", "k"]);
 }
 
@@ -93,7 +97,7 @@ fn a_value_in_the_config_is_shown_and_a_calls_secret_is_not() {
         let text =
             format!("domain: d\ndescriptors: [{{ key: '{key}', value: '{value}', {LIMIT} }}]");
         let policy = Policy::parse(Path::new("c"), &text, &settings).unwrap();
-        let tree = policy.domains()[0].descriptors.as_ref().unwrap();
+        let tree = policy.descriptor_domains().next().unwrap();
         let name = &*tree.rules[0].rule.name;
         assert_eq!(name == format!("{key}_{value}"), is_shown_in_config, "{name}");
         assert_eq!(tree.shown(key, value) == value, is_shown_from_call, "{key}");

@@ -5,8 +5,7 @@ mod generate;
 
 use serde_json::json;
 use weir::{
-    decision::Limiter,
-    policy::FormatSettings,
+    compat::FormatSettings,
     proto::envoy::{RateLimitOverride, RateLimitRequest, rate_limit_response::Code},
 };
 
@@ -14,6 +13,7 @@ use crate::support::{
     calls::{Answer, Service, request},
     in_process::Stores,
 };
+use weir::api::Frontend;
 
 crate::on_each_store!(
     a_refused_call_is_free_unless_it_reports_several_hits,
@@ -29,7 +29,7 @@ crate::on_each_store!(
 
 /// Each status as `OK` or `OVER` with what is left, or `-` for one with no limit. A refused call
 /// has `429:` before them.
-async fn statuses(weir: &Limiter, call: &str) -> String {
+async fn statuses(weir: &Frontend, call: &str) -> String {
     summary(&weir.call(call).await)
 }
 
@@ -43,7 +43,7 @@ fn summary(answer: &Answer) -> String {
     format!("{}{}", if answer.allowed() { "" } else { "429: " }, itertools::join(each, ", "))
 }
 
-async fn expect(weir: &Limiter, steps: &[(&str, &str)]) {
+async fn expect(weir: &Frontend, steps: &[(&str, &str)]) {
     for (step, (call, expected)) in steps.iter().enumerate() {
         assert_eq!(statuses(weir, call).await, *expected, "step {step}: {call}");
     }

@@ -4,8 +4,7 @@ use std::{path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use weir::{
-    decision::{Attributes, Explanation, Limiter},
-    policy::Policy,
+    decision::{Attributes, Explanation},
     proto::{
         envoy::RateLimitService,
         v1::{CheckRequest, limiter_server::Limiter as _},
@@ -17,6 +16,7 @@ use crate::support::{
     eventually,
     in_process::Stores,
 };
+use weir::{api::Frontend, policy::Domain};
 
 crate::on_each_store!(
     quotas_follow_a_time_zone_and_a_billing_day,
@@ -143,7 +143,7 @@ async fn a_report_replaces_its_estimate(stores: Stores) {
 }
 
 /// How long a call would be held. None if it would be refused.
-async fn next_turn(weir: &Limiter) -> Option<u64> {
+async fn next_turn(weir: &Frontend) -> Option<u64> {
     let dry_run = CheckRequest { domain: "api".into(), dry_run: true, ..CheckRequest::default() };
     let answer = weir.check(tonic::Request::new(dry_run)).await.unwrap().into_inner();
     answer.allowed.then_some(answer.delay_ms)
@@ -301,9 +301,9 @@ async fn a_limit_is_tried_then_piloted_then_enforced(stores: Stores) {
 #[test]
 fn explain_says_where_a_period_of_several_units_begins() {
     let text = "domain: api\ntimezone: Asia/Tokyo\nlimits: { a: { quota: 5/10year }, b: { quota: 5/day } }";
-    let policy = Policy::parse(Path::new("weir.yaml"), text, &Default::default()).unwrap();
+    let domain = Domain::parse(Path::new("weir.yaml"), text).unwrap();
     let attributes = Attributes::default();
-    let notes = Explanation::new(&policy.domains()[0], &attributes).notes;
+    let notes = Explanation::new(&domain, &attributes).notes;
     let year = jiff::Timestamp::now().in_tz("Asia/Tokyo").unwrap().year() / 10 * 10;
     let period = format!("from {year}-01-01 00:00:00 JST to {}-01-01 00:00:00 JST.", year + 10);
     assert!(notes[0].starts_with("`a`") && notes[0].ends_with(&period), "{notes:?}");

@@ -4,15 +4,13 @@ mod front_ends;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tonic::Code;
-use weir::{
-    decision::Limiter,
-    proto::envoy::{Entry, RateLimitRequest, rate_limit_response::rate_limit::Unit},
-};
+use weir::proto::envoy::{Entry, RateLimitRequest, rate_limit_response::rate_limit::Unit};
 
 use crate::support::{
     calls::{Service, request},
     in_process::Stores,
 };
+use weir::api::Frontend;
 
 const TENANTS: &str = r#"
 default_tier: free
@@ -31,12 +29,12 @@ tenants:
   globex: { tier: free, keys: k-globex }
 "#;
 
-fn weir(policy: &str) -> Limiter {
+fn weir(policy: &str) -> Frontend {
     Stores::embedded().replica(policy)
 }
 
 /// The size of the limit that binds the call, which charges nothing.
-async fn size(weir: &Limiter, call: &str) -> Option<u64> {
+async fn size(weir: &Frontend, call: &str) -> Option<u64> {
     weir.call(&format!("{call} #hits=0"))
         .await
         .header("X-RateLimit-Limit")
@@ -462,7 +460,8 @@ async fn an_override_keeps_what_it_does_not_restate() {
             "endpoints: {{ a: /a }}\nlimits: {{ it: {beneath} }}\ntenants: {{ t: {{ limits: {{ It: {over} }} }} }}"
         ));
         let active = weir.active.load();
-        assert_eq!(active.policy.domains()[0].tenants["t"].limits.rules()[0].to_string(), expected);
+        let domain = active.policy.domains()[0].as_native().unwrap();
+        assert_eq!(domain.tenants["t"].limits.rules()[0].to_string(), expected);
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 
-use weir::policy::{Policy, Problem, changes};
+use weir::{
+    compat::{Policy, changes},
+    policy::{Domain, Problem},
+};
 
 fn problems(text: &str) -> Vec<Problem> {
     Policy::parse(Path::new("weir.yaml"), text, &Default::default())
@@ -216,7 +219,7 @@ fn a_folder_is_read_with_its_subfolders_but_not_the_hidden_ones() {
         symlink(target, at(link)).unwrap();
     }
     let policy = Policy::load(folder.path(), &Default::default()).unwrap();
-    let domains: Vec<&str> = policy.domains().iter().map(|domain| &*domain.name).collect();
+    let domains: Vec<&str> = policy.domains().iter().map(|domain| &**domain.name()).collect();
     assert_eq!(domains, ["a", "c", "b"]);
 
     symlink("gone", at("team/d.yaml")).unwrap();
@@ -277,8 +280,15 @@ fn an_empty_file_is_no_policy() {
 fn names_stay_as_they_were_typed() {
     let text = "\u{feff}domain: 1.10 # é\ntenants: { 010: {}, 1e3: {}, true: {}, no: {}, 0x1F: {}, 1_000: {}, .inf: {} }";
     let policy = Policy::parse(Path::new("weir.yaml"), text, &Default::default()).unwrap();
-    let mut names: Vec<&str> =
-        policy.domain("1.10").unwrap().tenants.keys().map(|name| &**name).collect();
+    let mut names: Vec<&str> = policy
+        .domain("1.10")
+        .unwrap()
+        .as_native()
+        .unwrap()
+        .tenants
+        .keys()
+        .map(|name| &**name)
+        .collect();
     names.sort_unstable();
     assert_eq!(names, [".inf", "010", "0x1F", "1_000", "1e3", "no", "true"]);
 }
@@ -332,11 +342,5 @@ fn every_policy_in_the_project_loads() {
     let starter = fs::read_to_string(root.join("config/policy.yaml")).unwrap();
     let optional = starter.split_once("## ").unwrap().1;
     let whole = starter.replace(optional, &optional.replace("\n# ", "\n"));
-    assert_eq!(
-        Policy::parse(Path::new("starter"), &whole, &Default::default()).unwrap().domains()[0]
-            .shared
-            .rules()
-            .len(),
-        1
-    );
+    assert_eq!(Domain::parse(Path::new("starter"), &whole).unwrap().shared.rules().len(), 1);
 }

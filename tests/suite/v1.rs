@@ -3,12 +3,10 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tonic::{Code, Request};
-use weir::{
-    decision::Limiter,
-    proto::v1::{Decision, limiter_server::Limiter as _},
-};
+use weir::proto::v1::{Decision, limiter_server::Limiter as _};
 
 use crate::support::{HttpAnswer, eventually, in_process::Stores, try_http, weir::Weir};
+use weir::api::Frontend;
 
 crate::on_each_store!(
     a_retry_is_charged_once,
@@ -132,7 +130,7 @@ async fn a_lease_has_a_life_cycle(stores: Stores) {
 
 #[tokio::test]
 async fn usage_shows_a_clients_limits_whatever_their_endpoints() {
-    let weir: Limiter = Stores::embedded().replica(
+    let weir: Frontend = Stores::embedded().replica(
         "endpoints: { export: /export }\ndefault_tier: free\ntiers: { free: , pro: }\nlimits:\n  \
          exports: { quota: 5/day, endpoint: export }\n  eu: { rate: 5/s, match: { region: eu } }\n  \
          pro-only: { rate: 5/s, match: { tier: pro } }\n  each-user: { rate: 5/s, per: user }\n  \

@@ -12,7 +12,7 @@ use prost::Message;
 use tokio::{net::TcpListener, sync::mpsc, time::timeout};
 use tonic::{Request, Response, Status, Streaming};
 use weir::{
-    proto::xds::{
+    compat::proto::{
         CONFIG_TYPE, DiscoveryRequest, DiscoveryResponse, RateLimitConfig, RateLimitDescriptor,
         RateLimitPolicy,
         aggregated_discovery_service_server::{

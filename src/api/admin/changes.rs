@@ -212,7 +212,7 @@ pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
     if answers.is_empty() && until.is_some() {
         let (unchanged, index) = (Change::new(&author, &subject), ask.index()?);
         let mut answer =
-            Answer::new(unchanged, Topic::Block, ask.domain(), &index, &Record::default());
+            Answer::new(unchanged, Topic::Block, ask.native_domain()?, &index, &Record::default());
         answer.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
         answers.push(answer);
     }

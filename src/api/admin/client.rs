@@ -52,7 +52,7 @@ struct Past {
 
 impl Past {
     async fn read(ask: &Ask, client: &str) -> Result<Self, StoreError> {
-        let (history, domain) = (&ask.admin.history, &*ask.domain().name);
+        let (history, domain) = (&ask.admin.history, ask.domain().name());
         ask.admin.check_store()?;
         // What cannot be written now, as to a Redis that is full, is written later.
         let _ = history.report(&ask.admin.limiter.metrics.activity).await;
@@ -78,8 +78,9 @@ pub async fn is_active(ask: &Ask, client: Client<'_>) -> bool {
     let (Ok(index), Ok(past)) = (ask.index(), Past::read(ask, &client.shown()).await) else {
         return false;
     };
+    let Ok(domain) = ask.native_domain() else { return false };
     let (attributes, held) = (Attributes::default(), Held::default());
-    let account = Account::new(&ask.admin.limiter, ask.domain(), client, (&attributes, &held));
+    let account = Account::new(&ask.admin.limiter, domain, client, (&attributes, &held));
     let (limits, _) = account.limits(&ask.admin.limiter).await;
     past.shows_activity(&record_of(&index, &client.shown()), &limits)
 }

@@ -57,7 +57,7 @@ fn page<'a>(
 pub async fn list(ask: Ask) -> Result<Json<Value>, Error> {
     let (index, search) = (ask.index()?, ask.search()?);
     let listing = tokio::task::spawn_blocking(move || {
-        let (domain, now) = (ask.domain(), Timestamp::now());
+        let (domain, now) = (ask.native_domain()?, Timestamp::now());
         let range = (ask.parameters.skip as usize, ask.count());
         let entries = index.unusual();
         let records = entries.iter().map(|it| (&*it.subject, it.record.as_of(now))).collect_vec();
@@ -78,10 +78,10 @@ pub async fn list(ask: Ask) -> Result<Json<Value>, Error> {
         });
         let (total_blocks, blocks) =
             page(blocks, range, |it| of_block(domain, it.subject, &it.record.blocks[it.place]));
-        json!({
+        Ok(Json(json!({
             "overrides": overrides, "blocks": blocks,
             "total_overrides": total_overrides, "total_blocks": total_blocks,
-        })
+        })))
     });
-    Ok(Json(listing.await?))
+    listing.await?
 }

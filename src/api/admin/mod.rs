@@ -16,6 +16,7 @@ mod verdict;
 mod views;
 mod words;
 
+use arc_swap::ArcSwap;
 use std::sync::Arc;
 
 use axum::{
@@ -38,8 +39,8 @@ pub use self::{
     transfer::Progress,
 };
 use crate::{
-    activity::history::History, counters::Backend, decision::Limiter, directory::Directory,
-    storage::StoreError,
+    activity::history::History, compat::ActivePolicy, counters::Backend, decision::Limiter,
+    directory::Directory, storage::StoreError,
 };
 
 const OPENAPI: &str = include_str!("../../../docs/openapi.yaml");
@@ -50,6 +51,7 @@ const OFF: &str = "the admin API is off, since its port is not on loopback and h
 
 pub struct Admin {
     pub limiter: Limiter,
+    pub active: Arc<ArcSwap<ActivePolicy>>,
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,

@@ -1,12 +1,11 @@
 //! Finds the client that is meant by a name or by an API key.
 
-use std::sync::Arc;
-
 use axum::{Json, http::StatusCode};
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 use super::{
     client::is_active,
@@ -119,7 +118,7 @@ impl Ask {
     }
 
     fn domain_with_key(&self, key: KeyHash) -> Option<&str> {
-        let mut domains = self.active.policy.domains().iter();
+        let mut domains = self.active.policy.native_domains();
         let found = domains.find(|domain| {
             owner(domain, self.admin.directory.indexes.of(&domain.name).as_deref(), key).is_some()
         });
@@ -128,8 +127,7 @@ impl Ask {
 
     /// The listed tenants whose names are like this one, the closest first, each with its tier.
     pub async fn similar_tenants(&self, typed: &str) -> Result<Vec<Value>, Error> {
-        let (active, number, index) =
-            (Arc::clone(&self.active), self.domain().number, self.index()?);
+        let (domain, index) = (Arc::clone(self.native_domain()?), self.index()?);
         let (search, typed) = (Search::new(typed), folded(typed).into_owned());
         let similar = tokio::task::spawn_blocking(move || {
             let distance = |name: &str| {
@@ -141,10 +139,9 @@ impl Ask {
                     [name == typed, name.starts_with(&typed), search.finds(&name), is_slip];
                 likenesses.into_iter().position(|is_like| is_like)
             };
-            let domain = &active.policy.domains()[number];
-            tenants::with_listed(domain, &index, &|name| distance(name).is_some(), |found| {
+            tenants::with_listed(&domain, &index, &|name| distance(name).is_some(), |found| {
                 let closest = found.k_smallest_by_key(MAX_SUGGESTIONS, |it| (distance(it.0), it.0));
-                closest.map(|tenant| json!(tenants::Row::new(domain, tenant))).collect()
+                closest.map(|tenant| json!(tenants::Row::new(&domain, tenant))).collect()
             })
         });
         Ok(similar.await?)

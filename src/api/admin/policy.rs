@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::request::Ask;
 use crate::{
+    compat::AnyDomain,
     directory::Client,
     limit::{Kind, OnStoreFailure},
     policy::{AccessList, Domain, Layer, Rule, Tenant},
@@ -18,7 +19,7 @@ const MAX_SENTENCES: usize = 2_000;
 /// The most names that one sentence lists.
 const MAX_NAMES: usize = 100;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Description<'a> {
     default_tier: Option<&'a str>,
     /// What is not enforced, where the whole policy is in shadow.
@@ -73,16 +74,29 @@ impl Room {
 }
 
 pub async fn show(ask: Ask) -> Json<serde_json::Value> {
-    let (domain, mut room) = (ask.domain(), Room { left: MAX_SENTENCES, omitted: 0 });
-    let is_native = domain.descriptors.is_none();
-    Json(serde_json::json!(Description {
-        default_tier: domain.default_tier.map(|tier| &**domain.tier_names.get(tier)),
-        shadow: shadow(domain),
-        sections: sections(domain, &mut room),
-        others: if is_native { others(domain, &mut room) } else { Vec::new() },
-        tenants: tenants(domain, &mut room),
-        omitted: room.omitted,
-    }))
+    let mut room = Room { left: MAX_SENTENCES, omitted: 0 };
+    let description = match ask.domain() {
+        AnyDomain::Native(domain) => Description {
+            default_tier: domain.default_tier.map(|tier| &**domain.tier_names.get(tier)),
+            shadow: shadow(domain),
+            sections: sections(domain, &mut room),
+            others: others(domain, &mut room),
+            tenants: tenants(domain, &mut room),
+            omitted: room.omitted,
+        },
+        AnyDomain::Descriptors(domain) => {
+            let limits =
+                room.take(domain.rules().collect(), |rule| Sentence::new(&rule.name, rule));
+            let section =
+                (!limits.is_empty()).then_some(Section { kind: "descriptors", tier: None, limits });
+            Description {
+                sections: section.into_iter().collect(),
+                omitted: room.omitted,
+                ..Description::default()
+            }
+        }
+    };
+    Json(serde_json::json!(description))
 }
 
 fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
@@ -137,11 +151,7 @@ fn sections<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Section<'a>> {
             .map(|_| "It holds in place of the one for every client.".into())
     };
 
-    let descriptors = domain.descriptors.iter().flat_map(|tree| &tree.rules).map(|it| &it.rule);
-    let mut sections = vec![
-        section("descriptors", None, descriptors.collect(), &|_| None),
-        section("limits", None, rules_of(&domain.limits), &replaced),
-    ];
+    let mut sections = vec![section("limits", None, rules_of(&domain.limits), &replaced)];
     for (name, tier) in tiers() {
         sections.push(section("tier", Some(name), rules_of(tier), &replacing));
     }

@@ -18,7 +18,8 @@ use tokio::time::{Instant, timeout_at};
 use super::{Admin, tokens::Caller};
 use crate::{
     activity::{List, history::Window},
-    decision::{ActivePolicy, DecideError},
+    compat::{ActivePolicy, AnyDomain},
+    decision::DecideError,
     directory::{Author, ChangeError, TenantIndex, rows::Format},
     policy::{Domain, Mistake},
     storage::StoreError,
@@ -143,26 +144,27 @@ impl FromRequestParts<Arc<Admin>> for Ask {
     async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Error> {
         check_query(parts)?;
         let parameters: Parameters = query(parts)?;
-        let active = admin.limiter.active.load_full();
+        let active = admin.active.load_full();
         let domain = active.policy.choose_domain(parameters.domain.as_deref());
-        let domain = domain.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?.number;
+        let domain = domain.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?.number();
         let caller = parts.extensions.get::<Caller>().expect("the guard has let it in").clone();
         Ok(Self { admin: Arc::clone(admin), active, parameters, caller, domain })
     }
 }
 
 impl Ask {
-    pub fn domain(&self) -> &Domain {
+    pub fn domain(&self) -> &AnyDomain {
         &self.active.policy.domains()[self.domain]
     }
 
     /// Only Weir's own format has clients and tenants.
-    pub fn native_domain(&self) -> Result<&Domain, Error> {
+    pub fn native_domain(&self) -> Result<&Arc<Domain>, Error> {
         let cause =
             "this domain is in envoyproxy/ratelimit's format, which has no tenants or clients";
-        Some(self.domain())
-            .filter(|it| it.descriptors.is_none())
-            .ok_or_else(|| Error::invalid(cause))
+        match self.domain() {
+            AnyDomain::Native(domain) => Ok(domain),
+            AnyDomain::Descriptors(_) => Err(Error::invalid(cause)),
+        }
     }
 
     pub fn index(&self) -> Result<Arc<TenantIndex>, Error> {
@@ -173,11 +175,11 @@ impl Ask {
         Ok(indexes.of(&self.native_domain()?.name).unwrap_or_default())
     }
 
-    pub fn tier(&self) -> Result<Option<usize>, Mistake> {
-        let tiers = &self.domain().tier_names;
+    pub fn tier(&self) -> Result<Option<usize>, Error> {
+        let tiers = &self.native_domain()?.tier_names;
         let find =
             |name| tiers.find(name).ok_or_else(|| Mistake::unknown("tier", name, tiers.iter()));
-        self.parameters.tier.as_deref().map(find).transpose()
+        Ok(self.parameters.tier.as_deref().map(find).transpose()?)
     }
 
     pub fn count(&self) -> usize {

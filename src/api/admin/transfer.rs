@@ -105,7 +105,8 @@ async fn write(
     table: &Table<'_>,
     progress: &watch::Sender<Progress>,
 ) -> Result<(), String> {
-    let (directory, domain, total) = (&ask.admin.directory, ask.domain(), progress.borrow().rows);
+    let domain = ask.native_domain().map_err(|_| "this domain has no tenants")?;
+    let (directory, total) = (&ask.admin.directory, progress.borrow().rows);
     let author = ask.author("import", None).map_err(|_| "the reason is too long")?;
     let mut written = Ok::<_, ChangeError>(());
     for rows in &table.rows().flatten().chunks(RECORDS_PER_COMMIT) {
@@ -151,22 +152,21 @@ async fn write(
 
 pub async fn export(ask: Ask) -> Result<impl IntoResponse, Error> {
     let (index, format) = (ask.index()?, ask.parameters.format);
-    let (active, domain) = (Arc::clone(&ask.active), ask.domain().number);
+    let domain = Arc::clone(ask.native_domain()?);
     let entries = spawn_blocking(move || {
-        let keys_of_policy = &active.policy.domains()[domain].keys;
         let mut entries = index.entries(|entry| {
             let record = &entry.record;
             record.listed
-                || record.revoked.iter().any(|key| keys_of_policy.contains_key(key))
+                || record.revoked.iter().any(|key| domain.keys.contains_key(key))
                 || record.overrides.iter().any(|it| it.until.is_none())
         });
         entries.sort_unstable_by(|one, other| one.subject.cmp(&other.subject));
-        Arc::<[_]>::from(entries)
+        (domain, entries)
     });
-    let entries = entries.await?;
+    let (domain, entries) = entries.await?;
     let pieces = (0..entries.len().max(1)).step_by(ROWS_PER_PIECE).map(move |first| {
         let piece = &entries[first..entries.len().min(first + ROWS_PER_PIECE)];
-        Ok::<_, Infallible>(rows::write(piece, ask.domain(), format, first == 0))
+        Ok::<_, Infallible>(rows::write(piece, &domain, format, first == 0))
     });
     let content_type = if format == Format::Csv { "text/csv; charset=utf-8" } else { JSON_LINES };
     Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(stream::iter(pieces))))

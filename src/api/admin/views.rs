@@ -17,8 +17,9 @@ use super::{
 };
 use crate::{
     activity::history::{TopRow, Traffic},
+    compat::AnyDomain,
     directory::{TIER_PREFIX, store::DirectoryStore},
-    policy::{Domain, lowercase},
+    policy::lowercase,
 };
 
 /// A search reads the audit log in pages of this size, so that changes can be made in between.
@@ -30,13 +31,14 @@ pub async fn status(
     Extension(caller): Extension<Caller>,
 ) -> Json<Value> {
     let warnings = doctor.directory_findings().await;
-    let describe = |domain: &Domain| {
-        let warnings = warnings.iter().filter(|it| it.domain.as_deref() == Some(&domain.name));
+    let describe = |domain: &AnyDomain| {
+        let warnings = warnings.iter().filter(|it| it.domain.as_deref() == Some(domain.name()));
+        let native = domain.as_native();
         json!({
-            "name": &*domain.name,
-            "has_descriptors": domain.descriptors.is_some(),
-            "tiers": domain.tier_names.iter().collect_vec(),
-            "endpoints": domain.endpoints.names.iter().collect_vec(),
+            "name": domain.name(),
+            "has_descriptors": native.is_none(),
+            "tiers": native.iter().flat_map(|it| it.tier_names.iter()).collect_vec(),
+            "endpoints": native.iter().flat_map(|it| it.endpoints.names.iter()).collect_vec(),
             "warnings": warnings.map(|it| &it.summary).collect_vec(),
         })
     };
@@ -48,19 +50,19 @@ pub async fn status(
         "store": admin.backend.name(),
         "store_up": admin.backend.is_reachable(),
         "policy_problems": *admin.limiter.metrics.policy_problems.lock(),
-        "domains": admin.limiter.active.load().policy.domains().iter().map(describe).collect_vec(),
+        "domains": admin.active.load().policy.domains().iter().map(describe).collect_vec(),
     }))
 }
 
 pub async fn traffic(ask: Ask) -> Result<Json<Traffic>, Error> {
     ask.admin.check_store()?;
-    Ok(Json(ask.admin.history.traffic(&ask.domain().name, ask.parameters.window).await?))
+    Ok(Json(ask.admin.history.traffic(ask.domain().name(), ask.parameters.window).await?))
 }
 
 pub async fn top(ask: Ask) -> Result<Json<Vec<TopRow>>, Error> {
     ask.admin.check_store()?;
     let list = (ask.parameters.list, ask.parameters.window);
-    Ok(Json(ask.admin.history.top(&ask.domain().name, list, None, ask.count()).await?))
+    Ok(Json(ask.admin.history.top(ask.domain().name(), list, None, ask.count()).await?))
 }
 
 pub async fn audit(ask: Ask) -> Result<impl IntoResponse, Error> {
@@ -75,7 +77,7 @@ pub async fn audit(ask: Ask) -> Result<impl IntoResponse, Error> {
     let (subject, skip, count) = (subject.as_deref(), ask.parameters.skip, ask.count());
     let entries = if ask.parameters.search.trim().is_empty() {
         let indexed =
-            ask.admin.directory.audit(ask.domain(), subject, (skip, count as u32)).await?;
+            ask.admin.directory.audit(ask.domain().name(), subject, (skip, count as u32)).await?;
         // Redis keeps only a subject's latest entries apart, and the older ones among all others.
         let may_have_more =
             indexed.len() < count && skip as usize + indexed.len() >= DirectoryStore::INDEXED_NOTES;
@@ -99,7 +101,8 @@ async fn scan_audit(
 ) -> Result<Vec<String>, Error> {
     let (skip, count, mut found) = (ask.parameters.skip as usize, ask.count(), Vec::new());
     for first in (0..).step_by(ENTRIES_PER_READ as usize) {
-        let page = ask.admin.directory.audit(ask.domain(), None, (first, ENTRIES_PER_READ)).await?;
+        let page =
+            ask.admin.directory.audit(ask.domain().name(), None, (first, ENTRIES_PER_READ)).await?;
         let is_last = page.len() < ENTRIES_PER_READ as usize;
         found.extend(page.into_iter().filter(|text| {
             let entry: Value = serde_json::from_str(text).unwrap_or_default();

@@ -15,8 +15,9 @@ use super::{
 };
 use crate::{
     cli::{Reading, print},
-    directory::rows::{self, Table},
-    policy::{DEFAULT_PATH, Policy},
+    compat::Policy,
+    directory::{rows, rows::Table},
+    policy::DEFAULT_PATH,
     replay::{
         Candidate, Findings, Replay,
         report::{Report, counted, share},
@@ -94,10 +95,17 @@ fn candidate<'a>(
     newer: Option<&Candidate<'_>>,
 ) -> anyhow::Result<Candidate<'a>> {
     let domain = policy.choose_domain(args.domain.as_deref())?;
+    let domain = domain.as_native().with_context(|| {
+        format!(
+            "domain `{}` is in envoyproxy/ratelimit's format, and a log does not say which \
+             descriptors a gateway sent; replay takes a policy in Weir's own format",
+            domain.name()
+        )
+    })?;
     let checked_by = newer.map_or(domain, |newer| newer.domain);
     let index = tenants.map(|bytes| rows::index(&Table::new(bytes)?, checked_by));
     let index = index.transpose().with_context(|| args.input.bad_tenants())?;
-    Candidate::new(domain, index.map(Arc::new))
+    Ok(Candidate { domain, index: index.map(Arc::new) })
 }
 
 fn excess(findings: &Findings, most_percent: f64) -> Option<String> {

@@ -129,7 +129,7 @@ fn read_rule(
     };
 
     let shared = level == Level::Shared;
-    check(&limit, &options, shared).map_or_else(|it| value.reject(|| it), Some)?;
+    value.check(check(&limit, &options, shared))?;
     Some(Rule {
         name: domain.limit_names.get(number).clone(),
         stored_name: lowercase(name).into(),

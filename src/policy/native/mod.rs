@@ -8,15 +8,17 @@ mod settings;
 mod tenants;
 
 use ipnet::IpNet;
+use std::path::Path;
 
 pub use self::{
     settings::{parse_day, parse_zone},
     tenants::parse_key,
 };
 use super::{
-    AccessList, Addresses, Domain, HeaderFamily, Layer, Mistake, Names, Shadow,
+    AccessList, Addresses, Domain, HeaderFamily, Layer, Mistake, Names, Problems, Shadow,
     addresses::{parse_network, parse_subscriber},
     route::Route,
+    yaml,
     yaml::{Entry, Node},
 };
 use crate::limit::Calendar;
@@ -25,6 +27,17 @@ use crate::limit::Calendar;
 const MAX_NAME_BYTES: usize = 256;
 const ANONYMOUS_TIER: &str = "anonymous";
 const UNLIMITED: &str = "unlimited";
+
+impl Domain {
+    /// Reads a text that holds one domain. `file` only names the text in problems.
+    pub fn parse(file: &Path, text: &str) -> Result<Self, Problems> {
+        let mut domain = None;
+        let (problems, _) = yaml::read_documents(file, text, |root| {
+            domain = read(root).map(|(domain, _)| domain);
+        });
+        domain.filter(|_| problems.is_empty()).ok_or(Problems(problems))
+    }
+}
 
 /// Also returns where the domain is named. The domain is whole only if nothing was reported.
 pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {

@@ -24,10 +24,7 @@ use self::{
     yaml::{Limits, TierLimits},
 };
 use super::{Candidate, Replay, log::Log};
-use crate::{
-    directory::rows::Table,
-    policy::{FormatSettings, Policy},
-};
+use crate::{directory::rows::Table, policy::Domain};
 
 pub struct Suggest<'a> {
     pub domain: &'a str,
@@ -51,8 +48,8 @@ impl Suggest<'_> {
     pub fn run(&self, log: &Log) -> anyhow::Result<Suggestion> {
         let mut outline = Outline::new(log, self.domain, self.tenants)?;
         // The real policy code says whose each call is, so the replay will see the same clients.
-        let unlimited = compile(&yaml::write(&outline, &Limits::default()))?;
-        let domain = &unlimited.domains()[0];
+        let domain = &compile(&yaml::write(&outline, &Limits::default()))?;
+
         let profile = Profile::new(log, domain)?;
         let is_seen = |name: &&String| profile.tiers.iter().flatten().any(|it| it.client == **name);
         if let Some(name) = self.keep.iter().find(|name| !is_seen(name)) {
@@ -74,8 +71,7 @@ impl Suggest<'_> {
         let limits = limits(sizing, &outline, &tiers, &endpoints);
         settle_tiers(&mut outline, &limits);
         let text = yaml::write(&outline, &limits);
-        let policy = compile(&text)?;
-        let policy = Candidate::new(&policy.domains()[0], None)?;
+        let policy = Candidate { domain: &compile(&text)?, index: None };
         let tally = Replay { policy, against: None, top: self.top, decisions: None }.tally(log)?;
         let parts = suggestion::Parts { outline, limits, tiers, endpoints, text };
         Ok(Suggestion::new(self, parts, &tally, log))
@@ -115,7 +111,7 @@ fn settle_tiers(outline: &mut Outline, limits: &Limits) {
     }
 }
 
-fn compile(text: &str) -> anyhow::Result<Policy> {
-    Policy::parse(Path::new("the suggested policy"), text, &FormatSettings::default())
+fn compile(text: &str) -> anyhow::Result<Domain> {
+    Domain::parse(Path::new("the suggested policy"), text)
         .context("the domain, tiers or tenants cannot make a policy")
 }

@@ -16,7 +16,7 @@ use std::{
 };
 
 use super::Keeper;
-use crate::policy::{self, Policy, Problems};
+use crate::{compat::Policy, policy, policy::Problems};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 /// Half of a file can be a valid policy, so a change must rest this long before it counts.

@@ -1,7 +1,6 @@
 //! Where the policy comes from, and how a new one comes into force.
 
 pub mod files;
-pub mod xds;
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -9,9 +8,9 @@ use arc_swap::ArcSwap;
 use metrics::{counter, gauge};
 
 use crate::{
-    decision::ActivePolicy,
-    policy::{self, FormatSettings, Policy, Problem, Problems},
-    telemetry::{CallMetrics, ratelimit::Event},
+    compat::{ActivePolicy, Event, FormatSettings, Policy, Statistics, changes},
+    policy::{Problem, Problems},
+    telemetry::CallMetrics,
 };
 
 const MAX_LOGGED_CHANGES: usize = 100;
@@ -22,15 +21,20 @@ pub struct Keeper {
     pub active: Arc<ArcSwap<ActivePolicy>>,
     pub format: FormatSettings,
     metrics: Arc<CallMetrics>,
+    statistics: Arc<Statistics>,
 }
 
 impl Keeper {
-    pub fn new(format: FormatSettings, metrics: Arc<CallMetrics>) -> Self {
+    pub fn new(
+        format: FormatSettings,
+        metrics: Arc<CallMetrics>,
+        statistics: Arc<Statistics>,
+    ) -> Self {
         gauge!("weir_policy_load_ok").set(0);
         for result in ["ok", "failed"] {
             counter!("weir_policy_reloads_total", "result" => result).increment(0);
         }
-        Self { active: Arc::default(), format, metrics }
+        Self { active: Arc::default(), format, metrics, statistics }
     }
 
     /// One that did not load leaves the old one in force.
@@ -58,7 +62,7 @@ impl Keeper {
                 }
             }
         }
-        self.metrics.ratelimit.count(event);
+        self.statistics.count(event);
         counter!("weir_policy_reloads_total", "result" => result).increment(is_reload.into());
     }
 
@@ -73,7 +77,7 @@ impl Keeper {
         if !old.is_loaded {
             return;
         }
-        let mut changes = policy::changes(&old.policy, &new.policy);
+        let mut changes = changes(&old.policy, &new.policy);
         // Warnings come first, so that the bound on lines never hides one.
         changes.sort_by_key(|change| !change.loses_usage);
         for change in changes.iter().take(MAX_LOGGED_CHANGES) {

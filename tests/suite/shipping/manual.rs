@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use itertools::Itertools;
-use weir::policy::{FormatSettings, Policy};
+use weir::compat::{FormatSettings, Policy};
 use wildmatch::WildMatch;
 
 use super::{ROOT, documents, free_address, read, schema, shell, try_run, until_healthy};

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, env, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
-use weir::policy::{FormatSettings, Policy, Problem};
+use weir::{
+    compat::{FormatSettings, Policy},
+    policy::Problem,
+};
 
 use super::{ROOT, document, documents, items, read, run, shell, text, try_run};
 

@@ -9,8 +9,7 @@ use std::{
 use arc_swap::ArcSwap;
 use weir::{
     counters::{Backend, Embedded, RedisCounters, Store},
-    decision::{ActivePolicy, Limiter},
-    policy::{FormatSettings, Policy},
+    decision::Limiter,
     proto::envoy::{RateLimitRequest, RateLimitService},
     storage::{Clock, RedisSettings},
     telemetry::CallMetrics,
@@ -20,6 +19,10 @@ use super::{
     PATIENCE,
     calls::{Answer, Service},
     redis::{Cluster, RedisServer},
+};
+use weir::{
+    api::Frontend,
+    compat::{ActivePolicy, FormatSettings, Policy, Statistics},
 };
 
 /// One of the three stores, with a clock that the test moves.
@@ -98,24 +101,24 @@ impl Stores {
     }
 
     /// A replica with this policy for domain `api`.
-    pub fn replica(&self, policy: &str) -> Limiter {
+    pub fn replica(&self, policy: &str) -> Frontend {
         self.replica_with(policy, &FormatSettings::default())
     }
 
-    pub fn replica_with(&self, policy: &str, settings: &FormatSettings) -> Limiter {
+    pub fn replica_with(&self, policy: &str, settings: &FormatSettings) -> Frontend {
         let policy =
             Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"), settings);
         let active = ActivePolicy::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
-        Limiter::new(
-            Arc::new(ArcSwap::from_pointee(active)),
-            Arc::default(),
-            self.open(),
-            Arc::new(CallMetrics::new(1000)),
-        )
+        let metrics = Arc::new(CallMetrics::new(1000));
+        Frontend {
+            statistics: Statistics::new(Arc::clone(&metrics), 1000).into(),
+            limiter: Limiter::new(Arc::default(), self.open(), metrics).into(),
+            active: Arc::new(ArcSwap::from_pointee(active)),
+        }
     }
 }
 
-impl Service for Limiter {
+impl Service for Frontend {
     async fn send(&self, request: RateLimitRequest) -> Result<Answer, tonic::Status> {
         Ok(Answer(self.should_rate_limit(tonic::Request::new(request)).await?.into_inner()))
     }

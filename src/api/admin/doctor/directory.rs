@@ -8,7 +8,7 @@ use std::{
 
 use super::{Admin, Finding, Severity};
 use crate::{
-    decision::ActivePolicy,
+    compat::ActivePolicy,
     directory::{Holders, Idle, NoEffect, TenantIndexes},
     policy::Domain,
     replay::report::counted,
@@ -33,12 +33,12 @@ pub struct DirectoryCheck {
 }
 
 fn native(active: &ActivePolicy) -> impl Iterator<Item = &Domain> {
-    active.policy.domains().iter().filter(|domain| domain.descriptors.is_none())
+    active.policy.native_domains()
 }
 
 impl DirectoryCheck {
     pub async fn findings(&mut self, admin: &Admin) -> Vec<Finding> {
-        let active = admin.limiter.active.load_full();
+        let active = admin.active.load_full();
         self.scan_if_due(&active, &admin.directory.indexes).await;
         let lost_tiers = native(&active).flat_map(|domain| {
             let lost = admin.directory.lost_tiers(domain).into_iter();

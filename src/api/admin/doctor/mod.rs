@@ -17,8 +17,8 @@ use tokio::sync::Mutex;
 use self::{directory::DirectoryCheck, replicas::Report};
 use super::Admin;
 use crate::{
+    compat::ActivePolicy,
     counters::Backend,
-    decision::ActivePolicy,
     policy::lowercase,
     storage::{Inspector, NodeFacts, StoreError},
 };
@@ -118,8 +118,7 @@ impl Doctor {
     }
 
     async fn own_report(&self) -> Report {
-        let (active, mut known) =
-            (self.admin.limiter.active.load_full(), self.fingerprint.lock().await);
+        let (active, mut known) = (self.admin.active.load_full(), self.fingerprint.lock().await);
         if !known.0.ptr_eq(&Arc::downgrade(&active)) {
             let policy = Arc::clone(&active);
             let new = tokio::task::spawn_blocking(move || replicas::fingerprint(&policy.policy));

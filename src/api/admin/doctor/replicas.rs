@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{Finding, Severity};
 use crate::{
     api::admin::words::duration,
-    decision::ActivePolicy,
+    compat::{ActivePolicy, AnyDomain, Policy},
     limit::Millis,
-    policy::{AccessList, Domain, KeyHash, Policy, Problem, lowercase},
+    policy::{AccessList, Domain, KeyHash, Problem, lowercase},
     replay::report::counted,
     telemetry::{
         CallMetrics,
@@ -56,8 +56,8 @@ pub struct Report {
 impl Report {
     pub fn new(id: &str, fingerprint: &str, active: &ActivePolicy, metrics: &CallMetrics) -> Self {
         let domains = active.policy.domains();
-        let lacks = domains.iter().flat_map(|domain| {
-            active.metrics_of(domain).lacks().map(|(limit, need, sighting)| {
+        let lacks = active.policy.native_domains().flat_map(|domain| {
+            active.metrics(domain.number).lacks().map(|(limit, need, sighting)| {
                 let (domain, limit, need) = (domain.name.to_string(), limit.into(), need.clone());
                 (Sign::Lack { domain, limit, need }, sighting)
             })
@@ -75,7 +75,7 @@ impl Report {
             (format!("`{}{line}`: {cause}", file.display()), suggestion.clone())
         };
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let names = domains.iter().map(|domain| lowercase(&domain.name).into_owned());
+        let names = domains.iter().map(|domain| lowercase(domain.name()).into_owned());
         Self {
             id: id.into(),
             name: format!("{host} (process {})", std::process::id()),
@@ -107,10 +107,17 @@ pub fn fingerprint(policy: &Policy) -> String {
     let mut sum = 0_u64;
     for domain in policy.domains() {
         // A sum does not depend on the order in which maps give their items.
-        each_fact(domain, &mut |fact| {
-            let fact = format!("{} {fact}", domain.name);
+        let mut add = |fact: Arguments<'_>| {
+            let fact = format!("{} {fact}", domain.name());
             sum = sum.wrapping_add(KeyHash::of(fact.as_bytes()).start());
-        });
+        };
+        match domain {
+            AnyDomain::Native(domain) => each_fact(domain, &mut add),
+            AnyDomain::Descriptors(domain) => {
+                add(format_args!("descriptors"));
+                domain.rules().for_each(|rule| add(format_args!("{} {rule}", rule.name)));
+            }
+        }
     }
     format!("{:08x}", sum >> 32)
 }

@@ -2,21 +2,25 @@
 
 use jiff::civil::Weekday;
 
-use super::{Counted, Descriptor, Status, Statuses};
+use super::{
+    Descriptor, Statuses,
+    status::{Counted, Status},
+};
 use crate::{
+    compat::domain::{DescriptorDomain, Found, counter_id},
     counters::{Counter, Extras, Op},
-    limit::{Calendar, CounterId, MAX_AMOUNT},
-    policy::{Descriptors, Domain, Found, Mistake},
+    limit::{Calendar, MAX_AMOUNT},
+    policy::Mistake,
     storage::Key,
 };
 
 pub fn find_limits<'a>(
-    tree: &'a Descriptors,
+    domain: &'a DescriptorDomain,
     descriptors: &'a [Descriptor<'_>],
 ) -> Vec<Status<'a>> {
     let mut replaced: Vec<&str> = Vec::new();
     let find = |descriptor: &'a Descriptor<'_>| {
-        let found = descriptor.limit.is_none().then(|| tree.find(&descriptor.entries)).flatten();
+        let found = descriptor.limit.is_none().then(|| domain.find(&descriptor.entries)).flatten();
         let rule = found.as_ref().map(|found| found.rule);
         replaced.extend(rule.iter().flat_map(|rule| &rule.replaces).map(|name| &**name));
         match descriptor.limit.or(rule.map(|rule| rule.window)) {
@@ -26,7 +30,7 @@ pub fn find_limits<'a>(
                 found,
                 window,
                 in_shadow: rule.is_some_and(|it| it.rule.options.shadow.on.is_some()),
-                in_quota_mode: tree.settings.quota_mode || rule.is_some_and(|it| it.quota_mode),
+                in_quota_mode: domain.settings.quota_mode || rule.is_some_and(|it| it.quota_mode),
                 exceeded: false,
                 used: 0,
                 charged: false,
@@ -52,12 +56,11 @@ pub fn calendar() -> Calendar {
 
 /// One counter for each counted descriptor, in order.
 pub fn plan(
-    domain: &Domain,
-    tree: &Descriptors,
+    domain: &DescriptorDomain,
     descriptors: &[Descriptor<'_>],
     Statuses { each: statuses, quotas, .. }: &Statuses<'_>,
 ) -> Result<Vec<Counter>, Mistake> {
-    let settings = &*tree.settings;
+    let settings = &*domain.settings;
     let can_be_over = |place: usize| {
         matches!(&statuses[place], Status::Counted(it) if !it.in_shadow)
             && !descriptors[place].refunds
@@ -78,7 +81,7 @@ pub fn plan(
             None => {
                 let parts = descriptor.entries.iter().flat_map(|(key, value)| [&**key, &**value]);
                 let limit = counted.window.limit(settings)?;
-                (Key::new(start.chain(parts)), limit, CounterId::of_descriptor(&limit))
+                (Key::new(start.chain(parts)), limit, counter_id(&limit))
             }
         };
         let mut counter = Counter {

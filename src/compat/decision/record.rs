@@ -1,43 +1,23 @@
 //! Counts a decision under Weir's metrics and under envoyproxy/ratelimit's.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
 
-use super::{Counted, Descriptor, Status, Statuses};
+use super::{
+    Decider, Descriptor, Statuses,
+    status::{Counted, Status},
+};
 use crate::{
     activity::{Verdict, near_percent},
-    directory::Client,
-    policy::{Descriptors, Domain, Entries, Found, Step},
-    telemetry::{
-        CallMetrics, DomainMetrics,
-        ratelimit::{Event, Hits, Outcome},
-        traces,
+    compat::{
+        Event,
+        domain::{Found, Step},
+        statistics::Outcome,
     },
+    telemetry::traces,
 };
 
-/// Names a limit that a descriptor brought along.
-const OVERRIDE: &str = "override";
-/// The client of a counter that is the same for everyone.
-const EVERYONE: &str = "all";
-
-/// The values that tell a descriptor's counter from its rule's others, safe for a label.
-pub fn client(tree: &Descriptors, entries: &Entries<'_>, found: Option<&Found<'_>>) -> String {
-    let is_open = |place: usize| found.is_none_or(|found| found.steps[place].is_open);
-    let open = entries.iter().enumerate().filter(|&(place, _)| is_open(place));
-    let open = open.map(|(_, (key, value))| format!("{key}={}", tree.shown(key, value))).join(",");
-    Client::Tenant(if open.is_empty() { EVERYONE } else { &open }).to_string()
-}
-
-pub struct Recorder<'a> {
-    pub calls: &'a CallMetrics,
-    pub metrics: &'a DomainMetrics,
-    pub domain: &'a Domain,
-    pub tree: &'a Descriptors,
-}
-
-impl Recorder<'_> {
-    pub fn record(&self, descriptors: &[Descriptor<'_>], statuses: &Statuses<'_>) {
+impl Decider<'_> {
+    pub(super) fn record(&self, descriptors: &[Descriptor<'_>], statuses: &Statuses<'_>) {
         let counted = descriptors.iter().zip(&statuses.each).filter_map(|pair| match pair {
             (descriptor, Status::Counted(counted)) => Some((descriptor, counted)),
             _ => None,
@@ -59,17 +39,17 @@ impl Recorder<'_> {
             Some(_) if statuses.refused => Verdict::Limited,
             Some(_) => Verdict::Shadow,
         };
-        self.metrics.decided(self.calls, self.domain, None, None, verdict);
+        self.metrics.decided(&self.limiter.metrics, None, None, verdict);
         let Some((descriptor, counted)) = culprit else {
             return traces::describe(&self.domain.name, verdict, None);
         };
         if counted.is_over() && !statuses.refused {
-            self.calls.ratelimit.count(Event::GlobalShadow);
+            self.statistics.count(Event::GlobalShadow);
         }
-        let limit = counted.found.as_ref().map_or(OVERRIDE, |found| &found.rule.rule.name);
+        let limit = counted.limit_name();
         traces::describe(&self.domain.name, verdict, Some(limit));
-        let client = client(self.tree, &descriptor.entries, counted.found.as_ref());
-        self.calls.refused(verdict, self.metrics, &client, None, limit);
+        let client = self.domain.client(&descriptor.entries, counted.found.as_ref());
+        self.limiter.metrics.refused(verdict, self.metrics, &client, None, limit);
     }
 
     fn count_hits(&self, descriptor: &Descriptor<'_>, counted: &Counted<'_>) {
@@ -82,25 +62,27 @@ impl Recorder<'_> {
                 descriptor.hits
             }),
             size: counted.window.count.into(),
-            near_ratio: self.tree.settings.near_limit_ratio,
+            near_ratio: self.domain.settings.near_limit_ratio,
             exceeded: counted.exceeded,
             in_shadow: counted.in_shadow,
         };
-        let table = &self.calls.ratelimit.hits;
+        let table = &self.statistics.hits;
         let of_values = self.name_with_values(descriptor, counted.found.as_ref());
         let of_values = of_values.and_then(|name| table.of_values(&self.domain.name, &name));
-        let rule = counted.found.as_ref().map(|found| &found.rule.rule);
-        rule.inspect(|rule| self.metrics.applied(rule));
-        let of_rule = || table.of_rule(&self.domain.name, rule.map_or(OVERRIDE, |rule| &rule.name));
-        let hits: &Arc<Hits> =
-            of_values.as_ref().unwrap_or_else(|| self.metrics.hits(rule, of_rule));
+        let rule = counted.found.as_ref().map(|found| found.rule);
+        rule.inspect(|rule| self.metrics.applied(rule.series()));
+        let limit = counted.limit_name();
+        let hits = of_values.as_ref().unwrap_or_else(|| {
+            let of_rule = rule.map_or(&self.domain.override_hits, |rule| &rule.hits);
+            of_rule.get_or_init(|| table.of_rule(&self.domain.name, limit))
+        });
         hits.count(&outcome);
         if !counted.exceeded
             && let Some(percent) = near_percent(counted.used, outcome.size)
         {
-            let client = client(self.tree, &descriptor.entries, counted.found.as_ref());
-            let limit = rule.map_or(OVERRIDE, |rule| &rule.name);
-            self.calls.near(self.metrics, &client, limit, percent);
+            let client = self.domain.client(&descriptor.entries, counted.found.as_ref());
+
+            self.limiter.metrics.near(self.metrics, &client, limit, percent);
         }
     }
 
@@ -113,7 +95,7 @@ impl Recorder<'_> {
         let Some(Found { rule, steps }) = found else {
             let entries = descriptor.entries.iter();
             return Some(
-                entries.map(|(key, value)| self.tree.segment(key, value, false)).join("."),
+                entries.map(|(key, value)| self.domain.segment(key, value, false)).join("."),
             );
         };
         let is_of_call = |step: &Step<'_>| {
@@ -121,8 +103,8 @@ impl Recorder<'_> {
         };
         steps.iter().any(is_of_call).then(|| {
             let mut shown = steps.iter().map(|step| match is_of_call(step) {
-                true => self.tree.segment(step.key, step.counted, false),
-                false => self.tree.segment(step.key, step.in_metric, true),
+                true => self.domain.segment(step.key, step.counted, false),
+                false => self.domain.segment(step.key, step.in_metric, true),
             });
             shown.join(".")
         })

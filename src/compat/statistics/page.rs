@@ -17,7 +17,7 @@ fn heading(page: &mut String, name: &str, kind: &str) -> std::fmt::Result {
 }
 
 impl Statistics {
-    pub(in crate::telemetry) fn render(&self, page: &mut String) -> std::fmt::Result {
+    pub fn render(&self, page: &mut String) -> std::fmt::Result {
         let labelled = |(group, counts): (String, _)| {
             let labels = ["domain", "key1", "key2"].iter().zip(group.split('.'));
             (labels.map(|(label, value)| format!("{label}={}", quoted(value))).join(","), counts)

@@ -1,33 +1,15 @@
-//! Decides a call in envoyproxy/ratelimit's format, where each descriptor has a limit and a
-//! status of its own.
+//! What becomes of each descriptor of a call, and of the call as a whole.
 
-mod planner;
-mod quotas;
-mod record;
-
-use std::{borrow::Cow, sync::Arc, time::Duration};
-
-use smallvec::SmallVec;
-use tokio::time::Instant;
-
-pub use self::quotas::BACKEND_KEYS;
-use self::quotas::Quotas;
-pub(super) use self::{planner::calendar, record::client};
-use super::{ActivePolicy, DecideError, Limiter};
+use super::{Descriptor, quotas::QuotaGroups};
 use crate::{
-    counters::{Action, Counter, Fit, Outcome, Plan},
+    compat::{
+        FormatSettings,
+        domain::{Found, Window},
+    },
+    counters::{Counter, Fit, Outcome},
     limit::Millis,
-    policy::{Descriptors, Domain, FormatSettings, Found, Mistake, Window},
 };
-
-pub struct Descriptor<'a> {
-    pub entries: SmallVec<[(Cow<'a, str>, Cow<'a, str>); 2]>,
-    pub hits: u64,
-    /// The hits are given back.
-    pub refunds: bool,
-    /// In place of the policy's.
-    pub limit: Option<Window>,
-}
+use itertools::Itertools;
 
 pub struct Statuses<'a> {
     /// One for each descriptor, in order.
@@ -35,7 +17,7 @@ pub struct Statuses<'a> {
     pub refused: bool,
     /// The call was decided without Redis.
     pub degraded: bool,
-    quotas: Quotas,
+    pub quotas: QuotaGroups,
 }
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
@@ -53,14 +35,19 @@ pub struct Counted<'a> {
     pub in_shadow: bool,
     pub in_quota_mode: bool,
     /// The hits did not fit.
-    exceeded: bool,
+    pub exceeded: bool,
     /// With the hits, if they were charged.
-    used: u64,
-    charged: bool,
+    pub used: u64,
+    pub charged: bool,
     pub resets_in: Millis,
 }
 
 impl Counted<'_> {
+    /// Names the limit in metrics and logs. One that a descriptor brought along is `override`.
+    pub fn limit_name(&self) -> &str {
+        self.found.as_ref().map_or("override", |found| &found.rule.rule.name)
+    }
+
     pub fn is_over(&self) -> bool {
         self.exceeded && !self.in_shadow
     }
@@ -78,8 +65,13 @@ impl<'a> Statuses<'a> {
         descriptors: &[Descriptor<'_>],
         each: Vec<Status<'a>>,
     ) -> Self {
+        let is_quota = |status: &Status<'_>| match status {
+            Status::Free => settings.quota_mode,
+            Status::Unlimited => false,
+            Status::Counted(counted) => counted.in_quota_mode,
+        };
         Self {
-            quotas: Quotas::new(settings, descriptors, &each),
+            quotas: QuotaGroups::new(descriptors, each.iter().positions(is_quota)),
             each,
             refused: false,
             degraded: false,
@@ -94,7 +86,7 @@ impl<'a> Statuses<'a> {
         self.quotas.count() > 0
     }
 
-    fn quotas_are_exhausted(&self) -> bool {
+    pub fn quotas_are_exhausted(&self) -> bool {
         self.quotas.each_has(|place| self.is_over(place))
     }
 
@@ -121,7 +113,7 @@ impl<'a> Statuses<'a> {
     }
 
     /// Takes the outcome's readings, which are those of the counted descriptors in order.
-    fn read(&mut self, counters: &[Counter], outcome: &Outcome, refused: bool) {
+    pub fn read(&mut self, counters: &[Counter], outcome: &Outcome, refused: bool) {
         (self.refused, self.degraded) = (refused, outcome.is_degraded());
         let is_charged = |counter: &Counter| {
             counter.op.asks()
@@ -143,54 +135,5 @@ impl<'a> Statuses<'a> {
             counted.resets_in =
                 counter.calendar.around(counter.limit.rate.period, reading.at).end - reading.at;
         }
-    }
-}
-
-impl Limiter {
-    pub async fn decide_descriptors<'a>(
-        &self,
-        active: &ActivePolicy,
-        (domain, tree): (&Domain, &'a Descriptors),
-        descriptors: &'a [Descriptor<'_>],
-        timeout: Option<Duration>,
-    ) -> Result<Statuses<'a>, DecideError> {
-        let started = Instant::now();
-        let limits = planner::find_limits(tree, descriptors);
-        let mut statuses = Statuses::new(&tree.settings, descriptors, limits);
-        let bad_limit = |mistake: Mistake| DecideError::BadLimit(mistake.to_string());
-        let counters = planner::plan(domain, tree, descriptors, &statuses).map_err(bad_limit)?;
-        let metrics = &active.metrics[domain.number];
-        if !counters.is_empty() {
-            let plan = Arc::new(Plan { action: Action::Apply, counters, idempotency_key: None });
-            let outcome = self.apply(metrics, &plan, timeout).await?;
-            statuses.read(&plan.counters, &outcome, !outcome.fits());
-            // The store knows no groups, and lets a call through if any one of its quotas has room.
-            if outcome.fits() && !tree.settings.shadow && statuses.quotas_are_exhausted() {
-                let left = timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
-                let outcome = self.give_back(&plan, outcome, left).await;
-                statuses.read(&plan.counters, &outcome, true);
-            }
-        }
-        record::Recorder { calls: &self.metrics, metrics, domain, tree }
-            .record(descriptors, &statuses);
-        self.metrics.decision_seconds.record(started.elapsed());
-        Ok(statuses)
-    }
-
-    /// Undoes a plan that has passed, and returns its outcome with what is used afterwards.
-    async fn give_back(
-        &self,
-        plan: &Plan,
-        mut outcome: Outcome,
-        timeout: Option<Duration>,
-    ) -> Outcome {
-        let undo = plan.giving_back(outcome.clone());
-        // A failure must not turn the refusal into an error, which a gateway would let through.
-        if let Ok(undone) = self.store.apply(Arc::new(undo), timeout).await {
-            for (reading, after) in outcome.readings.iter_mut().zip(undone.readings) {
-                reading.used = after.used;
-            }
-        }
-        outcome
     }
 }

@@ -3,12 +3,11 @@
 use pbjson_types::{ListValue, Struct, Value, value::Kind};
 
 use super::{
-    Descriptors, WIRE_UNITS, Window, WireUnit,
+    DescriptorDomain, WIRE_UNITS, Window, WireUnit,
     build::{ROOT, Written, WrittenLimit},
 };
 use crate::policy::{
-    Mistake,
-    rate::parse_amount,
+    Mistake, parse_amount,
     yaml::{Entry, Node},
 };
 
@@ -41,7 +40,7 @@ pub fn open(root: Node<'_>) -> [Option<Node<'_>>; 2] {
     fields(root, "domain: api", OF_ROOT)
 }
 
-pub fn read(list: Option<Node<'_>>, tree: &mut Descriptors) {
+pub fn read(list: Option<Node<'_>>, tree: &mut DescriptorDomain) {
     read_under(ROOT, list, tree);
 }
 
@@ -66,7 +65,7 @@ fn fields<'a, const N: usize>(
 }
 
 /// The parser has bounded the depth.
-fn read_under(parent: usize, list: Option<Node<'_>>, tree: &mut Descriptors) {
+fn read_under(parent: usize, list: Option<Node<'_>>, tree: &mut DescriptorDomain) {
     for item in list.into_iter().flat_map(Node::items) {
         let problems = item.problems_so_far();
         let [key, value, limit, children, switches @ .., metadata] =

@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::{Statistics, hits::KINDS};
-use crate::{policy::parse_timeout, telemetry::CallMetrics};
+use crate::policy::parse_timeout;
 
 /// Fits any network's packets.
 const DATAGRAM_BYTES: usize = 1432;
@@ -60,7 +60,7 @@ pub struct StatsdSettings {
 pub struct Statsd {
     address: String,
     settings: StatsdSettings,
-    calls: Arc<CallMetrics>,
+    statistics: Arc<Statistics>,
     /// What has been sent, since statsd takes differences.
     sent: HashMap<String, u64>,
     sent_calls: Vec<u64>,
@@ -68,13 +68,13 @@ pub struct Statsd {
 }
 
 impl Statsd {
-    pub fn new(settings: &StatsdSettings, calls: &Arc<CallMetrics>) -> Option<Self> {
+    pub fn new(settings: &StatsdSettings, statistics: &Arc<Statistics>) -> Option<Self> {
         Some(Self {
             address: settings.statsd.clone()?,
             settings: settings.clone(),
-            calls: Arc::clone(calls),
+            statistics: Arc::clone(statistics),
             sent: HashMap::default(),
-            sent_calls: calls.ratelimit.calls(),
+            sent_calls: statistics.calls(),
             failing: false,
         })
     }
@@ -103,7 +103,7 @@ impl Statsd {
     }
 
     fn lines(&mut self) -> Vec<String> {
-        let statistics = &self.calls.ratelimit;
+        let statistics = &self.statistics;
         let (in_name, at_end) = self.tags();
         let calls = statistics.calls();
         let totals = totals(statistics, &calls);

@@ -1,12 +1,12 @@
 //! Reads descriptors as an xDS server sends them.
 
 use super::{
-    Descriptors, Window,
+    DescriptorDomain, Window,
     build::{ROOT, Written, WrittenLimit},
 };
-use crate::{policy::Mistake, proto::xds::RateLimitDescriptor};
+use crate::{compat::proto::RateLimitDescriptor, policy::Mistake};
 
-pub fn read(list: &[RateLimitDescriptor], tree: &mut Descriptors) -> Result<(), Mistake> {
+pub fn read(list: &[RateLimitDescriptor], tree: &mut DescriptorDomain) -> Result<(), Mistake> {
     read_under(ROOT, list, tree)
 }
 
@@ -14,7 +14,7 @@ pub fn read(list: &[RateLimitDescriptor], tree: &mut Descriptors) -> Result<(), 
 fn read_under(
     parent: usize,
     list: &[RateLimitDescriptor],
-    tree: &mut Descriptors,
+    tree: &mut DescriptorDomain,
 ) -> Result<(), Mistake> {
     for descriptor in list {
         let limit = descriptor.rate_limit.as_ref().map(|limit| WrittenLimit {

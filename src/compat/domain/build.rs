@@ -1,13 +1,13 @@
 //! Grows the tree, from a file or from xDS.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pbjson_types::Struct;
 
-use super::{DescriptorRule, Descriptors, Node, Window, WireUnit};
+use super::{DescriptorDomain, DescriptorRule, Node, Window, WireUnit, window::counter_id};
 use crate::{
-    limit::CounterId,
-    policy::{FormatSettings, Mistake, Options, Rule, Shadow},
+    compat::FormatSettings,
+    policy::{Mistake, Options, Rule, Shadow},
 };
 
 /// One descriptor, without those under it.
@@ -33,9 +33,16 @@ pub struct WrittenLimit<'a> {
 
 pub const ROOT: usize = 0;
 
-impl Descriptors {
-    pub(in crate::policy) fn new(settings: Arc<FormatSettings>) -> Self {
-        Self { settings, rules: Vec::new(), nodes: vec![Node::default()] }
+impl DescriptorDomain {
+    pub(in crate::compat) fn new(name: &str, number: usize, settings: Arc<FormatSettings>) -> Self {
+        Self {
+            name: name.into(),
+            number,
+            settings,
+            rules: Vec::new(),
+            nodes: vec![Node::default()],
+            override_hits: OnceLock::new(),
+        }
     }
 
     /// Returns the new node, as a parent for others.
@@ -103,7 +110,7 @@ impl Descriptors {
                 stored_name: Arc::default(),
                 number: self.rules.len(),
                 limit,
-                counter: CounterId::of_descriptor(&limit),
+                counter: counter_id(&limit),
                 shared: false,
                 unlimited,
                 options: Options { shadow, ..Options::default() },
@@ -114,6 +121,7 @@ impl Descriptors {
             quota_mode: it.quota_mode,
             detailed_metric: it.detailed_metric,
             metadata: it.metadata.filter(|metadata| !metadata.fields.is_empty()),
+            hits: OnceLock::new(),
         }))
     }
 }

@@ -5,12 +5,16 @@ mod page;
 pub mod statsd;
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use self::hits::HitsTable;
 pub use self::hits::{Hits, Outcome};
+use crate::telemetry::CallMetrics;
 
 /// A slower call counts as this slow.
 const MAX_MILLIS: usize = 10_000;
@@ -20,30 +24,33 @@ pub enum Event {
     ConfigLoaded,
     ConfigFailed,
     GlobalShadow,
-    StoreFailed,
+
     CallFailed,
 }
 
 /// For each event, its name in statsd and its series in Prometheus.
-const EVENT_NAMES: [(&str, &str); 5] = [
+const EVENT_NAMES: [(&str, &str); 4] = [
     ("config_load_success", "config_load_success"),
     ("config_load_error", "config_load_error"),
     ("global_shadow_mode", "global_shadow_mode"),
-    ("call.should_rate_limit.redis_error", "should_rate_limit_error{err_type=\"redis_error\"}"),
     ("call.should_rate_limit.service_error", "should_rate_limit_error{err_type=\"service_error\"}"),
 ];
+/// These are the same two names for the store's failures, which Weir's own metrics count.
+const STORE_FAILURE_NAMES: (&str, &str) =
+    ("call.should_rate_limit.redis_error", "should_rate_limit_error{err_type=\"redis_error\"}");
 
 pub struct Statistics {
-    pub hits: HitsTable,
+    pub(super) hits: HitsTable,
+    metrics: Arc<CallMetrics>,
     events: [AtomicU64; EVENT_NAMES.len()],
     /// gRPC calls, by the whole milliseconds that they took.
     calls: Box<[AtomicU64]>,
 }
 
 impl Statistics {
-    pub(super) fn new(max_series: usize) -> Self {
+    pub fn new(metrics: Arc<CallMetrics>, max_series: usize) -> Self {
         let calls = (0..=MAX_MILLIS).map(|_| AtomicU64::new(0)).collect();
-        Self { hits: HitsTable::new(max_series), events: Default::default(), calls }
+        Self { hits: HitsTable::new(max_series), metrics, events: Default::default(), calls }
     }
 
     pub fn count(&self, event: Event) {
@@ -55,7 +62,9 @@ impl Statistics {
     }
 
     fn events(&self) -> impl Iterator<Item = ((&str, &str), u64)> {
-        EVENT_NAMES.into_iter().zip(self.events.iter().map(|count| count.load(Relaxed)))
+        let events = EVENT_NAMES.into_iter().zip(&self.events);
+        let events = events.chain([(STORE_FAILURE_NAMES, &self.metrics.store_failures)]);
+        events.map(|(names, count)| (names, count.load(Relaxed)))
     }
 
     fn calls(&self) -> Vec<u64> {

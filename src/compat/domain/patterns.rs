@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::{HashMap, fast::RandomState};
 use smallvec::SmallVec;
 
-use crate::policy::condition::Glob;
+use crate::policy::Glob;
 
 /// Each pattern has a `*`, and is filed under what stands before its first and after its last.
 #[derive(Debug, Default)]

@@ -6,27 +6,47 @@ mod window;
 pub(super) mod xds;
 pub(super) mod yaml;
 
-use std::{borrow::Cow, sync::Arc};
+use itertools::Itertools;
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
 
 use foldhash::HashMap;
 use pbjson_types::Struct;
 use smallvec::SmallVec;
 
 use self::patterns::Patterns;
-pub use self::window::{WIRE_UNITS, Window};
-use super::{FormatSettings, KeyHash, Rule, attribute, lowercase};
-use crate::proto::envoy::rate_limit_response::rate_limit::Unit as WireUnit;
+pub use self::window::{WIRE_UNITS, Window, counter_id};
+use super::{FormatSettings, statistics::Hits};
+use crate::{
+    directory::Client,
+    policy::{KeyHash, Rule, attribute, lowercase},
+    proto::envoy::rate_limit_response::rate_limit::Unit as WireUnit,
+    telemetry::{DomainMetrics, OTHER},
+};
+
+/// So many rules of a domain get a series of `weir_limit_applied_total` each, and the rest share
+/// one. A domain in this format can have a rule for each customer.
+const MAX_APPLIED_SERIES: usize = 1000;
+/// This is the client of a counter that is the same for everyone.
+const EVERYONE: &str = "all";
 
 /// Keys with their values.
 pub type Entries<'a> = [(Cow<'a, str>, Cow<'a, str>)];
 
 #[derive(Debug)]
-pub struct Descriptors {
+pub struct DescriptorDomain {
+    pub name: Arc<str>,
+    /// This is its index among the policy's domains.
+    pub number: usize,
     pub settings: Arc<FormatSettings>,
     /// Each has its place here as its number.
     pub rules: Vec<DescriptorRule>,
     /// The first is the root.
     nodes: Vec<Node>,
+    /// These are the statistics of the limits that descriptors bring along, once there are any.
+    pub(super) override_hits: OnceLock<Arc<Hits>>,
 }
 
 #[derive(Debug)]
@@ -40,6 +60,15 @@ pub struct DescriptorRule {
     pub quota_mode: bool,
     pub detailed_metric: bool,
     pub metadata: Option<Struct>,
+    /// These are the rule's statistics, from its first call on.
+    pub(super) hits: OnceLock<Arc<Hits>>,
+}
+
+impl DescriptorRule {
+    /// Gives the number under which the domain's metrics count this rule.
+    pub(super) fn series(&self) -> usize {
+        self.rule.number.min(MAX_APPLIED_SERIES)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -70,7 +99,44 @@ pub struct Step<'a> {
     pub in_metric: &'a str,
 }
 
-impl Descriptors {
+impl DescriptorDomain {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().map(|descriptor_rule| &descriptor_rule.rule)
+    }
+
+    pub(super) fn new_metrics(&self) -> DomainMetrics {
+        let names = self.rules().map(|rule| &*rule.name).take(MAX_APPLIED_SERIES);
+        let other = (self.rules.len() > MAX_APPLIED_SERIES).then_some(OTHER);
+        DomainMetrics::of_limits(&self.name, names.chain(other))
+    }
+
+    /// Gives a line for each rule, as envoyproxy/ratelimit writes them at /rlconfig.
+    pub(super) fn list_rules(&self) -> String {
+        let lines = self.rules.iter().map(|DescriptorRule { rule, window, quota_mode, .. }| {
+            let times = window.multiplier.map(|times| format!(" unit_multiplier={times}"));
+            format!(
+                "{}.{}: unit={}{} requests_per_unit={}, shadow_mode: {}, quota_mode: {quota_mode}\n",
+                self.name,
+                rule.name.replace(char::is_control, " "),
+                window.unit.as_str_name(),
+                times.unwrap_or_default(),
+                window.count,
+                rule.options.shadow.on.is_some(),
+            )
+        });
+        lines.collect()
+    }
+
+    /// Names a descriptor's client in labels and logs, by the values that tell its counter from
+    /// the rule's other counters.
+    pub(super) fn client(&self, entries: &Entries<'_>, found: Option<&Found<'_>>) -> String {
+        let is_open = |index: usize| found.is_none_or(|found| found.steps[index].is_open);
+        let open = entries.iter().enumerate().filter(|&(index, _)| is_open(index));
+        let name =
+            open.map(|(_, (key, value))| format!("{key}={}", self.shown(key, value))).join(",");
+        Client::Tenant(if name.is_empty() { EVERYONE } else { &name }).to_string()
+    }
+
     /// At each level the very value wins, then the first pattern, then the bare key. There is no
     /// way back from a choice, and only the last entry's node gives a rule.
     pub fn find<'a>(&'a self, entries: &'a Entries<'_>) -> Option<Found<'a>> {

@@ -7,8 +7,6 @@ use clap::{Parser, error::ContextKind};
 use itertools::Itertools;
 use jiff::SignedDuration;
 
-use crate::server::Settings;
-
 /// How a variable gives a flag its value.
 #[derive(Clone, Copy)]
 enum As {
@@ -88,9 +86,6 @@ const TABLE: [(Option<&str>, &[Row]); 4] = [
     ]),
 ];
 
-/// Counts under either name of the program.
-pub const FREE_REFUSALS: &str = "STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT";
-
 /// Asks for a second Redis. Weir needs none, and charges all of a call's counters in one step.
 const PER_SECOND_REDIS: &str = "REDIS_PERSECOND";
 
@@ -126,11 +121,9 @@ const IGNORED: [&str; 24] = [
 #[command(name = "ratelimit", version, about = "Weir, set by envoyproxy/ratelimit's variables")]
 struct Bare {}
 
-#[derive(Parser)]
-#[command(name = "ratelimit", mut_args = super::lenient_switch)]
-struct Serve {
-    #[command(flatten)]
-    settings: Settings,
+/// Says whether the variable for `--free-refusals` is on. It counts under either name of the program.
+pub fn wants_free_refusals() -> anyhow::Result<bool> {
+    switch("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT", false)
 }
 
 pub fn is_our_name() -> bool {
@@ -138,7 +131,7 @@ pub fn is_our_name() -> bool {
 }
 
 /// A `WEIR_*` variable wins over what the table gives.
-pub fn settings() -> anyhow::Result<Settings> {
+pub fn settings<Flags: Parser>() -> anyhow::Result<Flags> {
     if env::args_os()
         .skip(1)
         .any(|it| ["-h", "--help", "-V", "--version"].map(Into::into).contains(&it))
@@ -169,7 +162,7 @@ pub fn settings() -> anyhow::Result<Settings> {
             });
         }
     }
-    Ok(Serve::try_parse_from(flags).map_err(|error| in_their_terms(&error))?.settings)
+    Flags::try_parse_from(flags).map_err(|error| in_their_terms(&error))
 }
 
 /// Those that are set to no effect.
@@ -208,7 +201,7 @@ fn var_or(name: &str, default: &str) -> String {
     var(name).unwrap_or_else(|| default.to_owned())
 }
 
-pub fn switch(name: &str, default: bool) -> anyhow::Result<bool> {
+fn switch(name: &str, default: bool) -> anyhow::Result<bool> {
     match var(name).map(|value| value.trim().to_lowercase()).as_deref() {
         None => Ok(default),
         Some("1" | "t" | "true") => Ok(true),

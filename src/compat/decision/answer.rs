@@ -5,31 +5,31 @@ use std::{collections::hash_map, time::Duration};
 use itertools::Itertools;
 use pbjson_types::{Struct, Value, value::Kind};
 
+use super::{
+    descriptor::{BACKEND_KEYS, Descriptor},
+    status::{Counted, Status, Statuses},
+};
 use crate::{
-    decision::descriptors::{BACKEND_KEYS, Counted, Descriptor, Status, Statuses},
-    policy::{FormatSettings, Policy, Window},
+    compat::FormatSettings,
     proto::envoy::{
         Entry, HeaderValue, RateLimitDescriptor, RateLimitRequest, RateLimitResponse,
         rate_limit_response::{Code, DescriptorStatus, RateLimit},
     },
 };
 
-pub fn read(request: &RateLimitRequest) -> Vec<Descriptor<'_>> {
-    let descriptors = request.descriptors.iter().map(|descriptor| Descriptor {
-        entries: descriptor.entries.iter().map(Entry::texts).collect(),
-        hits: descriptor.hits_addend.map_or(request.hits_addend.max(1).into(), |hits| hits.value),
-        refunds: descriptor.is_negative_hits,
-        limit: descriptor.limit.map(|limit| Window {
-            count: limit.requests_per_unit,
-            unit: limit.unit.try_into().unwrap_or_default(),
-            multiplier: limit.unit_multiplier.map(|multiplier| multiplier.value),
-        }),
-    });
-    descriptors.collect()
+/// Answers a call that no rule applies to, as that of an unknown domain.
+pub fn answer_unlimited(
+    request: &RateLimitRequest,
+    settings: &FormatSettings,
+) -> RateLimitResponse {
+    let descriptors = Descriptor::all_of(request);
+    let each = descriptors.iter().map(|_| Status::Free).collect();
+    answer(request, &descriptors, &Statuses::new(settings, &descriptors, each), settings)
 }
 
 pub fn answer(
     request: &RateLimitRequest,
+    descriptors: &[Descriptor<'_>],
     statuses: &Statuses<'_>,
     settings: &FormatSettings,
 ) -> RateLimitResponse {
@@ -43,11 +43,11 @@ pub fn answer(
         statuses: statuses.each.iter().map(to_status).collect(),
         response_headers_to_add: headers.collect(),
         raw_body: Vec::new(),
-        dynamic_metadata: super::rls::with_degraded(
-            settings.dynamic_metadata.then(|| metadata(request, statuses)),
-            statuses.degraded,
-        ),
+        dynamic_metadata: settings
+            .dynamic_metadata
+            .then(|| metadata(request, descriptors, statuses)),
     }
+    .with_degraded(statuses.degraded)
 }
 
 fn code(over: bool) -> i32 {
@@ -74,7 +74,11 @@ fn to_status(status: &Status<'_>) -> DescriptorStatus {
 }
 
 /// The call, the `metadata` of the rules that it passed, and the backends that have quota left.
-fn metadata(request: &RateLimitRequest, statuses: &Statuses<'_>) -> Struct {
+fn metadata(
+    request: &RateLimitRequest,
+    descriptors: &[Descriptor<'_>],
+    statuses: &Statuses<'_>,
+) -> Struct {
     let mut passed = Struct::default();
     for place in statuses.passed() {
         if let Status::Counted(Counted { found: Some(found), .. }) = &statuses.each[place]
@@ -83,7 +87,8 @@ fn metadata(request: &RateLimitRequest, statuses: &Statuses<'_>) -> Struct {
             merge(&mut passed, more);
         }
     }
-    let backends = if statuses.has_quotas() { passed_backends(request, statuses) } else { vec![] };
+    let backends =
+        if statuses.has_quotas() { passed_backends(descriptors, statuses) } else { vec![] };
     object([
         ("domain", Some(request.domain.clone().into())),
         ("descriptors", Some(request.descriptors.iter().map(describe).collect_vec().into())),
@@ -93,8 +98,7 @@ fn metadata(request: &RateLimitRequest, statuses: &Statuses<'_>) -> Struct {
     ])
 }
 
-fn passed_backends(request: &RateLimitRequest, statuses: &Statuses<'_>) -> Vec<Value> {
-    let descriptors = read(request);
+fn passed_backends(descriptors: &[Descriptor<'_>], statuses: &Statuses<'_>) -> Vec<Value> {
     let backends = statuses.passed().filter_map(|place| descriptors[place].backend()).unique();
     let describe = |backend: [&str; 2]| {
         let fields = BACKEND_KEYS.iter().zip(backend);
@@ -138,22 +142,4 @@ fn merge(into: &mut Struct, more: &Struct) {
             }
         }
     }
-}
-
-/// The page at /rlconfig: a line for each rule.
-pub fn list_rules(policy: &Policy) -> String {
-    let trees = policy.domains().iter().filter_map(|it| Some((&it.name, it.descriptors.as_ref()?)));
-    let rules = trees.flat_map(|(domain, tree)| tree.rules.iter().map(move |rule| (domain, rule)));
-    let lines = rules.map(|(domain, it)| {
-        let Window { count, unit, multiplier } = it.window;
-        let times = multiplier.map(|times| format!(" unit_multiplier={times}")).unwrap_or_default();
-        format!(
-            "{domain}.{}: unit={}{times} requests_per_unit={count}, shadow_mode: {}, quota_mode: {}\n",
-            it.rule.name.replace(char::is_control, " "),
-            unit.as_str_name(),
-            it.rule.options.shadow.on.is_some(),
-            it.quota_mode,
-        )
-    });
-    lines.collect()
 }

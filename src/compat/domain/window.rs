@@ -1,8 +1,9 @@
 //! A limit as Envoy's protocol states it: so many hits in so many of a unit.
 
 use crate::{
-    limit::{Kind, Limit, Period, Rate, Unit},
-    policy::{FormatSettings, Mistake},
+    compat::FormatSettings,
+    limit::{CounterId, Kind, Limit, Period, Rate, Unit},
+    policy::Mistake,
     proto::envoy::rate_limit_response::rate_limit::Unit as WireUnit,
 };
 
@@ -22,6 +23,11 @@ pub struct Window {
     pub unit: WireUnit,
     /// None is 1, and is left out of an answer.
     pub multiplier: Option<u32>,
+}
+
+/// A descriptor's key says what is counted, so its rule's name is no part of its counter's ID.
+pub fn counter_id(limit: &Limit) -> CounterId {
+    CounterId::new("", limit)
 }
 
 impl Window {

@@ -43,7 +43,7 @@ pub struct Outcome {
     pub in_shadow: bool,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Hits([AtomicU64; KINDS.len()]);
 
 impl Hits {

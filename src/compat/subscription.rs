@@ -1,6 +1,6 @@
 //! Takes the policy from an xDS server: state of the world, over one ADS stream.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use futures_util::stream;
@@ -9,13 +9,15 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tonic::{Code, Extensions, Request, metadata::MetadataMap, transport::Endpoint};
 
-use super::Keeper;
-use crate::{
-    policy::{FormatSettings, Mistake, Policy, Problems},
-    proto::xds::{
+use super::{
+    FormatSettings, Policy,
+    proto::{
         CONFIG_TYPE, DiscoveryRequest, Node, RateLimitConfig, Status,
         aggregated_discovery_service_client::AggregatedDiscoveryServiceClient as AdsClient,
     },
+};
+use crate::{
+    policy::{Mistake, Problems},
     tls::ClientFiles,
 };
 
@@ -80,16 +82,25 @@ pub struct XdsSettings {
     pub xds_tls_key: Option<PathBuf>,
 }
 
+/// Takes each policy that the server sends, or the reasons why it does not load.
+type Offer = dyn Fn(Result<Policy, Problems>) + Send + Sync;
+
 pub struct Subscription {
     address: String,
     settings: XdsSettings,
     headers: HeaderMap,
-    keeper: Keeper,
+    format: FormatSettings,
+    offer: Arc<Offer>,
 }
 
 impl Subscription {
     /// Fails for a mistake that waiting will not mend.
-    pub fn new(address: &str, settings: &XdsSettings, keeper: Keeper) -> anyhow::Result<Self> {
+    pub fn new(
+        address: &str,
+        settings: &XdsSettings,
+        format: FormatSettings,
+        offer: Arc<Offer>,
+    ) -> anyhow::Result<Self> {
         let header = |pair: &String| {
             let (name, value) = pair.split_once(':')?;
             let value = HeaderValue::try_from(value.trim()).ok()?;
@@ -101,7 +112,8 @@ impl Subscription {
             address: address.trim_start_matches("dns:///").to_owned(),
             settings: settings.clone(),
             headers: headers.context("write each xDS header as NAME:VALUE")?,
-            keeper,
+            format,
+            offer,
         };
         subscription.endpoint()?;
         Ok(subscription)
@@ -169,12 +181,13 @@ impl Subscription {
             {
                 tokio::time::sleep(REFUSED_AGAIN_PAUSE).await;
             } else {
-                let (keeper, resources) = (self.keeper.clone(), response.resources);
+                let format = self.format.clone();
+                let offer = Arc::clone(&self.offer);
                 // Off this thread, which also accepts connections.
                 let offered = tokio::task::spawn_blocking(move || {
-                    let policy = compile(&resources, &keeper.format);
+                    let policy = compile(&response.resources, &format);
                     let message = policy.as_ref().err().map(Problems::to_string);
-                    keeper.offer(policy);
+                    offer(policy);
                     message.map(|message| Status { code: Code::InvalidArgument.into(), message })
                 });
                 request.error_detail = offered.await?;

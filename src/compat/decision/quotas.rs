@@ -1,39 +1,16 @@
 //! Descriptors in quota mode. Those that name the same backend and model are a group, which is
 //! exhausted once any of them is over. A call is refused only if all of its groups are exhausted.
 
-use itertools::Itertools;
-
-use super::{Descriptor, Status};
-use crate::policy::FormatSettings;
-
-/// The keys by which Envoy AI Gateway names a group.
-pub const BACKEND_KEYS: [&str; 2] = ["backend_name", "model_name_override"];
-
-impl Descriptor<'_> {
-    /// Its values for the [`BACKEND_KEYS`], if it has either.
-    pub fn backend(&self) -> Option<[&str; 2]> {
-        let value_of = |name| self.entries.iter().rfind(|(key, _)| key == name);
-        let backend = BACKEND_KEYS.map(|name| value_of(name).map_or("", |(_, value)| &**value));
-        Some(backend).filter(|backend| *backend != ["", ""])
-    }
-}
+use super::Descriptor;
 
 /// The groups of one call, each as the places of its descriptors.
-pub struct Quotas(Vec<Vec<usize>>);
+pub struct QuotaGroups(Vec<Vec<usize>>);
 
-impl Quotas {
-    pub fn new(
-        settings: &FormatSettings,
-        descriptors: &[Descriptor<'_>],
-        statuses: &[Status<'_>],
-    ) -> Self {
-        let is_quota = |status: &Status<'_>| match status {
-            Status::Free => settings.quota_mode,
-            Status::Unlimited => false,
-            Status::Counted(counted) => counted.in_quota_mode,
-        };
+impl QuotaGroups {
+    /// Groups the descriptors whose indexes are in `quotas`.
+    pub fn new(descriptors: &[Descriptor<'_>], quotas: impl Iterator<Item = usize>) -> Self {
         let mut groups: Vec<Vec<usize>> = Vec::new();
-        for place in statuses.iter().positions(is_quota) {
+        for place in quotas {
             // One that names no backend is a group by itself.
             let backend = descriptors[place].backend();
             let has_the_same =

@@ -1,0 +1,90 @@
+//! What all protocols share on the way to a decision: finding the call's domain, and wording and
+//! counting the errors.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+
+use super::{CallError, USABLE_DEADLINE};
+use crate::{
+    compat::{ActivePolicy, AnyDomain, Event, Statistics},
+    decision::{Call, DecideError, Decision, Limiter},
+    policy::{Domain, parse_timeout},
+};
+
+const NEEDS_DESCRIPTORS: &str =
+    "this domain is in envoyproxy/ratelimit's format, which only ShouldRateLimit can ask";
+
+/// Answers the calls that reach one worker. It implements both gRPC services.
+pub struct Frontend {
+    pub limiter: Arc<Limiter>,
+    pub active: Arc<ArcSwap<ActivePolicy>>,
+    pub statistics: Arc<Statistics>,
+}
+
+impl Frontend {
+    /// Decides a call of a protocol that serves only domains in Weir's own format. The decision
+    /// borrows from `active`, so that a reload cannot change it halfway.
+    pub(super) async fn decide<'a>(
+        &self,
+        active: &'a ActivePolicy,
+        call: &'a Call<'a>,
+    ) -> Result<Decision<'a>, CallError> {
+        match active.policy.domain(call.domain) {
+            Some(AnyDomain::Native(domain)) => self.decide_in(active, domain, call).await,
+            Some(AnyDomain::Descriptors(_)) => Err(self.invalid(NEEDS_DESCRIPTORS)),
+            None => {
+                self.count_unknown_domain(active, call.domain)?;
+                Err(CallError::NotFound("no policy has this domain".into()))
+            }
+        }
+    }
+
+    /// Decides a call whose domain has been looked up already.
+    pub(super) async fn decide_in<'a>(
+        &self,
+        active: &ActivePolicy,
+        domain: &'a Domain,
+        call: &'a Call<'a>,
+    ) -> Result<Decision<'a>, CallError> {
+        let decided = self.limiter.decide(domain, active.metrics(domain.number), call).await;
+        decided.map_err(|error| match error {
+            DecideError::Store(error) => CallError::Unavailable(error.to_string()),
+            DecideError::NoDirectory => self.not_ready(error),
+            DecideError::TooManyCounters | DecideError::TooLarge => self.invalid(error),
+        })
+    }
+
+    /// Counts a call for a domain that the policy lacks. It fails if there is no policy yet.
+    pub(super) fn count_unknown_domain(
+        &self,
+        active: &ActivePolicy,
+        name: &str,
+    ) -> Result<(), CallError> {
+        if !active.is_loaded {
+            return Err(self.not_ready("no rate limit configuration loaded"));
+        }
+        self.limiter.metrics.unknown_domain.count(name);
+        Ok(())
+    }
+
+    /// Counts a call that is not valid, and gives its error.
+    pub(super) fn invalid(&self, cause: impl ToString) -> CallError {
+        self.limiter.metrics.invalid.increment(1);
+        self.statistics.count(Event::CallFailed);
+        CallError::Invalid(cause.to_string())
+    }
+
+    /// Counts a call that has come before the policy or the directory, and gives its error.
+    fn not_ready(&self, cause: impl ToString) -> CallError {
+        self.statistics.count(Event::CallFailed);
+        CallError::Unavailable(cause.to_string())
+    }
+
+    /// Reads a caller's timeout, written like `2s` or `500ms`, and gives the part that Weir may use.
+    pub(super) fn usable_timeout(&self, timeout: &str) -> Result<Duration, CallError> {
+        let timeout = parse_timeout(timeout)
+            .map_err(|mistake| self.invalid(format_args!("the timeout: {mistake}")))?;
+        Ok(timeout.mul_f64(USABLE_DEADLINE))
+    }
+}

@@ -1,0 +1,32 @@
+//! Lets Weir stand in for envoyproxy/ratelimit. All that is particular to that service lies here:
+//! its configs in YAML and by xDS, its way of deciding and answering, its statistics and its
+//! environment variables.
+//!
+//! Policy files or xDS resources come in, and a [`Policy`] goes out, in which each domain is either
+//! in Weir's own format or in this one. For a domain in this format, a `ShouldRateLimit` request
+//! comes in to a [`Decider`], and its response goes out. The rest of Weir keeps the counters, and
+//! knows nothing of this folder but in `api`, `server` and `cli`.
+
+mod decision;
+mod domain;
+mod explain;
+mod loader;
+mod policy;
+pub mod proto;
+mod settings;
+mod statistics;
+mod subscription;
+pub mod variables;
+
+pub use self::{
+    decision::{Decider, DescriptorError, answer_unlimited},
+    domain::{DescriptorDomain, WIRE_UNITS},
+    explain::explain,
+    policy::{ActivePolicy, AnyDomain, Policy, changes},
+    settings::FormatSettings,
+    statistics::{
+        Event, Statistics,
+        statsd::{Statsd, StatsdSettings},
+    },
+    subscription::{Subscription, XdsSettings},
+};

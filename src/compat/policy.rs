@@ -1,0 +1,161 @@
+//! A loaded policy. Its domains share one set of names, whichever format each is in.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use itertools::Itertools;
+
+use super::{DescriptorDomain, FormatSettings};
+use crate::{
+    policy::{self, Change, DEFAULT_DOMAIN, Domain, Mistake, Problem, Rule, lowercase},
+    telemetry::DomainMetrics,
+};
+
+/// A domain in one of the two formats.
+#[derive(Debug)]
+
+pub enum AnyDomain {
+    /// It is in Weir's own format.
+    Native(Arc<Domain>),
+    /// It is in envoyproxy/ratelimit's format.
+    Descriptors(DescriptorDomain),
+}
+
+impl AnyDomain {
+    pub fn name(&self) -> &Arc<str> {
+        match self {
+            Self::Native(domain) => &domain.name,
+            Self::Descriptors(domain) => &domain.name,
+        }
+    }
+
+    /// Gives its index among the policy's domains.
+    pub fn number(&self) -> usize {
+        match self {
+            Self::Native(domain) => domain.number,
+            Self::Descriptors(domain) => domain.number,
+        }
+    }
+
+    pub fn as_native(&self) -> Option<&Domain> {
+        match self {
+            Self::Native(domain) => Some(domain),
+            Self::Descriptors(_) => None,
+        }
+    }
+}
+
+/// The domains of all of a policy's files, or of all of its xDS resources.
+#[derive(Debug, Default)]
+pub struct Policy {
+    pub(super) domains: Vec<AnyDomain>,
+    by_name: HashMap<Arc<str>, usize>,
+    /// Only in Weir's own format does a domain's letter case not matter.
+    by_lower_case_name: HashMap<Box<str>, usize>,
+    pub settings: Arc<FormatSettings>,
+    /// These name what is written in the files and has no effect.
+    pub warnings: Vec<Problem>,
+}
+
+impl Policy {
+    pub(super) fn new(settings: &FormatSettings) -> Self {
+        Self { settings: Arc::new(settings.clone()), ..Self::default() }
+    }
+
+    /// Adds a domain whose name is new, and whose number is the next one.
+    pub(super) fn push(&mut self, domain: AnyDomain) {
+        self.by_name.insert(Arc::clone(domain.name()), domain.number());
+        if let AnyDomain::Native(domain) = &domain {
+            self.by_lower_case_name.insert(lowercase(&domain.name).into(), domain.number);
+        }
+        self.domains.push(domain);
+    }
+
+    pub fn domain(&self, name: &str) -> Option<&AnyDomain> {
+        let number =
+            self.by_name.get(name).or_else(|| self.by_lower_case_name.get(&*lowercase(name)))?;
+        Some(&self.domains[*number])
+    }
+
+    /// Finds the domain that a command means. With no name, it is the only one or else the default.
+    pub fn choose_domain(&self, name: Option<&str>) -> Result<&AnyDomain, Mistake> {
+        let name = match (name, self.domains()) {
+            (None, [only]) => return Ok(only),
+            _ => name.unwrap_or(DEFAULT_DOMAIN),
+        };
+        self.domain(name).ok_or_else(|| {
+            let known = self.domains.iter().map(AnyDomain::name).join(", ");
+            Mistake::new(
+                format!("the policy has no domain `{name}`"),
+                format!("choose one with --domain: {known}"),
+            )
+        })
+    }
+
+    /// Gives all domains, in the order in which they were read.
+    pub fn domains(&self) -> &[AnyDomain] {
+        &self.domains
+    }
+
+    pub fn native_domains(&self) -> impl Iterator<Item = &Domain> {
+        self.domains.iter().filter_map(AnyDomain::as_native)
+    }
+
+    pub fn descriptor_domains(&self) -> impl Iterator<Item = &DescriptorDomain> {
+        self.domains.iter().filter_map(|domain| match domain {
+            AnyDomain::Descriptors(domain) => Some(domain),
+            AnyDomain::Native(_) => None,
+        })
+    }
+
+    /// Gives the page at /rlconfig, which has a line for each rule in envoyproxy/ratelimit's format.
+    pub fn list_descriptor_rules(&self) -> String {
+        self.descriptor_domains().map(DescriptorDomain::list_rules).collect()
+    }
+}
+
+/// Lists each domain or limit that came, changed or went, in a steady order.
+pub fn changes(old: &Policy, new: &Policy) -> Vec<Change> {
+    let mut versions = BTreeMap::<_, [Option<&Rule>; 2]>::new();
+    for (version, policy) in [old, new].into_iter().enumerate() {
+        for domain in policy.descriptor_domains() {
+            for rule in domain.rules() {
+                versions.entry((&domain.name, &rule.name)).or_default()[version] = Some(rule);
+            }
+        }
+    }
+    let mut changes = policy::changes(old.native_domains(), new.native_domains());
+    changes.extend(versions.into_iter().filter_map(|((domain, _), [old, new])| {
+        Change::of_limit(domain, "descriptors", old, new, &[])
+    }));
+    changes
+}
+
+/// The policy that is in force, with the metrics that are laid out for it.
+#[derive(Default)]
+pub struct ActivePolicy {
+    pub policy: Policy,
+    /// This is false until the first policy has come.
+    pub is_loaded: bool,
+    metrics: Vec<DomainMetrics>,
+}
+
+impl ActivePolicy {
+    pub fn new(policy: Policy) -> Self {
+        let metrics = policy.domains.iter().map(|domain| match domain {
+            AnyDomain::Native(domain) => DomainMetrics::new(domain),
+            AnyDomain::Descriptors(domain) => domain.new_metrics(),
+        });
+        Self { metrics: metrics.collect(), policy, is_loaded: true }
+    }
+
+    /// Gives the metrics of the domain with this number.
+    pub fn metrics(&self, domain: usize) -> &DomainMetrics {
+        &self.metrics[domain]
+    }
+
+    /// Says whether some domain can have tenants, which only Weir's own format has.
+    pub fn has_tenants(&self) -> bool {
+        self.policy.native_domains().next().is_some()
+    }
+}
