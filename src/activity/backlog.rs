@@ -2,10 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
-use itertools::Itertools;
-
-use super::{Leaderboards, Update, lighter_half};
+use super::{Leaderboards, ScoreTable, Update};
 use crate::{
     limit::Millis,
     storage::{StoreError, system_time},
@@ -17,7 +14,7 @@ const MAX_WAITING_ROWS: usize = 2_000;
 const ROWS_PER_BATCH: usize = 2_000;
 
 struct Waiting {
-    scores: HashMap<String, u64>,
+    scores: ScoreTable<String>,
     keeps_highest: bool,
     expires: Millis,
 }
@@ -33,15 +30,11 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn add(&mut self, Update { board, scores, keeps_highest, expires }: Update) {
-        let empty = Waiting { scores: HashMap::default(), keeps_highest, expires };
+        let empty = Waiting { scores: ScoreTable::new(MAX_WAITING_ROWS), keeps_highest, expires };
         let waiting = self.waiting.entry(board).or_insert(empty);
         waiting.expires = expires;
         for (row, score) in scores {
-            if waiting.scores.len() >= MAX_WAITING_ROWS {
-                lighter_half(&mut waiting.scores).for_each(drop);
-            }
-            let sum = waiting.scores.entry(row).or_default();
-            *sum = if keeps_highest { score.max(*sum) } else { *sum + score };
+            waiting.scores.add(row, score, keeps_highest);
         }
     }
 
@@ -59,11 +52,11 @@ impl Backlog {
     fn fill_batch(&mut self) -> bool {
         let mut rows = 0;
         while rows < ROWS_PER_BATCH
-            && let Some((board, Waiting { scores, keeps_highest, expires })) =
+            && let Some((board, Waiting { mut scores, keeps_highest, expires })) =
                 self.waiting.pop_first()
         {
             rows += scores.len();
-            let scores = scores.into_iter().collect_vec();
+            let scores = scores.drain().collect();
             self.batch.push(Update { board, scores, keeps_highest, expires });
         }
         self.batches += 1;

@@ -1,7 +1,6 @@
 //! What this replica has decided and not yet told the others of, in bounded room.
 
 use std::{
-    cmp::Reverse,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -14,7 +13,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Scores, lighter_half, samples::Samples};
+use super::{ScoreTable, Scores, samples::Samples};
 
 /// For each domain and list.
 const MAX_WAITING_ROWS: usize = 4_096;
@@ -58,13 +57,19 @@ pub fn near_percent(used: u64, size: u64) -> Option<u64> {
 
 const LISTS: [List; 3] = [List::Refused, List::Shadow, List::Near];
 
-#[derive(Default)]
 pub struct DomainActivity {
     /// By verdict.
     totals: [AtomicU64; 3],
     /// Each row is named by its client, endpoint and limit, as a JSON list.
-    lists: [Mutex<HashMap<String, u64>>; LISTS.len()],
+    lists: [Mutex<ScoreTable<String>>; LISTS.len()],
     reported: Mutex<Option<Instant>>,
+}
+
+impl Default for DomainActivity {
+    fn default() -> Self {
+        let lists = LISTS.map(|_| Mutex::new(ScoreTable::new(MAX_WAITING_ROWS)));
+        Self { totals: Default::default(), lists, reported: Mutex::default() }
+    }
 }
 
 impl DomainActivity {
@@ -74,12 +79,7 @@ impl DomainActivity {
 
     pub fn add(&self, list: List, client: &str, endpoint: Option<&str>, limit: &str, value: u64) {
         let row = serde_json::to_string(&(client, endpoint, limit)).expect("text can be JSON");
-        let mut rows = self.lists[list as usize].lock();
-        if rows.len() >= MAX_WAITING_ROWS {
-            lighter_half(&mut rows).for_each(drop);
-        }
-        let score = rows.entry(row).or_default();
-        *score = if list == List::Near { value.max(*score) } else { *score + value };
+        self.lists[list as usize].lock().add(row, value, list == List::Near);
     }
 
     fn has_news(&self) -> bool {
@@ -88,14 +88,7 @@ impl DomainActivity {
     }
 
     fn take(&self, list: List) -> Scores {
-        let mut rows = self.lists[list as usize].lock();
-        let lowest =
-            rows.values().map(|&score| Reverse(score)).k_smallest(ROWS_PER_REPORT).next_back();
-        let lowest = lowest.map_or(0, |Reverse(score)| score);
-        let mut taken = rows.extract_if(|_, score| *score > lowest).collect_vec();
-        let room = ROWS_PER_REPORT - taken.len();
-        taken.extend(rows.extract_if(|_, score| *score == lowest).take(room));
-        taken
+        self.lists[list as usize].lock().take_highest(ROWS_PER_REPORT)
     }
 }
 

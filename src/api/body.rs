@@ -26,32 +26,36 @@ const MAX_BYTES: usize = 64 << 20;
 /// What a request takes beside its body while it waits.
 const WAITING_BYTES: usize = 4 << 10;
 
-static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// The bytes that all requests of the process count for.
+static RESERVED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// The bytes that one request counts for, until it has been answered.
 #[derive(Default)]
-pub struct Held(AtomicUsize);
+pub struct BodyReservation(AtomicUsize);
 
-impl Drop for Held {
+impl Drop for BodyReservation {
     fn drop(&mut self) {
         if let bytes @ 1.. = *self.0.get_mut() {
-            HELD_BYTES.fetch_sub(bytes, Relaxed);
+            RESERVED_BYTES.fetch_sub(bytes, Relaxed);
         }
     }
 }
 
+/// A request's body, which fails if all bodies together take too much memory.
 pub struct BoundedBody {
     body: Incoming,
     received: usize,
-    held: Arc<Held>,
+    reservation: Arc<BodyReservation>,
 }
 
 /// Gives a request a body that is bounded in time and room. Keep what is returned with it for as
 /// long as the body's content is in memory.
-pub fn bounded(request: Request<Incoming>) -> (Request<DeadlineBody<BoundedBody>>, Arc<Held>) {
-    let held = Arc::<Held>::default();
-    let bound = |body| BoundedBody { body, received: 0, held: Arc::clone(&held) };
-    (request.map(|body| DeadlineBody::new(TIMEOUT, bound(body))), held)
+pub fn bounded(
+    request: Request<Incoming>,
+) -> (Request<DeadlineBody<BoundedBody>>, Arc<BodyReservation>) {
+    let reservation = Arc::<BodyReservation>::default();
+    let bound = |body| BoundedBody { body, received: 0, reservation: Arc::clone(&reservation) };
+    (request.map(|body| DeadlineBody::new(TIMEOUT, bound(body))), reservation)
 }
 
 impl Body for BoundedBody {
@@ -70,9 +74,9 @@ impl Body for BoundedBody {
         let is_large = self.received > ORDINARY_BYTES;
         if is_large || frame.is_pending() {
             let bytes = self.received + WAITING_BYTES;
-            let more = bytes - self.held.0.swap(bytes, Relaxed);
+            let more = bytes - self.reservation.0.swap(bytes, Relaxed);
             let most = if is_large { MAX_BYTES_FOR_LARGE } else { MAX_BYTES };
-            if HELD_BYTES.fetch_add(more, Relaxed) + more > most && more > 0 {
+            if RESERVED_BYTES.fetch_add(more, Relaxed) + more > most && more > 0 {
                 let cause = "Weir is overloaded with the bodies of requests";
                 return Poll::Ready(Some(Err(Status::unavailable(cause))));
             }

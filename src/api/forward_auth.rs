@@ -10,7 +10,7 @@ use axum::{
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{CallError, DEGRADED_HEADER, Frontend};
+use super::{CallError, DEGRADED_HEADER, Frontend, is_grpc};
 use crate::{
     decision::{Ask, Attributes, Call, Decision, Intent},
     directory::parse_address,
@@ -21,9 +21,11 @@ use crate::{
     proto::{PROBLEM_JSON, envoy::as_text},
 };
 
+/// The paths of forward auth begin with this.
 pub const PREFIX: &str = "/auth/";
 
-/// Within Traefik's timeout, which is the shortest that any of the three has by default.
+/// This is within Traefik's timeout, which is the shortest that any of the three gateways has by
+/// default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(27);
 
 /// nginx drops the body of a refusal, so it gets that as a header to send in its place.
@@ -31,7 +33,8 @@ const PROBLEM_HEADER: HeaderName = HeaderName::from_static("x-weir-problem");
 /// nginx takes an answer with more than 4 KiB of headers for a failure.
 const MAX_PROBLEM_HEADER_BYTES: usize = 1024;
 
-/// Each has one set of headers that it overwrites. A client can send any of the others.
+/// The headers in which a gateway describes the request. It overwrites these, while a client can
+/// send those of any other gateway.
 struct Gateway {
     address: HeaderName,
     method: HeaderName,
@@ -88,7 +91,7 @@ impl PathOptions {
     }
 }
 
-/// `route` is what follows [`PREFIX`].
+/// Decides the request that a gateway describes in `headers`. `route` is what follows [`PREFIX`].
 pub async fn check(
     frontend: &Frontend,
     trusted_proxies: &Addresses,
@@ -145,11 +148,13 @@ impl Gateway {
         let request =
             [(REMOTE_ADDRESS, address), (METHOD, last(&self.method)), (PATH, last(&self.uri))];
         let keys = KEY_HEADERS.iter().flat_map(all).map(|key| (API_KEY, Some(as_text(key))));
-        let cors = CORS_HEADERS.iter().filter(|_| reads_cors).map(|(it, name)| (*it, last(name)));
+        let cors =
+            CORS_HEADERS.iter().filter(|_| reads_cors).map(|(name, header)| (*name, last(header)));
         let pairs = request.into_iter().chain(keys).chain(cors);
         pairs.filter_map(|(name, value)| Some((Cow::from(name), value?))).collect()
     }
 
+    /// Words a decision as this gateway needs it. `request` has the end client's headers.
     fn answer(&self, decision: &Decision<'_>, request: &HeaderMap) -> Response {
         let mut response = Response::default();
         let headers = decision.headers().into_iter();
@@ -160,10 +165,9 @@ impl Gateway {
             response.headers_mut().insert(DEGRADED_HEADER, HeaderValue::from_static("true"));
         }
         let Some(problem) = decision.problem() else { return response };
-        let grpc_type = request.get(header::CONTENT_TYPE);
-        let grpc_type = grpc_type.filter(|it| it.as_bytes().starts_with(b"application/grpc"));
+        let grpc_type = request.get(header::CONTENT_TYPE).filter(|value| is_grpc(value));
         if let Some(grpc_type) = grpc_type.filter(|_| self.relays_refusals) {
-            // Not 200, as gRPC would have it, since the gateway would take that for leave to pass.
+            // gRPC would have status 200 here, but the gateway would then let the request pass.
             *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
             add_grpc_status(response.headers_mut(), grpc_type, &problem.detail);
             return response;
@@ -187,7 +191,7 @@ impl Gateway {
     }
 }
 
-/// Without these, a gRPC client takes a 429 for `UNAVAILABLE`.
+/// Adds the headers of a gRPC error. Without them, a gRPC client takes a 429 for `UNAVAILABLE`.
 fn add_grpc_status(headers: &mut HeaderMap, content_type: &HeaderValue, message: &str) {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     headers.insert(header::CONTENT_TYPE, content_type.clone());

@@ -12,7 +12,7 @@ use http::Request;
 use opentelemetry::{Context, trace::FutureExt};
 use parking_lot::Mutex;
 
-use super::{CallError, body::Held};
+use super::{CallError, body::BodyReservation};
 use crate::{
     decision::Limiter,
     policy::{KeyHash, files},
@@ -24,7 +24,8 @@ use crate::{
 /// away at once is what keeps the calls behind it from being late too.
 const LONGEST_WAIT: f64 = 0.7;
 
-/// By their hashes, so that the time of a comparison tells nothing. With none, anyone may call.
+/// The tokens that callers may send. With none, anyone may call. They are held as hashes, so that
+/// the time of a comparison tells nothing.
 #[derive(Clone)]
 pub struct CallerTokens(Vec<KeyHash>);
 
@@ -45,7 +46,7 @@ impl CallerTokens {
     }
 }
 
-/// When the bytes came that a connection is now handing on.
+/// Holds the time at which the bytes arrived that a connection is now handing on.
 #[derive(Clone)]
 pub struct Arrivals(Arc<Mutex<Instant>>);
 
@@ -56,27 +57,27 @@ impl Default for Arrivals {
 }
 
 impl Arrivals {
-    pub fn set(&self, came: Instant) {
-        *self.0.lock() = came;
+    pub fn set(&self, arrived: Instant) {
+        *self.0.lock() = arrived;
     }
 
-    /// Gives the deadline of the request that has just been read, if it can wait for `patience`.
+    /// Gives the deadline of the request that has just been read, which has this timeout.
     pub(super) fn deadline(&self, timeout: Duration) -> Deadline {
-        Deadline { came: *self.0.lock(), timeout }
+        Deadline { arrived: *self.0.lock(), timeout }
     }
 }
 
 /// When a request came and how long its caller can wait. It is kept in the request's extensions.
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
-    came: Instant,
+    arrived: Instant,
     timeout: Duration,
 }
 
 impl Deadline {
-    /// What the wait for the worker has left of the caller's patience.
+    /// Gives what is left of the caller's timeout after the wait for the worker.
     pub fn time_left(self, limiter: &Limiter) -> Result<Duration, CallError> {
-        let waited = self.came.elapsed();
+        let waited = self.arrived.elapsed();
         limiter.note_wait(waited, self.timeout);
         self.timeout.checked_sub(waited).ok_or_else(|| shed(limiter))
     }
@@ -95,7 +96,7 @@ pub struct Gate {
 }
 
 /// A call that has been let in.
-pub(super) struct Pass {
+pub(super) struct Admission {
     span: Option<Context>,
 }
 
@@ -104,32 +105,37 @@ impl Gate {
         Self { tokens, limiter }
     }
 
-    /// `name` is that of its span, so it must hold nothing of an end client's.
+    /// Lets a call in, or says why not. `name` is that of its span, so it must hold nothing of an
+    /// end client's.
     pub(super) fn admit<Body>(
         &self,
         name: &str,
         request: &Request<Body>,
         deadline: Option<Deadline>,
-    ) -> Result<Pass, CallError> {
+    ) -> Result<Admission, CallError> {
         let (tokens, headers) = (&self.tokens.0, request.headers());
         let is_known = |token: &http::HeaderValue| tokens.contains(&KeyHash::of(token.as_bytes()));
         if !tokens.is_empty() && !headers.get(TOKEN_HEADER).is_some_and(is_known) {
             self.limiter.metrics.unauthenticated.increment(1);
             return Err(CallError::Unauthenticated);
         }
-        if let Some(Deadline { came, timeout }) = deadline
-            && came.elapsed() > timeout.mul_f64(LONGEST_WAIT)
+        if let Some(Deadline { arrived, timeout }) = deadline
+            && arrived.elapsed() > timeout.mul_f64(LONGEST_WAIT)
         {
-            self.limiter.note_wait(came.elapsed(), timeout);
+            self.limiter.note_wait(arrived.elapsed(), timeout);
             return Err(shed(&self.limiter));
         }
-        Ok(Pass { span: traces::span(name, headers) })
+        Ok(Admission { span: traces::span(name, headers) })
     }
 }
 
-impl Pass {
+impl Admission {
     /// Does the call's work, and counts its `body` as being in memory until that is done.
-    pub async fn attend<Work: Future>(self, work: Work, body: Option<Arc<Held>>) -> Work::Output {
+    pub async fn run<Work: Future>(
+        self,
+        work: Work,
+        body: Option<Arc<BodyReservation>>,
+    ) -> Work::Output {
         let _body = body;
         match self.span {
             None => work.await,

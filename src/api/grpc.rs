@@ -23,7 +23,7 @@ use super::{
     CallError, Frontend, MAX_REQUEST_BYTES, NO_TOKEN, USABLE_DEADLINE,
     body::bounded,
     gate::{Arrivals, Deadline, Gate},
-    rls, v1,
+    is_grpc, rls, v1,
 };
 use crate::{
     compat::AnyDomain,
@@ -42,8 +42,9 @@ use crate::{
     },
 };
 
-/// On the answer to a call whose domain is unknown: some of the known ones, a line each. The
-/// protocol has no other way to tell that from a call that no limit applies to.
+/// The answer to a call whose domain is unknown has this metadata, with some of the known domains,
+/// a line each. The protocol has no other way to tell such a call from one that no limit applies
+/// to.
 pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
 const TIMEOUT_HEADER: &str = "grpc-timeout";
 /// These methods are carried out however late, since their usage would otherwise be lost.
@@ -52,8 +53,9 @@ const MAX_KNOWN_DOMAINS: usize = 8;
 /// A request for health or reflection holds only a name.
 const MAX_OTHER_BYTES: usize = 4 << 10;
 
+/// All services of the gRPC port, for one worker.
 #[derive(Clone)]
-pub struct Services {
+pub struct GrpcServices {
     rls: RateLimitServiceServer<Frontend>,
     v1: LimiterServer<Frontend>,
     others: Routes,
@@ -61,7 +63,7 @@ pub struct Services {
     arrivals: Arrivals,
 }
 
-impl Services {
+impl GrpcServices {
     pub fn new(
         frontend: Arc<Frontend>,
         gate: Gate,
@@ -95,7 +97,7 @@ impl Services {
     }
 }
 
-impl hyper::service::Service<hyper::Request<Incoming>> for Services {
+impl hyper::service::Service<hyper::Request<Incoming>> for GrpcServices {
     type Response = hyper::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<Self::Response, Infallible>;
@@ -106,12 +108,14 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
         let service = path.split_once('/').map(|(service, _)| service);
         let is_rls = service == Some(SERVICE_NAME);
         if is_rls || service == Some(limiter_server::SERVICE_NAME) {
-            let timeout =
-                request.headers().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?));
-            let timeout = timeout.filter(|_| !REPORTS.iter().any(|it| path.ends_with(it)));
+            let timeout = request
+                .headers()
+                .get(TIMEOUT_HEADER)
+                .and_then(|value| parse_timeout_header(value.to_str().ok()?));
+            let timeout = timeout.filter(|_| !REPORTS.iter().any(|method| path.ends_with(method)));
             let deadline = timeout.map(|timeout| self.arrivals.deadline(timeout));
-            let pass = match self.gate.admit(path, &request, deadline) {
-                Ok(pass) => pass,
+            let admission = match self.gate.admit(path, &request, deadline) {
+                Ok(admission) => admission,
                 Err(error) => {
                     return Box::pin(std::future::ready(Ok(Status::from(error).into_http())));
                 }
@@ -122,12 +126,8 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
             let (request, body) = bounded(request);
             let work =
                 if is_rls { self.rls.clone().call(request) } else { self.v1.clone().call(request) };
-            Box::pin(pass.attend(work, Some(body)))
-        } else if request
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
-        {
+            Box::pin(admission.run(work, Some(body)))
+        } else if request.headers().get(CONTENT_TYPE).is_some_and(is_grpc) {
             Box::pin(self.others.clone().call(request))
         } else {
             // A gRPC error comes with HTTP status 200, which a caller of /json would take for a yes.
@@ -140,6 +140,7 @@ impl hyper::service::Service<hyper::Request<Incoming>> for Services {
     }
 }
 
+/// Sets the status that the health service gives under each of its names.
 pub async fn report_health(health: &HealthReporter, healthy: bool) {
     let status = if healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
     // The second is the name that envoyproxy/ratelimit has.
@@ -161,16 +162,9 @@ impl RateLimitService for Frontend {
         self.statistics.served(started.elapsed());
         let mut response = Response::new(answer?);
         if domain.is_none() {
-            let known = active
-                .policy
-                .domains()
-                .iter()
-                .take(MAX_KNOWN_DOMAINS)
-                .map(AnyDomain::name)
-                .join("\n");
-            response
-                .metadata_mut()
-                .insert_bin(KNOWN_DOMAINS, MetadataValue::from_bytes(known.as_bytes()));
+            let known = active.policy.domains().iter().take(MAX_KNOWN_DOMAINS);
+            let known = MetadataValue::from_bytes(known.map(AnyDomain::name).join("\n").as_bytes());
+            response.metadata_mut().insert_bin(KNOWN_DOMAINS, known);
         }
         Ok(response)
     }
@@ -210,15 +204,19 @@ impl From<CallError> for Status {
     }
 }
 
+/// Gives the time that a call has left, if its caller has set a timeout.
 fn time_left<T>(limiter: &Limiter, request: &Request<T>) -> Result<Option<Duration>, CallError> {
     match request.extensions().get::<Deadline>() {
         Some(deadline) => deadline.time_left(limiter).map(Some),
-        None => Ok(request.metadata().get(TIMEOUT_HEADER).and_then(|it| usable(it.to_str().ok()?))),
+        None => Ok(request
+            .metadata()
+            .get(TIMEOUT_HEADER)
+            .and_then(|value| parse_timeout_header(value.to_str().ok()?))),
     }
 }
 
-/// The caller's `grpc-timeout`, as far as it is usable.
-fn usable(timeout: &str) -> Option<Duration> {
+/// Reads a caller's `grpc-timeout`, and gives the part of it that Weir may use.
+fn parse_timeout_header(timeout: &str) -> Option<Duration> {
     let (count, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
     let unit = match unit {
         "H" => Duration::from_secs(3600),

@@ -1,13 +1,6 @@
 //! The HTTP ports: decisions, health and metrics.
 
-use std::{
-    borrow::Cow,
-    convert::Infallible,
-    error::Error,
-    iter,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{convert::Infallible, error::Error, iter, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use axum::{
@@ -20,14 +13,12 @@ use axum::{
 };
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, service::Service};
-use regex_lite::{Captures, Regex};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
     CallError, DEGRADED_HEADER, Frontend, MAX_REQUEST_BYTES, NO_TOKEN, body::bounded, forward_auth,
-    gate::Gate, rls, rls::CONTENT_TYPE, v1,
+    gate::Gate, json, rls, rls::CONTENT_TYPE, v1,
 };
 use crate::{
     compat::{ActivePolicy, Statistics},
@@ -45,18 +36,18 @@ const TIMEOUT_HEADER: &str = "weir-timeout";
 const ROUTES: &str = "This port serves GET /healthcheck, /auth/GATEWAY/DOMAIN, POST /json, and POST /v1/ \
                       followed by check, reserve, settle, refund, acquire, renew, release or usage.\n";
 
-type Shared = State<Arc<Frontend>>;
+type FrontendState = State<Arc<Frontend>>;
 
-/// The port for decisions.
+/// Serves the HTTP port for decisions, on one worker.
 #[derive(Clone)]
-pub struct Decisions {
+pub struct DecisionService {
     frontend: Arc<Frontend>,
     trusted_proxies: Arc<Addresses>,
     routes: Router,
     gate: Gate,
 }
 
-impl Decisions {
+impl DecisionService {
     pub fn new(
         frontend: Arc<Frontend>,
         gate: Gate,
@@ -68,7 +59,7 @@ impl Decisions {
     }
 }
 
-impl Service<Request<Incoming>> for Decisions {
+impl Service<Request<Incoming>> for DecisionService {
     type Response = Response;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Response, Infallible>>;
@@ -84,34 +75,29 @@ impl Service<Request<Incoming>> for Decisions {
             return Box::pin(route(request).0);
         }
         let is_forward_auth = path.starts_with(forward_auth::PREFIX);
-        let pass = match self.gate.admit(
-            if is_forward_auth { forward_auth::PREFIX } else { path },
-            &request,
-            None,
-        ) {
-            Ok(pass) => pass,
+        let span_name = if is_forward_auth { forward_auth::PREFIX } else { path };
+        let admission = match self.gate.admit(span_name, &request, None) {
+            Ok(admission) => admission,
             Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
         };
         if !is_forward_auth {
             let (work, body) = route(request);
-            return Box::pin(pass.attend(work, Some(body)));
+            return Box::pin(admission.run(work, Some(body)));
         }
         let (frontend, proxies) = (Arc::clone(&self.frontend), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();
-        Box::pin(pass.attend(
-            Box::pin(async move {
-                let route = &head.uri.path()[forward_auth::PREFIX.len()..];
-                Ok(forward_auth::check(&frontend, &proxies, route, &head.headers).await)
-            }),
-            None,
-        ))
+        let work = Box::pin(async move {
+            let route = &head.uri.path()[forward_auth::PREFIX.len()..];
+            Ok(forward_auth::check(&frontend, &proxies, route, &head.headers).await)
+        });
+        Box::pin(admission.run(work, None))
     }
 }
 
 fn decision_routes(frontend: Arc<Frontend>, healthy: watch::Receiver<bool>) -> Router {
     macro_rules! v1 {
         ($method:ident) => {
-            post(async |State(frontend): Shared, Message(request, timeout)| {
+            post(async |State(frontend): FrontendState, Message(request, timeout)| {
                 v1::$method(&frontend, request, timeout).await
             })
         };
@@ -127,7 +113,7 @@ fn decision_routes(frontend: Arc<Frontend>, healthy: watch::Receiver<bool>) -> R
         .route("/v1/release", v1!(release))
         .route(
             "/v1/usage",
-            post(async |State(frontend): Shared, Message(request, timeout)| {
+            post(async |State(frontend): FrontendState, Message(request, timeout)| {
                 let usage = v1::usage(&frontend, request, timeout).await;
                 usage.map(|usage| (degraded_header(usage.degraded), Json(usage)))
             }),
@@ -138,18 +124,19 @@ fn decision_routes(frontend: Arc<Frontend>, healthy: watch::Receiver<bool>) -> R
         .fallback(async || (StatusCode::NOT_FOUND, ROUTES))
 }
 
+/// Gives the routes of the admin port that need no token.
 pub fn admin_routes(
     exporter: Exporter,
     statistics: Arc<Statistics>,
     active: Arc<ArcSwap<ActivePolicy>>,
     healthy: watch::Receiver<bool>,
 ) -> Router {
-    type Shared = State<Arc<ArcSwap<ActivePolicy>>>;
-    let metrics = async move |State(active): Shared| {
+    type PolicyState = State<Arc<ArcSwap<ActivePolicy>>>;
+    let metrics = async move |State(active): PolicyState| {
         let has_descriptors = active.load().policy.descriptor_domains().next().is_some();
         metrics_page(&exporter, has_descriptors.then_some(&statistics))
     };
-    let rules = async |State(active): Shared| active.load().policy.list_descriptor_rules();
+    let rules = async |State(active): PolicyState| active.load().policy.list_descriptor_rules();
     Router::new()
         .route("/metrics", get(metrics))
         .route("/rlconfig", get(rules))
@@ -160,7 +147,7 @@ pub fn admin_routes(
         })
 }
 
-/// A port for metrics alone, at any path.
+/// Gives the routes of a port that serves metrics alone, at any path.
 pub fn metrics_routes(exporter: Exporter, statistics: Arc<Statistics>) -> Router {
     Router::new().fallback(get(async move || metrics_page(&exporter, Some(&statistics))))
 }
@@ -194,16 +181,14 @@ impl<T: DeserializeOwned> FromRequest<Arc<Frontend>> for Message<T> {
         let timeout = timeout.map(|timeout| frontend.usable_timeout(&as_text(timeout.as_bytes())));
         let timeout = timeout.transpose().map_err(IntoResponse::into_response)?;
         let body = Bytes::from_request(request, frontend).await.map_err(|rejection| {
-            let causes = iter::successors(Some(&rejection as &dyn Error), |&it| it.source());
+            let causes = iter::successors(Some(&rejection as &dyn Error), |&error| error.source());
             let mut statuses = causes.filter_map(|cause| cause.downcast_ref::<tonic::Status>());
             match statuses.find(|status| status.code() == tonic::Code::Unavailable) {
                 Some(status) => CallError::Unavailable(status.message().into()).into_response(),
                 None => rejection.into_response(),
             }
         })?;
-        let (text, _, _) = encoding_rs::UTF_8.decode(&body);
-        let message = serde_json::from_str(&text).or_else(|_| read_slowly(&text));
-        message.map(|message| Self(message, timeout)).map_err(|cause| {
+        json::parse(&body).map(|message| Self(message, timeout)).map_err(|cause| {
             frontend
                 .invalid(format_args!("the body is not a valid request: {cause}"))
                 .into_response()
@@ -211,71 +196,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Frontend>> for Message<T> {
     }
 }
 
-/// The generated readers are quick, but take no null, nor a number in place of text, and do not say
-/// which field is wrong.
-fn read_slowly<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let mut value = serde_json::from_str(&spell_out_lone_surrogates(text))
-        .map_err(|error| error.to_string())?;
-    tidy(&mut value);
-    serde_path_to_error::deserialize(value).map_err(|error| {
-        let cause = error.to_string();
-        cause.replace(
-            "data did not match any variant of untagged enum Content",
-            "not a whole number, or negative, or too large",
-        )
-    })
-}
-
-/// Drops null fields, and makes text of the numbers and booleans that stand where text belongs.
-fn tidy(value: &mut Value) {
-    const TEXTS: [&str; 7] =
-        ["domain", "key", "value", "lease", "reservation", "idempotency_key", "idempotencyKey"];
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(tidy),
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            for (name, field) in fields {
-                tidy(field);
-                match field {
-                    Value::Object(map) if name == "attributes" => {
-                        map.values_mut().for_each(make_text)
-                    }
-                    _ if TEXTS.contains(&&**name) => make_text(field),
-                    _ => {}
-                }
-            }
-        }
-        _ => {}
-    }
-}
-
-/// A number that has lost digits is left to be refused, since it would stand for several users.
-fn make_text(value: &mut Value) {
-    let text = match &*value {
-        Value::Number(number) if number.is_f64() => {
-            number.as_f64().filter(|it| it.abs() < 2_f64.powi(53)).map(|it| it.to_string())
-        }
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    };
-    if let Some(text) = text {
-        *value = text.into();
-    }
-}
-
-/// Some languages write a stray byte of an end user's so, and it must not make the call invalid.
-fn spell_out_lone_surrogates(json: &str) -> Cow<'_, str> {
-    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
-            .expect("the pattern is valid")
-    });
-    ESCAPE.replace_all(json, |found: &Captures| {
-        [if found.get(1).is_some() { r"\" } else { "" }, &found[0]].concat()
-    })
-}
-
 async fn should_rate_limit(
-    State(frontend): Shared,
+    State(frontend): FrontendState,
     Message(request, timeout): Message<RateLimitRequest>,
 ) -> Result<Response, CallError> {
     let active = frontend.active.load_full();

@@ -1,11 +1,13 @@
-//! `ShouldRateLimit`, whether it comes by gRPC or as JSON.
+//! Answers Envoy's `ShouldRateLimit`, whether it comes by gRPC or as JSON.
 
 use std::{borrow::Cow, time::Duration};
 
 use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
     compat::{ActivePolicy, AnyDomain, Decider, DescriptorError, WIRE_UNITS, answer_unlimited},
-    decision::{Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, Report},
+    decision::{
+        Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, UsageReport,
+    },
     limit::{Kind, MAX_AMOUNT, Rate},
     policy::attribute::{LEASE, METER, RELEASE, SPENT},
     proto::{
@@ -75,6 +77,7 @@ fn check_bounds(request: &RateLimitRequest) -> Result<(), String> {
     Ok(())
 }
 
+/// Gives the values that a descriptor has for this key, whatever its letter case.
 fn values<'a>(
     descriptor: &'a RateLimitDescriptor,
     key: &'a str,
@@ -85,19 +88,21 @@ fn values<'a>(
     descriptor.entries.iter().filter(is_set).map(|entry| entry.texts().1)
 }
 
+/// Works out what a request wants done, from its hits and its `meter`, `spent`, `lease` and
+/// `release` entries.
 fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
-    let calls_hits = u64::from(request.hits_addend.max(1));
+    let hits_of_call = u64::from(request.hits_addend.max(1));
     let first =
         |key| request.descriptors.iter().find_map(|descriptor| values(descriptor, key).next());
     let (mut meters, mut report) =
-        (Amounts::default(), Report { release: first(RELEASE), ..Report::default() });
+        (Amounts::default(), UsageReport { release: first(RELEASE), ..UsageReport::default() });
     // The outer option says whether there is a request, and the inner whether it has its own hits.
     let mut hits: Option<Option<u64>> = None;
     let (mut refunds, mut asks_outright) = (false, false);
 
     for descriptor in &request.descriptors {
         let own_hits = descriptor.hits_addend.map(|hits| hits.value);
-        let amount = own_hits.unwrap_or(calls_hits);
+        let amount = own_hits.unwrap_or(hits_of_call);
         let named = |key| values(descriptor, key).map(move |meter| (meter, amount));
         let (is_spent, is_metered) = (named(SPENT).next().is_some(), named(METER).next().is_some());
         // Asked for, such an amount just never fits. Reported, it would wreck the count.
@@ -130,21 +135,23 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     let lease = first(LEASE);
     // A lease with no hits is no request, so a renewal is not refused for a rate that is used up.
     let hits =
-        hits.map(|own| own.unwrap_or(calls_hits)).filter(|&hits| hits > 0 || lease.is_none());
+        hits.map(|own| own.unwrap_or(hits_of_call)).filter(|&hits| hits > 0 || lease.is_none());
     Ok(if refunds || report.release.is_some() || !report.spent.0.is_empty() {
-        Intent::Report(Report { reservation: lease, ..report })
+        Intent::Report(UsageReport { reservation: lease, ..report })
     } else {
         Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease })
     })
 }
 
+/// Words a decision. Each of the request's `descriptors` gets the same status.
 fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse {
     let problem = decision.problem();
     let code = if problem.is_some() { Code::OverLimit } else { Code::Ok }.into();
     let status = DescriptorStatus { code, ..decision.binding().map(to_status).unwrap_or_default() };
     let headers =
         decision.headers().into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
-    // Only with a body: on an allowed call Envoy would add it to the upstream's own.
+    // The content type goes only with a body, since on an allowed call Envoy would add it to the
+    // upstream's own.
     let content_type = problem
         .is_some()
         .then(|| HeaderValue { key: CONTENT_TYPE.into(), value: PROBLEM_JSON.into() });
@@ -172,7 +179,7 @@ fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
             unit_multiplier: None,
         }),
         limit_remaining: saturate(binding.remaining()),
-        // Rounded up here, because Envoy drops the fraction.
+        // The time is rounded up here, because Envoy drops the fraction.
         duration_until_reset: Some(
             Duration::from_secs(binding.reading.full_in.div_ceil(1000)).into(),
         ),

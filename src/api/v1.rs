@@ -1,4 +1,4 @@
-//! `weir.v1`, whether it comes by gRPC or as JSON.
+//! Answers the methods of `weir.v1`, whether they come by gRPC or as JSON.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
     counters::Fit,
-    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, Report},
+    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, UsageReport},
     limit::{Kind, MAX_AMOUNT},
     policy::attribute,
     proto::{
@@ -19,22 +19,26 @@ use crate::{
     },
 };
 
-type Patience = Option<Duration>;
-type Answer = Result<v1::Decision, CallError>;
+type Timeout = Option<Duration>;
+type DecisionResult = Result<v1::Decision, CallError>;
 
-pub(super) async fn check(frontend: &Frontend, request: CheckRequest, timeout: Patience) -> Answer {
+pub(super) async fn check(
+    frontend: &Frontend,
+    request: CheckRequest,
+    timeout: Timeout,
+) -> DecisionResult {
     ask(frontend, &request, None, timeout).await
 }
 
 pub(super) async fn reserve(
     frontend: &Frontend,
     request: CheckRequest,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     if request.meters.is_empty() {
         return Err(frontend.invalid("a reservation needs an estimate in `meters`"));
     }
-    let reservation = new_id(once("reserve", &request.idempotency_key, &request));
+    let reservation = new_id(request_fingerprint("reserve", &request.idempotency_key, &request));
     let answer = ask(frontend, &request, Some(&reservation), timeout).await?;
     Ok(if answer.allowed && !request.dry_run {
         v1::Decision { reservation, ..answer }
@@ -43,12 +47,13 @@ pub(super) async fn reserve(
     })
 }
 
+/// Decides a `Check`, or with a `reservation` a `Reserve`.
 async fn ask(
     frontend: &Frontend,
     request: &CheckRequest,
     reservation: Option<&str>,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     let hits = Some(request.hits.unwrap_or(1));
     let ask = Ask {
         hits,
@@ -56,68 +61,64 @@ async fn ask(
         lease: None,
         reservation: reservation.map(Cow::from),
     };
-    let idempotency_key = once(reservation.unwrap_or("check"), &request.idempotency_key, request);
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    let idempotency_key =
+        request_fingerprint(reservation.unwrap_or("check"), &request.idempotency_key, request);
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
     decide(frontend, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
 }
 
 pub(super) async fn settle(
     frontend: &Frontend,
     request: SettleRequest,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     if request.meters.is_empty() {
         return Err(frontend.invalid("nothing to settle: give the real amounts in `meters`"));
     }
     let reservation = Some(&*request.reservation).filter(|id| !id.is_empty());
     let idempotency_key = match reservation {
-        // Whatever amounts a second settling brings.
-        Some(id) => once("settle", id, &()),
-        None => once("settle", &request.idempotency_key, &request),
+        // A reservation is settled once, whatever amounts a second try brings.
+        Some(id) => request_fingerprint("settle", id, &()),
+        None => request_fingerprint("settle", &request.idempotency_key, &request),
     };
-    let report = Report {
+    let report = UsageReport {
         spent: amounts(&request.meters),
         reservation: reservation.map(Cow::from),
         was_granted: true,
-        ..Report::default()
+        ..UsageReport::default()
     };
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    let call =
+        checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
 pub(super) async fn refund(
     frontend: &Frontend,
     request: RefundRequest,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     if request.hits == 0 && request.meters.is_empty() {
         return Err(frontend.invalid("nothing to refund: give `hits` or `meters`"));
     }
-    let report = Report {
+    let report = UsageReport {
         refunded_hits: request.hits,
         refunded: amounts(&request.meters),
-        ..Report::default()
+        ..UsageReport::default()
     };
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(
-        frontend,
-        Call {
-            idempotency_key: once("refund", &request.idempotency_key, &request),
-            timeout,
-            ..call
-        },
-    )
-    .await
+    let call =
+        checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    let idempotency_key = request_fingerprint("refund", &request.idempotency_key, &request);
+    decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
 pub(super) async fn acquire(
     frontend: &Frontend,
     request: AcquireRequest,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     // A retry may bring a lease ID of its own, and is still charged once.
     let work = AcquireRequest { lease: String::new(), ..request.clone() };
-    let idempotency_key = once("acquire", &request.idempotency_key, &work);
+    let idempotency_key = request_fingerprint("acquire", &request.idempotency_key, &work);
     let lease = if request.lease.is_empty() {
         new_id(idempotency_key.clone())
     } else {
@@ -130,33 +131,38 @@ pub(super) async fn acquire(
         lease: Some(Cow::from(&lease)),
         reservation: None,
     };
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
     decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn renew(frontend: &Frontend, request: LeaseRequest, timeout: Patience) -> Answer {
+pub(super) async fn renew(
+    frontend: &Frontend,
+    request: LeaseRequest,
+    timeout: Timeout,
+) -> DecisionResult {
     let ask = Ask { lease: Some(lease_of(frontend, &request)?), ..Ask::default() };
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
     decide(frontend, Call { timeout, ..call }).await
 }
 
 pub(super) async fn release(
     frontend: &Frontend,
     request: LeaseRequest,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     let release = Some(lease_of(frontend, &request)?);
-    let report = Report { release, was_granted: true, ..Report::default() };
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    let report = UsageReport { release, was_granted: true, ..UsageReport::default() };
+    let call =
+        checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(frontend, Call { timeout, ..call }).await
 }
 
 pub(super) async fn usage(
     frontend: &Frontend,
     request: UsageRequest,
-    timeout: Patience,
+    timeout: Timeout,
 ) -> Result<v1::Usage, CallError> {
-    let call = call(frontend, &request.domain, &request.attributes, Intent::Usage)?;
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Usage)?;
     let v1::Decision { client, tier, limits, degraded, .. } =
         decide(frontend, Call { timeout, ..call }).await?;
     Ok(v1::Usage { client, tier, limits, degraded })
@@ -172,22 +178,28 @@ fn amounts(meters: &BTreeMap<String, u64>) -> Amounts<'_> {
     Amounts(meters.iter().map(|(meter, &amount)| (meter.into(), amount)).collect())
 }
 
-/// Covers the whole request, so that a key that is used again for other work does not make that
-/// work free.
-fn once(purpose: &str, key: &str, request: &impl prost::Message) -> Option<Arc<str>> {
+/// Makes a call's idempotency key from the caller's `key`, if there is one. It covers the whole
+/// request, so that a key that is used again for other work does not make that work free.
+fn request_fingerprint(
+    purpose: &str,
+    key: &str,
+    request: &impl prost::Message,
+) -> Option<Arc<str>> {
     (!key.is_empty()).then(|| {
         let hasher = Sha256::new().chain_update(purpose).chain_update(Sha256::digest(key));
         hex::encode(&hasher.chain_update(request.encode_to_vec()).finalize()[..16]).into()
     })
 }
 
-/// The same for each retry of a call that has an idempotency key.
+/// Makes the ID of a lease or a reservation. It is the same for each retry of a call that has an
+/// idempotency key.
 fn new_id(idempotency_key: Option<Arc<str>>) -> String {
     idempotency_key
         .map_or_else(crate::client::random_id, |idempotency_key| idempotency_key.to_string())
 }
 
-fn call<'a>(
+/// Makes a call of a request's fields, or says which of them is not valid.
+fn checked_call<'a>(
     frontend: &Frontend,
     domain: &'a str,
     attributes: &'a BTreeMap<String, String>,
@@ -216,16 +228,15 @@ fn call<'a>(
     Err(frontend.invalid(cause))
 }
 
-async fn decide(frontend: &Frontend, call: Call<'_>) -> Answer {
+async fn decide(frontend: &Frontend, call: Call<'_>) -> DecisionResult {
     let active = frontend.active.load_full();
     let decision = frontend.decide(&active, &call).await?;
     let mut answer = to_answer(&decision);
-    if let (true, Intent::Ask(Ask { lease: Some(lease), .. })) = (answer.allowed, &call.intent) {
-        let leases = decision
-            .limits
-            .iter()
-            .map(|state| state.rule.limit)
-            .filter(|limit| limit.kind == Kind::Concurrent);
+    if answer.allowed
+        && let Intent::Ask(Ask { lease: Some(lease), .. }) = &call.intent
+    {
+        let limits = decision.limits.iter().map(|state| state.rule.limit);
+        let leases = limits.filter(|limit| limit.kind == Kind::Concurrent);
         answer.lease_ms = leases.map(|limit| limit.rate.period.length()).min().unwrap_or(0);
         answer.lease = lease.to_string();
     }

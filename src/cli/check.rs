@@ -1,3 +1,5 @@
+//! `weir check`: makes one real call to a running service, and prints the answer.
+
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
@@ -52,12 +54,13 @@ pub struct Args {
     json: bool,
 }
 
+/// The answer, as `--json` prints it.
 #[derive(Serialize)]
-struct Report {
+struct CheckResult {
     allowed: bool,
     limit: Option<String>,
     remaining: Option<u64>,
-    /// Seconds until the limit is full again.
+    /// The number of seconds until the limit is full again.
     reset_after: Option<i64>,
     retry_after: Option<u64>,
     /// The call was decided without Redis.
@@ -77,27 +80,29 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let domain = args.domain.as_deref().unwrap_or(DEFAULT_DOMAIN);
     let (answer, known_domains) = call(&channel, domain, &args).await?;
-    let report = match known_domains {
-        None => Report::of(&answer),
-        Some(known) if args.domain.is_some() => Report {
+    let result = match known_domains {
+        None => CheckResult::of(&answer),
+        Some(known) if args.domain.is_some() => CheckResult {
             detail: format!(
                 "The service has no domain `{domain}`, so it allows every call. It has: {}.",
                 known.join(", ")
             ),
-            ..Report::of(&answer)
+            ..CheckResult::of(&answer)
         },
-        Some(known) if known.len() == 1 => Report::of(&call(&channel, &known[0], &args).await?.0),
+        Some(known) if known.len() == 1 => {
+            CheckResult::of(&call(&channel, &known[0], &args).await?.0)
+        }
         Some(known) => {
             bail!("the service has several domains; choose one with --domain: {}", known.join(", "))
         }
     };
-    let verdict = if report.allowed { "Allowed" } else { "Refused" };
-    let note = if report.degraded { " This was decided without Redis." } else { "" };
-    print(args.json, &report, &format!("{verdict}. {}{note}", report.detail))?;
-    Ok(if report.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let verdict = if result.allowed { "Allowed" } else { "Refused" };
+    let note = if result.degraded { " This was decided without Redis." } else { "" };
+    print(args.json, &result, &format!("{verdict}. {}{note}", result.detail))?;
+    Ok(if result.allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Also returns the service's domains, if this is not one of them.
+/// Makes the call. It also returns the service's domains, if `domain` is not one of them.
 async fn call(
     channel: &Channel,
     domain: &str,
@@ -131,16 +136,11 @@ async fn call(
     Ok((response.into_inner(), known))
 }
 
-impl Report {
+impl CheckResult {
     fn of(answer: &RateLimitResponse) -> Self {
         let header = |name: &str| {
-            answer
-                .response_headers_to_add
-                .iter()
-                .find(|header| header.key == name)?
-                .value
-                .parse::<u64>()
-                .ok()
+            let mut headers = answer.response_headers_to_add.iter();
+            headers.find(|header| header.key == name)?.value.parse::<u64>().ok()
         };
         let problem: serde_json::Value =
             serde_json::from_slice(&answer.raw_body).unwrap_or_default();

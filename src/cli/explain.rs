@@ -1,8 +1,10 @@
+//! `weir explain`: shows the client, tier and limits that a call would get, with no service.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use itertools::Itertools;
 
-use super::{Reading, parse_attribute, print};
+use super::{LoadArgs, parse_attribute, print};
 use crate::{
     compat::{self, AnyDomain},
     decision::{Attributes, Explanation},
@@ -24,7 +26,7 @@ pub struct Args {
     domain: Option<String>,
 
     #[command(flatten)]
-    reading: Reading,
+    load_args: LoadArgs,
 
     /// Print JSON
     #[arg(long)]
@@ -32,7 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let policy = args.reading.load(&args.policy)?;
+    let policy = args.load_args.load(&args.policy)?;
     let domain = policy.choose_domain(args.domain.as_deref())?;
     let entries =
         args.attributes.iter().map(|(key, value)| (key.into(), value.into())).collect_vec();

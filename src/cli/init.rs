@@ -1,3 +1,5 @@
+//! `weir init`: writes a starter policy.
+
 use std::{
     fs::File,
     io::{ErrorKind, Write},
@@ -29,7 +31,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
         written => written.with_context(|| format!("cannot write {path}"))?,
     }
-    // The starter names it for editors. One that is there may be newer.
+    // The starter names the schema for editors. A schema that is there already may be newer, so it
+    // stays.
     let schema = File::create_new(args.path.with_file_name("weir.schema.json"));
     let _ = schema.and_then(|mut file| file.write_all(SCHEMA.as_bytes()));
     let flag = if args.path.as_os_str() == DEFAULT_PATH {

@@ -1,4 +1,7 @@
 //! The `weir` command.
+//!
+//! Arguments and environment variables come in. Each subcommand has a file or a folder here, and
+//! text or JSON goes out with an exit code.
 
 mod admin;
 mod check;
@@ -99,8 +102,9 @@ fn lenient_switch(flag: clap::Arg) -> clap::Arg {
     }
 }
 
+/// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
-    let command = (!variables::is_our_name()).then(|| Cli::parse().command);
+    let command = (!variables::runs_as_ratelimit()).then(|| Cli::parse().command);
     // For `check`, 1 means refused.
     let failure = if matches!(command, Some(Command::Check(_))) { 2 } else { 1 };
     let result = match command {
@@ -122,6 +126,7 @@ pub fn run() -> ExitCode {
     })
 }
 
+/// Starts the log, warns of the `ignored` variables, and serves until a signal comes.
 fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<ExitCode> {
     settings.format.free_refusals |= variables::wants_free_refusals()?;
     telemetry::logs::start(settings.log_format, settings.log_level);
@@ -134,7 +139,7 @@ fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<E
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);
-    // Not waiting for a worker that missed its deadline, or a name look-up that hangs.
+    // This does not wait for a worker that missed its deadline, or for a name look-up that hangs.
     runtime.shutdown_background();
     result
 }
@@ -150,7 +155,7 @@ fn print(as_json: bool, value: &impl serde::Serialize, text: &str) -> anyhow::Re
 
 /// The flags of `serve` that decide whether a policy loads.
 #[derive(clap::Args)]
-struct Reading {
+struct LoadArgs {
     /// Read every file under the folder, whatever its name
     #[arg(long, env = "WEIR_ALL_FILES")]
     all_files: bool,
@@ -160,7 +165,7 @@ struct Reading {
     merge_domains: bool,
 }
 
-impl Reading {
+impl LoadArgs {
     fn load(&self, path: &Path) -> Result<Policy, Problems> {
         let Self { all_files, merge_domains } = *self;
         Policy::load(

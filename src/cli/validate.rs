@@ -1,9 +1,11 @@
+//! `weir validate`: checks a policy, and prints its mistakes or a summary of it.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Reading, print};
+use super::{LoadArgs, print};
 use crate::{
     api::USABLE_DEADLINE,
     compat::AnyDomain,
@@ -17,15 +19,16 @@ pub struct Args {
     path: PathBuf,
 
     #[command(flatten)]
-    reading: Reading,
+    load_args: LoadArgs,
 
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
+/// What one domain holds, as `--json` prints it.
 #[derive(Default, Serialize)]
-struct Summary<'a> {
+struct DomainSummary<'a> {
     domain: &'a str,
     /// It is in envoyproxy/ratelimit's format.
     has_descriptors: bool,
@@ -33,11 +36,11 @@ struct Summary<'a> {
     tiers: usize,
     tenants: usize,
     limits: usize,
-    /// What a gateway must wait for the last call in a paced queue. None where nothing is paced.
+    /// How long a gateway must wait for the last call in a paced queue, if anything is paced.
     gateway_timeout_ms: Option<u64>,
 }
 
-impl<'a> Summary<'a> {
+impl<'a> DomainSummary<'a> {
     fn of(domain: &'a AnyDomain) -> Self {
         match domain {
             AnyDomain::Native(domain) => Self::of_native(domain),
@@ -59,7 +62,7 @@ impl<'a> Summary<'a> {
             tenants: domain.tenants.len(),
             limits: domain.rules().count(),
             gateway_timeout_ms: Some(domain.longest_hold()).filter(|&hold| hold > 0).map(|hold| {
-                // Rounded up to the next tenth of a second, with some time to decide.
+                // This adds some time to decide, and rounds up to the next tenth of a second.
                 ((hold + 20) as f64 / USABLE_DEADLINE / 100.0).ceil() as u64 * 100
             }),
         }
@@ -88,12 +91,13 @@ impl<'a> Summary<'a> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    match args.reading.load(&args.path) {
+    match args.load_args.load(&args.path) {
         Ok(policy) => {
-            let domains: Vec<Summary> = policy.domains().iter().map(Summary::of).collect();
-            let lines: String = domains.iter().map(Summary::line).collect();
+            let domains: Vec<DomainSummary> =
+                policy.domains().iter().map(DomainSummary::of).collect();
+            let lines: String = domains.iter().map(DomainSummary::line).collect();
             let warnings: String =
-                policy.warnings.iter().map(|it| format!("warning: {it}\n")).collect();
+                policy.warnings.iter().map(|warning| format!("warning: {warning}\n")).collect();
             let text = format!("{warnings}{} is valid.\n{lines}", args.path.display());
             let report = json!({ "valid": true, "domains": domains, "warnings": policy.warnings });
             print(args.json, &report, &text)?;

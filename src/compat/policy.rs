@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::{DescriptorDomain, FormatSettings};
 use crate::{
-    policy::{self, Change, DEFAULT_DOMAIN, Domain, Mistake, Problem, Rule, lowercase},
+    policy::{self, DEFAULT_DOMAIN, Domain, Mistake, PolicyChange, Problem, Rule, lowercase},
     telemetry::DomainMetrics,
 };
 
@@ -115,7 +115,7 @@ impl Policy {
 }
 
 /// Lists each domain or limit that came, changed or went, in a steady order.
-pub fn changes(old: &Policy, new: &Policy) -> Vec<Change> {
+pub fn changes(old: &Policy, new: &Policy) -> Vec<PolicyChange> {
     let mut versions = BTreeMap::<_, [Option<&Rule>; 2]>::new();
     for (version, policy) in [old, new].into_iter().enumerate() {
         for domain in policy.descriptor_domains() {
@@ -126,7 +126,7 @@ pub fn changes(old: &Policy, new: &Policy) -> Vec<Change> {
     }
     let mut changes = policy::changes(old.native_domains(), new.native_domains());
     changes.extend(versions.into_iter().filter_map(|((domain, _), [old, new])| {
-        Change::of_limit(domain, "descriptors", old, new, &[])
+        PolicyChange::of_limit(domain, "descriptors", old, new, &[])
     }));
     changes
 }

@@ -1,4 +1,4 @@
-//! The flags that say how envoyproxy/ratelimit's format is read and answered.
+//! The flags that say how a policy is read, and how envoyproxy/ratelimit's format is answered.
 
 use http::HeaderName;
 
@@ -62,13 +62,10 @@ pub struct FormatSettings {
     pub plain_keys: Vec<String>,
 }
 
-fn parse_header_names(text: &str) -> Result<[String; 3], String> {
+fn parse_header_names(text: &str) -> Result<[String; 3], &'static str> {
     let names: Vec<String> = text.split(',').map(|name| name.trim().to_owned()).collect();
     let names = <[String; 3]>::try_from(names).ok();
-    names.filter(|names| names.iter().all(|name| name.parse::<HeaderName>().is_ok())).ok_or_else(
-        || {
-            "write three header names, like RateLimit-Limit,RateLimit-Remaining,RateLimit-Reset"
-                .into()
-        },
-    )
+    let names = names.filter(|names| names.iter().all(|name| name.parse::<HeaderName>().is_ok()));
+    names
+        .ok_or("write three header names, like RateLimit-Limit,RateLimit-Remaining,RateLimit-Reset")
 }

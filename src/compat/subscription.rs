@@ -1,4 +1,4 @@
-//! Takes the policy from an xDS server: state of the world, over one ADS stream.
+//! Takes the policy from an xDS server, in the state-of-the-world protocol over one ADS stream.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -23,7 +23,8 @@ use crate::{
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// By TCP, since a gRPC server hangs up on a client that pings it this often.
+/// An idle connection is probed by TCP, since a gRPC server hangs up on a client that pings it this
+/// often.
 const PROBE_IDLE_AFTER: Duration = Duration::from_secs(10);
 const PROBES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -85,6 +86,7 @@ pub struct XdsSettings {
 /// Takes each policy that the server sends, or the reasons why it does not load.
 type Offer = dyn Fn(Result<Policy, Problems>) + Send + Sync;
 
+/// The client of one xDS server.
 pub struct Subscription {
     address: String,
     settings: XdsSettings,
@@ -94,7 +96,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// Fails for a mistake that waiting will not mend.
+    /// Checks the settings, and fails for a mistake that waiting will not mend.
     pub fn new(
         address: &str,
         settings: &XdsSettings,
@@ -106,7 +108,7 @@ impl Subscription {
             let value = HeaderValue::try_from(value.trim()).ok()?;
             Some((HeaderName::try_from(name.trim()).ok()?, value))
         };
-        // Not quoted in the error, since they hold tokens.
+        // The error does not quote the headers, since they hold tokens.
         let headers = settings.xds_headers.iter().map(header).collect::<Option<_>>();
         let subscription = Self {
             address: address.trim_start_matches("dns:///").to_owned(),
@@ -131,7 +133,7 @@ impl Subscription {
             .tcp_keepalive_retries(Some(PROBES)))
     }
 
-    /// The policy in force stays while the server is away.
+    /// Keeps a stream open for good. The policy in force stays while the server is away.
     pub async fn follow(self) {
         let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
         loop {
@@ -142,17 +144,20 @@ impl Subscription {
             if answered || cause != last_cause {
                 tracing::warn!("no xDS from {}: {cause}; trying again", self.address);
             }
-            (pause, last_cause) =
-                (if answered { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) }, cause);
+            pause = if answered { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            last_cause = cause;
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
     }
 
+    /// Accepts or refuses each version that one stream brings. It sets `answered` once the server
+    /// has sent something.
     async fn stream(&self, answered: &mut bool) -> anyhow::Result<()> {
         let channel =
             tokio::time::timeout(2 * CONNECT_TIMEOUT, self.endpoint()?.connect()).await??;
         let mut client = AdsClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES);
-        // With no version, because a server that has restarted may use an old one for a new policy.
+        // The request names no version, because a server that has restarted may use an old one for
+        // a new policy.
         let mut request = DiscoveryRequest {
             node: Some(self.node()),
             type_url: CONFIG_TYPE.into(),
@@ -183,7 +188,8 @@ impl Subscription {
             } else {
                 let format = self.format.clone();
                 let offer = Arc::clone(&self.offer);
-                // Off this thread, which also accepts connections.
+                // The policy is compiled on another thread, since this one also accepts
+                // connections.
                 let offered = tokio::task::spawn_blocking(move || {
                     let policy = compile(&response.resources, &format);
                     let message = policy.as_ref().err().map(Problems::to_string);

@@ -1,4 +1,5 @@
-//! Under the name `ratelimit`: `weir serve`, set by envoyproxy/ratelimit's variables and defaults.
+//! Turns envoyproxy/ratelimit's environment variables and defaults into the flags of `weir serve`.
+//! This is how Weir is set when it runs under the name `ratelimit`.
 
 use std::{env, net::UdpSocket, path::Path};
 
@@ -9,35 +10,36 @@ use jiff::SignedDuration;
 
 /// How a variable gives a flag its value.
 #[derive(Clone, Copy)]
-enum As {
+enum Conversion {
     Text,
     Switch,
-    /// With its default.
+    /// The variable is a length of time, with this default.
     Time(&'static str),
-    /// Worked out from this variable and others.
-    Made(fn() -> anyhow::Result<Option<String>>),
+    /// The value is worked out from this variable and others.
+    Computed(fn() -> anyhow::Result<Option<String>>),
 }
 
-use As::{Made, Switch, Text, Time};
+use Conversion::{Computed, Switch, Text, Time};
 
-type Row = (&'static str, &'static str, As);
+/// A variable's name, the flag that it sets, and how.
+type Variable = (&'static str, &'static str, Conversion);
 
 /// Each variable with its flag, in groups that count only while their switch is on.
 #[rustfmt::skip]
-const TABLE: [(Option<&str>, &[Row]); 4] = [
+const TABLE: [(Option<&str>, &[Variable]); 4] = [
     (None, &[
-        ("PORT", "http", Made(|| Ok(Some(address("HOST", "0.0.0.0", "PORT", "8080"))))),
-        ("DEBUG_PORT", "admin", Made(|| Ok(Some(address("DEBUG_HOST", "0.0.0.0", "DEBUG_PORT", "6070"))))),
-        ("GRPC_PORT", "grpc", Made(grpc)),
+        ("PORT", "http", Computed(|| Ok(Some(address("HOST", "0.0.0.0", "PORT", "8080"))))),
+        ("DEBUG_PORT", "admin", Computed(|| Ok(Some(address("DEBUG_HOST", "0.0.0.0", "DEBUG_PORT", "6070"))))),
+        ("GRPC_PORT", "grpc", Computed(grpc)),
         ("GRPC_MAX_CONNECTION_AGE", "max-connection-age", Time("24h")),
-        ("LOG_LEVEL", "log-level", Made(log_level)),
-        ("LOG_FORMAT", "log-format", Made(|| Ok(var("LOG_FORMAT").filter(|it| it.eq_ignore_ascii_case("json"))))),
+        ("LOG_LEVEL", "log-level", Computed(log_level)),
+        ("LOG_FORMAT", "log-format", Computed(|| Ok(var("LOG_FORMAT").filter(|it| it.eq_ignore_ascii_case("json"))))),
 
-        ("RUNTIME_ROOT", "policy", Made(policy_folder)),
+        ("RUNTIME_ROOT", "policy", Computed(policy_folder)),
         ("MERGE_DOMAIN_CONFIG", "merge-domains", Switch),
         ("FORCE_START_WITHOUT_INITIAL_CONFIG", "start-without-policy", Switch),
         ("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED", "healthy-needs-domain", Switch),
-        ("CONFIG_TYPE", "xds", Made(xds)),
+        ("CONFIG_TYPE", "xds", Computed(xds)),
         ("CONFIG_GRPC_XDS_NODE_ID", "xds-node-id", Text),
         ("CONFIG_GRPC_XDS_NODE_METADATA", "xds-node-metadata", Text),
         ("CONFIG_GRPC_XDS_CLIENT_ADDITIONAL_HEADERS", "xds-headers", Text),
@@ -46,11 +48,11 @@ const TABLE: [(Option<&str>, &[Row]); 4] = [
         ("QUOTA_MODE", "quota-mode", Switch),
         ("USE_CALENDAR_MONTH_RATE_LIMIT", "calendar-months", Switch),
         ("RESPONSE_DYNAMIC_METADATA", "dynamic-metadata", Switch),
-        ("LIMIT_RESPONSE_HEADERS_ENABLED", "limit-headers", Made(limit_headers)),
+        ("LIMIT_RESPONSE_HEADERS_ENABLED", "limit-headers", Computed(limit_headers)),
 
-        ("REDIS_URL", "redis", Made(redis_urls)),
-        ("REDIS_TYPE", "redis-sentinel", Made(|| Ok(redis_list()?.0))),
-        ("REDIS_SENTINEL_AUTH", "redis-sentinel-auth", Made(|| Ok(redis_list()?.0.and(var("REDIS_SENTINEL_AUTH"))))),
+        ("REDIS_URL", "redis", Computed(redis_urls)),
+        ("REDIS_TYPE", "redis-sentinel", Computed(|| Ok(redis_list()?.0))),
+        ("REDIS_SENTINEL_AUTH", "redis-sentinel-auth", Computed(|| Ok(redis_list()?.0.and(var("REDIS_SENTINEL_AUTH"))))),
         ("REDIS_AUTH", "redis-auth", Text),
         ("REDIS_AUTH_FILE", "redis-auth-file", Text),
         ("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "healthy-needs-store", Switch),
@@ -58,14 +60,14 @@ const TABLE: [(Option<&str>, &[Row]); 4] = [
         ("CACHE_KEY_PREFIX", "redis-prefix", Text),
 
         ("NEAR_LIMIT_RATIO", "near-limit-ratio", Text),
-        ("PROMETHEUS_ADDR", "metrics", Made(prometheus)),
-        ("STATSD_HOST", "statsd", Made(statsd)),
-        ("STATSD_PROTOCOL", "statsd-protocol", Made(statsd_protocol)),
+        ("PROMETHEUS_ADDR", "metrics", Computed(prometheus)),
+        ("STATSD_HOST", "statsd", Computed(statsd)),
+        ("STATSD_PROTOCOL", "statsd-protocol", Computed(statsd_protocol)),
         ("STATS_FLUSH_INTERVAL", "statsd-every", Time("10s")),
         ("EXTRA_TAGS", "statsd-tags", Text),
     ]),
     (Some("GRPC_SERVER_USE_TLS"), &[
-        ("GRPC_SERVER_USE_TLS", "tls-on", Made(|| Ok(Some("grpc".into())))),
+        ("GRPC_SERVER_USE_TLS", "tls-on", Computed(|| Ok(Some("grpc".into())))),
         ("GRPC_SERVER_TLS_CERT", "tls-cert", Text),
         ("GRPC_SERVER_TLS_KEY", "tls-key", Text),
         ("GRPC_CLIENT_TLS_CACERT", "tls-client-ca", Text),
@@ -86,10 +88,11 @@ const TABLE: [(Option<&str>, &[Row]); 4] = [
     ]),
 ];
 
-/// Asks for a second Redis. Weir needs none, and charges all of a call's counters in one step.
+/// This variable asks for a second Redis. Weir needs none, and charges all of a call's counters in
+/// one step.
 const PER_SECOND_REDIS: &str = "REDIS_PERSECOND";
 
-/// The beginnings of the names of variables that have no effect.
+/// A variable whose name begins with one of these has no effect.
 const IGNORED: [&str; 24] = [
     "CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL",
     "DOG_STATSD_MOGRIFIER",
@@ -119,24 +122,23 @@ const IGNORED: [&str; 24] = [
 
 #[derive(Parser)]
 #[command(name = "ratelimit", version, about = "Weir, set by envoyproxy/ratelimit's variables")]
-struct Bare {}
+struct HelpOnly {}
 
 /// Says whether the variable for `--free-refusals` is on. It counts under either name of the program.
 pub fn wants_free_refusals() -> anyhow::Result<bool> {
     switch("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT", false)
 }
 
-pub fn is_our_name() -> bool {
+/// Says whether the program was started under envoyproxy/ratelimit's name.
+pub fn runs_as_ratelimit() -> bool {
     env::args_os().next().is_some_and(|path| Path::new(&path).ends_with("ratelimit"))
 }
 
-/// A `WEIR_*` variable wins over what the table gives.
+/// Reads the variables as flags. A `WEIR_*` variable wins over what the table gives.
 pub fn settings<Flags: Parser>() -> anyhow::Result<Flags> {
-    if env::args_os()
-        .skip(1)
-        .any(|it| ["-h", "--help", "-V", "--version"].map(Into::into).contains(&it))
-    {
-        Bare::parse();
+    let asks_for_help = ["-h", "--help", "-V", "--version"].map(Into::into);
+    if env::args_os().skip(1).any(|arg| asks_for_help.contains(&arg)) {
+        HelpOnly::parse();
     }
     if let Some(backend) = var("BACKEND_TYPE").filter(|backend| backend != "redis") {
         bail!("BACKEND_TYPE is `{backend}`, and Weir's only shared store is Redis");
@@ -150,22 +152,22 @@ pub fn settings<Flags: Parser>() -> anyhow::Result<Flags> {
         if !condition.map_or(Ok(true), |name| switch(name, false))? {
             continue;
         }
-        let is_free =
+        let is_unset =
             |flag: &str| var(&format!("WEIR_{}", flag.to_uppercase().replace('-', "_"))).is_none();
-        for &(name, flag, how) in rows.iter().filter(|(_, flag, _)| is_free(flag)) {
+        for &(name, flag, how) in rows.iter().filter(|(_, flag, _)| is_unset(flag)) {
             let with = |value: Option<String>| value.map(|value| format!("--{flag}={value}"));
             flags.extend(match how {
                 Switch => switch(name, false)?.then(|| format!("--{flag}")),
                 Text => with(var(name)),
                 Time(default) => with(time(name, default)?),
-                Made(make) => with(make()?),
+                Computed(make) => with(make()?),
             });
         }
     }
-    Flags::try_parse_from(flags).map_err(|error| in_their_terms(&error))
+    Flags::try_parse_from(flags).map_err(|error| name_the_variable(&error))
 }
 
-/// Those that are set to no effect.
+/// Lists the variables that are set and have no effect.
 pub fn ignored_variables() -> Vec<String> {
     let is_switched_off = |name: &str| {
         TABLE.iter().any(|(condition, rows)| {
@@ -183,7 +185,8 @@ pub fn ignored_variables() -> Vec<String> {
     names.filter(|name| var(name).is_some()).filter(is_ignored).chain(per_second).sorted().collect()
 }
 
-fn in_their_terms(error: &clap::Error) -> anyhow::Error {
+/// Rewords an error about a flag, so that it names the variable that the user has set.
+fn name_the_variable(error: &clap::Error) -> anyhow::Error {
     let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let flag = flag.trim_start_matches('-').split(' ').next().unwrap_or_default();
     let row = TABLE.iter().flat_map(|(_, rows)| *rows).find(|(_, other, _)| *other == flag);
@@ -193,6 +196,7 @@ fn in_their_terms(error: &clap::Error) -> anyhow::Error {
     row.map_or_else(|| anyhow!("{cause}"), |(name, ..)| anyhow!("check {name}: {cause}"))
 }
 
+/// Reads a variable. An empty one counts as not set.
 fn var(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|it| !it.is_empty())
 }
@@ -201,6 +205,7 @@ fn var_or(name: &str, default: &str) -> String {
     var(name).unwrap_or_else(|| default.to_owned())
 }
 
+/// Reads a variable that is true or false.
 fn switch(name: &str, default: bool) -> anyhow::Result<bool> {
     match var(name).map(|value| value.trim().to_lowercase()).as_deref() {
         None => Ok(default),
@@ -210,7 +215,7 @@ fn switch(name: &str, default: bool) -> anyhow::Result<bool> {
     }
 }
 
-/// None for 0, which leaves it to Weir.
+/// Reads a length of time. It gives None for 0, which leaves the choice to Weir.
 fn time(name: &str, default: &str) -> anyhow::Result<Option<String>> {
     let text = var_or(name, default);
     let length = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
@@ -218,20 +223,21 @@ fn time(name: &str, default: &str) -> anyhow::Result<Option<String>> {
     Ok((millis > 0).then(|| format!("{millis}ms")))
 }
 
+/// Reads an address from the variables of its host and its port.
 fn address(host: &str, default_host: &str, port: &str, default_port: &str) -> String {
     join(&var_or(host, default_host), &var_or(port, default_port))
 }
 
 fn join(host: &str, port: &str) -> String {
     let host = match host.trim_matches(['[', ']']) {
-        "0.0.0.0" => every_host(),
+        "0.0.0.0" => any_host(),
         host => host,
     };
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// To Go, 0.0.0.0 means IPv6 too, where the machine has it.
-fn every_host() -> &'static str {
+fn any_host() -> &'static str {
     if UdpSocket::bind("[::1]:0").is_ok() { "::" } else { "0.0.0.0" }
 }
 
@@ -256,7 +262,7 @@ fn policy_folder() -> anyhow::Result<Option<String>> {
         var_or("RUNTIME_APPDIRECTORY", "config"),
     ];
     let folder = parts.join("/");
-    // There, with the root watched, config.yaml serves as well as config/.
+    // While envoyproxy/ratelimit watches the root, config.yaml serves it as well as config/.
     let file = ["yaml", "yml"].map(|end| format!("{folder}.{end}")).into_iter();
     let mut file = file.filter(|file| Path::new(file).is_file());
     match file.next().filter(|_| switch("RUNTIME_WATCH_ROOT", true).unwrap_or(true)) {
@@ -280,7 +286,7 @@ fn limit_headers() -> anyhow::Result<Option<String>> {
     Ok(switch("LIMIT_RESPONSE_HEADERS_ENABLED", false)?.then(|| names.join(",")))
 }
 
-/// The name of the primary that Sentinels watch, and the addresses.
+/// Gives the name of the primary if Sentinels watch it, and the addresses.
 fn redis_list() -> anyhow::Result<(Option<String>, String)> {
     let list = var_or("REDIS_URL", "/var/run/nutcracker/ratelimit.sock");
     match &*var_or("REDIS_TYPE", "single").to_lowercase() {
@@ -295,7 +301,7 @@ fn redis_list() -> anyhow::Result<(Option<String>, String)> {
     }
 }
 
-/// An address shows by itself whether it is a socket's path.
+/// Turns each address into a URL. An address shows by itself whether it is a socket's path.
 fn redis_urls() -> anyhow::Result<Option<String>> {
     let scheme = if switch("REDIS_TLS", false)? { "rediss" } else { "redis" };
     let url = |address: &str| match address.trim().trim_start_matches("redis://") {
@@ -313,6 +319,7 @@ fn redis_urls() -> anyhow::Result<Option<String>> {
     Ok(Some(urls))
 }
 
+/// Says whether statistics go to the place that this variable switches on.
 fn has_sink(name: &str, default: bool) -> anyhow::Result<bool> {
     Ok(switch(name, default)? && !switch("DISABLE_STATS", false)?)
 }

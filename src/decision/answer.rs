@@ -1,4 +1,4 @@
-//! A decision, and the body that tells the end client of it.
+//! A decision, and the body that tells the end client of a refusal.
 
 use std::cmp::Reverse;
 
@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::Attributes;
 use crate::{
+    activity::Verdict,
     counters::{Cause, Fit, Reading},
     directory::{BlockEnd, Client},
     limit::{Kind, Millis},
@@ -13,6 +14,7 @@ use crate::{
     storage::system_time,
 };
 
+/// The answer to a call, which each front end puts in its own protocol.
 #[derive(Debug)]
 pub struct Decision<'a> {
     pub domain: &'a Domain,
@@ -20,9 +22,12 @@ pub struct Decision<'a> {
     pub tier: Option<&'a str>,
     pub(super) attributes: &'a Attributes<'a>,
     pub(super) bar: Option<Bar>,
-    /// One for each counter that the call met.
+    /// The call would be refused for naming two tenants, if the policy were not in shadow.
+    pub(super) conflicts_in_shadow: bool,
+    /// There is one state for each counter that the call met.
     pub limits: Vec<LimitState<'a>>,
-    /// Only in an answer about usage: for each of the `limits`, which calls it applies to.
+    /// For each of the `limits`, this says which calls it applies to. Only an answer about usage
+    /// has it.
     pub scopes: Vec<String>,
     /// How long the call was held for its turn, or in a dry run would be.
     pub delay: Millis,
@@ -33,7 +38,7 @@ pub struct Decision<'a> {
 pub(super) enum Bar {
     Denied,
     Conflicting,
-    /// For so long, or for good.
+    /// A block holds for this long yet, or with None for good.
     Blocked(Option<Millis>),
 }
 
@@ -54,6 +59,7 @@ fn advice(wait: Option<Millis>) -> String {
     }
 }
 
+/// A rule, and how its counter stands after the call.
 #[derive(Clone, Copy, Debug)]
 pub struct LimitState<'a> {
     pub rule: &'a Rule,
@@ -61,15 +67,17 @@ pub struct LimitState<'a> {
 }
 
 impl<'a> LimitState<'a> {
-    /// The refusing one with the longest wait, else the one with least left. What is left of a
-    /// meter, a queue or leases speaks for the call only if no limit on requests does.
+    /// Picks the state that speaks for the call: the refusing one with the longest wait, or else
+    /// the one with least left. What is left of a meter, a queue or leases counts only if there is
+    /// no limit on requests.
     pub(super) fn binding<'s>(states: impl Iterator<Item = &'s Self>) -> Option<&'s Self> {
         states.min_by_key(|state| {
-            let is_places = matches!(state.rule.limit.kind, Kind::Pace { .. } | Kind::Concurrent);
+            let counts_places =
+                matches!(state.rule.limit.kind, Kind::Pace { .. } | Kind::Concurrent);
             (
                 Reverse(state.reading.fit),
                 state.rule.options.meter.is_some(),
-                is_places,
+                counts_places,
                 state.remaining(),
             )
         })
@@ -79,6 +87,7 @@ impl<'a> LimitState<'a> {
         self.rule.limit.size().saturating_sub(self.reading.used)
     }
 
+    /// Says how long it is until the call fits, if it does not fit now and some day will.
     pub fn wait(&self) -> Option<Millis> {
         match self.reading.fit {
             Fit::After(wait) => Some(wait),
@@ -86,6 +95,7 @@ impl<'a> LimitState<'a> {
         }
     }
 
+    /// Tells the end client why this limit has refused the call.
     fn detail(&self) -> String {
         let Rule { name, limit, options, .. } = self.rule;
         let cause = match (self.reading.fit, self.reading.cause, limit.kind) {
@@ -109,9 +119,9 @@ impl<'a> LimitState<'a> {
     }
 }
 
-/// RFC 9457.
+/// The body of a refusal, as RFC 9457 defines it.
 #[derive(Serialize)]
-pub struct Problem<'a> {
+pub struct ProblemDetails<'a> {
     title: &'static str,
     status: u16,
     pub detail: String,
@@ -122,13 +132,14 @@ pub struct Problem<'a> {
     help: Option<&'a str>,
 }
 
-impl Problem<'_> {
+impl ProblemDetails<'_> {
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("text and numbers can be JSON")
     }
 }
 
 impl<'a> Decision<'a> {
+    /// Gives the states of the limits that are not in shadow.
     pub(super) fn enforced(&self) -> impl Iterator<Item = &LimitState<'a>> {
         self.limits.iter().filter(|state| !state.reading.shadow)
     }
@@ -138,12 +149,12 @@ impl<'a> Decision<'a> {
         self.limits.iter().any(|state| state.reading.degraded)
     }
 
-    /// The limit that speaks for the call.
+    /// Gives the limit that speaks for the call.
     pub fn binding(&self) -> Option<&LimitState<'a>> {
         LimitState::binding(self.enforced())
     }
 
-    /// The name of what refused the call. None if it may pass.
+    /// Gives the name of what refused the call, or None if it may pass.
     pub fn refused_by(&self) -> Option<&'a str> {
         match self.bar {
             Some(Bar::Denied) => Some(DENIED),
@@ -153,9 +164,15 @@ impl<'a> Decision<'a> {
         }
     }
 
-    /// The name of the limit in shadow that would have refused the call.
-    pub fn shadowed_by(&self) -> Option<&'a str> {
-        Self::refusing(self.limits.iter().filter(|state| state.reading.shadow))
+    /// Gives the call's verdict, and the name of what refused it or in shadow would have.
+    pub fn verdict(&self) -> (Verdict, Option<&'a str>) {
+        if let Some(limit) = self.refused_by() {
+            return (Verdict::Limited, Some(limit));
+        }
+        let in_shadow = self.limits.iter().filter(|state| state.reading.shadow);
+        let conflict = self.conflicts_in_shadow.then_some(CONFLICTING_IDENTITY);
+        let limit = conflict.or_else(|| Self::refusing(in_shadow));
+        (if limit.is_some() { Verdict::Shadow } else { Verdict::Allowed }, limit)
     }
 
     fn refusing<'s>(states: impl Iterator<Item = &'s LimitState<'a>>) -> Option<&'a str>
@@ -166,7 +183,7 @@ impl<'a> Decision<'a> {
             .map(|state| &*state.rule.name)
     }
 
-    /// After this long, a call that was refused passes.
+    /// Says how long a call that was refused must wait before it passes.
     pub fn wait(&self) -> Option<Millis> {
         match self.bar {
             Some(Bar::Blocked(wait)) => wait,
@@ -174,8 +191,8 @@ impl<'a> Decision<'a> {
         }
     }
 
-    /// Only a refusal has one.
-    pub fn problem(&self) -> Option<Problem<'a>> {
+    /// Gives the body of the answer, which only a refusal has.
+    pub fn problem(&self) -> Option<ProblemDetails<'a>> {
         let limit = self.refused_by()?;
         let detail = match self.bar {
             Some(Bar::Denied | Bar::Blocked(_)) => {
@@ -188,7 +205,7 @@ impl<'a> Decision<'a> {
             None => self.binding()?.detail(),
         };
         let retry_after = self.wait().map(|wait| wait.div_ceil(1000));
-        Some(Problem {
+        Some(ProblemDetails {
             title: "Too Many Requests",
             status: 429,
             detail,

@@ -1,20 +1,22 @@
-//! A question as every front end puts it.
+//! A call, in the form that every front end puts it in.
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use crate::directory::Held;
 
+/// One question to the limiter.
 #[derive(Debug)]
 pub struct Call<'a> {
     pub domain: &'a str,
     pub attributes: Attributes<'a>,
     pub intent: Intent<'a>,
-    /// Answer, and change nothing.
+    /// The call is answered as usual, and changes nothing.
     pub dry_run: bool,
-    /// The same for a call and its retries, and different for any other call.
+    /// This is the same for a call and its retries, and different for any other call.
     pub idempotency_key: Option<Arc<str>>,
     /// How long the caller will wait for the answer.
     pub timeout: Option<Duration>,
+    /// This keeps the tenant's entry from the directory alive while the decision borrows from it.
     pub held: Held,
 }
 
@@ -32,44 +34,52 @@ impl<'a> Call<'a> {
     }
 }
 
+/// What a call wants done.
 #[derive(Debug)]
 pub enum Intent<'a> {
+    /// It asks whether some work may go ahead, and is charged if so.
     Ask(Ask<'a>),
-    /// Always allowed.
-    Report(Report<'a>),
-    /// Reads the client's limits on all endpoints, but for those that the call's attributes rule out.
+    /// It tells of work that is done, and is always allowed.
+    Report(UsageReport<'a>),
+    /// It reads the client's limits on all endpoints, except for those that its attributes rule
+    /// out.
     Usage,
 }
 
+/// What a call asks for.
 #[derive(Debug, Default)]
 pub struct Ask<'a> {
-    /// None if the call is not a request. 0 asks whether one would pass, and charges nothing.
+    /// The number of requests, or None if the call is not a request. 0 asks whether one would pass,
+    /// and charges nothing.
     pub hits: Option<u64>,
-    /// 0 asks whether any is left.
+    /// The amount of each meter. 0 asks whether any is left.
     pub meters: Amounts<'a>,
-    /// Takes or renews a place under `concurrent` limits.
+    /// The ID under which the call takes or renews a place under `concurrent` limits.
     pub lease: Option<Cow<'a, str>>,
-    /// Names the meters' amounts as estimates, which a report may replace.
+    /// An ID marks the meters' amounts as estimates, which a report may replace.
     pub reservation: Option<Cow<'a, str>>,
 }
 
+/// What a call says was spent, is given back or has ended.
 #[derive(Debug, Default)]
-pub struct Report<'a> {
+pub struct UsageReport<'a> {
     pub spent: Amounts<'a>,
-    /// Whose estimates `spent` replaces.
+    /// The ID of the reservation whose estimates `spent` replaces.
     pub reservation: Option<Cow<'a, str>>,
     pub refunded_hits: u64,
     pub refunded: Amounts<'a>,
+    /// The ID of the lease that has ended.
     pub release: Option<Cow<'a, str>>,
     /// The lease or reservation is known to have been granted. A gateway also reports refused ones.
     pub was_granted: bool,
 }
 
-/// By meter. Several for one meter add up.
+/// Amounts with the names of their meters. Several for one meter add up.
 #[derive(Debug, Default)]
 pub struct Amounts<'a>(pub Vec<(Cow<'a, str>, u64)>);
 
 impl Amounts<'_> {
+    /// Gives the sum for this meter, or None if the call does not name it.
     pub fn of(&self, meter: &str) -> Option<u64> {
         self.0
             .iter()
@@ -80,6 +90,7 @@ impl Amounts<'_> {
 }
 
 impl Intent<'_> {
+    /// Gives each meter that the call names, with its amount.
     pub fn meters(&self) -> impl Iterator<Item = (&str, u64)> {
         let lists = match self {
             Self::Ask(ask) => [&ask.meters.0[..], &[]],
@@ -90,7 +101,8 @@ impl Intent<'_> {
     }
 }
 
-/// Names with values. A name may come several times, and its letter case does not matter.
+/// The names and values that describe a call. A name may come several times, and its letter case
+/// does not matter.
 #[derive(Debug, Default)]
 pub struct Attributes<'a> {
     pairs: Vec<(Cow<'a, str>, Cow<'a, str>)>,

@@ -9,10 +9,11 @@ use crate::{
     policy::{ApiKey, Domain, KeyHash},
 };
 
+/// A call's API key, and whose it is.
 pub struct Credential<'a> {
     /// The key alone, the same however it was presented.
     pub key: Cow<'a, str>,
-    /// To the policy.
+    /// The key's entry in the policy, if that has it.
     pub known: Option<&'a ApiKey>,
     /// Its tenant's entry, if the directory has the key.
     pub listed: Option<Arc<Entry>>,

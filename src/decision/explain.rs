@@ -1,4 +1,4 @@
-//! What the policy makes of a call, worked out with no store.
+//! Says what the policy makes of a call, with no store, for `weir explain`.
 
 use serde::Serialize;
 use std::fmt::Display;
@@ -14,6 +14,7 @@ use crate::{
     storage::system_time,
 };
 
+/// The client, tier, endpoints and limits that a call would get.
 #[derive(Debug, Serialize)]
 pub struct Explanation<'a> {
     pub domain: &'a str,
@@ -21,10 +22,11 @@ pub struct Explanation<'a> {
     pub tier: Option<&'a str>,
     pub endpoints: Vec<&'a str>,
     pub limits: Vec<AppliedLimit<'a>>,
-    /// Whatever else decides the call, or might surprise.
+    /// These tell of whatever else decides the call, or might surprise.
     pub notes: Vec<String>,
 }
 
+/// One limit that applies to the call, in words.
 #[derive(Debug, Serialize)]
 pub struct AppliedLimit<'a> {
     pub name: &'a str,
@@ -55,12 +57,10 @@ impl<'a> Explanation<'a> {
                         and otherwise it would be refused.";
             explanation.notes.push(note.to_owned());
         }
+        let has = |name| attributes.values(name).next().is_some();
         let verdict = match subject.standing().sentence() {
             Some(verdict) => verdict,
-            None if [SPENT, RELEASE]
-                .iter()
-                .any(|name| attributes.values(name).next().is_some()) =>
-            {
+            None if has(SPENT) || has(RELEASE) => {
                 "With `spent` or `release` the call is a report, so it is always allowed."
             }
             None => {
@@ -68,9 +68,10 @@ impl<'a> Explanation<'a> {
                 if !explanation.limits.is_empty() {
                     return explanation;
                 }
-                match subject.is_preflight() {
-                    true => "The call is a browser's preflight, so it is free.",
-                    false => "No limit applies, so the call is always allowed.",
+                if subject.is_preflight() {
+                    "The call is a browser's preflight, so it is free."
+                } else {
+                    "No limit applies, so the call is always allowed."
                 }
             }
         };
@@ -122,6 +123,7 @@ pub fn describe_current_period(rule: &Rule, calendar: &Calendar) -> Option<Strin
     ))
 }
 
+/// Writes a note for each attribute that the call brings to no effect.
 fn ignored_attributes(subject: &Subject<'_>, attributes: &Attributes<'_>) -> Vec<String> {
     let reasons = [
         (API_KEY, "no tenant has that key"),

@@ -11,24 +11,25 @@ use crate::{
     policy::{HeaderFamily, attribute::CORS_ORIGIN},
 };
 
-pub const LIMIT: &str = "X-RateLimit-Limit";
+const LIMIT: &str = "X-RateLimit-Limit";
 pub const REMAINING: &str = "X-RateLimit-Remaining";
-pub const RESET: &str = "X-RateLimit-Reset";
+const RESET: &str = "X-RateLimit-Reset";
 pub const RETRY_AFTER: &str = "Retry-After";
 const IETF_POLICY: &str = "RateLimit-Policy";
 const IETF_STATE: &str = "RateLimit";
 
 /// The largest integer of a structured field.
 const IETF_MAX: u64 = 999_999_999_999_999;
-/// Keeps the field well within what proxies allow for a response's headers.
+/// So many policies keep the field well within what proxies allow for a response's headers.
 const MAX_IETF_POLICIES: usize = 8;
 /// A scheme, the longest name of a host, and a port fit in this.
 const MAX_ORIGIN_BYTES: usize = 300;
 
-type Header = (Cow<'static, str>, String);
+type ResponseHeader = (Cow<'static, str>, String);
 
 impl<'a> Decision<'a> {
-    pub fn headers(&self) -> Vec<Header> {
+    /// Gives the headers for the end client, in the families that the policy has chosen.
+    pub fn headers(&self) -> Vec<ResponseHeader> {
         let mut headers = Vec::with_capacity(4);
         if self.domain.headers.contains(&HeaderFamily::XRateLimit) {
             headers.extend(self.binding_by_meter().flat_map(x_ratelimit));
@@ -44,14 +45,14 @@ impl<'a> Decision<'a> {
         headers
     }
 
-    /// The origin of the page that made the call, if it can be repeated in a header.
+    /// Gives the origin of the page that made the call, if it can be repeated in a header.
     fn origin(&self) -> Option<&'a str> {
         self.attributes.values(CORS_ORIGIN).next().filter(|origin| {
             origin.len() <= MAX_ORIGIN_BYTES && origin.bytes().all(|byte| byte.is_ascii_graphic())
         })
     }
 
-    /// That on requests first.
+    /// Gives the limit that speaks for requests, and then the one that speaks for each meter.
     fn binding_by_meter(&self) -> impl Iterator<Item = &LimitState<'a>> {
         let meter_of = |state: &LimitState<'a>| state.rule.options.meter.as_deref();
         let meters = self.enforced().filter_map(meter_of).sorted_unstable().dedup();
@@ -60,14 +61,15 @@ impl<'a> Decision<'a> {
         })
     }
 
-    /// As in draft-ietf-httpapi-ratelimit-headers-11.
-    fn ietf(&self) -> [Header; 2] {
+    /// Writes the two headers of draft-ietf-httpapi-ratelimit-headers-11.
+    fn ietf(&self) -> [ResponseHeader; 2] {
         // `Retry-After` may not come before the end of a window that is named.
         let states = match self.refused_by() {
             Some(_) => self.binding().into_iter().collect_vec(),
             None => self.binding_by_meter().take(MAX_IETF_POLICIES).collect_vec(),
         };
-        let policies = states.iter().copied().chain(self.enforced()).unique_by(|it| it.rule.number);
+        let policies =
+            states.iter().copied().chain(self.enforced()).unique_by(|state| state.rule.number);
         [
             (IETF_POLICY.into(), policies.take(MAX_IETF_POLICIES).map(ietf_policy).join(", ")),
             (IETF_STATE.into(), states.into_iter().map(ietf_state).join(", ")),
@@ -76,20 +78,24 @@ impl<'a> Decision<'a> {
 }
 
 /// A refusal never reaches the app, so these stand in for the app's own CORS headers.
-fn cors(origin: &str, exposed: String) -> impl Iterator<Item = Header> {
+fn cors(origin: &str, exposed: String) -> impl Iterator<Item = ResponseHeader> {
     let headers = [
         ("Access-Control-Allow-Origin", origin.to_owned()),
         ("Access-Control-Allow-Credentials", "true".to_owned()),
         ("Access-Control-Expose-Headers", exposed),
     ];
-    headers.into_iter().filter(|it| !it.1.is_empty()).map(|(name, value)| (name.into(), value))
+    headers
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| (name.into(), value))
 }
 
 fn seconds(millis: u64) -> u64 {
     millis.div_ceil(1000)
 }
 
-fn x_ratelimit(state: &LimitState<'_>) -> [Header; 3] {
+/// Writes the three `X-RateLimit-*` headers. Those of a meter end in its name.
+fn x_ratelimit(state: &LimitState<'_>) -> [ResponseHeader; 3] {
     let values = [
         (LIMIT, state.rule.limit.size()),
         (REMAINING, state.remaining()),
@@ -104,7 +110,7 @@ fn x_ratelimit(state: &LimitState<'_>) -> [Header; 3] {
     })
 }
 
-/// A string of a structured field, which holds only printable ASCII.
+/// Writes a string of a structured field, which holds only printable ASCII.
 fn quoted(text: &str) -> String {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'"').add(b'\\').add(b'%');
     format!("\"{}\"", utf8_percent_encode(text, ESCAPED))
@@ -115,7 +121,7 @@ fn ietf_policy(state: &LimitState<'_>) -> String {
     let window = match (limit.kind, rate.period) {
         (Kind::Concurrent, _) => ";qu=\"concurrent-requests\"".to_owned(),
         (_, Period::Months(_)) => String::new(),
-        // For a bucket or a queue, how long it takes to fill.
+        // The window of a bucket or a queue is the time that it takes to fill.
         (_, Period::Fixed(length)) => {
             let times = u128::from(limit.size().max(1)) * u128::from(length);
             let window = times.div_ceil(u128::from(rate.count.max(1)) * 1000);

@@ -1,4 +1,8 @@
-//! The one path from a call to its decision, which every front end takes.
+//! Decides calls. Every front end takes this one path.
+//!
+//! A [`Call`] comes in with its domain. `subject` finds its client, tier and endpoints, `rules` the
+//! limits that apply, and `planner` their counters. The store charges those, and a [`Decision`]
+//! goes out, which can word its own headers and body.
 
 mod account;
 mod answer;
@@ -11,12 +15,12 @@ pub mod headers;
 mod inspect;
 pub mod offline;
 mod overload;
+mod pacing;
 mod planner;
 mod prepared;
 mod rules;
 mod sample;
 mod subject;
-mod turn;
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,13 +29,13 @@ use tokio::time::Instant;
 pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
-    call::{Amounts, Ask, Attributes, Call, Intent, Report},
+    call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
     explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
 };
 use self::{
-    overload::Overload, planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom,
+    overload::Overload, pacing::WaitingRoom, planner::Planned, prepared::Prepared, subject::Subject,
 };
 use crate::{
     activity::{Verdict, near_percent},
@@ -43,6 +47,7 @@ use crate::{
     telemetry::{CallMetrics, DomainMetrics, traces},
 };
 
+/// Why a call got no decision.
 #[derive(Debug, thiserror::Error)]
 pub enum DecideError {
     #[error("the tenant directory has not been read from the store yet")]
@@ -58,7 +63,7 @@ pub enum DecideError {
     Store(#[from] StoreError),
 }
 
-/// One worker's way to decide.
+/// Decides the calls of one worker, with that worker's own connections to the store.
 pub struct Limiter {
     pub metrics: Arc<CallMetrics>,
     indexes: Arc<TenantIndexes>,
@@ -78,7 +83,7 @@ impl Limiter {
         Self { overload: Overload::new(calls), ..self }
     }
 
-    /// Notes how long a call has waited for this worker, of the `patience` that it had.
+    /// Notes how long a call with this timeout has waited for the worker.
     pub fn note_wait(&self, waited: Duration, timeout: Duration) {
         self.overload.note_wait(waited, timeout);
     }
@@ -96,21 +101,17 @@ impl Limiter {
         if self.indexes.is_loading() {
             return Err(DecideError::NoDirectory);
         }
-        for (meter, _) in
-            call.intent.meters().filter(|(meter, _)| domain.meter_names.find(meter).is_none())
-        {
-            self.metrics.unknown_meter.count(meter);
+        for (meter, _) in call.intent.meters() {
+            if domain.meter_names.find(meter).is_none() {
+                self.metrics.unknown_meter.count(meter);
+            }
         }
 
-        let subject = Subject::new(
-            domain,
-            &call.attributes,
-            None,
-            self.indexes.of(&domain.name).map(|index| (index, &call.held)),
-        );
-        let Prepared { mut decision, mut planned, shadowed_by } =
+        let directory = self.indexes.of(&domain.name).map(|index| (index, &call.held));
+        let subject = Subject::new(domain, &call.attributes, None, directory);
+        let Prepared { mut decision, mut planned } =
             Prepared::new(&subject, &call.intent, metrics)?;
-        let _seat = self.waiting_room.admit(&mut planned.counters, call.timeout);
+        let _permit = self.waiting_room.admit(&mut planned.counters, call.timeout);
         if matches!(call.intent, Intent::Usage) {
             let scopes = planned.rules.iter().map(|rule| rules::describe_scope(&subject, rule));
             decision.scopes = scopes.collect();
@@ -118,6 +119,7 @@ impl Limiter {
             return Ok(decision);
         }
         let Planned { counters, rules } = planned;
+        // The time for which a paced call is held does not count as time spent deciding.
         let mut took = None;
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
@@ -128,14 +130,14 @@ impl Limiter {
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());
                 let deadline = call.timeout.and_then(|timeout| started.checked_add(timeout));
-                let held = Box::pin(turn::hold(&self.store, plan, outcome, deadline)).await;
+                let held = Box::pin(pacing::hold(&self.store, plan, outcome, deadline)).await;
                 outcome = held.inspect_err(|error| self.metrics.store_failed(error))?;
             }
             decision.limits.extend(states(&rules, &outcome));
         }
         match &call.intent {
             Intent::Ask(_) if !call.dry_run => {
-                self.record(&subject, &decision, shadowed_by, metrics);
+                self.record(&subject, &decision, metrics);
                 self.sample(&subject, call, &decision);
             }
             Intent::Report(report) if !report.spent.0.is_empty() => {
@@ -160,7 +162,7 @@ impl Limiter {
     ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
         let outcome = match self.overload.admit(plan, started) {
-            Some(_place) => {
+            Some(_slot) => {
                 let outcome = self.store.decide(plan, timeout).await;
                 self.metrics.store_seconds.record(started.elapsed());
                 if matches!(outcome, Err(StoreError::Overloaded)) {
@@ -183,22 +185,12 @@ impl Limiter {
         outcome
     }
 
-    fn record(
-        &self,
-        subject: &Subject<'_>,
-        decision: &Decision<'_>,
-        shadowed_by: Option<&str>,
-        metrics: &DomainMetrics,
-    ) {
-        let domain = subject.domain;
-        let (verdict, limit) =
-            match (decision.refused_by(), shadowed_by.or_else(|| decision.shadowed_by())) {
-                (Some(limit), _) => (Verdict::Limited, Some(limit)),
-                (None, Some(limit)) => (Verdict::Shadow, Some(limit)),
-                (None, None) => (Verdict::Allowed, None),
-            };
-        metrics.decided(&self.metrics, subject.tier, subject.endpoints.first().copied(), verdict);
-        traces::describe(&domain.name, verdict, limit);
+    /// Counts a decision in the metrics, the activity and the trace.
+    fn record(&self, subject: &Subject<'_>, decision: &Decision<'_>, metrics: &DomainMetrics) {
+        let (verdict, limit) = decision.verdict();
+        let endpoint = subject.endpoints.first().copied();
+        metrics.decided(&self.metrics.activity, subject.tier, endpoint, verdict);
+        traces::describe(&subject.domain.name, verdict, limit);
         if let Some(limit) = limit {
             let endpoint = subject.endpoint_names().next();
             self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
@@ -226,6 +218,7 @@ impl Limiter {
     }
 }
 
+/// Reads the counters and changes none. There may be more of them than one plan holds.
 async fn look<'a>(
     store: &Store,
     Planned { counters, rules }: Planned<'a>,
@@ -240,6 +233,7 @@ async fn look<'a>(
     Ok(limits)
 }
 
+/// Pairs each rule with the reading of its counter.
 fn states<'a>(rules: &[&'a Rule], outcome: &Outcome) -> impl Iterator<Item = LimitState<'a>> {
     rules.iter().zip(&outcome.readings).map(|(&rule, &reading)| LimitState { rule, reading })
 }

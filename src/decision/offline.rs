@@ -1,4 +1,4 @@
-//! Decides calls at times that are given, with no service.
+//! Decides calls at given times and with no service, as `weir replay` needs.
 
 use std::{num::NonZero, sync::Arc, thread};
 
@@ -6,11 +6,11 @@ use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    Call, DecideError, Decision, planner::Planned, prepared::Prepared, states, subject::Subject,
-    turn::WaitingRoom,
+    Call, DecideError, Decision, pacing::WaitingRoom, planner::Planned, prepared::Prepared, states,
+    subject::Subject,
 };
 use crate::{
-    counters::{Action, Interpreter, Plan},
+    counters::{Interpreter, Plan},
     directory::{Client, TenantIndex},
     limit::Millis,
     policy::{Domain, Rule},
@@ -18,19 +18,20 @@ use crate::{
     telemetry::DomainMetrics,
 };
 
-/// With more, planning sets the pace.
+/// More threads than this gain nothing, since planning then sets the pace.
 const MAX_THREADS: usize = 8;
 /// A sweep looks at every key, so it comes once in this many calls.
 const SWEEP_EVERY: usize = 250_000;
 
+/// Says how many threads it pays to decide on.
 pub fn threads() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS)
 }
 
 /// Locks the next stage before it lets go of the last, so that no thread overtakes another.
-pub fn advance<Stage>(turn: impl Sized, next: &Mutex<Stage>) -> MutexGuard<'_, Stage> {
+pub fn advance<Stage>(previous_stage: impl Sized, next: &Mutex<Stage>) -> MutexGuard<'_, Stage> {
     let guard = next.lock();
-    drop(turn);
+    drop(previous_stage);
     guard
 }
 
@@ -54,39 +55,35 @@ impl<'a> From<&Subject<'a>> for Identity<'a> {
     }
 }
 
+/// One call's decision, with whom it was counted for.
 pub struct Decided<'a> {
     pub identity: Identity<'a>,
     pub decision: Decision<'a>,
-    barred_in_shadow: Option<&'static str>,
+
     rules: Vec<&'a Rule>,
 }
 
-impl<'a> Decided<'a> {
-    /// What would have refused the call, were it not in shadow.
-    pub fn shadowed_by(&self) -> Option<&'a str> {
-        self.barred_in_shadow.or_else(|| self.decision.shadowed_by())
-    }
-}
-
-/// Plans in order, and at the same places the places of their calls.
+/// The plans for one shard, in order.
 #[derive(Default)]
-struct Queue {
+struct ShardQueue {
     plans: Vec<(Millis, Plan)>,
+    /// For each plan, this has the index of its call.
     calls: Vec<usize>,
 }
 
 /// The counters of some of the clients.
-pub struct Shard {
+pub struct OfflineShard {
     interpreter: Interpreter,
     since_sweep: usize,
 }
 
-/// A pipeline: calls are planned, and then pass each shard. Several threads may be in it at once.
+/// A pipeline in which calls are planned, and then pass each shard. Several threads may be in it at
+/// once, each at another stage.
 pub struct Offline<'a> {
     domain: &'a Domain,
     index: Option<Arc<TenantIndex>>,
     planning: Mutex<DomainMetrics>,
-    shards: Vec<Mutex<Shard>>,
+    shards: Vec<Mutex<OfflineShard>>,
 }
 
 impl<'a> Offline<'a> {
@@ -94,22 +91,24 @@ impl<'a> Offline<'a> {
         // A shared limit makes each client's decisions depend on all the others'.
         let count = if domain.rules().any(|(_, rule)| rule.shared) { 1 } else { threads() };
         let shards = (0..count).map(|_| Interpreter::new());
-        let shards = shards.map_ok(|interpreter| Shard { interpreter, since_sweep: 0 }.into());
+        let shards =
+            shards.map_ok(|interpreter| OfflineShard { interpreter, since_sweep: 0 }.into());
         let planning = DomainMetrics::new(domain).into();
         Ok(Self { domain, index, planning, shards: shards.try_collect()? })
     }
 
-    /// Takes calls in the order of their times. `turn` keeps later calls behind these, and so does
-    /// the guard that is returned. A paced call waits as long as the service would ever hold one.
+    /// Decides calls that are in the order of their times. The guard of the `previous_stage` keeps
+    /// later calls behind these, and so does the guard that is returned. A paced call waits as long
+    /// as the service would ever hold one.
     pub fn decide<'c>(
         &self,
         calls: &'c [(Millis, Call<'c>)],
-        turn: impl Sized,
-    ) -> Result<(Vec<Decided<'c>>, MutexGuard<'_, Shard>), DecideError>
+        previous_stage: impl Sized,
+    ) -> Result<(Vec<Decided<'c>>, MutexGuard<'_, OfflineShard>), DecideError>
     where
         'a: 'c,
     {
-        let metrics = advance(turn, &self.planning);
+        let metrics = advance(previous_stage, &self.planning);
         let (mut decided, queues) = self.plan(calls, &metrics)?;
         let mut shard = advance(metrics, &self.shards[0]);
         shard.run(&queues[0], &mut decided)?;
@@ -120,40 +119,38 @@ impl<'a> Offline<'a> {
         Ok((decided, shard))
     }
 
-    /// The decisions so far, and a queue for each shard.
+    /// Gives the decisions as far as they go without counters, and a queue for each shard.
     fn plan<'c>(
         &self,
         calls: &'c [(Millis, Call<'c>)],
         metrics: &DomainMetrics,
-    ) -> Result<(Vec<Decided<'c>>, Vec<Queue>), DecideError>
+    ) -> Result<(Vec<Decided<'c>>, Vec<ShardQueue>), DecideError>
     where
         'a: 'c,
     {
-        let mut queues = self.shards.iter().map(|_| Queue::default()).collect_vec();
+        let mut queues = self.shards.iter().map(|_| ShardQueue::default()).collect_vec();
         let mut decided = Vec::with_capacity(calls.len());
         let waiting_room = WaitingRoom::new();
         for (at, call) in calls {
             let directory = self.index.clone().map(|index| (index, &call.held));
             let subject = Subject::new(self.domain, &call.attributes, None, directory);
-            let Prepared { decision, planned: Planned { mut counters, rules }, shadowed_by } =
+            let Prepared { decision, planned: Planned { mut counters, rules } } =
                 Prepared::new(&subject, &call.intent, metrics)?;
             drop(waiting_room.admit(&mut counters, call.timeout));
             if let Some(first) = counters.first() {
                 let queue = &mut queues[usize::from(first.key.slot()) % self.shards.len()];
-                queue
-                    .plans
-                    .push((*at, Plan { action: Action::Apply, counters, idempotency_key: None }));
+                queue.plans.push((*at, Plan::applying(counters)));
                 queue.calls.push(decided.len());
             }
             let identity = Identity::from(&subject);
-            decided.push(Decided { identity, decision, barred_in_shadow: shadowed_by, rules });
+            decided.push(Decided { identity, decision, rules });
         }
         Ok((decided, queues))
     }
 }
 
-impl Shard {
-    fn run(&mut self, queue: &Queue, decided: &mut [Decided<'_>]) -> Result<(), StoreError> {
+impl OfflineShard {
+    fn run(&mut self, queue: &ShardQueue, decided: &mut [Decided<'_>]) -> Result<(), StoreError> {
         for (outcome, &call) in self.interpreter.decide(&queue.plans)?.iter().zip(&queue.calls) {
             let Decided { decision, rules, .. } = &mut decided[call];
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };

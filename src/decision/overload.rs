@@ -11,6 +11,7 @@ use crate::counters::Plan;
 
 /// Clients are told apart by a hash, in so many groups.
 const GROUPS: usize = 1_024;
+/// The load is judged anew after each period of this length.
 const PERIOD: Duration = Duration::from_millis(50);
 /// One period of delays may be a mere stall, so it takes this many in a row to be behind.
 const LATE_PERIODS: u8 = 2;
@@ -20,15 +21,15 @@ const MIN_LATE_WAIT: Duration = Duration::from_millis(4);
 /// While the worker is behind, one in so many of a flood's calls is still decided.
 const FLOOD_SAMPLE: u32 = 8;
 
-/// One worker's view of its load.
+/// Watches one worker's load, and admits calls to the store.
 pub struct Overload {
     max_in_flight: u32,
-    load: Mutex<Load>,
+    load: Mutex<WorkerLoad>,
 }
 
-struct Load {
+struct WorkerLoad {
     in_flight: u32,
-    groups: Box<[Group]>,
+    groups: Box<[ClientGroup]>,
     period_began: Instant,
     /// Of this period's calls with a deadline, how many were on time and how many were late.
     on_time: u32,
@@ -36,8 +37,9 @@ struct Load {
     late_periods: u8,
 }
 
+/// The clients whose keys have the same hash.
 #[derive(Clone, Copy, Default)]
-struct Group {
+struct ClientGroup {
     in_flight: u32,
     calls: u32,
     /// It made a large part of the last period's calls.
@@ -45,27 +47,26 @@ struct Group {
 }
 
 /// A call's place among those that wait for the store.
-pub struct Place<'a> {
+pub struct InFlightSlot<'a> {
     overload: &'a Overload,
     group: usize,
 }
 
 impl Overload {
     pub fn new(max_in_flight: u32) -> Self {
-        let groups = vec![Group::default(); GROUPS].into();
+        let groups = vec![ClientGroup::default(); GROUPS].into();
         let period_began = Instant::now();
         let load =
-            Load { in_flight: 0, groups, period_began, on_time: 0, late: 0, late_periods: 0 };
+            WorkerLoad { in_flight: 0, groups, period_began, on_time: 0, late: 0, late_periods: 0 };
         Self { max_in_flight, load: Mutex::new(load) }
     }
 
-    /// Notes how long a call has waited for the worker, of the `patience` that it had.
+    /// Notes how long a call with this timeout has waited for the worker.
     pub fn note_wait(&self, waited: Duration, timeout: Duration) {
         let mut load = self.load.lock();
-        match waited > MIN_LATE_WAIT.max(timeout / 5) {
-            true => load.late += 1,
-            false => load.on_time += 1,
-        }
+        let is_late = waited > MIN_LATE_WAIT.max(timeout / 5);
+        load.late += u32::from(is_late);
+        load.on_time += u32::from(!is_late);
     }
 
     /// Notes a call that was turned away after it had waited too long in the store's queue.
@@ -76,16 +77,16 @@ impl Overload {
 
     /// Gives the plan a place, or None if it is to be turned away. A report is never taken for part of
     /// a flood, since its usage would be lost.
-    pub fn admit(&self, plan: &Plan, now: Instant) -> Option<Place<'_>> {
+    pub fn admit(&self, plan: &Plan, now: Instant) -> Option<InFlightSlot<'_>> {
         // Any of the keys may be the client's, and the others shared by all clients.
         let hashes = plan.counters.iter().map(|counter| counter.key.short_hash()).dedup();
-        let place = hashes.fold(0, u32::wrapping_add) as usize % GROUPS;
+        let index = hashes.fold(0, u32::wrapping_add) as usize % GROUPS;
         let is_report = plan.is_report();
         let load = &mut *self.load.lock();
         if now >= load.period_began + PERIOD {
             load.begin_period(now);
         }
-        let group = &mut load.groups[place];
+        let group = &mut load.groups[index];
         group.calls += 1;
         // Past the bound, a quarter as many places again are kept for clients that hold few.
         let holds_few = group.in_flight <= self.max_in_flight / 64;
@@ -95,12 +96,14 @@ impl Overload {
         if is_shed {
             return None;
         }
-        (group.in_flight, load.in_flight) = (group.in_flight + 1, load.in_flight + 1);
-        Some(Place { overload: self, group: place })
+        group.in_flight += 1;
+        load.in_flight += 1;
+        Some(InFlightSlot { overload: self, group: index })
     }
 }
 
-impl Load {
+impl WorkerLoad {
+    /// Judges the period that has ended: whether the worker is behind, and which groups flood it.
     fn begin_period(&mut self, now: Instant) {
         let was_late = self.late > self.on_time && now < self.period_began + 10 * PERIOD;
         self.late_periods = if was_late { self.late_periods.saturating_add(1) } else { 0 };
@@ -108,13 +111,15 @@ impl Load {
         let (most, all) = (calls.clone().max().unwrap_or(0), calls.sum::<u32>());
         for group in &mut self.groups {
             let is_heavy = group.calls > (most / 2).max(all / 16);
-            (group.is_flooding, group.calls) = (self.late_periods >= LATE_PERIODS && is_heavy, 0);
+            group.is_flooding = self.late_periods >= LATE_PERIODS && is_heavy;
+            group.calls = 0;
         }
-        (self.period_began, self.on_time, self.late) = (now, 0, 0);
+        self.period_began = now;
+        (self.on_time, self.late) = (0, 0);
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for InFlightSlot<'_> {
     fn drop(&mut self) {
         let mut load = self.overload.load.lock();
         load.in_flight -= 1;

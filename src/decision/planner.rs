@@ -2,16 +2,16 @@
 
 use itertools::Itertools;
 
-use super::{Ask, DecideError, Intent, Report, Subject, rules};
+use super::{Ask, DecideError, Intent, Subject, UsageReport, rules};
 use crate::{
     counters::{Counter, Extras, MAX_COUNTERS, Op},
     limit::{Kind, Millis},
-    policy::Rule,
+    policy::{Factor, Rule},
     storage::Key,
     telemetry::DomainMetrics,
 };
 
-/// A call's counters, and at the same places the rules behind them.
+/// A call's counters, and at the same indexes the rules behind them.
 #[derive(Default)]
 pub struct Planned<'a> {
     pub counters: Vec<Counter>,
@@ -25,22 +25,23 @@ struct Operation<'a> {
     /// The lease or reservation that it belongs to.
     id: Option<&'a str>,
     /// It only looks, so a refusal starts no cooldown.
-    looks: bool,
+    only_looks: bool,
     /// The lease or reservation has been granted before.
     was_granted: bool,
 }
 
 impl<'a> Operation<'a> {
     fn new(op: Op, amount: u64, id: Option<&'a str>) -> Option<Self> {
-        Some(Self { op, amount, id, looks: false, was_granted: false })
+        Some(Self { op, amount, id, only_looks: false, was_granted: false })
     }
 
+    /// Asks whether the amount would fit, and takes nothing.
     fn look(amount: u64) -> Option<Self> {
-        Some(Self { op: Op::Check, amount, id: None, looks: true, was_granted: false })
+        Some(Self { op: Op::Check, amount, id: None, only_looks: true, was_granted: false })
     }
 }
 
-/// Those under the client's hash tag come first, as a plan wants them.
+/// Lists a call's counters. Those under the client's hash tag come first, as a plan wants them.
 pub fn plan<'a>(
     subject: &Subject<'a>,
     intent: &Intent<'_>,
@@ -50,7 +51,7 @@ pub fn plan<'a>(
         Intent::Usage => rules::of_usage(subject),
         _ => rules::applying(subject),
     };
-    if let Intent::Report(Report { release: Some(_), .. }) = intent {
+    if let Intent::Report(UsageReport { release: Some(_), .. }) = intent {
         // A release need not repeat the endpoint and attributes that its lease was taken with.
         let is_new = |rule: &Rule| rules.iter().all(|(_, listed)| listed.number != rule.number);
         let others = rules::of_client(subject)
@@ -104,6 +105,7 @@ pub fn plan<'a>(
     Ok(planned)
 }
 
+/// Says what a call that asks does under this rule. It gives None if the rule has no part in it.
 fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Operation<'a>> {
     if rule.limit.kind == Kind::Concurrent {
         let take = Operation::new(Op::Take, 1, Some(ask.lease.as_deref()?))?;
@@ -126,10 +128,11 @@ fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Ope
     }
 }
 
+/// Says what a report does under this rule. It gives None if the rule has no part in it.
 fn reported<'a>(
     rule: &Rule,
     subject: &Subject<'_>,
-    report: &'a Report<'_>,
+    report: &'a UsageReport<'_>,
 ) -> Option<Operation<'a>> {
     let refund = |amount: u64| match rule.limit.kind {
         // A turn that has passed cannot be taken back.
@@ -146,11 +149,12 @@ fn reported<'a>(
     }
 }
 
+/// Gives what one request counts for under this rule, which is the highest cost of its endpoints.
 fn cost(rule: &Rule, subject: &Subject<'_>) -> u64 {
     let costs = &rule.options.costs;
     let cost_of = |endpoint: usize| {
-        let place = costs.binary_search_by_key(&endpoint, |cost| cost.number).ok()?;
-        Some(costs[place].factor)
+        let index = costs.binary_search_by_key(&endpoint, |cost| cost.number).ok()?;
+        Some(costs[index].factor)
     };
     match subject.endpoints.iter().copied().filter_map(cost_of).max() {
         // A call is free only if the app is sure to take it for the free endpoint.
@@ -159,8 +163,8 @@ fn cost(rule: &Rule, subject: &Subject<'_>) -> u64 {
     }
 }
 
-/// Gives the key of each of the rule's counters. False, with none given, if the call lacks an
-/// attribute of its `per`.
+/// Hands the key of each of the rule's counters to `found`. If the call lacks an attribute of the
+/// rule's `per`, it hands over none and returns false.
 fn each_key(
     rule: &Rule,
     subject: &Subject<'_>,
@@ -183,11 +187,8 @@ fn each_key(
     }
     let values = per.iter().map(|name| subject.counted_values(name)).collect_vec();
     for combination in values.iter().multi_cartesian_product().take(MAX_COUNTERS + 1) {
-        found(key(&per
-            .iter()
-            .zip(combination)
-            .flat_map(|(name, value)| [&**name, &**value])
-            .collect_vec()));
+        let pairs = per.iter().zip(combination);
+        found(key(&pairs.flat_map(|(name, value)| [&**name, &**value]).collect_vec()));
     }
     !values.iter().any(Vec::is_empty)
 }
@@ -202,13 +203,8 @@ fn counter(
     let Rule { limit, options, .. } = rule;
     // No `per` attribute is named "", so these keys are no counter's.
     let beside = |purpose: &str, name: &str| key.beside(["", purpose, key.as_str(), name]);
-    let weight = || {
-        options
-            .weights
-            .iter()
-            .find(|weight| Some(weight.number) == subject.tier)
-            .map_or(1, |it| it.factor)
-    };
+    let of_tier = |weight: &&Factor| Some(weight.number) == subject.tier;
+    let weight = || options.weights.iter().find(of_tier).map_or(1, |weight| weight.factor);
     let keeps_client_apart = options.cooldown.is_some() || options.fair;
     let extras = Extras {
         shadow: subject.is_in_shadow(Some(rule)),
@@ -217,28 +213,23 @@ fn counter(
             .then(|| if rule.shared { beside("client", client_key.as_str()) } else { key }),
         cooldown: options
             .cooldown
-            .map(|cooldown| if operation.looks { 0 } else { cooldown.length() }),
-        // Until the caller's deadline is known.
+            .map(|cooldown| if operation.only_looks { 0 } else { cooldown.length() }),
+        // The waiting room lowers this to what the caller's deadline allows.
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },
         was_granted: operation.was_granted && operation.id.is_some(),
         ..Extras::default()
     };
+    let is_quota = limit.kind == Kind::Quota;
+    let on_failure = options.on_store_failure.or(subject.domain.on_store_failure);
     Counter {
         key,
         id: rule.counter,
         limit: *limit,
-        calendar: if limit.kind == Kind::Quota {
-            subject.calendar(rule).clone()
-        } else {
-            Default::default()
-        },
+        calendar: if is_quota { subject.calendar(rule).clone() } else { Default::default() },
         op: operation.op,
         amount: operation.amount,
-        on_failure: options
-            .on_store_failure
-            .or(subject.domain.on_store_failure)
-            .unwrap_or_default(),
+        on_failure: on_failure.unwrap_or_default(),
         extras: (extras != Extras::default()).then(|| Box::new(extras)),
     }
 }

@@ -6,15 +6,14 @@ use super::{
     planner::{self, Planned},
     subject::{Standing, Subject},
 };
-use crate::{policy::CONFLICTING_IDENTITY, telemetry::DomainMetrics};
+use crate::telemetry::DomainMetrics;
 
+/// What is known of a call before the store is asked.
 pub struct Prepared<'a> {
-    /// With no limits in it yet.
+    /// The decision has no limits in it yet.
     pub decision: Decision<'a>,
-    /// Empty where no limit has a say.
+    /// The counters to ask the store about. There are none where no limit has a say.
     pub planned: Planned<'a>,
-    /// What would have barred the call, were the policy not in shadow.
-    pub shadowed_by: Option<&'static str>,
 }
 
 impl<'a> Prepared<'a> {
@@ -35,7 +34,7 @@ impl<'a> Prepared<'a> {
                 planned = planner::plan(subject, intent, metrics)?
             }
         }
-        let shadowed_by = subject.conflicts_in_shadow().then_some(CONFLICTING_IDENTITY);
+
         let Subject { domain, client, attributes, .. } = *subject;
         let decision = Decision {
             domain,
@@ -43,10 +42,11 @@ impl<'a> Prepared<'a> {
             tier: subject.tier_name(),
             attributes,
             bar,
+            conflicts_in_shadow: subject.conflicts_in_shadow(),
             limits: Vec::new(),
             scopes: Vec::new(),
             delay: 0,
         };
-        Ok(Self { decision, planned, shadowed_by })
+        Ok(Self { decision, planned })
     }
 }

@@ -8,9 +8,10 @@ use crate::policy::{
     attribute::{CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, TENANT, TIER},
 };
 
+/// Rules, each with where the policy has it.
 pub type Rules<'a> = Vec<(Origin<'a>, &'a Rule)>;
 
-/// The client's own rules, then the shared ones.
+/// Gives the rules that apply to a call: the client's own, and then the shared ones.
 pub fn applying<'a>(subject: &Subject<'a>) -> Rules<'a> {
     let mut rules = Rules::new();
     each_layer(subject, |origin, layer, is_overridden| {
@@ -31,17 +32,18 @@ pub fn applying<'a>(subject: &Subject<'a>) -> Rules<'a> {
     rules
 }
 
-/// Those that some call of this client could meet, whatever its endpoint and other attributes.
+/// Gives the rules that some call of this client could meet, whatever its endpoint and other
+/// attributes.
 pub fn of_client<'a>(subject: &Subject<'a>) -> Rules<'a> {
     possible(subject, |attribute| [TENANT, TIER].contains(&attribute))
 }
 
-/// Those that a call with these attributes could meet, whatever its endpoint.
+/// Gives the rules that a call with these attributes could meet, whatever its endpoint.
 pub fn of_usage<'a>(subject: &Subject<'a>) -> Rules<'a> {
     possible(subject, |attribute| usage_settles(subject, attribute))
 }
 
-/// Whether a call for usage settles a condition on this attribute.
+/// Says whether a call for usage settles a condition on this attribute.
 fn usage_settles(subject: &Subject<'_>, attribute: &str) -> bool {
     match attribute {
         TENANT | TIER => true,
@@ -50,17 +52,19 @@ fn usage_settles(subject: &Subject<'_>, attribute: &str) -> bool {
     }
 }
 
-/// Which of its calls one of the rules `of_usage` applies to, as the end of a sentence. It is empty
-/// if the rule applies to all, and leaves out what is settled, which may name other tenants.
+/// Says which calls one of the rules `of_usage` applies to, as the end of a sentence. It is empty
+/// if the rule applies to all. It leaves out the conditions that are settled, since those may name
+/// other tenants.
 pub fn describe_scope(subject: &Subject<'_>, rule: &Rule) -> String {
     let is_open = |condition: &&Condition| !usage_settles(subject, &condition.attribute);
     let Options { matches, excepts, .. } = &rule.options;
-    let can_be_spared = excepts.iter().all(|it| is_open(&it) || subject.certainly_meets(it));
-    let excepts = excepts.iter().filter(|it| can_be_spared && is_open(it));
+    let can_be_spared =
+        excepts.iter().all(|condition| is_open(&condition) || subject.certainly_meets(condition));
+    let excepts = excepts.iter().filter(|condition| can_be_spared && is_open(condition));
     rule.describe_scope(matches.iter().filter(is_open), excepts)
 }
 
-/// The rules that are not ruled out by conditions on the attributes that are `known`.
+/// Gives the rules that are not ruled out by conditions on the attributes that are `known`.
 fn possible<'a>(subject: &Subject<'a>, known: impl Fn(&str) -> bool + Copy) -> Rules<'a> {
     let mut rules = Rules::new();
     each_layer(subject, |origin, layer, is_overridden| {
@@ -72,7 +76,7 @@ fn possible<'a>(subject: &Subject<'a>, known: impl Fn(&str) -> bool + Copy) -> R
     rules
 }
 
-/// From the top, each with a test of whether a layer above it overrides a rule.
+/// Visits the layers from the top, each with a test of whether a layer above it overrides a rule.
 fn each_layer<'a>(
     subject: &Subject<'a>,
     mut visit: impl FnMut(Origin<'a>, &'a Layer, &dyn Fn(&Rule) -> bool),
@@ -97,10 +101,12 @@ fn each_layer<'a>(
     }
 }
 
-/// A condition on an attribute that is not `known` might go either way.
+/// Says whether the rule's conditions let it apply. One on an attribute that is not `known` might
+/// go either way.
 fn may_apply(rule: &Rule, subject: &Subject<'_>, known: impl Fn(&str) -> bool) -> bool {
     let Options { matches, excepts, .. } = &rule.options;
-    let spares = |it: &Condition| known(&it.attribute) && subject.certainly_meets(it);
-    matches.iter().all(|it| !known(&it.attribute) || subject.meets(it))
+    let spares =
+        |condition: &Condition| known(&condition.attribute) && subject.certainly_meets(condition);
+    matches.iter().all(|condition| !known(&condition.attribute) || subject.meets(condition))
         && (excepts.is_empty() || !excepts.iter().all(spares))
 }

@@ -21,14 +21,20 @@ use crate::{
 
 /// Whether limits get a say in a call.
 pub enum Standing {
+    /// The policy's `deny` list has the call.
     Denied,
+    /// The directory has a block on the call.
     Blocked(BlockEnd),
+    /// The call names two different tenants.
     Conflicting,
+    /// The policy's `allow` list has the call.
     Exempt,
+    /// The limits decide.
     Counted,
 }
 
 impl Standing {
+    /// Words a standing that the policy alone gives, and that settles the call.
     pub fn sentence(&self) -> Option<&'static str> {
         Some(match self {
             Self::Denied => "The call is on the `deny` list, so it is always refused.",
@@ -39,12 +45,13 @@ impl Standing {
     }
 }
 
+/// A call whose client, tier and endpoints have been found.
 pub struct Subject<'a> {
     pub domain: &'a Domain,
     pub client: Client<'a>,
     pub tier: Option<usize>,
     pub tenant: Option<&'a Tenant>,
-    /// In the order that the policy declares them.
+    /// The numbers of the call's endpoints, in the order that the policy declares them.
     pub endpoints: SmallVec<[usize; 4]>,
     /// Those of the `endpoints` that only some servers would take the path for.
     doubtful_endpoints: Vec<usize>,
@@ -95,6 +102,7 @@ impl<'a> Subject<'a> {
         subject
     }
 
+    /// Finds the client: a tenant by its name or its key, or else an unknown key or an address.
     fn identify(&mut self, held: Option<&'a Held>) {
         let Self { domain, attributes, .. } = *self;
         let index = self.index.as_deref();
@@ -223,7 +231,8 @@ impl<'a> Subject<'a> {
             || of_rule.or(of_tenant).or(self.domain.shadow.covers(name)) == Some(true)
     }
 
-    /// `allow` spares a call the block of a tier, but not that of its own client.
+    /// Says until when the call is blocked, if it is. `allow` spares a call the block of a tier,
+    /// but not that of its own client.
     fn block(&self) -> Option<BlockEnd> {
         let index = self.index.as_ref().filter(|index| index.has_blocks())?;
         index.block(
@@ -241,7 +250,8 @@ impl<'a> Subject<'a> {
             || self.addresses.iter().any(|&address| deny.addresses.contains(address))
     }
 
-    /// One allowed address among others is not enough, since it could be the forged one.
+    /// Says whether the `allow` list has the call. One allowed address among others is not enough,
+    /// since it could be the forged one.
     fn is_exempt(&self) -> bool {
         let allow = &self.domain.allow;
         self.is_tenant_in(allow)

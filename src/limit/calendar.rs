@@ -10,9 +10,10 @@ use jiff::{
 
 use super::{Millis, Period, Unit};
 
-/// The year 9000. Dates end a little later.
+/// Later moments count as this one, in the year 9000, since dates end soon after it.
 const LATEST: Millis = 221_845_392_000_000;
 
+/// The time zone and the first days by which quotas start afresh.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Calendar {
     pub zone: TimeZone,
@@ -28,30 +29,31 @@ impl Default for Calendar {
 }
 
 impl Calendar {
-    /// The period that holds `moment`.
+    /// Gives the start and the end of the period that holds `moment`.
     pub fn around(&self, period: Period, moment: Millis) -> Range<Millis> {
         let moment = moment.min(LATEST) as i64;
         let offset = self.zone.to_offset(timestamp(moment));
-        let ahead = i64::from(offset.seconds()) * 1000;
+        let utc_offset = i64::from(offset.seconds()) * 1000;
         let range = match period {
             Period::Fixed(length) => {
                 let in_weeks = length.is_multiple_of(Unit::Week.period().length());
                 // The epoch fell on a Thursday.
                 let days = if in_weeks { Weekday::Thursday.since(self.week_start) } else { 0 };
                 let (length, shift) = (length as i64, i64::from(days) * 86_400_000);
-                let number = (moment + ahead + shift).div_euclid(length);
-                let on_the_wall = |number: i64| number * length - shift;
+                let number = (moment + utc_offset + shift).div_euclid(length);
+                let wall_clock_start = |number: i64| number * length - shift;
                 // The hour that comes twice when clocks go back is two periods, not a long one.
                 if length <= Unit::Hour.period().length() as i64 || self.zone == TimeZone::UTC {
-                    on_the_wall(number) - ahead..on_the_wall(number + 1) - ahead
+                    wall_clock_start(number) - utc_offset..wall_clock_start(number + 1) - utc_offset
                 } else {
                     self.find(moment, number, |number| {
-                        Offset::UTC.to_datetime(timestamp(on_the_wall(number)))
+                        Offset::UTC.to_datetime(timestamp(wall_clock_start(number)))
                     })
                 }
             }
             Period::Months(months) => {
-                // From January of year 0, so that quarters and years begin where people expect.
+                // Months are numbered from January of the year 0, so that quarters and years begin
+                // where people expect.
                 let (date, months) = (offset.to_datetime(timestamp(moment)), months as i64);
                 let number = (i64::from(date.year()) * 12 + i64::from(date.month()) - 1) / months;
                 let day = if months % 12 == 0 { 1 } else { self.cycle_day };
@@ -61,14 +63,15 @@ impl Calendar {
         range.start.max(0) as Millis..range.end as Millis
     }
 
-    /// The moment as this calendar's clocks show it, to the second.
+    /// Writes the moment as this calendar's clocks show it, to the second.
     pub fn show(&self, moment: Millis) -> String {
         let zoned = timestamp(moment as i64).to_zoned_datetime(self.zone.clone());
         zoned.strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
     }
 
-    /// `start` gives the wall-clock time at which a numbered period begins. The guess can be a
-    /// little off, before the cycle day or when the clocks change.
+    /// Finds the period that holds `moment`, from a guess at its number. The guess can be a little
+    /// off, before the cycle day or when the clocks change. `start` gives the wall-clock time at
+    /// which a numbered period begins.
     fn find(&self, moment: i64, mut guess: i64, start: impl Fn(i64) -> DateTime) -> Range<i64> {
         let start = |number| {
             self.zone.to_timestamp(start(number)).unwrap_or(Timestamp::MAX).as_millisecond()
@@ -90,6 +93,7 @@ fn timestamp(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
+/// Gives the start of this day, or of the last one, in a month that is numbered from the year 0.
 fn day_of_month(month: i64, day: i8) -> DateTime {
     let (year, month) = ((month / 12) as i16, (month % 12 + 1) as i8);
     let date = Date::new(year, month, 1)

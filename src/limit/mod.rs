@@ -1,4 +1,6 @@
-//! What a limit promises. The policy writes these, and the store enforces them.
+//! Says what a limit promises: its kind, its rate and its calendar.
+//!
+//! These are plain values. The policy makes them from its text, and the counters enforce them.
 
 mod calendar;
 mod period;
@@ -10,7 +12,7 @@ pub use self::{
     period::{Period, Unit},
 };
 
-/// Milliseconds: since the Unix epoch for a moment, or a length of time.
+/// A number of milliseconds, which is either a length of time or a moment since the Unix epoch.
 pub type Millis = u64;
 
 /// The script counts in doubles, which hold every whole number up to this.
@@ -19,20 +21,21 @@ pub const MAX_AMOUNT: u64 = 1 << 53;
 /// A paced call whose turn is further off than this is refused.
 pub const MAX_HOLD: Millis = 300_000;
 
-/// So many hits in so long.
+/// A number of hits in a period, such as 60 a minute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     pub count: u64,
     pub period: Period,
 }
 
+/// How a limit spreads its rate over time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Never more than the count in any stretch of the period.
+    /// It allows no more than the count in any stretch of the period.
     SlidingWindow,
-    /// Holds at most `burst`, and refills evenly at the rate.
+    /// It holds at most `burst`, and refills evenly at the rate.
     TokenBucket { burst: u64 },
-    /// Starts afresh with each period of the clock or calendar.
+    /// It starts afresh with each period of the clock or calendar.
     Quota,
     /// Calls leave evenly spaced at the rate, and up to `queue` hits wait their turn.
     Pace { queue: u64 },
@@ -53,6 +56,7 @@ impl Kind {
     }
 }
 
+/// A rate, and the way in which it is enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {
     pub kind: Kind,
@@ -60,7 +64,7 @@ pub struct Limit {
 }
 
 impl Limit {
-    /// The most that can be used at once.
+    /// Gives the most that can be used at once.
     pub fn size(&self) -> u64 {
         match self.kind {
             Kind::TokenBucket { burst } if self.rate.count > 0 => burst,
@@ -69,7 +73,7 @@ impl Limit {
         }
     }
 
-    /// The longest that it holds a call.
+    /// Gives the longest that the limit holds a call. Only a pace holds any.
     pub fn longest_hold(&self) -> Millis {
         let Kind::Pace { queue } = self.kind else { return 0 };
         let turns = u128::from(queue) * u128::from(self.rate.period.length());
@@ -113,7 +117,8 @@ impl CounterId {
 }
 
 impl Limit {
-    /// As part of a sentence. `meter` names what is counted, where that is not requests.
+    /// Words the limit as part of a sentence. `meter` names what is counted, where that is not
+    /// requests.
     pub fn describe(&self, meter: Option<&str>) -> String {
         let Rate { count, period } = self.rate;
         let amount = meter.map_or_else(|| count.to_string(), |meter| format!("{count} {meter}"));

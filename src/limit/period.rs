@@ -6,6 +6,7 @@ use super::Millis;
 
 const DAY: Millis = 86_400_000;
 
+/// A unit of time that a policy may name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Millisecond,
@@ -57,16 +58,16 @@ impl Unit {
     }
 }
 
-/// A length above zero. `60s` and `1min` are the same period.
+/// A length of time above zero. `60s` and `1min` are the same period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
     Fixed(Millis),
-    /// Real months, which differ in length. Only a quota has them.
+    /// A number of calendar months, which differ in length. Only a quota has them.
     Months(u64),
 }
 
 impl Period {
-    /// Ten years.
+    /// The longest period is ten years.
     pub const MAX_LENGTH: Millis = 3_720 * DAY;
 
     pub fn times(self, factor: u64) -> Self {
@@ -76,7 +77,7 @@ impl Period {
         }
     }
 
-    /// The longest that it can last.
+    /// Gives the longest that the period can last.
     pub fn length(self) -> Millis {
         match self {
             Self::Fixed(length) => length,
@@ -84,7 +85,7 @@ impl Period {
         }
     }
 
-    /// As a count of the longest unit that divides it.
+    /// Gives the period as a count of the longest unit that divides it.
     pub fn in_units(self) -> (u64, Unit) {
         Unit::LONGEST_FIRST
             .into_iter()
@@ -97,7 +98,7 @@ impl Period {
             .expect("a millisecond or a month divides every period")
     }
 
-    /// `1 minute`, where `Display` gives `minute`.
+    /// Writes `1 minute`, where `Display` writes `minute`.
     pub fn with_count(self) -> String {
         format!("{}{self}", if self.in_units().0 == 1 { "1 " } else { "" })
     }

@@ -6,9 +6,10 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::problem::Mistake;
 
+/// A set of IP addresses, held as networks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Addresses {
-    /// Sorted, and none overlaps another.
+    /// The networks are sorted, and none overlaps another.
     networks: Vec<IpNet>,
 }
 
@@ -34,28 +35,28 @@ impl Addresses {
     }
 }
 
-/// The IPv4 host behind a translator or a tunnel, or else the address itself. Such hosts must not
-/// count as their /64, which they either share with all the others or have thousands of.
+/// Gives the IPv4 host behind a translator or a tunnel, or else the address itself. Such hosts must
+/// not count as their /64, which they either share with all the others or have thousands of.
 pub fn unwrap_ipv4(address: IpAddr) -> IpAddr {
     let IpAddr::V6(wrapped) = address else { return address };
     let join = |high: u16, low: u16| Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low));
     match wrapped.segments() {
-        // NAT64, by its well-known prefix (RFC 6052) or a /96 for local use (RFC 8215).
+        // NAT64 uses its well-known prefix (RFC 6052) or a /96 for local use (RFC 8215).
         [0x64, 0xff9b, 0, 0, 0, 0, high, low] => join(high, low).into(),
         [0x64, 0xff9b, 1, _, 0, 0, high, low] if high > 0 => join(high, low).into(),
-        // Mapped (RFC 4291) or translated (RFC 2765).
+        // These addresses are mapped (RFC 4291) or translated (RFC 2765).
         [0, 0, 0, 0, 0, 0xffff, high, low] | [0, 0, 0, 0, 0xffff, 0, high, low] => {
             join(high, low).into()
         }
-        // 6to4 (RFC 3056).
+        // 6to4 puts the address after its prefix (RFC 3056).
         [0x2002, high, low, ..] => join(high, low).into(),
-        // Teredo, which inverts the bits (RFC 4380).
+        // Teredo inverts the bits (RFC 4380).
         [0x2001, 0, .., high, low] => join(!high, !low).into(),
         _ => address,
     }
 }
 
-/// An address, or a network in CIDR form.
+/// Reads an address, or a network in CIDR form.
 pub fn parse_network(text: &str) -> Result<IpNet, Mistake> {
     let network =
         text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).map_err(|_| {
@@ -73,8 +74,8 @@ pub fn parse_network(text: &str) -> Result<IpNet, Mistake> {
     })
 }
 
-/// As [`parse_network`], but a bare IPv6 address stands for its whole client: its /64, or the
-/// IPv4 address that it carries.
+/// Reads as [`parse_network`] does, but a bare IPv6 address stands for its whole client: its /64,
+/// or the IPv4 address that it carries.
 pub(super) fn parse_subscriber(text: &str) -> Result<IpNet, Mistake> {
     Ok(match parse_network(text)? {
         IpNet::V6(host) if !text.contains('/') => match unwrap_ipv4(host.addr().into()) {

@@ -16,18 +16,19 @@ pub const SPENT: &str = "spent";
 pub const LEASE: &str = "lease";
 pub const RELEASE: &str = "release";
 
-/// In `ShouldRateLimit` these say what a call does, and not who makes it.
+/// Says whether the attribute is one that tells what a `ShouldRateLimit` call does, and not who
+/// makes it.
 pub fn is_instruction(name: &str) -> bool {
     [METER, SPENT, LEASE, RELEASE].iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// Only the gateway may set these.
+/// Says whether only the gateway may set the attribute, so that a key or a path may not.
 pub(super) fn is_reserved(name: &str) -> bool {
     let describing = [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT];
     is_instruction(name) || describing.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// Whether the name suggests values that must never be shown. `name` is in lower case.
+/// Says whether the name, which is in lower case, suggests values that must never be shown.
 pub fn is_secret(name: &str) -> bool {
     const SIGNS: [&str; 7] = ["key", "auth", "token", "secret", "password", "cookie", "session"];
     const HARMLESS: [&str; 6] =

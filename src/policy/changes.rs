@@ -1,4 +1,4 @@
-//! Which limits differ between two policies.
+//! Says in sentences what differs between two versions of a policy, for the log of a reload.
 
 use std::{borrow::Cow, fmt::Display};
 
@@ -7,14 +7,15 @@ use itertools::Itertools;
 
 use super::{Domain, Origin, Rule, lowercase};
 
+/// One difference between two versions of a policy.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Change {
+pub struct PolicyChange {
     pub sentence: String,
     /// Clients' usage is forgotten, which whoever made the edit may not have meant.
     pub loses_usage: bool,
 }
 
-impl Change {
+impl PolicyChange {
     /// Describes what became of one limit, which is written at `origin` in the domain. It is None
     /// if nothing did. `added_beside` has the limits that are new at the same origin.
     pub fn of_limit(
@@ -44,15 +45,15 @@ impl Change {
 }
 
 /// A rule's domain, where in it the rule is written, and the name that it keeps through a rename.
-type Place<'a> = (Cow<'a, str>, Origin<'a>, &'a str);
+type RuleId<'a> = (Cow<'a, str>, Origin<'a>, &'a str);
 /// Each rule with the name of its domain.
-type Rules<'a> = HashMap<Place<'a>, (&'a str, &'a Rule)>;
+type RulesById<'a> = HashMap<RuleId<'a>, (&'a str, &'a Rule)>;
 
-/// One for each domain or limit that came, changed or went, in a steady order.
+/// Lists each domain or limit that came, changed or went, in a steady order.
 pub fn changes<'a>(
     old: impl Iterator<Item = &'a Domain>,
     new: impl Iterator<Item = &'a Domain>,
-) -> Vec<Change> {
+) -> Vec<PolicyChange> {
     let old: HashMap<_, _> = old.map(|domain| (lowercase(&domain.name), domain)).collect();
     let new = new.collect_vec();
     let pairs = new.iter().filter_map(|domain| Some((old.get(&lowercase(&domain.name))?, domain)));
@@ -61,36 +62,36 @@ pub fn changes<'a>(
     changes
 }
 
-fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = Change> {
+fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChange> {
     let (was, name) = (&old.name, &new.name);
     let respelt = (was != name).then(|| {
-        Change::lossy(format!(
+        PolicyChange::lossy(format!(
             "domain {was} is now written {name}, so every count in it starts afresh; to get the \
              usage back, write {was} again, which callers may spell either way"
         ))
     });
     let [was, is] = [old, new].map(|domain| format!("{}, on {}", domain.shadow, domain.calendar));
     let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
-    respelt.into_iter().chain(settings.map(Change::plain))
+    respelt.into_iter().chain(settings.map(PolicyChange::plain))
 }
 
-fn changed_limits(old: &Rules<'_>, new: &Rules<'_>) -> Vec<Change> {
-    let added = new.keys().filter(|place| !old.contains_key(*place)).sorted().collect_vec();
+fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {
+    let added = new.keys().filter(|id| !old.contains_key(*id)).sorted().collect_vec();
     let mut added_by_layer = HashMap::<_, Vec<&Rule>>::default();
-    for &place @ (domain, origin, _) in &added {
-        added_by_layer.entry((domain, origin)).or_default().push(new[place].1);
+    for &id @ (domain, origin, _) in &added {
+        added_by_layer.entry((domain, origin)).or_default().push(new[id].1);
     }
-    let change_at = |place @ (layer_domain, origin, _): &Place<'_>| {
-        let (domain, _) = new.get(place).or_else(|| old.get(place))?;
-        let [old, new] = [old, new].map(|rules| rules.get(place).map(|&(_, rule)| rule));
+    let change_at = |id @ (layer_domain, origin, _): &RuleId<'_>| {
+        let (domain, _) = new.get(id).or_else(|| old.get(id))?;
+        let [old, new] = [old, new].map(|rules| rules.get(id).map(|&(_, rule)| rule));
         let added_beside = added_by_layer.get(&(layer_domain, origin));
-        Change::of_limit(domain, origin, old, new, added_beside.map_or(&[], Vec::as_slice))
+        PolicyChange::of_limit(domain, origin, old, new, added_beside.map_or(&[], Vec::as_slice))
     };
     old.keys().chain(added.iter().copied()).sorted().filter_map(change_at).collect()
 }
 
-fn rules<'a>(domains: impl IntoIterator<Item = &'a Domain>) -> Rules<'a> {
-    let mut rules = Rules::default();
+fn rules<'a>(domains: impl IntoIterator<Item = &'a Domain>) -> RulesById<'a> {
+    let mut rules = RulesById::default();
     for domain in domains {
         for (origin, rule) in domain.rules() {
             rules
@@ -100,14 +101,16 @@ fn rules<'a>(domains: impl IntoIterator<Item = &'a Domain>) -> Rules<'a> {
     rules
 }
 
-/// A limit that goes while one like it comes in the same place has probably been renamed.
-fn removal(rule: &Rule, added_beside: &[&Rule]) -> Change {
-    let counts = |it: &Rule| (it.limit.kind.code(), it.limit.rate.period, it.options.meter.clone());
+/// Describes a limit that went. If one like it came in the same place, it has probably been
+/// renamed.
+fn removal(rule: &Rule, added_beside: &[&Rule]) -> PolicyChange {
+    let counts =
+        |rule: &Rule| (rule.limit.kind.code(), rule.limit.rate.period, rule.options.meter.clone());
     match added_beside.iter().find(|added| counts(added) == counts(rule)) {
-        None => Change::plain(format!("removed; it was {rule}")),
+        None => PolicyChange::plain(format!("removed; it was {rule}")),
         Some(added) => {
             let former = [&*rule.stored_name, &lowercase(&rule.name)].iter().dedup().join(", ");
-            Change::lossy(format!(
+            PolicyChange::lossy(format!(
                 "removed; it was {rule}; if {} is its new name, give that `formerly: [{former}]` \
                  to keep its usage and overrides",
                 added.name
@@ -116,8 +119,9 @@ fn removal(rule: &Rule, added_beside: &[&Rule]) -> Change {
     }
 }
 
-fn difference(old: &Rule, new: &Rule) -> Option<Change> {
-    // Compared as sentences, because the numbers of names shift when others come and go.
+fn difference(old: &Rule, new: &Rule) -> Option<PolicyChange> {
+    // The rules are compared as sentences, because the numbers of names shift when others come and
+    // go.
     let (was, is) = (old.to_string(), new.to_string());
     let is_afresh = old.counter != new.counter || old.options.per != new.options.per;
     let parts = [
@@ -128,5 +132,5 @@ fn difference(old: &Rule, new: &Rule) -> Option<Change> {
         is_afresh.then(|| "its count starts afresh".to_owned()),
     ];
     let sentence = parts.iter().flatten().join("; ");
-    (!sentence.is_empty()).then_some(Change { sentence, loses_usage: is_afresh })
+    (!sentence.is_empty()).then_some(PolicyChange { sentence, loses_usage: is_afresh })
 }

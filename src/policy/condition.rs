@@ -8,26 +8,28 @@ use wildmatch::WildMatchPattern;
 
 use super::{Addresses, KeyHash, attribute};
 
-/// `?` is plain text in a value, so the one-character wildcard is a character that none holds.
+/// A pattern in which `*` stands for any text. `?` is plain text in a value, so the wildcard for
+/// one character is a character that no value holds.
 pub type Glob = WildMatchPattern<'*', '\u{ffff}'>;
 
+/// The values that one attribute must have, or match.
 #[derive(Debug)]
 pub struct Condition {
-    /// In lower case.
+    /// The attribute's name is in lower case.
     pub attribute: Box<str>,
     written: Vec<Box<str>>,
-    as_written: Values,
-    in_lower_case: Values,
+    as_written: ValueSet,
+    in_lower_case: ValueSet,
     networks: Addresses,
 }
 
 #[derive(Debug)]
-struct Values {
+struct ValueSet {
     exact: HashSet<Box<str>>,
     globs: Vec<Glob>,
 }
 
-impl Values {
+impl ValueSet {
     fn new(values: impl Iterator<Item = String>) -> Self {
         let (globs, exact): (Vec<String>, Vec<String>) =
             values.partition(|value| value.contains('*'));
@@ -37,7 +39,7 @@ impl Values {
         }
     }
 
-    fn hold(&self, value: &str) -> bool {
+    fn contains(&self, value: &str) -> bool {
         self.exact.contains(value) || self.globs.iter().any(|glob| glob.matches(value))
     }
 }
@@ -45,18 +47,19 @@ impl Values {
 impl Condition {
     pub(super) fn new(attribute: Box<str>, written: Vec<Box<str>>, networks: Addresses) -> Self {
         Self {
-            as_written: Values::new(written.iter().map(|value| value.to_string())),
-            in_lower_case: Values::new(written.iter().map(|value| value.to_lowercase())),
+            as_written: ValueSet::new(written.iter().map(|value| value.to_string())),
+            in_lower_case: ValueSet::new(written.iter().map(|value| value.to_lowercase())),
             attribute,
             written,
             networks,
         }
     }
 
-    /// A value that is `caseless` comes in lower case.
+    /// Says whether the value meets the condition. A value that is `caseless` must be in lower
+    /// case.
     pub fn accepts(&self, value: &str, caseless: bool) -> bool {
         let values = if caseless { &self.in_lower_case } else { &self.as_written };
-        values.hold(value)
+        values.contains(value)
             || match &*self.attribute {
                 attribute::REMOTE_ADDRESS => {
                     value.parse().is_ok_and(|address| self.networks.contains(address))

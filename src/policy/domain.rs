@@ -3,18 +3,18 @@
 use std::{fmt, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::{Addresses, Endpoints, Layer, Names, Rule, Shadow};
+use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
 use crate::limit::{Calendar, Millis, OnStoreFailure};
 
+/// The limits, tiers, tenants and settings that hold for the calls that name one domain.
 #[derive(Debug, Default)]
 pub struct Domain {
     pub name: Arc<str>,
-    /// Its place in the policy.
+    /// This is its index among the policy's domains.
     pub number: usize,
 
+    /// The body of each refusal repeats this text.
     pub help: Option<Box<str>>,
     pub headers: Vec<HeaderFamily>,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
@@ -25,9 +25,12 @@ pub struct Domain {
     pub endpoints: Endpoints,
     pub meter_names: Names,
     pub limit_names: Names,
+    /// These limits hold for every client, unless its tier or its own limits override them.
     pub limits: Layer,
+    /// These limits are counted across clients.
     pub shared: Layer,
     pub tier_names: Names,
+    /// The limits of each tier, in the order of `tier_names`.
     pub tiers: Vec<Layer>,
     pub default_tier: Option<usize>,
     pub anonymous_tier: Option<usize>,
@@ -37,12 +40,14 @@ pub struct Domain {
     pub deny: AccessList,
 }
 
+/// A set of headers that tells the end client of its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeaderFamily {
     XRateLimit,
     Ietf,
 }
 
+/// A named client, with the settings and limits that it has of its own.
 #[derive(Debug)]
 pub struct Tenant {
     pub name: Arc<str>,
@@ -52,37 +57,14 @@ pub struct Tenant {
     pub limits: Layer,
 }
 
+/// Whose an API key is, and the attributes that it adds to each call.
 #[derive(Debug)]
 pub struct ApiKey {
     pub tenant: Arc<str>,
     pub attributes: Box<[(Box<str>, Box<str>)]>,
 }
 
-/// API keys are held only as their SHA-256.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct KeyHash(#[serde(with = "hex")] pub [u8; 32]);
-
-impl fmt::Display for KeyHash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sha256:{}", hex::encode(self.0))
-    }
-}
-
-impl KeyHash {
-    pub fn of(key: &[u8]) -> Self {
-        Self(Sha256::digest(key).into())
-    }
-
-    pub fn start(self) -> u64 {
-        u64::from_le_bytes(std::array::from_fn(|place| self.0[place]))
-    }
-
-    /// Enough to tell keys apart in a label.
-    pub fn short(self) -> String {
-        hex::encode(&self.0[..6])
-    }
-}
-
+/// The `allow` list or the `deny` list.
 #[derive(Debug, Default)]
 pub struct AccessList {
     pub addresses: Addresses,
@@ -118,12 +100,13 @@ impl Domain {
         self
     }
 
-    /// The longest that any of its limits holds a call.
+    /// Gives the longest that any of its limits holds a call.
     pub fn longest_hold(&self) -> Millis {
         let rules = self.rules().map(|(_, rule)| rule).filter(|rule| !rule.unlimited);
         rules.map(|rule| rule.limit.longest_hold()).max().unwrap_or(0)
     }
 
+    /// Gives the rules of all layers, each with where it is written.
     pub fn rules(&self) -> impl Iterator<Item = (Origin<'_>, &Rule)> {
         let tiers = self.tier_names.iter().map(Origin::Tier).zip(&self.tiers);
         let tenants =

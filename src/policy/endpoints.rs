@@ -10,6 +10,7 @@ use super::{
     route::{Route, Segment},
 };
 
+/// A domain's endpoints, with the patterns that lead to them.
 #[derive(Debug, Default)]
 pub struct Endpoints {
     pub names: Names,
@@ -95,6 +96,7 @@ impl Branch {
             || self.literals.values().chain(self.any.as_deref()).any(|it| it.captures(name))
     }
 
+    /// Hands `candidate` each pattern that could match the `rest` of a path.
     fn visit<'a>(&'a self, rest: &[Cow<'_, str>], candidate: &mut impl FnMut(&'a (Route, usize))) {
         self.routes.iter().for_each(&mut *candidate);
         if let Some((segment, rest)) = rest.split_first() {

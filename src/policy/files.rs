@@ -11,12 +11,13 @@ use walkdir::WalkDir;
 use super::problem::{Mistake, Problem};
 
 const MAX_FILES: usize = 10_000;
-/// Files and folders of any kind. The folder is walked at each poll, so it must stay small.
+/// This bounds files and folders of any kind. The folder is walked at each poll, so it must stay
+/// small.
 const MAX_ENTRIES: usize = 50_000;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-/// The file itself, or in order the YAML files in a folder and its subfolders. With `all`, files of
-/// any name count.
+/// Lists the file itself, or in order the YAML files in a folder and its subfolders. With `all`,
+/// files of any name count.
 pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -58,7 +59,7 @@ pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
 
 fn is_yaml(file: &Path) -> bool {
     file.extension()
-        .is_some_and(|end| ["yaml", "yml"].iter().any(|it| end.eq_ignore_ascii_case(it)))
+        .is_some_and(|end| ["yaml", "yml"].iter().any(|yaml| end.eq_ignore_ascii_case(yaml)))
 }
 
 /// Editors' scratch files and a ConfigMap's inner folders are hidden. So is the folder at the top
@@ -68,6 +69,7 @@ fn is_hidden(path: &Path) -> bool {
     name.as_encoded_bytes().starts_with(b".") || name == "lost+found"
 }
 
+/// Reads a text file, in UTF-8 or in the encoding that its byte order mark names.
 pub fn read(file: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     File::open(file)

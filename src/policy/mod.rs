@@ -10,6 +10,7 @@ mod condition;
 mod domain;
 mod endpoints;
 pub mod files;
+mod key_hash;
 mod names;
 pub mod native;
 mod path;
@@ -21,10 +22,11 @@ pub mod yaml;
 
 pub use self::{
     addresses::{Addresses, parse_network, unwrap_ipv4},
-    changes::{Change, changes},
+    changes::{PolicyChange, changes},
     condition::{Condition, Glob},
-    domain::{AccessList, ApiKey, Domain, HeaderFamily, KeyHash, Origin, Tenant},
+    domain::{AccessList, ApiKey, Domain, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
+    key_hash::KeyHash,
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
     path::RequestPath,

@@ -5,17 +5,18 @@ use std::{borrow::Cow, sync::Arc};
 
 use foldhash::HashMap;
 
+/// A list of names, in which a name's index is its number.
 #[derive(Debug, Default)]
 pub struct Names {
     as_written: Vec<Arc<str>>,
-    /// By name in lower case. A former name has the number of the present one.
+    /// The number of each name, in lower case. A former name has the number of the present one.
     numbers: HashMap<Box<str>, usize>,
-    /// By number, the first name of each thing that has been renamed.
+    /// The first name of each thing that has been renamed, by its number.
     originals: HashMap<usize, Arc<str>>,
 }
 
 impl Names {
-    /// The name's number, old or new.
+    /// Gives the name's number, and adds the name if it is new.
     pub(super) fn add(&mut self, name: &str) -> usize {
         self.find(name).unwrap_or_else(|| {
             self.numbers.insert(lowercase(name).into(), self.as_written.len());
@@ -49,7 +50,7 @@ impl Names {
     }
 }
 
-/// Allocates only where there is something to change.
+/// Puts a text in lower case, and allocates only if there is something to change.
 pub fn lowercase(text: &str) -> Cow<'_, str> {
     if text.bytes().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii()) {
         text.to_lowercase().into()

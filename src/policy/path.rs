@@ -15,7 +15,7 @@ pub struct RequestPath<'a>(SmallVec<[Cow<'a, str>; 8]>);
 
 /// How a server reads a path, in the ways that servers differ.
 #[derive(Clone, Copy)]
-struct Dialect {
+struct PathDialect {
     /// `\`, `%2F` and `%5C` separate segments, as `%2F` does for nginx and for WSGI apps.
     has_more_separators: bool,
     /// Parameters go before anything else, as in servlet containers, so that `..;` is `..`.
@@ -34,26 +34,26 @@ enum Dots {
     Kept,
 }
 
-const USUAL: Dialect = Dialect {
+const USUAL: PathDialect = PathDialect {
     has_more_separators: false,
     drops_parameters_first: true,
     dots: Dots::ResolvedAfterMerging,
 };
 
 impl<'a> RequestPath<'a> {
-    /// The usual reading, in which dot segments are resolved and an escaped slash stays inside its
-    /// segment.
+    /// Gives the usual reading, in which dot segments are resolved and an escaped slash stays
+    /// inside its segment.
     pub fn new(raw: &'a str) -> Self {
         Self::read(raw, USUAL)
     }
 
-    /// The reading that the most spellings have in common, for counting them together.
+    /// Gives the reading that the most spellings have in common, for counting them together.
     pub fn most_reduced(raw: &'a str) -> Self {
-        Self::read(raw, Dialect { has_more_separators: true, ..USUAL })
+        Self::read(raw, PathDialect { has_more_separators: true, ..USUAL })
     }
 
-    /// Each different path that some server would take this for, the usual one first. Weir cannot
-    /// know which server is behind the gateway, so a limit must hold for all of them.
+    /// Gives each different path that some server would take this for, the usual one first. Weir
+    /// cannot know which server is behind the gateway, so a limit must hold for all of them.
     pub fn readings(raw: &'a str) -> SmallVec<[Self; 1]> {
         if !may_be_read_differently(without_host_and_query(raw)) {
             return smallvec![Self::new(raw)];
@@ -61,13 +61,13 @@ impl<'a> RequestPath<'a> {
         let dots = [Dots::ResolvedAfterMerging, Dots::ResolvedBeforeMerging, Dots::Kept];
         let readings = iproduct!(dots, [false, true], [true, false]).map(
             |(dots, has_more_separators, drops_parameters_first)| {
-                Self::read(raw, Dialect { has_more_separators, drops_parameters_first, dots })
+                Self::read(raw, PathDialect { has_more_separators, drops_parameters_first, dots })
             },
         );
         readings.unique().collect()
     }
 
-    fn read(raw: &'a str, dialect: Dialect) -> Self {
+    fn read(raw: &'a str, dialect: PathDialect) -> Self {
         let mut path = Self(SmallVec::new());
         for written in without_host_and_query(raw).split('/') {
             let name = match written.split_once(';') {
@@ -99,8 +99,8 @@ impl<'a> RequestPath<'a> {
         }
     }
 
-    /// Whether it is free of what an app may read in yet another way, such as `..%252f` or a `#`.
-    /// Only such a path may be spared a limit.
+    /// Says whether the path is free of what an app may read in yet another way, such as `..%252f`
+    /// or a `#`. Only such a path may be spared a limit.
     pub fn is_plain(raw: &str) -> bool {
         let path = raw.split('?').next().unwrap_or_default();
         let is_dotted = |segment: Cow<'_, str>| segment == "." || segment.contains("..");
@@ -112,7 +112,8 @@ impl<'a> RequestPath<'a> {
     }
 }
 
-/// Whether the path has anything that dialects disagree on. Nearly all have not, and are read once.
+/// Says whether the path has anything that servers disagree on. Nearly all paths do not, and are
+/// read once.
 fn may_be_read_differently(path: &str) -> bool {
     let is_special_escape = |after_percent: &str| {
         let digits = after_percent.get(..2).unwrap_or_default();
@@ -130,6 +131,7 @@ fn without_host_and_query(target: &str) -> &str {
     url.map_or(path, |(_, rest)| rest.find('/').map_or("", |start| &rest[start..]))
 }
 
+/// Decodes a segment's escapes, and puts it in lower case.
 pub(super) fn normalize_segment(segment: &str) -> Cow<'_, str> {
     if segment.contains('%') {
         percent_decode_str(segment).decode_utf8_lossy().to_lowercase().into()

@@ -8,13 +8,14 @@ use std::{
 
 use serde::Serialize;
 
-/// More would scroll the first ones, which often cause the rest, out of sight.
+/// More problems than this would scroll the first ones, which often cause the rest, out of sight.
 const MAX_SHOWN: usize = 50;
 
+/// A mistake, with the file and the line that it is in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Problem {
     pub file: PathBuf,
-    /// None for a problem with the file as a whole.
+    /// A problem with the file as a whole has no line.
     pub line: Option<u64>,
     pub cause: String,
     pub suggestion: String,
@@ -30,7 +31,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Why a policy did not load. Never empty.
+/// The reasons why a policy did not load. There is at least one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", itertools::join(.0, "\n"))]
 pub struct Problems(pub Vec<Problem>);
@@ -54,7 +55,8 @@ impl Mistake {
         Self { cause: cause.into(), suggestion: suggestion.into() }
     }
 
-    /// For a word that is none of the known ones.
+    /// Makes the mistake of a word that is none of the known ones, and suggests the nearest of
+    /// those.
     pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         const MAX_LISTED: usize = 24;
         let known: Vec<&str> = known.into_iter().collect();
@@ -72,6 +74,7 @@ impl Mistake {
         Self::new(format!("unknown {what} `{word}`"), suggestion)
     }
 
+    /// Gives the mistake its place.
     pub fn at(self, file: impl Into<PathBuf>, line: Option<u64>) -> Problem {
         Problem { file: file.into(), line, cause: self.cause, suggestion: self.suggestion }
     }
@@ -79,30 +82,30 @@ impl Mistake {
 
 /// Collects the problems of one file, so that a reader can go on and report them all at once.
 #[derive(Default)]
-pub struct Report {
+pub struct ProblemLog {
     file: PathBuf,
     problems: RefCell<Vec<Problem>>,
-    /// Those that are not shown count too.
+    /// This also counts the problems that are not shown.
     count: Cell<usize>,
     warnings: RefCell<Vec<Problem>>,
 }
 
-impl Report {
+impl ProblemLog {
     pub fn new(file: impl Into<PathBuf>) -> Self {
         Self { file: file.into(), ..Self::default() }
     }
 
-    /// Takes a function, since a suggestion can cost a search of every name.
+    /// Adds a problem. It takes a function, since a suggestion can cost a search of every name.
     pub fn add(&self, line: u64, mistake: impl FnOnce() -> Mistake) {
         self.count.update(|count| count + 1);
-        self.note(&self.problems, line, mistake);
+        self.push(&self.problems, line, mistake);
     }
 
     pub fn warn(&self, line: u64, mistake: Mistake) {
-        self.note(&self.warnings, line, || mistake);
+        self.push(&self.warnings, line, || mistake);
     }
 
-    fn note(&self, list: &RefCell<Vec<Problem>>, line: u64, mistake: impl FnOnce() -> Mistake) {
+    fn push(&self, list: &RefCell<Vec<Problem>>, line: u64, mistake: impl FnOnce() -> Mistake) {
         let mut list = list.borrow_mut();
         if list.len() < MAX_SHOWN {
             let problem = mistake().at(&self.file, Some(line));
@@ -116,7 +119,7 @@ impl Report {
         self.count.get()
     }
 
-    /// The problems, and the warnings.
+    /// Returns the problems, and the warnings.
     pub fn finish(self) -> (Vec<Problem>, Vec<Problem>) {
         let mut problems = self.problems.into_inner();
         problems.sort_by_key(|problem| problem.line);

@@ -15,13 +15,13 @@ const UNITS: [(Unit, &[&str]); 8] = [
     (Unit::Month, &["mo", "month", "months"]),
     (Unit::Year, &["y", "yr", "yrs", "year", "years"]),
 ];
-/// May follow the count, as in `10r/s` or `60 requests per minute`.
+/// One of these may follow the count, as in `10r/s` or `60 requests per minute`.
 const NOUNS: [&str; 8] = ["requests", "request", "reqs", "req", "r", "calls", "call", "hits"];
 
-/// May end an amount, as in `10k` or `1.5M`, each with the number of zeros that it stands for.
+/// One of these may end an amount, as in `10k` or `1.5M`. Each stands for so many zeros.
 const MULTIPLIERS: [(char, usize); 4] = [('k', 3), ('K', 3), ('M', 6), ('G', 9)];
 
-/// `60/min`, `5/10s`, `1_000 per day`, `2M/month`.
+/// Reads a rate, such as `60/min`, `5/10s`, `1_000 per day` or `2M/month`.
 pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
     let lower = text.to_ascii_lowercase();
     let (count, period) =
@@ -34,11 +34,11 @@ pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
     let count = count.trim_end();
     let mut without_noun = NOUNS.iter().filter_map(|noun| count.strip_suffix(noun));
     let count = without_noun.find(|rest| !rest.ends_with(char::is_alphabetic)).unwrap_or(count);
-    // As it was written, since `M` and `m` differ.
+    // The count is read as it was written, since `M` and `m` differ.
     Ok(Rate { count: parse_amount(&text[..count.len()])?, period: parse_period(period)? })
 }
 
-/// A whole number, with `_`, `,` or spaces between its thousands if the writer likes, or with one
+/// Reads a whole number. It may have `_`, `,` or spaces between its thousands, and may end in one
 /// of the [`MULTIPLIERS`].
 pub fn parse_amount(text: &str) -> Result<u64, Mistake> {
     let text = text.trim();
@@ -51,12 +51,13 @@ pub fn parse_amount(text: &str) -> Result<u64, Mistake> {
     })
 }
 
+/// Writes an amount in digits alone, or gives None if it is not an amount.
 fn digits_of(text: &str) -> Option<String> {
     let multiplied =
         MULTIPLIERS.iter().find_map(|&(letter, zeros)| Some((text.strip_suffix(letter)?, zeros)));
     let (number, zeros) = multiplied.unwrap_or((text, 0));
     let (whole, decimals) = match number.trim_end().split_once('.') {
-        // Not three decimals, since `1.500k` is 1,500 thousands in some countries.
+        // Three decimals are refused, since `1.500k` is 1,500 thousands in some countries.
         Some((whole, decimals)) if zeros > 0 && matches!(decimals.len(), 1 | 2) => {
             (whole, decimals)
         }
@@ -71,6 +72,7 @@ fn digits_of(text: &str) -> Option<String> {
     is_number.then_some(digits)
 }
 
+/// Guesses what the writer meant, so as to suggest how to write it.
 fn not_an_amount(text: &str) -> Mistake {
     const CURRENCIES: [&str; 7] = ["$", "€", "£", "¥", "usd", "eur", "gbp"];
     let lower = text.to_lowercase();
@@ -94,7 +96,7 @@ fn not_an_amount(text: &str) -> Mistake {
     Mistake::new(format!("`{text}` is not a whole number"), suggestion)
 }
 
-/// A period of fixed length.
+/// Reads a period of fixed length.
 pub fn parse_duration(text: &str) -> Result<Period, Mistake> {
     match parse_period(text)? {
         Period::Months(_) => Err(Mistake::new(
@@ -105,19 +107,18 @@ pub fn parse_duration(text: &str) -> Result<Period, Mistake> {
     }
 }
 
-/// For a flag.
+/// Reads a length of time that a flag or a caller gives.
 pub fn parse_timeout(text: &str) -> Result<Duration, Mistake> {
     parse_duration(text).map(|period| Duration::from_millis(period.length()))
 }
 
-/// `min`, `10s`, `2 hours`.
+/// Reads a period, such as `min`, `10s` or `2 hours`.
 fn parse_period(text: &str) -> Result<Period, Mistake> {
     let text = text.trim().to_lowercase();
     let (factor, word) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let factor = if factor.is_empty() { Ok(1) } else { parse_amount(factor) };
-    let (Ok(factor @ 1..), true) =
-        (factor, !word.is_empty() && word.chars().all(char::is_alphabetic))
-    else {
+    let is_word = !word.is_empty() && word.chars().all(char::is_alphabetic);
+    let Some(factor) = factor.ok().filter(|&factor| factor > 0 && is_word) else {
         return Err(Mistake::new(
             format!("`{text}` is not a period"),
             "write one unit, with a whole number above 0 if you like: `min`, `10s`, `90min`",

@@ -6,22 +6,24 @@ use super::{attribute, path::normalize_segment, problem::Mistake};
 
 const MAX_SEGMENTS: usize = 64;
 
+/// What a pattern has between two slashes.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Segment {
     Literal(Box<str>),
-    /// `*`, or `{name}`.
+    /// `*` or `{name}` matches any one segment.
     One(Option<Box<str>>),
-    /// `**`.
+    /// `**` matches any number of segments.
     Many,
 }
 
+/// A pattern of paths, with the method that it is for if it names one.
 #[derive(Debug)]
 pub struct Route {
     method: Option<Box<str>>,
     pub(super) segments: Vec<Segment>,
 }
 
-/// The name of a `{name}` segment, and the place in the path that it matched.
+/// The name of a `{name}` segment, and the index of the path's segment that it matched.
 pub type Capture<'a> = (&'a str, usize);
 
 impl Route {
@@ -65,6 +67,7 @@ impl Route {
         Ok(Self { method, segments })
     }
 
+    /// Says whether the pattern is for one of these methods. One for GET is for HEAD too.
     pub(super) fn allows<'m>(&self, mut methods: impl Iterator<Item = &'m str>) -> bool {
         self.method.as_deref().is_none_or(|own| {
             methods.any(|method| {
@@ -74,7 +77,8 @@ impl Route {
         })
     }
 
-    /// Only the latest `**` is ever widened, so the work is at most pattern times path.
+    /// Gives the captures if the path matches. Only the latest `**` is ever widened, so the work is
+    /// at most the length of the pattern times that of the path.
     pub(super) fn matches(&self, path: &[Cow<'_, str>]) -> Option<Vec<Capture<'_>>> {
         let mut captures = Vec::new();
         let (mut next, mut at) = (0, 0);

@@ -12,46 +12,48 @@ pub const DENIED: &str = "deny";
 pub const BLOCKED: &str = "block";
 pub const CONFLICTING_IDENTITY: &str = "conflicting-identity";
 
+/// A limit as one layer of the policy states it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
     pub name: Arc<str>,
     /// The name that its counters are stored under: the first that it had, in lower case.
     pub stored_name: Arc<str>,
-    /// Its place in the domain's `limit_names`.
+    /// The number of its name in the domain's `limit_names`.
     pub number: usize,
     pub limit: Limit,
     pub counter: CounterId,
-    /// Counted across clients.
+    /// It is counted across clients.
     pub shared: bool,
     /// An override has switched it off. Its options remain for an override of that override.
     pub unlimited: bool,
     pub options: Options,
 }
 
-/// Cheap to clone, since each override starts from a copy.
+/// Which calls a rule applies to, and how they count. It is cheap to clone, since each override
+/// starts from a copy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
-    /// Numbers and names. Empty for all endpoints.
+    /// The number and name of each endpoint that the rule is for. With none, it is for all.
     pub endpoints: Arc<[(usize, Arc<str>)]>,
     pub matches: Arc<[Condition]>,
     pub excepts: Arc<[Condition]>,
-    /// Attribute names in lower case, sorted.
+    /// The attributes whose values each get a counter. The names are in lower case, and sorted.
     pub per: Arc<[Box<str>]>,
     pub message: Option<Arc<str>>,
-    /// By endpoint.
+    /// What a request to an endpoint counts for, sorted by the endpoint's number.
     pub costs: Arc<[Factor]>,
-    /// In lower case. None for requests.
+    /// The name of what is counted, in lower case. With None, requests are counted.
     pub meter: Option<Arc<str>>,
     pub cooldown: Option<Period>,
     pub fair: bool,
-    /// By tier.
+    /// The shares of a fair pool that a client of a tier gets, sorted by the tier's number.
     pub weights: Arc<[Factor]>,
     pub shadow: Shadow,
-    /// None leaves it to the policy.
+    /// With None, the domain's setting holds.
     pub on_store_failure: Option<OnStoreFailure>,
 }
 
-/// The number that goes with one endpoint or tier.
+/// The cost of one endpoint, or the weight of one tier.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Factor {
     pub number: usize,
@@ -62,27 +64,29 @@ pub struct Factor {
 /// Whether refusals are only reported.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Shadow {
-    /// None leaves it to the policy.
+    /// With None, the setting of the tenant or the domain holds.
     pub on: Option<bool>,
+    /// These tenants are refused all the same.
     pub enforce_for: Option<Arc<BTreeSet<Box<str>>>>,
 }
 
 impl Shadow {
+    /// Says whether this tenant's calls are in shadow, or gives None if this setting does not say.
     pub fn covers(&self, tenant: Option<&str>) -> Option<bool> {
-        let is_pilot = self
+        let is_enforced = self
             .enforce_for
             .as_ref()
             .zip(tenant)
-            .is_some_and(|(pilots, tenant)| pilots.contains(tenant));
-        self.on.map(|on| on && !is_pilot)
+            .is_some_and(|(enforced, tenant)| enforced.contains(tenant));
+        self.on.map(|on| on && !is_enforced)
     }
 }
 
 impl fmt::Display for Shadow {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.on, &self.enforce_for) {
-            (Some(true), Some(pilots)) => {
-                write!(f, "in shadow except for {}", pilots.iter().join(" and "))
+            (Some(true), Some(enforced)) => {
+                write!(f, "in shadow except for {}", enforced.iter().join(" and "))
             }
             (Some(true), None) => f.write_str("in shadow"),
             _ => f.write_str("enforced"),
@@ -91,7 +95,8 @@ impl fmt::Display for Shadow {
 }
 
 impl Rule {
-    /// Its endpoints and these of its conditions, as clauses that each begin with a comma.
+    /// Words the rule's endpoints and these of its conditions, as clauses that each begin with a
+    /// comma.
     pub fn describe_scope<'a>(
         &self,
         mut matches: impl Iterator<Item = &'a Condition>,
@@ -139,7 +144,7 @@ impl fmt::Display for Rule {
         }
         f.write_str(&self.describe_scope(matches.iter(), excepts.iter()))?;
         if !costs.is_empty() {
-            let costs = costs.iter().map(|it| format!("{} counts {}", it.name, it.factor));
+            let costs = costs.iter().map(|cost| format!("{} counts {}", cost.name, cost.factor));
             write!(f, ", where {}", costs.format(" and "))?;
         }
         if !weights.is_empty() {
@@ -167,9 +172,9 @@ impl fmt::Display for Rule {
 /// none of those beneath it, so a policy takes no more room than its text.
 #[derive(Debug, Default)]
 pub struct Layer {
-    /// Sorted by number.
+    /// The rules are sorted by number.
     rules: Box<[Rule]>,
-    /// An endpoint, or None for all of them, and the place of a rule on it. Sorted.
+    /// A sorted list of pairs: an endpoint, or None for all of them, and the index of a rule on it.
     by_endpoint: Box<[(Option<usize>, usize)]>,
 }
 
@@ -177,10 +182,10 @@ impl Layer {
     pub fn new(mut rules: Vec<Rule>) -> Self {
         rules.sort_unstable_by_key(|rule| rule.number);
         let mut by_endpoint = Vec::new();
-        for (place, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.unlimited) {
+        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.unlimited) {
             let endpoints = &rule.options.endpoints;
-            by_endpoint.extend(endpoints.iter().map(|&(endpoint, _)| (Some(endpoint), place)));
-            by_endpoint.extend(endpoints.is_empty().then_some((None, place)));
+            by_endpoint.extend(endpoints.iter().map(|&(endpoint, _)| (Some(endpoint), index)));
+            by_endpoint.extend(endpoints.is_empty().then_some((None, index)));
         }
         by_endpoint.sort_unstable();
         Self { rules: rules.into(), by_endpoint: by_endpoint.into() }
@@ -195,16 +200,17 @@ impl Layer {
         &mut self.rules
     }
 
+    /// Gives this layer's rule for the limit with this number.
     pub fn get(&self, number: usize) -> Option<&Rule> {
-        let place = self.rules.binary_search_by_key(&number, |rule| rule.number).ok()?;
-        Some(&self.rules[place])
+        let index = self.rules.binary_search_by_key(&number, |rule| rule.number).ok()?;
+        Some(&self.rules[index])
     }
 
-    /// The rules in force on this endpoint by name, or with None those in force on all.
+    /// Gives the rules in force that name this endpoint, or with None those that name none.
     pub fn on(&self, endpoint: Option<usize>) -> impl Iterator<Item = &Rule> {
         let first = self.by_endpoint.partition_point(|&(other, _)| other < endpoint);
-        let places =
+        let indexes =
             self.by_endpoint[first..].iter().take_while(move |&&(other, _)| other == endpoint);
-        places.map(|&(_, place)| &self.rules[place])
+        indexes.map(|&(_, index)| &self.rules[index])
     }
 }

@@ -6,26 +6,28 @@ use std::{borrow::Cow, fmt, path::Path};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 
-use super::problem::{Mistake, Problem, Report};
+use super::problem::{Mistake, Problem, ProblemLog};
 
-/// Also after aliases are expanded. A tenant with a tier and a key takes about eight.
+/// A file may have this many nodes once its aliases are expanded. A tenant with a tier and a key
+/// takes about eight.
 const MAX_NODES: usize = 10_000_000;
 
-/// A value in a file, with the report that its mistakes go to.
+/// A value in a file, with the log that its mistakes go to. A method that gives None has logged
+/// why.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     tree: &'a Tree<'a>,
     source: &'a str,
-    report: &'a Report,
+    problems: &'a ProblemLog,
 }
 
-/// One document of a file.
+/// A value with the line that it is on.
 struct Tree<'a> {
     line: u64,
-    value: Value<'a>,
+    value: YamlValue<'a>,
 }
 
-enum Value<'a> {
+enum YamlValue<'a> {
     Empty,
     Text(Cow<'a, str>),
     /// A scalar that YAML reads as a number or a boolean, by its place in the source.
@@ -40,20 +42,20 @@ pub fn read_documents(
     source: &str,
     mut read: impl FnMut(Node<'_>),
 ) -> (Vec<Problem>, Vec<Problem>) {
-    let report = Report::new(file);
-    let documents = parse(source, &report).unwrap_or_default();
-    if documents.is_empty() && report.problems_so_far() == 0 {
+    let problems = ProblemLog::new(file);
+    let documents = parse(source, &problems).unwrap_or_default();
+    if documents.is_empty() && problems.problems_so_far() == 0 {
         let suggestion = "begin it with a domain, like `domain: api`";
-        report.add(1, || Mistake::new("this file holds no policy", suggestion));
+        problems.add(1, || Mistake::new("this file holds no policy", suggestion));
     }
     for tree in &documents {
-        read(Node { tree, source, report: &report });
+        read(Node { tree, source, problems: &problems });
     }
-    report.finish()
+    problems.finish()
 }
 
 /// Gives the documents of a file. If it is not YAML, this reports the cause and gives None.
-fn parse<'a>(source: &'a str, report: &Report) -> Option<Vec<Tree<'a>>> {
+fn parse<'a>(source: &'a str, problems: &ProblemLog) -> Option<Vec<Tree<'a>>> {
     let options = serde_saphyr::options! {
         // A snippet could show an API key.
         with_snippet: false,
@@ -72,15 +74,16 @@ fn parse<'a>(source: &'a str, report: &Report) -> Option<Vec<Tree<'a>>> {
     serde_saphyr::from_multiple_with_options(source, options)
         .map_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            report.add(line, || explain(&error, source));
+            problems.add(line, || explain(&error, source));
         })
         .ok()
 }
 
+/// Turns the parser's error into a mistake, with a guess at its cause.
 fn explain(error: &serde_saphyr::Error, source: &str) -> Mistake {
     let cause = error.render_with_formatter(&UserMessageFormatter);
     if cause.contains("duplicate") {
-        // Without its name, which could be an API key.
+        // The message leaves out the key's name, which could be an API key.
         return Mistake::new("this line has a duplicate key", "keep one of the two, or rename one");
     }
     let suggestion = if error.budget_breach().is_some() {
@@ -101,12 +104,13 @@ impl<'a> Node<'a> {
         Self { tree, ..self }
     }
 
-    pub fn line(self) -> u64 {
+    fn line(self) -> u64 {
         self.tree.line
     }
 
+    /// Reports a mistake at this node's line, and gives None for the reader to return.
     pub fn reject<T>(self, mistake: impl FnOnce() -> Mistake) -> Option<T> {
-        self.report.add(self.line(), mistake);
+        self.problems.add(self.line(), mistake);
         None
     }
 
@@ -115,34 +119,36 @@ impl<'a> Node<'a> {
         result.map_or_else(|mistake| self.reject(|| mistake), Some)
     }
 
+    /// Reports a mistake at this node's line.
     pub fn complain(self, cause: impl Into<String>, suggestion: impl Into<String>) {
-        self.report.add(self.line(), || Mistake::new(cause, suggestion));
+        self.problems.add(self.line(), || Mistake::new(cause, suggestion));
     }
 
+    /// Reports something that has no effect, and does not keep the policy from loading.
     pub fn warn(self, cause: String, suggestion: String) {
-        self.report.warn(self.line(), Mistake::new(cause, suggestion));
+        self.problems.warn(self.line(), Mistake::new(cause, suggestion));
     }
 
-    /// In the whole file.
+    /// Counts the problems that have been found in the whole file.
     pub fn problems_so_far(self) -> usize {
-        self.report.problems_so_far()
+        self.problems.problems_so_far()
     }
 
     pub fn is_list(self) -> bool {
-        matches!(self.tree.value, Value::List(_))
+        matches!(self.tree.value, YamlValue::List(_))
     }
 
-    /// A number or a boolean, with no quotes.
+    /// Says whether this is a number or a boolean, with no quotes.
     pub fn is_typed(self) -> bool {
-        matches!(self.tree.value, Value::Typed(_))
+        matches!(self.tree.value, YamlValue::Typed(_))
     }
 
     pub fn is_empty(self) -> bool {
-        matches!(self.tree.value, Value::Empty)
+        matches!(self.tree.value, YamlValue::Empty)
     }
 
     pub fn is_map(self) -> bool {
-        matches!(self.tree.value, Value::Map(_))
+        matches!(self.tree.value, YamlValue::Map(_))
     }
 
     pub fn is_word(self, word: &str) -> bool {
@@ -151,23 +157,25 @@ impl<'a> Node<'a> {
 
     fn as_text(self) -> Option<&'a str> {
         match &self.tree.value {
-            Value::Text(text) => Some(text),
-            Value::Typed(place) => self.source.get(place.clone()),
+            YamlValue::Text(text) => Some(text),
+            YamlValue::Typed(range) => self.source.get(range.clone()),
             _ => None,
         }
     }
 
-    /// `example` shows what belongs here.
+    /// Gives a single value, trimmed. `example` shows the user what belongs here, if something else
+    /// is.
     pub fn text(self, example: &str) -> Option<&'a str> {
         let text = self.as_text().map(str::trim).filter(|text| !text.is_empty());
         text.or_else(|| self.expected("a single value", example))
     }
 
-    /// As `text`, with any spaces that quotes have kept. It may be empty.
+    /// Gives a single value with any spaces that quotes have kept. It may be empty.
     pub fn verbatim(self, example: &str) -> Option<&'a str> {
         self.as_text().or_else(|| self.expected("a single value", example))
     }
 
+    /// Reads true or false, in any of their usual spellings.
     pub fn switch(self) -> Option<bool> {
         self.parse("true", |word| match &*word.to_lowercase() {
             "true" | "yes" | "y" | "on" => Ok(true),
@@ -176,6 +184,7 @@ impl<'a> Node<'a> {
         })
     }
 
+    /// Reads a single value with `parse`, and reports its mistake if it has one.
     pub fn parse<T>(
         self,
         example: &str,
@@ -184,21 +193,21 @@ impl<'a> Node<'a> {
         self.check(parse(self.text(example)?))
     }
 
-    /// A list's items. A single value is a list of one, and nothing is a list of none.
+    /// Gives a list's items. A single value is a list of one, and nothing is a list of none.
     pub fn items(self) -> impl ExactSizeIterator<Item = Self> {
         let items = match &self.tree.value {
-            Value::Empty => &[],
-            Value::List(items) => &items[..],
+            YamlValue::Empty => &[],
+            YamlValue::List(items) => &items[..],
             _ => std::slice::from_ref(self.tree),
         };
         items.iter().map(move |item| self.child(item))
     }
 
-    /// A map's names and values. Nothing is a map of none.
+    /// Gives a map's names and values. Nothing is a map of none.
     pub fn entries(self, example: &str) -> impl Iterator<Item = Entry<'a>> + use<'a> {
         let entries = match &self.tree.value {
-            Value::Empty => &[],
-            Value::Map(entries) => &entries[..],
+            YamlValue::Empty => &[],
+            YamlValue::Map(entries) => &entries[..],
             _ => self.expected("names with values", example).unwrap_or_default(),
         };
         entries.iter().filter_map(move |(key, value)| {
@@ -207,15 +216,16 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// The values of the `known` keys, in their order and whatever their letter case.
+    /// Gives the values of the `known` keys, in their order and whatever their letter case. Any
+    /// other key is a mistake.
     pub fn fields<const N: usize>(self, example: &str, known: [&str; N]) -> [Option<Self>; N] {
         self.pick(example, known, |Entry { name, key, .. }| {
             key.reject::<()>(|| Mistake::unknown("key", name, known));
         })
     }
 
-    /// As `fields`, where a stray word may well be an API key. An unknown key is named only if it
-    /// is nearly a known one, or `is_harmless`.
+    /// Does as `fields` does, where a stray word may well be an API key. An unknown key is named
+    /// only if it is nearly a known one, or `is_harmless`.
     pub fn fields_among_secrets<const N: usize>(
         self,
         example: &str,
@@ -233,7 +243,7 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// As `fields`, with each other entry handed to `unknown`.
+    /// Does as `fields` does, but hands each other entry to `unknown`.
     pub fn pick<const N: usize>(
         self,
         example: &str,
@@ -243,10 +253,10 @@ impl<'a> Node<'a> {
         let mut values = [None; N];
         for entry @ Entry { name, key, value } in self.entries(example) {
             let is_named = |other: &&str| other.eq_ignore_ascii_case(name);
-            if let Some(place) = known.iter().position(is_named) {
-                if values[place].replace(value).is_some() {
+            if let Some(index) = known.iter().position(is_named) {
+                if values[index].replace(value).is_some() {
                     key.complain(
-                        format!("`{}` is given twice", known[place]),
+                        format!("`{}` is given twice", known[index]),
                         "keep one of the two",
                     );
                 }
@@ -259,8 +269,8 @@ impl<'a> Node<'a> {
 
     fn expected<T>(self, what: &str, example: &str) -> Option<T> {
         let found = match &self.tree.value {
-            Value::List(_) => "a list",
-            Value::Map(_) => "names with values",
+            YamlValue::List(_) => "a list",
+            YamlValue::Map(_) => "names with values",
             _ if self.as_text().is_some_and(|text| !text.trim().is_empty()) => "a single value",
             _ => "nothing",
         };
@@ -272,6 +282,7 @@ impl<'a> Node<'a> {
     }
 }
 
+/// One key of a map, with its value.
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub name: &'a str,
@@ -281,9 +292,9 @@ pub struct Entry<'a> {
 
 impl<'de> Deserialize<'de> for Tree<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { mut value, defined, .. } = Spanned::<Value>::deserialize(deserializer)?;
-        if let Value::Typed(place) = &mut value {
-            *place =
+        let Spanned { mut value, defined, .. } = Spanned::<YamlValue>::deserialize(deserializer)?;
+        if let YamlValue::Typed(range) = &mut value {
+            *range =
                 byte_range(defined).ok_or_else(|| de::Error::custom("put this value in quotes"))?;
         }
         Ok(Self { line: defined.line(), value })
@@ -295,7 +306,7 @@ fn byte_range(location: Location) -> Option<std::ops::Range<usize>> {
     Some(start..start + location.span().byte_len()? as usize)
 }
 
-impl<'de> Deserialize<'de> for Value<'de> {
+impl<'de> Deserialize<'de> for YamlValue<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(ValueVisitor)
     }
@@ -306,13 +317,13 @@ struct ValueVisitor;
 macro_rules! visit_typed {
     ($($method:ident($type:ty)),*) => {$(
         fn $method<E>(self, _: $type) -> Result<Self::Value, E> {
-            Ok(Value::Typed(0..0))
+            Ok(YamlValue::Typed(0..0))
         }
     )*};
 }
 
 impl<'de> Visitor<'de> for ValueVisitor {
-    type Value = Value<'de>;
+    type Value = YamlValue<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("any YAML value")
@@ -328,26 +339,26 @@ impl<'de> Visitor<'de> for ValueVisitor {
     );
 
     fn visit_unit<E>(self) -> Result<Self::Value, E> {
-        Ok(Value::Empty)
+        Ok(YamlValue::Empty)
     }
 
     fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
-        Ok(Value::Text(text.into()))
+        Ok(YamlValue::Text(text.into()))
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Value::Text(text.to_owned().into()))
+        Ok(YamlValue::Text(text.to_owned().into()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| list.next_element().transpose())
             .collect::<Result<_, _>>()
-            .map(Value::List)
+            .map(YamlValue::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| map.next_entry().transpose())
             .collect::<Result<_, _>>()
-            .map(Value::Map)
+            .map(YamlValue::Map)
     }
 }

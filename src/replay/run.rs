@@ -93,18 +93,14 @@ fn write_decision(
         delay_ms: u64,
     }
     let decision = &decided.decision;
-    let (result, limit) = match (decision.refused_by(), decided.shadowed_by()) {
-        (Some(limit), _) => ("limited", Some(limit)),
-        (None, Some(limit)) => ("shadow", Some(limit)),
-        (None, None) => ("allowed", None),
-    };
+    let (verdict, limit) = decision.verdict();
     let row = Row {
         file: &log.summary.files[stamp.file()],
         line: stamp.line(),
         time: timestamp(stamp.time()),
         client: &decision.client.shown(),
         tier: decision.tier,
-        result,
+        result: verdict.name(),
         limit,
         retry_after_ms: decision.wait(),
         delay_ms: decision.delay,

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::{Candidate, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
+    activity::Verdict,
     counters::Op,
     decision::{Call, Intent, offline::Decided},
     directory::{Client, TenantIndex},
@@ -130,13 +131,12 @@ impl<'a> Tally<'a> {
         was_refused: Option<bool>,
     ) {
         let Decided { identity, decision, .. } = decided;
-        let refused_by = decision.refused_by();
-        let cause = refused_by.or_else(|| decided.shadowed_by());
-        let is_refused = refused_by.is_some();
+        let (verdict, cause) = decision.verdict();
+        let is_refused = matches!(verdict, Verdict::Limited);
         let counts = Counts {
             requests: 1,
             limited: is_refused.into(),
-            shadow: (cause.is_some() && !is_refused).into(),
+            shadow: matches!(verdict, Verdict::Shadow).into(),
         };
         self.counts += counts;
         *self.timeline.at(at) += counts;

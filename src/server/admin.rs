@@ -2,19 +2,25 @@
 
 use std::io::{IsTerminal, stderr};
 
-use super::{listener::Address, settings::Settings};
+use super::{listener::ListenAddress, settings::Settings};
 use crate::api::admin::{LocalToken, Tokens};
 
-pub struct Access {
+/// The tokens that the admin port takes.
+pub struct AdminAccess {
     pub tokens: Tokens,
     /// What the log says of the console, where the token was made here.
     pub console: Option<String>,
+    /// The file that holds a token that was made here, for commands on this machine to find.
     pub file: Option<LocalToken>,
 }
 
-impl Access {
+impl AdminAccess {
     /// With no token given, one is made for a port on loopback. Any other port gets none.
-    pub fn new(settings: &Settings, address: &Address, has_tls: bool) -> anyhow::Result<Self> {
+    pub fn new(
+        settings: &Settings,
+        address: &ListenAddress,
+        has_tls: bool,
+    ) -> anyhow::Result<Self> {
         let mut tokens = Tokens::default();
         if let Some(token) = &settings.admin_token {
             tokens.add_full("admin", token)?;
@@ -23,7 +29,9 @@ impl Access {
             tokens.add_file(file)?;
         }
         let address = match address {
-            Address::Tcp(address) if address.ip().is_loopback() && tokens.is_empty() => *address,
+            ListenAddress::Tcp(address) if address.ip().is_loopback() && tokens.is_empty() => {
+                *address
+            }
             _ => return Ok(Self { tokens, console: None, file: None }),
         };
         let token = crate::client::random_id();
@@ -35,9 +43,10 @@ impl Access {
         });
         let scheme = if has_tls { "https" } else { "http" };
         // A log that is kept may be read by people who may not change limits.
-        let console = match stderr().is_terminal() {
-            true => format!("{scheme}://{address}/#token={token}"),
-            false => format!("`weir console --admin {scheme}://{address}` prints its link"),
+        let console = if stderr().is_terminal() {
+            format!("{scheme}://{address}/#token={token}")
+        } else {
+            format!("`weir console --admin {scheme}://{address}` prints its link")
         };
         Ok(Self { tokens, console: Some(console), file: file.ok() })
     }

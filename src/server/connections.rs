@@ -23,29 +23,31 @@ use tokio::sync::watch;
 
 use super::{
     listener::Accepted,
-    read_ahead::{ReadAhead, Turn},
+    read_ahead::{ReadAhead, ReadBudget},
 };
 use crate::api::gate::Arrivals;
 
-/// For each HTTP/2 connection. Past it, the caller waits or opens another. It is above the
-/// number of paced calls that a worker holds, so that those never block the others.
+/// An HTTP/2 connection may have this many calls at once. Past that, the caller waits or opens
+/// another. It is above the number of paced calls that a worker holds, so that those never block
+/// the others.
 const MAX_STREAMS: u32 = 16_384;
 /// Forward auth gets all of the end client's headers, and the gateway's on top.
 const MAX_HEADERS: usize = 256;
 const PING_EVERY: Duration = Duration::from_secs(60);
-/// Longer than proxies keep an idle HTTP/1 connection, so that they are the ones to close it.
+/// An idle HTTP/1 connection is kept longer than proxies keep it, so that they are the ones to
+/// close it.
 const HTTP1_IDLE: Duration = Duration::from_secs(120);
 
 type AnyError = Box<dyn Error + Send + Sync>;
 
 /// The connections of one runtime.
-pub struct Connections {
+pub struct OpenConnections {
     protocols: Arc<auto::Builder<TokioExecutor>>,
     /// Each open connection holds a receiver.
     stop: watch::Sender<()>,
 }
 
-impl Connections {
+impl OpenConnections {
     pub fn new() -> Self {
         let mut protocols = auto::Builder::new(TokioExecutor::new());
         protocols
@@ -64,8 +66,8 @@ impl Connections {
         Self { protocols: protocols.into(), stop: watch::Sender::new(()) }
     }
 
-    /// Tells `arrivals` when each request came. After `max_age` the peer is told to use another
-    /// connection, which may reach a new replica.
+    /// Serves a connection in a task of its own, and tells `arrivals` when each request came. After
+    /// `max_age` the peer is told to use another connection, which may reach a new replica.
     pub fn serve<S, B>(
         &self,
         accepted: Accepted,
@@ -78,26 +80,26 @@ impl Connections {
         B: Body<Data: Send, Error: Into<AnyError>> + Send + 'static,
     {
         let (protocols, mut stop) = (Arc::clone(&self.protocols), self.stop.subscribe());
-        // Give or take a tenth, so that connections that began together do not end together.
+        // The age varies by a tenth, so that connections that began together do not end together.
         let age = max_age.map_or(Duration::MAX, |age| age.mul_f64(0.9 + fastrand::f64() / 5.0));
         tokio::spawn(async move {
             let served: Result<(), AnyError> = async {
-                let (stream, _place) = tokio::select! {
+                let (stream, _permit) = tokio::select! {
                     biased;
                     opened = accepted.open() => opened?,
                     // A peer that is slow to shake hands has no call in flight.
                     _ = stop.changed() => return Ok(()),
                 };
-                let turn = Turn::default();
-                let stream = TokioIo::new(ReadAhead::new(stream, turn.clone(), arrivals));
+                let budget = ReadBudget::default();
+                let stream = TokioIo::new(ReadAhead::new(stream, budget.clone(), arrivals));
                 let mut connection = pin!(protocols.serve_connection(stream, service));
                 tokio::select! {
                     biased;
-                    ended = poll_fn(|it| poll_turn(connection.as_mut(), &turn, it)) => return ended,
+                    ended = poll_fn(|context| poll_with_budget(connection.as_mut(), &budget, context)) => return ended,
                     _ = tokio::time::timeout(age, stop.changed()) => {}
                 }
                 connection.as_mut().graceful_shutdown();
-                poll_fn(|it| poll_turn(connection.as_mut(), &turn, it)).await
+                poll_fn(|context| poll_with_budget(connection.as_mut(), &budget, context)).await
             }
             .await;
             if let Err(error) = served {
@@ -113,12 +115,12 @@ impl Connections {
     }
 }
 
-/// Polls a connection, which gets a new turn each time that its task runs.
-fn poll_turn<Connection: Future>(
+/// Polls a connection, which gets a new budget each time that its task runs.
+fn poll_with_budget<Connection: Future>(
     connection: Pin<&mut Connection>,
-    turn: &Turn,
+    budget: &ReadBudget,
     context: &mut Context<'_>,
 ) -> Poll<Connection::Output> {
-    turn.begin();
+    budget.refill();
     connection.poll(context)
 }

@@ -1,4 +1,4 @@
-//! Whether decisions can be made, as each protocol tells it.
+//! Works out whether decisions can be made, and tells the health checks of both protocols.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -11,6 +11,7 @@ use crate::{api, compat::ActivePolicy, counters::Backend, directory::TenantIndex
 
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
+/// The service's health, and what it depends on.
 pub struct Health<'a> {
     pub grpc: HealthReporter,
     pub http: watch::Sender<bool>,
@@ -18,7 +19,8 @@ pub struct Health<'a> {
     backend: Backend,
     indexes: Arc<TenantIndexes>,
     active: Arc<ArcSwap<ActivePolicy>>,
-    /// Until then, a wrong address for Redis must not pass for an outage.
+    /// The store has been reached at least once. Until then, a wrong address for Redis must not
+    /// pass for an outage.
     has_known_store: bool,
 }
 
@@ -30,7 +32,7 @@ impl<'a> Health<'a> {
     ) -> Self {
         let (backend, indexes) = (stores.backend.clone(), Arc::clone(&stores.directory.indexes));
         let (grpc, http) = (HealthReporter::new(), watch::Sender::new(false));
-        // A snapshot of the directory shows it too.
+        // A snapshot of the directory shows that an earlier run has reached it.
         let has_known_store = backend.has_answered() || !indexes.is_loading();
         let mut health = Self { grpc, http, settings, backend, indexes, active, has_known_store };
         let healthy = health.check();
@@ -43,6 +45,7 @@ impl<'a> Health<'a> {
         self.http.send_replace(healthy);
     }
 
+    /// Keeps the health up to date for good.
     pub async fn follow(&mut self) -> Infallible {
         loop {
             let healthy = self.check();

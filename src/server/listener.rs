@@ -23,7 +23,8 @@ use tokio::{
 
 use crate::{telemetry::logs::Throttle, tls::Acceptor};
 
-/// For each port. Past it, silent connections are closed to make room, or else the new one is.
+/// A port takes this many connections. Past that, silent ones are closed to make room, or else the
+/// new one is.
 const MAX_CONNECTIONS: u64 = 10_000;
 /// Connections leave this many files for Redis, the data folder and the policy.
 const SPARE_FILES: u64 = 128;
@@ -32,7 +33,7 @@ const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Where room is short, it is closed after this long.
 const CROWDED_FIRST_BYTE_TIMEOUT: Duration = Duration::from_millis(250);
 const ACCEPT_BACKLOG: u32 = 4096;
-/// After a failure to accept, as when no file descriptor is left.
+/// A port waits this long after a failure to accept, as when no file descriptor is left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Lets the process open as many files as the system allows. The usual default is 1,024.
@@ -48,13 +49,14 @@ fn max_connections() -> usize {
     (files.saturating_sub(SPARE_FILES) / 2).clamp(1, MAX_CONNECTIONS) as usize
 }
 
+/// Where a port listens.
 #[derive(Clone)]
-pub enum Address {
+pub enum ListenAddress {
     Tcp(SocketAddr),
     Unix(PathBuf),
 }
 
-impl FromStr for Address {
+impl FromStr for ListenAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -68,7 +70,7 @@ impl FromStr for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for ListenAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(f),
@@ -77,25 +79,32 @@ impl fmt::Display for Address {
     }
 }
 
-enum Either<Tcp, Unix> {
+enum Transport<Tcp, Unix> {
     Tcp(Tcp),
     Unix(Unix),
 }
 
+/// A port that is open.
 pub struct Listener {
-    socket: Either<TcpListener, UnixListener>,
+    socket: Transport<TcpListener, UnixListener>,
     pub tls: Option<Acceptor>,
-    /// With the port that the system chose, if it was asked to.
-    pub address: Address,
+    /// The address has the port that the system chose, if it was asked to choose.
+    pub address: ListenAddress,
 }
 
 impl Listener {
-    pub fn bind(address: &Address, flag: &str, tls: Option<Acceptor>) -> anyhow::Result<Self> {
+    /// Opens a port. `flag` is the one that an error tells the user to change.
+    pub fn bind(
+        address: &ListenAddress,
+        flag: &str,
+        tls: Option<Acceptor>,
+    ) -> anyhow::Result<Self> {
         let bound = match address {
-            Address::Tcp(address) => listen_on_port(*address)
-                .and_then(|socket| Ok((Address::Tcp(socket.local_addr()?), Either::Tcp(socket)))),
-            Address::Unix(path) => {
-                listen_on_path(path).map(|it| (address.clone(), Either::Unix(it)))
+            ListenAddress::Tcp(address) => listen_on_port(*address).and_then(|socket| {
+                Ok((ListenAddress::Tcp(socket.local_addr()?), Transport::Tcp(socket)))
+            }),
+            ListenAddress::Unix(path) => {
+                listen_on_path(path).map(|socket| (address.clone(), Transport::Unix(socket)))
             }
         };
         let (address, socket) = bound.with_context(|| {
@@ -104,35 +113,40 @@ impl Listener {
         Ok(Self { socket, tls, address })
     }
 
+    /// Accepts connections for good, and gives each to `hand_over`.
     pub async fn accept(self, mut hand_over: impl FnMut(Accepted)) -> Infallible {
         static WARNING: Throttle = Throttle::new();
-        let (most, crowded) = (max_connections(), Arc::<Notify>::default());
-        let (places, mut is_full) = (Arc::new(Semaphore::new(most)), false);
+        let (max_open, crowded) = (max_connections(), Arc::<Notify>::default());
+        let (permits, mut is_full) = (Arc::new(Semaphore::new(max_open)), false);
         loop {
             let socket = match &self.socket {
-                Either::Tcp(it) => {
-                    it.accept().await.and_then(|(it, _)| it.into_std()).map(Either::Tcp)
-                }
-                Either::Unix(it) => {
-                    it.accept().await.and_then(|(it, _)| it.into_std()).map(Either::Unix)
-                }
+                Transport::Tcp(listener) => listener
+                    .accept()
+                    .await
+                    .and_then(|(stream, _)| stream.into_std())
+                    .map(Transport::Tcp),
+                Transport::Unix(listener) => listener
+                    .accept()
+                    .await
+                    .and_then(|(stream, _)| stream.into_std())
+                    .map(Transport::Unix),
             };
             let failure = match socket {
                 Ok(socket) => {
-                    if places.available_permits() == 0 {
+                    if permits.available_permits() == 0 {
                         crowded.notify_waiters();
                     }
                     // If one wait has freed no place, further connections are closed at once.
                     let wait =
                         if is_full { Duration::ZERO } else { 2 * CROWDED_FIRST_BYTE_TIMEOUT };
-                    let place = timeout(wait, Arc::clone(&places).acquire_owned()).await;
-                    is_full = place.is_err();
-                    if let Ok(Ok(place)) = place {
+                    let permit = timeout(wait, Arc::clone(&permits).acquire_owned()).await;
+                    is_full = permit.is_err();
+                    if let Ok(Ok(permit)) = permit {
                         let (tls, crowded) = (self.tls.clone(), Arc::clone(&crowded));
-                        hand_over(Accepted { socket, tls, place, crowded });
+                        hand_over(Accepted { socket, tls, permit, crowded });
                         continue;
                     }
-                    format!("closed a connection, because {most} are open on its port")
+                    format!("closed a connection, because {max_open} are open on its port")
                 }
                 Err(error) => {
                     crowded.notify_waiters();
@@ -154,7 +168,7 @@ fn listen_on_port(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(ACCEPT_BACKLOG)
 }
 
-/// Takes the place of a socket that an earlier process left behind.
+/// Opens a Unix socket, in place of any that an earlier process left behind.
 fn listen_on_path(path: &Path) -> io::Result<UnixListener> {
     let is_socket = path.metadata().is_ok_and(|file| file.file_type().is_socket());
     if is_socket && unix::net::UnixStream::connect(path).is_err() {
@@ -163,46 +177,48 @@ fn listen_on_path(path: &Path) -> io::Result<UnixListener> {
     UnixListener::bind(path)
 }
 
+/// A connection of any kind, with or without TLS.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// A connection that is not yet tied to a runtime, so that any worker can take it.
 pub struct Accepted {
-    socket: Either<std::net::TcpStream, unix::net::UnixStream>,
+    socket: Transport<std::net::TcpStream, unix::net::UnixStream>,
     tls: Option<Acceptor>,
-    place: OwnedSemaphorePermit,
-    /// Notified when its port has no room for another connection.
+    permit: OwnedSemaphorePermit,
+    /// This is notified when the port has no room for another connection.
     crowded: Arc<Notify>,
 }
 
 impl Accepted {
-    /// Also returns its place among the port's connections, to be held while it is open.
+    /// Ties the connection to this runtime, and shakes hands if the port has TLS. Hold the permit
+    /// that it returns for as long as the connection is open.
     pub async fn open(self) -> io::Result<(Box<dyn Stream>, OwnedSemaphorePermit)> {
         let stream: Box<dyn Stream> = match self.socket {
-            Either::Tcp(socket) => {
+            Transport::Tcp(socket) => {
                 socket.set_nodelay(true)?;
                 let socket = TcpStream::from_std(socket)?;
-                unless_silent(socket.readable(), &self.crowded).await?;
+                wait_for_first_byte(socket.readable(), &self.crowded).await?;
                 Box::new(socket)
             }
-            Either::Unix(socket) => {
+            Transport::Unix(socket) => {
                 let socket = UnixStream::from_std(socket)?;
-                unless_silent(socket.readable(), &self.crowded).await?;
+                wait_for_first_byte(socket.readable(), &self.crowded).await?;
                 Box::new(socket)
             }
         };
         Ok(match self.tls {
             Some(tls) => {
-                (Box::new(tls.accept(stream).await.inspect_err(report_handshake)?), self.place)
+                (Box::new(tls.accept(stream).await.inspect_err(report_handshake)?), self.permit)
             }
-            None => (stream, self.place),
+            None => (stream, self.permit),
         })
     }
 }
 
 /// Waits for a new connection's first byte, and fails if that takes too long.
-async fn unless_silent(
+async fn wait_for_first_byte(
     readable: impl Future<Output = io::Result<()>>,
     crowded: &Notify,
 ) -> io::Result<()> {

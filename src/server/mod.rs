@@ -1,4 +1,8 @@
-//! The running service: build, serve, drain.
+//! Runs the service.
+//!
+//! The [`Settings`] of `weir serve` come in. From them this folder loads the policy, opens the
+//! stores and the ports, and hands each connection to a worker. When a signal comes, it lets the
+//! calls in flight finish and writes out what is left.
 
 mod admin;
 mod connections;
@@ -29,14 +33,14 @@ use tokio::{
 };
 
 use self::{
-    admin::Access,
-    connections::Connections,
+    admin::AdminAccess,
+    connections::OpenConnections,
     health::Health,
-    listener::{Address, Listener},
+    listener::{ListenAddress, Listener},
     settings::Port,
-    source::{Keeper, files::Reloader},
+    source::{PolicyHolder, files::Reloader},
     stores::Stores,
-    worker::{Shared, Worker},
+    worker::{Worker, WorkerContext},
 };
 pub use self::{
     leftovers::move_to_redis,
@@ -67,26 +71,32 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
     let statistics =
         Arc::new(Statistics::new(Arc::clone(&exporter.calls), settings.max_limited_series));
-    let keeper =
-        Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls), Arc::clone(&statistics));
-    let source = follow_policy(&settings, &keeper)?;
-    let stores = Stores::open(&settings, &keeper.active.load_full()).await?;
-    leftovers::check(&settings, &stores.directory, &keeper.active.load_full().policy).await?;
-    let bind = |address: &Address, flag: &str, port: Port| {
+    let holder = PolicyHolder::new(
+        settings.format.clone(),
+        Arc::clone(&exporter.calls),
+        Arc::clone(&statistics),
+    );
+    let source = follow_policy(&settings, &holder)?;
+    let stores = Stores::open(&settings, &holder.active.load_full()).await?;
+    leftovers::check(&settings, &stores.directory, &holder.active.load_full().policy).await?;
+    let bind = |address: &ListenAddress, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
     let grpc = bind(&settings.grpc, "grpc", Port::Grpc)?;
     let http = bind(&settings.http, "http", Port::Http)?;
     let admin = bind(&settings.admin, "admin", Port::Admin)?;
-    let metrics =
-        settings.metrics.as_ref().map(|it| bind(it, "metrics", Port::Metrics)).transpose()?;
+    let metrics = settings
+        .metrics
+        .as_ref()
+        .map(|address| bind(address, "metrics", Port::Metrics))
+        .transpose()?;
 
-    let Access { tokens, console, file: _token_file } =
-        Access::new(&settings, &admin.address, admin.tls.is_some())?;
+    let AdminAccess { tokens, console, file: _token_file } =
+        AdminAccess::new(&settings, &admin.address, admin.tls.is_some())?;
 
-    let mut health = Health::new(&settings, &stores, Arc::clone(&keeper.active)).await;
-    let shared = Shared {
-        active: Arc::clone(&keeper.active),
+    let mut health = Health::new(&settings, &stores, Arc::clone(&holder.active)).await;
+    let shared = WorkerContext {
+        active: Arc::clone(&holder.active),
         backend: stores.backend.clone(),
         indexes: Arc::clone(&stores.directory.indexes),
         metrics: Arc::clone(&exporter.calls),
@@ -108,7 +118,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     );
     let admin_api = api::admin::routes(Admin {
         limiter: shared.limiter(),
-        active: Arc::clone(&keeper.active),
+        active: Arc::clone(&holder.active),
         backend: stores.backend.clone(),
         directory: Arc::clone(&stores.directory),
         history: Arc::clone(&stores.history),
@@ -117,20 +127,23 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let (stop_writing, mut stopped) = watch::channel(());
     let writers = [
         Some(tokio::spawn(stores.keep_up(
-            Arc::clone(&keeper.active),
+            Arc::clone(&holder.active),
             Arc::clone(&exporter.calls),
             stopped.clone(),
         ))),
         Statsd::new(&settings.statsd, &statistics)
-            .map(|it| tokio::spawn(it.run(async move { stopped.changed().await }))),
+            .map(|statsd| tokio::spawn(statsd.run(async move { stopped.changed().await }))),
     ];
     // Metrics go on being served while the workers drain.
     if let Some(metrics) = metrics {
-        serve_aside(metrics, api::http::metrics_routes(exporter.clone(), Arc::clone(&statistics)));
+        serve_on_this_thread(
+            metrics,
+            api::http::metrics_routes(exporter.clone(), Arc::clone(&statistics)),
+        );
     }
     let open_routes =
-        api::http::admin_routes(exporter, statistics, keeper.active, health.http.subscribe());
-    serve_aside(admin, open_routes.merge(admin_api));
+        api::http::admin_routes(exporter, statistics, holder.active, health.http.subscribe());
+    serve_on_this_thread(admin, open_routes.merge(admin_api));
     let until_stopped = async {
         tokio::select! {
             _ = health.follow() => {}
@@ -141,8 +154,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         let _ = timeout(settings.drain_delay.unwrap_or_default(), interrupt.recv()).await;
     };
     tokio::select! {
-        _ = deal_out(grpc, Port::Grpc, &workers) => {}
-        _ = deal_out(http, Port::Http, &workers) => {}
+        _ = hand_to_workers(grpc, Port::Grpc, &workers) => {}
+        _ = hand_to_workers(http, Port::Http, &workers) => {}
         () = until_stopped => {}
     }
 
@@ -160,8 +173,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Returns the source's name.
-fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String> {
+/// Keeps the policy in step with its files or its xDS server, and returns the name of that source.
+fn follow_policy(settings: &Settings, holder: &PolicyHolder) -> anyhow::Result<String> {
     let (mut hangup, asked) = (signal(SignalKind::hangup())?, Arc::new(AtomicBool::new(false)));
     let reload_asked = Arc::clone(&asked);
     tokio::spawn(async move {
@@ -170,32 +183,33 @@ fn follow_policy(settings: &Settings, keeper: &Keeper) -> anyhow::Result<String>
         }
     });
     if let Some(address) = &settings.xds.xds {
-        let keeper = keeper.clone();
-        let offer = Arc::new(move |policy| keeper.offer(policy));
+        let holder = holder.clone();
+        let offer = Arc::new(move |policy| holder.offer(policy));
         tokio::spawn(
             Subscription::new(address, &settings.xds, settings.format.clone(), offer)?.follow(),
         );
         tracing::warn!("waiting for a policy by xDS from {address}");
         return Ok(format!("xDS at {address}"));
     }
-    Reloader::load(&settings.policy, keeper.clone(), settings.start_without_policy)?
+    Reloader::load(&settings.policy, holder.clone(), settings.start_without_policy)?
         .watch(reload_asked)?;
     Ok(settings.policy.display().to_string())
 }
 
-/// On this thread, and so not at the cost of decisions.
-fn serve_aside(listener: Listener, routes: Router) {
-    let (connections, routes) = (Connections::new(), TowerToHyperService::new(routes));
+/// Serves a port on the main thread, so that its requests take no time from decisions.
+fn serve_on_this_thread(listener: Listener, routes: Router) {
+    let (connections, routes) = (OpenConnections::new(), TowerToHyperService::new(routes));
     tokio::spawn(listener.accept(move |accepted| {
         connections.serve(accepted, routes.clone(), Arrivals::default(), None)
     }));
 }
 
-async fn deal_out(listener: Listener, port: Port, workers: &[Worker]) -> Infallible {
-    let mut turn = 0;
+/// Hands each of a port's connections to the next worker in turn.
+async fn hand_to_workers(listener: Listener, port: Port, workers: &[Worker]) -> Infallible {
+    let mut next = 0;
     let hand_over = |accepted| {
-        workers[turn].take(port, accepted);
-        turn = (turn + 1) % workers.len();
+        workers[next].hand_over(port, accepted);
+        next = (next + 1) % workers.len();
     };
     listener.accept(hand_over).await
 }

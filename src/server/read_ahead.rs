@@ -23,10 +23,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::api::gate::Arrivals;
 
-/// About a hundred calls, or a millisecond of work.
+/// This is about a hundred calls, or a millisecond of work.
 const BYTES_PER_TURN: usize = 8 << 10;
 const CHUNK_BYTES: usize = 32 << 10;
-/// For one connection, and for all of a worker's. The rest waits in the socket.
+/// So much is read ahead for one connection, and for all of a worker's. The rest waits in the
+/// socket.
 const MAX_BYTES: usize = 2 << 20;
 const MAX_WORKER_BYTES: usize = 8 << 20;
 
@@ -34,31 +35,33 @@ thread_local! {
     static WORKER_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// What a connection may still hand on before other tasks get to run.
+/// The bytes that a connection may still hand on before other tasks get to run.
 #[derive(Clone, Default)]
-pub struct Turn(Arc<AtomicUsize>);
+pub struct ReadBudget(Arc<AtomicUsize>);
 
-impl Turn {
+impl ReadBudget {
     /// Call this each time that the connection's task runs.
-    pub fn begin(&self) {
+    pub fn refill(&self) {
         self.0.store(BYTES_PER_TURN, Relaxed);
     }
 }
 
+/// A stream that hands on no more than its budget, and notes when the rest arrived.
 pub struct ReadAhead<Stream> {
     stream: Stream,
-    turn: Turn,
+    budget: ReadBudget,
     arrivals: Arrivals,
     chunks: VecDeque<(Instant, Bytes)>,
     bytes: usize,
 }
 
 impl<Stream: AsyncRead + Unpin> ReadAhead<Stream> {
-    pub fn new(stream: Stream, turn: Turn, arrivals: Arrivals) -> Self {
-        Self { stream, turn, arrivals, chunks: VecDeque::new(), bytes: 0 }
+    pub fn new(stream: Stream, budget: ReadBudget, arrivals: Arrivals) -> Self {
+        Self { stream, budget, arrivals, chunks: VecDeque::new(), bytes: 0 }
     }
 
-    /// An error or the end of the stream is left for a later read to find.
+    /// Takes what the socket has. An error or the end of the stream is left for a later read to
+    /// find.
     fn read_ahead(&mut self, context: &mut Context<'_>) {
         let mut chunk = [0; CHUNK_BYTES];
         while self.bytes < MAX_BYTES && WORKER_BYTES.get() < MAX_WORKER_BYTES {
@@ -79,15 +82,15 @@ impl<Stream: AsyncRead + Unpin> AsyncRead for ReadAhead<Stream> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), buffer.filled().len());
-        let left = this.turn.0.load(Relaxed);
+        let left = this.budget.0.load(Relaxed);
         if left == 0 {
             return Poll::Pending;
         }
-        if let Some((came, chunk)) = this.chunks.front_mut() {
+        if let Some((arrived, chunk)) = this.chunks.front_mut() {
             let length = chunk.len().min(left).min(buffer.remaining());
             buffer.put_slice(&chunk[..length]);
             chunk.advance(length);
-            this.arrivals.set(*came);
+            this.arrivals.set(*arrived);
             this.bytes -= length;
             WORKER_BYTES.set(WORKER_BYTES.get() - length);
             if chunk.is_empty() {
@@ -98,7 +101,7 @@ impl<Stream: AsyncRead + Unpin> AsyncRead for ReadAhead<Stream> {
             this.arrivals.set(Instant::now());
         }
         let left = left.saturating_sub(buffer.filled().len() - before);
-        this.turn.0.store(left, Relaxed);
+        this.budget.0.store(left, Relaxed);
         if left == 0 {
             this.read_ahead(context);
             context.waker().wake_by_ref();

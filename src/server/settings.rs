@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use ipnet::IpNet;
 use tracing::level_filters::LevelFilter;
 
-use super::listener::Address;
+use super::listener::ListenAddress;
 use crate::{
     compat::{FormatSettings, StatsdSettings, XdsSettings},
     policy::{DEFAULT_PATH, parse_network, parse_timeout},
@@ -40,15 +40,15 @@ pub struct Settings {
 
     /// Where to serve gRPC: decisions, health and reflection
     #[arg(long, env = "WEIR_GRPC", value_name = "ADDR", default_value = DEFAULT_GRPC)]
-    pub grpc: Address,
+    pub grpc: ListenAddress,
 
     /// Where to serve JSON, forward auth and /healthcheck
     #[arg(long, env = "WEIR_HTTP", value_name = "ADDR", default_value = "127.0.0.1:8080")]
-    pub http: Address,
+    pub http: ListenAddress,
 
     /// Where to serve /metrics, the admin API and the console
     #[arg(long, env = "WEIR_ADMIN", value_name = "ADDR", default_value = DEFAULT_ADMIN)]
-    pub admin: Address,
+    pub admin: ListenAddress,
 
     /// A token with full rights to the admin API. With none at all, a port on loopback makes one,
     /// and any other keeps the API off
@@ -79,7 +79,7 @@ pub struct Settings {
 
     /// Where else to serve metrics, and nothing but those
     #[arg(long, env = "WEIR_METRICS", value_name = "ADDR")]
-    pub metrics: Option<Address>,
+    pub metrics: Option<ListenAddress>,
 
     /// Load balancers in front of the gateway. Forward auth looks past them in X-Forwarded-For
     #[arg(
@@ -131,7 +131,7 @@ pub struct Settings {
         default_value = "text",
         ignore_case = true
     )]
-    pub log_format: logs::Format,
+    pub log_format: logs::LogFormat,
 
     /// error, warn, info or debug. Debug logs each refusal
     #[arg(long, env = "WEIR_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
@@ -154,6 +154,7 @@ fn parse_memory(text: &str) -> Result<ByteSize, &'static str> {
     size.ok_or("write at least 1MiB, like 512MiB or 2GB")
 }
 
+/// One of the service's ports.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Port {
     Grpc,
@@ -205,6 +206,7 @@ pub struct TlsSettings {
 }
 
 impl TlsSettings {
+    /// Gives what shakes hands on this port, or None if the port has no TLS.
     pub fn acceptor(&self, port: Port) -> anyhow::Result<Option<Acceptor>> {
         let is_among = |ports: &[Port]| ports.is_empty() || ports.contains(&port);
         let has_tls = is_among(&self.tls_on) || self.tls_client_on.contains(&port);

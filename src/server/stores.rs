@@ -19,6 +19,7 @@ use crate::{
 
 const CHECK_TIERS_EVERY: Duration = Duration::from_millis(500);
 
+/// All that the service keeps, in the data folder or in Redis.
 pub struct Stores {
     pub backend: Backend,
     pub directory: Arc<Directory>,
@@ -28,7 +29,8 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// Has read the directory, unless Redis is away or `in_force` needs none.
+    /// Opens the stores and reads the directory, unless Redis is away or the policy needs no
+    /// directory.
     pub async fn open(settings: &Settings, active: &ActivePolicy) -> anyhow::Result<Self> {
         let max_bytes = settings.max_memory.map(|size| size.as_u64() as usize);
         let mut snapshot = None;
@@ -77,7 +79,7 @@ impl Stores {
         Ok(Self { backend, directory, history, journal, snapshot })
     }
 
-    /// Once `stop` is closed, writes what is left and ends.
+    /// Keeps the stores up to date. Once `stop` is closed, it writes what is left and ends.
     pub async fn keep_up(
         self,
         active: Arc<ArcSwap<ActivePolicy>>,
@@ -110,6 +112,7 @@ impl Stores {
     }
 }
 
+/// Keeps a gauge of the tenants whose tier the policy lacks, and logs each such tier once.
 async fn report_lost_tiers(directory: &Directory, active: &ArcSwap<ActivePolicy>) {
     let mut reported = Vec::new();
     loop {

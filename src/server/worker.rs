@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, watch};
 use tonic_health::server::HealthReporter;
 
-use super::{connections::Connections, listener::Accepted, settings::Port};
+use super::{connections::OpenConnections, listener::Accepted, settings::Port};
 use crate::{
     api::{
         Frontend,
@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// What all workers share.
-pub struct Shared {
+pub struct WorkerContext {
     pub active: Arc<ArcSwap<ActivePolicy>>,
     pub backend: Backend,
     pub indexes: Arc<TenantIndexes>,
@@ -38,22 +38,23 @@ pub struct Shared {
     pub max_connection_age: Duration,
 }
 
-impl Shared {
-    /// With its own way into the store, on the current runtime.
+impl WorkerContext {
+    /// Makes a limiter that has its own connections to the store, on the current runtime.
     pub fn limiter(&self) -> Limiter {
         let store = self.backend.open(Clock::default());
         Limiter::new(Arc::clone(&self.indexes), store, Arc::clone(&self.metrics))
     }
 }
 
+/// The main thread's handle on a worker.
 pub struct Worker {
-    /// Bounded by the number of connections that a port accepts.
+    /// The queue is bounded by the number of connections that a port accepts.
     inbox: mpsc::UnboundedSender<(Port, Accepted)>,
     thread: thread::JoinHandle<()>,
 }
 
 impl Worker {
-    pub fn start(shared: &Shared) -> anyhow::Result<Self> {
+    pub fn start(shared: &WorkerContext) -> anyhow::Result<Self> {
         let (inbox, mut accepted_connections) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let limiter = {
@@ -66,9 +67,12 @@ impl Worker {
             active: Arc::clone(&shared.active),
             statistics: Arc::clone(&shared.statistics),
         });
-        let grpc =
-            grpc::Services::new(Arc::clone(&frontend), gate.clone(), shared.grpc_health.clone())?;
-        let http = http::Decisions::new(
+        let grpc = grpc::GrpcServices::new(
+            Arc::clone(&frontend),
+            gate.clone(),
+            shared.grpc_health.clone(),
+        )?;
+        let http = http::DecisionService::new(
             frontend,
             gate,
             shared.trusted_proxies.clone(),
@@ -77,7 +81,7 @@ impl Worker {
         let max_age = shared.max_connection_age;
 
         let work = async move {
-            let connections = Connections::new();
+            let connections = OpenConnections::new();
             while let Some((port, accepted)) = accepted_connections.recv().await {
                 match port {
                     Port::Grpc => {
@@ -96,7 +100,7 @@ impl Worker {
         Ok(Self { inbox, thread })
     }
 
-    pub fn take(&self, port: Port, accepted: Accepted) {
+    pub fn hand_over(&self, port: Port, accepted: Accepted) {
         // The worker listens until this handle is gone.
         let _ = self.inbox.send((port, accepted));
     }

@@ -1,4 +1,4 @@
-//! What is recorded of calls whatever the policy.
+//! The metrics of calls that outlast a reload of the policy.
 
 use metrics::{Counter, Histogram, counter, histogram};
 use parking_lot::Mutex;
@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{
     DomainMetrics,
+    client_counter::{ClientCounter, SeriesLabels},
     logs::Throttle,
-    refusals::{Refusal, Refusals},
     symptoms::{Symptom, UnknownNames},
 };
 use crate::{
@@ -16,10 +16,11 @@ use crate::{
     storage::StoreError,
 };
 
+/// The metrics that all workers and all domains share.
 pub struct CallMetrics {
-    pub(super) refusals: Refusals,
-    pub(super) shadow_refusals: Refusals,
-    pub(super) near_calls: Refusals,
+    pub(super) refusals: ClientCounter,
+    pub(super) shadow_refusals: ClientCounter,
+    pub(super) near_calls: ClientCounter,
 
     pub activity: Activity,
     pub decision_seconds: Histogram,
@@ -42,13 +43,13 @@ impl CallMetrics {
     pub fn new(max_limited_series: usize) -> Self {
         StoreError::declare_metric();
         Self {
-            refusals: Refusals::new("weir_limited_total", "Refused calls", max_limited_series),
-            shadow_refusals: Refusals::new(
+            refusals: ClientCounter::new("weir_limited_total", "Refused calls", max_limited_series),
+            shadow_refusals: ClientCounter::new(
                 "weir_shadow_total",
                 "Calls that a limit in shadow would refuse",
                 max_limited_series,
             ),
-            near_calls: Refusals::new(
+            near_calls: ClientCounter::new(
                 "weir_near_limit_total",
                 "Allowed calls that left 80% or more of a limit used",
                 max_limited_series,
@@ -84,6 +85,7 @@ impl CallMetrics {
         *self.policy_problems.lock() = failure.map(|it| it.0.clone()).unwrap_or_default();
     }
 
+    /// Counts and logs a call that a limit has refused, or in shadow would have.
     pub fn refused(
         &self,
         verdict: Verdict,
@@ -98,21 +100,24 @@ impl CallMetrics {
         };
         let domain = &*metrics.name;
         tracing::debug!(domain, client, endpoint, limit, "{event}");
-        refusals.count(Refusal::new(domain, client, endpoint, limit));
-        metrics.activity(self).add(list, client, endpoint, limit, 1);
+        refusals.count(SeriesLabels::new(domain, client, endpoint, limit));
+        metrics.activity(&self.activity).add(list, client, endpoint, limit, 1);
     }
 
+    /// Counts an allowed call that has left this `percent` of a limit used.
     pub fn near(&self, metrics: &DomainMetrics, client: &str, limit: &str, percent: u64) {
-        self.near_calls.count(Refusal::new(&metrics.name, client, None, limit));
-        metrics.activity(self).add(List::Near, client, None, limit, percent);
+        self.near_calls.count(SeriesLabels::new(&metrics.name, client, None, limit));
+        metrics.activity(&self.activity).add(List::Near, client, None, limit, percent);
     }
 
+    /// Counts a call that was decided without the store.
     pub fn degraded(&self, metrics: &DomainMetrics) {
         self.store_failures.fetch_add(1, Relaxed);
         metrics.degraded.increment(1);
         self.without_store.count();
     }
 
+    /// Counts and logs a call that got no decision because of the store.
     pub fn store_failed(&self, error: &StoreError) {
         self.store_failures.fetch_add(1, Relaxed);
         error.count();

@@ -1,19 +1,21 @@
-//! A domain's counters, found by number so that a call builds no labels. The policy bounds them.
+//! A domain's metrics. They are found by number, so that a call builds no labels, and the policy
+//! bounds how many there are.
 
 use std::sync::{Arc, OnceLock};
 
 use metrics::{Counter, counter};
 
 use super::{
-    CallMetrics, NONE, label,
+    NONE, label,
     symptoms::{Need, Sighting, Symptom},
 };
 use crate::{
-    activity::{DomainActivity, Verdict},
+    activity::{Activity, DomainActivity, Verdict},
     policy::{Domain, Rule},
 };
 
-/// A place for each name and one for none, each filled when it is first used.
+/// Has a slot for each of a policy's numbered names and one for no name. A slot is filled when it
+/// is first used.
 struct ByName<T>(Box<[OnceLock<T>]>);
 
 impl<T> ByName<T> {
@@ -34,14 +36,16 @@ struct Lack {
     symptom: Symptom,
 }
 
+/// The metrics of one domain, under one load of the policy.
 pub struct DomainMetrics {
     pub(super) name: Arc<str>,
     pub(super) degraded: Counter,
     activity: OnceLock<Arc<DomainActivity>>,
     tier_labels: Vec<String>,
     endpoint_labels: Vec<String>,
-    /// By tier, endpoint and verdict.
+    /// The series of `weir_decisions_total`, by tier, endpoint and verdict.
     decisions: ByName<ByName<[Counter; 3]>>,
+    /// The series of `weir_limit_applied_total`, by the number of the limit.
     applied: Vec<Counter>,
     per_missing: ByName<Box<Lack>>,
     lease_missing: ByName<Box<Lack>>,
@@ -90,13 +94,15 @@ impl DomainMetrics {
         }
     }
 
-    pub fn activity(&self, calls: &CallMetrics) -> &DomainActivity {
-        self.activity.get_or_init(|| calls.activity.of(&self.name))
+    /// Gives this domain's part of the activity of all domains.
+    pub(super) fn activity(&self, all: &Activity) -> &DomainActivity {
+        self.activity.get_or_init(|| all.of(&self.name))
     }
 
+    /// Counts a call's verdict.
     pub fn decided(
         &self,
-        calls: &CallMetrics,
+        activity: &Activity,
         tier: Option<usize>,
         endpoint: Option<usize>,
         verdict: Verdict,
@@ -117,13 +123,15 @@ impl DomainMetrics {
             })
         });
         by_result[verdict as usize].increment(1);
-        self.activity(calls).decided(verdict);
+        self.activity(activity).decided(verdict);
     }
 
+    /// Counts a request that took no place under a concurrent limit, because it had no lease.
     pub fn lease_missing(&self, rule: &Rule) {
         self.count_lack(&self.lease_missing, "weir_lease_missing_total", rule, || Need::Lease);
     }
 
+    /// Counts a call that lacked an attribute of the rule's `per`.
     pub fn per_missing(&self, rule: &Rule) {
         let need = || Need::Attributes(rule.options.per.iter().map(ToString::to_string).collect());
         self.count_lack(&self.per_missing, "weir_per_missing_total", rule, need);
@@ -151,7 +159,7 @@ impl DomainMetrics {
         lack.symptom.count();
     }
 
-    /// Each limit whose calls have lately lacked something, with what that is.
+    /// Lists each limit whose calls have lately lacked something, with what that is.
     pub fn lacks(&self) -> impl Iterator<Item = (&str, &Need, Sighting)> {
         let lacks = self.lease_missing.0.iter().chain(&self.per_missing.0);
         let lacks = lacks.filter_map(OnceLock::get);

@@ -7,12 +7,13 @@ use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandl
 
 use super::CallMetrics;
 
-/// Envoy gives up after 20 ms by default, so that is one of them.
+/// The buckets of the histograms. One ends at 20 ms, after which Envoy gives up by default.
 const SECONDS_BUCKETS: [f64; 12] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
-/// Histograms hold each sample until then.
+/// Histograms hold each sample until the next upkeep, so it must come often.
 const UPKEEP_EVERY: Duration = Duration::from_millis(250);
 
+/// Collects the metrics of the whole process, and writes them out for Prometheus.
 #[derive(Clone)]
 pub struct Exporter {
     handle: PrometheusHandle,
@@ -20,7 +21,7 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    /// Once for a process, before any metric is made. Upkeep runs on the current runtime.
+    /// Call this once in a process, before any metric is made. Upkeep runs on the current runtime.
     pub fn install(max_limited_series: usize) -> Result<Self, BuildError> {
         let handle = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
         describe();
@@ -37,8 +38,8 @@ impl Exporter {
     pub fn render(&self) -> String {
         let mut page = self.handle.render();
         let calls = &self.calls;
-        for refusals in [&calls.refusals, &calls.shadow_refusals, &calls.near_calls] {
-            refusals.render(&mut page, std::time::Instant::now());
+        for counter in [&calls.refusals, &calls.shadow_refusals, &calls.near_calls] {
+            counter.render(&mut page, std::time::Instant::now());
         }
 
         page

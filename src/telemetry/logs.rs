@@ -12,13 +12,15 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 /// A target whose warnings are logged at any level.
 pub const ALWAYS: &str = "always";
 
+/// How the lines of the log are written.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     Text,
     Json,
 }
 
-pub fn start(format: Format, level: LevelFilter) {
+/// Sends the events of this level and above to standard error.
+pub fn start(format: LogFormat, level: LevelFilter) {
     // The libraries' debug lines hold whole frames, and so API keys.
     let filter = Targets::new()
         .with_target("weir", level)
@@ -26,8 +28,8 @@ pub fn start(format: Format, level: LevelFilter) {
         .with_default(level.min(LevelFilter::WARN));
     let lines = fmt::layer().with_writer(stderr).with_target(false);
     let lines = match format {
-        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     tracing_subscriber::registry().with(filter).with(lines).init();
 }
@@ -43,6 +45,7 @@ impl Throttle {
         Self(Mutex::new(None))
     }
 
+    /// Says whether the line may be logged now. If so, it may not be for the next few seconds.
     pub fn is_due(&self) -> bool {
         let mut logged = self.0.lock();
         logged.take_if(|at| at.elapsed() >= Self::GAP);

@@ -1,12 +1,15 @@
 //! Signs that a limit does not hold as it is meant to, counted for `weir doctor`.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Instant,
+};
 
-use foldhash::HashMap;
 use metrics::{Counter, counter};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::NameTable;
 use crate::{limit::Millis, storage::system_time};
 
 /// Callers choose the unknown names, so only so many are remembered and logged.
@@ -23,11 +26,13 @@ pub struct Sighting {
 }
 
 impl Sighting {
+    /// Adds up the sightings of two replicas.
     pub fn and(self, other: Self) -> Self {
         Self { calls: self.calls + other.calls, millis_ago: self.millis_ago.min(other.millis_ago) }
     }
 }
 
+/// Counts the calls that show one sign, and remembers when the last of them came.
 #[derive(Default)]
 pub struct Symptom {
     calls: AtomicU64,
@@ -40,7 +45,7 @@ impl Symptom {
         self.last.store(system_time(), Relaxed);
     }
 
-    /// None unless it has shown within the last hour.
+    /// Says how often the sign has shown, unless it has not shown within the last hour.
     pub fn sighting(&self) -> Option<Sighting> {
         let millis_ago = system_time().saturating_sub(self.last.load(Relaxed));
         (millis_ago < MEMORY).then(|| Sighting { calls: self.calls.load(Relaxed), millis_ago })
@@ -72,34 +77,37 @@ impl Need {
 pub struct UnknownNames {
     calls: Counter,
     warning: &'static str,
-    names: Mutex<HashMap<String, Symptom>>,
+    names: Mutex<NameTable<Symptom>>,
 }
 
 impl UnknownNames {
     pub(super) fn new(metric: &'static str, warning: &'static str) -> Self {
-        Self { calls: counter!(metric), warning, names: Mutex::default() }
+        Self { calls: counter!(metric), warning, names: Mutex::new(NameTable::new(MAX_NAMES)) }
     }
 
     pub fn count(&self, name: &str) {
         self.calls.increment(1);
         let name: String = name.chars().take(MAX_NAME_CHARS).collect();
-        let mut names = self.names.lock();
-        if let Some(known) = names.get(&name) {
-            known.count();
-        } else if names.len() < MAX_NAMES {
+        let first_sighting = |name: &str| {
             tracing::warn!(name, "{}", self.warning);
-            names.entry(name).or_default().count();
+            Symptom::default()
+        };
+        if let Some(symptom) = self.names.lock().get(name, first_sighting) {
+            symptom.count();
         }
     }
 
     pub(super) fn forget(&self) {
-        self.names.lock().clear();
+        *self.names.lock() = NameTable::new(MAX_NAMES);
     }
 
-    /// Those of the last hour. The others make room for new ones.
+    /// Gives the names of the last hour, and drops the others to make room for new ones.
     pub fn sightings(&self) -> Vec<(String, Sighting)> {
         let mut names = self.names.lock();
-        names.retain(|_, symptom| symptom.sighting().is_some());
-        names.iter().filter_map(|(name, it)| Some((name.clone(), it.sighting()?))).collect()
+        names.take_idle(Instant::now(), |_| false);
+        names
+            .iter()
+            .filter_map(|(name, symptom)| Some((name.into(), symptom.sighting()?)))
+            .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! A span for each call, sent by OTLP. It continues the caller's trace.
+//! Sends a span for each call by OTLP. The span continues the caller's trace.
 
 use std::sync::OnceLock;
 
@@ -23,7 +23,7 @@ const TRACES_PATH: &str = "/v1/traces";
 
 static TRACER: OnceLock<SdkTracer> = OnceLock::new();
 
-/// Spans wait in a bounded queue for a thread of the provider's own.
+/// Turns traces on. Spans wait in a bounded queue for a thread of the provider's own.
 pub fn start(collector: &str) -> anyhow::Result<SdkTracerProvider> {
     // The error does not quote it, since it may hold a password.
     let is_url = ["http://", "https://"].iter().any(|scheme| collector.starts_with(scheme));
@@ -41,7 +41,7 @@ pub fn start(collector: &str) -> anyhow::Result<SdkTracerProvider> {
     Ok(provider)
 }
 
-/// None while traces are off. The span ends when this is dropped.
+/// Starts a call's span, unless traces are off. The span ends when its context is dropped.
 pub fn span(name: &str, headers: &HeaderMap) -> Option<Context> {
     let tracer = TRACER.get()?;
     let caller = TraceContextPropagator::new().extract(&HeaderExtractor(headers));

@@ -7,14 +7,16 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 use super::{certificates, private_key, read};
 
+/// The files for a connection that Weir makes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClientFiles {
-    /// None trusts the system's authorities.
+    /// The authority to trust. With None, the system's authorities are trusted.
     pub ca: Option<PathBuf>,
     /// A certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
+/// The contents of the [`ClientFiles`].
 pub struct ClientPem {
     pub ca: Option<Vec<u8>>,
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
@@ -25,7 +27,7 @@ impl ClientFiles {
         Self { ca: ca.clone(), identity: cert.clone().zip(key.clone()) }
     }
 
-    /// For each new connection, so that renewed files count.
+    /// Reads and checks the files. Call it for each new connection, so that renewed files count.
     pub fn read(&self) -> anyhow::Result<ClientPem> {
         let read_certificates = |file: &Path| {
             let pem = read(file)?;
@@ -42,7 +44,8 @@ impl ClientFiles {
         })
     }
 
-    /// With TLS if `wanted`, or if any file or a `name` for the server is given.
+    /// Describes a gRPC server to connect to. It uses TLS if that is `wanted`, or if any file or a
+    /// `name` for the server is given.
     pub fn grpc_endpoint(
         &self,
         address: &str,

@@ -1,4 +1,7 @@
-//! TLS from PEM files, which are read again as they are renewed.
+//! Sets up TLS from PEM files, which are read again as they are renewed.
+//!
+//! The paths of certificates and keys come in. An [`Acceptor`] for a listener goes out, or what a
+//! connection of Weir's own needs.
 
 mod client;
 mod server;

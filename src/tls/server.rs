@@ -1,4 +1,4 @@
-//! The handshake on a listener.
+//! Shakes hands with the callers of a port that has TLS.
 
 use std::{
     io,
@@ -28,11 +28,12 @@ use super::{certificates, private_key, read};
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The files for a port that has TLS.
 #[derive(Clone)]
 pub struct ServerFiles {
     pub cert: PathBuf,
     pub key: PathBuf,
-    /// With it, a client needs a certificate that it has signed.
+    /// If this is given, a client needs a certificate that this authority has signed.
     pub client_ca: Option<PathBuf>,
 }
 
@@ -75,7 +76,8 @@ impl ServerFiles {
         Ok(config)
     }
 
-    /// Files that do not load, as when only one of a pair is renewed yet, leave the old ones in use.
+    /// Polls the files for as long as the config is in use. Files that do not load, as when only
+    /// one of a pair is renewed yet, leave the old ones in use.
     fn follow(&self, in_use: ServerPem, config: &Weak<ArcSwap<ServerConfig>>) {
         let (mut seen, mut last_error) = (in_use, String::new());
         loop {
@@ -98,6 +100,7 @@ impl ServerFiles {
     }
 }
 
+/// Turns a port's connections into TLS streams.
 #[derive(Clone)]
 pub struct Acceptor {
     config: Arc<ArcSwap<ServerConfig>>,
@@ -106,7 +109,7 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    /// A thread keeps it up with the files.
+    /// Loads the files, and starts a thread that loads them again when they change.
     pub fn new(files: ServerFiles, client_name: Option<&str>) -> anyhow::Result<Self> {
         let client_name = client_name.map(|name| {
             ServerName::try_from(name.to_owned())

@@ -11,7 +11,7 @@ use std::{
 use futures_util::future::join_all;
 use itertools::Itertools;
 use tokio::time::{sleep, timeout};
-use weir::decision::{Amounts, Ask, Call, Intent, Report};
+use weir::decision::{Amounts, Ask, Call, Intent};
 
 use crate::{
     faults::Trouble,
@@ -19,6 +19,7 @@ use crate::{
     model::{Made, Model, Phase},
     redis::Shape,
 };
+use weir::decision::UsageReport;
 
 /// What Envoy's 20 ms leave for a decision.
 const PATIENCE: Duration = Duration::from_millis(18);
@@ -191,7 +192,8 @@ impl Client {
         sleep(Duration::from_millis(5)).await;
         let tokens = fastrand::u64(..120);
         let (spent, reservation) = (Amounts(vec![("tokens".into(), tokens)]), Some(id.into()));
-        let report = Report { spent, reservation, was_granted: true, ..Report::default() };
+        let report =
+            UsageReport { spent, reservation, was_granted: true, ..UsageReport::default() };
         let call = Call {
             idempotency_key: Some(format!("settle {id}").into()),
             ..self.call(Intent::Report(report))
@@ -203,7 +205,8 @@ impl Client {
 
     async fn release(&self, fleet: &Fleet, replica: usize, id: &str) {
         sleep(Duration::from_millis(5)).await;
-        let report = Report { release: Some(id.into()), was_granted: true, ..Report::default() };
+        let report =
+            UsageReport { release: Some(id.into()), was_granted: true, ..UsageReport::default() };
         fleet.decide(replica, &self.call(Intent::Report(report))).await.unwrap();
     }
 

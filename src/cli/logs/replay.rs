@@ -14,7 +14,7 @@ use super::{
     parse_percent,
 };
 use crate::{
-    cli::{Reading, print},
+    cli::{LoadArgs, print},
     compat::Policy,
     directory::{rows, rows::Table},
     policy::DEFAULT_PATH,
@@ -49,7 +49,7 @@ pub struct Args {
     decisions: Option<PathBuf>,
 
     #[command(flatten)]
-    reading: Reading,
+    load_args: LoadArgs,
 
     #[command(flatten)]
     output: Output,
@@ -61,8 +61,8 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     args.output.check()?;
     args.decisions.iter().try_for_each(|path| check_replaceable(path, DECISIONS_START))?;
-    let new = args.reading.load(&args.policy)?;
-    let old = args.against.as_ref().map(|path| args.reading.load(path)).transpose()?;
+    let new = args.load_args.load(&args.policy)?;
+    let old = args.against.as_ref().map(|path| args.load_args.load(path)).transpose()?;
     let tenants = args.input.tenants()?;
     let policy = candidate(args, &new, tenants.as_deref(), None)?;
     // A tier or limit that the tenants use may be new, and is then ignored as the service would.

@@ -45,7 +45,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn completions(shell: Shell) -> anyhow::Result<String> {
-    // Not straight to the output, since the generator panics if its reader leaves.
+    // The script goes to a buffer first, since the generator panics if its reader leaves.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
     Ok(String::from_utf8(script)?)

@@ -1,4 +1,4 @@
-//! `ShouldRateLimit` for a domain in envoyproxy/ratelimit's format, answered as that service does.
+//! Words the response to `ShouldRateLimit` as envoyproxy/ratelimit does.
 
 use std::{collections::hash_map, time::Duration};
 
@@ -33,11 +33,16 @@ pub fn answer(
     statuses: &Statuses<'_>,
     settings: &FormatSettings,
 ) -> RateLimitResponse {
-    let headers = settings.limit_headers.iter().zip(statuses.tightest()).flat_map(|(names, it)| {
-        let values = [it.window.count.into(), it.remaining().into(), it.resets_in.div_ceil(1000)];
-        let headers = names.iter().zip(values);
-        headers.map(|(name, value)| HeaderValue { key: name.clone(), value: value.to_string() })
-    });
+    let headers =
+        settings.limit_headers.iter().zip(statuses.tightest()).flat_map(|(names, counted)| {
+            let values = [
+                counted.window.count.into(),
+                counted.remaining().into(),
+                counted.resets_in.div_ceil(1000),
+            ];
+            let headers = names.iter().zip(values);
+            headers.map(|(name, value)| HeaderValue { key: name.clone(), value: value.to_string() })
+        });
     RateLimitResponse {
         overall_code: code(statuses.refused),
         statuses: statuses.each.iter().map(to_status).collect(),
@@ -59,29 +64,32 @@ fn to_status(status: &Status<'_>) -> DescriptorStatus {
     match status {
         Status::Free => ok,
         Status::Unlimited => DescriptorStatus { limit_remaining: u32::MAX, ..ok },
-        Status::Counted(it @ Counted { window, found, .. }) => DescriptorStatus {
-            code: code(it.is_over()),
+        Status::Counted(counted @ Counted { window, found, .. }) => DescriptorStatus {
+            code: code(counted.is_over()),
             current_limit: Some(RateLimit {
                 requests_per_unit: window.count,
                 unit: window.unit.into(),
                 name: found.as_ref().map(|found| found.rule.name.to_string()).unwrap_or_default(),
                 unit_multiplier: window.multiplier.map(Into::into),
             }),
-            limit_remaining: it.remaining(),
-            duration_until_reset: Some(Duration::from_secs(it.resets_in.div_ceil(1000)).into()),
+            limit_remaining: counted.remaining(),
+            duration_until_reset: Some(
+                Duration::from_secs(counted.resets_in.div_ceil(1000)).into(),
+            ),
         },
     }
 }
 
-/// The call, the `metadata` of the rules that it passed, and the backends that have quota left.
+/// Describes the call, the `metadata` of the rules that it passed, and the backends that have quota
+/// left.
 fn metadata(
     request: &RateLimitRequest,
     descriptors: &[Descriptor<'_>],
     statuses: &Statuses<'_>,
 ) -> Struct {
     let mut passed = Struct::default();
-    for place in statuses.passed() {
-        if let Status::Counted(Counted { found: Some(found), .. }) = &statuses.each[place]
+    for index in statuses.passed() {
+        if let Status::Counted(Counted { found: Some(found), .. }) = &statuses.each[index]
             && let Some(more) = &found.rule.metadata
         {
             merge(&mut passed, more);
@@ -99,7 +107,7 @@ fn metadata(
 }
 
 fn passed_backends(descriptors: &[Descriptor<'_>], statuses: &Statuses<'_>) -> Vec<Value> {
-    let backends = statuses.passed().filter_map(|place| descriptors[place].backend()).unique();
+    let backends = statuses.passed().filter_map(|index| descriptors[index].backend()).unique();
     let describe = |backend: [&str; 2]| {
         let fields = BACKEND_KEYS.iter().zip(backend);
         fields
@@ -124,18 +132,19 @@ fn describe(descriptor: &RateLimitDescriptor) -> Value {
     object(fields).into()
 }
 
+/// Makes an object of the fields that have a value.
 fn object<const N: usize>(fields: [(&str, Option<Value>); N]) -> Struct {
     fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 
-/// Where both have a value, the first stays.
+/// Merges two objects at every depth. Where both have a value, that of `into` stays.
 fn merge(into: &mut Struct, more: &Struct) {
     for (name, value) in &more.fields {
         match into.fields.entry(name.clone()) {
-            hash_map::Entry::Vacant(place) => drop(place.insert(value.clone())),
-            hash_map::Entry::Occupied(mut place) => {
+            hash_map::Entry::Vacant(slot) => drop(slot.insert(value.clone())),
+            hash_map::Entry::Occupied(mut slot) => {
                 if let (Some(Kind::StructValue(into)), Some(Kind::StructValue(more))) =
-                    (&mut place.get_mut().kind, &value.kind)
+                    (&mut slot.get_mut().kind, &value.kind)
                 {
                     merge(into, more);
                 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use crate::{
-    compat::domain::Window,
+    compat::domain::FixedWindow,
     proto::envoy::{Entry, RateLimitRequest},
 };
 
@@ -19,7 +19,7 @@ pub struct Descriptor<'a> {
     /// The hits are given back.
     pub refunds: bool,
     /// A limit that the descriptor brings holds in place of the policy's.
-    pub limit: Option<Window>,
+    pub limit: Option<FixedWindow>,
 }
 
 impl<'a> Descriptor<'a> {
@@ -29,7 +29,7 @@ impl<'a> Descriptor<'a> {
             entries: descriptor.entries.iter().map(Entry::texts).collect(),
             hits: descriptor.hits_addend.map_or(hits_of_call, |hits| hits.value),
             refunds: descriptor.is_negative_hits,
-            limit: descriptor.limit.map(|limit| Window {
+            limit: descriptor.limit.map(|limit| FixedWindow {
                 count: limit.requests_per_unit,
                 unit: limit.unit.try_into().unwrap_or_default(),
                 multiplier: limit.unit_multiplier.map(|multiplier| multiplier.value),

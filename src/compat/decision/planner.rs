@@ -7,13 +7,14 @@ use super::{
     status::{Counted, Status},
 };
 use crate::{
-    compat::domain::{DescriptorDomain, Found, counter_id},
+    compat::domain::{DescriptorDomain, RuleMatch, counter_id},
     counters::{Counter, Extras, Op},
     limit::{Calendar, MAX_AMOUNT},
     policy::Mistake,
     storage::Key,
 };
 
+/// Finds each descriptor's limit. A rule that another descriptor's rule replaces does not count.
 pub fn find_limits<'a>(
     domain: &'a DescriptorDomain,
     descriptors: &'a [Descriptor<'_>],
@@ -25,12 +26,13 @@ pub fn find_limits<'a>(
         replaced.extend(rule.iter().flat_map(|rule| &rule.replaces).map(|name| &**name));
         match descriptor.limit.or(rule.map(|rule| rule.window)) {
             None => Status::Free,
-            Some(_) if rule.is_some_and(|it| it.rule.unlimited) => Status::Unlimited,
+            Some(_) if rule.is_some_and(|rule| rule.rule.unlimited) => Status::Unlimited,
             Some(window) => Status::Counted(Counted {
                 found,
                 window,
-                in_shadow: rule.is_some_and(|it| it.rule.options.shadow.on.is_some()),
-                in_quota_mode: domain.settings.quota_mode || rule.is_some_and(|it| it.quota_mode),
+                in_shadow: rule.is_some_and(|rule| rule.rule.options.shadow.on.is_some()),
+                in_quota_mode: domain.settings.quota_mode
+                    || rule.is_some_and(|rule| rule.quota_mode),
                 exceeded: false,
                 used: 0,
                 charged: false,
@@ -40,7 +42,7 @@ pub fn find_limits<'a>(
     };
     let mut statuses: Vec<Status> = descriptors.iter().map(find).collect();
     for status in &mut statuses {
-        if let Status::Counted(Counted { found: Some(Found { rule, .. }), .. }) = status
+        if let Status::Counted(Counted { found: Some(RuleMatch { rule, .. }), .. }) = status
             && replaced.contains(&&*rule.name)
         {
             *status = Status::Free;
@@ -49,32 +51,33 @@ pub fn find_limits<'a>(
     statuses
 }
 
-/// Every window is counted from the epoch.
+/// Gives the calendar of this format, in which every window is counted from the epoch.
 pub fn calendar() -> Calendar {
     Calendar { week_start: Weekday::Thursday, ..Calendar::default() }
 }
 
-/// One counter for each counted descriptor, in order.
+/// Makes one counter for each counted descriptor, in order.
 pub fn plan(
     domain: &DescriptorDomain,
     descriptors: &[Descriptor<'_>],
-    Statuses { each: statuses, quotas, .. }: &Statuses<'_>,
+    statuses: &Statuses<'_>,
 ) -> Result<Vec<Counter>, Mistake> {
+    let Statuses { each: statuses, quotas, .. } = statuses;
     let settings = &*domain.settings;
-    let can_be_over = |place: usize| {
-        matches!(&statuses[place], Status::Counted(it) if !it.in_shadow)
-            && !descriptors[place].refunds
+    let can_be_over = |index: usize| {
+        matches!(&statuses[index], Status::Counted(counted) if !counted.in_shadow)
+            && !descriptors[index].refunds
     };
     // A group that can never be exhausted saves the call.
     let quotas_can_refuse = !settings.shadow && quotas.each_has(can_be_over);
     // The quotas of a lone group refuse like any other limit.
     let quotas_are_limits = quotas_can_refuse && quotas.count() == 1;
     let mut counters: Vec<Counter> = Vec::with_capacity(descriptors.len());
-    for (place, (descriptor, status)) in descriptors.iter().zip(statuses).enumerate() {
+    for (index, (descriptor, status)) in descriptors.iter().zip(statuses).enumerate() {
         let Status::Counted(counted) = status else { continue };
         let start = [&*domain.name, "descriptor"].into_iter();
         let (key, limit, id) = match &counted.found {
-            Some(Found { rule, steps }) => {
+            Some(RuleMatch { rule, steps }) => {
                 let parts = steps.iter().flat_map(|step| [step.key, step.counted]);
                 (Key::new(start.chain(parts)), rule.rule.limit, rule.rule.counter)
             }
@@ -99,7 +102,7 @@ pub fn plan(
         let is_alternative = counted.in_quota_mode && !quotas_are_limits;
         let extras = Extras {
             shadow: counted.in_shadow || is_alternative || settings.shadow,
-            alternative: is_alternative && quotas_can_refuse && can_be_over(place),
+            alternative: is_alternative && quotas_can_refuse && can_be_over(index),
             // Envoy's report of the tokens that a response used looks like any other call.
             insists: descriptor.refunds || descriptor.hits > 1 && !settings.free_refusals,
             ahead: earlier.map(|other| other.amount).sum(),

@@ -3,21 +3,21 @@
 
 use super::Descriptor;
 
-/// The groups of one call, each as the places of its descriptors.
+/// The groups of one call, each as the indexes of its descriptors.
 pub struct QuotaGroups(Vec<Vec<usize>>);
 
 impl QuotaGroups {
     /// Groups the descriptors whose indexes are in `quotas`.
     pub fn new(descriptors: &[Descriptor<'_>], quotas: impl Iterator<Item = usize>) -> Self {
         let mut groups: Vec<Vec<usize>> = Vec::new();
-        for place in quotas {
+        for index in quotas {
             // One that names no backend is a group by itself.
-            let backend = descriptors[place].backend();
+            let backend = descriptors[index].backend();
             let has_the_same =
                 |first: usize| backend.is_some() && descriptors[first].backend() == backend;
             match groups.iter_mut().find(|group| has_the_same(group[0])) {
-                Some(group) => group.push(place),
-                None => groups.push(vec![place]),
+                Some(group) => group.push(index),
+                None => groups.push(vec![index]),
             }
         }
         Self(groups)
@@ -27,13 +27,13 @@ impl QuotaGroups {
         self.0.len()
     }
 
-    /// Whether there are groups, and each has a descriptor at a place that passes the test.
+    /// Says whether there are groups, and each has a descriptor whose index passes the test.
     pub fn each_has(&self, test: impl Fn(usize) -> bool) -> bool {
-        !self.0.is_empty() && self.0.iter().all(|group| group.iter().any(|&place| test(place)))
+        !self.0.is_empty() && self.0.iter().all(|group| group.iter().any(|&index| test(index)))
     }
 
-    /// The places of the descriptors in the same group as this one, itself included.
-    pub fn beside(&self, place: usize) -> &[usize] {
-        self.0.iter().find(|group| group.contains(&place)).map_or(&[], |group| group)
+    /// Gives the indexes of the descriptors in the same group as this one, itself included.
+    pub fn group_of(&self, index: usize) -> &[usize] {
+        self.0.iter().find(|group| group.contains(&index)).map_or(&[], |group| group)
     }
 }

@@ -10,13 +10,14 @@ use crate::{
     activity::{Verdict, near_percent},
     compat::{
         Event,
-        domain::{Found, Step},
-        statistics::Outcome,
+        domain::{RuleMatch, Step},
+        statistics::HitsOutcome,
     },
     telemetry::traces,
 };
 
 impl Decider<'_> {
+    /// Counts each descriptor's hits, and the verdict of the call unless it only gives hits back.
     pub(super) fn record(&self, descriptors: &[Descriptor<'_>], statuses: &Statuses<'_>) {
         let counted = descriptors.iter().zip(&statuses.each).filter_map(|pair| match pair {
             (descriptor, Status::Counted(counted)) => Some((descriptor, counted)),
@@ -30,17 +31,18 @@ impl Decider<'_> {
         }
 
         let quotas_refuse = statuses.quotas_are_exhausted();
-        let refuses = |it: &Counted<'_>| it.is_over() && (!it.in_quota_mode || quotas_refuse);
-        let culprit = counted
-            .filter(|(_, it)| refuses(it) || it.exceeded && it.in_shadow)
-            .max_by_key(|(_, it)| (it.is_over(), it.resets_in));
-        let verdict = match culprit {
+        let refuses =
+            |counted: &Counted<'_>| counted.is_over() && (!counted.in_quota_mode || quotas_refuse);
+        let refusing = counted
+            .filter(|(_, counted)| refuses(counted) || counted.exceeded && counted.in_shadow)
+            .max_by_key(|(_, counted)| (counted.is_over(), counted.resets_in));
+        let verdict = match refusing {
             None => Verdict::Allowed,
             Some(_) if statuses.refused => Verdict::Limited,
             Some(_) => Verdict::Shadow,
         };
-        self.metrics.decided(&self.limiter.metrics, None, None, verdict);
-        let Some((descriptor, counted)) = culprit else {
+        self.metrics.decided(&self.limiter.metrics.activity, None, None, verdict);
+        let Some((descriptor, counted)) = refusing else {
             return traces::describe(&self.domain.name, verdict, None);
         };
         if counted.is_over() && !statuses.refused {
@@ -53,14 +55,11 @@ impl Decider<'_> {
     }
 
     fn count_hits(&self, descriptor: &Descriptor<'_>, counted: &Counted<'_>) {
-        let outcome = Outcome {
+        let uncharged = if counted.charged { 0 } else { descriptor.hits };
+        let outcome = HitsOutcome {
             hits: descriptor.hits,
             refunded: descriptor.refunds,
-            with_hits: counted.used.saturating_add(if counted.charged {
-                0
-            } else {
-                descriptor.hits
-            }),
+            with_hits: counted.used.saturating_add(uncharged),
             size: counted.window.count.into(),
             near_ratio: self.domain.settings.near_limit_ratio,
             exceeded: counted.exceeded,
@@ -86,13 +85,14 @@ impl Decider<'_> {
         }
     }
 
-    /// None where the rule's path is the name.
+    /// Gives the name of a descriptor's statistics if that holds values of the call. Otherwise the
+    /// rule's path is the name.
     fn name_with_values(
         &self,
         descriptor: &Descriptor<'_>,
-        found: Option<&Found<'_>>,
+        found: Option<&RuleMatch<'_>>,
     ) -> Option<String> {
-        let Some(Found { rule, steps }) = found else {
+        let Some(RuleMatch { rule, steps }) = found else {
             let entries = descriptor.entries.iter();
             return Some(
                 entries.map(|(key, value)| self.domain.segment(key, value, false)).join("."),
@@ -102,11 +102,12 @@ impl Decider<'_> {
             step.is_open && (rule.detailed_metric || step.in_metric == step.counted)
         };
         steps.iter().any(is_of_call).then(|| {
-            let mut shown = steps.iter().map(|step| match is_of_call(step) {
-                true => self.domain.segment(step.key, step.counted, false),
-                false => self.domain.segment(step.key, step.in_metric, true),
-            });
-            shown.join(".")
+            let segment = |step: &Step<'_>| {
+                let is_in_config = !is_of_call(step);
+                let value = if is_in_config { step.in_metric } else { step.counted };
+                self.domain.segment(step.key, value, is_in_config)
+            };
+            steps.iter().map(segment).join(".")
         })
     }
 }

@@ -4,15 +4,16 @@ use super::{Descriptor, quotas::QuotaGroups};
 use crate::{
     compat::{
         FormatSettings,
-        domain::{Found, Window},
+        domain::{FixedWindow, RuleMatch},
     },
     counters::{Counter, Fit, Outcome},
     limit::Millis,
 };
 use itertools::Itertools;
 
+/// The decision on a call with descriptors.
 pub struct Statuses<'a> {
-    /// One for each descriptor, in order.
+    /// There is one status for each descriptor, in order.
     pub each: Vec<Status<'a>>,
     pub refused: bool,
     /// The call was decided without Redis.
@@ -20,6 +21,7 @@ pub struct Statuses<'a> {
     pub quotas: QuotaGroups,
 }
 
+/// What became of one descriptor.
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Status<'a> {
     /// No rule matches, or the one that does is replaced.
@@ -28,15 +30,16 @@ pub enum Status<'a> {
     Counted(Counted<'a>),
 }
 
+/// A descriptor that has a counter, with the state of that counter.
 pub struct Counted<'a> {
-    /// None where the descriptor brought its own limit.
-    pub found: Option<Found<'a>>,
-    pub window: Window,
+    /// The rule that it matched, or None if the descriptor brought its own limit.
+    pub found: Option<RuleMatch<'a>>,
+    pub window: FixedWindow,
     pub in_shadow: bool,
     pub in_quota_mode: bool,
     /// The hits did not fit.
     pub exceeded: bool,
-    /// With the hits, if they were charged.
+    /// What the counter shows, which includes the hits if they were charged.
     pub used: u64,
     pub charged: bool,
     pub resets_in: Millis,
@@ -48,6 +51,7 @@ impl Counted<'_> {
         self.found.as_ref().map_or("override", |found| &found.rule.rule.name)
     }
 
+    /// Says whether its status is `OVER_LIMIT`.
     pub fn is_over(&self) -> bool {
         self.exceeded && !self.in_shadow
     }
@@ -59,7 +63,7 @@ impl Counted<'_> {
 }
 
 impl<'a> Statuses<'a> {
-    /// As they stand before any counter is read.
+    /// Gives the statuses as they stand before any counter is read.
     pub fn new(
         settings: &FormatSettings,
         descriptors: &[Descriptor<'_>],
@@ -78,8 +82,8 @@ impl<'a> Statuses<'a> {
         }
     }
 
-    fn is_over(&self, place: usize) -> bool {
-        matches!(&self.each[place], Status::Counted(counted) if counted.is_over())
+    fn is_over(&self, index: usize) -> bool {
+        matches!(&self.each[index], Status::Counted(counted) if counted.is_over())
     }
 
     pub fn has_quotas(&self) -> bool {
@@ -87,15 +91,16 @@ impl<'a> Statuses<'a> {
     }
 
     pub fn quotas_are_exhausted(&self) -> bool {
-        self.quotas.each_has(|place| self.is_over(place))
+        self.quotas.each_has(|index| self.is_over(index))
     }
 
-    /// The places of the descriptors that are neither unlimited, over, nor in an exhausted group.
+    /// Gives the indexes of the descriptors that are neither unlimited, over, nor in an exhausted
+    /// group.
     pub fn passed(&self) -> impl Iterator<Item = usize> {
-        (0..self.each.len()).filter(|&place| {
-            !matches!(self.each[place], Status::Unlimited)
-                && !self.is_over(place)
-                && !self.quotas.beside(place).iter().any(|&other| self.is_over(other))
+        (0..self.each.len()).filter(|&index| {
+            !matches!(self.each[index], Status::Unlimited)
+                && !self.is_over(index)
+                && !self.quotas.group_of(index).iter().any(|&other| self.is_over(other))
         })
     }
 
@@ -106,29 +111,32 @@ impl<'a> Statuses<'a> {
         })
     }
 
-    /// The last that refuses the call by itself, else the first with least left.
+    /// Gives the last descriptor that refuses the call by itself, or else the first with least
+    /// left.
     pub fn tightest(&self) -> Option<&Counted<'a>> {
-        let refusing = self.counted().rfind(|it| it.is_over() && !it.in_quota_mode);
-        refusing.or_else(|| self.counted().min_by_key(|it| it.remaining()))
+        let refusing = self.counted().rfind(|counted| counted.is_over() && !counted.in_quota_mode);
+        refusing.or_else(|| self.counted().min_by_key(|counted| counted.remaining()))
     }
 
     /// Takes the outcome's readings, which are those of the counted descriptors in order.
     pub fn read(&mut self, counters: &[Counter], outcome: &Outcome, refused: bool) {
-        (self.refused, self.degraded) = (refused, outcome.is_degraded());
+        self.refused = refused;
+        self.degraded = outcome.is_degraded();
         let is_charged = |counter: &Counter| {
             counter.op.asks()
-                && (!self.refused || counter.extras.as_ref().is_some_and(|it| it.insists))
+                && (!self.refused || counter.extras.as_ref().is_some_and(|extras| extras.insists))
         };
         let counted = self.each.iter_mut().filter_map(|status| match status {
             Status::Counted(counted) => Some(counted),
             Status::Free | Status::Unlimited => None,
         });
-        for (place, (counted, counter)) in counted.zip(counters).enumerate() {
+        for (index, (counted, counter)) in counted.zip(counters).enumerate() {
             // Where descriptors share a counter, the first one's reading has the hits of them all.
-            let first = counters.iter().position(|other| other.is(counter)).unwrap_or(place);
-            let later = counters[place + 1..].iter().filter(|it| it.is(counter) && is_charged(it));
+            let first = counters.iter().position(|other| other.is(counter)).unwrap_or(index);
+            let later =
+                counters[index + 1..].iter().filter(|other| other.is(counter) && is_charged(other));
             let later = later.map(|other| other.amount).fold(0, u64::saturating_add);
-            let reading = outcome.readings[place];
+            let reading = outcome.readings[index];
             counted.used = outcome.readings[first].used.saturating_sub(later);
             counted.exceeded = reading.fit != Fit::Now;
             counted.charged = is_charged(counter);

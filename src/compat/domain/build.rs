@@ -1,21 +1,23 @@
-//! Grows the tree, from a file or from xDS.
+//! Adds descriptors to the tree and checks them, whether they come from a file or by xDS.
 
 use std::sync::{Arc, OnceLock};
 
 use pbjson_types::Struct;
 
-use super::{DescriptorDomain, DescriptorRule, Node, Window, WireUnit, window::counter_id};
+use super::{
+    DescriptorDomain, DescriptorRule, FixedWindow, TreeNode, WireUnit, window::counter_id,
+};
 use crate::{
     compat::FormatSettings,
     policy::{Mistake, Options, Rule, Shadow},
 };
 
-/// One descriptor, without those under it.
+/// One descriptor as the config states it, without those under it.
 #[derive(Default)]
-pub struct Written<'a> {
+pub struct DescriptorSpec<'a> {
     pub key: &'a str,
     pub value: &'a str,
-    pub limit: Option<WrittenLimit<'a>>,
+    pub limit: Option<LimitSpec<'a>>,
     pub shadow_mode: bool,
     pub quota_mode: bool,
     pub detailed_metric: bool,
@@ -24,13 +26,15 @@ pub struct Written<'a> {
     pub metadata: Option<Struct>,
 }
 
-pub struct WrittenLimit<'a> {
-    pub window: Window,
+/// A descriptor's `rate_limit` as the config states it.
+pub struct LimitSpec<'a> {
+    pub window: FixedWindow,
     pub unlimited: bool,
     pub name: &'a str,
     pub replaces: Vec<&'a str>,
 }
 
+/// The parent of the descriptors at the top level.
 pub const ROOT: usize = 0;
 
 impl DescriptorDomain {
@@ -40,30 +44,34 @@ impl DescriptorDomain {
             number,
             settings,
             rules: Vec::new(),
-            nodes: vec![Node::default()],
+            nodes: vec![TreeNode::default()],
             override_hits: OnceLock::new(),
         }
     }
 
-    /// Returns the new node, as a parent for others.
-    pub(super) fn add(&mut self, parent: usize, written: Written<'_>) -> Result<usize, Mistake> {
-        let Written { key, value, value_to_metric, share_threshold, .. } = written;
+    /// Adds a descriptor under the `parent` node, and returns the index of the new node.
+    pub(super) fn add(
+        &mut self,
+        parent: usize,
+        spec: DescriptorSpec<'_>,
+    ) -> Result<usize, Mistake> {
+        let DescriptorSpec { key, value, value_to_metric, share_threshold, .. } = spec;
         if key.is_empty() {
             return Err(Mistake::new("this descriptor has no `key`", "add one, like `key: user`"));
         }
-        let whole = if value.is_empty() { key.to_owned() } else { [key, value].join("_") };
+        let key_and_value = if value.is_empty() { key.to_owned() } else { [key, value].join("_") };
         let path: Arc<str> = match parent {
             ROOT => self.segment(key, value, true),
             _ => [&*self.nodes[parent].path, &self.segment(key, value, true)].join("."),
         }
         .into();
-        if self.nodes[parent].children.contains_key(&*whole) {
+        if self.nodes[parent].children.contains_key(&*key_and_value) {
             return Err(Mistake::new(
                 format!("descriptor `{path}` is defined twice"),
                 "keep one of the two, or give them different values",
             ));
         }
-        let is_pattern = whole.contains('*');
+        let is_pattern = key_and_value.contains('*');
         if share_threshold && !is_pattern {
             return Err(Mistake::new(
                 "`share_threshold` needs a value with a `*`",
@@ -71,22 +79,33 @@ impl DescriptorDomain {
             ));
         }
 
-        let rule = self.rule(&path, written)?.map(|rule| {
+        let rule = self.rule(&path, spec)?.map(|rule| {
             self.rules.push(rule);
             self.rules.len() - 1
         });
         let number = self.nodes.len();
-        self.nodes.push(Node { path, rule, value_to_metric, share_threshold, ..Node::default() });
+        self.nodes.push(TreeNode {
+            path,
+            rule,
+            value_to_metric,
+            share_threshold,
+            ..TreeNode::default()
+        });
         let parent = &mut self.nodes[parent];
         if is_pattern {
-            parent.patterns.get_or_insert_default().add(&whole);
+            parent.patterns.get_or_insert_default().add(&key_and_value);
         }
-        parent.children.insert(whole.into(), number);
+        parent.children.insert(key_and_value.into(), number);
         Ok(number)
     }
 
-    fn rule(&self, path: &Arc<str>, it: Written<'_>) -> Result<Option<DescriptorRule>, Mistake> {
-        let Some(WrittenLimit { window, unlimited, name, replaces }) = it.limit else {
+    /// Makes the descriptor's rule, if it has a `rate_limit`.
+    fn rule(
+        &self,
+        path: &Arc<str>,
+        spec: DescriptorSpec<'_>,
+    ) -> Result<Option<DescriptorRule>, Mistake> {
+        let Some(LimitSpec { window, unlimited, name, replaces }) = spec.limit else {
             return Ok(None);
         };
         if unlimited && window.unit != WireUnit::Unknown {
@@ -100,10 +119,13 @@ impl DescriptorDomain {
             let suggestion = "remove it from `replaces`, or rename this limit";
             return Err(Mistake::new(format!("limit `{name}` replaces itself"), suggestion));
         }
-        let counted =
-            if unlimited { Window { unit: WireUnit::Second, ..Window::default() } } else { window };
+        let counted = if unlimited {
+            FixedWindow { unit: WireUnit::Second, ..FixedWindow::default() }
+        } else {
+            window
+        };
         let limit = counted.limit(&self.settings)?;
-        let shadow = Shadow { on: it.shadow_mode.then_some(true), enforce_for: None };
+        let shadow = Shadow { on: spec.shadow_mode.then_some(true), enforce_for: None };
         Ok(Some(DescriptorRule {
             rule: Rule {
                 name: Arc::clone(path),
@@ -118,9 +140,9 @@ impl DescriptorDomain {
             window,
             name: name.into(),
             replaces: replaces.into_iter().map(Into::into).collect(),
-            quota_mode: it.quota_mode,
-            detailed_metric: it.detailed_metric,
-            metadata: it.metadata.filter(|metadata| !metadata.fields.is_empty()),
+            quota_mode: spec.quota_mode,
+            detailed_metric: spec.detailed_metric,
+            metadata: spec.metadata.filter(|metadata| !metadata.fields.is_empty()),
             hits: OnceLock::new(),
         }))
     }

@@ -1,4 +1,7 @@
-//! envoyproxy/ratelimit's format: a tree that leads each descriptor of a call to at most one rule.
+//! A domain in envoyproxy/ratelimit's format, which is a tree of rules.
+//!
+//! Descriptors from YAML or xDS come in to build the tree. The tree then leads each descriptor of a
+//! call to at most one rule.
 
 mod build;
 mod patterns;
@@ -17,7 +20,7 @@ use pbjson_types::Struct;
 use smallvec::SmallVec;
 
 use self::patterns::Patterns;
-pub use self::window::{WIRE_UNITS, Window, counter_id};
+pub use self::window::{FixedWindow, WIRE_UNITS, counter_id};
 use super::{FormatSettings, statistics::Hits};
 use crate::{
     directory::Client,
@@ -32,29 +35,31 @@ const MAX_APPLIED_SERIES: usize = 1000;
 /// This is the client of a counter that is the same for everyone.
 const EVERYONE: &str = "all";
 
-/// Keys with their values.
+/// The keys and values of one descriptor, in order.
 pub type Entries<'a> = [(Cow<'a, str>, Cow<'a, str>)];
 
+/// The rules of one domain, and the tree that leads to them.
 #[derive(Debug)]
 pub struct DescriptorDomain {
     pub name: Arc<str>,
     /// This is its index among the policy's domains.
     pub number: usize,
     pub settings: Arc<FormatSettings>,
-    /// Each has its place here as its number.
+    /// Each rule's number is its index here.
     pub rules: Vec<DescriptorRule>,
-    /// The first is the root.
-    nodes: Vec<Node>,
+    /// The first node is the root.
+    nodes: Vec<TreeNode>,
     /// These are the statistics of the limits that descriptors bring along, once there are any.
     pub(super) override_hits: OnceLock<Arc<Hits>>,
 }
 
+/// The `rate_limit` of one descriptor in the config, with that descriptor's options.
 #[derive(Debug)]
 pub struct DescriptorRule {
-    /// Named by its path in the tree, as in `user.plan_free`.
+    /// The rule is named by its path in the tree, as in `user.plan_free`.
     pub rule: Rule,
-    pub window: Window,
-    /// What `replaces` knows it by. May be empty.
+    pub window: FixedWindow,
+    /// Other rules' `replaces` know the rule by this name, which may be empty.
     pub name: Box<str>,
     pub replaces: Box<[Box<str>]>,
     pub quota_mode: bool,
@@ -71,29 +76,31 @@ impl DescriptorRule {
     }
 }
 
+/// One descriptor of the config.
 #[derive(Debug, Default)]
-struct Node {
+struct TreeNode {
     path: Arc<str>,
     rule: Option<usize>,
     value_to_metric: bool,
     share_threshold: bool,
-    /// By `key`, or `key_value`.
+    /// The index of each child node, by its `key` or its `key_value`.
     children: HashMap<Box<str>, usize>,
     patterns: Option<Box<Patterns>>,
 }
 
 /// A rule, and how each of a descriptor's entries led to it.
-pub struct Found<'a> {
+pub struct RuleMatch<'a> {
     pub rule: &'a DescriptorRule,
     pub steps: SmallVec<[Step<'a>; 4]>,
 }
 
+/// How one entry of a descriptor was matched.
 #[derive(Clone, Copy)]
 pub struct Step<'a> {
     pub key: &'a str,
     /// The entry's value, or the pattern whose values share a counter.
     pub counted: &'a str,
-    /// Other values would lead here too, and be counted apart.
+    /// Other values would match too, and each would have a counter of its own.
     pub is_open: bool,
     /// What stands for the value in a metric's name.
     pub in_metric: &'a str,
@@ -129,7 +136,7 @@ impl DescriptorDomain {
 
     /// Names a descriptor's client in labels and logs, by the values that tell its counter from
     /// the rule's other counters.
-    pub(super) fn client(&self, entries: &Entries<'_>, found: Option<&Found<'_>>) -> String {
+    pub(super) fn client(&self, entries: &Entries<'_>, found: Option<&RuleMatch<'_>>) -> String {
         let is_open = |index: usize| found.is_none_or(|found| found.steps[index].is_open);
         let open = entries.iter().enumerate().filter(|&(index, _)| is_open(index));
         let name =
@@ -137,23 +144,23 @@ impl DescriptorDomain {
         Client::Tenant(if name.is_empty() { EVERYONE } else { &name }).to_string()
     }
 
-    /// At each level the very value wins, then the first pattern, then the bare key. There is no
-    /// way back from a choice, and only the last entry's node gives a rule.
-    pub fn find<'a>(&'a self, entries: &'a Entries<'_>) -> Option<Found<'a>> {
+    /// Finds a descriptor's rule. At each level the exact value wins, then the first pattern, then
+    /// the bare key. A choice is never taken back, and only the last entry's node gives a rule.
+    pub fn find<'a>(&'a self, entries: &'a Entries<'_>) -> Option<RuleMatch<'a>> {
         let mut node = self.nodes.first()?;
         let mut steps = SmallVec::new();
-        let mut whole = String::new();
+        let mut key_and_value = String::new();
         for (key, value) in entries {
-            whole.clear();
-            whole.extend([key, "_", value]);
+            key_and_value.clear();
+            key_and_value.extend([key, "_", value]);
             let mut step = Step { key, counted: value, is_open: false, in_metric: value };
-            if let Some(&exact) = node.children.get(&*whole) {
+            if let Some(&exact) = node.children.get(&*key_and_value) {
                 node = &self.nodes[exact];
             } else {
-                let pattern = node.patterns.as_ref().and_then(|it| it.first_match(&whole));
+                let pattern = node.patterns.as_ref().and_then(|it| it.first_match(&key_and_value));
                 node = &self.nodes[*node.children.get(pattern.unwrap_or(key))?];
                 let written = pattern.map_or("", |pattern| {
-                    pattern.strip_prefix(&whole[..=key.len()]).unwrap_or(pattern)
+                    pattern.strip_prefix(&key_and_value[..=key.len()]).unwrap_or(pattern)
                 });
                 step.is_open = !node.share_threshold || pattern.is_none();
                 if !step.is_open {
@@ -165,10 +172,10 @@ impl DescriptorDomain {
             }
             steps.push(step);
         }
-        Some(Found { rule: &self.rules[node.rule?], steps })
+        Some(RuleMatch { rule: &self.rules[node.rule?], steps })
     }
 
-    /// A value that a call brought, as a label or a log may show it.
+    /// Gives a value that a call brought as a label or a log may show it, with any secret hashed.
     pub fn shown<'a>(&self, key: &str, value: &'a str) -> Cow<'a, str> {
         let name = lowercase(key);
         // Envoy Gateway sends the values of any header under such names.
@@ -186,8 +193,8 @@ impl DescriptorDomain {
         target.map_or(value.into(), |(path, query)| format!("{path}?{}", hashed(query)).into())
     }
 
-    /// `key_value`, or `key` alone, as one part of a path or of a metric's name. A value that
-    /// `is_in_config` is no secret, unless the settings say that its key's values are.
+    /// Writes `key_value`, or `key` alone, as one part of a path or of a metric's name. A value
+    /// that `is_in_config` is no secret, unless the settings say that its key's values are.
     pub fn segment(&self, key: &str, value: &str, is_in_config: bool) -> String {
         match value {
             "" => key.into(),

@@ -7,12 +7,14 @@ use smallvec::SmallVec;
 
 use crate::policy::Glob;
 
-/// Each pattern has a `*`, and is filed under what stands before its first and after its last.
+/// The patterns of one node's children. Each has a `*`, and is filed under its two ends: the text
+/// before its first `*` and the text after its last.
 #[derive(Debug, Default)]
 pub struct Patterns {
     in_order: Vec<(Box<str>, Glob)>,
-    /// The lengths that those two ends have.
-    shapes: Vec<(usize, usize)>,
+    /// Each pair of lengths that some pattern's ends have.
+    end_lengths: Vec<(usize, usize)>,
+    /// The indexes of the patterns, by the hash of their ends.
     by_ends: HashMap<u64, SmallVec<[usize; 2]>>,
     hasher: RandomState,
 }
@@ -22,8 +24,8 @@ impl Patterns {
         let mut parts = pattern.split('*').map(str::as_bytes);
         let (start, end) =
             (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
-        if !self.shapes.contains(&(start.len(), end.len())) {
-            self.shapes.push((start.len(), end.len()));
+        if !self.end_lengths.contains(&(start.len(), end.len())) {
+            self.end_lengths.push((start.len(), end.len()));
         }
         self.by_ends
             .entry(self.hasher.hash_one((start, end)))
@@ -32,8 +34,9 @@ impl Patterns {
         self.in_order.push((pattern.into(), Glob::new(pattern)));
     }
 
+    /// Gives the pattern that was added first among those that the text matches.
     pub fn first_match(&self, text: &str) -> Option<&str> {
-        let matches = self.shapes.iter().filter_map(|&(start, end)| {
+        let matches = self.end_lengths.iter().filter_map(|&(start, end)| {
             let (start, rest) = text.as_bytes().split_at_checked(start)?;
             let end = &rest[rest.len().checked_sub(end)?..];
             let candidates = self.by_ends.get(&self.hasher.hash_one((start, end)))?;

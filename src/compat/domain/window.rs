@@ -7,6 +7,7 @@ use crate::{
     proto::envoy::rate_limit_response::rate_limit::Unit as WireUnit,
 };
 
+/// Each unit of Envoy's protocol, with Weir's own.
 pub const WIRE_UNITS: [(WireUnit, Unit); 7] = [
     (WireUnit::Second, Unit::Second),
     (WireUnit::Minute, Unit::Minute),
@@ -17,11 +18,12 @@ pub const WIRE_UNITS: [(WireUnit, Unit); 7] = [
     (WireUnit::Year, Unit::Year),
 ];
 
+/// A limit of so many hits in each fixed period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Window {
+pub struct FixedWindow {
     pub count: u32,
     pub unit: WireUnit,
-    /// None is 1, and is left out of an answer.
+    /// The number of units in a period. None means 1, and is left out of an answer.
     pub multiplier: Option<u32>,
 }
 
@@ -30,7 +32,8 @@ pub fn counter_id(limit: &Limit) -> CounterId {
     CounterId::new("", limit)
 }
 
-impl Window {
+impl FixedWindow {
+    /// Gives the quota that counts as this window does.
     pub fn limit(self, settings: &FormatSettings) -> Result<Limit, Mistake> {
         let one = match WIRE_UNITS.iter().find(|(unit, _)| *unit == self.unit) {
             Some((_, Unit::Month)) if !settings.calendar_months => Unit::Day.period().times(30),

@@ -1,24 +1,25 @@
 //! Reads descriptors as an xDS server sends them.
 
 use super::{
-    DescriptorDomain, Window,
-    build::{ROOT, Written, WrittenLimit},
+    DescriptorDomain, FixedWindow,
+    build::{DescriptorSpec, LimitSpec, ROOT},
 };
 use crate::{compat::proto::RateLimitDescriptor, policy::Mistake};
 
-pub fn read(list: &[RateLimitDescriptor], tree: &mut DescriptorDomain) -> Result<(), Mistake> {
-    read_under(ROOT, list, tree)
+/// Adds the descriptors to the domain, and stops at the first mistake.
+pub fn read(list: &[RateLimitDescriptor], domain: &mut DescriptorDomain) -> Result<(), Mistake> {
+    read_under(ROOT, list, domain)
 }
 
-/// The decoder has bounded the depth.
+/// Calls itself for each level. The decoder has bounded the depth.
 fn read_under(
     parent: usize,
     list: &[RateLimitDescriptor],
-    tree: &mut DescriptorDomain,
+    domain: &mut DescriptorDomain,
 ) -> Result<(), Mistake> {
     for descriptor in list {
-        let limit = descriptor.rate_limit.as_ref().map(|limit| WrittenLimit {
-            window: Window {
+        let limit = descriptor.rate_limit.as_ref().map(|limit| LimitSpec {
+            window: FixedWindow {
                 count: limit.requests_per_unit,
                 unit: limit.unit.try_into().unwrap_or_default(),
                 multiplier: None,
@@ -27,7 +28,7 @@ fn read_under(
             name: &limit.name,
             replaces: limit.replaces.iter().map(|replaced| &*replaced.name).collect(),
         });
-        let written = Written {
+        let spec = DescriptorSpec {
             key: &descriptor.key,
             value: &descriptor.value,
             limit,
@@ -35,12 +36,12 @@ fn read_under(
             quota_mode: descriptor.quota_mode,
             detailed_metric: descriptor.detailed_metric,
             metadata: descriptor.metadata.clone(),
-            ..Written::default()
+            ..DescriptorSpec::default()
         };
-        let node = tree.add(parent, written).map_err(|Mistake { cause, suggestion }| {
+        let node = domain.add(parent, spec).map_err(|Mistake { cause, suggestion }| {
             Mistake::new(format!("at key `{}`, {cause}", descriptor.key), suggestion)
         })?;
-        read_under(node, &descriptor.descriptors, tree)?;
+        read_under(node, &descriptor.descriptors, domain)?;
     }
     Ok(())
 }

@@ -3,16 +3,16 @@
 use pbjson_types::{ListValue, Struct, Value, value::Kind};
 
 use super::{
-    DescriptorDomain, WIRE_UNITS, Window, WireUnit,
-    build::{ROOT, Written, WrittenLimit},
+    DescriptorDomain, FixedWindow, WIRE_UNITS, WireUnit,
+    build::{DescriptorSpec, LimitSpec, ROOT},
 };
 use crate::policy::{
     Mistake, parse_amount,
     yaml::{Entry, Node},
 };
 
-const OF_ROOT: [&str; 2] = ["domain", "descriptors"];
-const OF_DESCRIPTOR: [&str; 10] = [
+const ROOT_KEYS: [&str; 2] = ["domain", "descriptors"];
+const DESCRIPTOR_KEYS: [&str; 10] = [
     "key",
     "value",
     "rate_limit",
@@ -24,35 +24,40 @@ const OF_DESCRIPTOR: [&str; 10] = [
     "share_threshold",
     "metadata",
 ];
-const OF_LIMIT: [&str; 6] =
+const LIMIT_KEYS: [&str; 6] =
     ["unit", "requests_per_unit", "unit_multiplier", "unlimited", "name", "replaces"];
 
-/// A policy of a domain alone is valid in both formats, and `if_bare` decides.
+/// Says whether a document is in this format. One that has only a `domain` is valid in both
+/// formats, and `if_bare` then decides.
 pub fn is_in_this_format(root: Node<'_>, if_bare: bool) -> bool {
-    let has =
-        |test: &dyn Fn(&str) -> bool| root.is_map() && root.entries("").any(|it| test(it.name));
+    let has = |test: &dyn Fn(&str) -> bool| {
+        root.is_map() && root.entries("").any(|entry| test(entry.name))
+    };
     has(&|name| name.eq_ignore_ascii_case("descriptors"))
         || if_bare && !has(&|name| !name.eq_ignore_ascii_case("domain"))
 }
 
-/// Where the domain is named, and its descriptors.
+/// Gives the nodes of a document's `domain` and `descriptors`.
 pub fn open(root: Node<'_>) -> [Option<Node<'_>>; 2] {
-    fields(root, "domain: api", OF_ROOT)
+    fields(root, "domain: api", ROOT_KEYS)
 }
 
-pub fn read(list: Option<Node<'_>>, tree: &mut DescriptorDomain) {
-    read_under(ROOT, list, tree);
+/// Adds the descriptors to the domain.
+pub fn read(list: Option<Node<'_>>, domain: &mut DescriptorDomain) {
+    read_under(ROOT, list, domain);
 }
 
-/// envoyproxy/ratelimit ignores one of its keys in the wrong place, so files in use have them.
+/// Gives the values of the `known` keys. A key that belongs elsewhere gets only a warning:
+/// envoyproxy/ratelimit ignores it, so files in use have such keys.
 fn fields<'a, const N: usize>(
     map: Node<'a>,
     example: &str,
     known: [&str; N],
 ) -> [Option<Node<'a>>; N] {
     let values = map.pick(example, known, |Entry { name, key, .. }| {
-        if [&OF_ROOT[..], &OF_DESCRIPTOR, &OF_LIMIT].iter().any(|keys| keys.contains(&name)) {
-            let home = if OF_LIMIT.contains(&name) { "under `rate_limit`" } else { "beside `key`" };
+        if [&ROOT_KEYS[..], &DESCRIPTOR_KEYS, &LIMIT_KEYS].iter().any(|keys| keys.contains(&name)) {
+            let home =
+                if LIMIT_KEYS.contains(&name) { "under `rate_limit`" } else { "beside `key`" };
             key.warn(
                 format!("`{name}` has no effect here"),
                 format!("put it {home}, or remove it"),
@@ -64,15 +69,15 @@ fn fields<'a, const N: usize>(
     values.map(|value| value.filter(|value| !value.is_empty()))
 }
 
-/// The parser has bounded the depth.
-fn read_under(parent: usize, list: Option<Node<'_>>, tree: &mut DescriptorDomain) {
+/// Calls itself for each level. The parser has bounded the depth.
+fn read_under(parent: usize, list: Option<Node<'_>>, domain: &mut DescriptorDomain) {
     for item in list.into_iter().flat_map(Node::items) {
         let problems = item.problems_so_far();
         let [key, value, limit, children, switches @ .., metadata] =
-            fields(item, "- key: user", OF_DESCRIPTOR);
+            fields(item, "- key: user", DESCRIPTOR_KEYS);
         let [shadow_mode, quota_mode, detailed_metric, value_to_metric, share_threshold] =
             switches.map(is_on);
-        let written = Written {
+        let spec = DescriptorSpec {
             key: text(key, "key: user"),
             value: text(value, "value: acme"),
             limit: limit.map(read_limit),
@@ -85,17 +90,17 @@ fn read_under(parent: usize, list: Option<Node<'_>>, tree: &mut DescriptorDomain
         };
         // What was misspelt has been reported, and is the real cause of whatever seems missing.
         if item.problems_so_far() == problems {
-            match tree.add(parent, written) {
-                Ok(node) => read_under(node, children, tree),
+            match domain.add(parent, spec) {
+                Ok(node) => read_under(node, children, domain),
                 Err(Mistake { cause, suggestion }) => item.complain(cause, suggestion),
             }
         }
     }
 }
 
-fn read_limit(map: Node<'_>) -> WrittenLimit<'_> {
+fn read_limit(map: Node<'_>) -> LimitSpec<'_> {
     let [unit, count, multiplier, unlimited, name, replaces] =
-        fields(map, "{ unit: minute, requests_per_unit: 60 }", OF_LIMIT);
+        fields(map, "{ unit: minute, requests_per_unit: 60 }", LIMIT_KEYS);
     let unlimited = is_on(unlimited);
     let parse_unit = |word: &str| match WireUnit::from_str_name(&word.to_uppercase()) {
         None if !unlimited => {
@@ -105,8 +110,8 @@ fn read_limit(map: Node<'_>) -> WrittenLimit<'_> {
     };
     let number = |node: Option<Node<'_>>| node?.parse("60", parse_number);
     let replaced = |item| text(fields(item, "- name: general", ["name"])[0], "name: general");
-    WrittenLimit {
-        window: Window {
+    LimitSpec {
+        window: FixedWindow {
             count: number(count).unwrap_or(0),
             unit: (unit.filter(|&unit| !text(Some(unit), "unit: minute").is_empty()))
                 .and_then(|unit| unit.parse("unit: minute", parse_unit))
@@ -139,7 +144,8 @@ fn parse_number(text: &str) -> Result<u32, Mistake> {
 }
 
 fn read_struct(map: Node<'_>) -> Struct {
-    let fields = map.entries("{ plan: gold }").map(|it| (it.name.to_owned(), read_value(it.value)));
+    let fields =
+        map.entries("{ plan: gold }").map(|entry| (entry.name.to_owned(), read_value(entry.value)));
     Struct { fields: fields.collect() }
 }
 

@@ -1,4 +1,7 @@
-//! The statistics of envoyproxy/ratelimit under its names, so that its dashboards go on working.
+//! Keeps the statistics of envoyproxy/ratelimit under its names, so that its dashboards go on
+//! working.
+//!
+//! Hits, events and the durations of calls come in. Lines for Prometheus and for statsd go out.
 
 mod hits;
 mod page;
@@ -13,12 +16,13 @@ use std::{
 };
 
 use self::hits::HitsTable;
-pub use self::hits::{Hits, Outcome};
+pub use self::hits::{Hits, HitsOutcome};
 use crate::telemetry::CallMetrics;
 
 /// A slower call counts as this slow.
 const MAX_MILLIS: usize = 10_000;
 
+/// Something that is counted for the service as a whole.
 #[derive(Clone, Copy)]
 pub enum Event {
     ConfigLoaded,
@@ -39,35 +43,38 @@ const EVENT_NAMES: [(&str, &str); 4] = [
 const STORE_FAILURE_NAMES: (&str, &str) =
     ("call.should_rate_limit.redis_error", "should_rate_limit_error{err_type=\"redis_error\"}");
 
+/// All that envoyproxy/ratelimit would have counted in this process.
 pub struct Statistics {
     pub(super) hits: HitsTable,
     metrics: Arc<CallMetrics>,
     events: [AtomicU64; EVENT_NAMES.len()],
-    /// gRPC calls, by the whole milliseconds that they took.
-    calls: Box<[AtomicU64]>,
+    /// For each whole number of milliseconds, this counts the gRPC calls that took so long.
+    durations: Box<[AtomicU64]>,
 }
 
 impl Statistics {
     pub fn new(metrics: Arc<CallMetrics>, max_series: usize) -> Self {
-        let calls = (0..=MAX_MILLIS).map(|_| AtomicU64::new(0)).collect();
-        Self { hits: HitsTable::new(max_series), metrics, events: Default::default(), calls }
+        let durations = (0..=MAX_MILLIS).map(|_| AtomicU64::new(0)).collect();
+        Self { hits: HitsTable::new(max_series), metrics, events: Default::default(), durations }
     }
 
     pub fn count(&self, event: Event) {
         self.events[event as usize].fetch_add(1, Relaxed);
     }
 
+    /// Counts a `ShouldRateLimit` call that came by gRPC.
     pub fn served(&self, took: Duration) {
-        self.calls[MAX_MILLIS.min(took.as_millis() as usize)].fetch_add(1, Relaxed);
+        self.durations[MAX_MILLIS.min(took.as_millis() as usize)].fetch_add(1, Relaxed);
     }
 
+    /// Gives each event's names in statsd and in Prometheus, with its count.
     fn events(&self) -> impl Iterator<Item = ((&str, &str), u64)> {
         let events = EVENT_NAMES.into_iter().zip(&self.events);
         let events = events.chain([(STORE_FAILURE_NAMES, &self.metrics.store_failures)]);
         events.map(|(names, count)| (names, count.load(Relaxed)))
     }
 
-    fn calls(&self) -> Vec<u64> {
-        self.calls.iter().map(|count| count.load(Relaxed)).collect()
+    fn durations(&self) -> Vec<u64> {
+        self.durations.iter().map(|count| count.load(Relaxed)).collect()
     }
 }

@@ -17,6 +17,7 @@ fn heading(page: &mut String, name: &str, kind: &str) -> std::fmt::Result {
 }
 
 impl Statistics {
+    /// Adds the statistics to the page that Prometheus scrapes.
     pub fn render(&self, page: &mut String) -> std::fmt::Result {
         let labelled = |(group, counts): (String, _)| {
             let labels = ["domain", "key1", "key2"].iter().zip(group.split('.'));
@@ -24,10 +25,10 @@ impl Statistics {
         };
         let by_labels =
             self.hits.read_groups(Instant::now()).into_iter().map(labelled).collect_vec();
-        for (place, kind) in KINDS.iter().enumerate() {
+        for (index, kind) in KINDS.iter().enumerate() {
             heading(page, &format!("rate_limit_{kind}"), "counter")?;
             for (labels, counts) in &by_labels {
-                writeln!(page, "{PREFIX}rate_limit_{kind}{{{labels}}} {}", counts[place])?;
+                writeln!(page, "{PREFIX}rate_limit_{kind}{{{labels}}} {}", counts[index])?;
             }
         }
 
@@ -40,7 +41,7 @@ impl Statistics {
             writeln!(page, "{PREFIX}{series} {count}")?;
         }
 
-        let calls = self.calls();
+        let calls = self.durations();
         let total: u64 = calls.iter().sum();
         heading(page, "total_requests", "counter")?;
         writeln!(page, "{PREFIX}total_requests{{{METHOD}}} {total}")?;

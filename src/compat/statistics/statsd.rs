@@ -12,14 +12,14 @@ use tokio::{
 use super::{Statistics, hits::KINDS};
 use crate::policy::parse_timeout;
 
-/// Fits any network's packets.
+/// A datagram of this size fits the packets of any network.
 const DATAGRAM_BYTES: usize = 1432;
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
 /// Past this many calls of one duration, a sample rate stands for the rest.
 const MAX_EQUAL_TIMERS: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Protocol {
+pub enum StatsdProtocol {
     Tcp,
     Udp,
     /// UDP, with Datadog's tags
@@ -41,7 +41,7 @@ pub struct StatsdSettings {
         default_value = "udp",
         ignore_case = true
     )]
-    pub statsd_protocol: Protocol,
+    pub statsd_protocol: StatsdProtocol,
 
     /// How often
     #[arg(long, env = "WEIR_STATSD_EVERY", value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
@@ -57,29 +57,31 @@ pub struct StatsdSettings {
     pub statsd_tags: Vec<String>,
 }
 
+/// The task that sends the statistics.
 pub struct Statsd {
     address: String,
     settings: StatsdSettings,
     statistics: Arc<Statistics>,
-    /// What has been sent, since statsd takes differences.
+    /// The totals as of the last flush. They are kept because statsd takes differences.
     sent: HashMap<String, u64>,
-    sent_calls: Vec<u64>,
-    failing: bool,
+    sent_durations: Vec<u64>,
+    is_failing: bool,
 }
 
 impl Statsd {
+    /// Gives None if the settings name no statsd.
     pub fn new(settings: &StatsdSettings, statistics: &Arc<Statistics>) -> Option<Self> {
         Some(Self {
             address: settings.statsd.clone()?,
             settings: settings.clone(),
             statistics: Arc::clone(statistics),
             sent: HashMap::default(),
-            sent_calls: statistics.calls(),
-            failing: false,
+            sent_durations: statistics.durations(),
+            is_failing: false,
         })
     }
 
-    /// Flushes once more when `stop` ends.
+    /// Flushes at each interval, and once more when `stop` ends.
     pub async fn run(mut self, stop: impl Future) {
         let mut stop = std::pin::pin!(stop);
         while tokio::time::timeout(self.settings.statsd_every, &mut stop).await.is_err() {
@@ -96,24 +98,25 @@ impl Statsd {
         }
         let sent = tokio::time::timeout(SEND_TIMEOUT, self.send(&lines)).await;
         let error = sent.map_err(io::Error::from).flatten().err();
-        if let Some(error) = error.as_ref().filter(|_| !self.failing) {
+        if let Some(error) = error.as_ref().filter(|_| !self.is_failing) {
             tracing::warn!("cannot send to statsd at {}: {error}", self.address);
         }
-        self.failing = error.is_some();
+        self.is_failing = error.is_some();
     }
 
+    /// Writes a line for all that is new since the last flush.
     fn lines(&mut self) -> Vec<String> {
         let statistics = &self.statistics;
         let (in_name, at_end) = self.tags();
-        let calls = statistics.calls();
-        let totals = totals(statistics, &calls);
+        let durations = statistics.durations();
+        let totals = totals(statistics, &durations);
         let mut lines = Vec::new();
         for (name, total) in &totals {
             // A name that was dropped and has come back starts from 0.
             let fresh = total.checked_sub(*self.sent.get(name).unwrap_or(&0)).unwrap_or(*total);
             lines.extend((fresh > 0).then(|| format!("{name}{in_name}:{fresh}|c{at_end}\n")));
         }
-        for (millis, (total, sent)) in calls.iter().zip(&self.sent_calls).enumerate() {
+        for (millis, (total, sent)) in durations.iter().zip(&self.sent_durations).enumerate() {
             let (fresh, samples) = (total - sent, (total - sent).min(MAX_EQUAL_TIMERS));
             let rate = (samples < fresh).then(|| format!("|@{}", samples as f64 / fresh as f64));
             let name = "ratelimit_server.ShouldRateLimit.response_time";
@@ -122,16 +125,16 @@ impl Statsd {
                 (0..samples).map(|_| format!("{name}{in_name}:{millis}|ms{rate}{at_end}\n")),
             );
         }
-        (self.sent, self.sent_calls) = (totals, calls);
+        (self.sent, self.sent_durations) = (totals, durations);
         lines
     }
 
-    /// As they stand after a name, and at the end of a line.
+    /// Writes the tags as the protocol wants them: the text after a name, and that at a line's end.
     fn tags(&self) -> (String, String) {
         let tags = self.settings.statsd_tags.iter().filter_map(|tag| tag.split_once(':')).sorted();
         let safe = |text: &str| text.trim().replace(['.', ':', '|', '\n'], "_");
         let tags = tags.map(|(key, value)| (safe(key), safe(value))).collect_vec();
-        if self.settings.statsd_protocol == Protocol::Dogstatsd && !tags.is_empty() {
+        if self.settings.statsd_protocol == StatsdProtocol::Dogstatsd && !tags.is_empty() {
             let list = tags.iter().map(|(key, value)| format!("{key}:{value}")).join(",");
             return (String::new(), format!("|#{list}"));
         }
@@ -139,7 +142,7 @@ impl Statsd {
     }
 
     async fn send(&self, lines: &[String]) -> io::Result<()> {
-        if self.settings.statsd_protocol == Protocol::Tcp {
+        if self.settings.statsd_protocol == StatsdProtocol::Tcp {
             return TcpStream::connect(&self.address)
                 .await?
                 .write_all(lines.concat().as_bytes())
@@ -162,7 +165,8 @@ impl Statsd {
     }
 }
 
-fn totals(statistics: &Statistics, calls: &[u64]) -> HashMap<String, u64> {
+/// Gives every counter's total, by its name in statsd.
+fn totals(statistics: &Statistics, durations: &[u64]) -> HashMap<String, u64> {
     let mut totals = HashMap::default();
     for (name, counts) in statistics.hits.read() {
         for (kind, count) in KINDS.iter().zip(counts).filter(|&(_, count)| count > 0) {
@@ -172,6 +176,6 @@ fn totals(statistics: &Statistics, calls: &[u64]) -> HashMap<String, u64> {
     }
     let events = statistics.events();
     totals.extend(events.map(|((name, _), count)| (format!("ratelimit.service.{name}"), count)));
-    totals.insert("ratelimit_server.ShouldRateLimit.total_requests".into(), calls.iter().sum());
+    totals.insert("ratelimit_server.ShouldRateLimit.total_requests".into(), durations.iter().sum());
     totals
 }

@@ -38,7 +38,9 @@ impl<'a> Subject<'a> {
             }),
             PATH => self.attributes.values(PATH).any(|path| {
                 RequestPath::is_plain(path)
-                    && RequestPath::readings(path).iter().all(|it| accepts(&it.to_string()))
+                    && RequestPath::readings(path)
+                        .iter()
+                        .all(|reading| accepts(&reading.to_string()))
             }),
             name if self.captures.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) => {
                 self.doubtful_endpoints.is_empty()
@@ -49,7 +51,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The values that `per` makes counters for, each once.
+    /// Gives the values that `per` makes counters for, each once.
     pub fn counted_values(&self, name: &str) -> Values<'_> {
         let mut values: Values = match name {
             REMOTE_ADDRESS => self
@@ -76,8 +78,8 @@ impl<'a> Subject<'a> {
         values
     }
 
-    /// An attribute's values: those whose letter case matters, and in lower case those whose
-    /// case does not.
+    /// Gives an attribute's values in two lists: those whose letter case matters, and in lower case
+    /// those whose case does not.
     fn values(&self, name: &str) -> (Values<'_>, Values<'_>) {
         let exact = |values| (values, Values::new());
         let caseless = |values| (Values::new(), values);
@@ -91,14 +93,20 @@ impl<'a> Subject<'a> {
                 self.credential.iter().map(|credential| Cow::from(&*credential.key)).collect(),
             ),
             REMOTE_ADDRESS => {
-                let both = self.addresses.iter().flat_map(|&it| [it, unwrap_ipv4(it)]).dedup();
+                let both = self
+                    .addresses
+                    .iter()
+                    .flat_map(|&address| [address, unwrap_ipv4(address)])
+                    .dedup();
                 caseless(both.map(|address| address.to_string().into()).collect())
             }
             TIER => caseless(self.tier_name().into_iter().map(lowercase).collect()),
             ENDPOINT => caseless(self.endpoint_names().map(lowercase).collect()),
             METHOD => caseless(sent.map(lowercase).collect()),
             PATH => caseless(
-                sent.flat_map(RequestPath::readings).map(|it| it.to_string().into()).collect(),
+                sent.flat_map(RequestPath::readings)
+                    .map(|reading| reading.to_string().into())
+                    .collect(),
             ),
             _ => {
                 let of_key: Values = self.values_of_key(name).map(Cow::from).collect();
@@ -119,6 +127,8 @@ impl<'a> Subject<'a> {
     fn values_of_key(&self, name: &str) -> impl Iterator<Item = &'a str> {
         let keys = self.credential.iter().filter_map(|credential| credential.known);
         let attributes = keys.flat_map(|key| &key.attributes);
-        attributes.filter(move |(other, _)| other.eq_ignore_ascii_case(name)).map(|(_, it)| &**it)
+        attributes
+            .filter(move |(other, _)| other.eq_ignore_ascii_case(name))
+            .map(|(_, value)| &**value)
     }
 }

@@ -11,7 +11,8 @@ use crate::{
 
 const DEFAULT_LEASE: Period = Period::Fixed(600_000);
 
-/// It changes only the size: the kind stays, and a burst grows in proportion.
+/// Reads a limit that is written like `60/min`. Over a `base`, it changes only the size: the kind
+/// stays, and a burst grows in proportion.
 pub fn parse_short_form(text: &str, base: Option<Limit>) -> Result<Limit, Mistake> {
     if let Some(Limit { kind: kind @ Kind::Concurrent, rate }) = base {
         return Ok(Limit { kind, rate: Rate { count: parse_amount(text)?, ..rate } });
@@ -35,6 +36,7 @@ pub fn parse_short_form(text: &str, base: Option<Limit>) -> Result<Limit, Mistak
     Ok(Limit { kind, rate })
 }
 
+/// Reads a limit that is written as a map, from those of its `fields` that give its kind and size.
 pub fn read_long_form(
     map: Node<'_>,
     fields: [Option<Node<'_>>; 7],
@@ -85,6 +87,7 @@ pub fn read_long_form(
     Some(limit)
 }
 
+/// Gives the key under which a limit of this kind states its size.
 fn key_of(kind: Kind) -> &'static str {
     match kind {
         Kind::SlidingWindow | Kind::TokenBucket { .. } => "rate",
@@ -94,7 +97,8 @@ fn key_of(kind: Kind) -> &'static str {
     }
 }
 
-/// A base that is written with the same key lends its burst, queue or lease.
+/// Reads the size under this key. A base that is written with the same key lends its burst, queue
+/// or lease.
 fn read_size(key: &str, size: Node<'_>, base: Option<Limit>) -> Option<Limit> {
     let base = base.filter(|base| key_of(base.kind) == key);
     if key == "concurrent" {
@@ -107,7 +111,7 @@ fn read_size(key: &str, size: Node<'_>, base: Option<Limit>) -> Option<Limit> {
     let rate = size.parse(&format!("{key}: 60/min"), parse_rate)?;
     let kind = base.map(|base| base.kind).unwrap_or(match key {
         "quota" => Kind::Quota,
-        // As many as leave in a second.
+        // By default, the queue holds as many hits as leave in a second.
         "pace" => {
             Kind::Pace { queue: (rate.count * 1000).div_ceil(rate.period.length()).min(MAX_AMOUNT) }
         }
@@ -126,6 +130,7 @@ fn parse_burst(text: &str) -> Result<u64, Mistake> {
     }
 }
 
+/// Checks that the limit's period suits its kind.
 pub fn check_period(limit: &Limit) -> Result<(), Mistake> {
     let Rate { count, period } = limit.rate;
     let is_brief = period.length() < Unit::Second.period().length();

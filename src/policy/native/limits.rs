@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 use itertools::Itertools;
+use std::sync::Arc;
 
 use super::{UNLIMITED, checked_name, kinds, options, renames};
 use crate::{
@@ -47,6 +48,7 @@ pub enum Level {
     Tenant { tier: Option<usize> },
 }
 
+/// Reads the limits of one layer, and adds their names and meters to the domain's.
 pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
     let mut seen = HashSet::default();
     let entries = map.into_iter().flat_map(|map| map.entries(EXAMPLE));
@@ -86,6 +88,7 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
     Layer::new(rules.collect())
 }
 
+/// Reads one limit. `named_before` says whether some other layer has a limit of this name.
 fn read_rule(
     entry: Entry<'_>,
     number: usize,
@@ -110,7 +113,7 @@ fn read_rule(
 
     let (base_limit, base_is_unlimited) = base.map(|base| (base.limit, base.unlimited)).unzip();
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
-    let (limit, sized) = if value.is_map() {
+    let (limit, states_size) = if value.is_map() {
         let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ .., formerly] =
             value.pick(EXAMPLE, KEYS, reject_key);
         options::read(option_fields, &mut options, domain);
@@ -137,7 +140,7 @@ fn read_rule(
         number,
         limit,
         shared,
-        unlimited: !sized && base_is_unlimited == Some(true),
+        unlimited: !states_size && base_is_unlimited == Some(true),
         options,
     })
 }
@@ -169,20 +172,37 @@ fn check_unlimited(Entry { name, value, .. }: Entry<'_>, level: Level, domain: &
     }
 }
 
-/// Whether the limit and its options go together.
+/// Checks that the limit and its options go together.
 fn check(limit: &Limit, options: &Options, shared: bool) -> Result<(), Mistake> {
     kinds::check_period(limit)?;
     options::check_mix(options, limit, shared)
 }
 
-/// The meter is part of it, so that a count of requests does not carry over as a count of tokens.
-pub fn counter_id(stored_name: &str, limit: &Limit, options: &Options) -> CounterId {
+/// Gives the ID of a rule's counter. The meter is part of it, so that a count of requests does not
+/// carry over as a count of tokens.
+fn counter_id(stored_name: &str, limit: &Limit, options: &Options) -> CounterId {
     let counted = [Some(stored_name), options.meter.as_deref()].into_iter().flatten().join("\n");
     CounterId::new(&counted, limit)
 }
 
+/// Gives the rules of each renamed limit the counters of its first name. That waits until all are
+/// read, because a `formerly` in one tier serves for the others too.
+pub fn keep_counters(domain: &mut Domain) {
+    let of_tenants = domain.tenants.values_mut().map(|tenant| &mut tenant.limits);
+    let layers = [&mut domain.shared, &mut domain.limits].into_iter();
+    for rule in
+        layers.chain(&mut domain.tiers).chain(of_tenants).flat_map(|layer| layer.rules_mut())
+    {
+        if let Some(original) = domain.limit_names.original(rule.number) {
+            rule.stored_name = Arc::clone(original);
+            rule.counter = counter_id(original, &rule.limit, &rule.options);
+        }
+    }
+}
+
 impl Rule {
-    /// Overridden in the short form, where a bare number keeps the period.
+    /// Gives this rule with another size, which is in the short form. A bare number keeps the
+    /// period.
     pub fn resized(&self, size: &str) -> Result<Self, Mistake> {
         if size.trim().eq_ignore_ascii_case(UNLIMITED) {
             return Ok(Self { unlimited: true, ..self.clone() });
@@ -196,6 +216,7 @@ impl Rule {
         Ok(Self { limit, counter, unlimited: false, ..self.clone() })
     }
 
+    /// Writes the rule's size as `resized` reads it.
     pub fn short_form(&self) -> String {
         if self.unlimited {
             UNLIMITED.into()

@@ -1,4 +1,7 @@
-//! Reads Weir's own policy format. Each reader reports what is wrong and goes on with the rest.
+//! Reads the keys of a policy.
+//!
+//! One YAML document comes in, and a [`Domain`] goes out. Each reader reports what is wrong and
+//! goes on with the rest, so that the user sees all mistakes at once.
 
 mod kinds;
 mod limits;
@@ -15,7 +18,7 @@ pub use self::{
     tenants::parse_key,
 };
 use super::{
-    AccessList, Addresses, Domain, HeaderFamily, Layer, Mistake, Names, Problems, Shadow,
+    AccessList, Addresses, Domain, HeaderFamily, Mistake, Names, Problems, Shadow,
     addresses::{parse_network, parse_subscriber},
     route::Route,
     yaml,
@@ -23,7 +26,7 @@ use super::{
 };
 use crate::limit::Calendar;
 
-/// Names go into headers, labels and logs.
+/// Names are kept short, since they go into headers, labels and logs.
 const MAX_NAME_BYTES: usize = 256;
 const ANONYMOUS_TIER: &str = "anonymous";
 const UNLIMITED: &str = "unlimited";
@@ -39,7 +42,8 @@ impl Domain {
     }
 }
 
-/// Also returns where the domain is named. The domain is whole only if nothing was reported.
+/// Reads a domain, and also returns the node that names it. The domain is whole only if nothing was
+/// reported.
 pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     let [
         name,
@@ -93,8 +97,9 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
 
     // Names come first, since any limit may refer to them.
     read_endpoints(endpoints, &mut domain);
-    let tiers = tiers
-        .map(|tiers| declare(tiers, "free: { minute: 60/min }", "tier", &mut domain.tier_names));
+    let tiers = tiers.map(|tiers| {
+        declare_names(tiers, "free: { minute: 60/min }", "tier", &mut domain.tier_names)
+    });
     let tiers = tiers.unwrap_or_default();
     domain.default_tier = default_tier.and_then(|tier| refer(tier, "tier", &domain.tier_names));
     domain.anonymous_tier = domain.tier_names.find(ANONYMOUS_TIER).or(domain.default_tier);
@@ -112,11 +117,11 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     domain.limits = limits::read(limits, limits::Level::Top, &mut domain);
     for tier in tiers {
         let own = Some(tier.value).filter(|limits| !limits.is_word(UNLIMITED));
-        let layer: Layer = limits::read(own, limits::Level::Tier, &mut domain);
+        let layer = limits::read(own, limits::Level::Tier, &mut domain);
         domain.tiers.push(layer);
     }
     tenants::read(tenants, &mut domain);
-    renames::keep_counters(&mut domain);
+    limits::keep_counters(&mut domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);
 
@@ -125,6 +130,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     Some((domain, named_at))
 }
 
+/// Reads the value of a document's `domain`, and returns it with its node.
 pub fn read_domain_name<'a>(root: Node<'a>, name: Option<Node<'a>>) -> Option<(&'a str, Node<'a>)> {
     let Some(name) = name else {
         root.complain(
@@ -140,6 +146,7 @@ fn checked_name<'a>(node: Node<'a>, example: &str) -> Option<&'a str> {
     node.parse(example, check_name)
 }
 
+/// Checks that a name is fit for headers, labels and logs.
 pub fn check_name(name: &str) -> Result<&str, Mistake> {
     if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         let cause =
@@ -156,7 +163,12 @@ pub fn check_name(name: &str) -> Result<&str, Mistake> {
 }
 
 /// Numbers the names of a map, and returns its entries in that order.
-fn declare<'a>(map: Node<'a>, example: &str, what: &str, names: &mut Names) -> Vec<Entry<'a>> {
+fn declare_names<'a>(
+    map: Node<'a>,
+    example: &str,
+    what: &str,
+    names: &mut Names,
+) -> Vec<Entry<'a>> {
     let is_new = |entry: &Entry<'_>| {
         let is_new = names.find(entry.name).is_none();
         if !is_new {
@@ -172,12 +184,13 @@ fn declare<'a>(map: Node<'a>, example: &str, what: &str, names: &mut Names) -> V
     map.entries(example).filter(is_new).collect()
 }
 
+/// Reads the name of a tier or an endpoint that has been declared, and gives its number.
 fn refer(node: Node<'_>, what: &str, names: &Names) -> Option<usize> {
     let name = node.text(&format!("{what}: NAME"))?;
     names.find(name).or_else(|| node.reject(|| Mistake::unknown(what, name, names.iter())))
 }
 
-/// It need not be under `tenants`, since a gateway may vouch for any tenant.
+/// Reads a tenant's name. It need not be under `tenants`, since a gateway may vouch for any tenant.
 fn read_tenant_name(item: Node<'_>, example: &str) -> Option<Box<str>> {
     let name = item.text(example)?;
     if name.contains(['*', ',']) {
@@ -192,7 +205,7 @@ fn read_tenant_name(item: Node<'_>, example: &str) -> Option<Box<str>> {
 fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
     const EXAMPLE: &str = "login: POST /v1/login";
     let Some(endpoints) = endpoints else { return };
-    let declared = declare(endpoints, EXAMPLE, "endpoint", &mut domain.endpoints.names);
+    let declared = declare_names(endpoints, EXAMPLE, "endpoint", &mut domain.endpoints.names);
     for (number, endpoint) in declared.into_iter().enumerate() {
         if endpoint.value.is_empty() {
             endpoint.key.complain(
@@ -201,7 +214,7 @@ fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
             );
         }
         let parse = |text: &str| Route::parse(text).map(|route| (route, text.into()));
-        for (route, text) in endpoint.value.items().filter_map(|it| it.parse(EXAMPLE, parse)) {
+        for (route, text) in endpoint.value.items().filter_map(|item| item.parse(EXAMPLE, parse)) {
             domain.endpoints.patterns.push((number, text));
             domain.endpoints.add_route(number, route);
         }
@@ -217,6 +230,7 @@ fn read_headers(families: Node<'_>) -> Vec<HeaderFamily> {
     families.items().filter_map(|item| item.parse("headers: [x-ratelimit, ietf]", family)).collect()
 }
 
+/// Says whether each unknown API key is to be a client of its own.
 fn read_unknown_keys(choice: Node<'_>) -> bool {
     let are_clients =
         choice.parse("unknown_keys: default_tier", |word| match &*word.to_lowercase() {

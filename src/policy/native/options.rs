@@ -22,7 +22,8 @@ use crate::{
 const MAX_WEIGHT: u64 = 1_000_000;
 const MAX_METER_BYTES: usize = 64;
 
-/// An option that is not restated keeps what `options` has. One restated as empty is cleared.
+/// Reads a limit's options over those that it overrides. An option that is not restated keeps what
+/// `options` has, and one that is restated as empty is cleared.
 pub fn read(fields: [Option<Node<'_>>; 13], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
@@ -134,6 +135,7 @@ pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), M
     }
 }
 
+/// Reads a map from endpoints or tiers to numbers, as `cost` and `weight` have.
 fn read_factors(
     map: Node<'_>,
     example: &str,
@@ -160,7 +162,7 @@ fn read_factors(
     factors.sorted_by_key(|factor| factor.number).collect()
 }
 
-/// It becomes part of headers' names.
+/// Reads a meter's name, which must be fit to be part of a header's name.
 fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
     if name.len() > MAX_METER_BYTES
         || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
@@ -191,7 +193,7 @@ fn parse_attribute(name: &str) -> Result<String, Mistake> {
             "tells Weir what a call does, so it cannot tell calls apart",
             "send your attribute under another name",
         )
-    } else if lower.split_once('/').is_some_and(|(it, _)| it.trim_end() == REMOTE_ADDRESS) {
+    } else if lower.split_once('/').is_some_and(|(start, _)| start.trim_end() == REMOTE_ADDRESS) {
         (
             "asks for counting by network, which Weir does not do",
             "write `remote_address`, which is an IPv4 address or an IPv6 /64; or have the gateway \

@@ -1,7 +1,7 @@
 //! Reads the settings that may stand on a policy, a tenant or a limit. Each keeps what it is
 //! given unless it is restated.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use clap::ValueEnum;
 use jiff::tz::{self, TimeZone};
@@ -28,6 +28,7 @@ pub fn read_calendar(
     }
 }
 
+/// Reads the name of a time zone, and suggests the nearest one if it is unknown.
 pub fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
         let typed = name.to_lowercase().replace(' ', "_");
@@ -48,6 +49,7 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, Mistake> {
     })
 }
 
+/// Reads a day of the month.
 pub fn parse_day(text: &str) -> Result<i8, Mistake> {
     text.parse().ok().filter(|day| (1..=31).contains(day)).ok_or_else(|| {
         Mistake::new(
@@ -59,20 +61,16 @@ pub fn parse_day(text: &str) -> Result<i8, Mistake> {
 
 pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath: Shadow) -> Shadow {
     let on = on.and_then(Node::switch).or(beneath.on);
-    let Some(pilots) = enforce_for else { return Shadow { on, ..beneath } };
+    let Some(tenants) = enforce_for else { return Shadow { on, ..beneath } };
     if on != Some(true) {
-        pilots.complain(
+        tenants.complain(
             "`enforce_for` names exceptions to `shadow: true`",
             "add `shadow: true` here, or remove it",
         );
     }
-    let pilots =
-        pilots.items().filter_map(|item| read_tenant_name(item, "enforce_for: [acme]")).collect();
-    Shadow {
-        on,
-        enforce_for: Some(Arc::new(pilots))
-            .filter(|pilots: &Arc<std::collections::BTreeSet<_>>| !pilots.is_empty()),
-    }
+    let names = tenants.items().filter_map(|item| read_tenant_name(item, "enforce_for: [acme]"));
+    let names: BTreeSet<_> = names.collect();
+    Shadow { on, enforce_for: (!names.is_empty()).then(|| Arc::new(names)) }
 }
 
 pub fn read_on_store_failure(choice: Node<'_>) -> Option<OnStoreFailure> {

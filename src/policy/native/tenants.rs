@@ -34,11 +34,8 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
         for key in keys.into_iter().flat_map(Node::items) {
             read_key(key, &name, domain);
         }
-        if domain
-            .tenants
-            .insert(Arc::clone(&name), Tenant { name, tier, calendar, shadow, limits })
-            .is_some()
-        {
+        let tenant = Tenant { name: Arc::clone(&name), tier, calendar, shadow, limits };
+        if domain.tenants.insert(name, tenant).is_some() {
             entry.key.complain(
                 format!("tenant `{}` is defined twice", entry.name),
                 "keep one of the two",
@@ -47,7 +44,8 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
     }
 }
 
-/// An API key that has lost its brackets has no value, and few keys are a short run of words.
+/// Says whether an unknown key is surely a misspelt setting, and so may be shown. An API key that
+/// has lost its brackets has no value, and few keys are a short run of words.
 fn is_a_setting(entry: Entry<'_>) -> bool {
     const MAX_BYTES: usize = 24;
     !entry.value.is_empty()
@@ -90,6 +88,7 @@ fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()
     })
 }
 
+/// Reads an API key, or its hash written as `sha256:HEX`.
 pub fn parse_key(text: &str) -> Result<KeyHash, Mistake> {
     let Some((_, digits)) =
         text.split_at_checked(HASHED.len()).filter(|(start, _)| start.eq_ignore_ascii_case(HASHED))

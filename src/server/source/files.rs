@@ -15,14 +15,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Keeper;
+use super::PolicyHolder;
 use crate::{compat::Policy, policy, policy::Problems};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 /// Half of a file can be a valid policy, so a change must rest this long before it counts.
-const QUIET: Duration = Duration::from_millis(400);
+const SETTLE_TIME: Duration = Duration::from_millis(400);
 
-/// Differs once any file of the policy has been written, replaced, added or removed.
+/// The names, sizes and times of a policy's files. It differs once any of them has been written,
+/// replaced, added or removed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 struct Fingerprint(Vec<(PathBuf, Option<[i64; 6]>)>);
 
@@ -39,26 +40,23 @@ impl Fingerprint {
             ]
         };
         let files = policy::files::list(path, all_files).unwrap_or_default();
-        Self(
-            files
-                .into_iter()
-                .map(|file| (file.clone(), fs::metadata(file).ok().map(stamp)))
-                .collect(),
-        )
+        let stamped =
+            files.into_iter().map(|file| (file.clone(), fs::metadata(file).ok().map(stamp)));
+        Self(stamped.collect())
     }
 }
 
 /// Says when the files have rested.
 struct Debounce {
     seen: Fingerprint,
-    /// None once what was seen has been acted on.
+    /// When to act on what was seen, or None once that has been done.
     due: Option<Instant>,
 }
 
 impl Debounce {
     fn is_due(&mut self, fingerprint: Fingerprint, asked: bool, now: Instant) -> bool {
         if fingerprint != self.seen {
-            (self.seen, self.due) = (fingerprint, Some(now + QUIET));
+            (self.seen, self.due) = (fingerprint, Some(now + SETTLE_TIME));
         } else if asked {
             self.due.get_or_insert(now);
         }
@@ -66,28 +64,29 @@ impl Debounce {
     }
 }
 
+/// Loads the policy from its files, and again whenever they change.
 pub struct Reloader {
     path: PathBuf,
     debounce: Debounce,
-    keeper: Keeper,
+    holder: PolicyHolder,
 }
 
 impl Reloader {
-    /// Unless `may_fail`, a policy that does not load is an error.
-    pub fn load(path: &Path, keeper: Keeper, may_fail: bool) -> Result<Self, Problems> {
-        let debounce = Debounce { seen: Fingerprint::of(path, keeper.format.all_files), due: None };
-        let reloader = Self { path: path.to_owned(), debounce, keeper };
+    /// Loads the first policy. Unless `may_fail`, one that does not load is an error.
+    pub fn load(path: &Path, holder: PolicyHolder, may_fail: bool) -> Result<Self, Problems> {
+        let debounce = Debounce { seen: Fingerprint::of(path, holder.format.all_files), due: None };
+        let reloader = Self { path: path.to_owned(), debounce, holder };
         let policy = reloader.read();
-        reloader.keeper.offer(if may_fail { policy } else { Ok(policy?) });
+        reloader.holder.offer(if may_fail { policy } else { Ok(policy?) });
         Ok(reloader)
     }
 
     fn read(&self) -> Result<Policy, Problems> {
-        Policy::load(&self.path, &self.keeper.format)
+        Policy::load(&self.path, &self.holder.format)
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        Fingerprint::of(&self.path, self.keeper.format.all_files)
+        Fingerprint::of(&self.path, self.holder.format.all_files)
     }
 
     /// Watches on a thread of its own, so that a large policy stalls no call. Setting `asked`
@@ -103,7 +102,8 @@ impl Reloader {
                 if self.debounce.is_due(fingerprint, asked, Instant::now()) {
                     self.reload(loaded.take().unwrap_or_else(|| self.read()));
                 } else if changed {
-                    // During the rest, which would otherwise add to a large policy's time.
+                    // The files are read while they rest, so that a large policy does not take
+                    // longer still.
                     loaded = Some(self.read());
                 }
             }
@@ -114,7 +114,7 @@ impl Reloader {
     fn reload(&self, loaded: Result<Policy, Problems>) {
         // If it was written to while it was read, the next poll sees that, and waits again.
         if self.fingerprint() == self.debounce.seen {
-            self.keeper.offer(loaded);
+            self.holder.offer(loaded);
         }
     }
 }

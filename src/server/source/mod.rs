@@ -1,4 +1,7 @@
-//! Where the policy comes from, and how a new one comes into force.
+//! Brings a new policy into force.
+//!
+//! A policy comes in from its files or by xDS, or else the problems that kept it from loading. It
+//! goes out to all workers at once, and what has changed goes to the log.
 
 pub mod files;
 
@@ -17,14 +20,14 @@ const MAX_LOGGED_CHANGES: usize = 100;
 
 /// Holds the policy in force.
 #[derive(Clone)]
-pub struct Keeper {
+pub struct PolicyHolder {
     pub active: Arc<ArcSwap<ActivePolicy>>,
     pub format: FormatSettings,
     metrics: Arc<CallMetrics>,
     statistics: Arc<Statistics>,
 }
 
-impl Keeper {
+impl PolicyHolder {
     pub fn new(
         format: FormatSettings,
         metrics: Arc<CallMetrics>,
@@ -37,7 +40,7 @@ impl Keeper {
         Self { active: Arc::default(), format, metrics, statistics }
     }
 
-    /// One that did not load leaves the old one in force.
+    /// Puts a policy in force. One that did not load leaves the old one in force.
     pub fn offer(&self, loaded: Result<Policy, Problems>) {
         let (result, event) = match loaded {
             Ok(_) => ("ok", Event::ConfigLoaded),

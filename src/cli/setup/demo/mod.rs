@@ -39,13 +39,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let (grpc, admin) = (vacant(args.grpc, "grpc")?, vacant(args.admin, "admin")?);
+    let (grpc, admin) = (check_vacant(args.grpc, "grpc")?, check_vacant(args.admin, "admin")?);
     let folder = tempfile::Builder::new().prefix("weir-demo-").tempdir()?;
     let policy = folder.path().join(DEFAULT_PATH);
     fs::write(&policy, POLICY)?;
 
     let token = random_id();
-    // Without it only the commands need the token; the link has its own.
+    // If this file cannot be written, commands need to be given the token. The link still works.
     let _for_commands = LocalToken::leave(admin, &token);
     let settings = settings_from(&[
         format!("--policy={}", policy.display()),
@@ -71,14 +71,15 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     serve(settings, &[])
 }
 
-/// Found out beforehand, so that the traffic and the token never go to another service there.
-fn vacant(address: SocketAddr, flag: &str) -> anyhow::Result<SocketAddr> {
+/// Checks beforehand that nothing listens at the address, so that the traffic and the token never
+/// go to another service there.
+fn check_vacant(address: SocketAddr, flag: &str) -> anyhow::Result<SocketAddr> {
     TcpListener::bind(address).and_then(|listener| listener.local_addr()).with_context(|| {
         format!("cannot listen on {address}; choose another address with --{flag}")
     })
 }
 
-/// With no variable read, since WEIR_REDIS would put the made-up traffic in a real store.
+/// Reads the flags and no variable, since WEIR_REDIS would put the made-up traffic in a real store.
 fn settings_from(flags: &[String]) -> Result<Settings, clap::Error> {
     let command = Settings::augment_args(clap::Command::new("demo").no_binary_name(true));
     let matches = command.mut_args(|flag| flag.env(None)).try_get_matches_from(flags)?;

@@ -8,14 +8,15 @@ use tokio::{
 };
 
 use crate::{
-    counters::{Action, Counter, Outcome, Plan, Store},
+    counters::{Counter, Outcome, Plan, Store},
     limit::{Kind, MAX_HOLD, Millis},
     storage::StoreError,
 };
 
-/// For each worker. Past it, a paced call passes only if its turn is now.
+/// A worker holds at most this many calls. Past that, a paced call passes only if its turn is now.
 const MAX_HELD: usize = 10_000;
 
+/// Bounds the paced calls that one worker holds.
 pub struct WaitingRoom(Semaphore);
 
 impl WaitingRoom {
@@ -23,7 +24,8 @@ impl WaitingRoom {
         Self(Semaphore::new(MAX_HELD))
     }
 
-    /// Tells each pace among the counters how long the call can wait, and keeps the call a seat.
+    /// Tells each pace among the counters how long the call can wait. Keep the permit while it
+    /// does.
     pub fn admit(
         &self,
         counters: &mut [Counter],
@@ -33,11 +35,11 @@ impl WaitingRoom {
             counters.iter_mut().filter(|counter| matches!(counter.limit.kind, Kind::Pace { .. }));
         let mut paces = paces.filter_map(|counter| counter.extras.as_mut()).peekable();
         paces.peek()?;
-        let seat = self.0.try_acquire().ok();
+        let permit = self.0.try_acquire().ok();
         let timeout =
             timeout.map_or(MAX_HOLD, |timeout| MAX_HOLD.min(timeout.as_millis() as Millis));
-        paces.for_each(|pace| pace.max_delay = if seat.is_some() { timeout } else { 0 });
-        seat
+        paces.for_each(|pace| pace.max_delay = if permit.is_some() { timeout } else { 0 });
+        permit
     }
 }
 
@@ -49,9 +51,10 @@ pub async fn hold(
     mut outcome: Outcome,
     deadline: Option<Instant>,
 ) -> Result<Outcome, StoreError> {
-    let held = metrics::gauge!("weir_held_calls");
-    held.increment(1);
-    let mut turn = Turn { store, held, unused: Some((Arc::clone(&plan), outcome.clone())) };
+    let held_calls = metrics::gauge!("weir_held_calls");
+    held_calls.increment(1);
+    let mut guard =
+        HoldGuard { store, held_calls, unused: Some((Arc::clone(&plan), outcome.clone())) };
     let left = || deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
     // A slow store has used some of the time that the turn was meant to fit in.
     let delay = Duration::from_millis(outcome.delay()).min(left().unwrap_or(Duration::MAX));
@@ -62,36 +65,28 @@ pub async fn hold(
     let leases: Vec<Counter> =
         plan.counters.iter().filter(|counter| is_lease(counter)).cloned().collect();
     if !leases.is_empty() {
-        let renewed = store
-            .apply(
-                Arc::new(Plan { action: Action::Apply, counters: leases, idempotency_key: None }),
-                left(),
-            )
-            .await?;
-        let old = outcome
-            .readings
-            .iter_mut()
-            .zip(&plan.counters)
-            .filter(|(_, counter)| is_lease(counter));
+        let renewed = store.apply(Arc::new(Plan::applying(leases)), left()).await?;
+        let readings = outcome.readings.iter_mut().zip(&plan.counters);
+        let old = readings.filter(|(_, counter)| is_lease(counter));
         old.zip(renewed.readings).for_each(|((old, _), new)| *old = new);
     }
-    turn.unused.take_if(|_| outcome.fits());
+    guard.unused.take_if(|_| outcome.fits());
     Ok(outcome)
 }
 
-struct Turn<'a> {
+/// Counts a call as held, and gives back what it took if the hold does not end well.
+struct HoldGuard<'a> {
     store: &'a Store,
-    held: metrics::Gauge,
+    held_calls: metrics::Gauge,
     unused: Option<(Arc<Plan>, Outcome)>,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for HoldGuard<'_> {
     fn drop(&mut self) {
-        self.held.decrement(1);
+        self.held_calls.decrement(1);
         let Some((plan, outcome)) = self.unused.take() else { return };
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let plan =
-                Plan { action: Action::GiveBack(Box::new(outcome)), ..Arc::unwrap_or_clone(plan) };
+            let plan = plan.giving_back(outcome);
             let store = self.store.clone();
             runtime.spawn(async move { store.apply(Arc::new(plan), None).await });
         }

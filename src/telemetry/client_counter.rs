@@ -1,9 +1,9 @@
-//! Refusals by client, in bounded room.
+//! A Prometheus counter with a series for each client, in bounded room.
 //!
-//! A refusal with no series yet waits until the next scrape, when the heaviest get the free
-//! series, whole, and the rest go to `other`. What a scrape has shown is never moved, so no
-//! series goes down and Prometheus counts each refusal once. The exporter's own counters can be
-//! neither bounded nor removed, so these are kept here.
+//! A call whose client has no series yet waits until the next scrape. The clients with the most
+//! calls then get the free series, with all of their calls, and the rest are summed as `other`.
+//! What a scrape has shown is never moved, so no series goes down and Prometheus counts each call
+//! once. The exporter's own counters can be neither bounded nor removed, so these are kept here.
 
 use std::{
     cmp::Reverse,
@@ -17,32 +17,33 @@ use itertools::Itertools;
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
-use super::{NONE, quoted};
-use crate::activity::lighter_half;
+use super::{MAX_IDLE, NONE, quoted};
+use crate::activity::ScoreTable;
 
+/// This label stands for all that have no series of their own.
 pub const OTHER: &str = "other";
+/// A counter has room for at least this many series.
 pub const MIN_SERIES: usize = 10;
 
-/// With fewer refusals between two scrapes, a newcomer is light: it leaves the last quarter of
-/// the series free, and displaces none.
+/// A client with fewer calls than this between two scrapes is light. It gets none of the last
+/// quarter of the series, and displaces no other client.
 const HEAVY: u64 = 10;
-/// A series that stands still this long gives up its place.
-const IDLE: Duration = Duration::from_secs(3600);
-/// A series' weight is its refusals, each counting half as much after this long.
+
+/// A series' weight is the number of its calls, where a call counts half as much after this long.
 const HALF_LIFE: Duration = Duration::from_secs(60);
-/// For each series that there is room for.
+/// So many clients may wait for each series that there is room for.
 const WAITING_PER_SERIES: usize = 8;
 
 /// The labels of one series.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Refusal {
+pub struct SeriesLabels {
     domain: Box<str>,
     client: Box<str>,
     endpoint: Box<str>,
     limit: Box<str>,
 }
 
-impl Refusal {
+impl SeriesLabels {
     pub fn new(domain: &str, client: &str, endpoint: Option<&str>, limit: &str) -> Self {
         let endpoint = endpoint.unwrap_or(NONE);
         Self {
@@ -63,67 +64,67 @@ impl Refusal {
 }
 
 struct Series {
+    /// The count that the last scrape showed.
     shown: u64,
-    /// Since the last scrape.
+    /// The calls that have come since the last scrape.
     fresh: u64,
     weight: f64,
     last_rise: Instant,
 }
 
-pub struct Refusals {
+/// One metric, such as `weir_limited_total`, with its series.
+pub struct ClientCounter {
     name: &'static str,
     help: &'static str,
-    table: Mutex<Table>,
+    table: Mutex<SeriesTable>,
 }
 
-struct Table {
-    series: HashMap<Refusal, Series>,
+struct SeriesTable {
+    series: HashMap<SeriesLabels, Series>,
     max_series: usize,
-    waiting: HashMap<Refusal, u64>,
-    others: Others,
+    /// The calls since the last scrape of the clients that have no series.
+    waiting: ScoreTable<SeriesLabels>,
+    others: OtherSeries,
     last_scrape: Option<Instant>,
 }
 
 /// The `client="other"` series. They are never dropped.
-struct Others {
-    counts: BTreeMap<Refusal, u64>,
+struct OtherSeries {
+    counts: BTreeMap<SeriesLabels, u64>,
     max: usize,
 }
 
-impl Others {
-    fn add(&mut self, refusal: Refusal, count: u64) {
-        let mut labels = Refusal { client: OTHER.into(), ..refusal };
+impl OtherSeries {
+    fn add(&mut self, labels: SeriesLabels, count: u64) {
+        let mut labels = SeriesLabels { client: OTHER.into(), ..labels };
         if self.counts.len() + 1 >= self.max && !self.counts.contains_key(&labels) {
-            labels = Refusal::new(OTHER, OTHER, Some(OTHER), OTHER);
+            labels = SeriesLabels::new(OTHER, OTHER, Some(OTHER), OTHER);
         }
         *self.counts.entry(labels).or_default() += count;
     }
 }
 
-impl Refusals {
+impl ClientCounter {
     /// A tenth of `max_series` is set aside for `other`.
     pub(super) fn new(name: &'static str, help: &'static str, max_series: usize) -> Self {
         let for_others = max_series.max(MIN_SERIES).div_ceil(10).max(2);
-        let table = Mutex::new(Table {
+        let max_series = max_series.max(MIN_SERIES) - for_others;
+        let table = Mutex::new(SeriesTable {
             series: HashMap::default(),
-            max_series: max_series.max(MIN_SERIES) - for_others,
-            waiting: HashMap::default(),
-            others: Others { counts: BTreeMap::new(), max: for_others },
+            max_series,
+            waiting: ScoreTable::new(max_series * WAITING_PER_SERIES),
+            others: OtherSeries { counts: BTreeMap::new(), max: for_others },
             last_scrape: None,
         });
         Self { name, help, table }
     }
 
-    pub fn count(&self, refusal: Refusal) {
-        let mut table = self.table.lock();
-        if let Some(series) = table.series.get_mut(&refusal) {
-            series.fresh += 1;
-            return;
+    pub fn count(&self, labels: SeriesLabels) {
+        let SeriesTable { series, waiting, others, .. } = &mut *self.table.lock();
+        match series.get_mut(&labels) {
+            Some(series) => series.fresh += 1,
+            None => *waiting.score(labels, |labels, count| others.add(labels, count)) += 1,
         }
-        if table.waiting.len() >= table.max_series * WAITING_PER_SERIES {
-            table.dismiss_lighter_half();
-        }
-        *table.waiting.entry(refusal).or_default() += 1;
     }
 
     pub(super) fn render(&self, page: &mut String, now: Instant) {
@@ -131,18 +132,13 @@ impl Refusals {
         write_help_line(page, self.name, None, None, &help);
         write_type_line(page, self.name, None, None, "counter");
         let counts = self.table.lock().scrape(now);
-        page.extend(counts.iter().sorted().map(|(refusal, count)| refusal.line(self.name, *count)));
+        page.extend(counts.iter().sorted().map(|(labels, count)| labels.line(self.name, *count)));
     }
 }
 
-impl Table {
-    fn dismiss_lighter_half(&mut self) {
-        for (refusal, count) in lighter_half(&mut self.waiting) {
-            self.others.add(refusal, count);
-        }
-    }
-
-    fn scrape(&mut self, now: Instant) -> Vec<(Refusal, u64)> {
+impl SeriesTable {
+    /// Brings the series up to date, and gives the count of each.
+    fn scrape(&mut self, now: Instant) -> Vec<(SeriesLabels, u64)> {
         let since = self.last_scrape.replace(now).map(|then| now - then).unwrap_or_default();
         let decay = 0.5_f64.powf(since.div_duration_f64(HALF_LIFE));
         self.series.retain(|_, series| {
@@ -150,22 +146,23 @@ impl Table {
             if series.fresh > 0 {
                 series.last_rise = now;
             }
-            now - series.last_rise < IDLE
+            now - series.last_rise < MAX_IDLE
         });
-        self.seat_newcomers(now);
+        self.admit_waiting(now);
 
-        let series = self.series.iter_mut().map(|(refusal, series)| {
+        let series = self.series.iter_mut().map(|(labels, series)| {
             series.shown += mem::take(&mut series.fresh);
-            (refusal.clone(), series.shown)
+            (labels.clone(), series.shown)
         });
         series.chain(self.others.counts.clone()).collect()
     }
 
-    fn seat_newcomers(&mut self, now: Instant) {
-        let weights = self.series.iter().map(|(refusal, series)| (series.weight, refusal.clone()));
+    /// Gives a series to each waiting client that earns one, and adds the others to `other`.
+    fn admit_waiting(&mut self, now: Instant) {
+        let weights = self.series.iter().map(|(labels, series)| (series.weight, labels.clone()));
         let mut lightest_first = weights.sorted_by(|a, b| a.0.total_cmp(&b.0)).peekable();
 
-        for (refusal, count) in self.waiting.drain().sorted_by_key(|&(_, count)| Reverse(count)) {
+        for (labels, count) in self.waiting.drain().sorted_by_key(|&(_, count)| Reverse(count)) {
             let heavy = count >= HEAVY;
             if heavy
                 && self.series.len() >= self.max_series
@@ -178,11 +175,11 @@ impl Table {
             let room = if heavy { self.max_series } else { self.max_series * 3 / 4 };
             if self.series.len() < room {
                 self.series.insert(
-                    refusal,
+                    labels,
                     Series { shown: 0, fresh: count, weight: count as f64, last_rise: now },
                 );
             } else {
-                self.others.add(refusal, count);
+                self.others.add(labels, count);
             }
         }
     }
@@ -194,16 +191,16 @@ mod tests {
 
     /// Adds up each series' rises, as Prometheus's `increase` does.
     struct Scraper {
-        refusals: Refusals,
+        refusals: ClientCounter,
         now: Instant,
-        last: HashMap<Refusal, u64>,
+        last: HashMap<SeriesLabels, u64>,
         counted: u64,
     }
 
     impl Scraper {
         fn new(max_series: usize) -> Self {
             Self {
-                refusals: Refusals::new("test", "Test", max_series),
+                refusals: ClientCounter::new("test", "Test", max_series),
                 now: Instant::now(),
                 last: HashMap::default(),
                 counted: 0,
@@ -211,24 +208,25 @@ mod tests {
         }
 
         fn refuse(&self, client: &str, times: u64) {
-            (0..times)
-                .for_each(|_| self.refusals.count(Refusal::new("api", client, None, "minute")));
+            (0..times).for_each(|_| {
+                self.refusals.count(SeriesLabels::new("api", client, None, "minute"))
+            });
         }
 
         fn scrape_after(&mut self, seconds: u64) {
             self.now += Duration::from_secs(seconds);
             let page: HashMap<_, _> =
                 self.refusals.table.lock().scrape(self.now).into_iter().collect();
-            for (refusal, count) in &page {
+            for (labels, count) in &page {
                 self.counted += count
-                    .checked_sub(*self.last.get(refusal).unwrap_or(&0))
+                    .checked_sub(*self.last.get(labels).unwrap_or(&0))
                     .expect("a series went down");
             }
             self.last = page;
         }
 
         fn shown(&self, client: &str) -> Option<u64> {
-            self.last.get(&Refusal::new("api", client, None, "minute")).copied()
+            self.last.get(&SeriesLabels::new("api", client, None, "minute")).copied()
         }
     }
 
@@ -285,7 +283,7 @@ mod tests {
     fn other_is_bounded_however_many_endpoints_there_are() {
         let mut scraper = Scraper::new(20);
         (0..500).for_each(|n| {
-            scraper.refusals.count(Refusal::new("api", "c", Some(&n.to_string()), "minute"))
+            scraper.refusals.count(SeriesLabels::new("api", "c", Some(&n.to_string()), "minute"))
         });
         scraper.scrape_after(15);
         assert!(scraper.last.len() <= 20);
