@@ -194,8 +194,7 @@ fn request_fingerprint(
 /// Makes the ID of a lease or a reservation. It is the same for each retry of a call that has an
 /// idempotency key.
 fn new_id(idempotency_key: Option<Arc<str>>) -> String {
-    idempotency_key
-        .map_or_else(crate::client::random_id, |idempotency_key| idempotency_key.to_string())
+    idempotency_key.map_or_else(crate::id::random_id, |idempotency_key| idempotency_key.to_string())
 }
 
 /// Makes a call of a request's fields, or says which of them is not valid.
