@@ -7,6 +7,7 @@
 pub mod activity;
 pub mod api;
 pub mod cli;
+pub mod compat;
 pub mod counters;
 pub mod decision;
 pub mod directory;

@@ -10,9 +10,9 @@ use axum::{
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::{CallError, DEGRADED_HEADER, usable_timeout};
+use super::{CallError, DEGRADED_HEADER, Frontend, is_grpc};
 use crate::{
-    decision::{Ask, Attributes, Call, DecideError, Decision, Intent, Limiter},
+    decision::{Ask, Attributes, Call, Decision, Intent},
     directory::parse_address,
     policy::{
         Addresses,
@@ -21,9 +21,11 @@ use crate::{
     proto::{PROBLEM_JSON, envoy::as_text},
 };
 
+/// The paths of forward auth begin with this.
 pub const PREFIX: &str = "/auth/";
 
-/// Within Traefik's timeout, which is the shortest that any of the three has by default.
+/// This is within Traefik's timeout, which is the shortest that any of the three gateways has by
+/// default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(27);
 
 /// nginx drops the body of a refusal, so it gets that as a header to send in its place.
@@ -31,7 +33,8 @@ const PROBLEM_HEADER: HeaderName = HeaderName::from_static("x-weir-problem");
 /// nginx takes an answer with more than 4 KiB of headers for a failure.
 const MAX_PROBLEM_HEADER_BYTES: usize = 1024;
 
-/// Each has one set of headers that it overwrites. A client can send any of the others.
+/// The headers in which a gateway describes the request. It overwrites these, while a client can
+/// send those of any other gateway.
 struct Gateway {
     address: HeaderName,
     method: HeaderName,
@@ -67,20 +70,20 @@ struct PathOptions {
 
 impl PathOptions {
     fn parse<'a>(
-        limiter: &Limiter,
+        frontend: &Frontend,
         segments: impl Iterator<Item = &'a str>,
     ) -> Result<Self, CallError> {
         let mut options = Self::default();
         for segment in segments.filter(|segment| !segment.is_empty()) {
             match segment.strip_prefix("timeout=") {
                 Some(timeout) if options.timeout.is_none() => {
-                    options.timeout = Some(usable_timeout(limiter, timeout)?);
+                    options.timeout = Some(frontend.usable_timeout(timeout)?);
                 }
                 None if segment == "cors" && !options.cors => options.cors = true,
                 _ => {
                     let cause = "after /auth/GATEWAY/DOMAIN, the path may have only /timeout=TIME \
                                  and /cors, once each";
-                    return Err(CallError::invalid(limiter, cause));
+                    return Err(frontend.invalid(cause));
                 }
             }
         }
@@ -88,9 +91,9 @@ impl PathOptions {
     }
 }
 
-/// `route` is what follows [`PREFIX`].
+/// Decides the request that a gateway describes in `headers`. `route` is what follows [`PREFIX`].
 pub async fn check(
-    limiter: &Limiter,
+    frontend: &Frontend,
     trusted_proxies: &Addresses,
     route: &str,
     headers: &HeaderMap,
@@ -106,21 +109,20 @@ pub async fn check(
     };
     let domain = percent_decode_str(domain).decode_utf8_lossy();
     let intent = Intent::Ask(Ask { hits: Some(1), ..Ask::default() });
-    let options = match PathOptions::parse(limiter, segments) {
+    let options = match PathOptions::parse(frontend, segments) {
         Ok(options) => options,
         Err(error) => return error.into_response(),
     };
     let attributes = gateway.attributes(headers, trusted_proxies, options.cors);
     let timeout = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT));
     let call = Call { timeout, ..Call::new(&domain, attributes, intent) };
-    match limiter.decide(&limiter.active.load_full(), &call).await {
+    match frontend.decide(&frontend.active.load_full(), &call).await {
         Ok(decision) => gateway.answer(&decision, headers),
-        Err(DecideError::UnknownDomain) => Response::default(),
-        Err(error) => match CallError::undecided(limiter, error) {
-            // The gateway shows this to the end client.
-            CallError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
-            error => error.into_response(),
-        },
+        // The calls of an unknown domain are not limited.
+        Err(CallError::NotFound(_)) => Response::default(),
+        // The gateway shows this to the end client.
+        Err(CallError::Unavailable(_)) => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        Err(error) => error.into_response(),
     }
 }
 
@@ -146,11 +148,13 @@ impl Gateway {
         let request =
             [(REMOTE_ADDRESS, address), (METHOD, last(&self.method)), (PATH, last(&self.uri))];
         let keys = KEY_HEADERS.iter().flat_map(all).map(|key| (API_KEY, Some(as_text(key))));
-        let cors = CORS_HEADERS.iter().filter(|_| reads_cors).map(|(it, name)| (*it, last(name)));
+        let cors =
+            CORS_HEADERS.iter().filter(|_| reads_cors).map(|(name, header)| (*name, last(header)));
         let pairs = request.into_iter().chain(keys).chain(cors);
         pairs.filter_map(|(name, value)| Some((Cow::from(name), value?))).collect()
     }
 
+    /// Words a decision as this gateway needs it. `request` has the end client's headers.
     fn answer(&self, decision: &Decision<'_>, request: &HeaderMap) -> Response {
         let mut response = Response::default();
         let headers = decision.headers().into_iter();
@@ -161,10 +165,9 @@ impl Gateway {
             response.headers_mut().insert(DEGRADED_HEADER, HeaderValue::from_static("true"));
         }
         let Some(problem) = decision.problem() else { return response };
-        let grpc_type = request.get(header::CONTENT_TYPE);
-        let grpc_type = grpc_type.filter(|it| it.as_bytes().starts_with(b"application/grpc"));
+        let grpc_type = request.get(header::CONTENT_TYPE).filter(|value| is_grpc(value));
         if let Some(grpc_type) = grpc_type.filter(|_| self.relays_refusals) {
-            // Not 200, as gRPC would have it, since the gateway would take that for leave to pass.
+            // gRPC would have status 200 here, but the gateway would then let the request pass.
             *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
             add_grpc_status(response.headers_mut(), grpc_type, &problem.detail);
             return response;
@@ -188,7 +191,7 @@ impl Gateway {
     }
 }
 
-/// Without these, a gRPC client takes a 429 for `UNAVAILABLE`.
+/// Adds the headers of a gRPC error. Without them, a gRPC client takes a 429 for `UNAVAILABLE`.
 fn add_grpc_status(headers: &mut HeaderMap, content_type: &HeaderValue, message: &str) {
     const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
     headers.insert(header::CONTENT_TYPE, content_type.clone());

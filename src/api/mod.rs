@@ -1,28 +1,29 @@
-//! The front ends. They only translate: none knows an algorithm.
+//! Serves the protocols in which callers ask for decisions, and the admin API.
+//!
+//! A request comes in by gRPC, as JSON or from a gateway's forward auth. It passes the `gate`, is
+//! turned into a call and decided, and the decision goes out in the same protocol. The code here
+//! only translates, and knows no algorithm.
 
 pub mod admin;
 mod body;
-mod descriptors;
+
 mod forward_auth;
+mod frontend;
 pub mod gate;
 pub mod grpc;
 pub mod http;
-pub mod rls;
+mod json;
+mod rls;
 mod v1;
 
-use std::time::Duration;
+pub use self::frontend::Frontend;
 
-use crate::{
-    decision::{DecideError, Limiter},
-    policy::parse_timeout,
-    telemetry::ratelimit::Event,
-};
-
-/// Room for many copies of the 60 KiB of headers that Envoy accepts by default.
+/// A request of this size has room for many copies of the 60 KiB of headers that Envoy accepts by
+/// default.
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const MAX_ATTRIBUTES: usize = 1024;
 
-/// The rest of a caller's deadline is left for the answer to reach it.
+/// Weir uses this part of a caller's deadline, and leaves the rest for the answer to reach it.
 pub const USABLE_DEADLINE: f64 = 0.9;
 
 /// The header of an HTTP answer that was decided without Redis.
@@ -30,11 +31,9 @@ const DEGRADED_HEADER: &str = "weir-degraded";
 
 const NO_TOKEN: &str = "the Weir-Token header is missing or wrong";
 
-/// From a caller's timeout, written like `2s` or `500ms`.
-fn usable_timeout(limiter: &Limiter, timeout: &str) -> Result<Duration, CallError> {
-    let timeout = parse_timeout(timeout)
-        .map_err(|mistake| CallError::invalid(limiter, format_args!("the timeout: {mistake}")))?;
-    Ok(timeout.mul_f64(USABLE_DEADLINE))
+/// Says whether a content type is one of gRPC's.
+fn is_grpc(content_type: &::http::HeaderValue) -> bool {
+    content_type.as_bytes().starts_with(b"application/grpc")
 }
 
 /// Why a call got no decision.
@@ -44,27 +43,4 @@ enum CallError {
     NotFound(String),
     Unavailable(String),
     Unauthenticated,
-}
-
-impl CallError {
-    fn invalid(limiter: &Limiter, cause: impl ToString) -> Self {
-        limiter.metrics.invalid.increment(1);
-        limiter.metrics.ratelimit.count(Event::CallFailed);
-        Self::Invalid(cause.to_string())
-    }
-
-    fn undecided(limiter: &Limiter, error: DecideError) -> Self {
-        match error {
-            DecideError::UnknownDomain => Self::NotFound(error.to_string()),
-            DecideError::Store(error) => Self::Unavailable(error.to_string()),
-            DecideError::NoPolicy | DecideError::NoDirectory => {
-                limiter.metrics.ratelimit.count(Event::CallFailed);
-                Self::Unavailable(error.to_string())
-            }
-            DecideError::TooManyCounters
-            | DecideError::TooLarge
-            | DecideError::NeedsDescriptors
-            | DecideError::BadLimit(_) => Self::invalid(limiter, error),
-        }
-    }
 }

@@ -1,21 +1,15 @@
-//! `ShouldRateLimit`, whether it comes by gRPC or as JSON.
+//! Answers Envoy's `ShouldRateLimit`, whether it comes by gRPC or as JSON.
 
 use std::{borrow::Cow, time::Duration};
 
-use pbjson_types::Struct;
-
-use super::{CallError, MAX_ATTRIBUTES, descriptors};
+use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
+    compat::{ActivePolicy, AnyDomain, Decider, DescriptorError, WIRE_UNITS, answer_unlimited},
     decision::{
-        ActivePolicy, Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState,
-        Limiter, Report,
-        descriptors::{Status, Statuses},
+        Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, UsageReport,
     },
     limit::{Kind, MAX_AMOUNT, Rate},
-    policy::{
-        WIRE_UNITS,
-        attribute::{LEASE, METER, RELEASE, SPENT},
-    },
+    policy::attribute::{LEASE, METER, RELEASE, SPENT},
     proto::{
         PROBLEM_JSON,
         envoy::{
@@ -26,39 +20,41 @@ use crate::{
 };
 
 const MAX_DESCRIPTORS: usize = 256;
-const DEGRADED_FIELD: &str = "degraded";
 
 pub const CONTENT_TYPE: &str = "Content-Type";
 
+/// Answers a request in the format of its `domain`, which is None if the policy lacks it.
 pub(super) async fn should_rate_limit(
-    limiter: &Limiter,
+    frontend: &Frontend,
     active: &ActivePolicy,
+    domain: Option<&AnyDomain>,
     request: &RateLimitRequest,
     timeout: Option<Duration>,
 ) -> Result<RateLimitResponse, CallError> {
-    let invalid = |cause| CallError::invalid(limiter, cause);
+    let invalid = |cause| frontend.invalid(cause);
     check_bounds(request).map_err(invalid)?;
-    if let Some(domain) = active.policy.domain(&request.domain)
-        && let Some(tree) = &domain.descriptors
-    {
-        let asked = descriptors::read(request);
-        let statuses = limiter.decide_descriptors(active, (domain, tree), &asked, timeout).await;
-        let statuses = statuses.map_err(|error| CallError::undecided(limiter, error))?;
-        return Ok(descriptors::answer(request, &statuses, &tree.settings));
-    }
-
-    let attributes: Attributes = entries(request).map(Entry::texts).collect();
-    let intent = to_intent(request).map_err(invalid)?;
-    let call = Call { timeout, ..Call::new(&request.domain, attributes, intent) };
-    match limiter.decide(active, &call).await {
-        Ok(decision) => Ok(to_response(&decision, request.descriptors.len())),
-        Err(DecideError::UnknownDomain) => {
-            let settings = &active.policy.settings;
-            let each = request.descriptors.iter().map(|_| Status::Free).collect();
-            let statuses = Statuses::new(settings, &descriptors::read(request), each);
-            Ok(descriptors::answer(request, &statuses, settings))
+    match domain {
+        Some(AnyDomain::Native(domain)) => {
+            let attributes: Attributes = entries(request).map(Entry::texts).collect();
+            let intent = to_intent(request).map_err(invalid)?;
+            let call = Call { timeout, ..Call::new(&request.domain, attributes, intent) };
+            let decision = frontend.decide_in(active, domain, &call).await?;
+            Ok(to_response(&decision, request.descriptors.len()))
         }
-        Err(error) => Err(CallError::undecided(limiter, error)),
+        Some(AnyDomain::Descriptors(domain)) => {
+            let Frontend { limiter, statistics, .. } = frontend;
+            let decider =
+                Decider { limiter, statistics, domain, metrics: active.metrics(domain.number) };
+            decider.decide(request, timeout).await.map_err(|error| match error {
+                DescriptorError::BadLimit(_) => frontend.invalid(error),
+                DescriptorError::Store(error) => CallError::Unavailable(error.to_string()),
+            })
+        }
+        None => {
+            to_intent(request).map_err(invalid)?;
+            frontend.count_unknown_domain(active, &request.domain)?;
+            Ok(answer_unlimited(request, &active.policy.settings))
+        }
     }
 }
 
@@ -81,6 +77,7 @@ fn check_bounds(request: &RateLimitRequest) -> Result<(), String> {
     Ok(())
 }
 
+/// Gives the values that a descriptor has for this key, whatever its letter case.
 fn values<'a>(
     descriptor: &'a RateLimitDescriptor,
     key: &'a str,
@@ -91,19 +88,21 @@ fn values<'a>(
     descriptor.entries.iter().filter(is_set).map(|entry| entry.texts().1)
 }
 
+/// Works out what a request wants done, from its hits and its `meter`, `spent`, `lease` and
+/// `release` entries.
 fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
-    let calls_hits = u64::from(request.hits_addend.max(1));
+    let hits_of_call = u64::from(request.hits_addend.max(1));
     let first =
         |key| request.descriptors.iter().find_map(|descriptor| values(descriptor, key).next());
     let (mut meters, mut report) =
-        (Amounts::default(), Report { release: first(RELEASE), ..Report::default() });
+        (Amounts::default(), UsageReport { release: first(RELEASE), ..UsageReport::default() });
     // The outer option says whether there is a request, and the inner whether it has its own hits.
     let mut hits: Option<Option<u64>> = None;
     let (mut refunds, mut asks_outright) = (false, false);
 
     for descriptor in &request.descriptors {
         let own_hits = descriptor.hits_addend.map(|hits| hits.value);
-        let amount = own_hits.unwrap_or(calls_hits);
+        let amount = own_hits.unwrap_or(hits_of_call);
         let named = |key| values(descriptor, key).map(move |meter| (meter, amount));
         let (is_spent, is_metered) = (named(SPENT).next().is_some(), named(METER).next().is_some());
         // Asked for, such an amount just never fits. Reported, it would wreck the count.
@@ -136,21 +135,23 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     let lease = first(LEASE);
     // A lease with no hits is no request, so a renewal is not refused for a rate that is used up.
     let hits =
-        hits.map(|own| own.unwrap_or(calls_hits)).filter(|&hits| hits > 0 || lease.is_none());
+        hits.map(|own| own.unwrap_or(hits_of_call)).filter(|&hits| hits > 0 || lease.is_none());
     Ok(if refunds || report.release.is_some() || !report.spent.0.is_empty() {
-        Intent::Report(Report { reservation: lease, ..report })
+        Intent::Report(UsageReport { reservation: lease, ..report })
     } else {
         Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease })
     })
 }
 
+/// Words a decision. Each of the request's `descriptors` gets the same status.
 fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse {
     let problem = decision.problem();
     let code = if problem.is_some() { Code::OverLimit } else { Code::Ok }.into();
     let status = DescriptorStatus { code, ..decision.binding().map(to_status).unwrap_or_default() };
     let headers =
         decision.headers().into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
-    // Only with a body: on an allowed call Envoy would add it to the upstream's own.
+    // The content type goes only with a body, since on an allowed call Envoy would add it to the
+    // upstream's own.
     let content_type = problem
         .is_some()
         .then(|| HeaderValue { key: CONTENT_TYPE.into(), value: PROBLEM_JSON.into() });
@@ -159,21 +160,9 @@ fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse
         statuses: vec![status; descriptors],
         response_headers_to_add: headers.chain(content_type).collect(),
         raw_body: problem.map(|problem| problem.to_json().into()).unwrap_or_default(),
-        dynamic_metadata: with_degraded(None, decision.is_degraded()),
+        dynamic_metadata: None,
     }
-}
-
-/// Adds to an answer's metadata that it was decided without Redis, if it was. Envoy can log this,
-/// and does not show it to the end client.
-pub(super) fn with_degraded(mut metadata: Option<Struct>, is_degraded: bool) -> Option<Struct> {
-    if is_degraded {
-        metadata.get_or_insert_default().fields.insert(DEGRADED_FIELD.into(), true.into());
-    }
-    metadata
-}
-
-pub fn is_degraded(answer: &RateLimitResponse) -> bool {
-    answer.dynamic_metadata.as_ref().is_some_and(|it| it.fields.contains_key(DEGRADED_FIELD))
+    .with_degraded(decision.is_degraded())
 }
 
 fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
@@ -190,7 +179,7 @@ fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
             unit_multiplier: None,
         }),
         limit_remaining: saturate(binding.remaining()),
-        // Rounded up here, because Envoy drops the fraction.
+        // The time is rounded up here, because Envoy drops the fraction.
         duration_until_reset: Some(
             Duration::from_secs(binding.reading.full_in.div_ceil(1000)).into(),
         ),

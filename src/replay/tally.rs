@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{counts::CallCounts, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
+    activity::Verdict,
     counters::Op,
     decision::{Call, Intent, offline::Decided},
     directory::{Client, TenantIndex},
@@ -116,13 +117,12 @@ impl<'a> ReplayTally<'a> {
         was_refused: Option<bool>,
     ) {
         let Decided { identity, decision, .. } = decided;
-        let refused_by = decision.refused_by();
-        let cause = refused_by.or_else(|| decided.shadowed_by());
-        let is_refused = refused_by.is_some();
+        let (verdict, cause) = decision.verdict();
+        let is_refused = matches!(verdict, Verdict::Limited);
         let counts = CallCounts {
             requests: 1,
             limited: is_refused.into(),
-            shadow: (cause.is_some() && !is_refused).into(),
+            shadow: matches!(verdict, Verdict::Shadow).into(),
         };
         self.counts += counts;
         *self.timeline.at(at) += counts;
