@@ -17,7 +17,7 @@ use tonic::Status;
 use tower_http::timeout::DeadlineBody;
 
 /// A body that takes longer is given up.
-const TIMEOUT: Duration = Duration::from_secs(3);
+pub const BODY_TIMEOUT: Duration = Duration::from_secs(3);
 /// A body of up to this size is an ordinary one, and counts only if it makes the worker wait.
 const ORDINARY_BYTES: usize = 16 << 10;
 /// Large bodies are refused past the first bound, so that ordinary ones still have room.
@@ -32,6 +32,23 @@ static RESERVED_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// The bytes that one request counts for, until it has been answered.
 #[derive(Default)]
 pub struct BodyReservation(AtomicUsize);
+
+impl BodyReservation {
+    /// Notes that so many bytes of the body have come, and whether the worker `waits` for more. It
+    /// fails if all bodies together take too much memory.
+    pub fn grow_to(&self, received: usize, waits: bool) -> Result<(), Status> {
+        let is_large = received > ORDINARY_BYTES;
+        if is_large || waits {
+            let bytes = received + WAITING_BYTES;
+            let more = bytes - self.0.swap(bytes, Relaxed);
+            let most = if is_large { MAX_BYTES_FOR_LARGE } else { MAX_BYTES };
+            if RESERVED_BYTES.fetch_add(more, Relaxed) + more > most && more > 0 {
+                return Err(Status::unavailable("Weir is overloaded with the bodies of requests"));
+            }
+        }
+        Ok(())
+    }
+}
 
 impl Drop for BodyReservation {
     fn drop(&mut self) {
@@ -55,7 +72,7 @@ pub fn bounded(
 ) -> (Request<DeadlineBody<BoundedBody>>, Arc<BodyReservation>) {
     let reservation = Arc::<BodyReservation>::default();
     let bound = |body| BoundedBody { body, received: 0, reservation: Arc::clone(&reservation) };
-    (request.map(|body| DeadlineBody::new(TIMEOUT, bound(body))), reservation)
+    (request.map(|body| DeadlineBody::new(BODY_TIMEOUT, bound(body))), reservation)
 }
 
 impl Body for BoundedBody {
@@ -71,16 +88,7 @@ impl Body for BoundedBody {
         if let Poll::Ready(Some(frame)) = &frame {
             self.received += frame.data_ref().map_or(0, Bytes::len);
         }
-        let is_large = self.received > ORDINARY_BYTES;
-        if is_large || frame.is_pending() {
-            let bytes = self.received + WAITING_BYTES;
-            let more = bytes - self.reservation.0.swap(bytes, Relaxed);
-            let most = if is_large { MAX_BYTES_FOR_LARGE } else { MAX_BYTES };
-            if RESERVED_BYTES.fetch_add(more, Relaxed) + more > most && more > 0 {
-                let cause = "Weir is overloaded with the bodies of requests";
-                return Poll::Ready(Some(Err(Status::unavailable(cause))));
-            }
-        }
+        self.reservation.grow_to(self.received, frame.is_pending())?;
         frame.map(|frame| frame.map(Ok))
     }
 

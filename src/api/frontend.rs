@@ -15,7 +15,7 @@ use crate::{
 const NEEDS_DESCRIPTORS: &str =
     "this domain is in envoyproxy/ratelimit's format, which only ShouldRateLimit can ask";
 
-/// Answers the calls that reach one worker. It implements both gRPC services.
+/// Answers the calls that reach one worker.
 pub struct Frontend {
     pub limiter: Arc<Limiter>,
     pub active: Arc<ArcSwap<ActivePolicy>>,

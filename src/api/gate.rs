@@ -1,18 +1,15 @@
 //! What comes before any decision: the caller's token, the time that the call has left, and its
 //! span.
 
-use std::{
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::{anyhow, ensure};
+use futures_util::future::Either;
 use http::Request;
 use opentelemetry::{Context, trace::FutureExt};
-use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::{CallError, body::BodyReservation};
+use super::CallError;
 use crate::{
     decision::Limiter,
     policy::{KeyHash, files},
@@ -46,49 +43,28 @@ impl CallerTokens {
     }
 }
 
-/// Holds the time at which the bytes arrived that a connection is now handing on.
-#[derive(Clone)]
-pub struct Arrivals(Arc<Mutex<Instant>>);
-
-impl Default for Arrivals {
-    fn default() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
-    }
-}
-
-impl Arrivals {
-    pub fn set(&self, arrived: Instant) {
-        *self.0.lock() = arrived;
-    }
-
-    /// Gives the deadline of the request that has just been read, which has this timeout.
-    pub(super) fn deadline(&self, timeout: Duration) -> Deadline {
-        Deadline { arrived: *self.0.lock(), timeout }
-    }
-}
-
-/// When a request came and how long its caller can wait. It is kept in the request's extensions.
+/// When a request came, and how long its caller can wait.
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
-    arrived: Instant,
-    timeout: Duration,
+    pub arrived: Instant,
+    pub timeout: Duration,
 }
 
 impl Deadline {
-    /// Gives what is left of the caller's timeout after the wait for the worker.
+    /// Gives what is left of the caller's timeout after the wait for the worker. It fails if the
+    /// call has waited too long to be worth deciding.
     pub fn time_left(self, limiter: &Limiter) -> Result<Duration, CallError> {
         let waited = self.arrived.elapsed();
         limiter.note_wait(waited, self.timeout);
-        self.timeout.checked_sub(waited).ok_or_else(|| shed(limiter))
+        if waited > self.timeout.mul_f64(LONGEST_WAIT) {
+            limiter.metrics.shed.increment(1);
+            return Err(CallError::Unavailable("Weir is overloaded".into()));
+        }
+        Ok(self.timeout - waited)
     }
 }
 
-fn shed(limiter: &Limiter) -> CallError {
-    limiter.metrics.shed.increment(1);
-    CallError::Unavailable("Weir is overloaded".into())
-}
-
-/// Admits calls to one worker: checks the caller's token, and turns away what has waited too long.
+/// Admits calls to one worker: checks the caller's token, and starts the call's span.
 #[derive(Clone)]
 pub struct Gate {
     tokens: CallerTokens,
@@ -111,7 +87,6 @@ impl Gate {
         &self,
         name: &str,
         request: &Request<Body>,
-        deadline: Option<Deadline>,
     ) -> Result<Admission, CallError> {
         let (tokens, headers) = (&self.tokens.0, request.headers());
         let is_known = |token: &http::HeaderValue| tokens.contains(&KeyHash::of(token.as_bytes()));
@@ -119,27 +94,16 @@ impl Gate {
             self.limiter.metrics.unauthenticated.increment(1);
             return Err(CallError::Unauthenticated);
         }
-        if let Some(Deadline { arrived, timeout }) = deadline
-            && arrived.elapsed() > timeout.mul_f64(LONGEST_WAIT)
-        {
-            self.limiter.note_wait(arrived.elapsed(), timeout);
-            return Err(shed(&self.limiter));
-        }
         Ok(Admission { span: traces::span(name, headers) })
     }
 }
 
 impl Admission {
-    /// Does the call's work, and counts its `body` as being in memory until that is done.
-    pub async fn run<Work: Future>(
-        self,
-        work: Work,
-        body: Option<Arc<BodyReservation>>,
-    ) -> Work::Output {
-        let _body = body;
+    /// Does the call's work within its span.
+    pub fn run<Work: Future>(self, work: Work) -> impl Future<Output = Work::Output> {
         match self.span {
-            None => work.await,
-            Some(span) => Box::pin(work.with_context(span)).await,
+            None => Either::Left(work),
+            Some(span) => Either::Right(work.with_context(span)),
         }
     }
 }

@@ -11,7 +11,7 @@ use axum::{
     response::{AppendHeaders, IntoResponse, Response},
     routing::{MethodRouter, get, post},
 };
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use hyper::{body::Incoming, service::Service};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -76,21 +76,20 @@ impl Service<Request<Incoming>> for DecisionService {
         }
         let is_forward_auth = path.starts_with(forward_auth::PREFIX);
         let span_name = if is_forward_auth { forward_auth::PREFIX } else { path };
-        let admission = match self.gate.admit(span_name, &request, None) {
+        let admission = match self.gate.admit(span_name, &request) {
             Ok(admission) => admission,
             Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
         };
         if !is_forward_auth {
-            let (work, body) = route(request);
-            return Box::pin(admission.run(work, Some(body)));
+            let (work, reservation) = route(request);
+            return Box::pin(admission.run(work).inspect(move |_| drop(reservation)));
         }
         let (frontend, proxies) = (Arc::clone(&self.frontend), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();
-        let work = Box::pin(async move {
+        Box::pin(admission.run(async move {
             let route = &head.uri.path()[forward_auth::PREFIX.len()..];
             Ok(forward_auth::check(&frontend, &proxies, route, &head.headers).await)
-        });
-        Box::pin(admission.run(work, None))
+        }))
     }
 }
 
@@ -200,9 +199,7 @@ async fn should_rate_limit(
     State(frontend): FrontendState,
     Message(request, timeout): Message<RateLimitRequest>,
 ) -> Result<Response, CallError> {
-    let active = frontend.active.load_full();
-    let domain = active.policy.domain(&request.domain);
-    let answer = rls::should_rate_limit(&frontend, &active, domain, &request, timeout).await?;
+    let answer = rls::should_rate_limit(&frontend, &request, timeout).await?;
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
     let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));

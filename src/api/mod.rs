@@ -13,8 +13,8 @@ pub mod gate;
 pub mod grpc;
 pub mod http;
 mod json;
-mod rls;
-mod v1;
+pub mod rls;
+pub mod v1;
 
 pub use self::frontend::Frontend;
 
@@ -38,7 +38,7 @@ fn is_grpc(content_type: &::http::HeaderValue) -> bool {
 
 /// Why a call got no decision.
 #[derive(Debug)]
-enum CallError {
+pub enum CallError {
     Invalid(String),
     NotFound(String),
     Unavailable(String),

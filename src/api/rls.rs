@@ -4,7 +4,7 @@ use std::{borrow::Cow, time::Duration};
 
 use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
-    compat::{ActivePolicy, AnyDomain, Decider, DescriptorError, WIRE_UNITS, answer_unlimited},
+    compat::{AnyDomain, Decider, DescriptorError, WIRE_UNITS, answer_unlimited},
     decision::{
         Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, UsageReport,
     },
@@ -23,17 +23,16 @@ const MAX_DESCRIPTORS: usize = 256;
 
 pub const CONTENT_TYPE: &str = "Content-Type";
 
-/// Answers a request in the format of its `domain`, which is None if the policy lacks it.
-pub(super) async fn should_rate_limit(
+/// Answers a request in the format of its domain.
+pub async fn should_rate_limit(
     frontend: &Frontend,
-    active: &ActivePolicy,
-    domain: Option<&AnyDomain>,
     request: &RateLimitRequest,
     timeout: Option<Duration>,
 ) -> Result<RateLimitResponse, CallError> {
     let invalid = |cause| frontend.invalid(cause);
     check_bounds(request).map_err(invalid)?;
-    match domain {
+    let active = &*frontend.active.load_full();
+    match active.policy.domain(&request.domain) {
         Some(AnyDomain::Native(domain)) => {
             let attributes: Attributes = entries(request).map(Entry::texts).collect();
             let intent = to_intent(request).map_err(invalid)?;
@@ -56,6 +55,24 @@ pub(super) async fn should_rate_limit(
             Ok(answer_unlimited(request, &active.policy.settings))
         }
     }
+}
+
+/// Says whether a request tells of usage, which counts whether or not it is answered in time.
+pub(super) fn is_report(frontend: &Frontend, request: &RateLimitRequest) -> bool {
+    let tells_of_work = |descriptor: &RateLimitDescriptor| {
+        descriptor.is_negative_hits
+            || [SPENT, RELEASE].iter().any(|key| values(descriptor, key).next().is_some())
+    };
+    // In envoyproxy/ratelimit's format, only its several hits tell a report from any other call.
+    let has_several_hits = request.descriptors.iter().any(|descriptor| {
+        descriptor.hits_addend.map_or(request.hits_addend.into(), |hits| hits.value) > 1
+    });
+    let counts_refused_hits = || {
+        let policy = &frontend.active.load().policy;
+        matches!(policy.domain(&request.domain), Some(AnyDomain::Descriptors(_)))
+            && !policy.settings.free_refusals
+    };
+    request.descriptors.iter().any(tells_of_work) || has_several_hits && counts_refused_hits()
 }
 
 fn entries(request: &RateLimitRequest) -> impl Iterator<Item = &Entry> {

@@ -22,15 +22,11 @@ use crate::{
 type Timeout = Option<Duration>;
 type DecisionResult = Result<v1::Decision, CallError>;
 
-pub(super) async fn check(
-    frontend: &Frontend,
-    request: CheckRequest,
-    timeout: Timeout,
-) -> DecisionResult {
+pub async fn check(frontend: &Frontend, request: CheckRequest, timeout: Timeout) -> DecisionResult {
     ask(frontend, &request, None, timeout).await
 }
 
-pub(super) async fn reserve(
+pub async fn reserve(
     frontend: &Frontend,
     request: CheckRequest,
     timeout: Timeout,
@@ -67,7 +63,7 @@ async fn ask(
     decide(frontend, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn settle(
+pub async fn settle(
     frontend: &Frontend,
     request: SettleRequest,
     timeout: Timeout,
@@ -92,7 +88,7 @@ pub(super) async fn settle(
     decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn refund(
+pub async fn refund(
     frontend: &Frontend,
     request: RefundRequest,
     timeout: Timeout,
@@ -111,7 +107,7 @@ pub(super) async fn refund(
     decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn acquire(
+pub async fn acquire(
     frontend: &Frontend,
     request: AcquireRequest,
     timeout: Timeout,
@@ -135,17 +131,13 @@ pub(super) async fn acquire(
     decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn renew(
-    frontend: &Frontend,
-    request: LeaseRequest,
-    timeout: Timeout,
-) -> DecisionResult {
+pub async fn renew(frontend: &Frontend, request: LeaseRequest, timeout: Timeout) -> DecisionResult {
     let ask = Ask { lease: Some(lease_of(frontend, &request)?), ..Ask::default() };
     let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
     decide(frontend, Call { timeout, ..call }).await
 }
 
-pub(super) async fn release(
+pub async fn release(
     frontend: &Frontend,
     request: LeaseRequest,
     timeout: Timeout,
@@ -157,7 +149,7 @@ pub(super) async fn release(
     decide(frontend, Call { timeout, ..call }).await
 }
 
-pub(super) async fn usage(
+pub async fn usage(
     frontend: &Frontend,
     request: UsageRequest,
     timeout: Timeout,

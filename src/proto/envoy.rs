@@ -13,10 +13,10 @@ pub use self::generated::{
     service::ratelimit::v3::{
         RateLimitRequest, RateLimitResponse, rate_limit_response,
         rate_limit_service_client::RateLimitServiceClient,
-        rate_limit_service_server::{RateLimitService, RateLimitServiceServer, SERVICE_NAME},
     },
 };
 
+pub const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService";
 /// An answer that was decided without Redis has this field in its dynamic metadata.
 const DEGRADED_FIELD: &str = "degraded";
 

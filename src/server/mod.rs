@@ -6,6 +6,7 @@
 
 mod admin;
 mod connections;
+mod grpc_connection;
 mod health;
 mod leftovers;
 mod listener;
@@ -48,10 +49,7 @@ pub use self::{
 };
 use crate::{
     api,
-    api::{
-        admin::Admin,
-        gate::{Arrivals, CallerTokens},
-    },
+    api::{admin::Admin, gate::CallerTokens},
     compat::{Statistics, Statsd, Subscription},
     policy::Addresses,
     telemetry::{Exporter, traces},
@@ -199,9 +197,7 @@ fn follow_policy(settings: &Settings, holder: &PolicyHolder) -> anyhow::Result<S
 /// Serves a port on the main thread, so that its requests take no time from decisions.
 fn serve_on_this_thread(listener: Listener, routes: Router) {
     let (connections, routes) = (OpenConnections::new(), TowerToHyperService::new(routes));
-    tokio::spawn(listener.accept(move |accepted| {
-        connections.serve(accepted, routes.clone(), Arrivals::default(), None)
-    }));
+    tokio::spawn(listener.accept(move |accepted| connections.serve_http(accepted, routes.clone())));
 }
 
 /// Hands each of a port's connections to the next worker in turn.

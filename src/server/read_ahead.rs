@@ -10,18 +10,16 @@ use std::{
     collections::VecDeque,
     io,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
     task::{Context, Poll, ready},
-    time::Instant,
 };
 
 use bytes::{Buf, Bytes};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use crate::api::gate::Arrivals;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Instant,
+};
 
 /// This is about a hundred calls, or a millisecond of work.
 const BYTES_PER_TURN: usize = 8 << 10;
@@ -35,29 +33,45 @@ thread_local! {
     static WORKER_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The bytes that a connection may still hand on before other tasks get to run.
-#[derive(Clone, Default)]
-pub struct ReadBudget(Arc<AtomicUsize>);
+/// What a stream shares with the task that serves its connection.
+#[derive(Clone)]
+pub struct ReadState(Arc<Mutex<Turn>>);
 
-impl ReadBudget {
+/// The time for which a connection's task runs before other tasks get to.
+struct Turn {
+    /// So many bytes may still be handed on.
+    budget: usize,
+    /// When the bytes arrived that were handed on last.
+    arrived: Instant,
+}
+
+impl ReadState {
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(Turn { budget: BYTES_PER_TURN, arrived: Instant::now() })))
+    }
+
     /// Call this each time that the connection's task runs.
-    pub fn refill(&self) {
-        self.0.store(BYTES_PER_TURN, Relaxed);
+    pub fn begin_turn(&self) {
+        self.0.lock().budget = BYTES_PER_TURN;
+    }
+
+    /// Says when the request arrived that has just been read.
+    pub fn arrived(&self) -> Instant {
+        self.0.lock().arrived
     }
 }
 
 /// A stream that hands on no more than its budget, and notes when the rest arrived.
 pub struct ReadAhead<Stream> {
     stream: Stream,
-    budget: ReadBudget,
-    arrivals: Arrivals,
+    state: ReadState,
     chunks: VecDeque<(Instant, Bytes)>,
     bytes: usize,
 }
 
 impl<Stream: AsyncRead + Unpin> ReadAhead<Stream> {
-    pub fn new(stream: Stream, budget: ReadBudget, arrivals: Arrivals) -> Self {
-        Self { stream, budget, arrivals, chunks: VecDeque::new(), bytes: 0 }
+    pub fn new(stream: Stream, state: ReadState) -> Self {
+        Self { stream, state, chunks: VecDeque::new(), bytes: 0 }
     }
 
     /// Takes what the socket has. An error or the end of the stream is left for a later read to
@@ -82,26 +96,26 @@ impl<Stream: AsyncRead + Unpin> AsyncRead for ReadAhead<Stream> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let (this, before) = (self.get_mut(), buffer.filled().len());
-        let left = this.budget.0.load(Relaxed);
+        let left = this.state.0.lock().budget;
         if left == 0 {
             return Poll::Pending;
         }
-        if let Some((arrived, chunk)) = this.chunks.front_mut() {
+        let arrived = if let Some(&mut (arrived, ref mut chunk)) = this.chunks.front_mut() {
             let length = chunk.len().min(left).min(buffer.remaining());
             buffer.put_slice(&chunk[..length]);
             chunk.advance(length);
-            this.arrivals.set(*arrived);
             this.bytes -= length;
             WORKER_BYTES.set(WORKER_BYTES.get() - length);
             if chunk.is_empty() {
                 this.chunks.pop_front();
             }
+            arrived
         } else {
             ready!(Pin::new(&mut this.stream).poll_read(context, buffer))?;
-            this.arrivals.set(Instant::now());
-        }
+            Instant::now()
+        };
         let left = left.saturating_sub(buffer.filled().len() - before);
-        this.budget.0.store(left, Relaxed);
+        *this.state.0.lock() = Turn { budget: left, arrived };
         if left == 0 {
             this.read_ahead(context);
             context.waker().wake_by_ref();

@@ -11,7 +11,7 @@ use super::{connections::OpenConnections, listener::Accepted, settings::Port};
 use crate::{
     api::{
         Frontend,
-        gate::{Arrivals, CallerTokens, Gate},
+        gate::{CallerTokens, Gate},
         grpc, http,
     },
     compat::{ActivePolicy, Statistics},
@@ -67,11 +67,11 @@ impl Worker {
             active: Arc::clone(&shared.active),
             statistics: Arc::clone(&shared.statistics),
         });
-        let grpc = grpc::GrpcServices::new(
+        let grpc = Arc::new(grpc::GrpcServices::new(
             Arc::clone(&frontend),
             gate.clone(),
             shared.grpc_health.clone(),
-        )?;
+        )?);
         let http = http::DecisionService::new(
             frontend,
             gate,
@@ -84,12 +84,8 @@ impl Worker {
             let connections = OpenConnections::new();
             while let Some((port, accepted)) = accepted_connections.recv().await {
                 match port {
-                    Port::Grpc => {
-                        let arrivals = Arrivals::default();
-                        let services = grpc.on_connection(arrivals.clone());
-                        connections.serve(accepted, services, arrivals, Some(max_age));
-                    }
-                    _ => connections.serve(accepted, http.clone(), Arrivals::default(), None),
+                    Port::Grpc => connections.serve_grpc(accepted, Arc::clone(&grpc), max_age),
+                    _ => connections.serve_http(accepted, http.clone()),
                 }
             }
             connections.drain().await;

@@ -5,10 +5,7 @@ use std::{path::Path, time::Duration};
 use futures_util::future::join_all;
 use weir::{
     decision::{Attributes, Explanation},
-    proto::{
-        envoy::RateLimitService,
-        v1::{CheckRequest, limiter_server::Limiter as _},
-    },
+    proto::v1::CheckRequest,
 };
 
 use crate::support::{
@@ -16,7 +13,10 @@ use crate::support::{
     eventually,
     in_process::Stores,
 };
-use weir::{api::Frontend, policy::Domain};
+use weir::{
+    api::{Frontend, USABLE_DEADLINE, rls, v1},
+    policy::Domain,
+};
 
 crate::on_each_store!(
     quotas_follow_a_time_zone_and_a_billing_day,
@@ -145,7 +145,7 @@ async fn a_report_replaces_its_estimate(stores: Stores) {
 /// How long a call would be held. None if it would be refused.
 async fn next_turn(weir: &Frontend) -> Option<u64> {
     let dry_run = CheckRequest { domain: "api".into(), dry_run: true, ..CheckRequest::default() };
-    let answer = weir.check(tonic::Request::new(dry_run)).await.unwrap().into_inner();
+    let answer = v1::check(weir, dry_run, None).await.unwrap();
     answer.allowed.then_some(answer.delay_ms)
 }
 
@@ -190,9 +190,8 @@ async fn a_pace_spaces_calls_and_a_caller_that_leaves_frees_its_turn(stores: Sto
 async fn a_turn_past_the_deadline_is_refused_with_that_reason(stores: Stores) {
     let weir = stores.replica("limits: { slow: { pace: 1/min, queue: 3 } }");
     let within_10s = async || {
-        let mut call = tonic::Request::new(request(""));
-        call.set_timeout(Duration::from_secs(10));
-        Answer(weir.should_rate_limit(call).await.unwrap().into_inner())
+        let timeout = Duration::from_secs(10).mul_f64(USABLE_DEADLINE);
+        Answer(rls::should_rate_limit(&weir, &request(""), Some(timeout)).await.unwrap())
     };
     assert!(within_10s().await.allowed());
     let refusal = within_10s().await;

@@ -2,11 +2,11 @@
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tonic::{Code, Request};
-use weir::proto::v1::{Decision, limiter_server::Limiter as _};
+use tonic::{Code, Status};
+use weir::proto::v1::Decision;
 
 use crate::support::{HttpAnswer, eventually, in_process::Stores, try_http, weir::Weir};
-use weir::api::Frontend;
+use weir::api::{Frontend, v1};
 
 crate::on_each_store!(
     a_retry_is_charged_once,
@@ -16,15 +16,15 @@ crate::on_each_store!(
 );
 
 /// A request for tenant `a` in domain `api`, with these fields too.
-fn message<T: serde::de::DeserializeOwned>(fields: Value) -> Request<T> {
+fn message<T: serde::de::DeserializeOwned>(fields: Value) -> T {
     let mut all = json!({ "domain": "api", "attributes": { "tenant": "a" } });
     all.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    Request::new(serde_json::from_value(all).unwrap())
+    serde_json::from_value(all).unwrap()
 }
 
 macro_rules! call {
     ($weir:ident.$method:ident($($fields:tt)*)) => {
-        $weir.$method(message(json!({ $($fields)* }))).await.unwrap().into_inner()
+        v1::$method(&$weir, message(json!({ $($fields)* })), None).await.unwrap()
     };
 }
 
@@ -141,7 +141,7 @@ async fn usage_shows_a_clients_limits_whatever_their_endpoints() {
         (json!({ "tenant": "a" }), "exports=1 eu=0 jobs=1 slow=1"),
         (json!({ "tenant": "a", "user": "u" }), "exports=1 eu=0 each-user=1 jobs=1 slow=1"),
     ] {
-        let usage = call!(weir.get_usage("attributes": attributes));
+        let usage = call!(weir.usage("attributes": attributes));
         assert_eq!((&*usage.client, &*usage.tier), ("a", "free"));
         assert_eq!(
             itertools::join(usage.limits.iter().map(|it| format!("{}={}", it.name, it.used)), " "),
@@ -151,9 +151,12 @@ async fn usage_shows_a_clients_limits_whatever_their_endpoints() {
 
     let many: String = (0..600).map(|n| format!("  l{n}: 5/s\n")).collect();
     let weir = Stores::embedded().replica(&format!("limits:\n{many}"));
-    assert_eq!(call!(weir.get_usage()).limits.len(), 600);
+    assert_eq!(call!(weir.usage()).limits.len(), 600);
     assert_eq!(
-        weir.check(message(json!({ "domain": "shpo" }))).await.unwrap_err().code(),
+        Status::from(
+            v1::check(&weir, message(json!({ "domain": "shpo" })), None).await.unwrap_err()
+        )
+        .code(),
         Code::NotFound
     );
 }
@@ -241,7 +244,7 @@ limits:
             ],
         ),
     ] {
-        let usage = call!(weir.get_usage("attributes": attributes));
+        let usage = call!(weir.usage("attributes": attributes));
         let described: Vec<&str> = usage.limits.iter().map(|it| &*it.description).collect();
         assert_eq!(described, expected);
     }

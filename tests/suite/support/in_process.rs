@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use weir::{
     counters::{Backend, Embedded, RedisCounters, Store},
     decision::Limiter,
-    proto::envoy::{RateLimitRequest, RateLimitService},
+    proto::envoy::RateLimitRequest,
     storage::{Clock, RedisSettings},
     telemetry::CallMetrics,
 };
@@ -21,7 +21,7 @@ use super::{
     redis::{Cluster, RedisServer},
 };
 use weir::{
-    api::Frontend,
+    api::{Frontend, rls},
     compat::{ActivePolicy, FormatSettings, Policy, Statistics},
 };
 
@@ -120,6 +120,6 @@ impl Stores {
 
 impl Service for Frontend {
     async fn send(&self, request: RateLimitRequest) -> Result<Answer, tonic::Status> {
-        Ok(Answer(self.should_rate_limit(tonic::Request::new(request)).await?.into_inner()))
+        Ok(Answer(rls::should_rate_limit(self, &request, None).await?))
     }
 }

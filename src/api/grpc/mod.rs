@@ -1,0 +1,196 @@
+//! Serves the gRPC port: decisions, health and reflection.
+//!
+//! An HTTP/2 stream comes in, and its answer goes out on the same stream. Decisions are read and
+//! written by `unary`, straight on the `h2` crate, since the layers of a general gRPC server cost
+//! about as much as a decision does. All other methods go on to tonic, by way of `others`.
+
+mod others;
+mod unary;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use h2::{RecvStream, server::SendResponse};
+use http::{HeaderMap, Request, header::CONTENT_TYPE};
+use itertools::Itertools;
+use prost::Message;
+use tokio::time::Instant;
+use tonic::{
+    Status,
+    metadata::{MetadataMap, MetadataValue},
+};
+use tonic_health::server::HealthReporter;
+
+use self::others::OtherServices;
+pub use self::others::{not_grpc, report_health};
+use super::{
+    CallError, Frontend, NO_TOKEN, USABLE_DEADLINE,
+    body::BodyReservation,
+    gate::{Deadline, Gate},
+    is_grpc, rls, v1,
+};
+use crate::{
+    compat::AnyDomain,
+    proto::envoy::{RateLimitRequest, RateLimitResponse},
+};
+
+/// The answer to a call whose domain is unknown has this metadata, with some of the known domains,
+/// a line each. The protocol has no other way to tell such a call from one that no limit applies
+/// to.
+pub const KNOWN_DOMAINS: &str = "weir-known-domains-bin";
+const MAX_KNOWN_DOMAINS: usize = 8;
+const TIMEOUT_HEADER: &str = "grpc-timeout";
+
+/// All services of the gRPC port, for one worker.
+pub struct GrpcServices {
+    frontend: Arc<Frontend>,
+    gate: Gate,
+    others: OtherServices,
+}
+
+/// One call, as HTTP/2 hands it over.
+pub struct Stream {
+    pub request: Request<RecvStream>,
+    pub respond: SendResponse<Bytes>,
+    /// When the request's headers reached this machine.
+    pub arrived: Instant,
+}
+
+impl GrpcServices {
+    pub fn new(
+        frontend: Arc<Frontend>,
+        gate: Gate,
+        health: HealthReporter,
+    ) -> Result<Self, tonic_reflection::server::Error> {
+        Ok(Self { frontend, gate, others: OtherServices::new(health)? })
+    }
+
+    /// Answers a call in a task of its own.
+    pub fn serve(&self, stream: Stream) {
+        macro_rules! v1 {
+            ($function:ident, $is_report:expr) => {
+                self.decide(
+                    stream,
+                    |_, _| $is_report,
+                    |frontend, request, timeout| async move {
+                        Ok((v1::$function(&frontend, request, timeout).await?, None))
+                    },
+                )
+            };
+        }
+        if !stream.request.headers().get(CONTENT_TYPE).is_some_and(is_grpc) {
+            return self.others.serve(stream);
+        }
+        match stream.request.uri().path() {
+            "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit" => {
+                self.decide(stream, rls::is_report, should_rate_limit);
+            }
+            "/weir.v1.Limiter/Check" => v1!(check, false),
+            "/weir.v1.Limiter/Reserve" => v1!(reserve, false),
+            "/weir.v1.Limiter/Acquire" => v1!(acquire, false),
+            "/weir.v1.Limiter/Renew" => v1!(renew, false),
+            "/weir.v1.Limiter/GetUsage" => v1!(usage, false),
+            "/weir.v1.Limiter/Settle" => v1!(settle, true),
+            "/weir.v1.Limiter/Refund" => v1!(refund, true),
+            "/weir.v1.Limiter/Release" => v1!(release, true),
+            _ => self.others.serve(stream),
+        }
+    }
+
+    /// Reads a request, has `method` decide it, and sends the answer with any metadata.
+    ///
+    /// A call is dropped if it has waited too long or if its caller leaves. A report is carried out
+    /// all the same, since its usage would otherwise be lost.
+    fn decide<In, Out, Deciding>(
+        &self,
+        Stream { request, mut respond, arrived }: Stream,
+        is_report: fn(&Frontend, &In) -> bool,
+        method: impl FnOnce(Arc<Frontend>, In, Option<Duration>) -> Deciding + Send + 'static,
+    ) where
+        In: Message + Default + 'static,
+        Out: Message,
+        Deciding: Future<Output = Result<(Out, Option<HeaderMap>), CallError>> + Send,
+    {
+        let admitted = self.gate.admit(&request.uri().path()[1..], &request).map_err(Status::from);
+        let admission = match unary::check_encoding(request.headers()).and(admitted) {
+            Ok(admission) => admission,
+            Err(status) => return unary::send_error(&mut respond, status),
+        };
+        let timeout = request.headers().get(TIMEOUT_HEADER);
+        let timeout = timeout.and_then(|value| parse_timeout_header(value.to_str().ok()?));
+        let (frontend, body) = (Arc::clone(&self.frontend), request.into_body());
+
+        tokio::spawn(admission.run(async move {
+            let reservation = BodyReservation::default();
+            let answer = async {
+                let request = unary::read_message(body, &reservation).await?;
+                let is_report = is_report(&frontend, &request);
+                let deadline = timeout.map(|timeout| Deadline { arrived, timeout });
+                let time_left = match deadline {
+                    Some(deadline) if !is_report => Some(deadline.time_left(&frontend.limiter)?),
+                    _ => timeout,
+                };
+                tokio::select! {
+                    biased;
+                    status = unary::cancellation(&mut respond), if !is_report => Err(status),
+                    answer = method(frontend, request, time_left) => Ok(answer?),
+                }
+            };
+            match answer.await {
+                Ok((message, metadata)) => unary::send_message(&mut respond, &message, metadata),
+                Err(status) => unary::send_error(&mut respond, status),
+            }
+        }));
+    }
+}
+
+async fn should_rate_limit(
+    frontend: Arc<Frontend>,
+    request: RateLimitRequest,
+    timeout: Option<Duration>,
+) -> Result<(RateLimitResponse, Option<HeaderMap>), CallError> {
+    let started = Instant::now();
+    let answer = rls::should_rate_limit(&frontend, &request, timeout).await;
+    frontend.statistics.served(started.elapsed());
+    let answer = answer?;
+    let is_unlimited = answer.statuses.iter().all(|status| status.current_limit.is_none());
+    let metadata = is_unlimited.then(|| known_domains(&frontend, &request.domain)).flatten();
+    Ok((answer, metadata))
+}
+
+/// Gives the metadata that lists the policy's domains, unless this is one of them.
+fn known_domains(frontend: &Frontend, domain: &str) -> Option<HeaderMap> {
+    let policy = &frontend.active.load().policy;
+    policy.domain(domain).is_none().then(|| {
+        let names = policy.domains().iter().take(MAX_KNOWN_DOMAINS).map(AnyDomain::name).join("\n");
+        let mut metadata = MetadataMap::new();
+        metadata.insert_bin(KNOWN_DOMAINS, MetadataValue::from_bytes(names.as_bytes()));
+        metadata.into_headers()
+    })
+}
+
+impl From<CallError> for Status {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Invalid(cause) => Self::invalid_argument(cause),
+            CallError::NotFound(cause) => Self::not_found(cause),
+            CallError::Unavailable(cause) => Self::unavailable(cause),
+            CallError::Unauthenticated => Self::unauthenticated(NO_TOKEN),
+        }
+    }
+}
+
+/// Reads a caller's `grpc-timeout`, and gives the part of it that Weir may use.
+fn parse_timeout_header(timeout: &str) -> Option<Duration> {
+    let (count, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some((unit * count.parse().ok()?).mul_f64(USABLE_DEADLINE))
+}
