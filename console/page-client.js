@@ -29,12 +29,12 @@ export const clientPage = {
     if (!name) throw new Error("This address names no client. Find one with the search box.");
     const { tier, remark } = askedTier(context);
     const [client, changes] = await Promise.all([
-      api.client(name, { tier }),
+      api.client(name, { tier, revoked_key: query.get("revoked") }),
       // The rest of the page is of use even while the store, which holds the log, is away.
       context.status.store_up ? api.audit({ subject: name, count: RECENT_CHANGES }).catch(() => null) : null,
     ]);
     // The address may have named the client by an API key, which must not stay there.
-    if (client.client !== name && currentRoute().query.get("name") === name) amendRoute({ name: client.client });
+    if (client.client !== name && currentRoute().query.get("name") === name) amendRoute({ name: client.client, revoked: client.revoked_key });
     const { blocks, overrides, notes } = client;
     const isUnseen = client.verdict.state === "unseen";
 

@@ -2,7 +2,7 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Context, Found } from "./types.js" */
-/** @typedef {{ name: string, detail: Child, isGuess?: boolean }} Choice */
+/** @typedef {{ name: string, detail: Child, isGuess?: boolean, revoked?: string }} Choice */
 
 import { messageOf } from "./api.js";
 import { h, patch } from "./dom.js";
@@ -12,10 +12,11 @@ import { nameText, tierBadge } from "./names.js";
 import { apiText, muted } from "./parts.js";
 
 /** The client that is meant comes first, and a name that Weir does not know comes last. @param {string} typed @param {Found} found */
-function choicesOf(typed, { client, is_key: isKey, similar }) {
+function choicesOf(typed, { client, is_key: isKey, revoked_key: revoked, similar }) {
   /** @type {Choice[]} */
   const tenants = similar.map(({ tenant, tier }) => ({ name: tenant, detail: tierBadge(tier) }));
   if (!client) return [...tenants, { name: typed, detail: muted("Open as an unlisted tenant"), isGuess: true }];
+  if (revoked) return [{ name: client, detail: muted("Has revoked this key"), revoked }];
   const meant = tenants.find(({ name }) => name === client) ?? { name: client, detail: isKey && muted("Has this key") };
   return [meant, ...tenants.filter((other) => other !== meant)];
 }
@@ -80,7 +81,7 @@ class ClientSearch extends HTMLElement {
     await this.#suggest(typed);
     const choice = typed === this.#typed && this.#choices[this.#chosen];
     // A tenant that is merely similar is opened only once it has been offered.
-    if (choice && (wasShown || !this.#remark || choice.name.toLowerCase() === typed.toLowerCase())) this.#open(choice.name);
+    if (choice && (wasShown || !this.#remark || choice.name.toLowerCase() === typed.toLowerCase())) this.#open(choice);
   }
 
   #clear() {
@@ -88,10 +89,10 @@ class ClientSearch extends HTMLElement {
     this.#show(-1);
   }
 
-  /** @param {string} name */
-  #open(name) {
+  /** @param {Choice} choice */
+  #open({ name, revoked }) {
     this.#clear();
-    if (this.context) location.hash = this.context.link("client", { name });
+    if (this.context) location.hash = this.context.link("client", { name, revoked });
   }
 
   /** @param {number} chosen */
@@ -103,9 +104,9 @@ class ClientSearch extends HTMLElement {
     this.#box.setAttribute("aria-activedescendant", isOpen && chosen >= 0 ? `suggestion-${chosen}` : "");
     patch(this.#list, isOpen && [
       this.#remark && h("li", { role: "presentation", class: "remark", "data-key": "remark" }, h("span", { role: "status" }, this.#remark)),
-      this.#choices.map(({ name, detail }, place) => {
-        const props = { id: `suggestion-${place}`, role: "option", "aria-selected": String(place === chosen), onclick: () => this.#open(name) };
-        return h("li", props, nameText(name), detail);
+      this.#choices.map((choice, place) => {
+        const props = { id: `suggestion-${place}`, role: "option", "aria-selected": String(place === chosen), onclick: () => this.#open(choice) };
+        return h("li", props, nameText(choice.name), choice.detail);
       }),
     ]);
   }

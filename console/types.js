@@ -22,10 +22,10 @@
  * @typedef {{ overrides: Override[], blocks: Block[], total_overrides: number, total_blocks: number }} Exceptions
  * @typedef {{ tenant: string, tier: string | null, from: Source }} Tenant
  * @typedef {{ total: number, next: string | null, tenants: Tenant[] }} Tenants
- * @typedef {{ client: string | null, is_key: boolean, similar: Tenant[] }} Found
+ * @typedef {{ client: string | null, is_key: boolean, revoked_key: string | null, similar: Tenant[] }} Found
  * @typedef {"reset" | "override" | "tier" | "unblock"} Remedy
  * @typedef {{ limit: string, headline: string, detail: string, remedies: Remedy[], block: BlockName | null }} Cause
- * @typedef {{ state: "refused" | "allowed" | "unseen" | "unknown", headline: string, detail: string, causes: Cause[] }} Verdict
+ * @typedef {{ state: "refused" | "was_refused" | "revoked" | "allowed" | "unseen" | "unknown", headline: string, detail: string, causes: Cause[] }} Verdict
  * @typedef {Change & { holds: string[], warnings: string[] }} Answer
  * @typedef {Record<string, string>} Facts
  * @typedef {Record<string, string | number | boolean | null | undefined>} Values
@@ -50,6 +50,7 @@
  * @property {boolean} is_listed
  * @property {boolean} is_removable
  * @property {Verdict} verdict
+ * @property {string | null} revoked_key
  * @property {Tenant[]} similar
  * @property {boolean} calls_bring_tier
  * @property {string | null} preview_tier

@@ -15,6 +15,8 @@ import { addTenant, changeTier } from "./tenant-actions.js";
 /** A tone and an icon for each state. */
 const LOOKS = /** @type {const} */ ({
   refused: ["bad", "stop"],
+  was_refused: ["warning", "warning"],
+  revoked: ["bad", "stop"],
   allowed: ["good", "check"],
   unknown: ["warning", "warning"],
   unseen: ["neutral", "search"],

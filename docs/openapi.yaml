@@ -22,7 +22,7 @@ paths:
     get:
       summary: What keeps limits from holding, on all replicas
       parameters:
-        - { name: domain, in: query, description: Leaves out the findings of other domains, schema: { type: string } }
+        - { name: domain, in: query, description: "Leaves out the findings of other domains. An unknown one gets a 404", schema: { type: string } }
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Examination" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -73,6 +73,7 @@ paths:
         - $ref: "#/components/parameters/client"
         - $ref: "#/components/parameters/domain"
         - { name: tier, in: query, description: "Makes `limits` a preview of this tier, for a tenant whose calls bring its tier", schema: { type: string } }
+        - { name: revoked_key, in: query, description: "As /search gives it. The verdict is then as if the tenant were named by that key", schema: { type: string } }
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Client" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -364,7 +365,8 @@ components:
               severity: { enum: [fault, warning] }
               check:
                 enum: [policy-not-loaded, policies-differ, lease-missing, attribute-missing, unknown-domain, unknown-meter,
-                  no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence]
+                  unknown-endpoint, unknown-tier, method-missing, identity-missing, caller-token, invalid-calls, overloaded,
+                  replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence]
               domain: { type: [string, "null"] }
               summary: { type: string }
               remedy: { type: string, description: What to do }
@@ -376,12 +378,14 @@ components:
               name: { type: string }
               version: { type: string }
               policy: { type: [string, "null"], description: A fingerprint of the policy in force }
+        unchecked_replicas: { type: integer, description: Those that are running and have published no report }
 
     Found:
       type: object
       properties:
         client: { type: [string, "null"], description: "Null for a tenant that is not listed and has left no trace" }
         is_key: { type: boolean }
+        revoked_key: &revoked { type: [string, "null"], description: "The start of the hash of the key that named the tenant, if it is revoked" }
         similar: { type: array, items: { $ref: "#/components/schemas/Tenant" } }
 
     Sentences:
@@ -446,6 +450,7 @@ components:
         is_listed: { type: boolean, description: The policy or the directory has it as a tenant }
         is_removable: { type: boolean, description: "The directory has settings, keys or overrides for it" }
         verdict: { $ref: "#/components/schemas/Verdict" }
+        revoked_key: *revoked
         similar: { type: array, items: { $ref: "#/components/schemas/Tenant" }, description: Only where the verdict is `unseen` }
         calls_bring_tier: { type: boolean }
         preview_tier: { type: [string, "null"], description: "The tier that `limits` is of, if not its own" }
@@ -477,7 +482,7 @@ components:
               size: { type: integer }
               usage:
                 type: [object, "null"]
-                description: Null for a pool, for a limit with `per`, and while the store is away.
+                description: For a shared limit, that of all clients. Null for a limit with `per`, and while the store is away.
                 properties:
                   used: { type: integer, description: It can be above the size }
                   reset_after_ms: { type: integer, description: Until nothing is used }
@@ -494,8 +499,10 @@ components:
       type: object
       properties:
         state:
-          enum: [refused, allowed, unseen, unknown]
-          description: "`unseen` is allowed, for a tenant that is not listed and has left no trace."
+          enum: [refused, was_refused, revoked, allowed, unseen, unknown]
+          description: >
+            `was_refused` has only causes that are history. `revoked` is for a tenant that was named by a key
+            which it has revoked. `unseen` is allowed, for a tenant that is not listed and has left no trace.
         headline: { type: string, description: It follows the client's name }
         detail: { type: string }
         causes:
@@ -503,7 +510,8 @@ components:
           items:
             type: object
             properties:
-              limit: { type: string, description: "A limit, or block, deny or conflicting-identity" }
+              limit: { type: string, description: "A limit, or block, deny, conflicting-identity or revoked-key" }
+              last_refused_at: { type: [string, "null"], format: date-time, description: Only for a cause that is history }
               all_calls: { type: boolean, description: It refuses even a request with no endpoint and no other attribute }
               retry_after_ms: { type: [integer, "null"] }
               headline: { type: string }
@@ -578,7 +586,10 @@ components:
         done: { type: integer }
         changed: { type: integer, description: Tenants so far }
         ignored_columns: { type: array, items: { type: string } }
-        revoked_keys: { type: integer, description: Keys left out because their tenants have revoked them }
+        revoked_keys: { type: integer, description: Keys left out because they are revoked }
+        keys_of_others: { type: integer, description: Keys not revoked because another tenant has them }
         ended_overrides: { type: integer, description: Overrides that ended because a new tier gives more }
+        idle_overrides: { type: integer, description: The file's overrides that have no effect in their tenants' tiers }
+        lowering_overrides: { type: integer, description: The file's overrides that can keep a tenant below its tier }
         finished: { type: boolean }
         error: { type: [string, "null"] }

@@ -114,9 +114,14 @@ fn board(domain: &str, list: Option<List>, length: Millis, number: u64) -> Strin
 }
 
 /// Part of the stored format too. Each row is a client and a sample, and its score is a time.
-fn sample_board(domain: &str, kind: SampleKind, client: &str) -> String {
+fn sample_board(domain: &str, kind: SampleKind, number: u16) -> String {
     let kind = ["refusals", "tiers"][kind as usize];
-    format!("{kind} {} {domain}", Key::new([client]).slot() % SAMPLE_BOARDS)
+    format!("{kind} {number} {domain}")
+}
+
+/// The number of the board that has a client's samples.
+fn board_number(client: &str) -> u16 {
+    Key::new([client]).slot() % SAMPLE_BOARDS
 }
 
 /// How each row that is about this client begins.
@@ -154,22 +159,38 @@ impl History {
         backlog.write(&mut *self.leaderboards.lock().await).await
     }
 
-    /// A client's samples that are no older than `age`, newest first.
+    /// A client's samples that are no older than `age`, newest first, each with its time.
     pub async fn samples<T: DeserializeOwned>(
         &self,
         domain: &str,
         (kind, age): (SampleKind, Millis),
         client: &str,
-    ) -> Result<Vec<T>, StoreError> {
-        let board = sample_board(domain, kind, client);
+    ) -> Result<Vec<(T, Millis)>, StoreError> {
+        let board = sample_board(domain, kind, board_number(client));
         let rows = self.leaderboards.lock().await.read(vec![board], usize::MAX).await?;
         let (start, since) = (start_of_rows(client), system_time() - age);
         let rows = rows.into_iter().filter(|(row, at)| row.starts_with(&start) && *at >= since);
-        let samples = rows.filter_map(|(row, _)| {
+        let samples = rows.filter_map(|(row, at)| {
             let (IgnoredAny, sample) = serde_json::from_str(&row).ok()?;
-            Some(sample)
+            Some((sample, at))
         });
         Ok(samples.collect())
+    }
+
+    /// The tier that the latest call of each tenant brought, or None where that call brought none.
+    /// It covers the last day, and this `client` or else all.
+    pub async fn latest_tiers(
+        &self,
+        domain: &str,
+        client: Option<&str>,
+    ) -> Result<HashMap<String, Option<String>>, StoreError> {
+        let numbers = client.map(board_number).map_or(0..SAMPLE_BOARDS, |it| it..it + 1);
+        let boards = numbers.map(|number| sample_board(domain, SampleKind::Tier, number)).collect();
+        let rows = self.leaderboards.lock().await.read(boards, usize::MAX).await?;
+        let (start, since) = (client.map(start_of_rows).unwrap_or_default(), system_time() - DAY);
+        // Each board lists its newest row first, and the last one to be collected stands.
+        let rows = rows.iter().rev().filter(|(row, at)| row.starts_with(&start) && *at >= since);
+        Ok(rows.filter_map(|(row, _)| serde_json::from_str(row).ok()).collect())
     }
 
     /// Highest first. Those of one `client` are found however low they are.
@@ -218,7 +239,7 @@ impl History {
 
 fn update_of(kind: SampleKind, Sample { domain, client, text, at }: Sample) -> Update {
     Update {
-        board: sample_board(&domain, kind, &client),
+        board: sample_board(&domain, kind, board_number(&client)),
         scores: vec![(format!("{}{text}]", start_of_rows(&client)), at)],
         keeps_highest: true,
         expires: at + DAY,

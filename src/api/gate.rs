@@ -3,7 +3,7 @@
 
 use std::{
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -17,12 +17,16 @@ use crate::{
     decision::Limiter,
     policy::{KeyHash, files},
     proto::TOKEN_HEADER,
-    telemetry::traces,
+    telemetry::{logs::Throttle, traces},
 };
 
 /// A call that has waited for this part of its time could hardly be answered in time. To turn it
 /// away at once is what keeps the calls behind it from being late too.
 const LONGEST_WAIT: f64 = 0.7;
+/// Marks the calls of `weir check`, which do not show that a gateway reaches the service.
+pub const CHECK_HEADER: &str = "weir-check";
+
+static WRONG_TOKEN_LOG: Throttle = Throttle::new();
 
 /// By their hashes, so that the time of a comparison tells nothing. With none, anyone may call.
 #[derive(Clone)]
@@ -83,7 +87,7 @@ impl Deadline {
 }
 
 fn shed(limiter: &Limiter) -> CallError {
-    limiter.metrics.shed.increment(1);
+    limiter.metrics.shed.count();
     CallError::Unavailable("Weir is overloaded".into())
 }
 
@@ -114,8 +118,20 @@ impl Gate {
         let (tokens, headers) = (&self.tokens.0, request.headers());
         let is_known = |token: &http::HeaderValue| tokens.contains(&KeyHash::of(token.as_bytes()));
         if !tokens.is_empty() && !headers.get(TOKEN_HEADER).is_some_and(is_known) {
-            self.limiter.metrics.unauthenticated.increment(1);
+            self.limiter.metrics.unauthenticated.count();
+            if WRONG_TOKEN_LOG.is_due() {
+                let fault = if headers.contains_key(TOKEN_HEADER) { "a wrong" } else { "no" };
+                tracing::warn!(
+                    "a call has {fault} Weir-Token header, so it gets no decision, and its gateway \
+                     may let it through"
+                );
+            }
             return Err(CallError::Unauthenticated);
+        }
+        // The flag is written once a second, so calls do not contend for it.
+        let has_traffic = &self.limiter.metrics.has_traffic;
+        if !has_traffic.load(Relaxed) && !headers.contains_key(CHECK_HEADER) {
+            has_traffic.store(true, Relaxed);
         }
         if let Some(Deadline { came, timeout }) = deadline
             && came.elapsed() > timeout.mul_f64(LONGEST_WAIT)

@@ -48,7 +48,7 @@ enum CallError {
 
 impl CallError {
     fn invalid(limiter: &Limiter, cause: impl ToString) -> Self {
-        limiter.metrics.invalid.increment(1);
+        limiter.metrics.invalid.count();
         limiter.metrics.ratelimit.count(Event::CallFailed);
         Self::Invalid(cause.to_string())
     }

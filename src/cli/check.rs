@@ -2,11 +2,11 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use serde::Serialize;
-use tonic::transport::Channel;
+use tonic::{metadata::MetadataValue, transport::Channel};
 
 use super::{TlsArgs, parse_attribute, print};
 use crate::{
-    api::grpc::KNOWN_DOMAINS,
+    api::{gate::CHECK_HEADER, grpc::KNOWN_DOMAINS},
     decision::headers,
     policy::DEFAULT_DOMAIN,
     proto::envoy::{
@@ -119,6 +119,7 @@ async fn call(
         let token = token.trim().parse().context("the token is not ASCII")?;
         request.metadata_mut().insert(crate::proto::TOKEN_HEADER, token);
     }
+    request.metadata_mut().insert(CHECK_HEADER, MetadataValue::from(1_u16));
     request.set_timeout(TIMEOUT);
     let response = RateLimitServiceClient::new(channel.clone())
         .should_rate_limit(request)

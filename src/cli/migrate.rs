@@ -1,27 +1,37 @@
-//! `weir migrate`: moves the directory from the data folder to Redis.
+//! `weir migrate`: moves the directory from the data folder to another store.
 
 use std::{path::PathBuf, process::ExitCode};
 
 use super::print;
-use crate::{replay::report::counted, server::move_to_redis, storage::RedisSettings};
+use crate::{replay::report::counted, server::migrate, storage::RedisSettings};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of the embedded store, whose service must be stopped
+    /// The data folder, whose service must be stopped
     #[arg(long, env = "WEIR_DATA", value_name = "DIR", default_value = "./weir-data")]
     data: PathBuf,
+
+    /// The snapshot of a Redis to move, where the folder holds several directories
+    #[arg(long, value_name = "FILE")]
+    snapshot: Option<PathBuf>,
 
     #[command(flatten)]
     redis: RedisSettings,
 }
 
-pub async fn run(Args { data, redis }: Args) -> anyhow::Result<ExitCode> {
-    anyhow::ensure!(!redis.redis.is_empty(), "say where to move it, with --redis URL");
-    let copied = counted(move_to_redis(&data, &redis).await? as u64, "record");
+pub async fn run(Args { data, snapshot, redis }: Args) -> anyhow::Result<ExitCode> {
+    let moved = migrate(&data, snapshot, &redis).await?;
+    let store = if redis.redis.is_empty() { "the embedded store" } else { "Redis" };
+    let (with_log, left) = if moved.has_audit_log {
+        (" and the audit log", "Counters are")
+    } else {
+        ("", "The audit log and the counters are")
+    };
     let text = format!(
-        "Moved {copied} and the audit log to Redis. The old file is kept in {} as directory.db.moved.\n\
-         Counters are not moved, so what clients have used starts afresh.",
-        data.display()
+        "Moved {}{with_log} to {store}. The old file is kept as {}.\n\
+         {left} not moved, so what clients have used starts afresh.",
+        counted(moved.records as u64, "record"),
+        moved.set_aside.display(),
     );
     print(false, &(), &text).map(|()| ExitCode::SUCCESS)
 }

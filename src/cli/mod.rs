@@ -71,10 +71,12 @@ Examples:
     Explain(explain::Args),
     #[command(flatten)]
     Admin(admin::Command),
-    /// Move the embedded store's tenants, exceptions and audit log to Redis
+    /// Move the tenants and exceptions in a data folder to another store
     #[command(after_help = "\
-Example:
-  weir migrate --data ./weir-data --redis redis://redis-1")]
+Examples:
+  weir migrate --data ./weir-data --redis redis://redis-1
+  weir migrate --data ./weir-data --redis redis://redis-1 --redis-prefix v2
+  weir migrate --data ./weir-data        from Redis to the embedded store")]
     Migrate(Box<migrate::Args>),
     #[command(flatten)]
     Logs(logs::Command),

@@ -80,7 +80,10 @@ impl<'a> Account<'a> {
         let subject = &self.subject;
         let states = async {
             let planned = planner::plan(subject, &Intent::Usage, &DomainMetrics::silent())?;
-            Ok(look(&limiter.store.exact(), planned, Some(PATIENCE)).await?)
+            let store = limiter.store.exact();
+            let mut states = look(&store, planned, Some(PATIENCE)).await?;
+            states.extend(look(&store, planner::plan_pools(subject), Some(PATIENCE)).await?);
+            Ok(states)
         };
         let (states, error) =
             states.await.map_or_else(|error| (Vec::new(), Some(error)), |it| (it, None));

@@ -3,6 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use smallvec::{SmallVec, smallvec};
 
 use crate::{
     directory::{Entry, TenantIndex},
@@ -18,9 +19,29 @@ pub struct Credential<'a> {
     pub listed: Option<Arc<Entry>>,
 }
 
+/// The texts in a value that may be its API key. If no tenant has any of them, the last one counts.
+pub fn possible_keys(value: &str) -> SmallVec<[Cow<'_, str>; 1]> {
+    let value = value.trim();
+    let (scheme, rest) = value.split_once([' ', '\t']).unwrap_or_default();
+    let is = |name: &str| scheme.eq_ignore_ascii_case(name);
+
+    if is("bearer") || is("token") {
+        return smallvec![rest.trim().into()];
+    }
+    let encoded = is("basic").then(|| rest.trim().trim_end_matches('='));
+    let Some(Ok(pair)) = encoded.map(|encoded| BASE64_STANDARD_NO_PAD.decode(encoded)) else {
+        return smallvec![value.into()];
+    };
+    // APIs differ on whether the key is the user, the password or both together.
+    let pair = String::from_utf8_lossy(&pair);
+    let (user, password) = pair.split_once(':').unwrap_or_default();
+    // An unknown pair goes by its user, since any password may pass with a key there.
+    let last = if user.is_empty() { pair.trim_start_matches(':') } else { user };
+    [&*pair, password, last].into_iter().map(|key| key.to_owned().into()).collect()
+}
+
 impl<'a> Credential<'a> {
     pub fn find(domain: &'a Domain, index: Option<&TenantIndex>, value: &'a str) -> Self {
-        let value = value.trim();
         let look_up = |key: Cow<'a, str>| {
             let hash = KeyHash::of(key.as_bytes());
             let known = domain.keys.get(&hash);
@@ -36,25 +57,10 @@ impl<'a> Credential<'a> {
                 },
             }
         };
-        let (scheme, rest) = value.split_once([' ', '\t']).unwrap_or_default();
-        let is = |name: &str| scheme.eq_ignore_ascii_case(name);
-
-        if is("bearer") || is("token") {
-            return look_up(rest.trim().into());
-        }
-        let encoded = is("basic").then(|| rest.trim().trim_end_matches('='));
-        let Some(Ok(pair)) = encoded.map(|encoded| BASE64_STANDARD_NO_PAD.decode(encoded)) else {
-            return look_up(value.into());
-        };
-        // APIs differ on whether the key is the user, the password or both together.
-        let pair = String::from_utf8_lossy(&pair);
-        let (user, password) = pair.split_once(':').unwrap_or_default();
-        let found = [&*pair, password, user].map(|key| look_up(key.to_owned().into()));
-        // An unknown pair goes by its user, since any password may pass with a key there.
-        let unknown = look_up(
-            if user.is_empty() { pair.trim_start_matches(':') } else { user }.to_owned().into(),
-        );
-        found.into_iter().find(Self::is_ours).unwrap_or(unknown)
+        let found = possible_keys(value).into_iter().map(look_up);
+        found
+            .reduce(|first, next| if first.is_ours() { first } else { next })
+            .expect("there is one")
     }
 
     pub fn is_ours(&self) -> bool {

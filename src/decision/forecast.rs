@@ -19,16 +19,35 @@ use crate::{
     counters::{Action, Cause, Fit, Plan, Reading},
     directory::{Block, Client, Held, parse_address, tier_subject},
     limit::Millis,
-    policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant},
+    policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant, attribute::ENDPOINT},
     storage::system_time,
     telemetry::DomainMetrics,
 };
+
+/// What only a past call has met is history once that call is this old.
+const RECENT: Millis = 60_000;
+/// The most endpoints that are tried for what other clients have left of the shared limits.
+const MAX_ENDPOINTS_TRIED: usize = 32;
 
 /// Something that refuses all or some of a client's calls.
 pub struct Obstacle {
     pub barrier: Barrier,
     /// It refuses even a plain request, with no endpoint and no other attribute.
     pub is_general: bool,
+    /// Nothing shows that the client still makes the calls that it refuses. This is when it last
+    /// refused one.
+    pub last_met: Option<Millis>,
+}
+
+/// The calls that a barrier has been found to refuse.
+#[derive(Clone, Copy)]
+enum Refuses {
+    /// A plain request, and so all calls.
+    AllCalls,
+    /// All the calls within its scope, such as those to one endpoint.
+    SomeCalls,
+    /// A call like the one that was refused at this time.
+    CallAt(Millis),
 }
 
 pub enum Barrier {
@@ -59,6 +78,15 @@ impl Barrier {
         }
     }
 
+    /// Whether the fault lies in the call alone, so that it says nothing of the client's next one.
+    fn is_fault_of_call(&self) -> bool {
+        match self {
+            Self::Conflict => true,
+            Self::Limit { rule, reading, .. } => reading.fit == Fit::Never && rule.limit.size() > 0,
+            Self::Denied { .. } | Self::Blocked { .. } => false,
+        }
+    }
+
     fn of_limit(LimitState { rule, reading }: LimitState<'_>, amount: u64) -> Self {
         Self::Limit { rule: Box::new(rule.clone()), reading, amount }
     }
@@ -73,14 +101,26 @@ pub struct Forecast {
 }
 
 impl Forecast {
-    fn add(&mut self, is_general: bool, found: Result<Vec<Barrier>, DecideError>) {
+    fn add(&mut self, refuses: Refuses, found: Result<Vec<Barrier>, DecideError>) {
         let barriers = found.unwrap_or_else(|error| {
             self.failure = Some(error);
             Vec::new()
         });
         for barrier in barriers {
-            if self.obstacles.iter().all(|known| known.barrier.name() != barrier.name()) {
-                self.obstacles.push(Obstacle { barrier, is_general });
+            let last_met = match refuses {
+                Refuses::CallAt(at)
+                    if barrier.is_fault_of_call() || at + RECENT < system_time() =>
+                {
+                    Some(at)
+                }
+                _ => None,
+            };
+            let is_general = matches!(refuses, Refuses::AllCalls);
+            let new = Obstacle { barrier, is_general, last_met };
+            match self.obstacles.iter_mut().find(|it| it.barrier.name() == new.barrier.name()) {
+                Some(known) if known.last_met.is_some() && last_met.is_none() => *known = new,
+                Some(_) => {}
+                None => self.obstacles.push(new),
             }
         }
     }
@@ -93,14 +133,15 @@ impl Account<'_> {
         &self,
         limiter: &Limiter,
         limits: &[AccountLimit<'_>],
-        refused: &[RefusedCall],
+        refused: &[(RefusedCall, Millis)],
     ) -> Forecast {
         let mut forecast = Forecast::default();
-        forecast.add(true, self.try_call(limiter, &RefusedCall::plain(), None).await);
-        for call in refused {
+        forecast.add(Refuses::AllCalls, self.try_call(limiter, &RefusedCall::plain(), None).await);
+        for (call, at) in refused {
             if forecast.failure.is_none() {
                 let as_met = self.limits_as_met(call);
-                forecast.add(false, self.try_call(limiter, call, Some(&as_met)).await);
+                let found = self.try_call(limiter, call, Some(&as_met)).await;
+                forecast.add(Refuses::CallAt(*at), found);
             }
         }
         let states = limits.iter().filter(|_| !self.is_exempt()).filter_map(|limit| limit.state);
@@ -108,7 +149,16 @@ impl Account<'_> {
         let used_up = states.filter(|LimitState { reading, .. }| {
             reading.refuses() && (reading.used > 0 || reading.cause == Cause::Cooldown)
         });
-        forecast.add(false, Ok(used_up.map(|state| Barrier::of_limit(state, 1)).collect()));
+        let used_up = used_up.map(|state| Barrier::of_limit(state, 1));
+        forecast.add(Refuses::SomeCalls, Ok(used_up.collect()));
+        for endpoint in self.endpoints_to_try(limits) {
+            if forecast.failure.is_none() {
+                let found = self.try_call(limiter, &RefusedCall::to_endpoint(endpoint), None).await;
+                let is_used_pool = |barrier: &Barrier| matches!(barrier, Barrier::Limit { rule, reading, .. } if rule.shared && reading.used > 0);
+                let pools = found.map(|found| found.into_iter().filter(is_used_pool).collect());
+                forecast.add(Refuses::SomeCalls, pools);
+            }
+        }
 
         let Subject { domain, client, .. } = self.subject;
         let tier = self.tier().filter(|_| !self.is_exempt());
@@ -121,8 +171,26 @@ impl Account<'_> {
             endpoint.is_some_and(|it| domain.allow.endpoints.contains(&it))
                 && tier.is_some_and(|tier| **subject == tier_subject(tier))
         };
-        forecast.add(false, Ok(blocks.into_iter().filter(|it| !is_spared(it)).collect()));
+        let blocks = blocks.into_iter().filter(|it| !is_spared(it));
+        forecast.add(Refuses::SomeCalls, Ok(blocks.collect()));
+        forecast.obstacles.sort_by_key(|obstacle| obstacle.last_met.is_some());
         forecast
+    }
+
+    /// The endpoints on which a shared limit has a cost or a counter of its own. Other clients may
+    /// have left too little there, which the limit's usage does not show.
+    fn endpoints_to_try<'a>(&'a self, limits: &[AccountLimit<'a>]) -> Vec<&'a str> {
+        let all = &self.subject.domain.endpoints.names;
+        let mut names = Vec::new();
+        for limit in limits.iter().filter(|limit| limit.rule.shared) {
+            let Options { costs, per, endpoints, .. } = &limit.rule.options;
+            names.extend(costs.iter().map(|cost| &*cost.name));
+            if per.iter().any(|name| &**name == ENDPOINT) {
+                names.extend(endpoints.iter().map(|(_, name)| &**name));
+                names.extend(all.iter().filter(|_| endpoints.is_empty()));
+            }
+        }
+        names.into_iter().unique().take(MAX_ENDPOINTS_TRIED).collect()
     }
 
     /// What would refuse this call now, with the longest wait first. A `stand_in` takes the place

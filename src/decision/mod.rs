@@ -6,6 +6,7 @@ mod call;
 mod credential;
 pub mod descriptors;
 mod explain;
+mod flaws;
 mod forecast;
 pub mod headers;
 mod inspect;
@@ -27,6 +28,7 @@ pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
     call::{Amounts, Ask, Attributes, Call, Intent, Report},
+    credential::possible_keys,
     explain::Explanation,
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
@@ -180,6 +182,7 @@ impl Limiter {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, shadowed_by, metrics);
                 self.sample(&subject, call, &decision);
+                self.count_flaws(&subject, &call.intent, &decision, metrics);
             }
             Intent::Report(report) if !report.spent.0.is_empty() => {
                 let is_spent = |state: &&LimitState<'_>| {
@@ -215,7 +218,9 @@ impl Limiter {
         match &outcome {
             Err(StoreError::Overloaded) => {
                 let refusal = self.store.known_refusal(plan);
-                self.metrics.shed.increment(refusal.is_none().into());
+                if refusal.is_none() {
+                    self.metrics.shed.count();
+                }
                 return refusal.ok_or(StoreError::Overloaded);
             }
             Ok(outcome) if outcome.is_degraded() => self.metrics.degraded(metrics),

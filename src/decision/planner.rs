@@ -104,6 +104,24 @@ pub fn plan<'a>(
     Ok(planned)
 }
 
+/// Looks at the shared limits that have one counter for all clients, which `plan` leaves out of a
+/// client's usage.
+pub fn plan_pools<'a>(subject: &Subject<'a>) -> Planned<'a> {
+    let client_key = subject.client.key(&subject.domain.name);
+    let mut planned = Planned::default();
+    for (_, rule) in rules::of_usage(subject) {
+        if let Some(look) =
+            Operation::look(1).filter(|_| rule.shared && rule.options.per.is_empty())
+        {
+            each_key(rule, subject, client_key, |key| {
+                planned.counters.push(counter(rule, subject, key, client_key, &look));
+                planned.rules.push(rule);
+            });
+        }
+    }
+    planned
+}
+
 fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Operation<'a>> {
     if rule.limit.kind == Kind::Concurrent {
         let take = Operation::new(Op::Take, 1, Some(ask.lease.as_deref()?))?;

@@ -78,6 +78,11 @@ impl RefusedCall {
         Self { hits: Some(1), ..Self::default() }
     }
 
+    /// One request to this endpoint that says nothing else.
+    pub(super) fn to_endpoint(name: &str) -> Self {
+        Self { endpoints: vec![name.into()], ..Self::plain() }
+    }
+
     fn new(
         subject: &Subject<'_>,
         call: &Call<'_>,
@@ -180,8 +185,10 @@ impl Limiter {
         if let Client::Tenant(name) = client {
             let tier = call.attributes.values(TIER).find_map(|tier| domain.tier_names.find(tier));
             let topic = (domain.number, name);
-            // That a call brings no tier is news only after one that did.
-            if (tier.is_some() || activity.tiers.knows(topic))
+            // That a call brings no tier is news only after one that did, or when it is refused,
+            // since an override may follow. Other calls are spared the cost.
+            let is_refused = || !domain.tiers.is_empty() && decision.refused_by().is_some();
+            if (tier.is_some() || activity.tiers.knows(topic) || is_refused())
                 && activity.tiers.is_due(topic, tier, TIER_EVERY)
             {
                 let tier = json(serde_json::to_string(&tier.map(|it| domain.tier_names.get(it))));

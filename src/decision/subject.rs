@@ -2,12 +2,12 @@
 
 mod values;
 
-use std::{borrow::Cow, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, cell::Cell, net::IpAddr, sync::Arc};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Attributes, credential::Credential};
+use super::{Attributes, credential::Credential, flaws::Flaws};
 use crate::{
     directory::{BlockEnd, Client, Held, TenantIndex, parse_address},
     limit::Calendar,
@@ -56,6 +56,7 @@ pub struct Subject<'a> {
     credential: Option<Credential<'a>>,
     /// The values of `{name}` segments.
     captures: Vec<(&'a str, Cow<'a, str>)>,
+    pub flaws: Flaws,
 }
 
 impl<'a> Subject<'a> {
@@ -81,6 +82,7 @@ impl<'a> Subject<'a> {
             addresses: attributes.values(REMOTE_ADDRESS).filter_map(parse_address).collect(),
             credential: None,
             captures: Vec::new(),
+            flaws: Flaws::default(),
         };
         subject.identify(held);
         match given {
@@ -134,11 +136,14 @@ impl<'a> Subject<'a> {
 
     fn find_tier(&mut self, held: Option<&'a Held>) {
         let Self { domain, attributes, .. } = *self;
+        let has_unknown_tier = Cell::new(false);
         let of_call = || {
-            attributes
-                .values(TIER)
-                .find_map(|tier| domain.tier_names.find(tier))
-                .or(domain.default_tier)
+            let brought = attributes.values(TIER).find_map(|name| {
+                let tier = domain.tier_names.find(name);
+                has_unknown_tier.set(tier.is_none());
+                tier
+            });
+            brought.or(domain.default_tier)
         };
         self.tier = match self.client {
             Client::Tenant(name) => {
@@ -152,18 +157,23 @@ impl<'a> Subject<'a> {
             Client::Key(_) => domain.default_tier,
             Client::Address(_) | Client::Anonymous => domain.anonymous_tier,
         };
+        self.flaws.has_unknown_tier = has_unknown_tier.get();
     }
 
     fn find_endpoints(&mut self) {
         let Self { domain, attributes, .. } = *self;
-        self.endpoints.extend(
-            attributes.values(ENDPOINT).filter_map(|name| domain.endpoints.names.find(name)),
-        );
+        for name in attributes.values(ENDPOINT) {
+            match domain.endpoints.names.find(name) {
+                Some(endpoint) => self.endpoints.push(endpoint),
+                None => self.flaws.has_unknown_endpoint = true,
+            }
+        }
         for path in attributes.values(PATH).dedup() {
             let found = domain.endpoints.find(attributes.values(METHOD), path);
             self.endpoints.extend(found.endpoints);
             self.doubtful_endpoints.extend(found.doubtful);
             self.captures.extend(found.captures);
+            self.flaws.endpoint_without_method = found.without_method;
         }
         self.endpoints.sort_unstable();
         self.endpoints.dedup();

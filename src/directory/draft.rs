@@ -11,6 +11,9 @@ use crate::policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone};
 /// For each tenant.
 pub(super) const MAX_KEYS: usize = 10_000;
 
+/// The tier of each tenant's latest call, by subject, as far as it is known.
+pub type CallTiers = HashMap<String, usize>;
+
 /// The outer None leaves a setting as it is, and the inner gives it back to the policy.
 #[derive(Default)]
 pub struct Settings<'a> {
@@ -31,6 +34,7 @@ pub enum Unblock<'a> {
 pub struct Draft<'a> {
     domain: &'a Domain,
     index: &'a TenantIndex,
+    call_tiers: &'a CallTiers,
     pub now: Timestamp,
     pub(super) records: BTreeMap<String, Record>,
     /// By the subject that each was given to.
@@ -51,11 +55,25 @@ fn subject_of(tenant: &str) -> Result<String, Mistake> {
     check_name(tenant).map(|name| Client::Tenant(name).to_string())
 }
 
+/// What the policy gave a tenant when its stored overrides were made, as far as can be told. A tier
+/// that the policy has lost tells nothing, and neither does the one that stands in for it.
+fn baseline_so_far<'a>(
+    domain: &'a Domain,
+    tenant: &str,
+    record: &Record,
+    call_tier: Option<usize>,
+) -> Baseline<'a> {
+    let baseline = Baseline::of(domain, tenant, record).or_tier(call_tier);
+    let is_lost = record.tier.as_ref().is_some_and(|tier| domain.tier_names.find(tier).is_none());
+    Baseline { tier: baseline.tier.filter(|_| !is_lost), ..baseline }
+}
+
 impl<'a> Draft<'a> {
-    pub fn new(domain: &'a Domain, index: &'a TenantIndex) -> Self {
+    pub fn new(domain: &'a Domain, index: &'a TenantIndex, call_tiers: &'a CallTiers) -> Self {
         Self {
             domain,
             index,
+            call_tiers,
             now: Timestamp::now(),
             records: BTreeMap::new(),
             new_keys: HashMap::default(),
@@ -71,15 +89,20 @@ impl<'a> Draft<'a> {
 
     pub fn set_tenant(&mut self, tenant: &str, settings: &Settings<'_>) -> Result<(), Mistake> {
         let domain = self.domain;
-        let record = self.record(subject_of(tenant)?);
+        let subject = subject_of(tenant)?;
+        let call_tier = self.call_tiers.get(&subject).copied();
+        let record = self.record(subject);
         record.listed = true;
         if let Some(tier) = settings.tier {
-            let old = Baseline::of(domain, tenant, record).or_default_tier();
-            record.tier =
-                tier.map(|it| known("tier", it, &domain.tier_names)).transpose()?.map(Into::into);
-            let new = Baseline::of(domain, tenant, record).or_default_tier();
-            if new.tier != old.tier {
-                record.end_outgrown_overrides(old, new);
+            let tier = tier.map(|it| known("tier", it, &domain.tier_names)).transpose()?;
+            if tier != record.tier.as_deref() {
+                let old = Baseline::of(domain, tenant, record);
+                record.infer_directions(baseline_so_far(domain, tenant, record, call_tier));
+                record.tier = tier.map(Into::into);
+                let new = Baseline::of(domain, tenant, record);
+                if new.tier != old.tier {
+                    record.end_outgrown_overrides(new);
+                }
             }
         }
         if let Some(zone) = settings.timezone {
@@ -113,12 +136,14 @@ impl<'a> Draft<'a> {
 
     /// The subject whose key it is or was in the directory, or else in the policy.
     fn holder(&self, key: KeyHash) -> Option<String> {
-        let listed = self.index.with_key(key).map(|entry| entry.subject.to_string());
-        self.new_keys.get(&key).cloned().or(listed).or_else(|| self.holder_in_policy(key))
+        let stored = || self.index.owner(self.domain, key).map(|owner| owner.subject);
+        self.new_keys.get(&key).cloned().or_else(stored)
     }
 
-    pub(super) fn has_revoked(&mut self, tenant: &str, key: KeyHash) -> Result<bool, Mistake> {
-        Ok(self.record(subject_of(tenant)?).revoked.contains(&key))
+    /// Whether the key is revoked in the store, or by this tenant in the draft.
+    pub(super) fn is_revoked(&mut self, tenant: &str, key: KeyHash) -> Result<bool, Mistake> {
+        let in_store = self.index.owner(self.domain, key).is_some_and(|owner| owner.has_revoked);
+        Ok(in_store || self.record(subject_of(tenant)?).revoked.contains(&key))
     }
 
     fn holder_in_policy(&self, key: KeyHash) -> Option<String> {
@@ -154,23 +179,24 @@ impl<'a> Draft<'a> {
         let holder =
             self.holder(key).ok_or(ChangeError::NotFound("no tenant has this key".into()))?;
         self.record(holder.clone()).keys.retain(|&other| other != key);
-        self.remember_revoked(holder, key);
+        self.remember_revoked(self.holder_in_policy(key).unwrap_or(holder), key);
         Ok(())
     }
 
-    /// As `revoke_key`, where a key that nobody has is remembered as revoked for this tenant.
+    /// Revokes a key for this tenant, even one that nobody has. Another tenant's key is left alone.
     pub(super) fn revoke_key_of(&mut self, tenant: &str, key: KeyHash) -> Result<(), Mistake> {
-        if self.revoke_key(key).is_err() {
-            self.remember_revoked(subject_of(tenant)?, key);
+        let subject = subject_of(tenant)?;
+        if self.holder(key).is_none_or(|holder| holder == subject) {
+            self.record(subject.clone()).keys.retain(|&other| other != key);
+            self.remember_revoked(subject, key);
         }
         Ok(())
     }
 
-    fn remember_revoked(&mut self, holder: String, key: KeyHash) {
+    fn remember_revoked(&mut self, subject: String, key: KeyHash) {
         // A key that the policy lists would count again if it were forgotten.
-        let in_policy = self.holder_in_policy(key);
-        let is_needed = in_policy.is_some();
-        let revoked = &mut self.record(in_policy.unwrap_or(holder)).revoked;
+        let is_needed = self.domain.keys.contains_key(&key);
+        let revoked = &mut self.record(subject).revoked;
         if !revoked.contains(&key) && (is_needed || revoked.len() < MAX_KEYS) {
             revoked.push(key);
             revoked.sort_unstable_by_key(|key| key.0);
@@ -178,23 +204,17 @@ impl<'a> Draft<'a> {
     }
 
     /// With no reason of its own, one that is in force already keeps the reason that it has.
-    pub fn set_override(&mut self, tenant: &str, new: Override) -> Result<(), Mistake> {
-        let keeps_reason = new.reason.is_empty();
-        self.put_override(tenant, new, keeps_reason)
-    }
-
-    pub(super) fn put_override(
-        &mut self,
-        tenant: &str,
-        mut new: Override,
-        keeps_reason: bool,
-    ) -> Result<(), Mistake> {
+    pub fn set_override(&mut self, tenant: &str, mut new: Override) -> Result<(), Mistake> {
         let domain = self.domain;
         new.limit = known("limit", &new.limit, &domain.limit_names)?.to_owned();
-        let record = self.record(subject_of(tenant)?);
+        let subject = subject_of(tenant)?;
+        let call_tier = self.call_tiers.get(&subject).copied();
+        let record = self.record(subject);
         let baseline = Baseline::of(domain, tenant, record);
-        if baseline.rule(&new.limit).is_ok() {
-            return record.add_override(baseline, new, keeps_reason);
+        // The tier of the latest call may lack a limit that other calls of the tenant meet.
+        let mut baselines = [baseline.or_tier(call_tier), baseline].into_iter();
+        if let Some(baseline) = baselines.find(|it| it.rule(&new.limit).is_ok()) {
+            return record.add_override(baseline, new);
         }
         let number = domain.limit_names.find(&new.limit).unwrap_or_default();
         Err(match domain.shared.get(number) {
@@ -207,6 +227,28 @@ impl<'a> Draft<'a> {
                 "choose one of its tier's limits, or change its tier",
             ),
         })
+    }
+
+    /// Sets a lasting override from a file. One that the store has already keeps its direction and
+    /// stays in any tier, so an export with an edited tier makes no cap of a raise, however often
+    /// it is imported.
+    pub(super) fn import_override(&mut self, tenant: &str, new: Override) -> Result<(), Mistake> {
+        let (domain, limit, subject) = (self.domain, new.limit.clone(), subject_of(tenant)?);
+        self.set_override(tenant, new)?;
+        let Some(entry) = self.index.get(&subject) else { return Ok(()) };
+        let call_tier = self.call_tiers.get(&subject).copied();
+        let (mut stored, record) = (entry.record.clone(), self.record(subject));
+        if stored.tier != record.tier {
+            stored.infer_directions(baseline_so_far(domain, tenant, &stored, call_tier));
+        }
+        let is_lasting = |it: &Override| it.until.is_none() && it.is_of(domain, &limit);
+        if let Some(old) = stored.overrides.iter().find(|it| is_lasting(it))
+            && let Some(new) = record.overrides.iter_mut().find(|it| is_lasting(it))
+            && old.value == new.value
+        {
+            new.clone_from(old);
+        }
+        Ok(())
     }
 
     /// Ends the one that lies on top, so the temporary ones go first.

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use parking_lot::Mutex;
 
 use super::{Client, Record, overlay::Compiled};
-use crate::policy::{KeyHash, lowercase};
+use crate::policy::{Domain, KeyHash, lowercase};
 
 /// Small enough that the growth of one stalls no call.
 const SHARDS: usize = 256;
@@ -27,7 +27,19 @@ pub struct Entry {
     pub(super) compiled: Mutex<Option<Arc<Compiled>>>,
 }
 
+/// The tenant that has an API key, or had it last.
+pub struct KeyOwner {
+    /// The tenant as it is shown.
+    pub subject: String,
+    pub has_revoked: bool,
+}
+
 impl Entry {
+    pub(super) fn new(subject: &str, version: u64, record: Record) -> Self {
+        let (stored_since, compiled) = Default::default();
+        Self { subject: subject.into(), version, record, stored_since, compiled }
+    }
+
     fn all_keys(&self) -> impl Iterator<Item = &KeyHash> {
         self.record.keys.iter().chain(&self.record.revoked)
     }
@@ -76,6 +88,16 @@ impl TenantIndex {
     pub fn with_key(&self, key: KeyHash) -> Option<Arc<Entry>> {
         let entry = self.keys.get(&key.start()).map(|entry| Arc::clone(&entry));
         entry.filter(|entry| entry.all_keys().any(|&other| other == key))
+    }
+
+    /// The owner of a key by the directory, or else by the policy.
+    pub fn owner(&self, domain: &Domain, key: KeyHash) -> Option<KeyOwner> {
+        if let Some(entry) = self.with_key(key) {
+            let has_revoked = entry.record.revoked.contains(&key);
+            return Some(KeyOwner { subject: entry.subject.to_string(), has_revoked });
+        }
+        let subject = Client::Tenant(&domain.keys.get(&key)?.tenant).to_string();
+        Some(KeyOwner { subject, has_revoked: false })
     }
 
     pub fn has_blocks(&self) -> bool {
@@ -173,6 +195,27 @@ impl TenantIndexes {
     /// None if the domain has no record.
     pub fn of(&self, domain: &str) -> Option<Arc<TenantIndex>> {
         self.by_domain.get(&*lowercase(domain)).map(|index| Arc::clone(&index))
+    }
+
+    /// The entries of a domain, without those that only mark a removal.
+    pub fn live_entries(&self, domain: &str) -> Vec<Arc<Entry>> {
+        self.of(domain).map(|index| index.entries(|it| !it.record.is_empty())).unwrap_or_default()
+    }
+
+    /// Whether any of another directory's live entries in this domain has an entry here.
+    pub fn knows_any_of(&self, other: &Self, domain: &str) -> bool {
+        let Some(ours) = self.of(domain) else { return false };
+        other.live_entries(domain).iter().any(|entry| ours.get(&entry.subject).is_some())
+    }
+
+    /// A number that rises with each change in any domain.
+    pub fn writes(&self) -> usize {
+        self.by_domain.iter().map(|index| index.writes()).sum()
+    }
+
+    /// Whether no domain has any entry.
+    pub fn is_empty(&self) -> bool {
+        self.by_domain.iter().all(|index| index.size() == 0)
     }
 
     pub fn is_loading(&self) -> bool {

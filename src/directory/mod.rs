@@ -30,12 +30,12 @@ use tokio::sync::Mutex;
 pub use self::{
     blocks::BlockEnd,
     client::{Client, Network, parse_address},
-    draft::{Draft, Settings, Unblock},
+    draft::{CallTiers, Draft, Settings, Unblock},
     idle::{Holders, Idle},
-    index::{Entry, TenantIndex, TenantIndexes},
+    index::{Entry, KeyOwner, TenantIndex, TenantIndexes},
     overlay::Held,
     overrides::{Baseline, NoEffect, gives_more},
-    record::{Block, Facts, Override, Record, holds},
+    record::{Block, Direction, Facts, Override, Record, holds},
     replica::RECORDS_PER_COMMIT,
     snapshot::Snapshot,
 };
@@ -117,6 +117,7 @@ impl Change {
     fn between(author: &Author<'_>, subject: &str, old: &Record, new: &Record) -> Self {
         let (mut before, mut after) = (old.facts(), new.facts());
         before.retain(|name, fact| after.get(name) != Some(fact) || after.remove(name).is_none());
+        after.extend(new.new_directions(old));
         Self { before, after, ..Self::new(author, subject) }
     }
 
@@ -152,12 +153,23 @@ impl Directory {
         }
     }
 
-    /// Writes it after each change, taking at most a twentieth of a core.
-    pub async fn keep(&self, snapshot: &Snapshot, is_wanted: impl Fn() -> bool) -> Infallible {
-        let (mut saved, mut failing, mut pause) = (None::<(u64, Instant)>, false, Duration::ZERO);
-        loop {
-            tokio::time::sleep(pause.max(MIN_SNAPSHOT_PAUSE)).await;
-            let (changes, started) = (self.replica.lock().await.changes, Instant::now());
+    /// Puts the snapshot's records back into a store that has none at all.
+    pub async fn restore_from(&self, snapshot: &Snapshot) {
+        let mut replica = self.replica.lock().await;
+        if snapshot.read().and_then(|rows| replica.start_from(rows)).is_ok() {
+            // A failure is logged when the directory is next brought up to date.
+            let _ = replica.catch_up().await;
+        }
+    }
+
+    /// Writes the snapshot after each change, taking at most a twentieth of a core, and once more
+    /// after `stop`.
+    pub async fn keep(&self, snapshot: &Snapshot, is_wanted: impl Fn() -> bool, stop: impl Future) {
+        let (mut saved, mut failing, mut pause) = (None::<(usize, Instant)>, false, Duration::ZERO);
+        let (mut stop, mut stopped) = (std::pin::pin!(stop), false);
+        while !stopped {
+            stopped = tokio::time::timeout(pause.max(MIN_SNAPSHOT_PAUSE), &mut stop).await.is_ok();
+            let (changes, started) = (self.indexes.writes(), Instant::now());
             let is_current =
                 saved.is_some_and(|(of, at)| of == changes && at.elapsed() < SNAPSHOT_EVERY);
             pause = Duration::ZERO;
@@ -209,6 +221,7 @@ impl Directory {
         &self,
         domain: &Domain,
         author: Option<&Author<'_>>,
+        call_tiers: &CallTiers,
         edit: impl Fn(&mut Draft<'_>) -> Result<(), ChangeError>,
     ) -> Result<(usize, Vec<Change>), ChangeError> {
         let name = lowercase(&domain.name);
@@ -217,7 +230,7 @@ impl Directory {
         while started.elapsed() < CONTENTION_TIMEOUT {
             replica.catch_up().await?;
             let index = replica.index(&name);
-            let mut draft = Draft::new(domain, &index);
+            let mut draft = Draft::new(domain, &index, call_tiers);
             edit(&mut draft)?;
 
             let (mut writes, mut changes) = (Vec::new(), Vec::new());

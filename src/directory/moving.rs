@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::{
-    ChangeError, Directory, RECORDS_PER_COMMIT, TenantIndex,
+    ChangeError, Directory, RECORDS_PER_COMMIT, TenantIndex, TenantIndexes,
     replica::encode,
     store::{AuditRecord, Commit},
 };
@@ -18,25 +18,22 @@ struct OfSubject {
 }
 
 impl Directory {
-    /// How many records the other directory has in this domain, if this one knows none of them.
-    pub fn lacks_all_of(&self, other: &Self, domain: &str) -> Option<usize> {
-        let theirs = other.indexes.of(domain)?.entries(|entry| !entry.record.is_empty());
-        let ours = self.indexes.of(domain).unwrap_or_default();
-        let is_lacking = theirs.iter().all(|entry| ours.get(&entry.subject).is_none());
-        Some(theirs.len()).filter(|&count| count > 0 && is_lacking)
+    /// Copies these records, and returns how many it wrote. Where the directory has a record too,
+    /// the newer one stays.
+    pub async fn copy_records(&self, source: &TenantIndexes) -> Result<usize, ChangeError> {
+        let indexes = source.by_domain.iter().map(|it| (it.key().clone(), Arc::clone(&it)));
+        let mut copied = 0;
+        for (domain, index) in indexes.collect_vec() {
+            copied += self.copy_domain(&domain, &index).await?;
+        }
+        Ok(copied)
     }
 
-    /// Copies the other directory's records and audit log, and returns how many records it wrote.
-    /// Where both have a record, the newer one stays.
-    pub async fn copy_from(&self, other: &Self) -> Result<usize, ChangeError> {
-        let indexes = other.indexes.by_domain.iter().map(|it| (it.key().clone(), Arc::clone(&it)));
-        let (indexes, mut copied) = (indexes.collect_vec(), 0);
-        for (domain, index) in &indexes {
-            copied += self.copy_records(domain, index).await?;
-        }
-        for (domain, _) in &indexes {
+    /// Adds the other directory's audit log to this one's.
+    pub async fn copy_audit_log(&self, other: &Self) -> Result<(), ChangeError> {
+        for domain in other.indexes.by_domain.iter().map(|it| it.key().clone()).collect_vec() {
             let mut source = other.replica.lock().await;
-            let texts = source.store.notes(domain, None, (0, u32::MAX)).await?;
+            let texts = source.store.notes(&domain, None, (0, u32::MAX)).await?;
             let notes = texts.into_iter().rev().filter_map(|text| {
                 let OfSubject { subject } = serde_json::from_str(&text).ok()?;
                 Some(AuditRecord { domain: domain.to_string(), subject, text })
@@ -45,10 +42,10 @@ impl Directory {
                 self.replica.lock().await.commit(Vec::new(), notes).await?;
             }
         }
-        Ok(copied)
+        Ok(())
     }
 
-    async fn copy_records(&self, domain: &str, index: &TenantIndex) -> Result<usize, ChangeError> {
+    async fn copy_domain(&self, domain: &str, index: &TenantIndex) -> Result<usize, ChangeError> {
         let (mut replica, mut copied) = (self.replica.lock().await, 0);
         for entries in index.entries(|entry| !entry.record.is_empty()).chunks(RECORDS_PER_COMMIT) {
             copied += loop {

@@ -1,8 +1,9 @@
 //! What a tenant's overrides make of its limits, and how one override meets the others.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Override, Record, holds};
+use super::{Direction, Override, Record, holds};
 use crate::{
     limit::Kind,
     policy::{Domain, Mistake, Rule, Tenant, lowercase},
@@ -13,7 +14,7 @@ const MAX_TEMPORARY: usize = 10;
 
 impl Override {
     pub fn new(limit: String, value: String, until: Option<Timestamp>, reason: &str) -> Self {
-        Self { limit, value, until, reason: reason.into(), raises: false }
+        Self { limit, value, until, reason: reason.into(), direction: None }
     }
 
     /// Whether it is of the limit with this name, which the policy may no longer have.
@@ -22,12 +23,6 @@ impl Override {
             None => lowercase(&self.limit) == lowercase(limit),
             number => domain.limit_names.find(&self.limit) == number,
         }
-    }
-
-    /// The rule that it makes of the one beneath it.
-    fn over(&self, beneath: &Rule) -> Result<Rule, NoEffect> {
-        let rule = beneath.resized(&self.value).map_err(|_| NoEffect::Unsuited)?;
-        if self.raises && gives_more(beneath, &rule) { Err(NoEffect::Outgrown) } else { Ok(rule) }
     }
 }
 
@@ -42,6 +37,8 @@ pub enum NoEffect {
     Unsuited,
     /// It raised the limit, and the policy now gives more than it does.
     Outgrown,
+    /// It lowered the limit, and the policy now gives less than it does.
+    Undercut,
 }
 
 impl NoEffect {
@@ -51,6 +48,7 @@ impl NoEffect {
             Self::NotInTier => "the tenant's tier has no such limit",
             Self::Unsuited => "the limit is now of a kind that the value does not suit",
             Self::Outgrown => "the policy now gives more",
+            Self::Undercut => "it is a cap, and the policy now gives less",
         }
     }
 }
@@ -83,9 +81,29 @@ impl<'a> Baseline<'a> {
         Self { domain, of_policy, tier: record.tier_in(domain, of_policy) }
     }
 
-    /// The same, with the default tier in place of whichever the calls bring.
-    pub fn or_default_tier(self) -> Self {
-        Self { tier: self.tier.or(self.domain.default_tier), ..self }
+    /// The same, in the tier of the tenant's latest call if it has no tier of its own.
+    pub fn or_tier(self, of_latest_call: Option<usize>) -> Self {
+        Self { tier: self.tier.or(of_latest_call), ..self }
+    }
+
+    pub fn is_tier_known(&self) -> bool {
+        self.tier.is_some() || self.domain.tiers.is_empty()
+    }
+
+    /// One baseline for each tier that the tenant may be in.
+    fn in_possible_tiers(self) -> Vec<Self> {
+        if self.is_tier_known() {
+            return vec![self];
+        }
+        (0..self.domain.tiers.len()).map(|tier| self.or_tier(Some(tier))).collect()
+    }
+
+    /// Whether this override keeps the tenant below what a tier that it may be in gives.
+    pub fn is_held_back_by(&self, it: &Override) -> bool {
+        self.in_possible_tiers().iter().any(|baseline| {
+            let rules = baseline.rule(&it.limit).ok().zip(baseline.lay([it]).remove(0).ok());
+            rules.is_some_and(|(usual, overridden)| gives_more(usual, &overridden))
+        })
     }
 
     /// The rule that an override of this limit would change.
@@ -111,7 +129,18 @@ impl<'a> Baseline<'a> {
         for it in overrides {
             let rule = self.rule(&it.limit).and_then(|of_policy| {
                 let earlier = laid.iter().flatten().rfind(|rule| rule.number == of_policy.number);
-                it.over(earlier.unwrap_or(of_policy))
+                let beneath = earlier.unwrap_or(of_policy);
+                let rule = beneath.resized(&it.value).map_err(|_| NoEffect::Unsuited)?;
+                // An override that gives way in one tier may still hold in another.
+                match it.direction.filter(|_| self.is_tier_known()) {
+                    Some(Direction::Raise) if gives_more(beneath, &rule) => Err(NoEffect::Outgrown),
+                    Some(Direction::Cap)
+                        if gives_more(&rule, beneath) && gives_more(&rule, of_policy) =>
+                    {
+                        Err(NoEffect::Undercut)
+                    }
+                    _ => Ok(rule),
+                }
             });
             laid.push(rule);
         }
@@ -129,10 +158,21 @@ impl<'a> Baseline<'a> {
         topmost.map_or_else(|| self.rule(limit).cloned(), Ok)
     }
 
-    /// Whether this rule gives more than both the policy and these overrides do.
-    fn is_raised_by(&self, rule: &Rule, beneath: &[Override]) -> bool {
-        let others = [self.rule(&rule.name).cloned(), self.overridden(&rule.name, beneath)];
-        others.iter().all(|other| other.as_ref().is_ok_and(|other| gives_more(rule, other)))
+    /// The direction of an override that makes this rule, over these others. Where the tier is not
+    /// known, it is a raise or a cap only if it is so in every tier.
+    fn direction(&self, rule: &Rule, beneath: &[Override]) -> Direction {
+        let directions = self.in_possible_tiers().into_iter().filter_map(|baseline| {
+            let of_policy = baseline.rule(&rule.name).ok()?;
+            let in_force = baseline.overridden(&rule.name, beneath).ok()?;
+            Some(if gives_more(of_policy, rule) || gives_more(&in_force, rule) {
+                Direction::Cap
+            } else if gives_more(rule, of_policy) {
+                Direction::Raise
+            } else {
+                Direction::Fixed
+            })
+        });
+        directions.dedup().exactly_one().unwrap_or(Direction::Fixed)
     }
 }
 
@@ -163,7 +203,6 @@ impl Record {
         &mut self,
         baseline: Baseline<'_>,
         mut new: Override,
-        keeps_reason: bool,
     ) -> Result<(), Mistake> {
         let (domain, limit) = (baseline.domain, new.limit.clone());
         let of_limit = || self.overrides.iter().filter(|old| old.is_of(domain, &limit));
@@ -174,27 +213,28 @@ impl Record {
         let rule = rule.resized(&new.value)?;
         new.value = rule.short_form();
 
+        let until = new.until;
         let is_replaced = |old: &Override| {
             old.is_of(domain, &limit)
-                && old.until.is_some() == new.until.is_some()
-                && old.until <= new.until
+                && old.until.is_some() == until.is_some()
+                && old.until <= until
         };
         let (replaced, mut kept): (Vec<_>, Vec<_>) =
             self.overrides.iter().cloned().partition(is_replaced);
-        // Where calls bring the tier, what raises one tier's limit may be meant to lower another's.
-        let has_one_tier = baseline.tier.is_some() || domain.tiers.is_empty();
         let beneath = if new.until.is_some() { &kept[..] } else { &[] };
-        new.raises = has_one_tier && baseline.is_raised_by(&rule, beneath);
+        new.direction = Some(baseline.direction(&rule, beneath));
 
-        let is_same = |old: &Override| {
-            (&old.value, old.until) == (&new.value, new.until)
-                && (keeps_reason || old.reason == new.reason)
-                && (new.raises || !old.raises)
-        };
-        if replaced.iter().any(is_same) {
-            return Ok(());
+        if let Some(old) = replaced.iter().find(|old| old.has_size_and_end_of(&new)) {
+            if new.reason.is_empty() {
+                new.reason.clone_from(&old.reason);
+            }
+            if old.reason == new.reason && old.direction == new.direction {
+                return Ok(());
+            }
         }
-        kept.push(new);
+        // A lasting override keeps its place, so that one which is repeated changes nothing.
+        let place = self.overrides.iter().position(is_replaced).filter(|_| new.until.is_none());
+        kept.insert(place.unwrap_or(kept.len()), new);
         if kept.iter().filter(|it| it.is_of(domain, &limit) && it.until.is_some()).count()
             > MAX_TEMPORARY
         {
@@ -206,22 +246,24 @@ impl Record {
         Ok(())
     }
 
-    /// After a change of tier, ends the overrides that raised a limit of the old tier and would now
-    /// hold the tenant back.
-    pub(super) fn end_outgrown_overrides(&mut self, old: Baseline<'_>, new: Baseline<'_>) {
-        let mut kept: Vec<Override> = Vec::new();
-        for (place, (it, rule)) in self.overrides.iter().zip(old.lay(&self.overrides)).enumerate() {
-            let raised = match rule {
-                Ok(rule) => old.is_raised_by(&rule, &self.overrides[..place]),
-                Err(no_effect) => no_effect == NoEffect::Outgrown,
-            };
-            let is_outgrown = new.overridden(&it.limit, &kept).is_ok_and(|beneath| {
-                beneath.resized(&it.value).is_ok_and(|rule| gives_more(&beneath, &rule))
-            });
-            if !(is_outgrown && (raised || it.raises)) {
-                kept.push(it.clone());
+    /// Gives a direction to each override that was stored without one, by the tier that the tenant
+    /// is about to leave.
+    pub(super) fn infer_directions(&mut self, baseline: Baseline<'_>) {
+        for place in 0..self.overrides.len() {
+            let (beneath, rest) = self.overrides.split_at_mut(place);
+            let it = &mut rest[0];
+            if it.direction.is_none()
+                && let Ok(in_force) = baseline.overridden(&it.limit, &*beneath)
+                && let Ok(rule) = in_force.resized(&it.value)
+            {
+                it.direction = Some(baseline.direction(&rule, beneath));
             }
         }
-        self.overrides = kept.into();
+    }
+
+    /// After a change of tier, ends the raises that give less than the new tier does.
+    pub(super) fn end_outgrown_overrides(&mut self, baseline: Baseline<'_>) {
+        let mut rules = baseline.lay(&self.overrides).into_iter();
+        self.overrides.retain(|_| rules.next() != Some(Err(NoEffect::Outgrown)));
     }
 }

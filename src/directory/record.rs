@@ -43,9 +43,37 @@ pub struct Override {
     pub value: String,
     pub until: Option<Timestamp>,
     pub reason: String,
-    /// It was made to give the tenant more, so it gives way once the policy gives more still.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub raises: bool,
+    /// It is None in the records of version 0.1, which hold whatever the policy gives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direction: Option<Direction>,
+}
+
+/// What an override did to its limit when it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    /// It gave more, so it gives way where the policy gives more still.
+    Raise,
+    /// It gave less, so it gives way where the policy gives less still.
+    Cap,
+    /// It gave the same, or the tenant's tier was not known. It holds whatever the policy gives.
+    Fixed,
+}
+
+impl Direction {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Raise => "a raise",
+            Self::Cap => "a cap",
+            Self::Fixed => "a fixed size",
+        }
+    }
+}
+
+impl Override {
+    pub(super) fn has_size_and_end_of(&self, other: &Self) -> bool {
+        self.value == other.value && self.until == other.until
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +105,17 @@ impl Record {
     /// What stays when its tenant is removed.
     pub fn without_tenant(&self) -> Self {
         Self { revoked: self.revoked.clone(), blocks: self.blocks.clone(), ..Self::default() }
+    }
+
+    /// The overrides that have kept their size since an earlier version of the record, but have
+    /// another direction. Each is a name and a value for the audit log.
+    pub(super) fn new_directions(&self, earlier: &Self) -> impl Iterator<Item = (String, String)> {
+        self.overrides.iter().filter_map(|new| {
+            let mut olds = earlier.overrides.iter();
+            let old = olds.find(|old| old.limit == new.limit && old.has_size_and_end_of(new))?;
+            let direction = new.direction.filter(|_| new.direction != old.direction)?;
+            Some((format!("kind of override {}", new.limit), direction.describe().into()))
+        })
     }
 
     /// In words, for the audit log.

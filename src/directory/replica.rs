@@ -28,8 +28,6 @@ pub struct Replica {
     /// What the last scan did not find.
     lost: Vec<(Box<str>, Arc<str>)>,
     latest_version: u64,
-    /// How often a book has changed.
-    pub changes: u64,
 }
 
 /// The value is a list of the version and the record.
@@ -41,15 +39,7 @@ pub(super) fn encode(domain: &str, subject: &str, version: u64, record: &Record)
 impl Replica {
     pub fn new(store: DirectoryStore, indexes: Arc<TenantIndexes>) -> Self {
         indexes.is_loading.store(true, Relaxed);
-        Self {
-            store,
-            indexes,
-            scans: 0,
-            needs_scan: true,
-            lost: Vec::new(),
-            latest_version: 0,
-            changes: 0,
-        }
+        Self { store, indexes, scans: 0, needs_scan: true, lost: Vec::new(), latest_version: 0 }
     }
 
     pub fn index(&self, domain: &str) -> Arc<TenantIndex> {
@@ -129,6 +119,7 @@ impl Replica {
                 row.inspect_err(|_| self.indexes.by_domain.clear())?;
             self.take(&self.index(&domain), &subject, version, record);
         }
+        self.needs_scan = true;
         self.indexes.is_loading.store(false, Relaxed);
         Ok(())
     }
@@ -139,7 +130,6 @@ impl Replica {
             let index = self.index(domain);
             if value.is_empty() {
                 index.put(subject, None);
-                self.changes += 1;
                 continue;
             }
             let Ok((version, record)) = serde_json::from_slice::<(u64, Record)>(&value) else {
@@ -164,11 +154,9 @@ impl Replica {
             }
             _ => {
                 record.keys.shrink_to_fit();
-                let (stored_since, compiled) = (self.scans.into(), Default::default());
-                let entry =
-                    Entry { subject: subject.into(), version, record, stored_since, compiled };
+                let stored_since = self.scans.into();
+                let entry = Entry { stored_since, ..Entry::new(subject, version, record) };
                 index.put(subject, Some(Arc::new(entry)));
-                self.changes += 1;
             }
         }
     }

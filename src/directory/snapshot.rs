@@ -8,22 +8,73 @@ use std::{
     io::{self, BufRead, BufReader, BufWriter, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use super::{Record, TenantIndexes, replica::REMOVAL_MILLIS};
+use itertools::Itertools;
+
+use super::{Entry, Record, TenantIndexes, replica::REMOVAL_MILLIS};
 
 const HEADING: &str = "weir directory 1";
 
 pub type Row = (String, String, u64, Record);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Snapshot(PathBuf);
 
 impl Snapshot {
     /// Each Redis has its own.
     pub fn new(folder: &Path, redis: &str) -> Self {
         Self(folder.join(format!("directory-{redis}.jsonl")))
+    }
+
+    pub fn at(file: PathBuf) -> Self {
+        Self(file)
+    }
+
+    /// The snapshots of any Redis in this folder, newest first.
+    pub fn all_in(folder: &Path) -> Vec<Self> {
+        let files = fs::read_dir(folder).into_iter().flatten().flatten().filter(|file| {
+            let name = file.file_name().to_string_lossy().into_owned();
+            name.starts_with("directory-") && name.ends_with(".jsonl")
+        });
+        let by_age = files.sorted_by_key(|file| file.metadata().and_then(|it| it.modified()).ok());
+        by_age.rev().map(|file| Self(file.path())).collect()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Shows other processes that a running replica keeps this snapshot, until the file is dropped.
+    pub fn mark_in_use(&self) -> io::Result<File> {
+        self.create_folder()?;
+        let lock = File::create(self.0.with_extension("lock"))?;
+        lock.lock_shared()?;
+        Ok(lock)
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        File::open(self.0.with_extension("lock"))
+            .is_ok_and(|lock| matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)))
+    }
+
+    fn create_folder(&self) -> io::Result<&Path> {
+        let folder = self.0.parent().unwrap_or(Path::new(""));
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        Ok(folder)
+    }
+
+    /// All of its records, however old it is.
+    pub fn load(&self) -> io::Result<TenantIndexes> {
+        let indexes = TenantIndexes::default();
+        for row in rows(File::open(&self.0)?)? {
+            let (domain, subject, version, record) = row?;
+            let index = indexes.by_domain.entry(domain.into()).or_default();
+            index.put(&subject, Some(Arc::new(Entry::new(&subject, version, record))));
+        }
+        Ok(indexes)
     }
 
     pub(super) fn read(&self) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
@@ -33,17 +84,12 @@ impl Snapshot {
         if age > Duration::from_millis(REMOVAL_MILLIS) {
             return Err(io::Error::other("it is too old"));
         }
-        let mut lines = BufReader::new(file).lines();
-        if lines.next().transpose()?.as_deref() != Some(HEADING) {
-            return Err(io::Error::other("it is in a format that this version does not know"));
-        }
-        Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+        rows(file)
     }
 
     /// Whole or not at all, also beside another replica that uses the folder.
     pub(super) fn write(&self, indexes: &TenantIndexes) -> io::Result<()> {
-        let folder = self.0.parent().unwrap_or(Path::new(""));
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let folder = self.create_folder()?;
         let mut file = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
         writeln!(file, "{HEADING}")?;
         let domains: Vec<_> =
@@ -59,4 +105,12 @@ impl Snapshot {
         file.as_file().sync_data()?;
         Ok(file.persist(&self.0).map(drop)?)
     }
+}
+
+fn rows(file: File) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
+    let mut lines = BufReader::new(file).lines();
+    if lines.next().transpose()?.as_deref() != Some(HEADING) {
+        return Err(io::Error::other("it is in a format that this version does not know"));
+    }
+    Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
 }

@@ -27,6 +27,8 @@ pub struct Matches<'a> {
     pub doubtful: Vec<usize>,
     /// The values of `{name}` segments, from the first reading that matches each endpoint.
     pub captures: Vec<(&'a str, Cow<'a, str>)>,
+    /// An endpoint that the path would match with a method, where none was given.
+    pub without_method: Option<usize>,
 }
 
 /// A tree of the patterns' segments up to their first `**`.
@@ -66,9 +68,11 @@ impl Endpoints {
         for (place, reading) in RequestPath::readings(path).iter().enumerate() {
             let (segments, mut found) = (reading.segments(), SmallVec::<[usize; 4]>::new());
             self.root.visit(segments, &mut |(route, endpoint)| {
-                if route.allows(methods.clone())
-                    && let Some(captures) = route.matches(segments)
-                {
+                if !route.allows(methods.clone()) {
+                    if methods.clone().next().is_none() && route.matches(segments).is_some() {
+                        matches.without_method = Some(*endpoint);
+                    }
+                } else if let Some(captures) = route.matches(segments) {
                     found.push(*endpoint);
                     if !matches.endpoints.contains(endpoint) {
                         let values =

@@ -39,7 +39,7 @@ use self::{
     worker::{Shared, Worker},
 };
 pub use self::{
-    leftovers::move_to_redis,
+    leftovers::migrate,
     settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings},
 };
 use crate::{
@@ -67,7 +67,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let keeper = Keeper::new(settings.format.clone(), Arc::clone(&exporter.calls));
     let source = follow_policy(&settings, &keeper)?;
     let stores = Stores::open(&settings, &keeper.active.load_full()).await?;
-    leftovers::check(&settings, &stores.directory, &keeper.active.load_full().policy).await?;
+    let leftovers = Arc::clone(&stores.leftovers);
     let bind = |address: &Address, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
@@ -136,6 +136,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     tokio::select! {
         _ = deal_out(grpc, Port::Grpc, &workers) => {}
         _ = deal_out(http, Port::Http, &workers) => {}
+        error = leftovers.failure(&shared.active) => return Err(error),
         () = until_stopped => {}
     }
 

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use futures_util::future::{OptionFuture, join3, pending};
+use futures_util::future::{OptionFuture, join4};
 use itertools::Itertools;
 use tokio::sync::watch;
 
-use super::Settings;
+use super::{Settings, leftovers::Leftovers};
 use crate::{
     activity::{Leaderboards, history::History},
     counters::{Backend, Embedded, Journal, RedisCounters},
@@ -23,6 +23,7 @@ pub struct Stores {
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
+    pub leftovers: Arc<Leftovers>,
     journal: Option<Journal>,
     snapshot: Option<Snapshot>,
 }
@@ -69,12 +70,18 @@ impl Stores {
         }
         if let Some(snapshot) = &snapshot
             && active.has_tenants()
-            && directory.indexes.is_loading()
         {
-            directory.start_from(snapshot).await;
+            if directory.indexes.is_loading() {
+                directory.start_from(snapshot).await;
+            } else if directory.indexes.is_empty() {
+                directory.restore_from(snapshot).await;
+            }
         }
+        let leftovers = Leftovers::new(settings, Arc::clone(&directory.indexes), snapshot.clone());
+        leftovers.check(&active.policy).await?;
+        let leftovers = Arc::new(leftovers);
         let history = Arc::new(History::new(leaderboards));
-        Ok(Self { backend, directory, history, journal, snapshot })
+        Ok(Self { backend, directory, history, leftovers, journal, snapshot })
     }
 
     /// Once `stop` is closed, writes what is left and ends.
@@ -96,13 +103,12 @@ impl Stores {
             Backend::Redis(it) => Some(it.keep_up(domains, stopped)),
             Backend::Embedded(_) => None,
         });
-        let keep_snapshot = async {
-            let Some(snapshot) = &self.snapshot else { return pending().await };
-            self.directory.keep(snapshot, is_wanted).await
-        };
+        let keep_snapshot = OptionFuture::from(self.snapshot.as_ref().map(|snapshot| {
+            self.directory.keep(snapshot, || is_wanted() && self.leftovers.has_passed(), stopped())
+        }));
+        let keep_history = self.history.follow(&metrics.activity, stopped());
         tokio::select! {
-            _ = join3(journal, with_redis, self.history.follow(&metrics.activity, stopped())) => {}
-            _ = keep_snapshot => {}
+            _ = join4(journal, with_redis, keep_history, keep_snapshot) => {}
             _ = self.directory.follow(is_wanted) => {}
             _ = report_lost_tiers(&self.directory, &active) => {}
         }

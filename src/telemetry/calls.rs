@@ -1,6 +1,8 @@
 //! What is recorded of calls whatever the policy.
 
-use metrics::{Counter, Histogram, counter, histogram};
+use std::sync::atomic::AtomicBool;
+
+use metrics::{Histogram, histogram};
 use parking_lot::Mutex;
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
     logs::Throttle,
     ratelimit::{Event, Statistics},
     refusals::{Refusal, Refusals},
-    symptoms::{Symptom, UnknownNames},
+    symptoms::{Rejections, Symptom, UnknownNames},
 };
 use crate::{
     activity::{Activity, List, Verdict},
@@ -24,11 +26,17 @@ pub struct CallMetrics {
     pub activity: Activity,
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
-    pub invalid: Counter,
-    pub shed: Counter,
-    pub unauthenticated: Counter,
+    pub invalid: Rejections,
+    pub shed: Rejections,
+    pub unauthenticated: Rejections,
+    /// A call that is not one of `weir check` has come since the doctor last cleared this.
+    pub has_traffic: AtomicBool,
     pub unknown_domain: UnknownNames,
     pub unknown_meter: UnknownNames,
+    pub unknown_endpoint: UnknownNames,
+    pub unknown_tier: UnknownNames,
+    /// The endpoints that calls have missed for lack of a method.
+    pub method_missing: UnknownNames,
     /// The calls that were decided without the store.
     pub without_store: Symptom,
     /// Why the latest policy did not load. It is empty if that one is in force.
@@ -55,9 +63,10 @@ impl CallMetrics {
             ratelimit: Statistics::new(max_limited_series),
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
-            invalid: counter!("weir_invalid_calls_total"),
-            shed: counter!("weir_shed_total"),
-            unauthenticated: counter!("weir_unauthenticated_total"),
+            invalid: Rejections::new("weir_invalid_calls_total"),
+            shed: Rejections::new("weir_shed_total"),
+            unauthenticated: Rejections::new("weir_unauthenticated_total"),
+            has_traffic: AtomicBool::new(false),
             unknown_domain: UnknownNames::new(
                 "weir_unknown_domain_total",
                 "no policy has this domain, so its calls are not limited",
@@ -65,6 +74,18 @@ impl CallMetrics {
             unknown_meter: UnknownNames::new(
                 "weir_unknown_meter_total",
                 "no limit has this meter, so its amounts are not counted",
+            ),
+            unknown_endpoint: UnknownNames::new(
+                "weir_unknown_endpoint_total",
+                "the policy has no such endpoint, so its calls meet no endpoint's limits",
+            ),
+            unknown_tier: UnknownNames::new(
+                "weir_unknown_tier_total",
+                "the policy has no such tier, so its calls get the default one",
+            ),
+            method_missing: UnknownNames::new(
+                "weir_method_missing_total",
+                "calls have this endpoint's path but no `method`, so they escape its limits",
             ),
             without_store: Symptom::default(),
             policy_problems: Mutex::default(),
@@ -77,6 +98,9 @@ impl CallMetrics {
         if failure.is_none() {
             self.unknown_domain.forget();
             self.unknown_meter.forget();
+            self.unknown_endpoint.forget();
+            self.unknown_tier.forget();
+            self.method_missing.forget();
         }
         *self.policy_problems.lock() = failure.map(|it| it.0.clone()).unwrap_or_default();
     }

@@ -51,6 +51,7 @@ pub struct DomainMetrics {
     applied: Vec<Counter>,
     per_missing: ByName<Box<Lack>>,
     lease_missing: ByName<Box<Lack>>,
+    identity_missing: ByName<Box<Lack>>,
     hits: ByName<Arc<Hits>>,
     is_silent: bool,
 }
@@ -70,6 +71,7 @@ impl DomainMetrics {
             applied: domain.limit_names.iter().chain(paths).map(applied).collect(),
             per_missing: ByName::new(&domain.limit_names),
             lease_missing: ByName::new(&domain.limit_names),
+            identity_missing: ByName::new(&domain.limit_names),
             is_silent: false,
         }
     }
@@ -85,6 +87,7 @@ impl DomainMetrics {
             applied: vec![Counter::noop()],
             per_missing: ByName::with_places(0),
             lease_missing: ByName::with_places(0),
+            identity_missing: ByName::with_places(0),
             is_silent: true,
         }
     }
@@ -125,6 +128,11 @@ impl DomainMetrics {
         self.count_lack((&self.lease_missing, metric), domain, rule, || Need::Lease);
     }
 
+    pub fn identity_missing(&self, domain: &Domain, rule: &Rule) {
+        let metric = "weir_identity_missing_total";
+        self.count_lack((&self.identity_missing, metric), domain, rule, || Need::Identity);
+    }
+
     pub fn per_missing(&self, domain: &Domain, rule: &Rule) {
         let need = || Need::Attributes(rule.options.per.iter().map(|it| it.to_string()).collect());
         self.count_lack((&self.per_missing, "weir_per_missing_total"), domain, rule, need);
@@ -154,7 +162,8 @@ impl DomainMetrics {
 
     /// Each limit whose calls have lately lacked something, with what that is.
     pub fn lacks(&self) -> impl Iterator<Item = (&str, &Need, Sighting)> {
-        let lacks = self.lease_missing.0.iter().chain(&self.per_missing.0);
+        let lacks =
+            self.lease_missing.0.iter().chain(&self.per_missing.0).chain(&self.identity_missing.0);
         let lacks = lacks.filter_map(OnceLock::get);
         lacks.filter_map(|lack| Some((&*lack.limit, &lack.need, lack.symptom.sighting()?)))
     }

@@ -72,6 +72,10 @@ fn describe() {
         "Requests that took no place under a concurrent limit for lack of a lease."
     );
     describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
+    describe_counter!("weir_unknown_endpoint_total", "Calls that name an unknown endpoint.");
+    describe_counter!("weir_unknown_tier_total", "Calls that bring an unknown tier.");
+    describe_counter!("weir_method_missing_total", "Calls that lack their endpoint's method.");
+    describe_counter!("weir_identity_missing_total", "Calls that do not say who makes them.");
     describe_counter!("weir_tls_failures_total", "TLS handshakes of callers that failed.");
     describe_counter!("weir_shed_total", "Calls that were turned away because of overload.");
     describe_counter!("weir_unauthenticated_total", "Calls that lacked the callers' token.");

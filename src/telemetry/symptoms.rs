@@ -47,12 +47,31 @@ impl Symptom {
     }
 }
 
+/// Counts the calls that get an error of one kind in place of a decision.
+pub struct Rejections {
+    calls: Counter,
+    pub symptom: Symptom,
+}
+
+impl Rejections {
+    pub(super) fn new(metric: &'static str) -> Self {
+        Self { calls: counter!(metric), symptom: Symptom::default() }
+    }
+
+    pub fn count(&self) {
+        self.calls.increment(1);
+        self.symptom.count();
+    }
+}
+
 /// What calls lack that one of their limits needs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Need {
     Lease,
     /// One or more of the attributes in the limit's `per`.
     Attributes(Vec<String>),
+    /// Anything that tells who makes the call.
+    Identity,
 }
 
 impl Need {
@@ -63,6 +82,10 @@ impl Need {
             Self::Attributes(names) => format!(
                 "`{}`, so the limit `{limit}` counts all such calls of a client together",
                 names.join("` or `"),
+            ),
+            Self::Identity => format!(
+                "a `tenant`, a known `api_key` and a readable `remote_address`, so the limit \
+                 `{limit}` counts them all as one client"
             ),
         }
     }

@@ -31,10 +31,16 @@ scenario("a pasted key leads to its tenant, stands nowhere, and can be revoked",
   await act("Revoke a key", { "API key": "k-acme" });
   await shows(toast, /^Calls with this key no longer count as those of acme\./);
   assert.equal(await weir.passes({ api_key: "k-acme" }, 3), 2);
+  await search.fill("k-acme");
+  await shows(page.getByRole("listbox").locator("li"), "acme Has revoked this key");
+  await search.press("Enter");
+  await shows(verdict, "acme no longer has this key: it is revoked.");
   assert.deepEqual(seen.filter((url) => /k-acme|k-of-nobody|sha256/.test(url)), []);
 
   await visit("client?name=k-acme");
-  await page.waitForURL(/name=acme$/);
+  await page.waitForURL(/name=acme&revoked=\w{12}$/);
+  await page.reload();
+  await shows(verdict, "acme no longer has this key: it is revoked.");
   assert.doesNotMatch(await page.content(), /k-acme/);
 });
 

@@ -46,6 +46,11 @@ scenario("calls that are too large, or from a denied address, are told with thei
   await shows(verdict, "moved is being refused from 192.0.2.9: that address is blocked.");
   await act("Unblock");
   await shows(verdict, "moved is not being refused now.");
+
+  await weir.setDate("2027-03-10T12:20:00Z");
+  await visit("client?name=roaming");
+  await shows(verdict, /^roaming had a call refused from 203\.0\.113\.7 (19|20) min.* ago: that address is on the deny list\.$/);
+  assert.match(await card("Verdict").getAttribute("class"), /warning/);
 }, { policy: AMOUNTS, date: "2027-03-10T12:00:00Z" });
 
 scenario("a tier that calls bring counts, and the allow list spares a tenant its tier's block", async (weir, { card, verdict, button, visit }) => {

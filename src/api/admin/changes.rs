@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    names::{Purpose, without_scheme},
+    names::Purpose,
     outcome::{Answer, Topic, record_of},
     request::{Ask, Body, Error, Path},
 };
 use crate::{
     directory::{
-        Author, Block, Change, ChangeError, Client, Draft, Override, Record, Settings, Unblock,
-        tier_subject,
+        Author, Block, CallTiers, Change, ChangeError, Client, Draft, Override, Record, Settings,
+        Unblock, tier_subject,
     },
     policy::{Mistake, parse_day, parse_key, parse_timeout},
 };
@@ -28,13 +28,21 @@ async fn change<E: Into<ChangeError>>(
     edit: impl Fn(&mut Draft<'_>) -> Result<(), E>,
 ) -> Changes {
     let (domain, index) = (ask.native_domain()?, ask.index()?);
-    let before = tenant.map(|name| record_of(&index, &Client::Tenant(name).shown()));
-    let changed =
-        ask.admin.directory.change(domain, Some(author), |draft| edit(draft).map_err(Into::into));
-    let (changes, index, before) = (changed.await?.1, ask.index()?, before.unwrap_or_default());
-    Ok(Json(
-        changes.into_iter().map(|it| Answer::new(it, topic, domain, &index, &before)).collect(),
-    ))
+    let subject = tenant.map(|name| Client::Tenant(name).shown());
+    let before = subject.as_ref().map(|it| record_of(&index, it)).unwrap_or_default();
+    let call_tiers = match &subject {
+        // A change goes on without it, and its answer says what follows from that.
+        Some(subject) => ask.call_tiers(Some(subject)).await.unwrap_or_default(),
+        None => CallTiers::default(),
+    };
+    let edit = |draft: &mut Draft<'_>| edit(draft).map_err(Into::into);
+    let (_, changes) = ask.admin.directory.change(domain, Some(author), &call_tiers, edit).await?;
+    let index = ask.index()?;
+    let answers = changes.into_iter().map(|change| {
+        let call_tier = call_tiers.get(&change.subject).copied();
+        Answer::new(change, topic, domain, &index, &before, call_tier)
+    });
+    Ok(Json(answers.collect()))
 }
 
 fn until(length: Option<&str>) -> Result<Option<Timestamp>, Mistake> {
@@ -139,7 +147,7 @@ pub async fn add_key(ask: Ask, Path(tenant): Path<String>, Body(body): Body<KeyB
 }
 
 pub async fn revoke_key(ask: Ask, Body(body): Body<KeyBody>) -> Changes {
-    let key = parse_key(without_scheme(&body.key))?;
+    let key = ask.pasted_key(&body.key)?;
     let author = ask.author("key revoke", body.reason.as_deref())?;
     change(&ask, &author, (Topic::KeyRevoked, None), |draft| draft.revoke_key(key)).await
 }
@@ -212,7 +220,7 @@ pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
     if answers.is_empty() && until.is_some() {
         let (unchanged, index) = (Change::new(&author, &subject), ask.index()?);
         let mut answer =
-            Answer::new(unchanged, Topic::Block, ask.domain(), &index, &Record::default());
+            Answer::new(unchanged, Topic::Block, ask.domain(), &index, &Record::default(), None);
         answer.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
         answers.push(answer);
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     changes::Changes,
     exceptions::{of_block, of_override},
-    names::Purpose,
+    names::{Meant, Purpose},
     outcome::{Answer, Topic, record_of},
     request::{Ask, Body, Error, Path},
     tenants::is_listed,
@@ -24,14 +24,13 @@ use crate::{
     decision::{Account, AccountLimit, Attributes, RefusedCall},
     directory::{Baseline, Change, Client, Facts, Held, Record, TenantIndex, tier_subject},
     limit::Millis,
-    policy::{Domain, Mistake, Origin, Tenant, attribute::TIER},
+    policy::{Domain, KeyHash, Mistake, Origin, Tenant, attribute::TIER},
     storage::StoreError,
 };
 
 const MAX_REFUSAL_ROWS: usize = 20;
 /// Refused calls are tried again for as long as the list of the last hour can show them.
 const REFUSAL_MEMORY: Millis = 65 * 60_000;
-const TIER_MEMORY: Millis = 86_400_000;
 
 pub fn source(in_directory: bool, in_policy: bool) -> &'static str {
     match (in_directory, in_policy) {
@@ -46,7 +45,10 @@ pub fn source(in_directory: bool, in_policy: bool) -> &'static str {
 struct Past {
     /// The tier that its latest call brought.
     tier: Option<String>,
-    refused: Vec<RefusedCall>,
+    /// Whether it is known what tier that call brought, if any.
+    knows_tier: bool,
+    /// Each refused call with its time, newest first.
+    refused: Vec<(RefusedCall, Millis)>,
     refusals: Vec<TopRow>,
 }
 
@@ -56,19 +58,21 @@ impl Past {
         ask.admin.check_store()?;
         // What cannot be written now, as to a Redis that is full, is written later.
         let _ = history.report(&ask.admin.limiter.metrics.activity).await;
-        let tiers = history.samples(domain, (SampleKind::Tier, TIER_MEMORY), client).await?;
+        let tiers = history.latest_tiers(domain, Some(client)).await?;
         let refused =
             history.samples(domain, (SampleKind::Refusal, REFUSAL_MEMORY), client).await?;
         let list = (List::Refused, Window::Hour);
         Ok(Self {
-            tier: tiers.into_iter().next().flatten(),
+            knows_tier: !tiers.is_empty(),
+            tier: tiers.into_values().next().flatten(),
             refused: refused.into_iter().take(SAMPLES_PER_CLIENT).collect(),
             refusals: history.top(domain, list, Some(client), usize::MAX).await?,
         })
     }
 
     fn shows_activity(&self, record: &Record, limits: &[AccountLimit<'_>]) -> bool {
-        let has_usage = limits.iter().any(|it| it.state.is_some_and(|it| it.reading.used > 0));
+        let mut own = limits.iter().filter(|it| !it.rule.shared || !it.rule.options.per.is_empty());
+        let has_usage = own.any(|it| it.state.is_some_and(|it| it.reading.used > 0));
         has_usage || !record.is_empty() || self.tier.is_some() || !self.refusals.is_empty()
     }
 }
@@ -91,8 +95,10 @@ fn with_tier(tier: Option<&str>) -> Attributes<'_> {
 pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Error> {
     let (domain, index, limiter) = (ask.native_domain()?, ask.index()?, &ask.admin.limiter);
     let asked_tier = ask.tier()?.map(|tier| &**domain.tier_names.get(tier));
-    let subject = ask.client_named(&typed, Purpose::Look).await?;
+    let Meant { subject, revoked_key } = ask.client_meant(&typed, Purpose::Look).await?;
     let (client, record) = (Client::parse(&subject)?, record_of(&index, &subject));
+    let is_asked = |key: &KeyHash| Some(key.short()) == ask.parameters.revoked_key;
+    let revoked_key = revoked_key.or_else(|| record.revoked.iter().copied().find(is_asked));
     let name = if let Client::Tenant(name) = client { Some(name) } else { None };
     let baseline = Baseline::of(domain, Client::tenant_named(&subject), &record);
     let of_policy = baseline.of_policy.filter(|_| name.is_some());
@@ -114,6 +120,10 @@ pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Er
         refusals: has_past.then_some(&past.refusals),
         has_samples: !past.refused.is_empty(),
     });
+    let verdict = match revoked_key {
+        Some(key) => verdict.for_revoked_key(domain, key),
+        None => verdict,
+    };
     let is_unseen = verdict.is_unseen();
 
     let preview = asked_tier.filter(|&tier| calls_bring_tier && Some(tier) != account.tier());
@@ -131,7 +141,9 @@ pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Er
         calls_bring_tier && past.tier.is_some() && past.tier.as_deref() == account.tier();
     let (calendar, usual) = (account.calendar(), &domain.calendar);
     let unreadable = [("usage", no_usage.is_some()), ("refusals", !has_past)];
-    let mut notes = notes(&record, baseline);
+    let call_tier = account.tier().filter(|_| past.knows_tier);
+    let call_tier = call_tier.and_then(|tier| domain.tier_names.find(tier));
+    let mut notes = notes(&record, baseline.or_tier(call_tier));
     notes.extend(no_usage.map(|error| format!("Its usage cannot be read: {error}.")));
     Ok(Json(json!({
         "client": subject,
@@ -139,6 +151,7 @@ pub async fn show(ask: Ask, Path(typed): Path<String>) -> Result<Json<Value>, Er
         "is_listed": is_listed,
         "is_removable": record != record.without_tenant(),
         "verdict": verdict,
+        "revoked_key": revoked_key.map(KeyHash::short),
         "similar": if is_unseen { ask.similar_tenants(&subject).await? } else { Vec::new() },
         "tier": {
             "value": account.tier(),
@@ -285,5 +298,6 @@ pub async fn reset(ask: Ask, Path(typed): Path<String>, Body(body): Body<ResetBo
         let cause = format!("the usage is reset, but the audit log does not say so: {error}");
         Error::new(StatusCode::SERVICE_UNAVAILABLE, cause)
     })?;
-    Ok(Json(vec![Answer::new(change, Topic::Reset, domain, &*ask.index()?, &Record::default())]))
+    let index = ask.index()?;
+    Ok(Json(vec![Answer::new(change, Topic::Reset, domain, &index, &Record::default(), None)]))
 }

@@ -85,7 +85,7 @@ pub fn routes(admin: Admin) -> Router {
         .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH, post(names::search))
-        .route("/clients/{client}", view(client::show, &["tier"]))
+        .route("/clients/{client}", view(client::show, &["tier", "revoked_key"]))
         .route("/clients/{client}/reset", post(client::reset))
         .route(
             "/tenants",
@@ -93,7 +93,9 @@ pub fn routes(admin: Admin) -> Router {
         )
         .route(
             "/tenants/{tenant}",
-            view(client::show, &["tier"]).patch(changes::set_tenant).delete(changes::remove_tenant),
+            view(client::show, &["tier", "revoked_key"])
+                .patch(changes::set_tenant)
+                .delete(changes::remove_tenant),
         )
         .route("/tenants/{tenant}/keys", post(changes::add_key))
         .route("/keys/revoke", post(changes::revoke_key))

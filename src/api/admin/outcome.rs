@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     directory::{
-        Baseline, Change, Client, Record, TIER_PREFIX, TenantIndex, gives_more, tier_subject,
+        Baseline, Change, Client, Direction, Override, Record, TIER_PREFIX, TenantIndex,
+        gives_more, tier_subject,
     },
     policy::{AccessList, Domain, KeyHash, Rule},
 };
@@ -46,6 +47,8 @@ struct Outcome<'a> {
     subject: &'a str,
     before: &'a Record,
     after: Record,
+    /// The tier of its latest call, if that is known.
+    call_tier: Option<usize>,
 }
 
 /// Without the exceptions that have ended.
@@ -60,11 +63,14 @@ impl Answer {
         domain: &Domain,
         index: &TenantIndex,
         before: &Record,
+        call_tier: Option<usize>,
     ) -> Self {
         let subject = &*change.subject;
-        let outcome = Outcome { domain, index, subject, before, after: record_of(index, subject) };
-        let (holds, warnings) =
-            (outcome.holds(topic), outcome.warning(topic).into_iter().collect());
+        let after = record_of(index, subject);
+        let outcome = Outcome { domain, index, subject, before, after, call_tier };
+        let holds = outcome.holds(topic);
+        let warnings = outcome.warning(topic).into_iter().chain(outcome.unknown_tier(topic));
+        let warnings = warnings.collect();
         Self { change, holds, warnings }
     }
 
@@ -96,7 +102,9 @@ impl Outcome<'_> {
                     "Calls with this key no longer count as those of `{subject}`. {instead}"
                 )]
             }
-            Topic::Limit(limit) => self.limit(limit),
+            Topic::Limit(limit) => {
+                self.limit(limit).into_iter().chain(self.direction_by_calls()).collect()
+            }
             Topic::Block | Topic::Unblock | Topic::Reset => Vec::new(),
         };
         // Whoever changes a client wants to know if its calls are refused all the same.
@@ -112,9 +120,7 @@ impl Outcome<'_> {
     /// A gateway may vouch for any tenant, so a misspelt name cannot be refused.
     fn warning(&self, topic: Topic<'_>) -> Option<String> {
         let is_for_any = match topic {
-            Topic::Limit(_) => {
-                self.after.overrides.iter().any(|it| !self.before.overrides.contains(it))
-            }
+            Topic::Limit(_) => self.new_override().is_some(),
             other => matches!(other, Topic::Block | Topic::Reset),
         };
         let name =
@@ -122,6 +128,39 @@ impl Outcome<'_> {
         Some(format!(
             "Neither the policy nor the directory lists `{name}`; check its spelling and letter case."
         ))
+    }
+
+    fn new_override(&self) -> Option<&Override> {
+        self.after.overrides.iter().find(|it| !self.before.overrides.contains(it))
+    }
+
+    /// Warns of a new override that may hold the tenant back because its tier was not known.
+    fn unknown_tier(&self, topic: Topic<'_>) -> Option<String> {
+        let new = self.new_override().filter(|_| matches!(topic, Topic::Limit(_)))?;
+        let is_doubtful = self.call_tier.is_none()
+            && !self.baseline().is_tier_known()
+            && new.direction == Some(Direction::Fixed)
+            && self.baseline().is_held_back_by(new);
+        is_doubtful.then(|| {
+            format!(
+                "Weir does not know which tier the calls of `{}` bring, so this override holds in \
+                 every tier, even in one that gives more. If it is meant as a raise, give the \
+                 tenant a tier and set the override again.",
+                self.subject
+            )
+        })
+    }
+
+    /// Says how a new override meets other tiers, where the tenant's calls bring its tier.
+    fn direction_by_calls(&self) -> Option<String> {
+        let tier = self.call_tier.filter(|_| !self.baseline().is_tier_known())?;
+        let effect = match self.new_override()?.direction? {
+            Direction::Raise => "is a raise, and gives way in a tier that gives more",
+            Direction::Cap => "is a cap, and gives way in a tier that gives less",
+            Direction::Fixed => "holds in every tier, even in one that gives more",
+        };
+        let tier = self.domain.tier_names.get(tier);
+        Some(format!("Its latest call was in tier `{tier}`, so this override {effect}."))
     }
 
     fn tenant(&self) -> Option<&str> {
@@ -155,7 +194,7 @@ impl Outcome<'_> {
 
     /// What a change of tier has done to the tenant's overrides, and what keeps it below its tier.
     fn exceptions_to_tier(&self) -> Vec<String> {
-        let (domain, baseline) = (self.domain, self.baseline().or_default_tier());
+        let (domain, baseline) = (self.domain, self.baseline().or_tier(self.call_tier));
         let ended = self.before.overrides_ended_in(&self.after).map(|it| {
             format!(
                 "Its override of `{}` to {} has ended, since it now gets more without it.",
@@ -166,6 +205,7 @@ impl Outcome<'_> {
         let kept = overrides.iter().zip(baseline.lay(overrides)).map(|(it, rule)| {
             let start = format!("Its override of `{}` to {}", it.limit, it.value);
             match rule.and_then(|_| baseline.rule(&it.limit)) {
+                Ok(_) if !baseline.is_tier_known() => format!("{start} stays."),
                 Ok(usual) => format!("{start} stays, in place of {}.", usual.short_form()),
                 Err(why) => format!("{start} has no effect, since {}.", why.cause()),
             }
@@ -218,7 +258,9 @@ impl Outcome<'_> {
             _ => false,
         };
         let tier = client.filter(|_| !is_on(&domain.allow)).and_then(|client| match client {
-            Client::Tenant(_) => self.baseline().or_default_tier().tier,
+            Client::Tenant(_) => {
+                self.baseline().or_tier(self.call_tier).tier.or(domain.default_tier)
+            }
             Client::Key(_) => domain.default_tier,
             Client::Address(_) | Client::Anonymous => domain.anonymous_tier,
         });

@@ -19,7 +19,7 @@ use super::{Admin, tokens::Caller};
 use crate::{
     activity::{List, history::Window},
     decision::{ActivePolicy, DecideError},
-    directory::{Author, ChangeError, TenantIndex, rows::Format},
+    directory::{Author, CallTiers, ChangeError, TenantIndex, rows::Format},
     policy::{Domain, Mistake},
     storage::StoreError,
 };
@@ -94,6 +94,8 @@ pub struct Parameters {
     pub after: Option<String>,
     tier: Option<String>,
     pub subject: Option<String>,
+    /// The start of the hash of a revoked key, by which the console has found the tenant.
+    pub revoked_key: Option<String>,
 }
 
 /// The parameters that a route's GET takes beside `domain`. Any other would be ignored, and the
@@ -178,6 +180,23 @@ impl Ask {
         let find =
             |name| tiers.find(name).ok_or_else(|| Mistake::unknown("tier", name, tiers.iter()));
         self.parameters.tier.as_deref().map(find).transpose()
+    }
+
+    /// The tier of the latest call of this client, or of every tenant, as far as it is known.
+    pub async fn call_tiers(&self, client: Option<&str>) -> Result<CallTiers, StoreError> {
+        let (domain, history) = (self.domain(), &self.admin.history);
+        if domain.tiers.is_empty() {
+            return Ok(CallTiers::default());
+        }
+        self.admin.check_store()?;
+        // What cannot be written now, as to a Redis that is full, is written later.
+        let _ = history.report(&self.admin.limiter.metrics.activity).await;
+        let brought = history.latest_tiers(&domain.name, client).await?;
+        let tiers = brought.into_iter().filter_map(|(subject, name)| {
+            let tier = name.and_then(|name| domain.tier_names.find(&name)).or(domain.default_tier);
+            Some((subject, tier?))
+        });
+        Ok(tiers.collect())
     }
 
     pub fn count(&self) -> usize {

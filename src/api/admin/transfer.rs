@@ -20,7 +20,7 @@ use tokio::{
 
 use super::request::{Ask, Error, read_body};
 use crate::directory::{
-    Change, ChangeError, RECORDS_PER_COMMIT,
+    Baseline, Change, ChangeError, Override, RECORDS_PER_COMMIT,
     rows::{self, Format, Table},
 };
 
@@ -42,12 +42,21 @@ pub struct Progress {
     pub done: usize,
     pub changed: usize,
     pub ignored_columns: Vec<String>,
-    /// The keys that were left out because their tenants have revoked them.
+    /// The keys that were left out because they are revoked.
     #[serde(default)]
     pub revoked_keys: usize,
+    /// The keys that were not revoked because another tenant has them.
+    #[serde(default)]
+    pub keys_of_others: usize,
     /// The overrides that have ended because their tenants' new tiers give more.
     #[serde(default)]
     pub ended_overrides: usize,
+    /// The file's overrides that have no effect in their tenants' tiers.
+    #[serde(default)]
+    pub idle_overrides: usize,
+    /// The file's overrides that give less than a tier that their tenants may be in.
+    #[serde(default)]
+    pub lowering_overrides: usize,
     pub finished: bool,
     pub error: Option<String>,
 }
@@ -108,24 +117,43 @@ async fn write(
     let (directory, domain, total) = (&ask.admin.directory, ask.domain(), progress.borrow().rows);
     let author = ask.author("import", None).map_err(|_| "the reason is too long")?;
     let mut written = Ok::<_, ChangeError>(());
+    let mut known_tiers = None;
+    let no_tiers = Default::default();
     for rows in &table.rows().flatten().chunks(RECORDS_PER_COMMIT) {
         let rows = rows.collect_vec();
         let index = || directory.indexes.of(&domain.name).unwrap_or_default();
         let before = index();
-        let revoked: usize = rows.iter().map(|row| row.revoked_already(&before)).sum();
+        let revoked: usize = rows.iter().map(|row| row.revoked_already(domain, &before)).sum();
+        let of_others: usize =
+            rows.iter().map(|it| it.revocations_of_others(domain, &before)).sum();
         let with_overrides = rows.iter().filter_map(|row| before.of_tenant(&row.tenant));
         let with_overrides = with_overrides.filter(|entry| !entry.record.overrides.is_empty());
         let with_overrides = with_overrides.unique_by(|it| Arc::clone(&it.subject)).collect_vec();
+        // Only overrides go by the tiers of calls, so most imports need not read them.
+        let has_overrides =
+            !with_overrides.is_empty() || rows.iter().any(|it| !it.limits.is_empty());
+        if has_overrides && known_tiers.is_none() {
+            known_tiers = Some(ask.call_tiers(None).await.unwrap_or_default());
+        }
+        let call_tiers = known_tiers.as_ref().unwrap_or(&no_tiers);
         let changed = directory.change(
             domain,
             Some(&author).filter(|_| total <= MAX_ITEMISED_ROWS),
+            call_tiers,
             |draft| Ok(rows.iter().try_for_each(|row| row.apply(draft, author.reason))?),
         );
         written = changed.await.map(|(changed, _)| {
             let ended = with_overrides.iter().filter_map(|old| {
                 Some(old.record.overrides_ended_in(&index().get(&old.subject)?.record).count())
             });
+            let after = index();
+            let count = |test: fn(Baseline<'_>, &Override) -> bool| -> usize {
+                rows.iter().map(|row| row.count_overrides(domain, &after, call_tiers, test)).sum()
+            };
             progress.send_modify(|it| {
+                it.keys_of_others += of_others;
+                it.idle_overrides += count(|baseline, it| baseline.lay([it])[0].is_err());
+                it.lowering_overrides += count(|baseline, it| baseline.is_held_back_by(it));
                 (it.done, it.changed) = (it.done + rows.len(), it.changed + changed);
                 it.revoked_keys += revoked;
                 it.ended_overrides += ended.sum::<usize>();

@@ -10,19 +10,26 @@ use crate::{
     activity::history::TopRow,
     counters::{Cause, Fit},
     decision::{Account, Barrier, Forecast, LimitState, Obstacle},
-    directory::{Block, TIER_PREFIX},
+    directory::{Block, Client, TIER_PREFIX},
     limit::{Kind, Millis},
-    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Rule},
+    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, KeyHash, Rule},
     replay::report::{counted, number},
+    storage::system_time,
 };
 
 /// A longer wait is also given as the time at which it ends.
 const LONG_WAIT: Millis = 600_000;
+/// The name of the cause that comes first where a tenant is asked for by a key that it has revoked.
+const REVOKED_KEY: &str = "revoked-key";
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 enum State {
     Refused,
+    /// Some of its past calls would be refused again, but nothing shows that it still makes them.
+    WasRefused,
+    /// It was asked for by a key that it has revoked.
+    Revoked,
     Allowed,
     /// Its next call would pass, but nothing shows that there is such a tenant.
     Unseen,
@@ -44,6 +51,8 @@ struct Reason {
     /// The name under which its refusals are reported.
     limit: String,
     all_calls: bool,
+    /// When it last refused a call, if it is history.
+    last_refused_at: Option<Timestamp>,
     retry_after_ms: Option<Millis>,
     headline: String,
     detail: String,
@@ -71,13 +80,38 @@ impl Verdict {
         let obstacles = evidence.forecast.obstacles.iter();
         let causes = obstacles.map(|obstacle| Reason::new(evidence, obstacle)).collect_vec();
         let (state, headline, detail) = match causes.first() {
-            Some(first) => (State::Refused, first.headline.clone(), first.detail.clone()),
-            None => {
+            Some(first) if first.last_refused_at.is_none() => {
+                (State::Refused, first.headline.clone(), first.detail.clone())
+            }
+            Some(first) if evidence.forecast.failure.is_none() => {
+                let detail = format!("A plain request passes now. {}", first.detail);
+                (State::WasRefused, first.headline.clone(), detail)
+            }
+            _ => {
                 let (state, headline, detail) = without_cause(evidence);
                 (state, headline.into(), detail)
             }
         };
         Self { state, headline, detail, causes }
+    }
+
+    /// Puts first that the key by which the tenant was found is no longer its own.
+    pub fn for_revoked_key(mut self, domain: &Domain, key: KeyHash) -> Self {
+        let instead = if domain.unknown_keys_are_clients {
+            format!("are those of the client `{}`", Client::of_key(key))
+        } else {
+            "are anonymous, and are limited by their address".to_owned()
+        };
+        let others = if self.causes.is_empty() {
+            format!(" The tenant itself {}", self.headline)
+        } else {
+            String::new()
+        };
+        let headline = "no longer has this key: it is revoked.".to_owned();
+        let detail = format!("Calls with it {instead}. Adding it again brings it back.{others}");
+        let cause = Reason::plain(REVOKED_KEY, None, "", "", detail.clone());
+        self.causes.insert(0, Reason { headline: headline.clone(), ..cause });
+        Self { state: State::Revoked, headline, detail, causes: self.causes }
     }
 
     pub fn is_unseen(&self) -> bool {
@@ -133,7 +167,8 @@ fn after(wait: Millis, end: Timestamp) -> String {
 }
 
 impl Reason {
-    fn new(evidence: &Evidence<'_>, Obstacle { barrier, is_general }: &Obstacle) -> Self {
+    fn new(evidence: &Evidence<'_>, obstacle: &Obstacle) -> Self {
+        let &Obstacle { ref barrier, is_general, last_met } = obstacle;
         let reason = match barrier {
             Barrier::Denied { address, endpoint } => {
                 let (scope, what) = match (address, endpoint) {
@@ -142,35 +177,62 @@ impl Reason {
                     (None, None) => (String::new(), "it"),
                 };
                 let detail = "Only a change to the policy file ends this.".into();
-                Self::plain(DENIED, &scope, &format!("{what} is on the deny list"), detail)
+                Self::plain(
+                    DENIED,
+                    last_met,
+                    &scope,
+                    &format!("{what} is on the deny list"),
+                    detail,
+                )
             }
-            Barrier::Blocked { subject, block } => Self::of_block(evidence, subject, block),
+            Barrier::Blocked { subject, block } => {
+                Self::of_block(evidence, last_met, subject, block)
+            }
             Barrier::Conflict => {
-                let cause = "some of its calls name two different tenants or API keys";
+                let cause = "it named two tenants, or had keys of two";
                 let detail = "Such a call is always refused. It must send only one.".into();
-                Self::plain(CONFLICTING_IDENTITY, "", cause, detail)
+                Self::plain(CONFLICTING_IDENTITY, last_met, "", cause, detail)
             }
             Barrier::Limit { rule, reading, amount } => {
                 let state = LimitState { rule, reading: *reading };
-                Self::of_limit(evidence, &state, *amount, *is_general)
+                Self::of_limit(evidence, &state, *amount, obstacle)
             }
         };
-        Self { all_calls: *is_general, ..reason }
+        Self { all_calls: is_general, ..reason }
     }
 
-    fn plain(limit: &str, scope: &str, cause: &str, detail: String) -> Self {
+    fn plain(
+        limit: &str,
+        last_met: Option<Millis>,
+        scope: &str,
+        cause: &str,
+        detail: String,
+    ) -> Self {
+        let headline = match last_met {
+            Some(at) => {
+                let ago = duration(system_time().saturating_sub(at));
+                format!("had a call refused{scope} {ago} ago: {cause}.")
+            }
+            None => format!("is being refused{scope}: {cause}."),
+        };
         Self {
             limit: limit.into(),
             all_calls: false,
+            last_refused_at: last_met.and_then(|at| Timestamp::from_millisecond(at as i64).ok()),
             retry_after_ms: None,
-            headline: format!("is being refused{scope}: {cause}."),
+            headline,
             detail,
             remedies: Vec::new(),
             block: None,
         }
     }
 
-    fn of_block(evidence: &Evidence<'_>, subject: &str, block: &Block) -> Self {
+    fn of_block(
+        evidence: &Evidence<'_>,
+        last_met: Option<Millis>,
+        subject: &str,
+        block: &Block,
+    ) -> Self {
         let on = block.endpoint.as_ref().map(|name| format!(" on `{name}`")).unwrap_or_default();
         let (scope, what) = match subject.strip_prefix(TIER_PREFIX) {
             Some(tier) => (on, format!("tier `{tier}`")),
@@ -188,7 +250,7 @@ impl Reason {
             retry_after_ms: wait,
             remedies: vec!["unblock"],
             block: Some(json!({ "subject": subject, "endpoint": block.endpoint })),
-            ..Self::plain(BLOCKED, &scope, &format!("{what} is blocked"), detail)
+            ..Self::plain(BLOCKED, last_met, &scope, &format!("{what} is blocked"), detail)
         }
     }
 
@@ -196,7 +258,7 @@ impl Reason {
         evidence: &Evidence<'_>,
         state: &LimitState<'_>,
         amount: u64,
-        is_general: bool,
+        obstacle: &Obstacle,
     ) -> Self {
         let LimitState { rule, reading } = *state;
         let trouble = match (reading.fit, reading.cause, rule.limit.kind) {
@@ -216,11 +278,13 @@ impl Reason {
             let [amount, left] = [amount, state.remaining()].map(number);
             format!(" A call asks for {amount}{meter}, with {left} left.")
         });
-        let next = if amount > 1 { "Such a call" } else { "The next call" };
+        let is_past = obstacle.last_met.is_some();
+        let next = if amount > 1 || is_past { "Such a call" } else { "The next call" };
         let when = state.wait().map(|wait| {
             after(wait, Timestamp::from_millisecond((reading.at + wait) as i64).unwrap_or_default())
         });
         let advice = match (when, rule.limit.kind) {
+            (None, _) if is_past => "Such a call can never pass.".to_owned(),
             (None, _) => "Waiting will not help.".to_owned(),
             (Some(when), Kind::Concurrent) => {
                 format!("{next} can pass once a lease is released, or else {when}.")
@@ -228,21 +292,24 @@ impl Reason {
             (Some(when), _) => format!("{next} can pass {when}."),
         };
         let detail = format!("It allows {rule}.{} {advice}", asked.unwrap_or_default());
-        let scope = if is_general { String::new() } else { scope(rule) };
+        let scope = if obstacle.is_general { String::new() } else { scope(rule) };
         Self {
             retry_after_ms: state.wait(),
             remedies: remedies(evidence, state),
-            ..Self::plain(&rule.name, &scope, &cause, detail)
+            ..Self::plain(&rule.name, obstacle.last_met, &scope, &cause, detail)
         }
     }
 }
 
 /// Which calls a limit applies to, as in " on `export` for some `user`".
-fn scope(Rule { options, .. }: &Rule) -> String {
+fn scope(rule: &Rule) -> String {
+    let options = &rule.options;
     let endpoints = options.endpoints.iter().map(|(_, name)| name).join("` or `");
     let parts = [
         (!endpoints.is_empty()).then(|| format!(" on `{endpoints}`")),
         (!options.per.is_empty()).then(|| format!(" for some `{}`", options.per.join("` and `"))),
+        (rule.shared && endpoints.is_empty() && !options.costs.is_empty())
+            .then(|| " on some endpoints".to_owned()),
         (!options.matches.is_empty() && options.per.is_empty())
             .then(|| format!(" when {}", options.matches.iter().join(" and "))),
     ];

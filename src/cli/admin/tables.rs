@@ -89,7 +89,11 @@ pub fn doctor(answer: &Value) -> String {
         let found = items(&answer["findings"]).filter(|it| it["severity"] == severity);
         counted(found.count() as u64, severity)
     });
-    let replicas = counted(items(&answer["replicas"]).count() as u64, "replica");
+    let checked = items(&answer["replicas"]).count() as u64;
+    let replicas = match answer["unchecked_replicas"].as_u64() {
+        Some(unchecked @ 1..) => format!("{checked} of {} replicas", checked + unchecked),
+        _ => counted(checked, "replica"),
+    };
     let store = text(&answer["store"]);
     paragraphs(findings.chain([format!("{faults} and {warnings} on {replicas}. Store: {store}.")]))
 }

@@ -56,7 +56,10 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
     };
     let remarks = [
         ("Keys left out because they are revoked", progress.revoked_keys),
+        ("Keys not revoked because another tenant has them", progress.keys_of_others),
         ("Overrides ended because the new tier gives more", progress.ended_overrides),
+        ("Overrides that have no effect in the tenant's tier", progress.idle_overrides),
+        ("Overrides that can keep a tenant below its tier", progress.lowering_overrides),
     ];
     let remarks = remarks.iter().filter(|(_, count)| *count > 0);
     let remarks: String = remarks.map(|(what, count)| format!(" {what}: {count}.")).collect();

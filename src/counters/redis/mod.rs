@@ -76,6 +76,11 @@ impl RedisCounters {
         self.fallback().debt_count()
     }
 
+    /// Says how many replicas the heartbeat counts, this one included.
+    pub fn replicas(&self) -> u32 {
+        self.fallback().fleet().replicas
+    }
+
     pub fn redis(&self) -> &Redis {
         &self.0.redis
     }

@@ -17,7 +17,7 @@ fn with_exceptions(ends: &[Option<Timestamp>]) -> Record {
         value: "5/hour".into(),
         until,
         reason: "".into(),
-        raises: false,
+        direction: None,
     };
     let block = |&until| Block { endpoint: None, until, reason: "".into() };
     Record {

@@ -14,13 +14,13 @@ pub use self::{
     write::{Format, write},
 };
 use super::{
-    Draft, Entry, Override, Settings, TenantIndex,
+    Baseline, CallTiers, Client, Draft, Entry, Override, Settings, TenantIndex,
     draft::{MAX_KEYS, too_many_keys},
 };
 use crate::policy::{Domain, KeyHash, Mistake};
 
-/// An empty cell changes nothing, and keys are added to those that a tenant has. A key that the
-/// tenant has revoked stays revoked.
+/// An empty cell changes nothing, and keys are added to those that a tenant has. A revoked key
+/// stays revoked.
 #[derive(Debug, Default, PartialEq)]
 pub struct Row {
     pub line: u64,
@@ -39,12 +39,34 @@ fn on_line(line: u64, Mistake { cause, suggestion }: Mistake) -> Mistake {
 }
 
 impl Row {
-    /// How many of its keys are left out because the tenant has revoked them.
-    pub fn revoked_already(&self, index: &TenantIndex) -> usize {
-        let revoked = |entry: Arc<Entry>| {
-            self.keys.iter().filter(|key| entry.record.revoked.contains(key)).count()
-        };
-        index.of_tenant(&self.tenant).map_or(0, revoked)
+    /// How many of its keys are left out because they are revoked.
+    pub fn revoked_already(&self, domain: &Domain, index: &TenantIndex) -> usize {
+        let owners = self.keys.iter().filter_map(|&key| index.owner(domain, key));
+        owners.filter(|owner| owner.has_revoked).count()
+    }
+
+    /// How many of the keys that it revokes stay valid because another tenant has them.
+    pub fn revocations_of_others(&self, domain: &Domain, index: &TenantIndex) -> usize {
+        let owners = self.revoked.iter().filter_map(|&key| index.owner(domain, key));
+        let is_other = |subject: &str| subject != Client::Tenant(&self.tenant).shown();
+        owners.filter(|owner| !owner.has_revoked && is_other(&owner.subject)).count()
+    }
+
+    /// Once the row is imported, how many of its overrides pass this test.
+    pub fn count_overrides(
+        &self,
+        domain: &Domain,
+        index: &TenantIndex,
+        call_tiers: &CallTiers,
+        test: impl Fn(Baseline<'_>, &Override) -> bool,
+    ) -> usize {
+        let entry = (!self.limits.is_empty()).then(|| index.of_tenant(&self.tenant));
+        let Some(entry) = entry.flatten() else { return 0 };
+        let call_tier = call_tiers.get(&*entry.subject).copied();
+        let baseline = Baseline::of(domain, &self.tenant, &entry.record).or_tier(call_tier);
+        let is_named = |it: &Override| self.limits.iter().any(|(name, _)| it.is_of(domain, name));
+        let lasting = entry.record.overrides.iter().filter(|it| it.until.is_none());
+        lasting.filter(|it| is_named(it) && test(baseline, it)).count()
     }
 
     pub fn apply(&self, draft: &mut Draft<'_>, reason: &str) -> Result<(), Mistake> {
@@ -56,7 +78,7 @@ impl Row {
             };
             draft.set_tenant(&self.tenant, &settings)?;
             for &key in &self.keys {
-                if !draft.has_revoked(&self.tenant, key)? {
+                if !draft.is_revoked(&self.tenant, key)? {
                     draft.add_key(&self.tenant, key)?;
                 }
             }
@@ -64,7 +86,7 @@ impl Row {
                 draft.revoke_key_of(&self.tenant, key)?;
             }
             self.limits.iter().cloned().try_for_each(|(limit, value)| {
-                draft.put_override(&self.tenant, Override::new(limit, value, None, reason), true)
+                draft.import_override(&self.tenant, Override::new(limit, value, None, reason))
             })
         };
         apply().map_err(|mistake| on_line(self.line, mistake))
@@ -78,6 +100,7 @@ pub fn check(table: &Table, domain: &Domain, index: &TenantIndex) -> Result<usiz
     let hasher = RandomState::default();
     let mut said: HashMap<u64, (u32, u32)> = HashMap::default();
     let mut key_counts: HashMap<u32, u32> = HashMap::default();
+    let no_calls = CallTiers::default();
     let mut count = 0;
     for row in table.rows() {
         let mut row = row?;
@@ -90,7 +113,7 @@ pub fn check(table: &Table, domain: &Domain, index: &TenantIndex) -> Result<usiz
             let is_said = |name: &&str| hasher.hash_one(name.to_lowercase()) as u32 == tier;
             row.tier = domain.tier_names.iter().find(is_said).map(Into::into);
         }
-        row.apply(&mut Draft::new(domain, index), "")?;
+        row.apply(&mut Draft::new(domain, index, &no_calls), "")?;
 
         let is_new =
             |key: &&KeyHash| !said.contains_key(&key.start()) && index.with_key(**key).is_none();
@@ -136,13 +159,11 @@ pub fn check(table: &Table, domain: &Domain, index: &TenantIndex) -> Result<usiz
 pub fn index(table: &Table, domain: &Domain) -> Result<TenantIndex, Mistake> {
     let index = TenantIndex::default();
     check(table, domain, &index)?;
-    let mut draft = Draft::new(domain, &index);
+    let no_calls = CallTiers::default();
+    let mut draft = Draft::new(domain, &index, &no_calls);
     table.rows().try_for_each(|row| row?.apply(&mut draft, ""))?;
     for (subject, record) in draft.records {
-        let (stored_since, compiled) = Default::default();
-        let entry =
-            Entry { subject: (*subject).into(), version: 0, record, stored_since, compiled };
-        index.put(&subject, Some(Arc::new(entry)));
+        index.put(&subject, Some(Arc::new(Entry::new(&subject, 0, record))));
     }
     Ok(index)
 }

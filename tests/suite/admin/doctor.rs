@@ -107,6 +107,89 @@ async fn calls_that_lack_something_are_named_in_the_log_and_by_the_doctor_of_ano
 }
 
 #[tokio::test]
+async fn calls_that_escape_a_limit_or_share_a_counter_are_named() {
+    let policy = "endpoints: { login: POST /login, search: [/search, GET /search] }
+limits: { login: { rate: 9/hour, endpoint: login } }
+default_tier: free
+tiers: { free: { hour: 99/hour }, pro: { hour: 999/hour } }
+tenants: { acme: { tier: pro } }";
+    let weir = Weir::start(policy, &[]).await;
+    for sound in [
+        "tenant=a tier=PRO endpoint=Login",
+        "tenant=acme tier=ignored",
+        "tenant=a path=/login method=GET",
+        "tenant=a path=/login endpoint=login",
+        "tenant=a path=/search",
+        "remote_address=192.0.2.1",
+        "path=/ #hits=0",
+    ] {
+        weir.call(sound).await;
+    }
+    finds(&weir, &[]).await;
+
+    for flawed in [
+        "tenant=a endpoint=logn",
+        "tenant=a path=/login",
+        "tenant=a tier=por",
+        "path=/",
+        "api_key=unknown remote_address=unix:",
+    ] {
+        weir.call(flawed).await;
+    }
+    let expected = [
+        "fault identity-missing ...the limit `hour` counts them all as one client: 2 calls, ...",
+        "fault unknown-endpoint ...`logn`...: 1 call, ...",
+        "fault unknown-tier ...`por`...: 1 call, ...",
+        "fault method-missing ...`login`...: 1 call, ...",
+    ];
+    finds(&weir, &expected).await;
+    rewrite(&weir, "shared: { all: 9/hour }");
+    finds(&weir, &[]).await;
+    weir.call("path=/").await;
+    assert_eq!(findings(&weir), [""; 0]);
+}
+
+#[tokio::test]
+async fn calls_that_get_an_error_are_named_and_a_check_is_no_traffic() {
+    let weir = Weir::start("limits: { hour: 9/hour }", &["--caller-token", "t0ken"]).await;
+    weir.tell(&format!("check tenant=test --grpc {} --token t0ken", weir.grpc));
+    for _ in 0..3 {
+        weir.send(request(SOUND_CALL)).await.unwrap_err();
+    }
+    let no_token = "fault caller-token ...: 3 calls, ...";
+    finds(&weir, &[no_token, "fault no-traffic ..."]).await;
+    assert_eq!(weir.process.log().matches("no Weir-Token header").count(), 1);
+
+    let url = format!("http://{}/v1/check", weir.http);
+    for body in [r#"{"domain": ""}"#, r#"{"domain": "api", "attributes": {"tenant": "a"}}"#] {
+        try_http("POST", &url, &[("weir-token", b"t0ken")], body.as_bytes()).await.unwrap();
+    }
+    finds(&weir, &[no_token, "fault invalid-calls ...: 1 call, ..."]).await;
+}
+
+#[tokio::test]
+async fn what_could_not_be_checked_is_not_passed_as_sound() {
+    let redis = durable_redis().await;
+    let weir = replica(POLICY, &redis.url()).await;
+    weir.call(SOUND_CALL).await;
+    let (code, said) = weir.run("doctor --domain apii");
+    assert!(code == 1 && said.contains("no domain `apii`"), "{said}");
+    weir.tell("doctor --domain API");
+
+    // It stands in for a replica of version 0.1, which has a heartbeat and publishes no report.
+    let settings =
+        RedisSettings { redis: vec![redis.url()], redis_timeout: PATIENCE, ..Default::default() };
+    let silent = RedisCounters::connect(&settings).await.unwrap();
+    let is_missed = finds(&weir, &["warning replicas-unchecked 1 replica could not be checked..."]);
+    let and_is_told = async {
+        is_missed.await;
+        assert!(weir.tell("doctor").contains("1 warning on 1 of 2 replicas."));
+    };
+    silent.count_replicas(|| vec!["api".into()], and_is_told).await;
+    finds(&weir, &[]).await;
+}
+
+#[tokio::test]
 async fn replicas_whose_policies_differ_or_did_not_load_are_named() {
     let redis = durable_redis().await;
     let reordered = format!(

@@ -184,7 +184,13 @@ impl Run<'_> {
         let context = format!("{}\n{client}: {verdict:#}", self.story);
         let causes = verdict["causes"].as_array().unwrap();
         let names = |by: &str| causes.iter().any(|cause| cause["limit"] == by);
-        assert_eq!(verdict["state"] == "refused", !causes.is_empty(), "{context}");
+        let is_current = causes.iter().any(|cause| cause["last_refused_at"].is_null());
+        assert_eq!(verdict["state"] == "refused", is_current, "{context}");
+        assert_eq!(
+            verdict["state"] == "was_refused",
+            !is_current && !causes.is_empty(),
+            "{context}"
+        );
         assert_ne!(verdict["state"], "unknown", "{context}");
 
         // A client that is said to be refused has a call that is.
@@ -294,4 +300,63 @@ async fn one_replica_tells_of_the_calls_that_another_has_refused() {
         !String::from_utf8_lossy(&fs::read(redis.process.path("dump.rdb")).unwrap())
             .contains("secret")
     );
+}
+
+const PLANS: &str = "endpoints: { upload: /upload, export: /export, login: /login }
+default_tier: free
+tiers: { anonymous: { minute: 3/min }, free: { minute: 5/min } }
+tenants: { acme: { keys: [k-acme] }, globex: { keys: [k-globex] } }";
+
+#[tokio::test]
+async fn a_revoked_key_is_told_before_its_tenants_verdict() {
+    let weir = Weir::start(PLANS, &[]).await;
+    weir.tell("key revoke k-acme");
+    assert_eq!(weir.json("tenant show k-acme")["verdict"]["state"], "revoked");
+    let said = weir.tell("tenant show Bearer␣k-acme");
+    assert!(said.starts_with("acme no longer has this key: it is revoked.\n"), "{said}");
+    assert!(said.contains("are anonymous") && said.contains("itself is not being refused"));
+    assert_eq!(weir.json("tenant show acme")["verdict"]["state"], "allowed");
+
+    weir.tell("block acme");
+    assert!(weir.tell("tenant show k-acme").contains("It also is being refused: it is blocked."));
+}
+
+#[tokio::test]
+async fn a_fault_of_one_call_is_history() {
+    let weir = Weir::start(PLANS, &[]).await;
+    for (tenant, call, cause) in [
+        ("acme", "api_key=k-acme api_key=k-globex", "ago: it named two tenants"),
+        ("large", "tenant=large #hits=10", "ago: the limit `minute` is too small for the call."),
+    ] {
+        assert!(!weir.call(call).await.allowed());
+        assert!(weir.call(&format!("tenant={tenant}")).await.allowed());
+        assert_eq!(weir.json(&format!("tenant show {tenant}"))["verdict"]["state"], "was_refused");
+        let said = weir.tell(&format!("tenant show {tenant}"));
+        assert!(said.starts_with(&format!("{tenant} had a call refused ")), "{said}");
+        assert!(said.contains(cause) && !said.contains("Waiting will not help"), "{said}");
+    }
+    assert_eq!(weir.passes("tenant=large", 5).await, 4);
+    assert!(weir.tell("tenant show large").starts_with("large is being refused: "));
+}
+
+#[tokio::test]
+async fn a_shared_limit_that_others_have_used_up_refuses_and_shows_its_usage() {
+    for (limit, path, scope) in [
+        ("{ rate: 4/hour, endpoint: upload }", "/upload", "on `upload`"),
+        ("{ rate: 4/hour, endpoint: export, per: [endpoint] }", "/export", "on `export`"),
+        ("{ rate: 14/hour, cost: { login: 3 } }", "/login", "on some endpoints"),
+    ] {
+        let weir = Weir::start(&format!("{PLANS}\nshared: {{ cap: {limit} }}"), &[]).await;
+        assert_eq!(weir.json("tenant show acme")["verdict"]["state"], "allowed");
+        assert_eq!(weir.passes(&format!("tenant=globex path={path}"), 4).await, 4);
+        let said = weir.tell("tenant show acme");
+        assert!(said.starts_with(&format!("acme is being refused {scope}")), "{said}");
+        assert_eq!(said.contains("4 of 4, refusing"), path == "/upload", "{said}");
+        assert!(!weir.call(&format!("tenant=acme path={path}")).await.allowed());
+    }
+
+    let weir = Weir::start(&format!("{PLANS}\nshared: {{ cap: 9/hour }}"), &[]).await;
+    weir.call("tenant=globex").await;
+    assert!(weir.tell("tenant show acme").contains("1 of 9"));
+    assert_eq!(weir.json("tenant show nobody")["verdict"]["state"], "unseen");
 }

@@ -2,10 +2,15 @@
 
 use std::fs;
 
+use serde_json::json;
 use weir::policy::KeyHash;
 
 use super::size;
-use crate::support::{calls::Service, eventually, weir::Weir};
+use crate::support::{
+    calls::Service,
+    eventually,
+    weir::{Weir, command},
+};
 
 const POLICY: &str = "endpoints: { export: /export }
 default_tier: free
@@ -31,12 +36,14 @@ async fn an_upgrade_ends_an_override_that_raised_a_limit_and_keeps_one_that_lowe
         ("slowed", "2/min", 2, "to 2/minute stays, in place of 1000/minute"),
         ("large", "2000/min", 2000, "to 2000/minute stays"),
     ] {
+        weir.call(&format!("tenant={tenant} tier=free")).await;
         weir.tell(&format!("override {tenant} minute {value}"));
         says(&weir, &format!("tenant set {tenant} --tier pro"), &[answer]);
         assert_eq!(size(&weir, &format!("tenant={tenant}")).await, after, "{tenant}");
     }
     assert_eq!(weir.json("audit acme")[0]["before"]["override minute"], "10/minute");
 
+    weir.tell("tenant set imported --tier free");
     weir.tell("override imported minute 10");
     fs::write(weir.process.path("file"), "tenant,tier\nimported,pro").unwrap();
     says(&weir, "tenant import file", &["Overrides ended because the new tier gives more: 1."]);
@@ -56,6 +63,125 @@ async fn an_override_that_raised_a_limit_gives_way_to_a_policy_that_gives_more()
 
     weir.tell("override acme minute 10");
     assert_eq!(size(&weir, "tenant=acme").await, 10);
+}
+
+#[tokio::test]
+async fn a_cap_outlasts_changes_of_tier_and_never_gives_more_than_the_tier() {
+    let weir = Weir::start(POLICY, &[]).await;
+    weir.tell("tenant set listed --tier pro");
+    weir.call("tenant=brought tier=pro").await;
+    for tenant in ["listed", "brought"] {
+        weir.tell(&format!("override {tenant} minute 100/min"));
+        for (tier, expected, answer) in [
+            ("pro", 100, ""),
+            ("free", 5, "has no effect, since it is a cap"),
+            ("pro", 100, "stays, in place of 1000/minute"),
+        ] {
+            says(&weir, &format!("tenant set {tenant} --tier {tier}"), &[answer]);
+            assert_eq!(size(&weir, &format!("tenant={tenant}")).await, expected, "{tenant} {tier}");
+        }
+    }
+
+    weir.tell("override listed minute 500 --for 1h");
+    assert_eq!(size(&weir, "tenant=listed").await, 500);
+    weir.tell("tenant set listed --tier free");
+    assert_eq!(size(&weir, "tenant=listed").await, 5);
+    weir.tell("override listed minute --end");
+    says(&weir, "override listed minute 100", &["kind of override minute: a raise"]);
+    assert_eq!(size(&weir, "tenant=listed").await, 100);
+}
+
+#[tokio::test]
+async fn where_calls_bring_the_tier_an_override_goes_by_the_latest_or_says_that_it_cannot() {
+    let weir = Weir::start(POLICY, &[]).await;
+    weir.call("tenant=raised tier=free").await;
+    says(&weir, "override raised minute 10/min", &["in tier `free`, so this override is a raise"]);
+    weir.call("tenant=capped tier=pro").await;
+    says(&weir, "override capped minute 10/min", &["in tier `pro`, so this override is a cap"]);
+    assert_eq!(weir.passes("tenant=refused", 6).await, 5);
+    says(&weir, "override refused minute 10/min", &["is a raise"]);
+    says(&weir, "override unseen minute 10/min", &["does not know which tier"]);
+    weir.call("tenant=imported tier=free").await;
+    weir.api("POST import", "tenant,limits\nimported,minute=10").await.unwrap();
+    assert_eq!(weir.json("exceptions")["overrides"][0]["no_effect"], json!(null));
+
+    for (tenant, in_free, in_pro) in [
+        ("raised", 10, 1000),
+        ("capped", 5, 10),
+        ("refused", 10, 1000),
+        ("unseen", 10, 10),
+        ("imported", 10, 1000),
+    ] {
+        assert_eq!(size(&weir, &format!("tenant={tenant} tier=free")).await, in_free, "{tenant}");
+        assert_eq!(size(&weir, &format!("tenant={tenant} tier=pro")).await, in_pro, "{tenant}");
+    }
+    says(&weir, "tenant set unseen --tier pro", &["stays, in place of 1000/minute"]);
+}
+
+#[tokio::test]
+async fn an_override_of_format_1_gets_its_direction_once_and_only_from_a_known_tier() {
+    let folder = tempfile::tempdir().unwrap();
+    let record = |tenant: &str, tier: Option<&str>, value: &str| {
+        let overrides = [json!({ "limit": "minute", "value": value, "until": null, "reason": "" })];
+        json!(["api", tenant, 1, { "listed": true, "tier": tier, "overrides": overrides }])
+    };
+    let records = [
+        record("raised", Some("free"), "10/minute"),
+        record("capped", Some("pro"), "100/minute"),
+        record("unseen", None, "100/minute"),
+        record("lost", Some("gold"), "100/minute"),
+    ];
+    let snapshot = format!("weir directory 1\n{}\n", itertools::join(records, "\n"));
+    fs::write(folder.path().join("directory-old.jsonl"), snapshot).unwrap();
+    let data = folder.path().to_str().unwrap();
+    assert!(command().args(["migrate", "--data", data]).output().unwrap().status.success());
+
+    let weir = Weir::start(POLICY, &["--data", data]).await;
+    for (tenant, expected) in [("raised", 1000), ("capped", 100), ("unseen", 100), ("lost", 100)] {
+        weir.tell(&format!("tenant set {tenant} --tier free"));
+        weir.tell(&format!("tenant set {tenant} --tier pro"));
+        assert_eq!(size(&weir, &format!("tenant={tenant}")).await, expected, "{tenant}");
+    }
+}
+
+#[tokio::test]
+async fn an_export_with_an_edited_tier_turns_no_raise_into_a_cap() {
+    let weir = Weir::start(POLICY, &[]).await;
+    weir.tell("tenant set raised --tier free");
+    weir.tell("override raised minute 10/min");
+    weir.tell("override raised hourly 9500");
+    fs::write(weir.process.path("file"), weir.tell("tenant export").replace("free", "pro"))
+        .unwrap();
+    for changed in ["changed: 1.", "changed: 0."] {
+        says(&weir, "tenant import file", &[changed, "no effect in the tenant's tier: 1."]);
+        assert_eq!(size(&weir, "tenant=raised").await, 1000);
+    }
+
+    fs::write(weir.process.path("file"), "tenant,tier,limits\nnew,pro,minute=10/min").unwrap();
+    says(&weir, "tenant import file", &["can keep a tenant below its tier: 1."]);
+    assert_eq!(size(&weir, "tenant=new").await, 10);
+}
+
+#[tokio::test]
+async fn a_row_touches_no_key_of_another_tenant() {
+    let weir = Weir::start(POLICY, &[]).await;
+    let export_to = |name| fs::write(weir.process.path(name), weir.tell("tenant export")).unwrap();
+    weir.tell("key add first k-moved");
+    export_to("with-key");
+    weir.tell("key revoke k-moved");
+    export_to("with-revocation");
+    weir.tell("key add second k-moved");
+    says(&weir, "tenant import with-revocation", &["because another tenant has them: 1."]);
+    assert_eq!(size(&weir, "api_key=k-moved").await, 5);
+
+    weir.tell("key revoke k-moved");
+    says(&weir, "tenant import with-key", &["because they are revoked: 1."]);
+    assert_eq!(size(&weir, "api_key=k-moved").await, 2);
+
+    weir.api("POST import", "tenant,revoked_keys\nfirst,k-acme-secret").await.unwrap();
+    assert_eq!(size(&weir, "api_key=k-acme-secret").await, 5);
+    weir.api("POST import", "tenant,revoked_keys\nacme,k-acme-secret").await.unwrap();
+    assert_eq!(size(&weir, "api_key=k-acme-secret").await, 2);
 }
 
 #[tokio::test]
@@ -128,9 +254,16 @@ async fn a_key_means_its_tenant_and_is_neither_stored_nor_shown() {
     weir.tell("key add globex k-globex-secret");
     let hashed = KeyHash::of(b"k-acme-secret").to_string();
     let mut said = String::new();
-    for (key, tenant) in
-        [("k-acme-secret", "acme"), (&hashed, "acme"), ("Bearer␣k-globex-secret", "globex")]
-    {
+    for (key, tenant) in [
+        ("k-acme-secret", "acme"),
+        (&hashed, "acme"),
+        ("Bearer␣k-globex-secret", "globex"),
+        ("X-API-Key:␣k-acme-secret", "acme"),
+        ("X-Customer:k-globex-secret", "globex"),
+        ("\"Authorization:␣Bearer␣k-acme-secret\"", "acme"),
+        // The key is the user of this pair.
+        ("Basic␣ay1hY21lLXNlY3JldDo=", "acme"),
+    ] {
         said += &weir.tell(&format!("block {key}"));
         assert!(!weir.call(&format!("tenant={tenant}")).await.allowed(), "{key}");
         for line in [
@@ -153,11 +286,17 @@ async fn a_key_means_its_tenant_and_is_neither_stored_nor_shown() {
     for (key, cause) in [
         ("k-globex-secret", "this key is revoked"),
         ("k-far-secret", "one of domain `other`"),
+        ("X-API-Key:␣k-unknown-secret", "no tenant has this key"),
+        ("Bearer␣k-unknown-secret", "no tenant has this key"),
+        ("Basic␣bm86Ym9keQ==", "no tenant has this key"),
         (&KeyHash::of(b"nobody's").to_string(), "no tenant has this key"),
     ] {
         let (code, error) = weir.run(&format!("block {key}"));
         assert!(code == 1 && error.contains(cause), "{key}: {error}");
         said += &error;
+    }
+    for name in ["Token␣Labs", "Acme:␣Europe", "turkey:eu"] {
+        says(&weir, &format!("tenant set {name} --tier pro"), &[&name.replace('␣', " ")]);
     }
     let files = fs::read_dir(weir.process.path("weir-data")).unwrap();
     let stored = files.flat_map(|file| fs::read(file.unwrap().path()).unwrap()).collect::<Vec<_>>();

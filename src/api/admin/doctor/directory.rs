@@ -118,7 +118,7 @@ fn of_idle(idle: &Idle, &Holders { count, ref first }: &Holders) -> Finding {
                 NoEffect::Unsuited => {
                     (Severity::Fault, format!("Give it a new value, or end it, as with {end}."))
                 }
-                NoEffect::NotInTier | NoEffect::Outgrown => (
+                NoEffect::NotInTier | NoEffect::Outgrown | NoEffect::Undercut => (
                     Severity::Warning,
                     format!("Unless it is needed again, end it, as with {end}."),
                 ),

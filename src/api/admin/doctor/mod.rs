@@ -5,17 +5,17 @@ mod redis;
 mod replicas;
 
 use std::{
-    sync::{Arc, Weak},
-    time::Duration,
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
-use axum::{Extension, Json, extract::Query};
+use axum::{Extension, Json, extract::Query, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use self::{directory::DirectoryCheck, replicas::Report};
-use super::Admin;
+use super::{Admin, request::Error};
 use crate::{
     counters::Backend,
     decision::ActivePolicy,
@@ -69,6 +69,8 @@ pub struct Doctor {
     /// That of the policy that was last in force.
     fingerprint: Mutex<(Weak<ActivePolicy>, String)>,
     directory: Mutex<DirectoryCheck>,
+    /// When a call that was not one of `weir check` was last noticed.
+    last_call: Mutex<Option<Instant>>,
 }
 
 fn inspector(backend: &Backend) -> Option<Inspector> {
@@ -83,6 +85,7 @@ impl Doctor {
             inspector: inspector(&admin.backend).map(Mutex::new),
             fingerprint: Mutex::default(),
             directory: Mutex::default(),
+            last_call: Mutex::default(),
             admin,
         });
         tokio::spawn(Arc::clone(&doctor).watch_directory());
@@ -97,6 +100,7 @@ impl Doctor {
     async fn watch_directory(self: Arc<Self>) {
         loop {
             self.directory_findings().await;
+            self.since_last_call().await;
             tokio::time::sleep(REPORT_EVERY).await;
         }
     }
@@ -117,6 +121,21 @@ impl Doctor {
         self.directory.lock().await.findings(&self.admin).await
     }
 
+    /// It must be called every second, since calls only set a flag.
+    async fn since_last_call(&self) -> Option<Duration> {
+        let mut last_call = self.last_call.lock().await;
+        if self.admin.limiter.metrics.has_traffic.swap(false, Relaxed) {
+            *last_call = Some(Instant::now());
+        }
+        last_call.map(|at| at.elapsed())
+    }
+
+    /// How many replicas there are, by their heartbeats.
+    fn counted_replicas(&self) -> usize {
+        let Backend::Redis(counters) = &self.admin.backend else { return 1 };
+        counters.replicas() as usize
+    }
+
     async fn own_report(&self) -> Report {
         let (active, mut known) =
             (self.admin.limiter.active.load_full(), self.fingerprint.lock().await);
@@ -125,7 +144,8 @@ impl Doctor {
             let new = tokio::task::spawn_blocking(move || replicas::fingerprint(&policy.policy));
             *known = (Arc::downgrade(&active), new.await.unwrap_or_default());
         }
-        Report::new(&self.id, &known.1, &active, &self.admin.limiter.metrics)
+        let since_call = self.since_last_call().await;
+        Report::new(&self.id, &known.1, &active, &self.admin.limiter.metrics, since_call)
     }
 
     /// The reports of the other replicas of this service, and the facts of each primary.
@@ -148,13 +168,23 @@ pub struct Parameters {
 pub async fn examine(
     Extension(doctor): Extension<Arc<Doctor>>,
     Query(Parameters { domain }): Query<Parameters>,
-) -> Json<Value> {
+) -> Result<Json<Value>, Error> {
+    let active = doctor.admin.limiter.active.load_full();
+    if domain.is_some() && active.is_loaded {
+        let chosen = active.policy.choose_domain(domain.as_deref());
+        chosen.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?;
+    }
     let own = doctor.own_report().await;
-    let (mut reports, mut findings) = match doctor.ask_redis(&own).await {
+    let (mut reports, mut findings): (_, Vec<Finding>) = match doctor.ask_redis(&own).await {
         Ok((others, nodes)) => (others, nodes.iter().flat_map(redis::findings).collect()),
         Err(error) => (Vec::new(), vec![redis::unreachable(&error)]),
     };
     reports.push(own);
+    let unchecked = doctor.counted_replicas().saturating_sub(reports.len());
+    // Where Redis does not answer, that finding says so already.
+    if findings.iter().all(|it| it.check != "redis-down") {
+        findings.extend(replicas::unchecked(unchecked));
+    }
     reports.sort_by(|one, other| one.name.cmp(&other.name));
     findings.extend(replicas::findings(&reports));
     findings.extend(doctor.directory_findings().await);
@@ -167,10 +197,11 @@ pub async fn examine(
     let replicas = reports
         .iter()
         .map(|it| json!({ "name": it.name, "version": it.version, "policy": it.policy }));
-    Json(json!({
+    Ok(Json(json!({
         "has_fault": findings.iter().any(|finding| finding.severity == Severity::Fault),
         "findings": findings,
         "store": doctor.admin.backend.name(),
         "replicas": replicas.collect::<Vec<_>>(),
-    }))
+        "unchecked_replicas": unchecked,
+    })))
 }

@@ -1,6 +1,6 @@
 //! What each replica reports of its policy and its calls, and what the reports show together.
 
-use std::{collections::BTreeMap, fmt::Arguments};
+use std::{collections::BTreeMap, fmt::Arguments, time::Duration};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ use crate::{
 /// A report names so many of its replica's domains, by which its peers know it.
 const MAX_DOMAINS: usize = 8;
 const MAX_SIGNS: usize = 100;
+/// The most unknown names of one kind in a report, so that one kind leaves room for the others.
+const MAX_NAMES: usize = 20;
 const MAX_PROBLEMS: usize = 5;
 /// A sign that has not shown for this long is only a warning, since its cause may have been mended.
 const RECENT: Millis = 300_000;
@@ -30,9 +32,20 @@ const QUIET: Millis = 3_600_000;
 /// Something amiss that calls have shown.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Sign {
-    Lack { domain: String, limit: String, need: Need },
+    Lack {
+        domain: String,
+        limit: String,
+        need: Need,
+    },
     UnknownDomain(String),
     UnknownMeter(String),
+    UnknownEndpoint(String),
+    UnknownTier(String),
+    /// Calls have the path of this endpoint, and lack the method that it needs.
+    MethodMissing(String),
+    WrongToken,
+    InvalidCall,
+    Shed,
     DecidedWithoutRedis,
 }
 
@@ -54,7 +67,14 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(id: &str, fingerprint: &str, active: &ActivePolicy, metrics: &CallMetrics) -> Self {
+    /// `since_call` is the time since a call came that was not one of `weir check`.
+    pub fn new(
+        id: &str,
+        fingerprint: &str,
+        active: &ActivePolicy,
+        metrics: &CallMetrics,
+        since_call: Option<Duration>,
+    ) -> Self {
         let domains = active.policy.domains();
         let lacks = domains.iter().flat_map(|domain| {
             active.metrics_of(domain).lacks().map(|(limit, need, sighting)| {
@@ -65,11 +85,23 @@ impl Report {
         let unknown = [
             (&metrics.unknown_domain, Sign::UnknownDomain as fn(String) -> Sign),
             (&metrics.unknown_meter, Sign::UnknownMeter),
+            (&metrics.unknown_endpoint, Sign::UnknownEndpoint),
+            (&metrics.unknown_tier, Sign::UnknownTier),
+            (&metrics.method_missing, Sign::MethodMissing),
         ];
         let unknown = unknown.into_iter().flat_map(|(names, sign)| {
-            names.sightings().into_iter().map(move |(name, sighting)| (sign(name), sighting))
+            let heaviest =
+                names.sightings().into_iter().k_largest_by_key(MAX_NAMES, |(_, it)| it.calls);
+            heaviest.map(move |(name, sighting)| (sign(name), sighting))
         });
-        let degraded = metrics.without_store.sighting().map(|it| (Sign::DecidedWithoutRedis, it));
+        let failures = [
+            (Sign::DecidedWithoutRedis, &metrics.without_store),
+            (Sign::WrongToken, &metrics.unauthenticated.symptom),
+            (Sign::InvalidCall, &metrics.invalid.symptom),
+            (Sign::Shed, &metrics.shed.symptom),
+        ];
+        let failures = failures.into_iter().filter_map(|(sign, it)| Some((sign, it.sighting()?)));
+        let idle = metrics.activity.idle_for().zip(since_call).map(|(one, other)| one.max(other));
         let problem = |Problem { file, line, cause, suggestion }: &Problem| {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
             (format!("`{}{line}`: {cause}", file.display()), suggestion.clone())
@@ -89,8 +121,8 @@ impl Report {
                 .take(MAX_PROBLEMS)
                 .map(problem)
                 .collect(),
-            signs: degraded.into_iter().chain(lacks).chain(unknown).take(MAX_SIGNS).collect(),
-            idle_millis: metrics.activity.idle_for().map(|idle| idle.as_millis() as Millis),
+            signs: failures.chain(lacks).chain(unknown).take(MAX_SIGNS).collect(),
+            idle_millis: idle.map(|idle| idle.as_millis() as Millis),
         }
     }
 
@@ -207,6 +239,12 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
                      narrow the limit with `endpoint` or `match` to the calls that have one."
                         .to_owned(),
                 ),
+                Need::Identity => (
+                    "identity-missing",
+                    "Have the gateway send the client's IP address as `remote_address`. If the \
+                     limit is meant for all clients together, move it to `shared`."
+                        .to_owned(),
+                ),
                 Need::Attributes(names) => (
                     "attribute-missing",
                     format!(
@@ -232,6 +270,46 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
             ),
             "Correct the meter in the caller, or give a limit that `meter`.",
         ),
+        Sign::UnknownEndpoint(name) => finding(
+            "unknown-endpoint",
+            format!(
+                "Calls name the endpoint `{name}`, which their policy lacks, so they meet no \
+                 endpoint's limits"
+            ),
+            "Correct the endpoint in the gateway or the caller, or add it to `endpoints`.",
+        ),
+        Sign::UnknownTier(name) => finding(
+            "unknown-tier",
+            format!(
+                "Calls bring the tier `{name}`, which their policy lacks, so they get the default one"
+            ),
+            "Correct the tier in the gateway or the caller, or add it to `tiers`.",
+        ),
+        Sign::MethodMissing(name) => finding(
+            "method-missing",
+            format!(
+                "Calls have the path of the endpoint `{name}` but no `method`, so they escape its \
+                 limits"
+            ),
+            "Have the gateway or the caller send `method`, or take the method off that pattern.",
+        ),
+        Sign::WrongToken => finding(
+            "caller-token",
+            "Calls lack the callers' token or have a wrong one, so they get an error, which a \
+             gateway may let through"
+                .into(),
+            "Have each gateway and caller send a value of --caller-token in the `Weir-Token` header.",
+        ),
+        Sign::InvalidCall => finding(
+            "invalid-calls",
+            "Calls are not valid, so they get an error, which a gateway may let through".into(),
+            "The error names the cause. Look for it in the log of the gateway or the caller.",
+        ),
+        Sign::Shed => finding(
+            "overloaded",
+            "Weir was overloaded, so calls got an error, which a gateway may let through".into(),
+            "Add replicas or cores, and check that callers' deadlines are not too short.",
+        ),
         Sign::DecidedWithoutRedis => finding(
             "redis-slow",
             "Redis was too slow or away, so calls were decided without it".into(),
@@ -240,14 +318,28 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
     }
 }
 
+/// The replicas that the heartbeat counts, but that have published no report.
+pub fn unchecked(count: usize) -> Option<Finding> {
+    let summary = format!(
+        "{} could not be checked, for lack of a report. Version 0.1 publishes none.",
+        counted(count as u64, "replica"),
+    );
+    let remedy = "Finish the upgrade, and run this again. A replica that has just started or \
+                  stopped is counted rightly within a few seconds.";
+    (count > 0).then(|| Finding::new(Severity::Warning, "replicas-unchecked", summary, remedy))
+}
+
 fn no_traffic(reports: &[Report]) -> Option<Finding> {
     let idle = reports.iter().filter_map(|report| report.idle_millis).min();
     let summary = match idle {
-        None => "Weir has decided no call since it started.".to_owned(),
-        Some(idle @ QUIET..) => format!("Weir has decided no call for {}.", duration(idle)),
+        None => "Weir has decided no call of a gateway or a service since it started.".to_owned(),
+        Some(idle @ QUIET..) => {
+            format!("Weir has decided no call of a gateway or a service for {}.", duration(idle))
+        }
         Some(_) => return None,
     };
     let remedy = "A gateway that cannot reach Weir may let everything through. Check its address for \
-                  Weir, its domain and any callers' token. `weir check tenant=test` makes a call.";
+                  Weir, its domain and any callers' token. Then send a request through the \
+                  gateway, since `weir check` does not count.";
     Some(Finding::new(Severity::Fault, "no-traffic", summary, remedy))
 }
