@@ -79,7 +79,7 @@ Examples:
   weir migrate --data ./weir-data        from Redis to the embedded store")]
     Migrate(Box<migrate::Args>),
     #[command(flatten)]
-    Logs(logs::Command),
+    Logs(logs::LogCommand),
     #[command(flatten)]
     Setup(setup::Command),
 }
