@@ -74,7 +74,7 @@ scenario("a client's page says why it is refused, and each remedy lets it in", a
   await shows(meter, /^5 of 50 used/);
   assert.equal(await weir.passes(ACME, 1), 1);
   await act("Reset all");
-  await shows(card("Usage").locator(".meter"), "0 of 50 used", "0 of 1,000 used");
+  await shows(card("Usage").locator(".meter"), "0 of 50 used", "0 of 1,000 used", /^14 of 100,000 used/);
 });
 
 scenario("blocks are made and ended for a client, an address and a tier", async (weir, { rows, verdict, visit, follow, act }) => {

@@ -85,7 +85,7 @@ scenario("a link to a domain or a tier that is gone gets a notice", async (weir,
 
 scenario("the doctor's findings are shown, each with what to do", async (weir, { page, card, rows, follow, visit }) => {
   const findings = card("Findings").locator(".finding");
-  await shows(page.locator("main .notice"), "Weir has decided no call since it started. See what to do");
+  await shows(page.locator("main .notice"), "Weir has decided no call of a gateway or a service since it started. See what to do");
   await follow("See what to do");
   await weir.api("PUT tenants/acme/overrides/budget", { value: 500 });
   await weir.passes({ ...ACME, user: "ann", lease: "1" }, 1);

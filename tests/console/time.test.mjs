@@ -50,7 +50,7 @@ scenario("an override runs to its end", async (weir, { card, rows, verdict, visi
   await weir.setDate("2027-03-10T12:11:00Z");
   await refresh();
   await shows(verdict, "acme is being refused: the limit hour is used up.");
-  await shows(card("Usage").locator(".meter"), /^6 of 5 used/);
+  await shows(card("Usage").locator(".meter"), /^6 of 5 used/, /^6 of 100,000 used/);
   assert.equal(await card("Overrides").count(), 0);
   assert.equal(await weir.passes(ACME, 1), 0);
 }, { date: "2027-03-10T12:00:00Z" });
