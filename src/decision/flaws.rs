@@ -50,7 +50,7 @@ impl Limiter {
         if is_unidentified && !matches!(intent, Intent::Ask(Ask { hits: Some(0), .. })) {
             let mut rules = decision.limits.iter().map(|state| state.rule);
             if let Some(rule) = rules.find(|it| !it.shared && it.options.per.is_empty()) {
-                metrics.identity_missing(domain, rule);
+                metrics.identity_missing(rule);
             }
         }
     }

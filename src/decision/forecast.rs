@@ -154,7 +154,10 @@ impl Account<'_> {
         for endpoint in self.endpoints_to_try(limits) {
             if forecast.failure.is_none() {
                 let found = self.try_call(limiter, &RefusedCall::to_endpoint(endpoint), None).await;
-                let is_used_pool = |barrier: &Barrier| matches!(barrier, Barrier::Limit { rule, reading, .. } if rule.shared && reading.used > 0);
+                let is_used_pool = |barrier: &Barrier| match barrier {
+                    Barrier::Limit { rule, reading, .. } => rule.shared && reading.used > 0,
+                    _ => false,
+                };
                 let pools = found.map(|found| found.into_iter().filter(is_used_pool).collect());
                 forecast.add(Refuses::SomeCalls, pools);
             }

@@ -1,15 +1,15 @@
-//! What is recorded of calls whatever the policy.
+//! The metrics of calls that outlast a reload of the policy.
 
 use std::sync::atomic::AtomicBool;
 
 use metrics::{Histogram, histogram};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{
     DomainMetrics,
+    client_counter::{ClientCounter, SeriesLabels},
     logs::Throttle,
-    ratelimit::{Event, Statistics},
-    refusals::{Refusal, Refusals},
     symptoms::{Rejections, Symptom, UnknownNames},
 };
 use crate::{
@@ -18,11 +18,12 @@ use crate::{
     storage::StoreError,
 };
 
+/// The metrics that all workers and all domains share.
 pub struct CallMetrics {
-    pub(super) refusals: Refusals,
-    pub(super) shadow_refusals: Refusals,
-    pub(super) near_calls: Refusals,
-    pub ratelimit: Statistics,
+    pub(super) refusals: ClientCounter,
+    pub(super) shadow_refusals: ClientCounter,
+    pub(super) near_calls: ClientCounter,
+
     pub activity: Activity,
     pub decision_seconds: Histogram,
     pub store_seconds: Histogram,
@@ -39,6 +40,8 @@ pub struct CallMetrics {
     pub method_missing: UnknownNames,
     /// The calls that were decided without the store.
     pub without_store: Symptom,
+    /// This counts the times that the store failed a call, whether or not the call was decided without it.
+    pub store_failures: AtomicU64,
     /// Why the latest policy did not load. It is empty if that one is in force.
     pub policy_problems: Mutex<Vec<Problem>>,
     store_error_log: Throttle,
@@ -48,19 +51,19 @@ impl CallMetrics {
     pub fn new(max_limited_series: usize) -> Self {
         StoreError::declare_metric();
         Self {
-            refusals: Refusals::new("weir_limited_total", "Refused calls", max_limited_series),
-            shadow_refusals: Refusals::new(
+            refusals: ClientCounter::new("weir_limited_total", "Refused calls", max_limited_series),
+            shadow_refusals: ClientCounter::new(
                 "weir_shadow_total",
                 "Calls that a limit in shadow would refuse",
                 max_limited_series,
             ),
-            near_calls: Refusals::new(
+            near_calls: ClientCounter::new(
                 "weir_near_limit_total",
                 "Allowed calls that left 80% or more of a limit used",
                 max_limited_series,
             ),
             activity: Activity::default(),
-            ratelimit: Statistics::new(max_limited_series),
+
             decision_seconds: histogram!("weir_decision_seconds"),
             store_seconds: histogram!("weir_store_seconds"),
             invalid: Rejections::new("weir_invalid_calls_total"),
@@ -88,6 +91,7 @@ impl CallMetrics {
                 "calls have this endpoint's path but no `method`, so they escape its limits",
             ),
             without_store: Symptom::default(),
+            store_failures: AtomicU64::new(0),
             policy_problems: Mutex::default(),
             store_error_log: Throttle::new(),
         }
@@ -105,6 +109,7 @@ impl CallMetrics {
         *self.policy_problems.lock() = failure.map(|it| it.0.clone()).unwrap_or_default();
     }
 
+    /// Counts and logs a call that a limit has refused, or in shadow would have.
     pub fn refused(
         &self,
         verdict: Verdict,
@@ -119,23 +124,26 @@ impl CallMetrics {
         };
         let domain = &*metrics.name;
         tracing::debug!(domain, client, endpoint, limit, "{event}");
-        refusals.count(Refusal::new(domain, client, endpoint, limit));
-        metrics.activity(self).add(list, client, endpoint, limit, 1);
+        refusals.count(SeriesLabels::new(domain, client, endpoint, limit));
+        metrics.activity(&self.activity).add(list, client, endpoint, limit, 1);
     }
 
+    /// Counts an allowed call that has left this `percent` of a limit used.
     pub fn near(&self, metrics: &DomainMetrics, client: &str, limit: &str, percent: u64) {
-        self.near_calls.count(Refusal::new(&metrics.name, client, None, limit));
-        metrics.activity(self).add(List::Near, client, None, limit, percent);
+        self.near_calls.count(SeriesLabels::new(&metrics.name, client, None, limit));
+        metrics.activity(&self.activity).add(List::Near, client, None, limit, percent);
     }
 
+    /// Counts a call that was decided without the store.
     pub fn degraded(&self, metrics: &DomainMetrics) {
-        self.ratelimit.count(Event::StoreFailed);
+        self.store_failures.fetch_add(1, Relaxed);
         metrics.degraded.increment(1);
         self.without_store.count();
     }
 
+    /// Counts and logs a call that got no decision because of the store.
     pub fn store_failed(&self, error: &StoreError) {
-        self.ratelimit.count(Event::StoreFailed);
+        self.store_failures.fetch_add(1, Relaxed);
         error.count();
         if self.store_error_log.is_due() {
             tracing::error!("a call got no decision: {error}");

@@ -16,9 +16,10 @@ use super::{
     percent::parse_percent,
 };
 use crate::{
-    cli::{Reading, print},
-    directory::rows::{self, Table},
-    policy::{DEFAULT_PATH, Policy},
+    cli::{LoadArgs, print},
+    compat::Policy,
+    directory::{rows, rows::Table},
+    policy::DEFAULT_PATH,
     replay::{
         Findings, Replay, ReplayPolicy,
         report::LogReport,
@@ -52,7 +53,7 @@ pub struct ReplayArgs {
     decisions: Option<PathBuf>,
 
     #[command(flatten)]
-    reading: Reading,
+    load_args: LoadArgs,
 
     #[command(flatten)]
     output: OutputArgs,
@@ -64,8 +65,8 @@ pub struct ReplayArgs {
 pub fn run(args: &ReplayArgs) -> anyhow::Result<ExitCode> {
     args.output.check()?;
     args.decisions.iter().try_for_each(|path| check_replaceable(path, DECISIONS_START))?;
-    let new = args.reading.load(&args.policy)?;
-    let old = args.against.as_ref().map(|path| args.reading.load(path)).transpose()?;
+    let new = args.load_args.load(&args.policy)?;
+    let old = args.against.as_ref().map(|path| args.load_args.load(path)).transpose()?;
     let tenants = args.input.tenants()?;
     let policy = with_tenants(args, &new, tenants.as_deref(), None)?;
     // A tier or limit that the tenants use may be new, and is then ignored as the service would.
@@ -100,10 +101,17 @@ fn with_tenants<'a>(
     newer: Option<&ReplayPolicy<'_>>,
 ) -> anyhow::Result<ReplayPolicy<'a>> {
     let domain = policy.choose_domain(args.domain.as_deref())?;
+    let domain = domain.as_native().with_context(|| {
+        format!(
+            "domain `{}` is in envoyproxy/ratelimit's format, and a log does not say which \
+             descriptors a gateway sent; replay takes a policy in Weir's own format",
+            domain.name()
+        )
+    })?;
     let checked_by = newer.map_or(domain, |newer| newer.domain);
     let index = tenants.map(|bytes| rows::index(&Table::new(bytes)?, checked_by));
     let index = index.transpose().with_context(|| args.input.tenants_error())?;
-    ReplayPolicy::new(domain, index.map(Arc::new))
+    Ok(ReplayPolicy { domain, tenants: index.map(Arc::new) })
 }
 
 /// Returns why the replay fails, if it refuses more than `--fail-above` allows.

@@ -31,10 +31,7 @@ use super::{
     log::Log,
     run::{Replay, ReplayPolicy},
 };
-use crate::{
-    directory::rows::Table,
-    policy::{FormatSettings, Policy},
-};
+use crate::{directory::rows::Table, policy::Domain};
 
 /// The settings with which a policy is suggested.
 pub struct Suggester<'a> {
@@ -52,8 +49,7 @@ impl Suggester<'_> {
     pub fn run(&self, log: &Log) -> anyhow::Result<Suggestion> {
         let mut outline = PolicyOutline::new(log, self.domain, self.tenants)?;
         // A policy with no limits says whose each call is, so the replay will see the same clients.
-        let unlimited = compile(&yaml::write(&outline, &SizedLimits::default()))?;
-        let domain = &unlimited.domains()[0];
+        let domain = &compile(&yaml::write(&outline, &SizedLimits::default()))?;
         let profile = UsageProfile::new(log, domain)?;
         let is_seen =
             |name: &&String| profile.tiers.iter().flatten().any(|member| member.client == **name);
@@ -83,8 +79,7 @@ impl Suggester<'_> {
         let limits = size_limits(sizing, &outline, &tiers, &endpoints);
         drop_empty_tiers(&mut outline, &limits);
         let text = yaml::write(&outline, &limits);
-        let policy = compile(&text)?;
-        let policy = ReplayPolicy::new(&policy.domains()[0], None)?;
+        let policy = ReplayPolicy { domain: &compile(&text)?, tenants: None };
         let tally = Replay { policy, against: None, top: self.top, decisions: None }.tally(log)?;
         let draft = suggestion::PolicyDraft { outline, limits, tiers, endpoints, text };
         Ok(Suggestion::new(draft, self.headroom, self.top, &tally, log))
@@ -126,7 +121,7 @@ fn drop_empty_tiers(outline: &mut PolicyOutline, limits: &SizedLimits) {
     }
 }
 
-fn compile(text: &str) -> anyhow::Result<Policy> {
-    Policy::parse(Path::new("the suggested policy"), text, &FormatSettings::default())
+fn compile(text: &str) -> anyhow::Result<Domain> {
+    Domain::parse(Path::new("the suggested policy"), text)
         .context("the domain, tiers or tenants cannot make a policy")
 }
