@@ -70,7 +70,7 @@ impl Frontend {
 
     /// Counts a call that is not valid, and gives its error.
     pub(super) fn invalid(&self, cause: impl ToString) -> CallError {
-        self.limiter.metrics.invalid.increment(1);
+        self.limiter.metrics.invalid.count();
         self.statistics.count(Event::CallFailed);
         CallError::Invalid(cause.to_string())
     }

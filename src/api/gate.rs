@@ -1,7 +1,7 @@
 //! What comes before any decision: the caller's token, the time that the call has left, and its
 //! span.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use futures_util::future::Either;
@@ -14,12 +14,16 @@ use crate::{
     decision::Limiter,
     policy::{KeyHash, files},
     proto::TOKEN_HEADER,
-    telemetry::traces,
+    telemetry::{logs::Throttle, traces},
 };
 
 /// A call that has waited for this part of its time could hardly be answered in time. To turn it
 /// away at once is what keeps the calls behind it from being late too.
 const LONGEST_WAIT: f64 = 0.7;
+/// Marks the calls of `weir check`, which do not show that a gateway reaches the service.
+pub const CHECK_HEADER: &str = "weir-check";
+
+static WRONG_TOKEN_LOG: Throttle = Throttle::new();
 
 /// The tokens that callers may send. With none, anyone may call. They are held as hashes, so that
 /// the time of a comparison tells nothing.
@@ -57,7 +61,7 @@ impl Deadline {
         let waited = self.arrived.elapsed();
         limiter.note_wait(waited, self.timeout);
         if waited > self.timeout.mul_f64(LONGEST_WAIT) {
-            limiter.metrics.shed.increment(1);
+            limiter.metrics.shed.count();
             return Err(CallError::Unavailable("Weir is overloaded".into()));
         }
         Ok(self.timeout - waited)
@@ -91,8 +95,20 @@ impl Gate {
         let (tokens, headers) = (&self.tokens.0, request.headers());
         let is_known = |token: &http::HeaderValue| tokens.contains(&KeyHash::of(token.as_bytes()));
         if !tokens.is_empty() && !headers.get(TOKEN_HEADER).is_some_and(is_known) {
-            self.limiter.metrics.unauthenticated.increment(1);
+            self.limiter.metrics.unauthenticated.count();
+            if WRONG_TOKEN_LOG.is_due() {
+                let fault = if headers.contains_key(TOKEN_HEADER) { "a wrong" } else { "no" };
+                tracing::warn!(
+                    "a call has {fault} Weir-Token header, so it gets no decision, and its gateway \
+                     may let it through"
+                );
+            }
             return Err(CallError::Unauthenticated);
+        }
+        // The flag is written once a second, so calls do not contend for it.
+        let has_traffic = &self.limiter.metrics.has_traffic;
+        if !has_traffic.load(Relaxed) && !headers.contains_key(CHECK_HEADER) {
+            has_traffic.store(true, Relaxed);
         }
         Ok(Admission { span: traces::span(name, headers) })
     }

@@ -8,8 +8,8 @@ mod account;
 mod answer;
 mod call;
 mod credential;
-
 mod explain;
+mod flaws;
 mod forecast;
 pub mod headers;
 mod inspect;
@@ -30,6 +30,7 @@ pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
     call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
+    credential::possible_keys,
     explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
@@ -139,6 +140,7 @@ impl Limiter {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, metrics);
                 self.sample(&subject, call, &decision);
+                self.count_flaws(&subject, &call.intent, &decision, metrics);
             }
             Intent::Report(report) if !report.spent.0.is_empty() => {
                 let is_spent = |state: &&LimitState<'_>| {
@@ -175,7 +177,9 @@ impl Limiter {
         match &outcome {
             Err(StoreError::Overloaded) => {
                 let refusal = self.store.known_refusal(plan);
-                self.metrics.shed.increment(refusal.is_none().into());
+                if refusal.is_none() {
+                    self.metrics.shed.count();
+                }
                 return refusal.ok_or(StoreError::Overloaded);
             }
             Ok(outcome) if outcome.is_degraded() => self.metrics.degraded(metrics),

@@ -44,7 +44,7 @@ use self::{
     worker::{Worker, WorkerContext},
 };
 pub use self::{
-    leftovers::move_to_redis,
+    leftovers::migrate,
     settings::{DEFAULT_ADMIN, DEFAULT_GRPC, Settings},
 };
 use crate::{
@@ -76,7 +76,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     );
     let source = follow_policy(&settings, &holder)?;
     let stores = Stores::open(&settings, &holder.active.load_full()).await?;
-    leftovers::check(&settings, &stores.directory, &holder.active.load_full().policy).await?;
+    let leftovers = Arc::clone(&stores.leftovers);
     let bind = |address: &ListenAddress, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
@@ -154,6 +154,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     tokio::select! {
         _ = hand_to_workers(grpc, Port::Grpc, &workers) => {}
         _ = hand_to_workers(http, Port::Http, &workers) => {}
+        error = leftovers.failure(&shared.active) => return Err(error),
         () = until_stopped => {}
     }
 

@@ -49,7 +49,7 @@ pub struct DomainMetrics {
     applied: Vec<Counter>,
     per_missing: ByName<Box<Lack>>,
     lease_missing: ByName<Box<Lack>>,
-
+    identity_missing: ByName<Box<Lack>>,
     is_silent: bool,
 }
 
@@ -62,6 +62,7 @@ impl DomainMetrics {
             decisions: ByName::new(domain.tiers.len()),
             per_missing: ByName::new(limit_count),
             lease_missing: ByName::new(limit_count),
+            identity_missing: ByName::new(limit_count),
             ..Self::of_limits(&domain.name, domain.limit_names.iter())
         }
     }
@@ -90,6 +91,7 @@ impl DomainMetrics {
             applied: Vec::new(),
             per_missing: ByName::new(0),
             lease_missing: ByName::new(0),
+            identity_missing: ByName::new(0),
             is_silent: true,
         }
     }
@@ -131,6 +133,12 @@ impl DomainMetrics {
         self.count_lack(&self.lease_missing, "weir_lease_missing_total", rule, || Need::Lease);
     }
 
+    /// Counts a call that did not say who made it, and so shared the rule's counter with others.
+    pub fn identity_missing(&self, rule: &Rule) {
+        let metric = "weir_identity_missing_total";
+        self.count_lack(&self.identity_missing, metric, rule, || Need::Identity);
+    }
+
     /// Counts a call that lacked an attribute of the rule's `per`.
     pub fn per_missing(&self, rule: &Rule) {
         let need = || Need::Attributes(rule.options.per.iter().map(ToString::to_string).collect());
@@ -161,7 +169,8 @@ impl DomainMetrics {
 
     /// Lists each limit whose calls have lately lacked something, with what that is.
     pub fn lacks(&self) -> impl Iterator<Item = (&str, &Need, Sighting)> {
-        let lacks = self.lease_missing.0.iter().chain(&self.per_missing.0);
+        let lacks =
+            self.lease_missing.0.iter().chain(&self.per_missing.0).chain(&self.identity_missing.0);
         let lacks = lacks.filter_map(OnceLock::get);
         lacks.filter_map(|lack| Some((&*lack.limit, &lack.need, lack.symptom.sighting()?)))
     }

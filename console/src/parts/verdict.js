@@ -15,6 +15,8 @@ import { nameText, subjectLink } from "./names.js";
 /** Each state has a tone and an icon. */
 const STATE_STYLES = /** @type {const} */ ({
   refused: ["bad", "stop"],
+  was_refused: ["warning", "warning"],
+  revoked: ["bad", "stop"],
   allowed: ["good", "check"],
   unknown: ["warning", "warning"],
   unseen: ["neutral", "search"],

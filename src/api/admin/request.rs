@@ -20,7 +20,7 @@ use crate::{
     activity::{List, history::Window},
     compat::{ActivePolicy, AnyDomain},
     decision::DecideError,
-    directory::{Author, ChangeError, TenantIndex, rows::Format},
+    directory::{Author, CallTiers, ChangeError, TenantIndex, rows::Format},
     policy::{Domain, Mistake},
     storage::StoreError,
 };
@@ -95,6 +95,8 @@ pub struct Parameters {
     pub after: Option<String>,
     tier: Option<String>,
     pub subject: Option<String>,
+    /// The start of the hash of a revoked key, by which the console has found the tenant.
+    pub revoked_key: Option<String>,
 }
 
 /// The parameters that a route's GET takes beside `domain`. Any other would be ignored, and the
@@ -180,6 +182,23 @@ impl Ask {
         let find =
             |name| tiers.find(name).ok_or_else(|| Mistake::unknown("tier", name, tiers.iter()));
         Ok(self.parameters.tier.as_deref().map(find).transpose()?)
+    }
+
+    /// The tier of the latest call of this client, or of every tenant, as far as it is known.
+    pub async fn call_tiers(&self, client: Option<&str>) -> Result<CallTiers, StoreError> {
+        let (domain, history) = (self.domain().as_native(), &self.admin.history);
+        let Some(domain) = domain.filter(|domain| !domain.tiers.is_empty()) else {
+            return Ok(CallTiers::default());
+        };
+        self.admin.check_store()?;
+        // What cannot be written now, as to a Redis that is full, is written later.
+        let _ = history.report(&self.admin.limiter.metrics.activity).await;
+        let brought = history.latest_tiers(&domain.name, client).await?;
+        let tiers = brought.into_iter().filter_map(|(subject, name)| {
+            let tier = name.and_then(|name| domain.tier_names.find(&name)).or(domain.default_tier);
+            Some((subject, tier?))
+        });
+        Ok(tiers.collect())
     }
 
     pub fn count(&self) -> usize {
