@@ -26,7 +26,7 @@ use weir_client::{Call, Client};
 
 use self::{
     caller::Protocol,
-    drive::Load,
+    drive::{Load, Pace},
     servers::{Fault, Servers},
     support::{eventually, fleet::fleet, weir::Weir},
 };
@@ -108,7 +108,9 @@ async fn measure(fault: Fault, args: &Args) -> anyhow::Result<()> {
         runtime.block_on(servers.suffer(fault));
         servers
     });
-    let tally = load.run(seconds * args.rate.get() as usize, Some(args.rate)).await?;
+    // Each millisecond's calls leave together, or the generator would need most of a core.
+    let pace = Pace { calls_per_second: args.rate, burst: args.rate.get().div_ceil(1000).into() };
+    let tally = load.run(seconds * args.rate.get() as usize, Some(pace)).await?;
     let _servers = trouble.join().unwrap();
     for weir in &replicas {
         eventually("all is written back", async || weir.metric("weir_debts").await == Some(0.0))

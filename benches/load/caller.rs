@@ -6,7 +6,11 @@ use std::net::SocketAddr;
 use anyhow::Context;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::{Request, StatusCode, Uri, client::conn::http1, header::HeaderValue};
+use hyper::{
+    Request, StatusCode, Uri,
+    client::conn::http1,
+    header::{HeaderName, HeaderValue},
+};
 use hyper_util::rt::TokioIo;
 use itertools::Itertools;
 use prost::Message;
@@ -21,6 +25,7 @@ use weir_client::{Call, Client, Error};
 
 /// A flag and a length.
 const GRPC_PREFIX_BYTES: usize = 5;
+static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 const WINDOW_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -144,6 +149,8 @@ impl Protocol {
                     let mut settings = h2::client::Builder::new();
                     let (sender, connection) = settings
                         .initial_connection_window_size(WINDOW_BYTES)
+                        // Late answers to cancelled calls must not pass for an attack.
+                        .data_frame_budget(u32::MAX as usize)
                         .handshake(socket)
                         .await?;
                     tokio::spawn(connection);
@@ -174,11 +181,11 @@ impl Caller {
                 let request = Request::post(uri.clone())
                     .header(
                         hyper::header::CONTENT_TYPE,
-                        HeaderValue::from_static("application/grpc"),
+                        const { HeaderValue::from_static("application/grpc") },
                     )
-                    .header(hyper::header::TE, HeaderValue::from_static("trailers"));
+                    .header(hyper::header::TE, const { HeaderValue::from_static("trailers") });
                 let request =
-                    timeout.into_iter().fold(request, |it, time| it.header("grpc-timeout", time));
+                    timeout.into_iter().fold(request, |it, time| it.header(&GRPC_TIMEOUT, time));
                 std::future::poll_fn(|context| sender.poll_ready(context)).await?;
                 let (response, mut stream) = sender.send_request(request.body(())?, false)?;
                 stream.send_data(body, true)?;

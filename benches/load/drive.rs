@@ -48,15 +48,31 @@ enum Schedule {
     Fixed(Mutex<mpsc::UnboundedReceiver<Instant>>),
 }
 
+/// A fixed rate of calls.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub calls_per_second: NonZero<u32>,
+    /// So many calls are due at the same moment.
+    pub burst: u64,
+}
+
+impl Pace {
+    pub fn even(calls_per_second: NonZero<u32>) -> Self {
+        Self { calls_per_second, burst: 1 }
+    }
+}
+
 impl Schedule {
-    fn new(calls: usize, rate: Option<NonZero<u32>>) -> Self {
-        let Some(rate) = rate else { return Self::Closed { left: Cell::new(calls) } };
+    fn new(calls: usize, pace: Option<Pace>) -> Self {
+        let Some(Pace { calls_per_second, burst }) = pace else {
+            return Self::Closed { left: Cell::new(calls) };
+        };
         let (ticks, receiver) = mpsc::unbounded_channel();
-        // A thread, because Tokio's timers are no finer than a millisecond.
+        // This is a thread, because Tokio's timers are no finer than a millisecond.
         thread::spawn(move || {
             let start = Instant::now();
             (0..calls as u64).try_for_each(|call| {
-                let due = start + Duration::from_secs(call) / rate.get();
+                let due = start + Duration::from_secs(call - call % burst) / calls_per_second.get();
                 thread::sleep(due.saturating_duration_since(Instant::now()));
                 ticks.send(due)
             })
@@ -80,8 +96,8 @@ impl Load {
         Self { callers, bodies, sent: Rc::default(), deadline }
     }
 
-    pub async fn run(&mut self, calls: usize, rate: Option<NonZero<u32>>) -> anyhow::Result<Tally> {
-        let schedule = Rc::new(Schedule::new(calls, rate));
+    pub async fn run(&mut self, calls: usize, pace: Option<Pace>) -> anyhow::Result<Tally> {
+        let schedule = Rc::new(Schedule::new(calls, pace));
         let tally = Rc::new(RefCell::new(Tally {
             micros: Histogram::new(3)?,
             allowed_by_body: vec![0; self.bodies.len()],

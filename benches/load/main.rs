@@ -5,6 +5,7 @@
 mod caller;
 mod cpu;
 mod drive;
+mod mix;
 
 use std::{
     net::SocketAddr,
@@ -14,9 +15,14 @@ use std::{
 };
 
 use anyhow::ensure;
+use bytes::Bytes;
 use clap::Parser;
 
-use self::{caller::Protocol, cpu::Process, drive::Load};
+use self::{
+    caller::Protocol,
+    cpu::Process,
+    drive::{Load, Pace},
+};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,7 +40,13 @@ struct Args {
     /// KEY=VALUE[,KEY=VALUE], where {} is the client's number. May be repeated
     #[arg(long = "descriptor", default_value = "tenant=client-{}")]
     descriptors: Vec<String>,
-    /// Calls go to the clients in turn
+    /// Send traffic like a real API's: skewed clients, API keys, paths, 5% refused and a shared pool
+    #[arg(long, conflicts_with = "descriptors")]
+    mix: bool,
+    /// Print the policy that --mix needs, and stop
+    #[arg(long)]
+    print_mix_policy: bool,
+    /// Without --mix, calls go to the clients in turn
     #[arg(long, default_value = "10000")]
     clients: NonZero<usize>,
     /// For each run
@@ -66,15 +78,30 @@ struct Args {
 }
 
 fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    if args.print_mix_policy {
+        println!("{}", mix::policy(args.clients.get()));
+        return Ok(());
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    tokio::task::LocalSet::new().block_on(&runtime, measure(Args::parse()))
+    tokio::task::LocalSet::new().block_on(&runtime, measure(args))
+}
+
+/// Encodes the calls, which are then sent round and round.
+fn bodies(args: &Args) -> anyhow::Result<Rc<[Bytes]>> {
+    let (protocol, domain, clients) = (args.protocol, &args.domain, args.clients.get());
+    if !args.mix {
+        return (0..clients)
+            .map(|client| protocol.body(domain, &args.descriptors, client))
+            .collect();
+    }
+    ensure!(clients >= mix::MIN_TENANTS, "--mix needs at least {} clients", mix::MIN_TENANTS);
+    mix::descriptors(clients).into_iter().map(|call| protocol.body(domain, &[call], 0)).collect()
 }
 
 async fn measure(mut args: Args) -> anyhow::Result<()> {
     args.processes.push(format!("generator={}", std::process::id()).parse()?);
-    let bodies = (0..args.clients.get())
-        .map(|client| args.protocol.body(&args.domain, &args.descriptors, client));
-    let bodies = bodies.collect::<anyhow::Result<Rc<[_]>>>()?;
+    let bodies = bodies(&args)?;
     let callers = args
         .protocol
         .connect(args.target, &args.domain, args.connections.get(), args.in_flight.get())
@@ -87,7 +114,7 @@ async fn measure(mut args: Args) -> anyhow::Result<()> {
     for _ in 0..args.runs.get() {
         let cpu_before = args.processes.iter().map(Process::cpu).collect::<Result<Vec<_>, _>>()?;
         let started = Instant::now();
-        let tally = load.run(args.calls.get(), args.rate).await?;
+        let tally = load.run(args.calls.get(), args.rate.map(Pace::even)).await?;
         let (elapsed, calls) = (started.elapsed(), args.calls.get() as f64);
 
         let speed = calls / elapsed.as_secs_f64();

@@ -1,7 +1,11 @@
 //! What comes before any decision: the caller's token, the time that the call has left, and its
 //! span.
 
-use std::{path::Path, sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
+use std::{
+    path::Path,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{anyhow, ensure};
 use futures_util::future::Either;

@@ -18,6 +18,7 @@ mod fair;
 mod faults;
 mod floods;
 mod forward_auth;
+mod grpc;
 mod import;
 mod kinds;
 mod kong;

@@ -2,56 +2,18 @@
 
 use std::{fs, process::Command, time::Duration};
 
-use bytes::Bytes;
 use futures_util::{StreamExt, future::join_all, stream};
-use prost::Message;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::{io::AsyncWriteExt, net::TcpStream};
-use weir::proto::envoy::{RateLimitResponse, SERVICE_NAME, rate_limit_response::Code};
 
 use crate::support::{
-    calls::{Service, request},
+    bare_grpc::Caller,
+    calls::Service,
     eventually,
     process::Process,
     redis::RedisServer,
     weir::{HOME, SERVING, Weir},
 };
-
-/// Sends a deadline with each call, and unlike a gRPC library still waits for a late answer.
-#[derive(Clone)]
-struct Caller(h2::client::SendRequest<Bytes>, String);
-
-impl Caller {
-    async fn to(weir: &Weir) -> Self {
-        let socket = TcpStream::connect(&weir.grpc).await.unwrap();
-        socket.set_nodelay(true).unwrap();
-        let (sender, connection) = h2::client::handshake(socket).await.unwrap();
-        tokio::spawn(connection);
-        Self(sender, format!("http://{}/{SERVICE_NAME}/ShouldRateLimit", weir.grpc))
-    }
-
-    /// Says whether the call is allowed. None if it is shed.
-    async fn call(&self, text: &str, timeout: &str) -> Option<bool> {
-        let head = hyper::Request::post(&self.1).header("content-type", "application/grpc");
-        let head = head.header("grpc-timeout", timeout).body(()).unwrap();
-        let (answer, mut stream) =
-            self.0.clone().ready().await.unwrap().send_request(head, false).unwrap();
-        let message = request(text).encode_to_vec();
-        let frame = [&[0], &(message.len() as u32).to_be_bytes()[..], &message].concat();
-        let _ = stream.send_data(frame.into(), true);
-        let (head, mut body) = answer.await.unwrap().into_parts();
-        if let Some(status) = head.headers.get("grpc-status") {
-            assert_eq!(status, "14");
-            return None;
-        }
-        let mut frame = Vec::new();
-        while let Some(data) = body.data().await.transpose().unwrap() {
-            body.flow_control().release_capacity(data.len()).unwrap();
-            frame.extend(data);
-        }
-        Some(RateLimitResponse::decode(&frame[5..]).unwrap().overall_code() == Code::Ok)
-    }
-}
 
 #[tokio::test]
 async fn a_caller_with_impossible_deadlines_sheds_only_its_own_calls() {

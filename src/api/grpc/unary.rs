@@ -56,7 +56,7 @@ pub async fn read_message<In: Message + Default>(
             }
         }
     });
-    let too_slow = |_| Status::deadline_exceeded("the request took too long to arrive");
+    let too_slow = |_| Status::unavailable("the request took too long to arrive");
     timeout(BODY_TIMEOUT, read_all).await.map_err(too_slow)??;
 
     if declared_length(&body).is_none_or(|length| body.len() < PREFIX_BYTES + length) {

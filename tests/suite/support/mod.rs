@@ -1,3 +1,4 @@
+pub mod bare_grpc;
 pub mod calls;
 pub mod certificates;
 pub mod fleet;
