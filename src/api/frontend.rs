@@ -81,7 +81,8 @@ impl Frontend {
         CallError::Unavailable(cause.to_string())
     }
 
-    /// Reads a caller's timeout, written like `2s` or `500ms`, and gives the part that Weir may use.
+    /// Reads a caller's timeout, written like `2s` or `500ms`, and gives the part that Weir may
+    /// use.
     pub(super) fn usable_timeout(&self, timeout: &str) -> Result<Duration, CallError> {
         let timeout = parse_timeout(timeout)
             .map_err(|mistake| self.invalid(format_args!("the timeout: {mistake}")))?;

@@ -31,11 +31,13 @@ pub struct CallerTokens(Vec<KeyHash>);
 
 impl CallerTokens {
     pub fn new(given: &[String], file: Option<&Path>) -> anyhow::Result<Self> {
-        let read =
-            |it| files::read(it).map_err(|problem| anyhow!("{}: {}", it.display(), problem.cause));
+        let read = |path| {
+            files::read(path).map_err(|problem| anyhow!("{}: {}", path.display(), problem.cause))
+        };
         let text = file.map(read).transpose()?.unwrap_or_default();
         let tokens = given.iter().map(String::as_str).chain(text.lines()).map(str::trim);
-        let tokens = tokens.filter(|it| !it.is_empty()).map(|it| KeyHash::of(it.as_bytes()));
+        let tokens =
+            tokens.filter(|token| !token.is_empty()).map(|token| KeyHash::of(token.as_bytes()));
         let tokens: Vec<KeyHash> = tokens.collect();
         // A secret that was left blank by mistake must not let everyone in.
         ensure!(

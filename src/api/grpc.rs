@@ -130,7 +130,8 @@ impl hyper::service::Service<hyper::Request<Incoming>> for GrpcServices {
         } else if request.headers().get(CONTENT_TYPE).is_some_and(is_grpc) {
             Box::pin(self.others.clone().call(request))
         } else {
-            // A gRPC error comes with HTTP status 200, which a caller of /json would take for a yes.
+            // A gRPC error comes with HTTP status 200, which a caller of /json would take for a
+            // yes.
             let mut response = hyper::Response::new(Body::new(
                 "This port serves gRPC. JSON goes to the --http port.\n".to_owned(),
             ));

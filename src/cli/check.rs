@@ -21,7 +21,7 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     /// The call's attributes, such as tenant, api_key, remote_address, method and path
     #[arg(value_name = "KEY=VALUE", value_parser = parse_attribute)]
     attributes: Vec<(String, String)>,
@@ -68,7 +68,7 @@ struct CheckResult {
     detail: String,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: CheckArgs) -> anyhow::Result<ExitCode> {
     let address = &args.grpc;
     let endpoint = args.tls.files().grpc_endpoint(address, false, args.tls_name.as_deref())?;
     let channel = endpoint.connect_timeout(TIMEOUT).connect().await.map_err(|error| {
@@ -106,7 +106,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn call(
     channel: &Channel,
     domain: &str,
-    args: &Args,
+    args: &CheckArgs,
 ) -> anyhow::Result<(RateLimitResponse, Option<Vec<String>>)> {
     let descriptor = RateLimitDescriptor {
         entries: args.attributes.iter().map(|(key, value)| Entry::new(key, value)).collect(),

@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ExplainArgs {
     /// The call's attributes, such as tenant, api_key, remote_address, method and path
     #[arg(value_name = "KEY=VALUE", value_parser = parse_attribute)]
     attributes: Vec<(String, String)>,
@@ -33,7 +33,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &ExplainArgs) -> anyhow::Result<ExitCode> {
     let policy = args.load_args.load(&args.policy)?;
     let domain = policy.choose_domain(args.domain.as_deref())?;
     let entries =

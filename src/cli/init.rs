@@ -15,13 +15,13 @@ use crate::policy::DEFAULT_PATH;
 const STARTER: &str = include_str!("../../config/policy.yaml");
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct InitArgs {
     /// Where to write it
     #[arg(default_value = DEFAULT_PATH)]
     path: PathBuf,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &InitArgs) -> anyhow::Result<ExitCode> {
     let path = args.path.display();
     match File::create_new(&args.path).and_then(|mut file| file.write_all(STARTER.as_bytes())) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {

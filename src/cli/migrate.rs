@@ -6,7 +6,7 @@ use super::print;
 use crate::{replay::report::counted, server::move_to_redis, storage::RedisSettings};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct MigrateArgs {
     /// The folder of the embedded store, whose service must be stopped
     #[arg(long, env = "WEIR_DATA", value_name = "DIR", default_value = "./weir-data")]
     data: PathBuf,
@@ -15,7 +15,7 @@ pub struct Args {
     redis: RedisSettings,
 }
 
-pub async fn run(Args { data, redis }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(MigrateArgs { data, redis }: MigrateArgs) -> anyhow::Result<ExitCode> {
     anyhow::ensure!(!redis.redis.is_empty(), "say where to move it, with --redis URL");
     let copied = counted(move_to_redis(&data, &redis).await? as u64, "record");
     let text = format!(

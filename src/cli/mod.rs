@@ -9,7 +9,6 @@ mod explain;
 mod init;
 mod logs;
 mod migrate;
-
 mod setup;
 mod validate;
 
@@ -49,10 +48,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Write a commented starter policy, never over a file
-    Init(init::Args),
+    Init(init::InitArgs),
     /// Check a policy, and name each mistake with its file and line
     #[command(after_help = "Exits with 0 if the policy is valid, and with 1 if it is not.")]
-    Validate(validate::Args),
+    Validate(validate::ValidateArgs),
     /// Answer rate-limit calls over gRPC and HTTP
     #[command(after_help = "\
 Examples:
@@ -66,20 +65,20 @@ Exits with 0 if the call is allowed, 1 if it is refused, and 2 on an error.
 Examples:
   weir check tenant=acme method=POST path=/v1/login
   weir check remote_address=192.0.2.1 --hits 0")]
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// Show the client, tier and limits that a call would get, with no service
     #[command(after_help = "\
 Examples:
   weir explain tenant=acme tier=pro
   weir explain api_key=k-acme-1 method=POST path=/v1/exports")]
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     #[command(flatten)]
     Admin(admin::Command),
     /// Move the embedded store's tenants, exceptions and audit log to Redis
     #[command(after_help = "\
 Example:
   weir migrate --data ./weir-data --redis redis://redis-1")]
-    Migrate(Box<migrate::Args>),
+    Migrate(Box<migrate::MigrateArgs>),
     #[command(flatten)]
     Logs(logs::LogCommand),
     #[command(flatten)]

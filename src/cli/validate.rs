@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ValidateArgs {
     /// A policy file, or a folder of them
     #[arg(env = "WEIR_POLICY", default_value = DEFAULT_PATH)]
     path: PathBuf,
@@ -90,7 +90,7 @@ impl<'a> DomainSummary<'a> {
     }
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &ValidateArgs) -> anyhow::Result<ExitCode> {
     match args.load_args.load(&args.path) {
         Ok(policy) => {
             let domains: Vec<DomainSummary> =

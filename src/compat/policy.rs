@@ -108,7 +108,8 @@ impl Policy {
         })
     }
 
-    /// Gives the page at /rlconfig, which has a line for each rule in envoyproxy/ratelimit's format.
+    /// Gives the page at /rlconfig, which has a line for each rule in envoyproxy/ratelimit's
+    /// format.
     pub fn list_descriptor_rules(&self) -> String {
         self.descriptor_domains().map(DescriptorDomain::list_rules).collect()
     }

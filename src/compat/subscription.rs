@@ -140,7 +140,7 @@ impl Subscription {
             let mut answered = false;
             let ended = self.stream(&mut answered).await.err();
             let cause =
-                ended.map_or("it ended the stream".into(), |it| it.root_cause().to_string());
+                ended.map_or("it ended the stream".into(), |error| error.root_cause().to_string());
             if answered || cause != last_cause {
                 tracing::warn!("no xDS from {}: {cause}; trying again", self.address);
             }

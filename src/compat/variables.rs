@@ -33,7 +33,7 @@ const TABLE: [(Option<&str>, &[Variable]); 4] = [
         ("GRPC_PORT", "grpc", Computed(grpc)),
         ("GRPC_MAX_CONNECTION_AGE", "max-connection-age", Time("24h")),
         ("LOG_LEVEL", "log-level", Computed(log_level)),
-        ("LOG_FORMAT", "log-format", Computed(|| Ok(var("LOG_FORMAT").filter(|it| it.eq_ignore_ascii_case("json"))))),
+        ("LOG_FORMAT", "log-format", Computed(|| Ok(var("LOG_FORMAT").filter(|format| format.eq_ignore_ascii_case("json"))))),
 
         ("RUNTIME_ROOT", "policy", Computed(policy_folder)),
         ("MERGE_DOMAIN_CONFIG", "merge-domains", Switch),
@@ -124,7 +124,8 @@ const IGNORED: [&str; 24] = [
 #[command(name = "ratelimit", version, about = "Weir, set by envoyproxy/ratelimit's variables")]
 struct HelpOnly {}
 
-/// Says whether the variable for `--free-refusals` is on. It counts under either name of the program.
+/// Says whether the variable for `--free-refusals` is on. It counts under either name of the
+/// program.
 pub fn wants_free_refusals() -> anyhow::Result<bool> {
     switch("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT", false)
 }
@@ -171,7 +172,7 @@ pub fn settings<Flags: Parser>() -> anyhow::Result<Flags> {
 pub fn ignored_variables() -> Vec<String> {
     let is_switched_off = |name: &str| {
         TABLE.iter().any(|(condition, rows)| {
-            condition.is_some_and(|it| it != name && switch(it, false).is_ok_and(|on| !on))
+            condition.is_some_and(|other| other != name && switch(other, false).is_ok_and(|on| !on))
                 && rows.iter().any(|(other, ..)| *other == name)
         })
     };
@@ -198,7 +199,9 @@ fn name_the_variable(error: &clap::Error) -> anyhow::Error {
 
 /// Reads a variable. An empty one counts as not set.
 fn var(name: &str) -> Option<String> {
-    env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|it| !it.is_empty())
+    env::var_os(name)
+        .map(|value| value.to_string_lossy().into_owned())
+        .filter(|value| !value.is_empty())
 }
 
 fn var_or(name: &str, default: &str) -> String {

@@ -1,4 +1,4 @@
-//! One client's limits as support sees them: what is used of each, and how to start afresh.
+//! Reads what one client has used of each of its limits, and resets them, for the admin API.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,38 +17,33 @@ use crate::{
     telemetry::DomainMetrics,
 };
 
-/// Usage is left out of an account before it keeps support waiting longer.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// If the store takes longer than this to answer, an account is shown without its usage.
+pub(super) const USAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// One client of a domain, as an operator looks it up.
 pub struct Account<'a> {
     pub(super) subject: Subject<'a>,
 }
 
+/// One limit that applies to a client, with where it is set and what is used of it.
 pub struct AccountLimit<'a> {
     pub origin: Origin<'a>,
     pub rule: &'a Rule,
     pub shadow: bool,
-    /// None where the client alone does not name one counter.
+    /// This is None if the client alone does not name one counter, or if the store has failed.
     pub state: Option<LimitState<'a>>,
 }
 
 impl<'a> Account<'a> {
-    /// `attributes` may give a tier.
+    /// Looks the client up in the policy and the directory. The `attributes` may give it a tier.
     pub fn new(
         limiter: &Limiter,
         domain: &'a Domain,
         client: Client<'a>,
         (attributes, held): (&'a Attributes<'a>, &'a Held),
     ) -> Self {
-        let index = limiter.indexes.of(&domain.name);
-        Self {
-            subject: Subject::new(
-                domain,
-                attributes,
-                Some(client),
-                index.map(|index| (index, held)),
-            ),
-        }
+        let directory = limiter.indexes.of(&domain.name).map(|index| (index, held));
+        Self { subject: Subject::new(domain, attributes, Some(client), directory) }
     }
 
     pub fn tier(&self) -> Option<&'a str> {
@@ -59,14 +54,16 @@ impl<'a> Account<'a> {
         self.subject.tenant.map_or(&self.subject.domain.calendar, |tenant| &tenant.calendar)
     }
 
-    /// Whether the policy's `allow` list spares all of its calls every limit and its tier's blocks.
+    /// Says whether the policy's `allow` list has the client. Its calls then meet no limit, and
+    /// none of its tier's blocks.
     pub fn is_exempt(&self) -> bool {
-        let (Subject { domain, client, .. }, attributes) = (&self.subject, Attributes::default());
-        let by_policy = Subject::new(domain, &attributes, Some(*client), None);
+        let Subject { domain, client, .. } = self.subject;
+        let attributes = Attributes::default();
+        let by_policy = Subject::new(domain, &attributes, Some(client), None);
         matches!(by_policy.standing(), Standing::Exempt)
     }
 
-    /// Whether it would get more under this rule's name in another tier.
+    /// Says whether the client would get more under this rule's name in another tier.
     pub fn has_better_tier(&self, rule: &Rule) -> bool {
         let Subject { domain, tenant, .. } = self.subject;
         let in_tiers = domain.tiers.iter().map(|tier| tier.get(rule.number));
@@ -75,15 +72,18 @@ impl<'a> Account<'a> {
             && in_tiers.any(|other| other.is_none_or(|other| gives_more(other, rule)))
     }
 
-    /// Also returns why there is no usage, if the store has failed.
+    /// Gives the client's limits with their usage. If the store fails, the limits come without
+    /// usage, and the error comes with them.
     pub async fn limits(&self, limiter: &Limiter) -> (Vec<AccountLimit<'a>>, Option<DecideError>) {
         let subject = &self.subject;
         let states = async {
             let planned = planner::plan(subject, &Intent::Usage, &DomainMetrics::silent())?;
-            Ok(look(&limiter.store.exact(), planned, Some(PATIENCE)).await?)
+            Ok(look(&limiter.store.exact(), planned, Some(USAGE_TIMEOUT)).await?)
         };
-        let (states, error) =
-            states.await.map_or_else(|error| (Vec::new(), Some(error)), |it| (it, None));
+        let (states, error) = match states.await {
+            Ok(states) => (states, None),
+            Err(error) => (Vec::new(), Some(error)),
+        };
         let limits = rules::of_client(subject).into_iter().map(|(origin, rule)| AccountLimit {
             origin,
             rule,
@@ -93,28 +93,31 @@ impl<'a> Account<'a> {
         (limits.collect(), error)
     }
 
-    /// Its own rules of this name or of any, in every tier, since its calls may bring another.
+    /// Gives the rules that a reset of this limit clears, or of all limits if none is named. The
+    /// rules of every tier are among them, since the client's calls may bring another tier.
     pub fn resettable(&self, limit: Option<&str>) -> Vec<&'a Rule> {
         let Subject { domain, tenant, .. } = self.subject;
-        let layers =
-            tenant.map(|it| &it.limits).into_iter().chain(&domain.tiers).chain([&domain.limits]);
+        let own_limits = tenant.map(|tenant| &tenant.limits);
+        let layers = own_limits.into_iter().chain(&domain.tiers).chain([&domain.limits]);
         let rules = layers.flat_map(|layer| layer.rules());
         let wanted = limit.map(|name| domain.limit_names.find(name));
         let rules = rules.filter(|rule| wanted.is_none_or(|number| number == Some(rule.number)));
         rules.unique_by(|rule| (rule.counter, rule.options.per.is_empty())).collect()
     }
 
+    /// Clears the client's counters under these rules, with those for `per` values and leases.
     pub async fn reset(&self, limiter: &Limiter, rules: &[&Rule]) -> Result<(), StoreError> {
-        let own = self.subject.client.key(&self.subject.domain.name);
+        let own_key = self.subject.client.key(&self.subject.domain.name);
         let has_more_keys =
             |rule: &Rule| !rule.options.per.is_empty() || rule.limit.kind == Kind::Concurrent;
-        let all = match rules.iter().any(|rule| has_more_keys(rule)) {
-            true => limiter.store.keys_beside(own).await?,
-            false => Vec::new(),
+        let all_keys = if rules.iter().any(|rule| has_more_keys(rule)) {
+            limiter.store.keys_beside(own_key).await?
+        } else {
+            Vec::new()
         };
         for rule in rules {
             let clear = |&key: &Key| Counter::new(key, rule.counter, rule.limit, Op::Clear, 0);
-            let keys = if has_more_keys(rule) { &all } else { std::slice::from_ref(&own) };
+            let keys = if has_more_keys(rule) { &all_keys } else { std::slice::from_ref(&own_key) };
             for keys in keys.chunks(MAX_COUNTERS) {
                 let plan = Plan::applying(keys.iter().map(clear).collect());
                 limiter.store.exact().apply(Arc::new(plan), None).await?;

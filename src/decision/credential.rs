@@ -32,7 +32,7 @@ impl<'a> Credential<'a> {
                 }
                 Some(entry) => Self {
                     key,
-                    known: known.filter(|it| *it.tenant == *entry.tenant_name()),
+                    known: known.filter(|key| *key.tenant == *entry.tenant_name()),
                     listed: Some(entry),
                 },
             }

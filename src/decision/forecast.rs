@@ -1,5 +1,5 @@
-//! What would refuse a client's next call. The calls go through the planner and the script as real
-//! ones do, and change nothing.
+//! Finds what would refuse a client's next call. Trial calls go through the planner and the script
+//! as real ones do, and change nothing.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,12 +7,12 @@ use itertools::Itertools;
 
 use super::{
     Account, AccountLimit, DecideError, LimitState, Limiter, Subject,
-    account::PATIENCE,
+    account::USAGE_TIMEOUT,
     answer::Bar,
     planner::Planned,
     prepared::Prepared,
     rules,
-    sample::{Place, RefusedCall, depends_on_attributes},
+    sample::{CounterPlace, RefusedCall, depends_on_attributes},
     subject::Standing,
 };
 use crate::{
@@ -31,24 +31,26 @@ pub struct Obstacle {
     pub is_general: bool,
 }
 
+/// The reason why a call would be refused.
 pub enum Barrier {
     /// The `deny` list has the client, or else this address or endpoint of its calls.
     Denied { address: Option<String>, endpoint: Option<String> },
     /// The subject is the client, its tier, or an address that its calls come from.
     Blocked { subject: Arc<str>, block: Block },
-    /// Its calls name two tenants or keys.
+    /// The client's calls name two tenants or keys.
     Conflict,
+    /// A limit has no room for the call.
     Limit {
         rule: Box<Rule>,
         reading: Reading,
-        /// What the call asks of the limit.
+        /// The call asks this much of the limit.
         amount: u64,
     },
 }
 
 impl Barrier {
-    /// Two with the same name are told once.
-    fn name(&self) -> (u8, String, Option<String>) {
+    /// Gives what tells this barrier from others, so that a forecast lists each only once.
+    fn identity(&self) -> (u8, String, Option<String>) {
         match self {
             Self::Denied { address, endpoint } => {
                 (0, address.clone().unwrap_or_default(), endpoint.clone())
@@ -64,11 +66,12 @@ impl Barrier {
     }
 }
 
+/// All that would refuse a client's calls now.
 #[derive(Default)]
 pub struct Forecast {
-    /// What refuses most comes first.
+    /// The obstacles that refuse the most calls come first.
     pub obstacles: Vec<Obstacle>,
-    /// Why the store could not be asked. There may then be more obstacles.
+    /// This says why the store could not be asked. There may then be more obstacles.
     pub failure: Option<DecideError>,
 }
 
@@ -79,7 +82,7 @@ impl Forecast {
             Vec::new()
         });
         for barrier in barriers {
-            if self.obstacles.iter().all(|known| known.barrier.name() != barrier.name()) {
+            if self.obstacles.iter().all(|known| known.barrier.identity() != barrier.identity()) {
                 self.obstacles.push(Obstacle { barrier, is_general });
             }
         }
@@ -104,7 +107,7 @@ impl Account<'_> {
             }
         }
         let states = limits.iter().filter(|_| !self.is_exempt()).filter_map(|limit| limit.state);
-        // A limit of 0 on one endpoint is no news until a call has met it.
+        // A limit of 0 on one endpoint is not reported until it has refused a call.
         let used_up = states.filter(|LimitState { reading, .. }| {
             reading.refuses() && (reading.used > 0 || reading.cause == Cause::Cooldown)
         });
@@ -113,20 +116,21 @@ impl Account<'_> {
         let Subject { domain, client, .. } = self.subject;
         let tier = self.tier().filter(|_| !self.is_exempt());
         let endpoints = domain.endpoints.names.iter().collect_vec();
-        let blocks = blocks(limiter, &domain.name, (client, &[], tier), &endpoints);
+        let blocks = blocks(limiter, &domain.name, client, &[], tier, &endpoints);
         // The `allow` list spares an endpoint the blocks of a tier.
         let is_spared = |barrier: &Barrier| {
             let Barrier::Blocked { subject, block } = barrier else { return false };
-            let endpoint = block.endpoint.as_ref().and_then(|it| domain.endpoints.names.find(it));
-            endpoint.is_some_and(|it| domain.allow.endpoints.contains(&it))
+            let endpoint =
+                block.endpoint.as_ref().and_then(|name| domain.endpoints.names.find(name));
+            endpoint.is_some_and(|number| domain.allow.endpoints.contains(&number))
                 && tier.is_some_and(|tier| **subject == tier_subject(tier))
         };
-        forecast.add(false, Ok(blocks.into_iter().filter(|it| !is_spared(it)).collect()));
+        forecast.add(false, Ok(blocks.into_iter().filter(|block| !is_spared(block)).collect()));
         forecast
     }
 
-    /// What would refuse this call now, with the longest wait first. A `stand_in` takes the place
-    /// of the client's own settings.
+    /// Finds what would refuse this call now, with the longest wait first. A `stand_in` takes the
+    /// place of the client's own settings.
     async fn try_call(
         &self,
         limiter: &Limiter,
@@ -138,7 +142,8 @@ impl Account<'_> {
             let is_enforced = !self.subject.is_in_shadow(None);
             return Ok(is_enforced.then_some(Barrier::Conflict).into_iter().collect());
         }
-        let (attributes, held) = (call.attributes(self.tier()), Held::default());
+        let attributes = call.attributes(self.tier());
+        let held = Held::default();
         let directory = limiter.indexes.of(&domain.name).map(|index| (index, &held));
         let mut subject = Subject::new(domain, &attributes, Some(client), directory);
         subject.tenant = stand_in.or(subject.tenant);
@@ -151,12 +156,8 @@ impl Account<'_> {
                 let by_policy = Subject::new(domain, &attributes, Some(client), None).standing();
                 let tier = subject.tier_name().filter(|_| !matches!(by_policy, Standing::Exempt));
                 let endpoints = subject.endpoint_names().collect_vec();
-                return Ok(blocks(
-                    limiter,
-                    &domain.name,
-                    (client, &call.addresses, tier),
-                    &endpoints,
-                ));
+                let addresses = &call.addresses;
+                return Ok(blocks(limiter, &domain.name, client, addresses, tier, &endpoints));
             }
             None if matches!(subject.standing(), Standing::Exempt) => return Ok(Vec::new()),
             None => {}
@@ -164,7 +165,7 @@ impl Account<'_> {
 
         let own_key = client.key(&domain.name);
         for (counter, rule) in counters.iter_mut().zip(&rules) {
-            if let Some(Place::Key(name)) = call.place_under(rule)
+            if let Some(CounterPlace::Key(name)) = call.place_under(rule)
                 && let Some(key) = own_key.named_beside(name)
             {
                 counter.key = key;
@@ -178,7 +179,7 @@ impl Account<'_> {
         let mut readings = Vec::new();
         if !counters.is_empty() {
             let plan = Arc::new(Plan { action: Action::Look, counters, idempotency_key: None });
-            readings = limiter.store.exact().apply(plan, Some(PATIENCE)).await?.readings;
+            readings = limiter.store.exact().apply(plan, Some(USAGE_TIMEOUT)).await?.readings;
         }
 
         let own_rules = rules::of_client(&self.subject);
@@ -197,8 +198,8 @@ impl Account<'_> {
         Ok(refusing.map(|(state, amount)| Barrier::of_limit(state, amount)).collect())
     }
 
-    /// The client as a tenant whose own limits stand in for the attributes that the sample leaves
-    /// out. A limit that depends on those applies outright if the call met it, and else not at all.
+    /// Makes a tenant whose own limits stand in for the attributes that the sample leaves out. A
+    /// limit that depends on those applies outright if the call met it, and otherwise not at all.
     fn limits_as_met(&self, call: &RefusedCall) -> Tenant {
         let subject = &self.subject;
         let stand_ins = rules::of_client(subject).into_iter().map(|(_, rule)| rule);
@@ -206,9 +207,9 @@ impl Account<'_> {
             let (matches, excepts, per) = Default::default();
             let place = call.place_under(rule);
             Rule {
-                unlimited: matches!(place, None | Some(Place::Pool { .. })),
+                unlimited: matches!(place, None | Some(CounterPlace::Pool { .. })),
                 // A shared limit counts a call that lacks its `per` under the client's own key.
-                shared: rule.shared && !matches!(place, Some(Place::Key(_))),
+                shared: rule.shared && !matches!(place, Some(CounterPlace::Key(_))),
                 options: Options { matches, excepts, per, ..rule.options.clone() },
                 ..rule.clone()
             }
@@ -223,16 +224,18 @@ impl Account<'_> {
         }
     }
 
+    /// Finds which entry of the `deny` list refuses this call.
     fn denial(&self, call: &RefusedCall) -> Barrier {
-        let (domain, mut addresses) = (self.subject.domain, call.addresses.iter());
+        let domain = self.subject.domain;
         if matches!(self.subject.standing(), Standing::Denied) {
             return Barrier::Denied { address: None, endpoint: None };
         }
-        let address = addresses.find(|text| {
+        let address = call.addresses.iter().find(|text| {
             parse_address(text).is_some_and(|address| domain.deny.addresses.contains(address))
         });
         let endpoint = call.endpoints.iter().find(|name| {
-            domain.endpoints.names.find(name).is_some_and(|it| domain.deny.endpoints.contains(&it))
+            let number = domain.endpoints.names.find(name);
+            number.is_some_and(|number| domain.deny.endpoints.contains(&number))
         });
         Barrier::Denied {
             endpoint: endpoint.filter(|_| address.is_none()).cloned(),
@@ -241,36 +244,45 @@ impl Account<'_> {
     }
 }
 
-/// The blocks that a call of this client, from these addresses and in this tier meets on any of
-/// these endpoints, the longest first.
+/// Finds the blocks on this client, these addresses and this tier that cover any of these
+/// endpoints. The block that lasts longest comes first.
 fn blocks(
     limiter: &Limiter,
     domain: &str,
-    (client, addresses, tier): (Client<'_>, &[String], Option<&str>),
+    client: Client<'_>,
+    addresses: &[String],
+    tier: Option<&str>,
     endpoints: &[&str],
 ) -> Vec<Barrier> {
     let Some(index) = limiter.indexes.of(domain) else { return Vec::new() };
     let addresses = addresses.iter().filter_map(|text| parse_address(text)).collect_vec();
     let entries = index.blocking(client, &addresses, tier).collect_vec();
-    let blocks =
-        entries.iter().flat_map(|it| it.record.blocks.iter().map(move |block| (it, block)));
+    let blocks = entries
+        .iter()
+        .flat_map(|entry| entry.record.blocks.iter().map(move |block| (entry, block)));
     blocks
         .filter(|(_, block)| block.covers(endpoints.iter().copied()))
         .sorted_by_key(|(_, block)| std::cmp::Reverse(block.end()))
-        .map(|(it, block)| Barrier::Blocked { subject: it.subject.clone(), block: block.clone() })
+        .map(|(entry, block)| Barrier::Blocked {
+            subject: entry.subject.clone(),
+            block: block.clone(),
+        })
         .collect()
 }
 
 impl RefusedCall {
-    fn place_under(&self, rule: &Rule) -> Option<&Place> {
+    /// Says where this call was counted under the rule, if the sample has that.
+    fn place_under(&self, rule: &Rule) -> Option<&CounterPlace> {
         self.counters.iter().find(|met| *met.limit == *rule.name).map(|met| &met.place)
     }
 
-    /// How a shared counter with `per` stands, if it has refused this call and has kept its size.
+    /// Gives the reading of a shared counter with `per`, if it has refused this call, has kept its
+    /// size and still has no room.
     fn pool_reading(&self, rule: &Rule) -> Option<Reading> {
-        let &Place::Pool { size, fits_at } = self.place_under(rule)? else { return None };
+        let &CounterPlace::Pool { size, fits_at } = self.place_under(rule)? else { return None };
         let at = system_time();
-        let wait = |fits_at: Millis| fits_at.checked_sub(at).filter(|&it| it > 0).map(Fit::After);
+        let wait =
+            |fits_at: Millis| fits_at.checked_sub(at).filter(|&wait| wait > 0).map(Fit::After);
         let fit = fits_at.map_or(Some(Fit::Never), wait).filter(|_| size == rule.limit.size())?;
         Some(Reading { at, used: size, fit, ..Reading::default() })
     }

@@ -1,4 +1,4 @@
-//! Looks into decisions for those who report on them.
+//! Finds the counters behind a decision, for the reports of a replay.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::{Call, Subject, planner};
 use crate::{counters::Counter, directory::TenantIndex, policy::Domain, telemetry::DomainMetrics};
 
 impl Call<'_> {
-    /// Its counters, at the places that their states have in its decision.
+    /// Gives the call's counters, in the order that their states have in its decision.
     pub fn counters(&self, domain: &Domain, index: Option<Arc<TenantIndex>>) -> Vec<Counter> {
         let directory = index.map(|index| (index, &self.held));
         let subject = Subject::new(domain, &self.attributes, None, directory);

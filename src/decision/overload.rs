@@ -75,8 +75,8 @@ impl Overload {
         self.load.lock().late += FLOOD_SAMPLE;
     }
 
-    /// Gives the plan a place, or None if it is to be turned away. A report is never taken for part of
-    /// a flood, since its usage would be lost.
+    /// Gives the plan a place, or None if it is to be turned away. A report is never taken for part
+    /// of a flood, since its usage would be lost.
     pub fn admit(&self, plan: &Plan, now: Instant) -> Option<InFlightSlot<'_>> {
         // Any of the keys may be the client's, and the others shared by all clients.
         let hashes = plan.counters.iter().map(|counter| counter.key.short_hash()).dedup();

@@ -1,5 +1,5 @@
-//! What is remembered of a client's calls, so that its next one can be foretold: the tier that they
-//! bring, and the calls that were refused.
+//! Takes samples of a client's calls, from which `forecast` tells what would refuse its next one.
+//! A sample is either the tier that the calls bring, or a call that was refused.
 
 use std::hash::{Hash, Hasher};
 
@@ -21,10 +21,11 @@ use crate::{
     telemetry::DomainMetrics,
 };
 
-/// A refusal that keeps coming is sampled this often, and a tier that keeps coming this often.
+/// A refusal that keeps coming is sampled this often.
 const REFUSAL_EVERY: Millis = 1_000;
+/// A tier that keeps coming is sampled this often.
 const TIER_EVERY: Millis = 60_000;
-/// The most addresses, endpoints, meters and counters that a sample holds, of each.
+/// A sample holds at most this many addresses, and as many endpoints, meters and counters.
 const MAX_ITEMS: usize = 8;
 
 /// A refused call, with as much as it takes to decide it again. It is kept in the store as JSON,
@@ -32,48 +33,49 @@ const MAX_ITEMS: usize = 8;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RefusedCall {
-    /// The name of what refused it.
+    /// This names what refused the call.
     pub by: String,
     pub(super) endpoints: Vec<String>,
-    /// They are kept only where a block or the `deny` list refused it.
+    /// The addresses are kept only if a block or the `deny` list refused the call.
     pub(super) addresses: Vec<String>,
     hits: Option<u64>,
     meters: Vec<(String, u64)>,
     has_lease: bool,
-    /// It is kept only where the call's turn would have come too late.
+    /// The timeout is kept only if a paced limit would have delayed the call beyond it.
     pub(super) timeout: Option<Millis>,
-    /// Its counters under the limits that depend on the attributes that are left out.
+    /// These are the call's counters under the limits that depend on attributes that are left out.
     pub(super) counters: Vec<MetCounter>,
 }
 
+/// A counter that a refused call has met, with the name of its limit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct MetCounter {
     pub limit: String,
-    pub place: Place,
+    pub place: CounterPlace,
 }
 
-/// How to find a counter again.
+/// Says how to find a counter again without the call's attributes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) enum Place {
+pub(super) enum CounterPlace {
     /// The limit has no `per`.
     Usual,
-    /// The name of a key beside the client's, which is a hash of the `per` values.
+    /// The counter has a key beside the client's. This is its name, a hash of the `per` values.
     Key(String),
-    /// A shared counter for some `per` values. Nothing but time frees it for one client, so it is
-    /// enough to keep the size that it had and when the call fits, or None for never.
+    /// The counter is shared, and has `per` values. Nothing but time frees it for one client, so it
+    /// is enough to keep the size that it had and when the call fits, or None for never.
     Pool { size: u64, fits_at: Option<Millis> },
 }
 
-/// Whether the client, its tier and the call's endpoints are not enough to tell which of this
-/// rule's counters a call meets.
+/// Says whether it takes more than the client, its tier and the call's endpoints to tell which of
+/// this rule's counters a call meets.
 pub(super) fn depends_on_attributes(rule: &Rule) -> bool {
     let mut conditions = rule.options.matches.iter().chain(&*rule.options.excepts);
     !rule.options.per.is_empty()
-        || conditions.any(|it| ![TENANT, TIER, ENDPOINT].contains(&&*it.attribute))
+        || conditions.any(|condition| ![TENANT, TIER, ENDPOINT].contains(&&*condition.attribute))
 }
 
 impl RefusedCall {
-    /// One request that says nothing but who makes it.
+    /// Makes a call for one hit, with no endpoint and no other attribute.
     pub(super) fn plain() -> Self {
         Self { hits: Some(1), ..Self::default() }
     }
@@ -82,7 +84,8 @@ impl RefusedCall {
         subject: &Subject<'_>,
         call: &Call<'_>,
         ask: &Ask<'_>,
-        (decision, by): (&Decision<'_>, &str),
+        decision: &Decision<'_>,
+        refused_by: &str,
     ) -> Self {
         let is_barred = matches!(decision.bar, Some(Bar::Denied | Bar::Blocked(_)));
         let addresses = call.attributes.values(REMOTE_ADDRESS).filter_map(parse_address);
@@ -91,23 +94,25 @@ impl RefusedCall {
         let meters = meters.filter_map(|meter| Some((meter.to_owned(), ask.meters.of(meter)?)));
         let is_late = decision.limits.iter().any(|state| state.reading.cause == Cause::Deadline);
         Self {
-            by: by.into(),
+            by: refused_by.into(),
             endpoints: subject.endpoint_names().take(MAX_ITEMS).map(Into::into).collect(),
             addresses: addresses.take(MAX_ITEMS).collect(),
             hits: ask.hits,
             meters: meters.take(MAX_ITEMS).collect(),
             has_lease: ask.lease.is_some(),
-            timeout: call.timeout.filter(|_| is_late).map(|it| it.as_millis() as Millis),
+            timeout: call.timeout.filter(|_| is_late).map(|timeout| timeout.as_millis() as Millis),
             counters: met_counters(subject, &call.intent, decision),
         }
     }
 
+    /// Gives the attributes with which the call is tried again.
     pub(super) fn attributes<'a>(&'a self, tier: Option<&'a str>) -> Attributes<'a> {
         let endpoints = self.endpoints.iter().map(|name| (ENDPOINT, &**name));
         let addresses = self.addresses.iter().map(|address| (REMOTE_ADDRESS, &**address));
         endpoints.chain(addresses).chain(tier.map(|tier| (TIER, tier))).collect()
     }
 
+    /// Gives what the call asks for when it is tried again.
     pub(super) fn intent(&self) -> Intent<'_> {
         let meters = self.meters.iter().map(|(meter, amount)| (meter.into(), *amount));
         Intent::Ask(Ask {
@@ -120,7 +125,7 @@ impl RefusedCall {
     }
 }
 
-/// One for each limit, those that refuse first.
+/// Gives one counter for each limit that depends on attributes. Those that refuse come first.
 fn met_counters(
     subject: &Subject<'_>,
     intent: &Intent<'_>,
@@ -135,16 +140,17 @@ fn met_counters(
     let met = met.filter(|(state, _)| depends_on_attributes(state.rule));
     let met = met.sorted_by_key(|(state, _)| !state.reading.refuses());
     let met = met.unique_by(|(state, _)| state.rule.number).filter_map(|(state, counter)| {
-        let (rule, reading) = (state.rule, state.reading);
-        let place = match (rule.options.per.is_empty(), rule.shared && counter.key != own_key) {
-            (true, _) => Place::Usual,
-            (false, false) => Place::Key(counter.key.as_str().into()),
-            (false, true) if reading.fit == Fit::Now => return None,
-            (false, true) => {
-                // Rounded, so that the refusals of a flood make one sample.
-                let fits_at = state.wait().map(|wait| (system_time() + wait).next_multiple_of(100));
-                Place::Pool { size: rule.limit.size(), fits_at }
-            }
+        let rule = state.rule;
+        let place = if rule.options.per.is_empty() {
+            CounterPlace::Usual
+        } else if !rule.shared || counter.key == own_key {
+            CounterPlace::Key(counter.key.as_str().into())
+        } else if state.reading.fit == Fit::Now {
+            return None;
+        } else {
+            // The time is rounded, so that the refusals of a flood make one sample.
+            let fits_at = state.wait().map(|wait| (system_time() + wait).next_multiple_of(100));
+            CounterPlace::Pool { size: rule.limit.size(), fits_at }
         };
         Some(MetCounter { limit: rule.name.to_string(), place })
     });
@@ -152,9 +158,9 @@ fn met_counters(
 }
 
 /// Hashes what tells one refusal's sample from another's, without making the sample.
-struct Shape<'a>(&'a Subject<'a>, &'a Call<'a>, &'a Decision<'a>);
+struct RefusalShape<'a>(&'a Subject<'a>, &'a Call<'a>, &'a Decision<'a>);
 
-impl Hash for Shape<'_> {
+impl Hash for RefusalShape<'_> {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         let Self(subject, call, decision) = self;
         (subject.domain.number, subject.client, &subject.endpoints).hash(hasher);
@@ -175,23 +181,25 @@ impl Hash for Shape<'_> {
 impl Limiter {
     /// Takes a sample of a call that has been decided, if it tells something new.
     pub fn sample(&self, subject: &Subject<'_>, call: &Call<'_>, decision: &Decision<'_>) {
-        let (Subject { domain, client, .. }, activity) = (subject, &self.metrics.activity);
+        let Subject { domain, client, .. } = subject;
+        let activity = &self.metrics.activity;
         let json = |sample: serde_json::Result<String>| sample.expect("a sample can be JSON");
         if let Client::Tenant(name) = client {
             let tier = call.attributes.values(TIER).find_map(|tier| domain.tier_names.find(tier));
             let topic = (domain.number, name);
-            // That a call brings no tier is news only after one that did.
+            // A call that brings no tier is sampled only after one that did.
             if (tier.is_some() || activity.tiers.knows(topic))
                 && activity.tiers.is_due(topic, tier, TIER_EVERY)
             {
-                let tier = json(serde_json::to_string(&tier.map(|it| domain.tier_names.get(it))));
+                let tier = tier.map(|number| domain.tier_names.get(number));
+                let tier = json(serde_json::to_string(&tier));
                 activity.tiers.add(&domain.name, client.to_string(), tier);
             }
         }
         if let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), &call.intent)
-            && activity.refusals.is_due(Shape(subject, call, decision), (), REFUSAL_EVERY)
+            && activity.refusals.is_due(RefusalShape(subject, call, decision), (), REFUSAL_EVERY)
         {
-            let sample = RefusedCall::new(subject, call, ask, (decision, by));
+            let sample = RefusedCall::new(subject, call, ask, decision, by);
             let sample = json(serde_json::to_string(&sample));
             activity.refusals.add(&domain.name, client.to_string(), sample);
         }

@@ -66,8 +66,8 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// The attributes name the client, unless it is `given`. Without a `directory`, the policy alone
-    /// counts.
+    /// The attributes name the client, unless it is `given`. Without a `directory`, the policy
+    /// alone counts.
     pub fn new(
         domain: &'a Domain,
         attributes: &'a Attributes<'a>,
@@ -121,11 +121,14 @@ impl<'a> Subject<'a> {
             }
         }
 
-        let listed =
-            credential.as_mut().and_then(|it| it.listed.take()).filter(|_| vouched_for.is_none());
+        let listed = credential
+            .as_mut()
+            .and_then(|credential| credential.listed.take())
+            .filter(|_| vouched_for.is_none());
         let listed =
             listed.zip(held).map(|(entry, held)| held.entry.get_or_init(|| entry).tenant_name());
-        let owner = credential.as_ref().and_then(|it| it.known).map(|key| &*key.tenant);
+        let owner =
+            credential.as_ref().and_then(|credential| credential.known).map(|key| &*key.tenant);
         let name = vouched_for.or(listed).or(owner);
         let unknown_key = credential.as_ref().filter(|_| domain.unknown_keys_are_clients);
         self.client = match (name, unknown_key, self.addresses.first()) {
@@ -136,8 +139,10 @@ impl<'a> Subject<'a> {
         };
         self.conflicting = conflicting;
         // Another tenant's key lends this one no attributes.
-        self.credential =
-            credential.map(|it| Credential { known: it.known.filter(|_| owner == name), ..it });
+        self.credential = credential.map(|credential| Credential {
+            known: credential.known.filter(|_| owner == name),
+            ..credential
+        });
     }
 
     fn find_tier(&mut self, held: Option<&'a Held>) {
@@ -267,7 +272,9 @@ impl<'a> Subject<'a> {
     /// Whether every server would take the call for an endpoint that passes the test. Only then may
     /// it be spared a limit, since an app may well route `/search/../health` to its search.
     pub fn is_certainly_at(&self, test: impl Fn(usize) -> bool) -> bool {
-        self.endpoints.iter().any(|&it| test(it) && !self.doubtful_endpoints.contains(&it))
+        self.endpoints
+            .iter()
+            .any(|&endpoint| test(endpoint) && !self.doubtful_endpoints.contains(&endpoint))
             && self.attributes.values(PATH).all(RequestPath::is_plain)
     }
 }

@@ -78,7 +78,9 @@ impl Endpoints {
                     }
                 }
             });
-            matches.doubtful.extend(matches.endpoints.iter().filter(|it| !found.contains(it)));
+            matches
+                .doubtful
+                .extend(matches.endpoints.iter().filter(|number| !found.contains(number)));
             found.retain(|endpoint| !matches.endpoints.contains(endpoint));
             if place > 0 {
                 matches.doubtful.extend(&found);
@@ -92,8 +94,9 @@ impl Endpoints {
 impl Branch {
     fn captures(&self, name: &str) -> bool {
         let mut segments = self.routes.iter().flat_map(|(route, _)| &route.segments);
-        segments.any(|it| matches!(it, Segment::One(Some(own)) if own.eq_ignore_ascii_case(name)))
-            || self.literals.values().chain(self.any.as_deref()).any(|it| it.captures(name))
+        segments.any(
+            |segment| matches!(segment, Segment::One(Some(own)) if own.eq_ignore_ascii_case(name)),
+        ) || self.literals.values().chain(self.any.as_deref()).any(|child| child.captures(name))
     }
 
     /// Hands `candidate` each pattern that could match the `rest` of a path.

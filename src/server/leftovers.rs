@@ -12,7 +12,7 @@ use crate::{
     storage::RedisSettings,
 };
 
-/// The directory that the embedded store has left in this folder, if any.
+/// Opens the directory that the embedded store has left in this folder, if there is one.
 async fn in_folder(folder: &Path) -> anyhow::Result<Option<Directory>> {
     if !DirectoryStore::file_in(folder).exists() {
         return Ok(None);
@@ -27,7 +27,8 @@ pub async fn check(settings: &Settings, in_use: &Directory, policy: &Policy) -> 
     if settings.redis.redis.is_empty() {
         return Ok(());
     }
-    let (folder, file) = (settings.data.display(), DirectoryStore::file_in(&settings.data));
+    let folder = settings.data.display();
+    let file = DirectoryStore::file_in(&settings.data);
     // The folder may be that of another service, which is running.
     let left = in_folder(&settings.data).await.unwrap_or_else(|error| {
         tracing::warn!("any tenants in {} are not in force: {error:#}", file.display());

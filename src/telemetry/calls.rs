@@ -32,7 +32,8 @@ pub struct CallMetrics {
     pub unknown_meter: UnknownNames,
     /// The calls that were decided without the store.
     pub without_store: Symptom,
-    /// This counts the times that the store failed a call, whether or not the call was decided without it.
+    /// This counts the times that the store failed a call, whether or not the call was decided
+    /// without it.
     pub store_failures: AtomicU64,
     /// Why the latest policy did not load. It is empty if that one is in force.
     pub policy_problems: Mutex<Vec<Problem>>,
@@ -76,13 +77,15 @@ impl CallMetrics {
         }
     }
 
-    /// Notes how a try to load the policy has ended. A new policy may know names that the old lacked.
+    /// Notes how a try to load the policy has ended. A new policy may know names that the old
+    /// lacked.
     pub fn policy_tried(&self, failure: Option<&Problems>) {
         if failure.is_none() {
             self.unknown_domain.forget();
             self.unknown_meter.forget();
         }
-        *self.policy_problems.lock() = failure.map(|it| it.0.clone()).unwrap_or_default();
+        *self.policy_problems.lock() =
+            failure.map(|problems| problems.0.clone()).unwrap_or_default();
     }
 
     /// Counts and logs a call that a limit has refused, or in shadow would have.

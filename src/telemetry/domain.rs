@@ -66,7 +66,8 @@ impl DomainMetrics {
         }
     }
 
-    /// Lays out metrics for these limits, in the order of their numbers, with no tiers or endpoints.
+    /// Lays out metrics for these limits, in the order of their numbers, with no tiers or
+    /// endpoints.
     pub fn of_limits<'a>(domain: &Arc<str>, limits: impl Iterator<Item = &'a str>) -> Self {
         let applied = limits.map(|limit| limit_counter("weir_limit_applied_total", domain, limit));
         Self {

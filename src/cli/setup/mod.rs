@@ -15,7 +15,7 @@ pub const SCHEMA: &str = include_str!("../../../config/weir.schema.json");
 pub enum Command {
     /// Serve made-up tenants and their traffic, to see the console at work
     #[command(after_help = "It reads no WEIR_* variable, and keeps nothing when it stops.")]
-    Demo(demo::Args),
+    Demo(demo::DemoArgs),
     /// Print a script that completes weir's commands in a shell
     #[command(after_help = "\
 Examples:

@@ -157,7 +157,10 @@ impl DescriptorDomain {
             if let Some(&exact) = node.children.get(&*key_and_value) {
                 node = &self.nodes[exact];
             } else {
-                let pattern = node.patterns.as_ref().and_then(|it| it.first_match(&key_and_value));
+                let pattern = node
+                    .patterns
+                    .as_ref()
+                    .and_then(|patterns| patterns.first_match(&key_and_value));
                 node = &self.nodes[*node.children.get(pattern.unwrap_or(key))?];
                 let written = pattern.map_or("", |pattern| {
                     pattern.strip_prefix(&key_and_value[..=key.len()]).unwrap_or(pattern)
@@ -207,5 +210,5 @@ impl DescriptorDomain {
 }
 
 fn is_among(keys: &[String], key: &str) -> bool {
-    keys.iter().any(|it| it.trim().eq_ignore_ascii_case(key))
+    keys.iter().any(|listed| listed.trim().eq_ignore_ascii_case(key))
 }

@@ -24,7 +24,7 @@ use crate::{
 const POLICY: &str = include_str!("policy.yaml");
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DemoArgs {
     /// Where to serve gRPC
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_GRPC)]
     grpc: SocketAddr,
@@ -38,7 +38,7 @@ pub struct Args {
     admin: SocketAddr,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &DemoArgs) -> anyhow::Result<ExitCode> {
     let (grpc, admin) = (check_vacant(args.grpc, "grpc")?, check_vacant(args.admin, "admin")?);
     let folder = tempfile::Builder::new().prefix("weir-demo-").tempdir()?;
     let policy = folder.path().join(DEFAULT_PATH);
@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         let sent = block_on(async {
             let weir = traffic::begin(grpc).await?;
             print(false, &(), &welcome)?;
-            traffic::keep_up(&weir).await;
+            traffic::send_forever(&weir).await;
             Ok(())
         });
         sent.inspect_err(|error| tracing::error!("the demo has no traffic: {error:#}"))

@@ -1,4 +1,4 @@
-//! The demo's made-up callers. Each stays within policy.yaml, but for the scraper.
+//! Sends the demo's made-up traffic. Every caller but the scraper stays within policy.yaml.
 
 use std::{f64::consts::TAU, net::SocketAddr, time::Duration};
 
@@ -11,16 +11,18 @@ use crate::{
     proto::v1::{CheckRequest, limiter_client::LimiterClient},
 };
 
-const START_PATIENCE: Duration = Duration::from_secs(30);
+/// The service has this long to answer its first call.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 const START_RETRY: Duration = Duration::from_millis(50);
 /// Traffic swells and ebbs by half over this long, so that the charts have a shape.
 const WAVE: Duration = Duration::from_secs(90);
 
-struct Caller {
-    /// The attribute that names it.
+/// A made-up client that calls at a steady average rate.
+struct DemoCaller {
+    /// This attribute names the client.
     identity: (&'static str, &'static str),
     calls_a_second: f64,
-    /// Each is as likely as the others.
+    /// Each call picks one of these methods and paths at random.
     requests: &'static [(&'static str, &'static str)],
 }
 
@@ -29,14 +31,14 @@ const SEARCH: (&str, &str) = ("GET", "/v1/search");
 const EXPORT: (&str, &str) = ("POST", "/v1/exports");
 
 #[rustfmt::skip]
-const CALLERS: [Caller; 7] = [
-    Caller { identity: ("tenant", "umbrella"), calls_a_second: 20.0, requests: &[ORDERS, SEARCH, EXPORT] },
-    Caller { identity: ("api_key", "demo-acme"), calls_a_second: 12.0, requests: &[ORDERS] },
-    Caller { identity: ("api_key", "demo-globex"), calls_a_second: 8.0, requests: &[ORDERS, SEARCH] },
-    Caller { identity: ("tenant", "initech"), calls_a_second: 0.8, requests: &[ORDERS, EXPORT] },
-    Caller { identity: ("tenant", "hooli"), calls_a_second: 0.5, requests: &[ORDERS, SEARCH] },
-    Caller { identity: ("remote_address", "198.51.100.24"), calls_a_second: 0.2, requests: &[SEARCH] },
-    Caller { identity: ("tenant", "scraper"), calls_a_second: 30.0, requests: &[SEARCH, SEARCH, ORDERS] },
+const CALLERS: [DemoCaller; 7] = [
+    DemoCaller { identity: ("tenant", "umbrella"), calls_a_second: 20.0, requests: &[ORDERS, SEARCH, EXPORT] },
+    DemoCaller { identity: ("api_key", "demo-acme"), calls_a_second: 12.0, requests: &[ORDERS] },
+    DemoCaller { identity: ("api_key", "demo-globex"), calls_a_second: 8.0, requests: &[ORDERS, SEARCH] },
+    DemoCaller { identity: ("tenant", "initech"), calls_a_second: 0.8, requests: &[ORDERS, EXPORT] },
+    DemoCaller { identity: ("tenant", "hooli"), calls_a_second: 0.5, requests: &[ORDERS, SEARCH] },
+    DemoCaller { identity: ("remote_address", "198.51.100.24"), calls_a_second: 0.2, requests: &[SEARCH] },
+    DemoCaller { identity: ("tenant", "scraper"), calls_a_second: 30.0, requests: &[SEARCH, SEARCH, ORDERS] },
 ];
 
 /// Waits for the service, brings initech near its monthly quota, and returns the connection.
@@ -50,7 +52,7 @@ pub async fn begin(grpc: SocketAddr) -> anyhow::Result<LimiterClient<Channel>> {
     };
     let started = Instant::now();
     while let Err(status) = weir.check(so_far.clone()).await {
-        anyhow::ensure!(started.elapsed() < START_PATIENCE, "{}", status.message());
+        anyhow::ensure!(started.elapsed() < START_TIMEOUT, "{}", status.message());
         sleep(START_RETRY).await;
     }
     Ok(weir)
@@ -64,14 +66,15 @@ fn request(attributes: &[(&str, &str)]) -> CheckRequest {
     }
 }
 
-/// Never ends.
-pub async fn keep_up(weir: &LimiterClient<Channel>) {
+/// Makes the calls of all callers, and never returns.
+pub async fn send_forever(weir: &LimiterClient<Channel>) {
     join_all(CALLERS.iter().map(|caller| caller.keep_calling(weir.clone()))).await;
 }
 
-impl Caller {
+impl DemoCaller {
     async fn keep_calling(&self, mut weir: LimiterClient<Channel>) {
-        let (started, phase) = (Instant::now(), fastrand::f64());
+        let started = Instant::now();
+        let phase = fastrand::f64();
         while let Some(&(method, path)) = fastrand::choice(self.requests) {
             // The console shows the refusals, and no caller here backs off.
             let _ = weir.check(request(&[self.identity, ("method", method), ("path", path)])).await;
