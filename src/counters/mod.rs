@@ -19,7 +19,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::oneshot;
 
 pub use self::{
-    embedded::{Embedded, Interpreter, Journal},
+    embedded::{Embedded, Journal, OfflineCounters},
     plan::{Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Plan, Reading},
     redis::RedisCounters,
 };

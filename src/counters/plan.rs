@@ -29,7 +29,7 @@ impl Plan {
 
     /// Says whether the plan tells of usage that counts whatever the answer is.
     pub fn is_report(&self) -> bool {
-        !self.asks() || self.counters.iter().any(|counter| counter.extras().insists)
+        !self.asks() || self.counters.iter().any(|counter| counter.extras().is_unconditional)
     }
 
     /// Makes a plan that applies these counters, and has no idempotency key.
@@ -114,7 +114,7 @@ impl Counter {
     /// Lists the keys that go with the counter's own: that of its receipt, and that of its client's
     /// part of a pool.
     pub(super) fn other_keys(&self) -> impl Iterator<Item = &Key> {
-        let keys = self.extras.iter().flat_map(|extras| [&extras.note, &extras.client_key]);
+        let keys = self.extras.iter().flat_map(|extras| [&extras.receipt_key, &extras.client_key]);
         keys.flatten().filter(|&key| *key != self.key)
     }
 
@@ -167,13 +167,13 @@ pub struct Extras {
     /// fits.
     pub alternative: bool,
     /// The tally or refund is carried out even if the call is refused.
-    pub insists: bool,
+    pub is_unconditional: bool,
     /// The report stands even if the charge which it ends reaches the store only later.
     pub may_be_early: bool,
     /// Earlier tallies of this call ask so much of the same counter.
     pub ahead: u64,
     /// This key holds the receipt, which says what one lease or reservation has taken.
-    pub note: Option<Key>,
+    pub receipt_key: Option<Key>,
     /// This key holds the client's cooldown and its share of a fair pool.
     pub client_key: Option<Key>,
     /// A refusal keeps the client out for this long. With 0, a cooldown that is running still

@@ -170,8 +170,8 @@ fn may_be_remembered(plan: &Plan) -> bool {
     let is_plain = |counter: &Counter| {
         let extras = counter.extras();
         matches!(counter.op, Op::Take | Op::Tally | Op::Check)
-            && !extras.insists
-            && (extras.note, extras.weight) == (None, 0)
+            && !extras.is_unconditional
+            && (extras.receipt_key, extras.weight) == (None, 0)
     };
     plan.action == Action::Apply
         && plan.idempotency_key.is_none()

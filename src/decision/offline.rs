@@ -10,7 +10,7 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    counters::{Interpreter, Plan},
+    counters::{OfflineCounters, Plan},
     directory::{Client, TenantIndex},
     limit::Millis,
     policy::{Domain, Rule},
@@ -73,7 +73,7 @@ struct ShardQueue {
 
 /// The counters of some of the clients.
 pub struct OfflineShard {
-    interpreter: Interpreter,
+    counters: OfflineCounters,
     since_sweep: usize,
 }
 
@@ -90,9 +90,8 @@ impl<'a> Offline<'a> {
     pub fn new(domain: &'a Domain, index: Option<Arc<TenantIndex>>) -> Result<Self, DecideError> {
         // A shared limit makes each client's decisions depend on all the others'.
         let count = if domain.rules().any(|(_, rule)| rule.shared) { 1 } else { threads() };
-        let shards = (0..count).map(|_| Interpreter::new());
-        let shards =
-            shards.map_ok(|interpreter| OfflineShard { interpreter, since_sweep: 0 }.into());
+        let shards = (0..count).map(|_| OfflineCounters::new());
+        let shards = shards.map_ok(|counters| OfflineShard { counters, since_sweep: 0 }.into());
         let planning = DomainMetrics::new(domain).into();
         Ok(Self { domain, index, planning, shards: shards.try_collect()? })
     }
@@ -151,14 +150,14 @@ impl<'a> Offline<'a> {
 
 impl OfflineShard {
     fn run(&mut self, queue: &ShardQueue, decided: &mut [Decided<'_>]) -> Result<(), StoreError> {
-        for (outcome, &call) in self.interpreter.decide(&queue.plans)?.iter().zip(&queue.calls) {
+        for (outcome, &call) in self.counters.decide(&queue.plans)?.iter().zip(&queue.calls) {
             let Decided { decision, rules, .. } = &mut decided[call];
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             decision.limits.extend(states(rules, outcome));
         }
         self.since_sweep += queue.plans.len();
         if let Some(&(now, _)) = queue.plans.last().filter(|_| self.since_sweep >= SWEEP_EVERY) {
-            self.interpreter.sweep(now);
+            self.counters.sweep(now);
             self.since_sweep = 0;
         }
         Ok(())

@@ -226,7 +226,7 @@ fn counter(
     let keeps_client_apart = options.cooldown.is_some() || options.fair;
     let extras = Extras {
         shadow: subject.is_in_shadow(Some(rule)),
-        note: operation.id.map(|id| beside("note", id)),
+        receipt_key: operation.id.map(|id| beside("note", id)),
         client_key: keeps_client_apart
             .then(|| if rule.shared { beside("client", client_key.as_str()) } else { key }),
         cooldown: options

@@ -14,9 +14,9 @@ use crate::{
 };
 
 /// The counters of one thread. Their keys may take any amount of memory.
-pub struct Interpreter(Keyspace);
+pub struct OfflineCounters(Keyspace);
 
-impl Interpreter {
+impl OfflineCounters {
     pub fn new() -> Result<Self, StoreError> {
         Ok(Self(Keyspace::new(usize::MAX)))
     }

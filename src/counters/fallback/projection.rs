@@ -109,8 +109,8 @@ impl Locked<'_> {
         })
     }
 
-    fn note(&mut self, counter: &Counter) -> KnownReceipt {
-        let (Some(key), now) = (counter.extras().note, self.now) else {
+    fn receipt(&mut self, counter: &Counter) -> KnownReceipt {
+        let (Some(key), now) = (counter.extras().receipt_key, self.now) else {
             return KnownReceipt::default();
         };
         let held = |value: &[u8]| Record::find(value, counter.id, now).map_or(0, |it| it.used);
@@ -134,7 +134,8 @@ impl Locked<'_> {
         }
         let (mut counters, mut refunds) = (Vec::new(), Vec::new());
         for (counter, share) in plan.counters.iter().zip(shares) {
-            let (projected, refund) = share.project(counter, self.note(counter), (fleet, self.now));
+            let (projected, refund) =
+                share.project(counter, self.receipt(counter), (fleet, self.now));
             counters.push(projected);
             refunds.extend(refund);
         }
