@@ -1,4 +1,5 @@
-//! What has yet to be added to the score boards. It outlasts an outage of the store.
+//! Holds the scores that have yet to be added to the leaderboards, even through an outage of the
+//! store.
 
 use std::collections::BTreeMap;
 
@@ -8,29 +9,33 @@ use crate::{
     storage::{StoreError, system_time},
 };
 
-/// For each board. Past it the lower scores are dropped, as the board itself would drop them.
+/// Past this many rows for one board, the lower scores are dropped, as the board itself would drop
+/// them.
 const MAX_WAITING_ROWS: usize = 2_000;
 /// A batch of about this size keeps Redis busy for a few milliseconds.
 const ROWS_PER_BATCH: usize = 2_000;
 
-struct Waiting {
+/// The scores that wait for one board.
+struct WaitingScores {
     scores: ScoreTable<String>,
     keeps_highest: bool,
     expires: Millis,
 }
 
+/// Adds up updates, and writes them in batches that each count once.
 #[derive(Default)]
-pub struct Backlog {
-    /// By board.
-    waiting: BTreeMap<String, Waiting>,
-    /// It stays as it is until the store has confirmed it, so that it counts once.
+pub struct ScoreBacklog {
+    /// The key is the name of the board.
+    waiting: BTreeMap<String, WaitingScores>,
+    /// The batch stays as it is until the store has confirmed it, so that it counts once.
     batch: Vec<Update>,
     batches: u64,
 }
 
-impl Backlog {
+impl ScoreBacklog {
     pub fn add(&mut self, Update { board, scores, keeps_highest, expires }: Update) {
-        let empty = Waiting { scores: ScoreTable::new(MAX_WAITING_ROWS), keeps_highest, expires };
+        let empty =
+            WaitingScores { scores: ScoreTable::new(MAX_WAITING_ROWS), keeps_highest, expires };
         let waiting = self.waiting.entry(board).or_insert(empty);
         waiting.expires = expires;
         for (row, score) in scores {
@@ -38,6 +43,7 @@ impl Backlog {
         }
     }
 
+    /// Writes all that waits. After an error, the rest goes on waiting.
     pub async fn write(&mut self, leaderboards: &mut Leaderboards) -> Result<(), StoreError> {
         let now = system_time();
         self.waiting.retain(|_, waiting| waiting.expires > now);
@@ -48,11 +54,11 @@ impl Backlog {
         Ok(())
     }
 
-    /// False if nothing waits.
+    /// Moves waiting scores into the next batch, and says whether there were any.
     fn fill_batch(&mut self) -> bool {
         let mut rows = 0;
         while rows < ROWS_PER_BATCH
-            && let Some((board, Waiting { mut scores, keeps_highest, expires })) =
+            && let Some((board, WaitingScores { mut scores, keeps_highest, expires })) =
                 self.waiting.pop_first()
         {
             rows += scores.len();

@@ -1,4 +1,4 @@
-//! What this replica has decided and not yet told the others of, in bounded room.
+//! Counts this replica's decisions in bounded memory, until they are written to the store.
 
 use std::{
     sync::{
@@ -15,17 +15,19 @@ use serde::Deserialize;
 
 use super::{ScoreTable, Scores, samples::Samples};
 
-/// For each domain and list.
+/// Each list of each domain holds this many rows.
 const MAX_WAITING_ROWS: usize = 4_096;
-/// The rest wait and add up, so that a slow and steady client shows in a flood of others.
+/// A report takes this many of a list's highest rows. The rest wait and add up, so that a slow and
+/// steady client shows in a flood of others.
 const ROWS_PER_REPORT: usize = 200;
 const DOMAINS_PER_REPORT: usize = 50;
 
+/// How a call was decided.
 #[derive(Clone, Copy)]
 pub enum Verdict {
     Allowed,
     Limited,
-    /// Allowed, but a limit in shadow would have refused it.
+    /// The call was allowed, but a limit in shadow would have refused it.
     Shadow,
 }
 
@@ -37,9 +39,10 @@ impl Verdict {
     }
 }
 
+/// One of the lists of top clients.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum List {
+pub enum TopList {
     /// Refused calls
     #[default]
     Refused,
@@ -49,16 +52,17 @@ pub enum List {
     Near,
 }
 
-/// None below 80.
+/// Gives the percentage of a limit that is used, if that is 80 or more.
 pub fn near_percent(used: u64, size: u64) -> Option<u64> {
     // Amounts are at most 2^53, so neither product overflows.
     (size > 0 && used * 5 >= size * 4).then(|| used * 100 / size)
 }
 
-const LISTS: [List; 3] = [List::Refused, List::Shadow, List::Near];
+const LISTS: [TopList; 3] = [TopList::Refused, TopList::Shadow, TopList::Near];
 
+/// What has been decided in one domain since its last report.
 pub struct DomainActivity {
-    /// By verdict.
+    /// These count the calls of each verdict.
     totals: [AtomicU64; 3],
     /// Each row is named by its client, endpoint and limit, as a JSON list.
     lists: [Mutex<ScoreTable<String>>; LISTS.len()],
@@ -77,9 +81,18 @@ impl DomainActivity {
         self.totals[verdict as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn add(&self, list: List, client: &str, endpoint: Option<&str>, limit: &str, value: u64) {
+    /// Adds to a row of a list. The list of near limits keeps the highest value, and the others a
+    /// sum.
+    pub fn add(
+        &self,
+        list: TopList,
+        client: &str,
+        endpoint: Option<&str>,
+        limit: &str,
+        value: u64,
+    ) {
         let row = serde_json::to_string(&(client, endpoint, limit)).expect("text can be JSON");
-        self.lists[list as usize].lock().add(row, value, list == List::Near);
+        self.lists[list as usize].lock().add(row, value, list == TopList::Near);
     }
 
     fn has_news(&self) -> bool {
@@ -87,33 +100,36 @@ impl DomainActivity {
             || self.lists.iter().any(|rows| !rows.lock().is_empty())
     }
 
-    fn take(&self, list: List) -> Scores {
+    fn take(&self, list: TopList) -> Scores {
         self.lists[list as usize].lock().take_highest(ROWS_PER_REPORT)
     }
 }
 
-pub struct Report {
+/// What is taken from one domain's activity to be written to the store.
+pub struct ActivityReport {
     pub domain: Arc<str>,
-    /// Allowed, limited and shadow.
+    /// These count the calls of each verdict.
     pub totals: [u64; 3],
-    pub lists: [(List, Scores); LISTS.len()],
+    pub lists: [(TopList, Scores); LISTS.len()],
 }
 
+/// What this replica has decided in all domains and not yet written to the store.
 #[derive(Default)]
 pub struct Activity {
     domains: Mutex<HashMap<Arc<str>, Arc<DomainActivity>>>,
     pub refusals: Samples,
     pub tiers: Samples,
-    /// When a report last held a decision.
+    /// This is when a report last held a decision.
     last_decision: Mutex<Option<Instant>>,
 }
 
 impl Activity {
+    /// Gives a domain's part of the activity, and makes it if there is none.
     pub fn of(&self, domain: &Arc<str>) -> Arc<DomainActivity> {
         Arc::clone(self.domains.lock().entry(Arc::clone(domain)).or_default())
     }
 
-    /// How long ago this replica last decided a call, to within a second or two.
+    /// Says how long ago this replica last decided a call, to within a second or two.
     pub fn idle_for(&self) -> Option<Duration> {
         let is_busy = self.domains.lock().values().any(|activity| activity.has_news());
         if is_busy {
@@ -123,8 +139,8 @@ impl Activity {
         }
     }
 
-    /// Of the domains that have waited longest.
-    pub fn take_reports(&self) -> Vec<Report> {
+    /// Takes a report from each of the domains that have waited longest.
+    pub fn take_reports(&self) -> Vec<ActivityReport> {
         let mut domains = self.domains.lock();
         domains.retain(|_, activity| Arc::strong_count(activity) > 1 || activity.has_news());
         let due = domains.iter().filter(|(_, activity)| activity.has_news());
@@ -133,7 +149,7 @@ impl Activity {
         let report = |(domain, activity): (&Arc<str>, &Arc<DomainActivity>)| {
             *activity.reported.lock() = Some(Instant::now());
             *self.last_decision.lock() = Some(Instant::now());
-            Report {
+            ActivityReport {
                 domain: Arc::clone(domain),
                 totals: activity.totals.each_ref().map(|total| total.swap(0, Relaxed)),
                 lists: LISTS.map(|list| (list, activity.take(list))),

@@ -1,4 +1,4 @@
-//! The activity of all replicas over the last minutes, hour, day and month.
+//! Writes and reads the activity of all replicas over the last minutes, hour, day and month.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -12,9 +12,9 @@ use serde::{
 use tokio::sync::Mutex;
 
 use super::{
-    Activity, Leaderboards, List, Scores, Update,
-    backlog::Backlog,
-    buffer::Report,
+    Activity, Leaderboards, Scores, TopList, Update,
+    backlog::ScoreBacklog,
+    buffer::ActivityReport,
     samples::{Sample, SampleKind},
 };
 use crate::{
@@ -23,15 +23,18 @@ use crate::{
 };
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-/// Of each slice of a window. Rows below these are too small to change the top of a list.
+/// This many rows are read of each slice of a window. Those below them are too small to change the
+/// top of a list.
 const ROWS_READ: usize = 500;
 const SECOND: Millis = 1000;
 const MINUTE: Millis = 60 * SECOND;
 const HOUR: Millis = 60 * MINUTE;
 const DAY: Millis = 24 * HOUR;
-/// A domain's samples of one kind are spread over so many boards, so that a client's are read fast.
+/// A domain's samples of one kind are spread over this many boards, so that a client's are read
+/// fast.
 const SAMPLE_BOARDS: u16 = 64;
 
+/// How far back a list or a chart reaches.
 #[derive(Clone, Copy, Debug, Default, Deserialize, clap::ValueEnum)]
 pub enum Window {
     #[serde(rename = "5m")]
@@ -49,17 +52,19 @@ pub enum Window {
     Month,
 }
 
+/// How long a window is, and how it is divided.
 #[derive(Clone, Copy)]
-struct Spans {
+struct WindowLayout {
     whole: Millis,
-    /// Each slice has lists of its own.
+    /// Each slice of this length has lists of its own.
     slice: Millis,
-    /// Of the traffic.
+    /// Each step of this length is one point of the traffic chart.
     step: Millis,
 }
 
-impl Spans {
-    /// The window reaches back to the start of a slice, for its lists and its traffic alike.
+impl WindowLayout {
+    /// Gives the start of the window, which is that of a slice, for its lists and its traffic
+    /// alike.
     fn start(&self, now: Millis) -> Millis {
         (now - self.whole) / self.slice * self.slice
     }
@@ -68,17 +73,18 @@ impl Spans {
 impl Window {
     const ALL: [Self; 4] = [Self::Minutes, Self::Hour, Self::Day, Self::Month];
 
-    fn spans(self) -> Spans {
+    fn layout(self) -> WindowLayout {
         let (whole, slice, step) = match self {
             Self::Minutes => (5 * MINUTE, 30 * SECOND, 10 * SECOND),
             Self::Hour => (HOUR, 5 * MINUTE, MINUTE),
             Self::Day => (DAY, HOUR, 30 * MINUTE),
             Self::Month => (30 * DAY, DAY, 12 * HOUR),
         };
-        Spans { whole, slice, step }
+        WindowLayout { whole, slice, step }
     }
 }
 
+/// One row of a list of top clients.
 #[derive(Serialize)]
 pub struct TopRow {
     pub client: String,
@@ -87,44 +93,48 @@ pub struct TopRow {
     pub value: u64,
 }
 
+/// The calls of a window, counted in steps of equal length.
 #[derive(Serialize)]
 pub struct Traffic {
     step_seconds: u64,
-    points: Vec<Point>,
+    points: Vec<TrafficPoint>,
 }
 
 #[derive(Serialize)]
-struct Point {
+struct TrafficPoint {
     at: Timestamp,
     allowed: u64,
     limited: u64,
     shadow: u64,
 }
 
+/// Adds this replica's activity to the leaderboards, and reads that of all replicas from them.
 pub struct History {
     leaderboards: Mutex<Leaderboards>,
-    /// It is locked before `boards`.
-    backlog: Mutex<Backlog>,
+    /// This is locked before `leaderboards`.
+    backlog: Mutex<ScoreBacklog>,
 }
 
-/// Part of the stored format, as are the names of the rows.
-fn board(domain: &str, list: Option<List>, length: Millis, number: u64) -> String {
+/// Names the board of a list, or with None of the traffic. The names of boards and of their rows
+/// are part of the stored format.
+fn board(domain: &str, list: Option<TopList>, length: Millis, number: u64) -> String {
     let list = list.map_or("traffic", |list| ["refused", "shadow", "near"][list as usize]);
     format!("{list} {length} {number} {domain}")
 }
 
-/// Part of the stored format too. Each row is a client and a sample, and its score is a time.
+/// Names a board of samples. Each of its rows is a client and a sample, and has a time as its
+/// score.
 fn sample_board(domain: &str, kind: SampleKind, number: u16) -> String {
     let kind = ["refusals", "tiers"][kind as usize];
     format!("{kind} {number} {domain}")
 }
 
-/// The number of the board that has a client's samples.
+/// Gives the number of the board that has a client's samples.
 fn board_number(client: &str) -> u16 {
     Key::new([client]).slot() % SAMPLE_BOARDS
 }
 
-/// How each row that is about this client begins.
+/// Gives the text with which each row about this client begins.
 fn start_of_rows(client: &str) -> String {
     format!("[{},", serde_json::json!(client))
 }
@@ -136,11 +146,13 @@ impl History {
 
     /// Reports each second, and once more after `stop`.
     pub async fn follow(&self, activity: &Activity, stop: impl Future) {
-        let (mut stop, mut stopped, mut failing) = (std::pin::pin!(stop), false, false);
+        let mut stop = std::pin::pin!(stop);
+        let mut stopped = false;
+        let mut failing = false;
         while !stopped {
             stopped = tokio::time::timeout(REPORT_EVERY, &mut stop).await.is_ok();
             let reported = self.report(activity).await;
-            if let (Err(error), false) = (&reported, failing) {
+            if !failing && let Err(error) = &reported {
                 tracing::warn!("activity waits here until the store takes it: {error}");
             }
             failing = reported.is_err();
@@ -159,16 +171,18 @@ impl History {
         backlog.write(&mut *self.leaderboards.lock().await).await
     }
 
-    /// A client's samples that are no older than `age`, newest first, each with its time.
-    pub async fn samples<T: DeserializeOwned>(
+    /// Reads the samples of a client's refused calls that are no older than `age`, newest first,
+    /// each with its time.
+    pub async fn refused_calls<T: DeserializeOwned>(
         &self,
         domain: &str,
-        (kind, age): (SampleKind, Millis),
         client: &str,
+        age: Millis,
     ) -> Result<Vec<(T, Millis)>, StoreError> {
-        let board = sample_board(domain, kind, board_number(client));
+        let board = sample_board(domain, SampleKind::Refusal, board_number(client));
         let rows = self.leaderboards.lock().await.read(vec![board], usize::MAX).await?;
-        let (start, since) = (start_of_rows(client), system_time() - age);
+        let start = start_of_rows(client);
+        let since = system_time() - age;
         let rows = rows.into_iter().filter(|(row, at)| row.starts_with(&start) && *at >= since);
         let samples = rows.filter_map(|(row, at)| {
             let (IgnoredAny, sample) = serde_json::from_str(&row).ok()?;
@@ -177,33 +191,36 @@ impl History {
         Ok(samples.collect())
     }
 
-    /// The tier that the latest call of each tenant brought, or None where that call brought none.
-    /// It covers the last day, and this `client` or else all.
+    /// Reads the tier that the latest call of each tenant brought, or None where that call brought
+    /// none. It covers the last day, and one `client` or else all.
     pub async fn latest_tiers(
         &self,
         domain: &str,
         client: Option<&str>,
     ) -> Result<HashMap<String, Option<String>>, StoreError> {
-        let numbers = client.map(board_number).map_or(0..SAMPLE_BOARDS, |it| it..it + 1);
+        let numbers = client.map(board_number).map_or(0..SAMPLE_BOARDS, |one| one..one + 1);
         let boards = numbers.map(|number| sample_board(domain, SampleKind::Tier, number)).collect();
         let rows = self.leaderboards.lock().await.read(boards, usize::MAX).await?;
-        let (start, since) = (client.map(start_of_rows).unwrap_or_default(), system_time() - DAY);
+        let start = client.map(start_of_rows).unwrap_or_default();
+        let since = system_time() - DAY;
         // Each board lists its newest row first, and the last one to be collected stands.
         let rows = rows.iter().rev().filter(|(row, at)| row.starts_with(&start) && *at >= since);
         Ok(rows.filter_map(|(row, _)| serde_json::from_str(row).ok()).collect())
     }
 
-    /// Highest first. Those of one `client` are found however low they are.
+    /// Reads a list, highest first. The rows of one `client` are found however low they are.
     pub async fn top(
         &self,
         domain: &str,
-        (list, window): (List, Window),
+        list: TopList,
+        window: Window,
         client: Option<&str>,
         count: usize,
     ) -> Result<Vec<TopRow>, StoreError> {
-        let (spans @ Spans { slice, .. }, now) = (window.spans(), system_time());
-        let slices = spans.start(now) / slice..=now / slice;
-        let leaderboards = slices.map(|it| board(domain, Some(list), slice, it));
+        let layout @ WindowLayout { slice, .. } = window.layout();
+        let now = system_time();
+        let slices = layout.start(now) / slice..=now / slice;
+        let leaderboards = slices.map(|number| board(domain, Some(list), slice, number));
         let most = if client.is_some() { usize::MAX } else { count.max(ROWS_READ) };
         let scores = self.leaderboards.lock().await.read(leaderboards.collect(), most).await?;
 
@@ -211,7 +228,7 @@ impl History {
         let mut sums: HashMap<String, u64> = HashMap::default();
         for (row, score) in scores.into_iter().filter(|(row, _)| row.starts_with(&start)) {
             let sum = sums.entry(row).or_default();
-            *sum = if list == List::Near { score.max(*sum) } else { *sum + score };
+            *sum = if list == TopList::Near { score.max(*sum) } else { *sum + score };
         }
         let highest = sums.into_iter().map(|(row, sum)| (Reverse(sum), row)).sorted().take(count);
         let rows = highest.filter_map(|(Reverse(value), row)| {
@@ -221,17 +238,19 @@ impl History {
         Ok(rows.collect())
     }
 
+    /// Reads how many calls of each verdict there were in each step of the window.
     pub async fn traffic(&self, domain: &str, window: Window) -> Result<Traffic, StoreError> {
-        let (spans @ Spans { whole, step, .. }, now) = (window.spans(), system_time());
+        let layout @ WindowLayout { whole, step, .. } = window.layout();
+        let now = system_time();
         let leaderboards =
             [now / whole - 1, now / whole].map(|number| board(domain, None, whole, number));
         let scores = self.leaderboards.lock().await.read(leaderboards.into(), usize::MAX).await?;
         let scores: HashMap<String, u64> = scores.into_iter().collect();
-        let points = (spans.start(now) / step..=now / step).map(|number| {
+        let points = (layout.start(now) / step..=now / step).map(|number| {
             let [allowed, limited, shadow] =
                 [0, 1, 2].map(|verdict| *scores.get(&format!("{number} {verdict}")).unwrap_or(&0));
             let at = Timestamp::from_millisecond((number * step) as i64).unwrap_or_default();
-            Point { at, allowed, limited, shadow }
+            TrafficPoint { at, allowed, limited, shadow }
         });
         Ok(Traffic { step_seconds: step / SECOND, points: points.collect() })
     }
@@ -246,14 +265,15 @@ fn update_of(kind: SampleKind, Sample { domain, client, text, at }: Sample) -> U
     }
 }
 
-fn updates(report: &Report) -> Vec<Update> {
+/// Turns a report into updates of the current boards of every window.
+fn updates(report: &ActivityReport) -> Vec<Update> {
     let now = system_time();
     let of_window = |window: Window| {
-        let Spans { whole, slice, step } = window.spans();
-        let update = move |list: Option<List>, length: Millis, scores: Scores| Update {
+        let WindowLayout { whole, slice, step } = window.layout();
+        let update = move |list: Option<TopList>, length: Millis, scores: Scores| Update {
             board: board(&report.domain, list, length, now / length),
             scores,
-            keeps_highest: list == Some(List::Near),
+            keeps_highest: list == Some(TopList::Near),
             expires: (now / length + 1) * length + whole,
         };
         let totals = (0..).zip(report.totals).filter(|&(_, total)| total > 0);

@@ -1,4 +1,4 @@
-//! Scores by name that all replicas add to, in bounded room and for a while.
+//! Stores named scores that all replicas add to. Each board has a bounded size, and expires.
 
 use std::path::Path;
 
@@ -26,11 +26,13 @@ const SCHEMA: &str = "
         PRIMARY KEY (board, name)
     ) WITHOUT ROWID;
     CREATE INDEX scores_by_expiry ON scores (expires)";
-/// How long Redis remembers the last batch of a replica, and so how late a retry may come.
+/// Redis remembers a replica's last batch for this long, so a retry may come this late.
 const RECEIPT_MILLIS: i64 = 86_400_000;
 
+/// The names of rows, each with its score.
 pub type Scores = Vec<(String, u64)>;
 
+/// Scores that are to be added to one board.
 #[derive(Clone)]
 pub struct Update {
     pub board: String,
@@ -40,20 +42,14 @@ pub struct Update {
     pub expires: Millis,
 }
 
+/// The store that holds the boards.
 pub enum Leaderboards {
     Embedded(Database),
     Redis {
         connection: Box<AuxConnection>,
-        /// The key that holds the number of this replica's last batch.
+        /// This key holds the number of this replica's last batch.
         receipt: String,
     },
-}
-
-impl Key {
-    /// The key whose name a row of a board has kept, if it lies beside this one.
-    pub fn named_beside(&self, name: &str) -> Option<Self> {
-        self.sibling(name)
-    }
 }
 
 impl Leaderboards {
@@ -75,7 +71,7 @@ impl Leaderboards {
         let (connection, receipt) = match self {
             Self::Embedded(database) => {
                 let updates = updates.to_vec();
-                return database.run(|it| add_to_file(it, updates)).await;
+                return database.run(|file| add_to_file(file, updates)).await;
             }
             Self::Redis { connection, receipt } => (connection, &*receipt),
         };
@@ -111,7 +107,7 @@ impl Leaderboards {
         if trim.is_empty() { Ok(()) } else { connection.go_on(&trim).await }
     }
 
-    /// The highest `most` of each board, all in one list.
+    /// Reads the `most` highest scores of each board, all into one list.
     pub async fn read(
         &mut self,
         leaderboards: Vec<String>,
@@ -119,7 +115,7 @@ impl Leaderboards {
     ) -> Result<Scores, StoreError> {
         let connection = match self {
             Self::Embedded(database) => {
-                return database.run(move |it| read_from_file(it, &leaderboards, most)).await;
+                return database.run(move |file| read_from_file(file, &leaderboards, most)).await;
             }
             Self::Redis { connection, .. } => connection,
         };

@@ -11,7 +11,7 @@ pub mod samples;
 mod score_table;
 
 pub use self::{
-    buffer::{Activity, DomainActivity, List, Verdict, near_percent},
+    buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},
     leaderboards::{Leaderboards, Scores, Update},
     score_table::ScoreTable,
 };

@@ -1,5 +1,5 @@
-//! Notes on single calls, from which the console works out what a client's next call would get.
-//! They wait here, in bounded room, until they are written to the store.
+//! Holds samples of single calls in bounded memory, until they are written to the store. From them,
+//! the console works out what a client's next call would get.
 
 use std::{
     collections::VecDeque,
@@ -15,48 +15,52 @@ use parking_lot::Mutex;
 
 use crate::{limit::Millis, storage::system_time};
 
-/// For each kind of sample, between two writes to the store.
+/// Between two writes to the store, this many clients can get samples of one kind.
 const MAX_CLIENTS: usize = 200;
-/// The latest so many of a client's samples are kept and read.
+/// This many of a client's latest samples are kept and read.
 pub const SAMPLES_PER_CLIENT: usize = 8;
-/// The slots that remember what has been sampled. Together they take 256 KiB.
+/// This many slots remember what has been sampled. Together they take 256 KiB.
 const SLOTS: usize = 32_768;
 
+/// What a sample tells of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SampleKind {
+pub(super) enum SampleKind {
+    /// The sample describes a call that was refused.
     Refusal,
-    /// The tier that a tenant's call has brought.
+    /// The sample names the tier that a tenant's call has brought.
     Tier,
 }
 
-pub struct Sample {
+/// What was noted of one call.
+pub(super) struct Sample {
     pub domain: Arc<str>,
     pub client: String,
-    /// As JSON.
+    /// This is JSON.
     pub text: String,
     pub at: Millis,
 }
 
-/// By domain and client, oldest first.
-type Waiting = HashMap<(Arc<str>, String), VecDeque<(String, Millis)>>;
+/// The samples of each domain and client with their times, oldest first.
+type SamplesByClient = HashMap<(Arc<str>, String), VecDeque<(String, Millis)>>;
 
 /// The samples of one kind. A call that repeats one takes no lock and writes nothing.
 #[derive(Default)]
 pub struct Samples {
-    /// Each holds a part of the hash of a topic, and a part of the hash of its last sample.
+    /// Each slot holds a part of the hash of a topic, and a part of the hash of its last sample.
     slots: OnceLock<Box<[AtomicU64]>>,
     hasher: RandomState,
     is_full: AtomicBool,
-    waiting: Mutex<Waiting>,
+    waiting: Mutex<SamplesByClient>,
 }
 
 impl Samples {
+    /// Gives a topic's slot, and the part of the topic's hash that the slot would hold.
     fn slot_of<'a>(&self, slots: &'a [AtomicU64], topic: impl Hash) -> (&'a AtomicU64, u64) {
         let hash = self.hasher.hash_one(topic);
         (&slots[hash as usize % SLOTS], hash >> 32)
     }
 
-    /// Whether a sample on this topic has been taken, as far as its slot still tells.
+    /// Says whether a sample on this topic has been taken, as far as its slot still tells.
     pub fn knows(&self, topic: impl Hash) -> bool {
         self.slots.get().is_some_and(|slots| {
             let (slot, mark) = self.slot_of(slots, topic);
@@ -64,15 +68,15 @@ impl Samples {
         })
     }
 
-    /// Whether to take a sample on this topic: there is room, and the last one had another gist or
-    /// lies in an earlier `period`.
-    pub fn is_due(&self, topic: impl Hash, gist: impl Hash, period: Millis) -> bool {
+    /// Says whether to take a sample on this topic. That is so if there is room, and the last
+    /// sample had other `content` or lies in an earlier `period`.
+    pub fn is_due(&self, topic: impl Hash, content: impl Hash, period: Millis) -> bool {
         if self.is_full.load(Relaxed) {
             return false;
         }
         let slots = self.slots.get_or_init(|| (0..SLOTS).map(|_| AtomicU64::new(0)).collect());
         let (slot, mark) = self.slot_of(slots, topic);
-        let value = mark << 32 | self.hasher.hash_one((gist, system_time() / period)) >> 32;
+        let value = mark << 32 | self.hasher.hash_one((content, system_time() / period)) >> 32;
         slot.load(Relaxed) != value && slot.swap(value, Relaxed) != value
     }
 

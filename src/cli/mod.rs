@@ -73,7 +73,7 @@ Examples:
   weir explain api_key=k-acme-1 method=POST path=/v1/exports")]
     Explain(explain::ExplainArgs),
     #[command(flatten)]
-    Admin(admin::Command),
+    Admin(admin::AdminCommand),
     /// Move the tenants and exceptions in a data folder to another store
     #[command(after_help = "\
 Examples:

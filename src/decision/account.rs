@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     counters::{Counter, MAX_COUNTERS, Op, Plan},
-    directory::{Client, Held, gives_more},
+    directory::{Client, PinnedTenant, gives_more},
     limit::{Calendar, Kind},
     policy::{Domain, Origin, Rule},
     storage::{Key, StoreError},
@@ -40,9 +40,9 @@ impl<'a> Account<'a> {
         limiter: &Limiter,
         domain: &'a Domain,
         client: Client<'a>,
-        (attributes, held): (&'a Attributes<'a>, &'a Held),
+        (attributes, pinned): (&'a Attributes<'a>, &'a PinnedTenant),
     ) -> Self {
-        let directory = limiter.indexes.of(&domain.name).map(|index| (index, held));
+        let directory = limiter.indexes.of(&domain.name).map(|index| (index, pinned));
         Self { subject: Subject::new(domain, attributes, Some(client), directory) }
     }
 

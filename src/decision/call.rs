@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use crate::directory::Held;
+use crate::directory::PinnedTenant;
 
 /// One question to the limiter.
 #[derive(Debug)]
@@ -17,7 +17,7 @@ pub struct Call<'a> {
     /// How long the caller will wait for the answer.
     pub timeout: Option<Duration>,
     /// This keeps the tenant's entry from the directory alive while the decision borrows from it.
-    pub held: Held,
+    pub pinned: PinnedTenant,
 }
 
 impl<'a> Call<'a> {
@@ -29,7 +29,7 @@ impl<'a> Call<'a> {
             dry_run: false,
             idempotency_key: None,
             timeout: None,
-            held: Held::default(),
+            pinned: PinnedTenant::default(),
         }
     }
 }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    directory::{Entry, TenantIndex},
+    directory::{IndexEntry, TenantIndex},
     policy::{ApiKey, Domain, KeyHash},
 };
 
@@ -17,7 +17,7 @@ pub struct Credential<'a> {
     /// The key's entry in the policy, if that has it.
     pub known: Option<&'a ApiKey>,
     /// Its tenant's entry, if the directory has the key.
-    pub listed: Option<Arc<Entry>>,
+    pub listed: Option<Arc<IndexEntry>>,
 }
 
 /// The texts in a value that may be its API key. If no tenant has any of them, the last one counts.

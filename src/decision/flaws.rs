@@ -1,23 +1,14 @@
 //! Counts the calls that escape a limit, or share a counter, because of what they name or lack.
 
-use super::{Ask, Decision, Intent, Limiter, Subject};
+use super::{Ask, Decision, Intent, Limiter, Subject, subject::Flaws};
 use crate::{
     directory::Client,
     policy::attribute::{ENDPOINT, TIER},
     telemetry::DomainMetrics,
 };
 
-/// What working out a call's tier and endpoints has found amiss.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Flaws {
-    pub has_unknown_endpoint: bool,
-    pub has_unknown_tier: bool,
-    /// An endpoint that the call's path fits, but only with a method, which the call lacks.
-    pub endpoint_without_method: Option<usize>,
-}
-
 impl Limiter {
-    /// A sound call costs only the first comparison.
+    /// Counts what is amiss with a call. A sound call costs only the first comparison.
     pub(super) fn count_flaws(
         &self,
         subject: &Subject<'_>,

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     counters::{Action, Cause, Fit, Plan, Reading},
-    directory::{Block, Client, Held, parse_address, tier_subject},
+    directory::{Block, Client, PinnedTenant, parse_address, tier_subject},
     limit::Millis,
     policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant, attribute::ENDPOINT},
     storage::system_time,
@@ -215,8 +215,8 @@ impl Account<'_> {
             return Ok(is_enforced.then_some(Barrier::Conflict).into_iter().collect());
         }
         let attributes = call.attributes(self.tier());
-        let held = Held::default();
-        let directory = limiter.indexes.of(&domain.name).map(|index| (index, &held));
+        let pinned = PinnedTenant::default();
+        let directory = limiter.indexes.of(&domain.name).map(|index| (index, &pinned));
         let mut subject = Subject::new(domain, &attributes, Some(client), directory);
         subject.tenant = stand_in.or(subject.tenant);
 
@@ -238,7 +238,7 @@ impl Account<'_> {
         let own_key = client.key(&domain.name);
         for (counter, rule) in counters.iter_mut().zip(&rules) {
             if let Some(CounterPlace::Key(name)) = call.place_under(rule)
-                && let Some(key) = own_key.named_beside(name)
+                && let Some(key) = own_key.sibling(name)
             {
                 counter.key = key;
                 let extras = counter.extras.iter_mut();

@@ -108,7 +108,7 @@ impl Limiter {
             }
         }
 
-        let directory = self.indexes.of(&domain.name).map(|index| (index, &call.held));
+        let directory = self.indexes.of(&domain.name).map(|index| (index, &call.pinned));
         let subject = Subject::new(domain, &call.attributes, None, directory);
         let Prepared { mut decision, mut planned } =
             Prepared::new(&subject, &call.intent, metrics)?;

@@ -7,9 +7,9 @@ use std::{borrow::Cow, cell::Cell, net::IpAddr, sync::Arc};
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::{Attributes, credential::Credential, flaws::Flaws};
+use super::{Attributes, credential::Credential};
 use crate::{
-    directory::{BlockEnd, Client, Held, TenantIndex, parse_address},
+    directory::{BlockEnd, Client, PinnedTenant, TenantIndex, parse_address},
     limit::Calendar,
     policy::{
         AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
@@ -66,6 +66,15 @@ pub struct Subject<'a> {
     pub flaws: Flaws,
 }
 
+/// What working out a call's tier and endpoints has found amiss.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Flaws {
+    pub has_unknown_endpoint: bool,
+    pub has_unknown_tier: bool,
+    /// An endpoint that the call's path fits, but only with a method, which the call lacks.
+    pub endpoint_without_method: Option<usize>,
+}
+
 impl<'a> Subject<'a> {
     /// The attributes name the client, unless it is `given`. Without a `directory`, the policy
     /// alone counts.
@@ -73,9 +82,9 @@ impl<'a> Subject<'a> {
         domain: &'a Domain,
         attributes: &'a Attributes<'a>,
         given: Option<Client<'a>>,
-        directory: Option<(Arc<TenantIndex>, &'a Held)>,
+        directory: Option<(Arc<TenantIndex>, &'a PinnedTenant)>,
     ) -> Self {
-        let (index, held) = directory.unzip();
+        let (index, pinned) = directory.unzip();
         let mut subject = Self {
             domain,
             client: Client::Anonymous,
@@ -91,7 +100,7 @@ impl<'a> Subject<'a> {
             captures: Vec::new(),
             flaws: Flaws::default(),
         };
-        subject.identify(held);
+        subject.identify(pinned);
         match given {
             Some(Client::Address(network)) => {
                 subject.addresses.push(network.into());
@@ -99,13 +108,13 @@ impl<'a> Subject<'a> {
             }
             given => subject.client = given.unwrap_or(subject.client),
         }
-        subject.find_tier(held);
+        subject.find_tier(pinned);
         subject.find_endpoints();
         subject
     }
 
     /// Finds the client: a tenant by its name or its key, or else an unknown key or an address.
-    fn identify(&mut self, held: Option<&'a Held>) {
+    fn identify(&mut self, pinned: Option<&'a PinnedTenant>) {
         let Self { domain, attributes, .. } = *self;
         let index = self.index.as_deref();
         let mut vouched = attributes.values(TENANT).dedup();
@@ -127,8 +136,9 @@ impl<'a> Subject<'a> {
             .as_mut()
             .and_then(|credential| credential.listed.take())
             .filter(|_| vouched_for.is_none());
-        let listed =
-            listed.zip(held).map(|(entry, held)| held.entry.get_or_init(|| entry).tenant_name());
+        let listed = listed
+            .zip(pinned)
+            .map(|(entry, pinned)| pinned.entry.get_or_init(|| entry).tenant_name());
         let owner =
             credential.as_ref().and_then(|credential| credential.known).map(|key| &*key.tenant);
         let name = vouched_for.or(listed).or(owner);
@@ -147,7 +157,7 @@ impl<'a> Subject<'a> {
         });
     }
 
-    fn find_tier(&mut self, held: Option<&'a Held>) {
+    fn find_tier(&mut self, pinned: Option<&'a PinnedTenant>) {
         let Self { domain, attributes, .. } = *self;
         let has_unknown_tier = Cell::new(false);
         let of_call = || {
@@ -160,9 +170,9 @@ impl<'a> Subject<'a> {
         };
         self.tier = match self.client {
             Client::Tenant(name) => {
-                let listed = self.index.as_ref().zip(held).and_then(|(index, held)| {
-                    let entry = held.entry.get().cloned().or_else(|| index.of_tenant(name))?;
-                    Some(&**held.tenant.get_or_init(|| entry.tenant(domain, of_call)))
+                let listed = self.index.as_ref().zip(pinned).and_then(|(index, pinned)| {
+                    let entry = pinned.entry.get().cloned().or_else(|| index.of_tenant(name))?;
+                    Some(&**pinned.tenant.get_or_init(|| entry.tenant(domain, of_call)))
                 });
                 self.tenant = listed.or_else(|| domain.tenants.get(name));
                 self.tenant.map_or_else(of_call, |tenant| tenant.tier)

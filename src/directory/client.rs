@@ -1,4 +1,4 @@
-//! Who a call is counted for.
+//! Defines the client that a call is counted for, and how clients and tiers are written as text.
 
 use std::{
     borrow::Cow,
@@ -8,37 +8,46 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::TIER_PREFIX;
 use crate::{
-    policy::{KeyHash, Mistake, check_name, unwrap_ipv4},
+    policy::{KeyHash, Mistake, check_name, lowercase, unwrap_ipv4},
     storage::Key,
     telemetry::OTHER,
 };
 
 /// A longer name is shown as its start and a hash.
 const MAX_SHOWN_BYTES: usize = 256;
+/// The subject of a tier's record begins with this.
+pub const TIER_PREFIX: &str = "tier:";
 
+/// Gives the subject under which a tier's blocks are stored.
+pub fn tier_subject(tier: &str) -> String {
+    [TIER_PREFIX, &lowercase(tier.trim())].concat()
+}
+
+/// The one that a call is counted for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Client<'a> {
     Tenant(&'a str),
-    /// An API key that the policy does not know, where it counts those apart. By the start of its
-    /// hash, so that it can be named as it is shown.
+    /// An API key that no tenant has, where the policy counts such keys apart. This holds only the
+    /// start of its hash, so that it can be named as it is shown.
     Key([u8; 12]),
-    Address(Network),
+    Address(ClientNetwork),
     /// All the calls that say nothing of who makes them.
     Anonymous,
 }
 
 impl<'a> Client<'a> {
     pub fn of_key(hash: KeyHash) -> Self {
-        Self::Key(std::array::from_fn(|place| hash.0[place]))
+        Self::Key(std::array::from_fn(|index| hash.0[index]))
     }
 
-    /// From how it is shown. Any address of a network will do.
+    /// Reads a client as it is shown. Any address of a network stands for that network.
     pub fn parse(shown: &'a str) -> Result<Self, Mistake> {
         let mut hash = [0; 12];
         match (shown.split_once(':'), parse_shown_address(shown)) {
-            (_, Some(address)) if shown.ends_with("/64") => Ok(Self::Address(Network::of(address))),
+            (_, Some(address)) if shown.ends_with("/64") => {
+                Ok(Self::Address(ClientNetwork::of(address)))
+            }
             (_, Some(address)) => Ok(Self::Address(address.into())),
             (Some(("key", digits)), _) if hex::decode_to_slice(digits, &mut hash).is_ok() => {
                 Ok(Self::Key(hash))
@@ -57,11 +66,12 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// The name of the tenant that is shown so.
+    /// Gives the name of the tenant that is shown in this way.
     pub fn tenant_named(shown: &str) -> &str {
         shown.strip_prefix("tenant:").unwrap_or(shown)
     }
 
+    /// Gives the key from which the keys of the client's counters are derived.
     pub fn key(&self, domain: &str) -> Key {
         match self {
             Self::Tenant(name) => Key::new([domain, "tenant", name]),
@@ -71,7 +81,8 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// Safe for a label or a log: it holds no API key, and no two clients look alike.
+    /// Writes the client for a label or a log. The text holds no API key, and no two clients look
+    /// alike.
     pub fn shown(&self) -> Cow<'a, str> {
         match *self {
             Self::Tenant(name) if name.len() > MAX_SHOWN_BYTES => {
@@ -108,9 +119,9 @@ fn looks_like_another_client(name: &str) -> bool {
 
 /// An IPv4 address, or the /64 of an IPv6 one, since one subscriber holds all of that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Network(IpAddr);
+pub struct ClientNetwork(IpAddr);
 
-impl Network {
+impl ClientNetwork {
     fn of(address: IpAddr) -> Self {
         Self(match address {
             IpAddr::V4(_) => address,
@@ -120,25 +131,26 @@ impl Network {
 }
 
 /// An IPv6 address that carries an IPv4 one stands for that IPv4 host.
-impl From<IpAddr> for Network {
+impl From<IpAddr> for ClientNetwork {
     fn from(address: IpAddr) -> Self {
         Self::of(unwrap_ipv4(address))
     }
 }
 
-impl From<Network> for IpAddr {
-    fn from(network: Network) -> Self {
+impl From<ClientNetwork> for IpAddr {
+    fn from(network: ClientNetwork) -> Self {
         network.0
     }
 }
 
-impl fmt::Display for Network {
+impl fmt::Display for ClientNetwork {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.0, if self.0.is_ipv6() { "/64" } else { "" })
     }
 }
 
-/// With or without a port, brackets or a zone. IPv4 written the IPv6 way is IPv4.
+/// Reads an IP address, with or without a port, brackets or a zone. An IPv4 address that is written
+/// the IPv6 way is read as IPv4.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
     let text = text.trim();
     let bare = text.trim_matches(['[', ']']).split('%').next()?;

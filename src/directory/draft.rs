@@ -1,22 +1,45 @@
-//! The changes that can be made to the directory, each checked against the policy.
+//! Defines the changes that can be made to the directory, and checks each against the policy.
 
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Baseline, Block, ChangeError, Client, Override, Record, TenantIndex};
-use crate::policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone};
+use super::{Baseline, Block, Client, DirectoryRecord, Override, TIER_PREFIX, TenantIndex};
+use crate::{
+    policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone},
+    storage::StoreError,
+};
 
-/// For each tenant.
+/// A tenant may have this many keys.
 pub(super) const MAX_KEYS: usize = 10_000;
 
 /// The tier of each tenant's latest call, by subject, as far as it is known.
 pub type CallTiers = HashMap<String, usize>;
 
-/// The outer None leaves a setting as it is, and the inner gives it back to the policy.
+/// Why a change was not made, or is not safe yet.
+#[derive(Debug, thiserror::Error)]
+pub enum ChangeError {
+    #[error(transparent)]
+    Mistake(#[from] Mistake),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Exists(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(
+        "the change is in force, but no Redis replica has confirmed it, so a failover may lose it"
+    )]
+    Unreplicated,
+    #[error("other changes keep coming first; try again")]
+    Contended,
+}
+
+/// Changes to a tenant's settings. An outer None leaves a setting as it is, and an inner None gives
+/// it back to the policy.
 #[derive(Default)]
-pub struct Settings<'a> {
+pub struct TenantSettings<'a> {
     pub tier: Option<Option<&'a str>>,
     pub timezone: Option<Option<&'a str>>,
     pub cycle_day: Option<Option<i8>>,
@@ -26,22 +49,23 @@ pub struct Settings<'a> {
 #[derive(Clone, Copy)]
 pub enum Unblock<'a> {
     All,
-    /// The block of this endpoint, or with None the one block that covers all endpoints.
+    /// This ends the block of one endpoint, or with None the one block that covers all endpoints.
     On(Option<&'a str>),
 }
 
-/// Records as they would be after some changes.
+/// Collects records as they would be after some changes. It writes nothing.
 pub struct Draft<'a> {
     domain: &'a Domain,
     index: &'a TenantIndex,
     call_tiers: &'a CallTiers,
     pub now: Timestamp,
-    pub(super) records: BTreeMap<String, Record>,
-    /// By the subject that each was given to.
+    pub(super) records: BTreeMap<String, DirectoryRecord>,
+    /// This holds the keys that the draft has added, each with the subject that got it.
     new_keys: HashMap<KeyHash, String>,
 }
 
-fn known<'a>(what: &str, name: &str, names: &'a Names) -> Result<&'a str, Mistake> {
+/// Gives a name as the policy spells it, or an error that lists the policy's names.
+fn name_in_policy<'a>(what: &str, name: &str, names: &'a Names) -> Result<&'a str, Mistake> {
     let number =
         names.find(name.trim()).ok_or_else(|| Mistake::unknown(what, name, names.iter()))?;
     Ok(names.get(number))
@@ -55,16 +79,16 @@ fn subject_of(tenant: &str) -> Result<String, Mistake> {
     check_name(tenant).map(|name| Client::Tenant(name).to_string())
 }
 
-/// What the policy gave a tenant when its stored overrides were made, as far as can be told. A tier
-/// that the policy has lost tells nothing, and neither does the one that stands in for it.
+/// Gives what the policy gave a tenant when its stored overrides were made, as far as can be told.
+/// A tier that the policy has lost tells nothing, and neither does the one that stands in for it.
 fn baseline_so_far<'a>(
     domain: &'a Domain,
     tenant: &str,
-    record: &Record,
+    record: &DirectoryRecord,
     call_tier: Option<usize>,
 ) -> Baseline<'a> {
     let baseline = Baseline::of(domain, tenant, record).or_tier(call_tier);
-    let is_lost = record.tier.as_ref().is_some_and(|tier| domain.tier_names.find(tier).is_none());
+    let is_lost = record.tier.is_some() && record.own_tier(domain).is_none();
     Baseline { tier: baseline.tier.filter(|_| !is_lost), ..baseline }
 }
 
@@ -80,21 +104,27 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn record(&mut self, subject: String) -> &mut Record {
+    /// Gives the draft's copy of a record, which starts as the stored one.
+    fn record(&mut self, subject: String) -> &mut DirectoryRecord {
         let stored = |subject: &String| self.index.get(subject).map(|it| it.record.as_of(self.now));
         self.records
             .entry(subject)
             .or_insert_with_key(|subject| stored(subject).unwrap_or_default())
     }
 
-    pub fn set_tenant(&mut self, tenant: &str, settings: &Settings<'_>) -> Result<(), Mistake> {
+    /// Adds or changes a tenant. A new tier ends the raises that give less than it does.
+    pub fn set_tenant(
+        &mut self,
+        tenant: &str,
+        settings: &TenantSettings<'_>,
+    ) -> Result<(), Mistake> {
         let domain = self.domain;
         let subject = subject_of(tenant)?;
         let call_tier = self.call_tiers.get(&subject).copied();
         let record = self.record(subject);
         record.listed = true;
         if let Some(tier) = settings.tier {
-            let tier = tier.map(|it| known("tier", it, &domain.tier_names)).transpose()?;
+            let tier = tier.map(|it| name_in_policy("tier", it, &domain.tier_names)).transpose()?;
             if tier != record.tier.as_deref() {
                 let old = Baseline::of(domain, tenant, record);
                 record.infer_directions(baseline_so_far(domain, tenant, record, call_tier));
@@ -113,34 +143,41 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// As `set_tenant`, for one that must be new.
-    pub fn add_tenant(&mut self, tenant: &str, settings: &Settings<'_>) -> Result<(), ChangeError> {
+    /// Adds a tenant, and fails if it exists already.
+    pub fn add_tenant(
+        &mut self,
+        tenant: &str,
+        settings: &TenantSettings<'_>,
+    ) -> Result<(), ChangeError> {
         if self.domain.tenants.contains_key(tenant) || self.record(subject_of(tenant)?).listed {
             return Err(ChangeError::Exists(format!("tenant `{tenant}` exists already")));
         }
         Ok(self.set_tenant(tenant, settings)?)
     }
 
+    /// Removes a tenant's settings, keys and overrides. Its blocks and revocations stay.
     pub fn remove_tenant(&mut self, tenant: &str) -> Result<(), ChangeError> {
         let is_in_policy = self.domain.tenants.contains_key(tenant);
         let record = self.record(subject_of(tenant)?);
         let left = record.without_tenant();
-        if std::mem::replace(record, left) != *record {
+        if *record != left {
+            *record = left;
             return Ok(());
         }
-        Err(ChangeError::NotFound(match is_in_policy {
-            true => format!("`{tenant}` is only in the policy; remove it there"),
-            false => format!("the directory has no tenant `{tenant}`"),
+        Err(ChangeError::NotFound(if is_in_policy {
+            format!("`{tenant}` is only in the policy; remove it there")
+        } else {
+            format!("the directory has no tenant `{tenant}`")
         }))
     }
 
-    /// The subject whose key it is or was in the directory, or else in the policy.
+    /// Finds the subject whose key this is or was, in the draft, the directory or the policy.
     fn holder(&self, key: KeyHash) -> Option<String> {
         let stored = || self.index.owner(self.domain, key).map(|owner| owner.subject);
         self.new_keys.get(&key).cloned().or_else(stored)
     }
 
-    /// Whether the key is revoked in the store, or by this tenant in the draft.
+    /// Says whether the key is revoked in the store, or by this tenant in the draft.
     pub(super) fn is_revoked(&mut self, tenant: &str, key: KeyHash) -> Result<bool, Mistake> {
         let in_store = self.index.owner(self.domain, key).is_some_and(|owner| owner.has_revoked);
         Ok(in_store || self.record(subject_of(tenant)?).revoked.contains(&key))
@@ -150,6 +187,7 @@ impl<'a> Draft<'a> {
         self.domain.keys.get(&key).map(|key| Client::Tenant(&key.tenant).to_string())
     }
 
+    /// Gives a tenant a key, unless another tenant has it.
     pub fn add_key(&mut self, tenant: &str, key: KeyHash) -> Result<(), Mistake> {
         let subject = subject_of(tenant)?;
         if let Some(other) = self.holder(key).filter(|holder| *holder != subject) {
@@ -174,7 +212,8 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// The key is remembered as revoked, so that an import cannot bring it back unnoticed.
+    /// Takes a key from its tenant. It is remembered as revoked, so that an import cannot bring it
+    /// back unnoticed.
     pub fn revoke_key(&mut self, key: KeyHash) -> Result<(), ChangeError> {
         let holder =
             self.holder(key).ok_or(ChangeError::NotFound("no tenant has this key".into()))?;
@@ -203,10 +242,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// With no reason of its own, one that is in force already keeps the reason that it has.
+    /// Sets an override. If it repeats one that is in force and gives no reason, the old reason
+    /// stays.
     pub fn set_override(&mut self, tenant: &str, mut new: Override) -> Result<(), Mistake> {
         let domain = self.domain;
-        new.limit = known("limit", &new.limit, &domain.limit_names)?.to_owned();
+        new.limit = name_in_policy("limit", &new.limit, &domain.limit_names)?.to_owned();
         let subject = subject_of(tenant)?;
         let call_tier = self.call_tiers.get(&subject).copied();
         let record = self.record(subject);
@@ -233,11 +273,14 @@ impl<'a> Draft<'a> {
     /// stays in any tier, so an export with an edited tier makes no cap of a raise, however often
     /// it is imported.
     pub(super) fn import_override(&mut self, tenant: &str, new: Override) -> Result<(), Mistake> {
-        let (domain, limit, subject) = (self.domain, new.limit.clone(), subject_of(tenant)?);
+        let domain = self.domain;
+        let limit = new.limit.clone();
+        let subject = subject_of(tenant)?;
         self.set_override(tenant, new)?;
         let Some(entry) = self.index.get(&subject) else { return Ok(()) };
         let call_tier = self.call_tiers.get(&subject).copied();
-        let (mut stored, record) = (entry.record.clone(), self.record(subject));
+        let mut stored = entry.record.clone();
+        let record = self.record(subject);
         if stored.tier != record.tier {
             stored.infer_directions(baseline_so_far(domain, tenant, &stored, call_tier));
         }
@@ -251,24 +294,25 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Ends the one that lies on top, so the temporary ones go first.
+    /// Ends the override that takes precedence, so the temporary ones go first.
     pub fn end_override(&mut self, tenant: &str, limit: &str) -> Result<(), ChangeError> {
         let domain = self.domain;
         let overrides = &mut self.record(subject_of(tenant)?).overrides;
-        let place = overrides.iter().rposition(|it| it.is_of(domain, limit));
+        let position = overrides.iter().rposition(|it| it.is_of(domain, limit));
         let missing = || format!("the directory has no override of `{limit}` for `{tenant}`");
-        overrides.remove(place.ok_or_else(|| ChangeError::NotFound(missing()))?);
+        overrides.remove(position.ok_or_else(|| ChangeError::NotFound(missing()))?);
         Ok(())
     }
 
-    /// It replaces the block of the same endpoint, unless that one lasts longer.
+    /// Adds a block. It replaces the block of the same endpoint, unless that one lasts longer.
     pub fn block(&mut self, subject: String, mut new: Block) -> Result<(), Mistake> {
         let endpoints = &self.domain.endpoints.names;
-        if let Some(tier) = subject.strip_prefix(super::TIER_PREFIX) {
-            known("tier", tier, &self.domain.tier_names)?;
+        if let Some(tier) = subject.strip_prefix(TIER_PREFIX) {
+            name_in_policy("tier", tier, &self.domain.tier_names)?;
         }
-        new.endpoint =
-            new.endpoint.map(|it| known("endpoint", &it, endpoints).map(Into::into)).transpose()?;
+        if let Some(endpoint) = &mut new.endpoint {
+            *endpoint = name_in_policy("endpoint", endpoint, endpoints)?.into();
+        }
         let blocks = &mut self.record(subject).blocks;
         match blocks.iter_mut().find(|old| old.is_on(new.endpoint.as_deref())) {
             Some(old) if old.end() > new.end() => {}

@@ -1,4 +1,4 @@
-//! The overrides and blocks that a change of the policy has left with no effect.
+//! Finds the overrides and blocks that a change of the policy has left with no effect.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::policy::Domain;
 
 /// Exceptions that have no effect for the same reason.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Idle {
+pub enum IdleException {
     Override {
         limit: String,
         why: NoEffect,
@@ -22,13 +22,13 @@ pub enum Idle {
 }
 
 /// The subjects that have such an exception.
-pub struct Holders {
+pub struct AffectedSubjects {
     pub count: usize,
-    /// The first of them by name.
+    /// This is the first of them by name.
     pub first: String,
 }
 
-impl Idle {
+impl IdleException {
     pub fn cause(&self) -> String {
         match self {
             Self::Override { why, .. } => why.cause().into(),
@@ -36,34 +36,39 @@ impl Idle {
         }
     }
 
-    /// None if this block of this subject has an effect.
+    /// Says why a subject's block has no effect, or gives None if it has one.
     pub fn of_block(domain: &Domain, subject: &str, block: &Block) -> Option<Self> {
         let tier = subject.strip_prefix(TIER_PREFIX);
         let tier = tier.filter(|tier| domain.tier_names.find(tier).is_none());
         let endpoint = block.endpoint.as_deref();
         let endpoint = endpoint.filter(|name| domain.endpoints.names.find(name).is_none());
-        let (what, name) = tier.map(|it| ("tier", it)).or(endpoint.map(|it| ("endpoint", it)))?;
-        Some(Self::Block { what, name: name.into() })
+        let what = if tier.is_some() { "tier" } else { "endpoint" };
+        Some(Self::Block { what, name: tier.or(endpoint)?.into() })
     }
 }
 
 impl TenantIndex {
-    /// It takes a look at every record that has an exception.
-    pub fn idle_exceptions(&self, domain: &Domain) -> BTreeMap<Idle, Holders> {
-        let (mut found, now) = (BTreeMap::new(), Timestamp::now());
-        for entry in self.unusual() {
-            let (subject, record) = (&*entry.subject, entry.record.as_of(now));
-            let laid = Baseline::of(domain, entry.tenant_name(), &record).lay(&record.overrides);
-            let overrides = record.overrides.iter().zip(laid).filter_map(|(it, rule)| {
-                Some(Idle::Override { limit: it.limit.clone(), why: rule.err()? })
+    /// Groups the exceptions that have no effect. It looks at every record that has an exception.
+    pub fn idle_exceptions(&self, domain: &Domain) -> BTreeMap<IdleException, AffectedSubjects> {
+        let mut found = BTreeMap::new();
+        let now = Timestamp::now();
+        for entry in self.exceptions_and_removals() {
+            let subject = &*entry.subject;
+            let record = entry.record.as_of(now);
+            let applied = Baseline::of(domain, entry.tenant_name(), &record)
+                .apply_in_order(&record.overrides);
+            let overrides = record.overrides.iter().zip(applied).filter_map(|(it, rule)| {
+                Some(IdleException::Override { limit: it.limit.clone(), why: rule.err()? })
             });
-            let blocks = record.blocks.iter().filter_map(|it| Idle::of_block(domain, subject, it));
+            let blocks =
+                record.blocks.iter().filter_map(|it| IdleException::of_block(domain, subject, it));
             for idle in overrides.chain(blocks) {
-                let holders =
-                    found.entry(idle).or_insert(Holders { count: 0, first: subject.into() });
-                holders.count += 1;
-                if subject < &*holders.first {
-                    holders.first = subject.into();
+                let affected = found
+                    .entry(idle)
+                    .or_insert(AffectedSubjects { count: 0, first: subject.into() });
+                affected.count += 1;
+                if subject < &*affected.first {
+                    affected.first = subject.into();
                 }
             }
         }

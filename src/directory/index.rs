@@ -1,66 +1,45 @@
-//! One domain's records in memory, where calls look them up.
+//! Holds the records in memory, where calls look them up by subject or by API key.
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use dashmap::DashMap;
 use foldhash::{HashMap, HashSet, fast::RandomState};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Client, Record, overlay::Compiled};
+use super::{Client, DirectoryRecord, IndexEntry};
 use crate::policy::{Domain, KeyHash, lowercase};
 
-/// Small enough that the growth of one stalls no call.
+/// With this many shards, each is small enough that its growth stalls no call.
 const SHARDS: usize = 256;
-
-#[derive(Debug)]
-pub struct Entry {
-    /// A client as it is shown, or `tier:NAME`.
-    pub subject: Arc<str>,
-    /// Milliseconds since the epoch, or just above the version before.
-    pub version: u64,
-    pub record: Record,
-    /// The scan since which the store is known to have it.
-    pub(super) stored_since: AtomicU32,
-    pub(super) compiled: Mutex<Option<Arc<Compiled>>>,
-}
 
 /// The tenant that has an API key, or had it last.
 pub struct KeyOwner {
-    /// The tenant as it is shown.
+    /// This is the tenant as it is shown.
     pub subject: String,
     pub has_revoked: bool,
 }
 
-impl Entry {
-    pub(super) fn new(subject: &str, version: u64, record: Record) -> Self {
-        let (stored_since, compiled) = Default::default();
-        Self { subject: subject.into(), version, record, stored_since, compiled }
-    }
-
-    fn all_keys(&self) -> impl Iterator<Item = &KeyHash> {
-        self.record.keys.iter().chain(&self.record.revoked)
-    }
-}
-
-/// It has one writer at a time.
+/// The records of one domain. It has any number of readers, and one writer at a time.
 pub struct TenantIndex {
-    entries: DashMap<Arc<str>, Arc<Entry>, RandomState>,
-    /// By the first bytes of a key's hash.
-    keys: DashMap<u64, Arc<Entry>, RandomState>,
+    entries: DashMap<Arc<str>, Arc<IndexEntry>, RandomState>,
+    /// This finds an entry by the first bytes of a key's hash.
+    keys: DashMap<u64, Arc<IndexEntry>, RandomState>,
+    /// This counts the entries that have a block.
     with_blocks: AtomicUsize,
     writes: AtomicUsize,
-    summary: Mutex<Summary>,
+    summary: Mutex<IndexSummary>,
 }
 
-/// What would otherwise take a look at every entry.
+/// Keeps up to date what would otherwise take a look at every entry.
 #[derive(Default)]
-struct Summary {
+struct IndexSummary {
     tenants_by_tier: HashMap<Box<str>, usize>,
-    /// Those that have exceptions, or nothing.
-    unusual: HashSet<Box<str>>,
+    /// These subjects have exceptions, or a record that only marks a removal.
+    exceptions_and_removals: HashSet<Box<str>>,
 }
 
 impl Default for TenantIndex {
@@ -76,21 +55,32 @@ impl Default for TenantIndex {
 }
 
 impl TenantIndex {
-    pub fn get(&self, subject: &str) -> Option<Arc<Entry>> {
+    pub fn get(&self, subject: &str) -> Option<Arc<IndexEntry>> {
         self.entries.get(subject).map(|entry| Arc::clone(&entry))
     }
 
-    pub fn of_tenant(&self, name: &str) -> Option<Arc<Entry>> {
+    /// Gives the subject's record without the exceptions that have ended, or else an empty one.
+    pub fn current_record(&self, subject: &str) -> DirectoryRecord {
+        self.get(subject).map(|entry| entry.record.as_of(Timestamp::now())).unwrap_or_default()
+    }
+
+    /// Says whether the policy or the directory lists a tenant of this name.
+    pub fn is_listed(&self, domain: &Domain, tenant: &str) -> bool {
+        domain.tenants.contains_key(tenant)
+            || self.of_tenant(tenant).is_some_and(|entry| entry.record.listed)
+    }
+
+    pub fn of_tenant(&self, name: &str) -> Option<Arc<IndexEntry>> {
         self.get(&Client::Tenant(name).shown())
     }
 
-    /// The entry that has this key, or has revoked it.
-    pub fn with_key(&self, key: KeyHash) -> Option<Arc<Entry>> {
+    /// Finds the entry that has this key, or has revoked it.
+    pub fn with_key(&self, key: KeyHash) -> Option<Arc<IndexEntry>> {
         let entry = self.keys.get(&key.start()).map(|entry| Arc::clone(&entry));
         entry.filter(|entry| entry.all_keys().any(|&other| other == key))
     }
 
-    /// The owner of a key by the directory, or else by the policy.
+    /// Finds the owner of a key in the directory, or else in the policy.
     pub fn owner(&self, domain: &Domain, key: KeyHash) -> Option<KeyOwner> {
         if let Some(entry) = self.with_key(key) {
             let has_revoked = entry.record.revoked.contains(&key);
@@ -108,13 +98,13 @@ impl TenantIndex {
         self.entries.len()
     }
 
-    /// A number that rises with each change.
+    /// Gives a number that rises with each change.
     pub fn writes(&self) -> usize {
         self.writes.load(Relaxed)
     }
 
-    /// In no order.
-    pub fn entries(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<Arc<Entry>> {
+    /// Lists the wanted entries, in no order.
+    pub fn entries(&self, is_wanted: impl Fn(&IndexEntry) -> bool) -> Vec<Arc<IndexEntry>> {
         self.entries
             .iter()
             .filter(|entry| is_wanted(entry))
@@ -122,48 +112,58 @@ impl TenantIndex {
             .collect()
     }
 
-    /// Those with overrides or blocks, and those that only mark a removal.
-    pub fn unusual(&self) -> Vec<Arc<Entry>> {
-        self.summary.lock().unusual.iter().filter_map(|subject| self.get(subject)).collect()
+    /// Lists the entries with overrides or blocks, and those that only mark a removal.
+    pub fn exceptions_and_removals(&self) -> Vec<Arc<IndexEntry>> {
+        self.summary
+            .lock()
+            .exceptions_and_removals
+            .iter()
+            .filter_map(|subject| self.get(subject))
+            .collect()
     }
 
     pub fn tenants_by_tier(&self) -> HashMap<Box<str>, usize> {
         self.summary.lock().tenants_by_tier.clone()
     }
 
-    /// With no entry, removes the subject's. A call meanwhile finds the old one or the new one.
-    pub(super) fn put(&self, subject: &str, new: Option<Arc<Entry>>) {
+    /// Replaces the subject's entry, or with None removes it. A call that is decided meanwhile
+    /// finds either the old entry or the new one.
+    pub(super) fn put(&self, subject: &str, new: Option<Arc<IndexEntry>>) {
         let old = match &new {
             Some(new) => self.entries.insert(Arc::clone(&new.subject), Arc::clone(new)),
             None => self.entries.remove(subject).map(|(_, old)| old),
         };
-        for (new, key) in new.iter().flat_map(|new| new.all_keys().map(move |key| (new, key))) {
-            // Two can have one key only after a store has lost a write.
-            let mut holder = self.keys.entry(key.start()).or_insert_with(|| Arc::clone(new));
-            if holder.version <= new.version {
-                *holder = Arc::clone(new);
+        if let Some(new) = &new {
+            for key in new.all_keys() {
+                // Two entries can have the same key only after a store has lost a write.
+                let mut holder = self.keys.entry(key.start()).or_insert_with(|| Arc::clone(new));
+                if holder.version <= new.version {
+                    *holder = Arc::clone(new);
+                }
             }
         }
-        for (old, key) in old.iter().flat_map(|old| old.all_keys().map(move |key| (old, key))) {
-            self.keys.remove_if(&key.start(), |_, holder| Arc::ptr_eq(holder, old));
+        if let Some(old) = &old {
+            for key in old.all_keys() {
+                self.keys.remove_if(&key.start(), |_, holder| Arc::ptr_eq(holder, old));
+            }
         }
 
-        let has_blocks = |entry: &Option<Arc<Entry>>| {
-            entry.as_ref().is_some_and(|it| !it.record.blocks.is_empty())
-        };
-        self.with_blocks.fetch_add(has_blocks(&new).into(), Relaxed);
-        self.with_blocks.fetch_sub(has_blocks(&old).into(), Relaxed);
-        self.summary.lock().replace(
-            subject,
-            old.as_ref().map(|it| &it.record),
-            new.as_ref().map(|it| &it.record),
-        );
+        let [old, new] = [&old, &new].map(|entry| entry.as_ref().map(|entry| &entry.record));
+        let has_blocks = |record: &DirectoryRecord| !record.blocks.is_empty();
+        self.with_blocks.fetch_add(new.is_some_and(has_blocks).into(), Relaxed);
+        self.with_blocks.fetch_sub(old.is_some_and(has_blocks).into(), Relaxed);
+        self.summary.lock().replace(subject, old, new);
         self.writes.fetch_add(1, Relaxed);
     }
 }
 
-impl Summary {
-    fn replace(&mut self, subject: &str, old: Option<&Record>, new: Option<&Record>) {
+impl IndexSummary {
+    fn replace(
+        &mut self,
+        subject: &str,
+        old: Option<&DirectoryRecord>,
+        new: Option<&DirectoryRecord>,
+    ) {
         if let Some(tier) = new.and_then(|new| new.tier.clone()) {
             *self.tenants_by_tier.entry(tier).or_default() += 1;
         }
@@ -175,45 +175,51 @@ impl Summary {
         }
         if new.is_some_and(|it| !it.overrides.is_empty() || !it.blocks.is_empty() || it.is_empty())
         {
-            self.unusual.insert(subject.into());
+            self.exceptions_and_removals.insert(subject.into());
         } else {
-            self.unusual.remove(subject);
+            self.exceptions_and_removals.remove(subject);
         }
     }
 }
 
-/// The books of all domains.
+/// The indexes of all domains.
 #[derive(Default)]
 pub struct TenantIndexes {
-    /// By the domain's name in lower case.
+    /// The key is the domain's name in lower case.
     pub(super) by_domain: DashMap<Box<str>, Arc<TenantIndex>, RandomState>,
-    /// Until the store has been read, a paying tenant would look anonymous.
+    /// No call is decided until the store has been read, since a paying tenant would look
+    /// anonymous.
     pub(super) is_loading: AtomicBool,
 }
 
 impl TenantIndexes {
-    /// None if the domain has no record.
+    /// Gives the domain's index, or None if the domain has no record.
     pub fn of(&self, domain: &str) -> Option<Arc<TenantIndex>> {
         self.by_domain.get(&*lowercase(domain)).map(|index| Arc::clone(&index))
     }
 
-    /// The entries of a domain, without those that only mark a removal.
-    pub fn live_entries(&self, domain: &str) -> Vec<Arc<Entry>> {
+    /// Lists the entries of a domain, without those that only mark a removal.
+    pub fn live_entries(&self, domain: &str) -> Vec<Arc<IndexEntry>> {
         self.of(domain).map(|index| index.entries(|it| !it.record.is_empty())).unwrap_or_default()
     }
 
-    /// Whether any of another directory's live entries in this domain has an entry here.
+    /// Says whether any of another directory's live entries in this domain has an entry here.
     pub fn knows_any_of(&self, other: &Self, domain: &str) -> bool {
         let Some(ours) = self.of(domain) else { return false };
         other.live_entries(domain).iter().any(|entry| ours.get(&entry.subject).is_some())
     }
 
-    /// A number that rises with each change in any domain.
+    /// Gives a number that rises with each change in any domain.
     pub fn writes(&self) -> usize {
         self.by_domain.iter().map(|index| index.writes()).sum()
     }
 
-    /// Whether no domain has any entry.
+    /// Lists each domain's name, in lower case, with its index.
+    pub(super) fn all(&self) -> Vec<(Box<str>, Arc<TenantIndex>)> {
+        self.by_domain.iter().map(|index| (index.key().clone(), Arc::clone(&index))).collect()
+    }
+
+    /// Says whether no domain has any entry.
     pub fn is_empty(&self) -> bool {
         self.by_domain.iter().all(|index| index.size() == 0)
     }

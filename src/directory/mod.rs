@@ -1,16 +1,24 @@
-//! Tenants and exceptions that change while Weir runs. They are kept in the store, lie over the
-//! policy's, and are held in each replica's memory.
+//! Keeps the tenants, API keys, overrides and blocks that change while Weir runs.
+//!
+//! Changes come in from the admin API as edits of a [`Draft`], and are committed to the `store`
+//! with their audit entries. `mirror` copies the store into a [`TenantIndex`] for each domain. What
+//! goes out to each call is its tenant, with the directory's settings in place of the policy's, and
+//! its blocks.
+//!
+//! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. Overrides and
+//! blocks together are called *exceptions*.
 
+mod audit;
 mod blocks;
 mod client;
 mod draft;
+mod entry;
 mod idle;
 mod index;
-mod moving;
-mod overlay;
+mod migration;
+mod mirror;
 mod overrides;
 mod record;
-mod replica;
 pub mod rows;
 mod snapshot;
 pub mod store;
@@ -23,25 +31,24 @@ use std::{
 };
 
 use itertools::Itertools;
-use jiff::Timestamp;
-use serde::Serialize;
 use tokio::sync::Mutex;
 
 pub use self::{
+    audit::{AuditEntry, Author},
     blocks::BlockEnd,
-    client::{Client, Network, parse_address},
-    draft::{CallTiers, Draft, Settings, Unblock},
-    idle::{Holders, Idle},
-    index::{Entry, KeyOwner, TenantIndex, TenantIndexes},
-    overlay::Held,
+    client::{Client, ClientNetwork, TIER_PREFIX, parse_address, tier_subject},
+    draft::{CallTiers, ChangeError, Draft, TenantSettings, Unblock},
+    entry::{IndexEntry, PinnedTenant},
+    idle::{AffectedSubjects, IdleException},
+    index::{KeyOwner, TenantIndex, TenantIndexes},
+    mirror::RECORDS_PER_COMMIT,
     overrides::{Baseline, NoEffect, gives_more},
-    record::{Block, Direction, Facts, Override, Record, holds},
-    replica::RECORDS_PER_COMMIT,
+    record::{Block, Direction, DirectoryRecord, Facts, Override, is_in_force},
     snapshot::Snapshot,
 };
 use self::{
-    replica::Replica,
-    store::{AuditRecord, Commit, DirectoryStore},
+    mirror::Mirror,
+    store::{Commit, DirectoryStore},
 };
 use crate::{
     policy::{Domain, Mistake, lowercase},
@@ -53,99 +60,31 @@ const TIDY_EVERY: Duration = Duration::from_secs(600);
 const MIN_SNAPSHOT_PAUSE: Duration = Duration::from_millis(500);
 /// A snapshot is written at least this often, since an old one is not used.
 const SNAPSHOT_EVERY: Duration = Duration::from_secs(86_400);
-/// How long a change goes on trying while other replicas' changes come first.
+/// A change is tried again for this long while other replicas' changes come first.
 const CONTENTION_TIMEOUT: Duration = Duration::from_secs(30);
-/// For each domain.
+/// A domain may have this many records.
 const MAX_RECORDS: usize = 10_000_000;
-pub const TIER_PREFIX: &str = "tier:";
-
-pub fn tier_subject(tier: &str) -> String {
-    [TIER_PREFIX, &lowercase(tier.trim())].concat()
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ChangeError {
-    #[error(transparent)]
-    Mistake(#[from] Mistake),
-    #[error("{0}")]
-    NotFound(String),
-    #[error("{0}")]
-    Exists(String),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(
-        "the change is in force, but no Redis replica has confirmed it, so a failover may lose it"
-    )]
-    Unreplicated,
-    #[error("other changes keep coming first; try again")]
-    Contended,
-}
-
-pub struct Author<'a> {
-    pub who: &'a str,
-    pub action: &'a str,
-    pub reason: &'a str,
-}
-
-/// An entry of the audit log. As JSON, it is the stored format.
-#[derive(Serialize)]
-pub struct Change {
-    at: Timestamp,
-    who: String,
-    action: String,
-    pub subject: String,
-    reason: String,
-    pub before: Facts,
-    pub after: Facts,
-}
-
-impl Change {
-    pub fn new(author: &Author<'_>, subject: &str) -> Self {
-        let [who, action, subject, reason] =
-            [author.who, author.action, subject, author.reason].map(Into::into);
-        Self {
-            at: Timestamp::now(),
-            who,
-            action,
-            subject,
-            reason,
-            before: Facts::new(),
-            after: Facts::new(),
-        }
-    }
-
-    fn between(author: &Author<'_>, subject: &str, old: &Record, new: &Record) -> Self {
-        let (mut before, mut after) = (old.facts(), new.facts());
-        before.retain(|name, fact| after.get(name) != Some(fact) || after.remove(name).is_none());
-        after.extend(new.new_directions(old));
-        Self { before, after, ..Self::new(author, subject) }
-    }
-
-    fn note(&self, domain: &str) -> AuditRecord {
-        let text = serde_json::to_string(self).expect("text can be JSON");
-        AuditRecord { domain: lowercase(domain).into(), subject: self.subject.clone(), text }
-    }
-}
-
+/// Reads and changes the records of all domains, and keeps this replica's copy of them current.
 pub struct Directory {
     pub indexes: Arc<TenantIndexes>,
-    replica: Mutex<Replica>,
+    mirror: Mutex<Mirror>,
 }
 
 impl Directory {
     pub fn new(store: DirectoryStore) -> Self {
         let indexes = Arc::<TenantIndexes>::default();
-        Self { replica: Mutex::new(Replica::new(store, Arc::clone(&indexes))), indexes }
+        Self { mirror: Mutex::new(Mirror::new(store, Arc::clone(&indexes))), indexes }
     }
 
+    /// Reads what has changed in the store.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
-        self.replica.lock().await.catch_up().await
+        self.mirror.lock().await.catch_up().await
     }
 
-    /// With none to use, the books stay loading.
+    /// Loads the snapshot while the store is away. If it cannot be used, the indexes stay loading.
     pub async fn start_from(&self, snapshot: &Snapshot) {
-        let mut replica = self.replica.lock().await;
-        match snapshot.read().and_then(|rows| replica.start_from(rows)) {
+        let mut mirror = self.mirror.lock().await;
+        match snapshot.read().and_then(|rows| mirror.start_from(rows)) {
             Ok(()) => tracing::warn!("starting from the snapshot of the directory"),
             Err(error) => tracing::warn!(
                 "not ready until Redis is, for want of a snapshot of the directory: {error}"
@@ -155,23 +94,33 @@ impl Directory {
 
     /// Puts the snapshot's records back into a store that has none at all.
     pub async fn restore_from(&self, snapshot: &Snapshot) {
-        let mut replica = self.replica.lock().await;
-        if snapshot.read().and_then(|rows| replica.start_from(rows)).is_ok() {
+        let mut mirror = self.mirror.lock().await;
+        if snapshot.read().and_then(|rows| mirror.start_from(rows)).is_ok() {
             // A failure is logged when the directory is next brought up to date.
-            let _ = replica.catch_up().await;
+            let _ = mirror.catch_up().await;
         }
     }
 
     /// Writes the snapshot after each change, taking at most a twentieth of a core, and once more
     /// after `stop`.
-    pub async fn keep(&self, snapshot: &Snapshot, is_wanted: impl Fn() -> bool, stop: impl Future) {
-        let (mut saved, mut failing, mut pause) = (None::<(usize, Instant)>, false, Duration::ZERO);
-        let (mut stop, mut stopped) = (std::pin::pin!(stop), false);
+    pub async fn keep_snapshot(
+        &self,
+        snapshot: &Snapshot,
+        is_wanted: impl Fn() -> bool,
+        stop: impl Future,
+    ) {
+        let mut stop = std::pin::pin!(stop);
+        let mut stopped = false;
+        let mut failing = false;
+        let mut pause = Duration::ZERO;
+        // This holds the count of writes that the snapshot covers, and when it was written.
+        let mut saved: Option<(usize, Instant)> = None;
         while !stopped {
             stopped = tokio::time::timeout(pause.max(MIN_SNAPSHOT_PAUSE), &mut stop).await.is_ok();
-            let (changes, started) = (self.indexes.writes(), Instant::now());
-            let is_current =
-                saved.is_some_and(|(of, at)| of == changes && at.elapsed() < SNAPSHOT_EVERY);
+            let writes = self.indexes.writes();
+            let started = Instant::now();
+            let is_current = saved
+                .is_some_and(|(covered, at)| covered == writes && at.elapsed() < SNAPSHOT_EVERY);
             pause = Duration::ZERO;
             if is_current || self.indexes.is_loading() || !is_wanted() {
                 continue;
@@ -179,34 +128,37 @@ impl Directory {
             let (snapshot, indexes) = (snapshot.clone(), Arc::clone(&self.indexes));
             let written = tokio::task::spawn_blocking(move || snapshot.write(&indexes)).await;
             let written = written.map_err(io::Error::other).flatten();
-            if let (Err(error), false) = (&written, failing) {
+            if !failing && let Err(error) = &written {
                 tracing::warn!(
                     "this replica will not start without Redis, since it cannot write to --data: {error}"
                 );
             }
             failing = written.is_err();
-            (saved, pause) = (written.ok().map(|()| (changes, started)), 20 * started.elapsed());
+            saved = written.is_ok().then_some((writes, started));
+            pause = 20 * started.elapsed();
         }
     }
 
-    /// What is in memory stays in force while the store is away.
+    /// Polls the store for changes, and tidies it now and then. What is in memory stays in force
+    /// while the store is away.
     pub async fn follow(&self, is_wanted: impl Fn() -> bool) -> Infallible {
-        let (mut failing, mut tidied) = (false, Instant::now());
+        let mut failing = false;
+        let mut tidied = Instant::now();
         loop {
             tokio::time::sleep(POLL_EVERY).await;
             if !is_wanted() {
                 continue;
             }
-            let mut replica = self.replica.lock().await;
-            let mut result = replica.catch_up().await;
+            let mut mirror = self.mirror.lock().await;
+            let mut result = mirror.catch_up().await;
             if result.is_ok() && tidied.elapsed() > TIDY_EVERY {
-                let found = replica.tidy().await;
+                let found = mirror.tidy().await;
                 if !matches!(found, Ok(true)) {
                     tidied = Instant::now();
                 }
                 result = found.map(drop);
             }
-            if let (Err(error), false) = (&result, failing) {
+            if !failing && let Err(error) = &result {
                 tracing::error!("the directory is not in step with the store: {error}");
             }
             failing = result.is_err();
@@ -214,22 +166,23 @@ impl Directory {
         }
     }
 
-    /// Makes all of `edit`'s changes or none, on the directory as the store has it, so `edit` may
-    /// run again. Returns how many records changed, and with an author their entries in the audit
-    /// log. It must not be cancelled.
+    /// Makes all of `edit`'s changes or none. If another replica's change comes first, `edit` runs
+    /// again. This future must not be cancelled.
+    ///
+    /// It returns how many records changed and, if there is an `author`, their audit entries.
     pub async fn change(
         &self,
         domain: &Domain,
         author: Option<&Author<'_>>,
         call_tiers: &CallTiers,
         edit: impl Fn(&mut Draft<'_>) -> Result<(), ChangeError>,
-    ) -> Result<(usize, Vec<Change>), ChangeError> {
+    ) -> Result<(usize, Vec<AuditEntry>), ChangeError> {
         let name = lowercase(&domain.name);
-        let mut replica = self.replica.lock().await;
+        let mut mirror = self.mirror.lock().await;
         let started = Instant::now();
         while started.elapsed() < CONTENTION_TIMEOUT {
-            replica.catch_up().await?;
-            let index = replica.index(&name);
+            mirror.catch_up().await?;
+            let index = mirror.index(&name);
             let mut draft = Draft::new(domain, &index, call_tiers);
             edit(&mut draft)?;
 
@@ -242,19 +195,20 @@ impl Directory {
                 }
                 let old = old.unwrap_or_default();
                 if old != *new {
-                    writes.push(replica.next_version(&name, subject, new));
-                    changes
-                        .extend(author.map(|author| Change::between(author, subject, &old, new)));
+                    writes.push(mirror.next_version(&name, subject, new));
+                    changes.extend(
+                        author.map(|author| AuditEntry::between(author, subject, &old, new)),
+                    );
                 }
             }
-            let (changed, notes) =
-                (writes.len(), changes.iter().map(|it| it.note(&name)).collect_vec());
+            let changed = writes.len();
+            let audit = changes.iter().map(|change| change.to_stored(&name)).collect_vec();
             if changed == 0 {
                 // It may be the retry of a change that no replica of Redis confirmed.
-                let is_safe = replica.store.is_replicated().await?;
+                let is_safe = mirror.store.is_replicated().await?;
                 return if is_safe { Ok((0, changes)) } else { Err(ChangeError::Unreplicated) };
             }
-            match replica.commit(writes, &notes).await? {
+            match mirror.commit(writes, &audit).await? {
                 Commit::Done => return Ok((changed, changes)),
                 Commit::Unreplicated => return Err(ChangeError::Unreplicated),
                 Commit::Outdated => {}
@@ -263,22 +217,28 @@ impl Directory {
         Err(ChangeError::Contended)
     }
 
-    /// For a change that is not one of a record.
-    pub async fn log(&self, domain: &Domain, change: &Change) -> Result<(), StoreError> {
-        self.replica.lock().await.commit(Vec::new(), &[change.note(&domain.name)]).await.map(drop)
+    /// Adds an audit entry for something that changes no record, such as a reset.
+    pub async fn log(&self, domain: &Domain, change: &AuditEntry) -> Result<(), StoreError> {
+        self.mirror
+            .lock()
+            .await
+            .commit(Vec::new(), &[change.to_stored(&domain.name)])
+            .await
+            .map(drop)
     }
 
-    /// Newest first, each as JSON.
+    /// Reads a page of the audit log, newest first, with each entry as JSON.
     pub async fn audit(
         &self,
         domain: &str,
         subject: Option<&str>,
-        skip_and_count: (u32, u32),
+        skip: u32,
+        count: u32,
     ) -> Result<Vec<String>, StoreError> {
-        self.replica.lock().await.store.notes(&lowercase(domain), subject, skip_and_count).await
+        self.mirror.lock().await.store.read_audit(&lowercase(domain), subject, skip, count).await
     }
 
-    /// For each tier that tenants have and the policy lacks, how many have it.
+    /// Lists the tiers that tenants have and the policy lacks, each with its number of tenants.
     pub fn lost_tiers(&self, domain: &Domain) -> Vec<(Box<str>, usize)> {
         let tiers =
             self.indexes.of(&domain.name).map(|index| index.tenants_by_tier()).unwrap_or_default();

@@ -1,15 +1,15 @@
-//! What a tenant's overrides make of its limits, and how one override meets the others.
+//! Works out what a tenant's overrides make of its limits, and how a new override meets the others.
 
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Direction, Override, Record, holds};
+use super::{Direction, DirectoryRecord, Override, is_in_force};
 use crate::{
     limit::Kind,
     policy::{Domain, Mistake, Rule, Tenant, lowercase},
 };
 
-/// For each tenant and limit.
+/// A tenant may have this many temporary overrides of one limit.
 const MAX_TEMPORARY: usize = 10;
 
 impl Override {
@@ -17,7 +17,7 @@ impl Override {
         Self { limit, value, until, reason: reason.into(), direction: None }
     }
 
-    /// Whether it is of the limit with this name, which the policy may no longer have.
+    /// Says whether it overrides the limit with this name, which the policy may no longer have.
     pub fn is_of(&self, domain: &Domain, limit: &str) -> bool {
         match domain.limit_names.find(limit) {
             None => lowercase(&self.limit) == lowercase(limit),
@@ -42,6 +42,7 @@ pub enum NoEffect {
 }
 
 impl NoEffect {
+    /// Ends the sentence "It has no effect, since…".
     pub fn cause(self) -> &'static str {
         match self {
             Self::LimitGone => "the policy no longer has that limit",
@@ -70,18 +71,19 @@ pub fn gives_more(one: &Rule, other: &Rule) -> bool {
 #[derive(Clone, Copy)]
 pub struct Baseline<'a> {
     pub domain: &'a Domain,
-    pub of_policy: Option<&'a Tenant>,
-    /// None where the tenant's calls bring its tier, so that it may be any.
+    /// This is the tenant's entry in the policy, if it has one.
+    pub policy_entry: Option<&'a Tenant>,
+    /// This is None where the tenant's calls bring its tier, so that it may be any.
     pub tier: Option<usize>,
 }
 
 impl<'a> Baseline<'a> {
-    pub fn of(domain: &'a Domain, tenant: &str, record: &Record) -> Self {
-        let of_policy = domain.tenants.get(tenant);
-        Self { domain, of_policy, tier: record.tier_in(domain, of_policy) }
+    pub fn of(domain: &'a Domain, tenant: &str, record: &DirectoryRecord) -> Self {
+        let policy_entry = domain.tenants.get(tenant);
+        Self { domain, policy_entry, tier: record.tier_in(domain, policy_entry) }
     }
 
-    /// The same, in the tier of the tenant's latest call if it has no tier of its own.
+    /// Puts the tenant in the tier of its latest call, if it has no tier of its own.
     pub fn or_tier(self, of_latest_call: Option<usize>) -> Self {
         Self { tier: self.tier.or(of_latest_call), ..self }
     }
@@ -90,7 +92,7 @@ impl<'a> Baseline<'a> {
         self.tier.is_some() || self.domain.tiers.is_empty()
     }
 
-    /// One baseline for each tier that the tenant may be in.
+    /// Gives a baseline for each tier that the tenant may be in.
     fn in_possible_tiers(self) -> Vec<Self> {
         if self.is_tier_known() {
             return vec![self];
@@ -98,21 +100,22 @@ impl<'a> Baseline<'a> {
         (0..self.domain.tiers.len()).map(|tier| self.or_tier(Some(tier))).collect()
     }
 
-    /// Whether this override keeps the tenant below what a tier that it may be in gives.
-    pub fn is_held_back_by(&self, it: &Override) -> bool {
+    /// Says whether an override keeps the tenant below what a tier that it may be in gives.
+    pub fn is_held_back_by(&self, exception: &Override) -> bool {
         self.in_possible_tiers().iter().any(|baseline| {
-            let rules = baseline.rule(&it.limit).ok().zip(baseline.lay([it]).remove(0).ok());
+            let rules =
+                baseline.rule(&exception.limit).ok().zip(baseline.apply_alone(exception).ok());
             rules.is_some_and(|(usual, overridden)| gives_more(usual, &overridden))
         })
     }
 
-    /// The rule that an override of this limit would change.
+    /// Finds the rule that an override of this limit would change.
     pub fn rule(&self, limit: &str) -> Result<&'a Rule, NoEffect> {
-        let Self { domain, of_policy, tier } = *self;
+        let Self { domain, policy_entry, tier } = *self;
         let number = domain.limit_names.find(limit).ok_or(NoEffect::LimitGone)?;
         let other_tiers = if tier.is_none() { &domain.tiers[..] } else { &[] };
         let layers = [
-            of_policy.map(|tenant| &tenant.limits),
+            policy_entry.map(|tenant| &tenant.limits),
             tier.or(domain.default_tier).map(|tier| &domain.tiers[tier]),
             Some(&domain.limits),
         ];
@@ -120,53 +123,60 @@ impl<'a> Baseline<'a> {
         layers.find_map(|layer| layer.get(number)).ok_or(NoEffect::NotInTier)
     }
 
-    /// For each of these overrides, the rule that holds once it lies over those before it.
-    pub fn lay<'o>(
+    /// Applies overrides in order, each on top of those before it, and gives the rule that each
+    /// makes.
+    pub fn apply_in_order<'o>(
         &self,
         overrides: impl IntoIterator<Item = &'o Override>,
     ) -> Vec<Result<Rule, NoEffect>> {
-        let mut laid: Vec<Result<Rule, NoEffect>> = Vec::new();
+        let mut applied: Vec<Result<Rule, NoEffect>> = Vec::new();
         for it in overrides {
-            let rule = self.rule(&it.limit).and_then(|of_policy| {
-                let earlier = laid.iter().flatten().rfind(|rule| rule.number == of_policy.number);
-                let beneath = earlier.unwrap_or(of_policy);
+            let rule = self.rule(&it.limit).and_then(|policy_entry| {
+                let earlier =
+                    applied.iter().flatten().rfind(|rule| rule.number == policy_entry.number);
+                let beneath = earlier.unwrap_or(policy_entry);
                 let rule = beneath.resized(&it.value).map_err(|_| NoEffect::Unsuited)?;
                 // An override that gives way in one tier may still hold in another.
                 match it.direction.filter(|_| self.is_tier_known()) {
                     Some(Direction::Raise) if gives_more(beneath, &rule) => Err(NoEffect::Outgrown),
                     Some(Direction::Cap)
-                        if gives_more(&rule, beneath) && gives_more(&rule, of_policy) =>
+                        if gives_more(&rule, beneath) && gives_more(&rule, policy_entry) =>
                     {
                         Err(NoEffect::Undercut)
                     }
                     _ => Ok(rule),
                 }
             });
-            laid.push(rule);
+            applied.push(rule);
         }
-        laid
+        applied
     }
 
-    /// The rule that these overrides leave in force for one limit.
+    /// Gives the rule that an override would make if it were the only one.
+    pub fn apply_alone(&self, exception: &Override) -> Result<Rule, NoEffect> {
+        self.apply_in_order([exception]).remove(0)
+    }
+
+    /// Gives the rule that these overrides leave in force for one limit.
     pub fn overridden<'o>(
         &self,
         limit: &str,
         overrides: impl IntoIterator<Item = &'o Override>,
     ) -> Result<Rule, NoEffect> {
         let of_limit = overrides.into_iter().filter(|it| it.is_of(self.domain, limit));
-        let topmost = self.lay(of_limit).into_iter().flatten().next_back();
+        let topmost = self.apply_in_order(of_limit).into_iter().flatten().next_back();
         topmost.map_or_else(|| self.rule(limit).cloned(), Ok)
     }
 
-    /// The direction of an override that makes this rule, over these others. Where the tier is not
-    /// known, it is a raise or a cap only if it is so in every tier.
+    /// Gives the direction of an override that makes this rule on top of these others. Where the
+    /// tier is not known, it is a raise or a cap only if it is so in every tier.
     fn direction(&self, rule: &Rule, beneath: &[Override]) -> Direction {
         let directions = self.in_possible_tiers().into_iter().filter_map(|baseline| {
-            let of_policy = baseline.rule(&rule.name).ok()?;
+            let policy_entry = baseline.rule(&rule.name).ok()?;
             let in_force = baseline.overridden(&rule.name, beneath).ok()?;
-            Some(if gives_more(of_policy, rule) || gives_more(&in_force, rule) {
+            Some(if gives_more(policy_entry, rule) || gives_more(&in_force, rule) {
                 Direction::Cap
-            } else if gives_more(rule, of_policy) {
+            } else if gives_more(rule, policy_entry) {
                 Direction::Raise
             } else {
                 Direction::Fixed
@@ -176,12 +186,14 @@ impl<'a> Baseline<'a> {
     }
 }
 
-impl Record {
-    /// The rules of one limit from now on, each with its end, as the temporary overrides run out.
+impl DirectoryRecord {
+    /// Lists the rules of one limit from now on, each with its end, as the temporary overrides run
+    /// out.
     pub fn timeline(&self, baseline: Baseline<'_>, limit: &str) -> Vec<(Rule, Option<Timestamp>)> {
-        let (mut timeline, mut from) = (Vec::new(), Some(Timestamp::now()));
+        let mut timeline = Vec::new();
+        let mut from = Some(Timestamp::now());
         while let Some(at) = from {
-            let holding = self.overrides.iter().filter(|it| holds(it.until, at));
+            let holding = self.overrides.iter().filter(|it| is_in_force(it.until, at));
             let holding = holding.filter(|it| it.is_of(baseline.domain, limit));
             from = holding.clone().filter_map(|it| it.until).min();
             timeline.extend(baseline.overridden(limit, holding).map(|rule| (rule, from)));
@@ -189,22 +201,25 @@ impl Record {
         timeline
     }
 
-    /// Its overrides that have time left, but that this later version of the record lacks.
+    /// Lists its overrides that have time left, but that a later version of the record lacks.
     pub fn overrides_ended_in(&self, later: &Self) -> impl Iterator<Item = &Override> {
         let is_kept = |old: &Override| {
             later.overrides.iter().any(|it| (&it.limit, it.until) == (&old.limit, old.until))
         };
-        self.overrides.iter().filter(move |old| holds(old.until, Timestamp::now()) && !is_kept(old))
+        self.overrides
+            .iter()
+            .filter(move |old| is_in_force(old.until, Timestamp::now()) && !is_kept(old))
     }
 
-    /// A lasting override replaces the lasting one. A temporary one replaces those that end no
-    /// later, and lies over the others, which hold again after it. The baseline must have the limit.
+    /// Adds an override of a limit that the baseline has. A lasting one replaces the lasting one. A
+    /// temporary one replaces those that end no later, and the others hold again after it.
     pub(super) fn add_override(
         &mut self,
         baseline: Baseline<'_>,
         mut new: Override,
     ) -> Result<(), Mistake> {
-        let (domain, limit) = (baseline.domain, new.limit.clone());
+        let domain = baseline.domain;
+        let limit = new.limit.clone();
         let of_limit = || self.overrides.iter().filter(|old| old.is_of(domain, &limit));
         // A bare number keeps the period of the override that it follows.
         let follows_lasting = new.until.is_none() && of_limit().any(|old| old.until.is_none());
@@ -232,12 +247,11 @@ impl Record {
                 return Ok(());
             }
         }
-        // A lasting override keeps its place, so that one which is repeated changes nothing.
-        let place = self.overrides.iter().position(is_replaced).filter(|_| new.until.is_none());
-        kept.insert(place.unwrap_or(kept.len()), new);
-        if kept.iter().filter(|it| it.is_of(domain, &limit) && it.until.is_some()).count()
-            > MAX_TEMPORARY
-        {
+        // A lasting override keeps its position, so that one which is repeated changes nothing.
+        let position = self.overrides.iter().position(is_replaced).filter(|_| new.until.is_none());
+        kept.insert(position.unwrap_or(kept.len()), new);
+        let temporary = kept.iter().filter(|it| it.is_of(domain, &limit) && it.until.is_some());
+        if temporary.count() > MAX_TEMPORARY {
             let cause = format!("`{limit}` has {MAX_TEMPORARY} temporary overrides already");
             return Err(Mistake::new(cause, "end one first"));
         }
@@ -249,8 +263,8 @@ impl Record {
     /// Gives a direction to each override that was stored without one, by the tier that the tenant
     /// is about to leave.
     pub(super) fn infer_directions(&mut self, baseline: Baseline<'_>) {
-        for place in 0..self.overrides.len() {
-            let (beneath, rest) = self.overrides.split_at_mut(place);
+        for position in 0..self.overrides.len() {
+            let (beneath, rest) = self.overrides.split_at_mut(position);
             let it = &mut rest[0];
             if it.direction.is_none()
                 && let Ok(in_force) = baseline.overridden(&it.limit, &*beneath)
@@ -263,7 +277,7 @@ impl Record {
 
     /// After a change of tier, ends the raises that give less than the new tier does.
     pub(super) fn end_outgrown_overrides(&mut self, baseline: Baseline<'_>) {
-        let mut rules = baseline.lay(&self.overrides).into_iter();
+        let mut rules = baseline.apply_in_order(&self.overrides).into_iter();
         self.overrides.retain(|_| rules.next() != Some(Err(NoEffect::Outgrown)));
     }
 }

@@ -1,4 +1,5 @@
-//! What the directory says of one tenant, other client or tier. As JSON, it is the stored format.
+//! Defines what the directory says of one tenant, other client or tier. As JSON, these types are
+//! the stored format.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +8,21 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
-use crate::policy::KeyHash;
+use crate::{
+    limit::Calendar,
+    policy::{Domain, KeyHash, Tenant, parse_zone},
+};
 
-/// Thin lists, because a million of these are held and most lists are empty.
+/// A removal is kept this long, as an empty record, so that it wins over older copies of the
+/// record.
+pub const REMOVAL_MILLIS: u64 = 30 * 86_400_000;
+
+/// All that the directory says of one subject. The lists are thin, because a million records may be
+/// in memory and most lists are empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Record {
-    /// It was added as a tenant, and does not merely have an exception.
+pub struct DirectoryRecord {
+    /// The subject was added as a tenant, and does not merely have an exception.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,26 +33,27 @@ pub struct Record {
     pub cycle_day: Option<i8>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub keys: ThinVec<KeyHash>,
-    /// Keys that no longer count as its own, whether the policy or the directory had them.
+    /// These keys no longer count as its own, whether the policy or the directory had them.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub revoked: ThinVec<KeyHash>,
-    /// For each limit, at most one that lasts, and after it those that end, the soonest last. Each
-    /// lies over those before it.
+    /// A limit has at most one lasting override. Its temporary ones follow, with the one that ends
+    /// soonest last. Each takes precedence over those before it.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub overrides: ThinVec<Override>,
-    /// At most one for each endpoint, and one for all.
+    /// There is at most one block for each endpoint, and one for all endpoints.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub blocks: ThinVec<Block>,
 }
 
+/// Gives one tenant another size for one limit, until a time or for good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Override {
     pub limit: String,
-    /// In the policy's short form.
+    /// The size is written in the policy's short form, such as `100/minute`.
     pub value: String,
     pub until: Option<Timestamp>,
     pub reason: String,
-    /// It is None in the records of version 0.1, which hold whatever the policy gives.
+    /// This is None in the records of version 0.1, whose overrides hold whatever the policy gives.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub direction: Option<Direction>,
 }
@@ -76,6 +86,7 @@ impl Override {
     }
 }
 
+/// Refuses a subject's calls to one endpoint or to all, until a time or for good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Block {
     pub endpoint: Option<String>,
@@ -83,18 +94,45 @@ pub struct Block {
     pub reason: String,
 }
 
-pub fn holds(until: Option<Timestamp>, now: Timestamp) -> bool {
+/// Says whether an exception with this end is still in force.
+pub fn is_in_force(until: Option<Timestamp>, now: Timestamp) -> bool {
     until.is_none_or(|until| now < until)
 }
 
+/// The names and values that describe a record in the audit log.
 pub type Facts = BTreeMap<String, String>;
 
-impl Record {
-    /// Without the exceptions that have ended.
+impl DirectoryRecord {
+    /// Gives the tenant's tier, or None if its calls bring it. If the policy has lost the record's
+    /// tier, the tenant gets the tier of its entry in the policy, or else the default one.
+    pub fn tier_in(&self, domain: &Domain, policy_entry: Option<&Tenant>) -> Option<usize> {
+        self.own_tier(domain).or(match policy_entry {
+            Some(tenant) => tenant.tier,
+            None if self.tier.is_some() => domain.default_tier,
+            None => None,
+        })
+    }
+
+    /// Gives the tier that this record names, if the policy still has it.
+    pub fn own_tier(&self, domain: &Domain) -> Option<usize> {
+        domain.tier_names.find(self.tier.as_deref()?)
+    }
+
+    /// Gives the time zone and the billing day that the tenant's quotas follow.
+    pub fn calendar(&self, domain: &Domain, policy_entry: Option<&Tenant>) -> Calendar {
+        let mut calendar = policy_entry.map_or(&domain.calendar, |tenant| &tenant.calendar).clone();
+        calendar.cycle_day = self.cycle_day.unwrap_or(calendar.cycle_day);
+        if let Some(Ok(zone)) = self.timezone.as_deref().map(parse_zone) {
+            calendar.zone = zone;
+        }
+        calendar
+    }
+
+    /// Gives a copy without the exceptions that have ended by then.
     pub fn as_of(&self, now: Timestamp) -> Self {
         let mut record = self.clone();
-        record.overrides.retain(|it| holds(it.until, now));
-        record.blocks.retain(|it| holds(it.until, now));
+        record.overrides.retain(|it| is_in_force(it.until, now));
+        record.blocks.retain(|it| is_in_force(it.until, now));
         record
     }
 
@@ -102,13 +140,13 @@ impl Record {
         *self == Self::default()
     }
 
-    /// What stays when its tenant is removed.
+    /// Gives what stays of the record when its tenant is removed.
     pub fn without_tenant(&self) -> Self {
         Self { revoked: self.revoked.clone(), blocks: self.blocks.clone(), ..Self::default() }
     }
 
-    /// The overrides that have kept their size since an earlier version of the record, but have
-    /// another direction. Each is a name and a value for the audit log.
+    /// Lists the overrides that have kept their size since an earlier version of the record, but
+    /// have another direction. Each is a name and a value for the audit log.
     pub(super) fn new_directions(&self, earlier: &Self) -> impl Iterator<Item = (String, String)> {
         self.overrides.iter().filter_map(|new| {
             let mut olds = earlier.overrides.iter();
@@ -118,7 +156,7 @@ impl Record {
         })
     }
 
-    /// In words, for the audit log.
+    /// Describes the record for the audit log.
     pub(super) fn facts(&self) -> Facts {
         let settings = [
             ("tenant", self.listed.then(|| "listed".to_owned())),
@@ -126,7 +164,8 @@ impl Record {
             ("timezone", self.timezone.as_deref().map(Into::into)),
             ("cycle_day", self.cycle_day.map(|day| day.to_string())),
         ];
-        let settings = settings.into_iter().filter_map(|(name, it)| Some((name.to_owned(), it?)));
+        let settings =
+            settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let keys = [(&self.keys, "valid"), (&self.revoked, "revoked")].into_iter();
         let keys = keys.flat_map(|(keys, state)| {
             keys.iter().map(move |key| (format!("key {}", key.short()), state.to_owned()))
@@ -139,7 +178,7 @@ impl Record {
             None => (format!("override {}", it.limit), it.value.clone()),
         });
         let blocks = self.blocks.iter().map(|it| {
-            let name = it.endpoint.as_ref().map_or("block".into(), |it| format!("block on {it}"));
+            let name = it.endpoint.as_ref().map_or("block".into(), |on| format!("block on {on}"));
             (name, it.until.map_or("with no end".into(), |until| format!("until {until:.0}")))
         });
         // Several temporary overrides of one limit are told in the order in which they hold.

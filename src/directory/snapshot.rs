@@ -1,7 +1,6 @@
-//! A copy of the directory on this machine, to start from while Redis is away.
+//! Keeps a copy of the directory on this machine, to start from while Redis is away.
 //!
-//! Stored format 1: a line that says so, then a line of JSON for each record, with its domain,
-//! subject and version.
+//! In stored format 1, the first line names the format. Each record follows as a line of JSON.
 
 use std::{
     fs::{self, File},
@@ -14,17 +13,19 @@ use std::{
 
 use itertools::Itertools;
 
-use super::{Entry, Record, TenantIndexes, replica::REMOVAL_MILLIS};
+use super::{DirectoryRecord, IndexEntry, TenantIndexes, record::REMOVAL_MILLIS};
 
 const HEADING: &str = "weir directory 1";
 
-pub type Row = (String, String, u64, Record);
+/// A domain, a subject, a version and the record.
+pub type SnapshotLine = (String, String, u64, DirectoryRecord);
 
+/// The file that holds a copy of one Redis's directory.
 #[derive(Clone, PartialEq)]
 pub struct Snapshot(PathBuf);
 
 impl Snapshot {
-    /// Each Redis has its own.
+    /// Names the snapshot of this Redis, since each Redis has its own.
     pub fn new(folder: &Path, redis: &str) -> Self {
         Self(folder.join(format!("directory-{redis}.jsonl")))
     }
@@ -33,13 +34,14 @@ impl Snapshot {
         Self(file)
     }
 
-    /// The snapshots of any Redis in this folder, newest first.
+    /// Lists the snapshots of any Redis in this folder, newest first.
     pub fn all_in(folder: &Path) -> Vec<Self> {
         let files = fs::read_dir(folder).into_iter().flatten().flatten().filter(|file| {
             let name = file.file_name().to_string_lossy().into_owned();
             name.starts_with("directory-") && name.ends_with(".jsonl")
         });
-        let by_age = files.sorted_by_key(|file| file.metadata().and_then(|it| it.modified()).ok());
+        let by_age =
+            files.sorted_by_key(|file| file.metadata().and_then(|data| data.modified()).ok());
         by_age.rev().map(|file| Self(file.path())).collect()
     }
 
@@ -66,20 +68,21 @@ impl Snapshot {
         Ok(folder)
     }
 
-    /// All of its records, however old it is.
+    /// Reads all of its records, however old the file is.
     pub fn load(&self) -> io::Result<TenantIndexes> {
         let indexes = TenantIndexes::default();
         for row in rows(File::open(&self.0)?)? {
             let (domain, subject, version, record) = row?;
             let index = indexes.by_domain.entry(domain.into()).or_default();
-            index.put(&subject, Some(Arc::new(Entry::new(&subject, version, record))));
+            index.put(&subject, Some(Arc::new(IndexEntry::new(&subject, version, record))));
         }
         Ok(indexes)
     }
 
-    pub(super) fn read(&self) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
+    /// Reads its records, unless the file is too old to start from.
+    pub(super) fn read(&self) -> io::Result<impl Iterator<Item = io::Result<SnapshotLine>>> {
         let file = File::open(&self.0)?;
-        // It could bring back tenants whose removal the store no longer remembers.
+        // An older file could bring back tenants whose removal the store no longer remembers.
         let age = file.metadata()?.modified()?.elapsed().unwrap_or_default();
         if age > Duration::from_millis(REMOVAL_MILLIS) {
             return Err(io::Error::other("it is too old"));
@@ -87,14 +90,12 @@ impl Snapshot {
         rows(file)
     }
 
-    /// Whole or not at all, also beside another replica that uses the folder.
+    /// Replaces the file whole or not at all, even if another replica uses the same folder.
     pub(super) fn write(&self, indexes: &TenantIndexes) -> io::Result<()> {
         let folder = self.create_folder()?;
         let mut file = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
         writeln!(file, "{HEADING}")?;
-        let domains: Vec<_> =
-            indexes.by_domain.iter().map(|it| (it.key().clone(), it.clone())).collect();
-        for (domain, index) in domains {
+        for (domain, index) in indexes.all() {
             for entry in index.entries(|_| true) {
                 let row = (&domain, &*entry.subject, entry.version, &entry.record);
                 serde_json::to_writer(&mut file, &row)?;
@@ -107,7 +108,7 @@ impl Snapshot {
     }
 }
 
-fn rows(file: File) -> io::Result<impl Iterator<Item = io::Result<Row>>> {
+fn rows(file: File) -> io::Result<impl Iterator<Item = io::Result<SnapshotLine>>> {
     let mut lines = BufReader::new(file).lines();
     if lines.next().transpose()?.as_deref() != Some(HEADING) {
         return Err(io::Error::other("it is in a format that this version does not know"));

@@ -107,7 +107,11 @@ impl Stores {
             Backend::Embedded(_) => None,
         });
         let keep_snapshot = OptionFuture::from(self.snapshot.as_ref().map(|snapshot| {
-            self.directory.keep(snapshot, || is_wanted() && self.leftovers.has_passed(), stopped())
+            self.directory.keep_snapshot(
+                snapshot,
+                || is_wanted() && self.leftovers.has_passed(),
+                stopped(),
+            )
         }));
         let keep_history = self.history.follow(&metrics.activity, stopped());
         tokio::select! {

@@ -13,7 +13,7 @@ use super::{
     symptoms::{Rejections, Symptom, UnknownNames},
 };
 use crate::{
-    activity::{Activity, List, Verdict},
+    activity::{Activity, TopList, Verdict},
     policy::{Problem, Problems},
     storage::StoreError,
 };
@@ -122,8 +122,8 @@ impl CallMetrics {
         limit: &str,
     ) {
         let (refusals, list, event) = match verdict {
-            Verdict::Shadow => (&self.shadow_refusals, List::Shadow, "would be refused"),
-            _ => (&self.refusals, List::Refused, "refused"),
+            Verdict::Shadow => (&self.shadow_refusals, TopList::Shadow, "would be refused"),
+            _ => (&self.refusals, TopList::Refused, "refused"),
         };
         let domain = &*metrics.name;
         tracing::debug!(domain, client, endpoint, limit, "{event}");
@@ -134,7 +134,7 @@ impl CallMetrics {
     /// Counts an allowed call that has left this `percent` of a limit used.
     pub fn near(&self, metrics: &DomainMetrics, client: &str, limit: &str, percent: u64) {
         self.near_calls.count(SeriesLabels::new(&metrics.name, client, None, limit));
-        metrics.activity(&self.activity).add(List::Near, client, None, limit, percent);
+        metrics.activity(&self.activity).add(TopList::Near, client, None, limit, percent);
     }
 
     /// Counts a call that was decided without the store.

@@ -7,7 +7,7 @@ use tokio::{
     net::TcpStream,
 };
 use weir::{
-    directory::rows::{Row, Table},
+    directory::rows::{TenantFile, TenantRow},
     policy::KeyHash,
 };
 
@@ -16,22 +16,26 @@ use crate::{
     support::{eventually, redis::RedisServer, weir::Weir},
 };
 
-fn rows(bytes: &[u8]) -> Vec<Row> {
-    Table::new(bytes).unwrap().rows().map(|row| Row { line: 0, ..row.unwrap() }).collect()
+fn rows(bytes: &[u8]) -> Vec<TenantRow> {
+    TenantFile::new(bytes)
+        .unwrap()
+        .rows()
+        .map(|row| TenantRow { line: 0, ..row.unwrap() })
+        .collect()
 }
 
 #[test]
 fn usual_forms_give_the_same_rows() {
     let keys = ["k1", "k2"].map(|key| KeyHash::of(key.as_bytes())).into();
     let expected = [
-        Row {
+        TenantRow {
             tenant: "Müller, Inc".into(),
             tier: Some("pro".into()),
             cycle_day: Some(5),
             keys,
-            ..Row::default()
+            ..TenantRow::default()
         },
-        Row { tenant: "42".into(), ..Row::default() },
+        TenantRow { tenant: "42".into(), ..TenantRow::default() },
     ];
     let clean = "tenant,tier,cycle_day,keys\n\"Müller, Inc\",pro,5,k1;k2\n42,,,\n";
     let utf16: Vec<u8> =

@@ -1,4 +1,4 @@
-//! The calls that change the directory.
+//! Handles the requests that change the directory.
 
 use axum::Json;
 use jiff::Timestamp;
@@ -6,55 +6,62 @@ use serde::{Deserialize, Deserializer};
 
 use super::{
     names::Purpose,
-    outcome::{Answer, Topic, record_of},
-    request::{Ask, Body, Error, Path},
+    outcome::{ChangeResult, Topic},
+    request::{AdminRequest, ApiError, JsonBody, Path},
 };
 use crate::{
     directory::{
-        Author, Block, CallTiers, Change, ChangeError, Client, Draft, Override, Record, Settings,
-        Unblock, tier_subject,
+        AuditEntry, Author, Block, CallTiers, ChangeError, Client, DirectoryRecord, Draft,
+        Override, TenantSettings, Unblock, tier_subject,
     },
     policy::{Mistake, parse_day, parse_key, parse_timeout},
 };
 
-pub type Changes = Result<Json<Vec<Answer>>, Error>;
+/// The response to a change, with one result for each record that changed.
+pub type ChangeResponse = Result<Json<Vec<ChangeResult>>, ApiError>;
 
-/// Makes a change, and says what holds afterwards. `tenant` is whose it is, where the answer compares
-/// its record with the one before.
+/// Makes a change, and says what holds afterwards. Where the result compares a tenant's record with
+/// the one before, `tenant` names it.
 async fn change<E: Into<ChangeError>>(
-    ask: &Ask,
+    request: &AdminRequest,
     author: &Author<'_>,
-    (topic, tenant): (Topic<'_>, Option<&str>),
+    topic: Topic<'_>,
+    tenant: Option<&str>,
     edit: impl Fn(&mut Draft<'_>) -> Result<(), E>,
-) -> Changes {
-    let (domain, index) = (ask.native_domain()?, ask.index()?);
+) -> ChangeResponse {
+    let domain = request.native_domain()?;
+    let index = request.index()?;
     let subject = tenant.map(|name| Client::Tenant(name).shown());
-    let before = subject.as_ref().map(|it| record_of(&index, it)).unwrap_or_default();
+    let before = subject.as_ref().map(|subject| index.current_record(subject)).unwrap_or_default();
     let call_tiers = match &subject {
-        // A change goes on without it, and its answer says what follows from that.
-        Some(subject) => ask.call_tiers(Some(subject)).await.unwrap_or_default(),
+        // If the tier cannot be read, the change goes on, and its answer says what follows from that.
+        Some(subject) => request.call_tiers(Some(subject)).await.unwrap_or_default(),
         None => CallTiers::default(),
     };
     let edit = |draft: &mut Draft<'_>| edit(draft).map_err(Into::into);
-    let (_, changes) = ask.admin.directory.change(domain, Some(author), &call_tiers, edit).await?;
-    let index = ask.index()?;
-    let answers = changes.into_iter().map(|change| {
+    let (_, changes) =
+        request.admin.directory.change(domain, Some(author), &call_tiers, edit).await?;
+    let index = request.index()?;
+    let results = changes.into_iter().map(|change| {
         let call_tier = call_tiers.get(&change.subject).copied();
-        Answer::new(change, topic, domain, &index, &before, call_tier)
+        ChangeResult::new(change, topic, domain, &index, &before, call_tier)
     });
-    Ok(Json(answers.collect()))
+    Ok(Json(results.collect()))
 }
 
-fn until(length: Option<&str>) -> Result<Option<Timestamp>, Mistake> {
+/// Gives the time at which an exception ends that lasts this long from now.
+fn end_after(length: Option<&str>) -> Result<Option<Timestamp>, Mistake> {
     Ok(length.map(parse_timeout).transpose()?.map(|length| Timestamp::now() + length))
 }
 
 /// Tells a null from a field that is left out.
-fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
     T::deserialize(field).map(Some)
 }
 
-/// Billing systems write an amount either way.
+/// A number or its text, since billing systems write an amount either way.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a number or a string")]
 enum Amount {
@@ -71,41 +78,46 @@ impl Amount {
     }
 }
 
+/// The body of a change whose path says all but its reason.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ReasonBody {
     reason: Option<String>,
 }
 
+/// Changes to a tenant's settings. A null gives a setting back to the policy.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenantBody {
-    #[serde(deserialize_with = "given")]
+    #[serde(deserialize_with = "present")]
     tier: Option<Option<String>>,
-    #[serde(deserialize_with = "given")]
+    #[serde(deserialize_with = "present")]
     timezone: Option<Option<String>>,
-    #[serde(deserialize_with = "given")]
+    #[serde(deserialize_with = "present")]
     cycle_day: Option<Option<Amount>>,
     reason: Option<String>,
 }
 
 pub async fn set_tenant(
-    ask: Ask,
+    request: AdminRequest,
     Path(tenant): Path<String>,
-    Body(body): Body<TenantBody>,
-) -> Changes {
+    JsonBody(body): JsonBody<TenantBody>,
+) -> ChangeResponse {
     let day = |day: Option<Amount>| day.map(|day| parse_day(&day.into_text())).transpose();
-    let settings = Settings {
+    let settings = TenantSettings {
         tier: body.tier.as_ref().map(Option::as_deref),
         timezone: body.timezone.as_ref().map(Option::as_deref),
         cycle_day: body.cycle_day.map(day).transpose()?,
     };
-    let tenant = &*ask.tenant_named(&tenant, Purpose::Change).await?;
-    let author = ask.author("tenant set", body.reason.as_deref())?;
-    let topic = (Topic::Settings, Some(tenant));
-    change(&ask, &author, topic, |draft| draft.set_tenant(tenant, &settings)).await
+    let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
+    let author = request.author("tenant set", body.reason.as_deref())?;
+    change(&request, &author, Topic::Settings, Some(tenant), |draft| {
+        draft.set_tenant(tenant, &settings)
+    })
+    .await
 }
 
+/// A tenant that must not exist yet.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NewTenantBody {
@@ -114,24 +126,32 @@ pub struct NewTenantBody {
     reason: Option<String>,
 }
 
-pub async fn add_tenant(ask: Ask, Body(body): Body<NewTenantBody>) -> Changes {
-    let settings = Settings { tier: body.tier.as_deref().map(Some), ..Settings::default() };
-    let tenant = &*ask.tenant_named(&body.tenant, Purpose::Change).await?;
-    let author = ask.author("tenant set", body.reason.as_deref())?;
-    let topic = (Topic::Settings, Some(tenant));
-    change(&ask, &author, topic, |draft| draft.add_tenant(tenant, &settings)).await
+pub async fn add_tenant(
+    request: AdminRequest,
+    JsonBody(body): JsonBody<NewTenantBody>,
+) -> ChangeResponse {
+    let settings =
+        TenantSettings { tier: body.tier.as_deref().map(Some), ..TenantSettings::default() };
+    let tenant = &*request.tenant_named(&body.tenant, Purpose::Change).await?;
+    let author = request.author("tenant set", body.reason.as_deref())?;
+    change(&request, &author, Topic::Settings, Some(tenant), |draft| {
+        draft.add_tenant(tenant, &settings)
+    })
+    .await
 }
 
 pub async fn remove_tenant(
-    ask: Ask,
+    request: AdminRequest,
     Path(tenant): Path<String>,
-    Body(body): Body<ReasonBody>,
-) -> Changes {
-    let tenant = &*ask.tenant_named(&tenant, Purpose::Undo).await?;
-    let author = ask.author("tenant remove", body.reason.as_deref())?;
-    change(&ask, &author, (Topic::Removal, Some(tenant)), |draft| draft.remove_tenant(tenant)).await
+    JsonBody(body): JsonBody<ReasonBody>,
+) -> ChangeResponse {
+    let tenant = &*request.tenant_named(&tenant, Purpose::Undo).await?;
+    let author = request.author("tenant remove", body.reason.as_deref())?;
+    change(&request, &author, Topic::Removal, Some(tenant), |draft| draft.remove_tenant(tenant))
+        .await
 }
 
+/// An API key, or `sha256:` and its hash, that is to be added or revoked.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct KeyBody {
@@ -139,19 +159,27 @@ pub struct KeyBody {
     reason: Option<String>,
 }
 
-pub async fn add_key(ask: Ask, Path(tenant): Path<String>, Body(body): Body<KeyBody>) -> Changes {
-    let tenant = &*ask.tenant_named(&tenant, Purpose::Change).await?;
+pub async fn add_key(
+    request: AdminRequest,
+    Path(tenant): Path<String>,
+    JsonBody(body): JsonBody<KeyBody>,
+) -> ChangeResponse {
+    let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
     let key = parse_key(body.key.trim())?;
-    let author = ask.author("key add", body.reason.as_deref())?;
-    change(&ask, &author, (Topic::KeyAdded(key), None), |draft| draft.add_key(tenant, key)).await
+    let author = request.author("key add", body.reason.as_deref())?;
+    change(&request, &author, Topic::KeyAdded(key), None, |draft| draft.add_key(tenant, key)).await
 }
 
-pub async fn revoke_key(ask: Ask, Body(body): Body<KeyBody>) -> Changes {
-    let key = ask.pasted_key(&body.key)?;
-    let author = ask.author("key revoke", body.reason.as_deref())?;
-    change(&ask, &author, (Topic::KeyRevoked, None), |draft| draft.revoke_key(key)).await
+pub async fn revoke_key(
+    request: AdminRequest,
+    JsonBody(body): JsonBody<KeyBody>,
+) -> ChangeResponse {
+    let key = request.pasted_key(&body.key)?;
+    let author = request.author("key revoke", body.reason.as_deref())?;
+    change(&request, &author, Topic::KeyRevoked, None, |draft| draft.revoke_key(key)).await
 }
 
+/// A limit's new size, and how long it lasts if it is temporary.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OverrideBody {
@@ -161,28 +189,33 @@ pub struct OverrideBody {
 }
 
 pub async fn set_override(
-    ask: Ask,
+    request: AdminRequest,
     Path((tenant, limit)): Path<(String, String)>,
-    Body(OverrideBody { value, r#for, reason }): Body<OverrideBody>,
-) -> Changes {
-    let tenant = &*ask.tenant_named(&tenant, Purpose::Change).await?;
-    let author = ask.author("override", reason.as_deref())?;
-    let new = Override::new(limit, value.into_text(), until(r#for.as_deref())?, author.reason);
-    let topic = (Topic::Limit(&new.limit), Some(tenant));
-    change(&ask, &author, topic, |draft| draft.set_override(tenant, new.clone())).await
+    JsonBody(OverrideBody { value, r#for, reason }): JsonBody<OverrideBody>,
+) -> ChangeResponse {
+    let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
+    let author = request.author("override", reason.as_deref())?;
+    let new = Override::new(limit, value.into_text(), end_after(r#for.as_deref())?, author.reason);
+    change(&request, &author, Topic::Limit(&new.limit), Some(tenant), |draft| {
+        draft.set_override(tenant, new.clone())
+    })
+    .await
 }
 
 pub async fn end_override(
-    ask: Ask,
+    request: AdminRequest,
     Path((tenant, limit)): Path<(String, String)>,
-    Body(body): Body<ReasonBody>,
-) -> Changes {
-    let tenant = &*ask.tenant_named(&tenant, Purpose::Undo).await?;
-    let author = ask.author("override end", body.reason.as_deref())?;
-    let topic = (Topic::Limit(&limit), Some(tenant));
-    change(&ask, &author, topic, |draft| draft.end_override(tenant, &limit)).await
+    JsonBody(body): JsonBody<ReasonBody>,
+) -> ChangeResponse {
+    let tenant = &*request.tenant_named(&tenant, Purpose::Undo).await?;
+    let author = request.author("override end", body.reason.as_deref())?;
+    change(&request, &author, Topic::Limit(&limit), Some(tenant), |draft| {
+        draft.end_override(tenant, &limit)
+    })
+    .await
 }
 
+/// The body of a block or an unblock, which names either a client or a tier.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct BlockBody {
@@ -190,58 +223,61 @@ pub struct BlockBody {
     tier: Option<String>,
     endpoint: Option<String>,
     r#for: Option<String>,
-    /// An unblock with no endpoint then leaves the blocks of single endpoints.
+    /// With this, an unblock that names no endpoint leaves the blocks of single endpoints.
     keep_endpoints: bool,
     reason: Option<String>,
 }
 
 impl BlockBody {
-    async fn subject(&self, ask: &Ask, purpose: Purpose) -> Result<String, Error> {
+    async fn subject(&self, request: &AdminRequest, purpose: Purpose) -> Result<String, ApiError> {
         match (&self.client, &self.tier) {
-            (Some(client), None) => ask.client_named(client, purpose).await,
+            (Some(client), None) => request.client_named(client, purpose).await,
             (None, Some(tier)) => Ok(tier_subject(tier)),
-            _ => Err(Error::invalid("give one of `client` and `tier`")),
+            _ => Err(ApiError::invalid("give one of `client` and `tier`")),
         }
     }
 }
 
-pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
+pub async fn block(request: AdminRequest, JsonBody(body): JsonBody<BlockBody>) -> ChangeResponse {
     if body.keep_endpoints {
-        return Err(Error::invalid("a block keeps all others; leave out `keep_endpoints`"));
+        return Err(ApiError::invalid("a block keeps all others; leave out `keep_endpoints`"));
     }
-    let (subject, until) =
-        (body.subject(&ask, Purpose::Change).await?, until(body.r#for.as_deref())?);
-    let author = ask.author("block", body.reason.as_deref())?;
+    let subject = body.subject(&request, Purpose::Change).await?;
+    let until = end_after(body.r#for.as_deref())?;
+    let author = request.author("block", body.reason.as_deref())?;
     let new = Block { endpoint: body.endpoint, until, reason: author.reason.into() };
-    let topic = (Topic::Block, None);
-    let mut answers =
-        change(&ask, &author, topic, |it| it.block(subject.clone(), new.clone())).await?;
+    let mut results = change(&request, &author, Topic::Block, None, |draft| {
+        draft.block(subject.clone(), new.clone())
+    })
+    .await?;
     // A block with an end that changes nothing has met a longer one, which its caller must hear of.
-    if answers.is_empty() && until.is_some() {
-        let (unchanged, index) = (Change::new(&author, &subject), ask.index()?);
-        let mut answer = Answer::new(
+    if results.is_empty() && until.is_some() {
+        let unchanged = AuditEntry::new(&author, &subject);
+        let index = request.index()?;
+        let mut result = ChangeResult::new(
             unchanged,
             Topic::Block,
-            ask.native_domain()?,
+            request.native_domain()?,
             &index,
-            &Record::default(),
+            &DirectoryRecord::default(),
             None,
         );
-        answer.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
-        answers.push(answer);
+        result.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
+        results.push(result);
     }
-    Ok(answers)
+    Ok(results)
 }
 
-pub async fn unblock(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
+pub async fn unblock(request: AdminRequest, JsonBody(body): JsonBody<BlockBody>) -> ChangeResponse {
     if body.r#for.is_some() {
-        return Err(Error::invalid("a block cannot be lifted for a while; leave out `for`"));
+        return Err(ApiError::invalid("a block cannot be lifted for a while; leave out `for`"));
     }
-    let subject = body.subject(&ask, Purpose::Undo).await?;
-    let author = ask.author("unblock", body.reason.as_deref())?;
+    let subject = body.subject(&request, Purpose::Undo).await?;
+    let author = request.author("unblock", body.reason.as_deref())?;
     let which = match body.endpoint.as_deref() {
         None if !body.keep_endpoints => Unblock::All,
         endpoint => Unblock::On(endpoint),
     };
-    change(&ask, &author, (Topic::Unblock, None), |it| it.unblock(subject.clone(), which)).await
+    change(&request, &author, Topic::Unblock, None, |draft| draft.unblock(subject.clone(), which))
+        .await
 }

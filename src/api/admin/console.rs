@@ -1,4 +1,4 @@
-//! The console's files, which are built in. They hold no data, so they need no token.
+//! Serves the console's files, which are built in. They hold no data, so they need no token.
 
 use axum::{Router, http::header, routing::get};
 use include_dir::{Dir, include_dir};

@@ -1,29 +1,25 @@
 //! Says what holds once a change has been made.
 
 use itertools::Itertools;
-use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{
-    tenants::is_listed,
-    words::{moment, until},
-};
+use super::words::{moment, until};
 use crate::{
     directory::{
-        Baseline, Change, Client, Direction, Override, Record, TIER_PREFIX, TenantIndex,
-        gives_more, tier_subject,
+        AuditEntry, Baseline, Client, Direction, DirectoryRecord, Override, TIER_PREFIX,
+        TenantIndex, gives_more, tier_subject,
     },
     policy::{AccessList, Domain, KeyHash, Rule},
 };
 
 /// An entry of the audit log, as the caller who made it gets it.
 #[derive(Serialize)]
-pub struct Answer {
+pub struct ChangeResult {
     #[serde(flatten)]
-    change: Change,
-    /// What holds afterwards.
+    change: AuditEntry,
+    /// These sentences say what holds afterwards.
     holds: Vec<String>,
-    /// Why the change may not do what was meant.
+    /// These sentences say why the change may not do what was meant.
     warnings: Vec<String>,
 }
 
@@ -41,35 +37,32 @@ pub enum Topic<'a> {
 }
 
 /// One subject after a change.
-struct Outcome<'a> {
+struct ChangedSubject<'a> {
     domain: &'a Domain,
     index: &'a TenantIndex,
     subject: &'a str,
-    before: &'a Record,
-    after: Record,
-    /// The tier of its latest call, if that is known.
+    before: &'a DirectoryRecord,
+    after: DirectoryRecord,
+    /// This is the tier of the subject's latest call, if that is known.
     call_tier: Option<usize>,
 }
 
-/// Without the exceptions that have ended.
-pub fn record_of(index: &TenantIndex, subject: &str) -> Record {
-    index.get(subject).map(|entry| entry.record.as_of(Timestamp::now())).unwrap_or_default()
-}
-
-impl Answer {
+impl ChangeResult {
+    /// Describes a change that has been made. `before` is the subject's record before it.
     pub fn new(
-        change: Change,
+        change: AuditEntry,
         topic: Topic<'_>,
         domain: &Domain,
         index: &TenantIndex,
-        before: &Record,
+        before: &DirectoryRecord,
         call_tier: Option<usize>,
     ) -> Self {
         let subject = &*change.subject;
-        let after = record_of(index, subject);
-        let outcome = Outcome { domain, index, subject, before, after, call_tier };
+        let after = index.current_record(subject);
+        let outcome = ChangedSubject { domain, index, subject, before, after, call_tier };
         let holds = outcome.holds(topic);
-        let warnings = outcome.warning(topic).into_iter().chain(outcome.unknown_tier(topic));
+        let warnings =
+            outcome.unlisted_warning(topic).into_iter().chain(outcome.unknown_tier_warning(topic));
         let warnings = warnings.collect();
         Self { change, holds, warnings }
     }
@@ -79,12 +72,13 @@ impl Answer {
     }
 }
 
-impl Outcome<'_> {
+impl ChangedSubject<'_> {
+    /// Says what holds for the subject now, as far as the topic is concerned.
     fn holds(&self, topic: Topic<'_>) -> Vec<String> {
         let subject = self.subject;
         let mut sentences = match topic {
             Topic::Settings => [self.settings(), self.exceptions_to_tier()].concat(),
-            Topic::Removal if self.baseline().of_policy.is_some() => {
+            Topic::Removal if self.baseline().policy_entry.is_some() => {
                 [vec![format!("The policy still lists `{subject}`.")], self.settings()].concat()
             }
             Topic::Removal => vec![format!("`{subject}` is no longer listed, and has no keys.")],
@@ -94,9 +88,10 @@ impl Outcome<'_> {
                 vec![format!("Calls with this key count as those of `{subject}`.")]
             }
             Topic::KeyRevoked => {
-                let instead = match self.domain.unknown_keys_are_clients {
-                    true => "They are a client of their own, in the default tier.",
-                    false => "They are anonymous, and are counted by their address.",
+                let instead = if self.domain.unknown_keys_are_clients {
+                    "They are a client of their own, in the default tier."
+                } else {
+                    "They are anonymous, and are counted by their address."
                 };
                 vec![format!(
                     "Calls with this key no longer count as those of `{subject}`. {instead}"
@@ -109,7 +104,7 @@ impl Outcome<'_> {
         };
         // Whoever changes a client wants to know if its calls are refused all the same.
         if !matches!(topic, Topic::KeyRevoked) {
-            sentences.extend(self.bars());
+            sentences.extend(self.blocks_and_denial());
         }
         if sentences.is_empty() && matches!(topic, Topic::Unblock) {
             sentences.push(format!("{} is not blocked.", named(subject)));
@@ -117,14 +112,16 @@ impl Outcome<'_> {
         sentences
     }
 
-    /// A gateway may vouch for any tenant, so a misspelt name cannot be refused.
-    fn warning(&self, topic: Topic<'_>) -> Option<String> {
-        let is_for_any = match topic {
+    /// Warns of a tenant that is not listed. A gateway may vouch for any tenant, so a misspelt name
+    /// cannot be refused.
+    fn unlisted_warning(&self, topic: Topic<'_>) -> Option<String> {
+        let takes_any_name = match topic {
             Topic::Limit(_) => self.new_override().is_some(),
             other => matches!(other, Topic::Block | Topic::Reset),
         };
-        let name =
-            self.tenant().filter(|name| is_for_any && !is_listed(self.domain, self.index, name))?;
+        let name = self
+            .tenant()
+            .filter(|name| takes_any_name && !self.index.is_listed(self.domain, name))?;
         Some(format!(
             "Neither the policy nor the directory lists `{name}`; check its spelling and letter case."
         ))
@@ -135,7 +132,7 @@ impl Outcome<'_> {
     }
 
     /// Warns of a new override that may hold the tenant back because its tier was not known.
-    fn unknown_tier(&self, topic: Topic<'_>) -> Option<String> {
+    fn unknown_tier_warning(&self, topic: Topic<'_>) -> Option<String> {
         let new = self.new_override().filter(|_| matches!(topic, Topic::Limit(_)))?;
         let is_doubtful = self.call_tier.is_none()
             && !self.baseline().is_tier_known()
@@ -172,8 +169,10 @@ impl Outcome<'_> {
         Baseline::of(self.domain, Client::tenant_named(self.subject), &self.after)
     }
 
+    /// Names the tenant's tier and, if that has changed, its calendar.
     fn settings(&self) -> Vec<String> {
-        let (Self { domain, subject, before, after, .. }, baseline) = (self, self.baseline());
+        let Self { domain, subject, before, after, .. } = self;
+        let baseline = self.baseline();
         let name = |tier: usize| domain.tier_names.get(tier);
         let tier = match (baseline.tier, domain.default_tier) {
             (Some(tier), _) => Some(format!("`{subject}` is in tier `{}`.", name(tier))),
@@ -186,15 +185,17 @@ impl Outcome<'_> {
         };
         let is_new = (&before.timezone, before.cycle_day) != (&after.timezone, after.cycle_day);
         let calendar = is_new.then(|| {
-            let calendar = after.calendar(domain, baseline.of_policy);
+            let calendar = after.calendar(domain, baseline.policy_entry);
             format!("Once their current periods end, its quotas follow {calendar}.")
         });
         tier.into_iter().chain(calendar).collect()
     }
 
-    /// What a change of tier has done to the tenant's overrides, and what keeps it below its tier.
+    /// Says what a change of tier has done to the tenant's overrides, and what keeps it below its
+    /// tier.
     fn exceptions_to_tier(&self) -> Vec<String> {
-        let (domain, baseline) = (self.domain, self.baseline().or_tier(self.call_tier));
+        let domain = self.domain;
+        let baseline = self.baseline().or_tier(self.call_tier);
         let ended = self.before.overrides_ended_in(&self.after).map(|it| {
             format!(
                 "Its override of `{}` to {} has ended, since it now gets more without it.",
@@ -202,7 +203,7 @@ impl Outcome<'_> {
             )
         });
         let overrides = &self.after.overrides;
-        let kept = overrides.iter().zip(baseline.lay(overrides)).map(|(it, rule)| {
+        let kept = overrides.iter().zip(baseline.apply_in_order(overrides)).map(|(it, rule)| {
             let start = format!("Its override of `{}` to {}", it.limit, it.value);
             match rule.and_then(|_| baseline.rule(&it.limit)) {
                 Ok(_) if !baseline.is_tier_known() => format!("{start} stays."),
@@ -210,8 +211,8 @@ impl Outcome<'_> {
                 Err(why) => format!("{start} has no effect, since {}.", why.cause()),
             }
         });
-        let of_tier = Baseline { of_policy: None, ..baseline };
-        let own = baseline.of_policy.into_iter().flat_map(|tenant| tenant.limits.rules());
+        let of_tier = Baseline { policy_entry: None, ..baseline };
+        let own = baseline.policy_entry.into_iter().flat_map(|tenant| tenant.limits.rules());
         let own = own.filter(|rule| overrides.iter().all(|it| !it.is_of(domain, &rule.name)));
         let lower = own.filter_map(|rule| {
             let usual = of_tier.rule(&rule.name).ok().filter(|usual| gives_more(usual, rule))?;
@@ -221,25 +222,22 @@ impl Outcome<'_> {
         ended.chain(kept).chain(lower).collect()
     }
 
+    /// Gives the sizes of one limit from now on, as its temporary overrides run out.
     fn limit(&self, limit: &str) -> Vec<String> {
-        let (subject, baseline) = (self.subject, self.baseline());
+        let subject = self.subject;
+        let baseline = self.baseline();
         let timeline = self.after.timeline(baseline, limit);
         let Some((now, _)) = timeline.first() else {
             return vec![format!("`{subject}` has no limit `{limit}`.")];
         };
-        let mut steps = timeline.iter().map(|(rule, end)| {
-            let is_usual = self
-                .after
-                .overrides
-                .iter()
-                .all(|it| it.until.is_some() || !it.is_of(self.domain, limit));
-            match end {
-                Some(end) => format!("{} until {}", rule.short_form(), moment(*end)),
-                None if is_usual && baseline.tier.is_none() && self.domain.tiers.len() > 1 => {
-                    "what its tier gives".to_owned()
-                }
-                None => rule.short_form(),
+        let is_lasting = |it: &Override| it.until.is_none() && it.is_of(self.domain, limit);
+        let has_lasting = self.after.overrides.iter().any(is_lasting);
+        let mut steps = timeline.iter().map(|(rule, end)| match end {
+            Some(end) => format!("{} until {}", rule.short_form(), moment(*end)),
+            None if !has_lasting && baseline.tier.is_none() && self.domain.tiers.len() > 1 => {
+                "what its tier gives".to_owned()
             }
+            None => rule.short_form(),
         });
         let sizes = format!("For `{subject}`, `{}` is {}.", now.name, steps.join(", then "));
         let was = baseline.overridden(limit, &self.before.overrides);
@@ -249,9 +247,10 @@ impl Outcome<'_> {
         [sizes].into_iter().chain(afresh).collect()
     }
 
-    /// The blocks and the `deny` list, as far as they apply to the subject.
-    fn bars(&self) -> Vec<String> {
-        let (domain, client) = (self.domain, Client::parse(self.subject).ok());
+    /// Names the blocks and the `deny` list, as far as they apply to the subject.
+    fn blocks_and_denial(&self) -> Vec<String> {
+        let domain = self.domain;
+        let client = Client::parse(self.subject).ok();
         let is_on = |list: &AccessList| match client {
             Some(Client::Tenant(name)) => list.tenants.contains(name),
             Some(Client::Address(network)) => list.addresses.contains(network.into()),
@@ -267,7 +266,7 @@ impl Outcome<'_> {
         let tier = tier.map(|tier| tier_subject(domain.tier_names.get(tier)));
         let subjects = [Some(self.subject), tier.as_deref()].into_iter().flatten();
         let blocks = subjects.flat_map(|subject| {
-            record_of(self.index, subject).blocks.into_iter().map(move |block| {
+            self.index.current_record(subject).blocks.into_iter().map(move |block| {
                 let on = block.endpoint.map(|name| format!(" on `{name}`")).unwrap_or_default();
                 format!("{} is blocked{on} {}.", named(subject), until(block.until))
             })
@@ -277,7 +276,7 @@ impl Outcome<'_> {
     }
 }
 
-/// A client or a tier, at the start of a sentence.
+/// Names a client or a tier at the start of a sentence.
 fn named(subject: &str) -> String {
     subject
         .strip_prefix(TIER_PREFIX)

@@ -1,4 +1,4 @@
-//! A domain's policy in words.
+//! Describes a domain's policy in sentences, for the console.
 
 use std::fmt::Display;
 
@@ -6,32 +6,33 @@ use axum::Json;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::request::Ask;
+use super::request::AdminRequest;
 use crate::{
     compat::AnyDomain,
     directory::Client,
     limit::{Kind, OnStoreFailure},
     policy::{AccessList, Domain, Layer, Rule, Tenant},
-    replay::report::number,
+    replay::words::number,
 };
 
 const MAX_SENTENCES: usize = 2_000;
-/// The most names that one sentence lists.
+/// One sentence lists at most this many names.
 const MAX_NAMES: usize = 100;
 
 #[derive(Default, Serialize)]
-pub struct Description<'a> {
+struct PolicyDescription<'a> {
     default_tier: Option<&'a str>,
-    /// What is not enforced, where the whole policy is in shadow.
+    /// This says what is not enforced, where the whole policy is in shadow.
     shadow: Option<String>,
     sections: Vec<Section<'a>>,
-    /// The tenants that have limits or settings of their own.
-    tenants: Vec<Group<'a>>,
-    /// The endpoints, the `allow` and `deny` lists, and the settings.
-    others: Vec<Group<'a>>,
+    /// These are the tenants that have limits or settings of their own.
+    tenants: Vec<SentenceGroup<'a>>,
+    /// These are the endpoints, the `allow` and `deny` lists, and the settings.
+    others: Vec<SentenceGroup<'a>>,
     omitted: usize,
 }
 
+/// The limits of one layer of the policy, such as a tier.
 #[derive(Serialize)]
 struct Section<'a> {
     kind: &'static str,
@@ -40,7 +41,7 @@ struct Section<'a> {
 }
 
 #[derive(Serialize)]
-struct Group<'a> {
+struct SentenceGroup<'a> {
     title: String,
     rows: Vec<Sentence<'a>>,
 }
@@ -49,7 +50,7 @@ struct Group<'a> {
 struct Sentence<'a> {
     name: &'a str,
     sentence: String,
-    /// How it meets the limits of the same name elsewhere.
+    /// This says how a limit meets those of the same name elsewhere.
     note: Option<String>,
 }
 
@@ -59,47 +60,49 @@ impl<'a> Sentence<'a> {
     }
 }
 
-/// Lets so many sentences through, and counts the rest.
-struct Room {
+/// Lets a number of sentences through, and counts the rest.
+struct SentenceBudget {
     left: usize,
     omitted: usize,
 }
 
-impl Room {
+impl SentenceBudget {
     fn take<T, U>(&mut self, items: Vec<T>, describe: impl FnMut(T) -> U) -> Vec<U> {
         let shown = items.len().min(self.left);
-        (self.left, self.omitted) = (self.left - shown, self.omitted + items.len() - shown);
+        self.left -= shown;
+        self.omitted += items.len() - shown;
         items.into_iter().take(shown).map(describe).collect()
     }
 }
 
-pub async fn show(ask: Ask) -> Json<serde_json::Value> {
-    let mut room = Room { left: MAX_SENTENCES, omitted: 0 };
-    let description = match ask.domain() {
-        AnyDomain::Native(domain) => Description {
+pub async fn show(request: AdminRequest) -> Json<serde_json::Value> {
+    let mut budget = SentenceBudget { left: MAX_SENTENCES, omitted: 0 };
+    let description = match request.domain() {
+        AnyDomain::Native(domain) => PolicyDescription {
             default_tier: domain.default_tier.map(|tier| &**domain.tier_names.get(tier)),
             shadow: shadow(domain),
-            sections: sections(domain, &mut room),
-            others: others(domain, &mut room),
-            tenants: tenants(domain, &mut room),
-            omitted: room.omitted,
+            sections: sections(domain, &mut budget),
+            others: others(domain, &mut budget),
+            tenants: tenants(domain, &mut budget),
+            omitted: budget.omitted,
         },
         AnyDomain::Descriptors(domain) => {
             let limits =
-                room.take(domain.rules().collect(), |rule| Sentence::new(&rule.name, rule));
+                budget.take(domain.rules().collect(), |rule| Sentence::new(&rule.name, rule));
             let section =
                 (!limits.is_empty()).then_some(Section { kind: "descriptors", tier: None, limits });
-            Description {
+            PolicyDescription {
                 sections: section.into_iter().collect(),
-                omitted: room.omitted,
-                ..Description::default()
+                omitted: budget.omitted,
+                ..PolicyDescription::default()
             }
         }
     };
     Json(serde_json::json!(description))
 }
 
-fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
+/// Joins names with commas, and only counts those past `MAX_NAMES`.
+fn join_names(names: impl IntoIterator<Item = impl Display>) -> String {
     let mut names = names.into_iter();
     let shown = names.by_ref().take(MAX_NAMES).join(", ");
     match names.count() {
@@ -108,17 +111,20 @@ fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// Says what is enforced all the same, if the whole policy is in shadow.
 fn shadow(domain: &Domain) -> Option<String> {
     domain.shadow.on.filter(|&on| on)?;
     let pilots = domain.shadow.enforce_for.iter().flat_map(|names| names.iter().map(|it| &**it));
     let opted_in = domain.tenants.values().filter(|tenant| tenant.shadow == Some(false));
-    let tenants = listed(pilots.chain(opted_in.map(|tenant| &*tenant.name)).sorted().dedup());
+    let tenants = join_names(pilots.chain(opted_in.map(|tenant| &*tenant.name)).sorted().dedup());
     let enforced = domain.rules().filter(|(_, rule)| rule.options.shadow.on == Some(false));
-    let enforced = listed(enforced.map(|(_, rule)| format!("`{}`", rule.name)).sorted().dedup());
+    let enforced =
+        join_names(enforced.map(|(_, rule)| format!("`{}`", rule.name)).sorted().dedup());
     let sentences = [
-        Some(match enforced.is_empty() {
-            true => "This policy is in shadow, so no limit is enforced.".to_owned(),
-            false => format!("This policy is in shadow, so no limit is enforced but {enforced}."),
+        Some(if enforced.is_empty() {
+            "This policy is in shadow, so no limit is enforced.".to_owned()
+        } else {
+            format!("This policy is in shadow, so no limit is enforced but {enforced}.")
         }),
         (!tenants.is_empty())
             .then(|| format!("These tenants are held to it all the same: {tenants}.")),
@@ -127,12 +133,12 @@ fn shadow(domain: &Domain) -> Option<String> {
     Some(sentences.into_iter().flatten().join(" "))
 }
 
-fn sections<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Section<'a>> {
+fn sections<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<Section<'a>> {
     let mut section = |kind,
                        tier: Option<&'a str>,
                        rules: Vec<&'a Rule>,
                        note: &dyn Fn(&Rule) -> _| {
-        let limits = room
+        let limits = budget
             .take(rules, |rule| Sentence { note: note(rule), ..Sentence::new(&rule.name, rule) });
         (tier.is_some() || !limits.is_empty()).then_some(Section { kind, tier, limits })
     };
@@ -140,7 +146,7 @@ fn sections<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Section<'a>> {
     let tiers = || domain.tier_names.iter().zip(&domain.tiers);
     let replaced = |rule: &Rule| {
         let replacing = tiers().filter(|(_, tier)| tier.get(rule.number).is_some());
-        let names = listed(replacing.map(|(name, _)| name));
+        let names = join_names(replacing.map(|(name, _)| name));
         (!names.is_empty())
             .then(|| format!("It does not hold in these tiers, which have their own: {names}."))
     };
@@ -159,12 +165,12 @@ fn sections<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Section<'a>> {
     sections.into_iter().flatten().collect()
 }
 
-fn tenants<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Group<'a>> {
+fn tenants<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<SentenceGroup<'a>> {
     let has_own = |it: &&Tenant| {
         !it.limits.rules().is_empty() || it.calendar != domain.calendar || it.shadow.is_some()
     };
     let tenants = domain.tenants.values().filter(has_own).sorted_by_key(|it| &it.name).collect();
-    room.take(tenants, |tenant| {
+    budget.take(tenants, |tenant| {
         let limits = tenant.limits.rules().iter().map(|rule| {
             let tier = tenant.tier.filter(|&tier| domain.tiers[tier].get(rule.number).is_some());
             let beneath = tier.map(|tier| format!("of tier {}", domain.tier_names.get(tier)));
@@ -176,32 +182,34 @@ fn tenants<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Group<'a>> {
         let calendar = (tenant.calendar != domain.calendar).then(|| {
             Sentence::new("calendar", format_args!("its quotas follow {}", tenant.calendar))
         });
-        let shadow = tenant.shadow.map(|is_on| match is_on {
-            true => Sentence::new("shadow", "no limit refuses it"),
-            false => Sentence::new("shadow", "the policy's shadow does not spare it"),
+        let shadow = tenant.shadow.map(|is_on| {
+            let effect =
+                if is_on { "no limit refuses it" } else { "the policy's shadow does not spare it" };
+            Sentence::new("shadow", effect)
         });
         let rows = limits.chain(calendar).chain(shadow).collect();
-        Group { title: Client::Tenant(&tenant.name).to_string(), rows }
+        SentenceGroup { title: Client::Tenant(&tenant.name).to_string(), rows }
     })
 }
 
-fn others<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Group<'a>> {
+fn others<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<SentenceGroup<'a>> {
     let groups = [
-        ("Endpoints", endpoints(domain, room)),
+        ("Endpoints", endpoints(domain, budget)),
         ("Never limited", access(domain, &domain.allow)),
         ("Always refused", access(domain, &domain.deny)),
         ("Settings", settings(domain)),
     ];
     let groups = groups.into_iter().filter(|(_, rows)| !rows.is_empty());
-    groups.map(|(title, rows)| Group { title: title.into(), rows }).collect()
+    groups.map(|(title, rows)| SentenceGroup { title: title.into(), rows }).collect()
 }
 
-fn endpoints<'a>(domain: &'a Domain, room: &mut Room) -> Vec<Sentence<'a>> {
-    let patterns = domain.endpoints.patterns.iter().map(|(of, it)| (*of, it)).into_group_map();
-    room.take(domain.endpoints.names.iter().enumerate().collect(), |(number, name)| match patterns
-        .get(&number)
-    {
-        Some(patterns) => Sentence::new(name, listed(patterns.iter().map(|it| format!("`{it}`")))),
+fn endpoints<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<Sentence<'a>> {
+    let patterns =
+        domain.endpoints.patterns.iter().map(|(number, pattern)| (*number, format!("`{pattern}`")));
+    let patterns = patterns.into_group_map();
+    let names = domain.endpoints.names.iter().enumerate().collect();
+    budget.take(names, |(number, name)| match patterns.get(&number) {
+        Some(patterns) => Sentence::new(name, join_names(patterns)),
         None => Sentence::new(name, "callers name it directly"),
     })
 }
@@ -210,9 +218,9 @@ fn access(domain: &Domain, list: &AccessList) -> Vec<Sentence<'static>> {
     let endpoints = list.endpoints.iter().sorted().map(|&it| domain.endpoints.names.get(it));
     let quoted = |name: &dyn Display| format!("`{name}`");
     let rows = [
-        ("addresses", listed(list.addresses.networks().iter().map(|it| quoted(it)))),
-        ("tenants", listed(list.tenants.iter().sorted().map(|it| quoted(it)))),
-        ("endpoints", listed(endpoints.map(|it| quoted(it)))),
+        ("addresses", join_names(list.addresses.networks().iter().map(|it| quoted(it)))),
+        ("tenants", join_names(list.tenants.iter().sorted().map(|it| quoted(it)))),
+        ("endpoints", join_names(endpoints.map(|it| quoted(it)))),
     ];
     let rows = rows.into_iter().filter(|(_, names)| !names.is_empty());
     rows.map(|(name, names)| Sentence::new(name, names)).collect()
@@ -221,9 +229,10 @@ fn access(domain: &Domain, list: &AccessList) -> Vec<Sentence<'static>> {
 fn settings(domain: &Domain) -> Vec<Sentence<'static>> {
     let has_quotas = domain.rules().any(|(_, rule)| rule.limit.kind == Kind::Quota);
     let calendar = Sentence::new("calendar", format_args!("quotas follow {}", domain.calendar));
-    let unknown_keys = match domain.unknown_keys_are_clients {
-        true => "each key that no tenant has is a client of its own, in the default tier",
-        false => "a call with a key that no tenant has is anonymous, and is counted by its address",
+    let unknown_keys = if domain.unknown_keys_are_clients {
+        "each key that no tenant has is a client of its own, in the default tier"
+    } else {
+        "a call with a key that no tenant has is anonymous, and is counted by its address"
     };
     let on_store_failure = match domain.on_store_failure.unwrap_or_default() {
         OnStoreFailure::Local => "while Redis is away, each replica enforces its share of a limit",

@@ -1,4 +1,5 @@
-//! What all calls to the admin API have in common: their parameters, bodies and errors.
+//! Reads what all requests to the admin API have in common: their domain, query and body. It also
+//! defines their errors.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,12 +16,12 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Admin, tokens::Caller};
+use super::{Admin, tokens::AdminUser};
 use crate::{
-    activity::{List, history::Window},
+    activity::{TopList, history::Window},
     compat::{ActivePolicy, AnyDomain},
     decision::DecideError,
-    directory::{Author, CallTiers, ChangeError, TenantIndex, rows::Format},
+    directory::{Author, CallTiers, ChangeError, TenantIndex, rows::ExportFormat},
     policy::{Domain, Mistake},
     storage::StoreError,
 };
@@ -29,13 +30,15 @@ const DEFAULT_COUNT: usize = 50;
 const MAX_COUNT: usize = 10_000;
 const MAX_REASON_BYTES: usize = 1_000;
 const MAX_JSON_BYTES: usize = 2 << 20;
-/// A body may pause this long, and must otherwise keep up this pace.
+/// A body may pause for this long.
 const BODY_PAUSE: Duration = Duration::from_secs(10);
+/// Apart from such a pause, a body must arrive at this pace.
 const MIN_BODY_BYTES_A_SECOND: f64 = 16_384.0;
 
-pub struct Error(StatusCode, String);
+/// A status and its cause, which the caller gets as JSON.
+pub struct ApiError(StatusCode, String);
 
-impl Error {
+impl ApiError {
     pub fn new(status: StatusCode, cause: impl ToString) -> Self {
         Self(status, cause.to_string())
     }
@@ -45,13 +48,13 @@ impl Error {
     }
 }
 
-impl IntoResponse for Error {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(json!({ "error": self.1 }))).into_response()
     }
 }
 
-impl From<ChangeError> for Error {
+impl From<ChangeError> for ApiError {
     fn from(error: ChangeError) -> Self {
         let status = match error {
             ChangeError::Mistake(_) => StatusCode::BAD_REQUEST,
@@ -63,55 +66,57 @@ impl From<ChangeError> for Error {
     }
 }
 
-impl From<Mistake> for Error {
+impl From<Mistake> for ApiError {
     fn from(mistake: Mistake) -> Self {
         Self::invalid(mistake)
     }
 }
 
-impl From<StoreError> for Error {
+impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         ChangeError::from(error).into()
     }
 }
 
-impl From<tokio::task::JoinError> for Error {
+impl From<tokio::task::JoinError> for ApiError {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
     }
 }
 
+/// The query parameters of all routes together. `check_query` says which of them a route takes.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Parameters {
+pub struct QueryParameters {
     domain: Option<String>,
     count: Option<usize>,
     pub skip: u32,
     pub window: Window,
-    pub list: List,
-    pub format: Format,
+    pub list: TopList,
+    pub format: ExportFormat,
     reason: String,
     pub search: String,
     pub after: Option<String>,
     tier: Option<String>,
     pub subject: Option<String>,
-    /// The start of the hash of a revoked key, by which the console has found the tenant.
+    /// This is the start of the hash of a revoked key, by which the console has found the tenant.
     pub revoked_key: Option<String>,
 }
 
-/// The parameters that a route's GET takes beside `domain`. Any other would be ignored, and the
-/// call look a success.
+/// The parameters that a route's GET takes beside `domain`.
 #[derive(Clone, Copy)]
 pub struct QueryNames(pub &'static [&'static str]);
 
-fn check_query(parts: &Parts) -> Result<(), Error> {
+/// Refuses a parameter that the route does not take. If it were ignored, the request would look
+/// like a success.
+fn check_query(parts: &Parts) -> Result<(), ApiError> {
     let of_view = parts.extensions.get::<QueryNames>().filter(|_| !is_change(&parts.method));
     let known = of_view.map_or(&["reason"][..], |names| names.0);
     let mut given = query::<Vec<(String, String)>>(parts)?.into_iter().map(|(name, _)| name);
     let Some(name) = given.find(|name| name != "domain" && !known.contains(&&**name)) else {
         return Ok(());
     };
-    Err(Error::invalid(match of_view {
+    Err(ApiError::invalid(match of_view {
         Some(_) => {
             let known = ["domain"].iter().chain(known).format("`, `");
             format!("this route has no parameter `{name}`; it takes `{known}`")
@@ -123,76 +128,79 @@ fn check_query(parts: &Parts) -> Result<(), Error> {
     }))
 }
 
-fn query<T: DeserializeOwned>(parts: &Parts) -> Result<T, Error> {
-    Query::try_from_uri(&parts.uri).map(|it| it.0).map_err(|it| Error::invalid(it.body_text()))
+fn query<T: DeserializeOwned>(parts: &Parts) -> Result<T, ApiError> {
+    let Query(query) =
+        Query::try_from_uri(&parts.uri).map_err(|error| ApiError::invalid(error.body_text()))?;
+    Ok(query)
 }
 
 pub fn is_change(method: &Method) -> bool {
     ![Method::GET, Method::HEAD].contains(method)
 }
 
-/// A call about one domain.
-pub struct Ask {
+/// A request about one domain, with its user and the policy that was in force when it came.
+pub struct AdminRequest {
     pub admin: Arc<Admin>,
     pub active: Arc<ActivePolicy>,
-    pub parameters: Parameters,
-    caller: Caller,
+    pub parameters: QueryParameters,
+    user: AdminUser,
     domain: usize,
 }
 
-impl FromRequestParts<Arc<Admin>> for Ask {
-    type Rejection = Error;
+impl FromRequestParts<Arc<Admin>> for AdminRequest {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, Error> {
+    async fn from_request_parts(parts: &mut Parts, admin: &Arc<Admin>) -> Result<Self, ApiError> {
         check_query(parts)?;
-        let parameters: Parameters = query(parts)?;
+        let parameters: QueryParameters = query(parts)?;
         let active = admin.active.load_full();
         let domain = active.policy.choose_domain(parameters.domain.as_deref());
-        let domain = domain.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?.number();
-        let caller = parts.extensions.get::<Caller>().expect("the guard has let it in").clone();
-        Ok(Self { admin: Arc::clone(admin), active, parameters, caller, domain })
+        let domain =
+            domain.map_err(|mistake| ApiError::new(StatusCode::NOT_FOUND, mistake))?.number();
+        let user = parts.extensions.get::<AdminUser>().expect("the guard has let it in").clone();
+        Ok(Self { admin: Arc::clone(admin), active, parameters, user, domain })
     }
 }
 
-impl Ask {
+impl AdminRequest {
     pub fn domain(&self) -> &AnyDomain {
         &self.active.policy.domains()[self.domain]
     }
 
-    /// Only Weir's own format has clients and tenants.
-    pub fn native_domain(&self) -> Result<&Arc<Domain>, Error> {
+    /// Gives the domain if it is in Weir's own format, since only that has clients and tenants.
+    pub fn native_domain(&self) -> Result<&Arc<Domain>, ApiError> {
         let cause =
             "this domain is in envoyproxy/ratelimit's format, which has no tenants or clients";
         match self.domain() {
             AnyDomain::Native(domain) => Ok(domain),
-            AnyDomain::Descriptors(_) => Err(Error::invalid(cause)),
+            AnyDomain::Descriptors(_) => Err(ApiError::invalid(cause)),
         }
     }
 
-    pub fn index(&self) -> Result<Arc<TenantIndex>, Error> {
+    /// Gives the domain's records, unless the directory is still loading.
+    pub fn index(&self) -> Result<Arc<TenantIndex>, ApiError> {
         let indexes = &self.admin.directory.indexes;
         if indexes.is_loading() {
-            return Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, DecideError::NoDirectory));
+            return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, DecideError::NoDirectory));
         }
         Ok(indexes.of(&self.native_domain()?.name).unwrap_or_default())
     }
 
-    pub fn tier(&self) -> Result<Option<usize>, Error> {
+    /// Gives the number of the tier that the query names, if it names one.
+    pub fn tier(&self) -> Result<Option<usize>, ApiError> {
         let tiers = &self.native_domain()?.tier_names;
         let find =
             |name| tiers.find(name).ok_or_else(|| Mistake::unknown("tier", name, tiers.iter()));
         Ok(self.parameters.tier.as_deref().map(find).transpose()?)
     }
 
-    /// The tier of the latest call of this client, or of every tenant, as far as it is known.
+    /// Reads the tier of the latest call of one client, or of every tenant, as far as it is known.
     pub async fn call_tiers(&self, client: Option<&str>) -> Result<CallTiers, StoreError> {
-        let (domain, history) = (self.domain().as_native(), &self.admin.history);
-        let Some(domain) = domain.filter(|domain| !domain.tiers.is_empty()) else {
+        let Some(domain) = self.domain().as_native().filter(|domain| !domain.tiers.is_empty())
+        else {
             return Ok(CallTiers::default());
         };
-        self.admin.check_store()?;
-        // What cannot be written now, as to a Redis that is full, is written later.
-        let _ = history.report(&self.admin.limiter.metrics.activity).await;
+        let history = self.admin.current_history().await?;
         let brought = history.latest_tiers(&domain.name, client).await?;
         let tiers = brought.into_iter().filter_map(|(subject, name)| {
             let tier = name.and_then(|name| domain.tier_names.find(&name)).or(domain.default_tier);
@@ -201,77 +209,80 @@ impl Ask {
         Ok(tiers.collect())
     }
 
+    /// Says how many rows are asked for, up to the most that a page holds.
     pub fn count(&self) -> usize {
-        self.any_count().min(MAX_COUNT)
+        self.unbounded_count().min(MAX_COUNT)
     }
 
-    pub fn any_count(&self) -> usize {
+    pub fn unbounded_count(&self) -> usize {
         self.parameters.count.unwrap_or(DEFAULT_COUNT)
     }
 
-    /// The reason is the body's, or else the query's.
+    /// Describes the author of a change. The reason is the body's, or else the query's.
     pub fn author<'a>(
         &'a self,
         action: &'a str,
         reason: Option<&'a str>,
-    ) -> Result<Author<'a>, Error> {
+    ) -> Result<Author<'a>, ApiError> {
         let reason = reason.filter(|it| !it.is_empty()).unwrap_or(&self.parameters.reason);
         if reason.len() > MAX_REASON_BYTES {
-            return Err(Error::invalid(format_args!(
+            return Err(ApiError::invalid(format_args!(
                 "a reason may be {MAX_REASON_BYTES} bytes long"
             )));
         }
-        Ok(Author { who: &self.caller.name, action, reason })
+        Ok(Author { who: &self.user.name, action, reason })
     }
 }
 
-/// As axum's, but refused in JSON as all else is.
+/// Extracts the parameters of a path as axum does, but words its error as JSON.
 pub struct Path<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
-    type Rejection = Error;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|it| Self(it.0)).map_err(|it| Error::invalid(it.body_text()))
+        path.map(|path| Self(path.0)).map_err(|error| ApiError::invalid(error.body_text()))
     }
 }
 
-/// JSON, whatever its content type says. An empty body is an empty object.
-pub struct Body<T>(pub T);
+/// Extracts a JSON body, whatever its content type says. An empty body is an empty object.
+pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = Error;
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for JsonBody<T> {
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Error> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let bytes = read_body(request, MAX_JSON_BYTES).await?;
         let (text, _, _) = encoding_rs::UTF_8.decode(if bytes.is_empty() { b"{}" } else { &bytes });
         let object: Map<_, _> = serde_json::from_str(&text).map_err(|cause| {
-            Error::invalid(format_args!("the body is not one JSON object: {cause}"))
+            ApiError::invalid(format_args!("the body is not one JSON object: {cause}"))
         })?;
         serde_path_to_error::deserialize(Value::Object(object))
             .map(Self)
-            .map_err(|cause| Error::invalid(format_args!("the body is not valid: {cause}")))
+            .map_err(|cause| ApiError::invalid(format_args!("the body is not valid: {cause}")))
     }
 }
 
-/// Gives up on a body that stalls or trickles, since others may be waiting behind it.
-pub async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, Error> {
-    let (mut chunks, started) = (request.into_body().into_data_stream(), Instant::now());
+/// Reads a body, and gives up on one that stalls or trickles, since others may be waiting behind
+/// it.
+pub async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
+    let mut chunks = request.into_body().into_data_stream();
+    let started = Instant::now();
     let mut body = Vec::new();
     loop {
         let earned = Duration::from_secs_f64(body.len() as f64 / MIN_BODY_BYTES_A_SECOND);
         let deadline = Instant::now().min(started + earned) + BODY_PAUSE;
         let chunk = timeout_at(deadline, chunks.next()).await.map_err(|_| {
             let cause = format!("the body has stalled after {} bytes; send it again", body.len());
-            Error::new(StatusCode::REQUEST_TIMEOUT, cause)
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, cause)
         })?;
         let Some(chunk) = chunk else { return Ok(body.into()) };
         let chunk = chunk
-            .map_err(|cause| Error::invalid(format_args!("the body is cut short: {cause}")))?;
+            .map_err(|cause| ApiError::invalid(format_args!("the body is cut short: {cause}")))?;
         if body.len() + chunk.len() > max_bytes {
             let cause = format!("the body is larger than {} MiB", max_bytes >> 20);
-            return Err(Error::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
+            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, cause));
         }
         body.extend_from_slice(&chunk);
     }

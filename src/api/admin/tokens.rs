@@ -1,4 +1,4 @@
-//! Who may use the admin API.
+//! Holds the tokens that may use the admin API, and slows down those who guess at them.
 
 use std::{
     fs,
@@ -22,17 +22,19 @@ const MIN_TOKEN_CHARS: usize = 16;
 const WRONG_TOKEN_BURST: u32 = 10;
 pub(super) const WRONG_TOKEN_GAP: Duration = Duration::from_secs(1);
 
+/// The holder of an admin token, by the name that the audit log shows.
 #[derive(Clone)]
-pub struct Caller {
+pub struct AdminUser {
     pub name: Arc<str>,
     pub can_change: bool,
 }
 
+/// The admin tokens. With none, the admin API is off.
 #[derive(Default)]
 pub struct Tokens {
-    /// By their hashes, so that the time of a look-up tells nothing of a token.
-    callers: HashMap<KeyHash, Caller>,
-    /// When the wrong tokens so far will have been forgiven.
+    /// The tokens are held as hashes, so that the time of a look-up tells nothing of them.
+    users: HashMap<KeyHash, AdminUser>,
+    /// By this time, the wrong tokens so far will have been forgiven.
     forgiven_at: Mutex<Option<Instant>>,
 }
 
@@ -46,23 +48,24 @@ fn check_length(token: &str) -> anyhow::Result<()> {
 
 impl Tokens {
     pub fn is_empty(&self) -> bool {
-        self.callers.is_empty()
+        self.users.is_empty()
     }
 
+    /// Adds a token that may both read and change.
     pub fn add_full(&mut self, name: &str, token: &str) -> anyhow::Result<()> {
         check_length(token.trim())?;
-        let caller = Caller { name: name.into(), can_change: true };
-        self.callers.insert(KeyHash::of(token.trim().as_bytes()), caller);
+        let user = AdminUser { name: name.into(), can_change: true };
+        self.users.insert(KeyHash::of(token.trim().as_bytes()), user);
         Ok(())
     }
 
-    /// No error may show a line, since it holds a token.
+    /// Adds the tokens of a file. No error may show a line, since it holds a token.
     pub fn add_file(&mut self, file: &Path) -> anyhow::Result<()> {
         let text = files::read(file)
             .map_err(|problem| anyhow::anyhow!("{}: {}", file.display(), problem.cause))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));
-        let before = self.callers.len();
+        let before = self.users.len();
         for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let place = || format!("{}:{number}", file.display());
             let (name, can_change, token) = match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -75,23 +78,24 @@ impl Tokens {
             }
             let hash = parse_key(token).with_context(place)?;
             check_length(token).with_context(place)?;
-            if self.callers.insert(hash, Caller { name: name.into(), can_change }).is_some() {
+            if self.users.insert(hash, AdminUser { name: name.into(), can_change }).is_some() {
                 bail!("{}: this token is given twice; give each name its own", place());
             }
         }
-        if self.callers.len() == before {
+        if self.users.len() == before {
             bail!("{} holds no token; write a line like `support full SECRET`", file.display());
         }
         Ok(())
     }
 
-    pub(super) fn find(&self, token: &str) -> Option<&Caller> {
-        self.callers.get(&KeyHash::of(token.trim().as_bytes()))
+    pub(super) fn find(&self, token: &str) -> Option<&AdminUser> {
+        self.users.get(&KeyHash::of(token.trim().as_bytes()))
     }
 
     /// Counts a wrong token, unless too many have come lately.
     pub(super) fn may_guess(&self) -> bool {
-        let (mut forgiven_at, now) = (self.forgiven_at.lock(), Instant::now());
+        let mut forgiven_at = self.forgiven_at.lock();
+        let now = Instant::now();
         let with_this = forgiven_at.map_or(now, |at| at.max(now)) + WRONG_TOKEN_GAP;
         let fits = with_this - now <= WRONG_TOKEN_GAP * WRONG_TOKEN_BURST;
         if fits {
@@ -111,7 +115,7 @@ impl LocalToken {
         Ok(home.join(format!(".local/state/weir/{address}.token")))
     }
 
-    /// It is removed when this is dropped.
+    /// Writes the file, which is removed when the result is dropped.
     pub fn leave(address: SocketAddr, token: &str) -> io::Result<Self> {
         let path = Self::path(address)?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""))?;

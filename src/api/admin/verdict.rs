@@ -13,18 +13,19 @@ use crate::{
     directory::{Block, Client, TIER_PREFIX},
     limit::{Kind, Millis},
     policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, KeyHash, Rule},
-    replay::report::{counted, number},
+    replay::words::{counted, number},
     storage::system_time,
 };
 
 /// A longer wait is also given as the time at which it ends.
 const LONG_WAIT: Millis = 600_000;
-/// The name of the cause that comes first where a tenant is asked for by a key that it has revoked.
+/// This names the cause that comes first where a tenant is asked for by a key that it has revoked.
 const REVOKED_KEY: &str = "revoked-key";
 
+/// What the verdict on a client comes to.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum State {
+enum VerdictState {
     Refused,
     /// Some of its past calls would be refused again, but nothing shows that it still makes them.
     WasRefused,
@@ -33,31 +34,34 @@ enum State {
     Allowed,
     /// Its next call would pass, but nothing shows that there is such a tenant.
     Unseen,
+    /// The store does not answer, or has kept too little to tell.
     Unknown,
 }
 
+/// Whether a client is being refused, and by what.
 #[derive(Serialize)]
-pub struct Verdict {
-    state: State,
-    /// It follows the client's name.
+pub struct ClientVerdict {
+    state: VerdictState,
+    /// This sentence follows the client's name.
     headline: String,
     detail: String,
-    causes: Vec<Reason>,
+    causes: Vec<RefusalCause>,
 }
 
 /// One thing that refuses the client.
 #[derive(Serialize)]
-struct Reason {
-    /// The name under which its refusals are reported.
+struct RefusalCause {
+    /// Its refusals are reported under this name.
     limit: String,
+    /// It refuses even a plain request, and not only some calls.
     all_calls: bool,
-    /// When it last refused a call, if it is history.
+    /// This is when it last refused a call, if nothing shows that such calls are still made.
     last_refused_at: Option<Timestamp>,
     retry_after_ms: Option<Millis>,
     headline: String,
     detail: String,
     remedies: Vec<&'static str>,
-    /// The subject and endpoint of the block that `unblock` would end.
+    /// This names the subject and the endpoint of the block that `unblock` would end.
     block: Option<Value>,
 }
 
@@ -66,26 +70,26 @@ pub struct Evidence<'a> {
     pub account: &'a Account<'a>,
     pub subject: &'a str,
     pub is_tenant: bool,
-    /// It is listed, or has left a trace.
+    /// The client is listed, or has left a trace.
     pub is_known: bool,
     pub forecast: Forecast,
-    /// Those of the last hour. None if they cannot be read.
+    /// These are its refusals of the last hour, or None if they cannot be read.
     pub refusals: Option<&'a [TopRow]>,
-    /// Whether any of the refused calls could be tried again.
+    /// Some of its refused calls were kept, and could be tried again.
     pub has_samples: bool,
 }
 
-impl Verdict {
+impl ClientVerdict {
     pub fn new(evidence: &Evidence<'_>) -> Self {
         let obstacles = evidence.forecast.obstacles.iter();
-        let causes = obstacles.map(|obstacle| Reason::new(evidence, obstacle)).collect_vec();
+        let causes = obstacles.map(|obstacle| RefusalCause::new(evidence, obstacle)).collect_vec();
         let (state, headline, detail) = match causes.first() {
             Some(first) if first.last_refused_at.is_none() => {
-                (State::Refused, first.headline.clone(), first.detail.clone())
+                (VerdictState::Refused, first.headline.clone(), first.detail.clone())
             }
             Some(first) if evidence.forecast.failure.is_none() => {
                 let detail = format!("A plain request passes now. {}", first.detail);
-                (State::WasRefused, first.headline.clone(), detail)
+                (VerdictState::WasRefused, first.headline.clone(), detail)
             }
             _ => {
                 let (state, headline, detail) = without_cause(evidence);
@@ -109,45 +113,46 @@ impl Verdict {
         };
         let headline = "no longer has this key: it is revoked.".to_owned();
         let detail = format!("Calls with it {instead}. Adding it again brings it back.{others}");
-        let cause = Reason::plain(REVOKED_KEY, None, "", "", detail.clone());
-        self.causes.insert(0, Reason { headline: headline.clone(), ..cause });
-        Self { state: State::Revoked, headline, detail, causes: self.causes }
+        let cause = RefusalCause::without_remedy(REVOKED_KEY, None, "", "", detail.clone());
+        self.causes.insert(0, RefusalCause { headline: headline.clone(), ..cause });
+        Self { state: VerdictState::Revoked, headline, detail, causes: self.causes }
     }
 
     pub fn is_unseen(&self) -> bool {
-        self.state == State::Unseen
+        self.state == VerdictState::Unseen
     }
 }
 
-fn without_cause(evidence: &Evidence<'_>) -> (State, &'static str, String) {
+/// Gives the state, the headline and the detail for a client that nothing is known to refuse now.
+fn without_cause(evidence: &Evidence<'_>) -> (VerdictState, &'static str, String) {
     let Some(refusals) = evidence.refusals.filter(|_| evidence.forecast.failure.is_none()) else {
         let detail = "Its usage and its refusals cannot be read, since the store does not answer.";
-        return (State::Unknown, "cannot be checked now.", detail.into());
+        return (VerdictState::Unknown, "cannot be checked now.", detail.into());
     };
     let is_exempt = evidence.account.is_exempt();
-    match history(refusals) {
-        Some(history) if !evidence.has_samples && !is_exempt => {
-            let detail = format!("{history} None of those calls was kept to be tried again.");
-            (State::Unknown, "may still be refused.", detail)
+    match refusal_summary(refusals) {
+        Some(summary) if !evidence.has_samples && !is_exempt => {
+            let detail = format!("{summary} None of those calls was kept to be tried again.");
+            (VerdictState::Unknown, "may still be refused.", detail)
         }
-        Some(history) => (State::Allowed, "is not being refused now.", history),
+        Some(summary) => (VerdictState::Allowed, "is not being refused now.", summary),
         None if is_exempt => {
             let detail = "It is on the policy's `allow` list, so no limit applies to it.";
-            (State::Allowed, "is not being refused.", detail.into())
+            (VerdictState::Allowed, "is not being refused.", detail.into())
         }
         None if evidence.is_tenant && !evidence.is_known => {
             let detail = "Neither the policy nor the directory lists it, and it has no usage and no refusals.";
-            (State::Unseen, "is not a tenant that Weir knows.", detail.into())
+            (VerdictState::Unseen, "is not a tenant that Weir knows.", detail.into())
         }
         None => {
             let detail = "None of its calls were refused in the last hour.";
-            (State::Allowed, "is not being refused.", detail.into())
+            (VerdictState::Allowed, "is not being refused.", detail.into())
         }
     }
 }
 
-/// None if there is no refusal.
-fn history(refusals: &[TopRow]) -> Option<String> {
+/// Sums up the refusals of the last hour in a sentence, if there were any.
+fn refusal_summary(refusals: &[TopRow]) -> Option<String> {
     let by_limit = refusals.iter().map(|row| (&*row.limit, row.value)).into_grouping_map().sum();
     let (&limit, _) = by_limit.iter().max_by_key(|&(name, calls)| (calls, name))?;
     let cause = match limit {
@@ -161,12 +166,12 @@ fn history(refusals: &[TopRow]) -> Option<String> {
 }
 
 /// Ends a sentence such as "The block ends…".
-fn after(wait: Millis, end: Timestamp) -> String {
+fn describe_wait(wait: Millis, end: Timestamp) -> String {
     let at = if wait > LONG_WAIT { format!(", at {}", moment(end)) } else { String::new() };
     format!("in {}{at}", duration(wait))
 }
 
-impl Reason {
+impl RefusalCause {
     fn new(evidence: &Evidence<'_>, obstacle: &Obstacle) -> Self {
         let &Obstacle { ref barrier, is_general, last_met } = obstacle;
         let reason = match barrier {
@@ -177,13 +182,8 @@ impl Reason {
                     (None, None) => (String::new(), "it"),
                 };
                 let detail = "Only a change to the policy file ends this.".into();
-                Self::plain(
-                    DENIED,
-                    last_met,
-                    &scope,
-                    &format!("{what} is on the deny list"),
-                    detail,
-                )
+                let cause = format!("{what} is on the deny list");
+                Self::without_remedy(DENIED, last_met, &scope, &cause, detail)
             }
             Barrier::Blocked { subject, block } => {
                 Self::of_block(evidence, last_met, subject, block)
@@ -191,7 +191,7 @@ impl Reason {
             Barrier::Conflict => {
                 let cause = "it named two tenants, or had keys of two";
                 let detail = "Such a call is always refused. It must send only one.".into();
-                Self::plain(CONFLICTING_IDENTITY, last_met, "", cause, detail)
+                Self::without_remedy(CONFLICTING_IDENTITY, last_met, "", cause, detail)
             }
             Barrier::Limit { rule, reading, amount } => {
                 let state = LimitState { rule, reading: *reading };
@@ -201,7 +201,8 @@ impl Reason {
         Self { all_calls: is_general, ..reason }
     }
 
-    fn plain(
+    /// Makes a cause with no remedy and no wait. Its headline is built from `scope` and `cause`.
+    fn without_remedy(
         limit: &str,
         last_met: Option<Millis>,
         scope: &str,
@@ -242,7 +243,8 @@ impl Reason {
         let wait = block
             .until
             .map(|end| end.duration_since(Timestamp::now()).as_millis().max(1) as Millis);
-        let end = wait.zip(block.until).map(|(wait, end)| format!("ends {}", after(wait, end)));
+        let end =
+            wait.zip(block.until).map(|(wait, end)| format!("ends {}", describe_wait(wait, end)));
         let end = end.as_deref().unwrap_or("has no end");
         let why = if block.reason.is_empty() { "" } else { " Reason: " };
         let detail = format!("The block {end}.{why}{}", block.reason);
@@ -250,7 +252,7 @@ impl Reason {
             retry_after_ms: wait,
             remedies: vec!["unblock"],
             block: Some(json!({ "subject": subject, "endpoint": block.endpoint })),
-            ..Self::plain(BLOCKED, last_met, &scope, &format!("{what} is blocked"), detail)
+            ..Self::without_remedy(BLOCKED, last_met, &scope, &format!("{what} is blocked"), detail)
         }
     }
 
@@ -281,7 +283,10 @@ impl Reason {
         let is_past = obstacle.last_met.is_some();
         let next = if amount > 1 || is_past { "Such a call" } else { "The next call" };
         let when = state.wait().map(|wait| {
-            after(wait, Timestamp::from_millisecond((reading.at + wait) as i64).unwrap_or_default())
+            describe_wait(
+                wait,
+                Timestamp::from_millisecond((reading.at + wait) as i64).unwrap_or_default(),
+            )
         });
         let advice = match (when, rule.limit.kind) {
             (None, _) if is_past => "Such a call can never pass.".to_owned(),
@@ -296,12 +301,12 @@ impl Reason {
         Self {
             retry_after_ms: state.wait(),
             remedies: remedies(evidence, state),
-            ..Self::plain(&rule.name, obstacle.last_met, &scope, &cause, detail)
+            ..Self::without_remedy(&rule.name, obstacle.last_met, &scope, &cause, detail)
         }
     }
 }
 
-/// Which calls a limit applies to, as in " on `export` for some `user`".
+/// Says which calls a limit applies to, as in " on `export` for some `user`".
 fn scope(rule: &Rule) -> String {
     let options = &rule.options;
     let endpoints = options.endpoints.iter().map(|(_, name)| name).join("` or `");
@@ -316,7 +321,7 @@ fn scope(rule: &Rule) -> String {
     parts.into_iter().flatten().collect()
 }
 
-/// The changes that would let the call pass, the most fitting last.
+/// Lists the changes that would let the call pass, the most fitting last.
 fn remedies(
     evidence: &Evidence<'_>,
     LimitState { rule, reading }: &LimitState<'_>,

@@ -1,4 +1,4 @@
-//! The calls that read the service's status, its activity and its audit log.
+//! Handles the requests that read the service's status, its activity and its audit log.
 
 use std::{cmp::max_by_key, sync::Arc};
 
@@ -11,14 +11,14 @@ use super::{
     Admin,
     doctor::Doctor,
     names::Purpose,
-    request::{Ask, Error},
-    tokens::Caller,
+    request::{AdminRequest, ApiError, QueryParameters},
+    tokens::AdminUser,
     words::Search,
 };
 use crate::{
     activity::history::{TopRow, Traffic},
     compat::AnyDomain,
-    directory::{TIER_PREFIX, store::DirectoryStore},
+    directory::{TIER_PREFIX, store::INDEXED_AUDIT_ENTRIES},
     policy::lowercase,
 };
 
@@ -28,7 +28,7 @@ const ENTRIES_PER_READ: u32 = 2_000;
 pub async fn status(
     State(admin): State<Arc<Admin>>,
     Extension(doctor): Extension<Arc<Doctor>>,
-    Extension(caller): Extension<Caller>,
+    Extension(user): Extension<AdminUser>,
 ) -> Json<Value> {
     let warnings = doctor.directory_findings().await;
     let describe = |domain: &AnyDomain| {
@@ -45,8 +45,8 @@ pub async fn status(
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "now": Timestamp::now(),
-        "who": &*caller.name,
-        "can_change": caller.can_change,
+        "who": &*user.name,
+        "can_change": user.can_change,
         "store": admin.backend.name(),
         "store_up": admin.backend.is_reachable(),
         "policy_problems": *admin.limiter.metrics.policy_problems.lock(),
@@ -54,55 +54,70 @@ pub async fn status(
     }))
 }
 
-pub async fn traffic(ask: Ask) -> Result<Json<Traffic>, Error> {
-    ask.admin.check_store()?;
-    Ok(Json(ask.admin.history.traffic(ask.domain().name(), ask.parameters.window).await?))
+pub async fn traffic(request: AdminRequest) -> Result<Json<Traffic>, ApiError> {
+    request.admin.check_store()?;
+    Ok(Json(
+        request.admin.history.traffic(request.domain().name(), request.parameters.window).await?,
+    ))
 }
 
-pub async fn top(ask: Ask) -> Result<Json<Vec<TopRow>>, Error> {
-    ask.admin.check_store()?;
-    let list = (ask.parameters.list, ask.parameters.window);
-    Ok(Json(ask.admin.history.top(ask.domain().name(), list, None, ask.count()).await?))
+pub async fn top(request: AdminRequest) -> Result<Json<Vec<TopRow>>, ApiError> {
+    request.admin.check_store()?;
+    let QueryParameters { list, window, .. } = request.parameters;
+    Ok(Json(
+        request
+            .admin
+            .history
+            .top(request.domain().name(), list, window, None, request.count())
+            .await?,
+    ))
 }
 
-pub async fn audit(ask: Ask) -> Result<impl IntoResponse, Error> {
-    ask.admin.check_store()?;
-    let subject = match ask.parameters.subject.as_deref() {
+pub async fn audit(request: AdminRequest) -> Result<impl IntoResponse, ApiError> {
+    request.admin.check_store()?;
+    let subject = match request.parameters.subject.as_deref() {
         Some(typed) if typed.is_empty() || lowercase(typed).starts_with(TIER_PREFIX) => {
             Some(lowercase(typed).into_owned())
         }
-        Some(typed) => Some(ask.client_named(typed, Purpose::Look).await?),
+        Some(typed) => Some(request.client_named(typed, Purpose::Look).await?),
         None => None,
     };
-    let (subject, skip, count) = (subject.as_deref(), ask.parameters.skip, ask.count());
-    let entries = if ask.parameters.search.trim().is_empty() {
-        let indexed =
-            ask.admin.directory.audit(ask.domain().name(), subject, (skip, count as u32)).await?;
+    let subject = subject.as_deref();
+    let (skip, count) = (request.parameters.skip, request.count());
+    let entries = if request.parameters.search.trim().is_empty() {
+        let indexed = request
+            .admin
+            .directory
+            .audit(request.domain().name(), subject, skip, count as u32)
+            .await?;
         // Redis keeps only a subject's latest entries apart, and the older ones among all others.
         let may_have_more =
-            indexed.len() < count && skip as usize + indexed.len() >= DirectoryStore::INDEXED_NOTES;
-        match subject.is_some() && may_have_more {
-            true => {
-                max_by_key(indexed, scan_audit(&ask, subject, &Search::new("")).await?, Vec::len)
-            }
-            false => indexed,
+            indexed.len() < count && skip as usize + indexed.len() >= INDEXED_AUDIT_ENTRIES;
+        if subject.is_some() && may_have_more {
+            max_by_key(indexed, scan_audit(&request, subject, &Search::new("")).await?, Vec::len)
+        } else {
+            indexed
         }
     } else {
-        scan_audit(&ask, subject, &ask.search()?).await?
+        scan_audit(&request, subject, &request.search()?).await?
     };
     Ok(([(header::CONTENT_TYPE, "application/json")], format!("[{}]", entries.join(","))))
 }
 
 /// Reads the log from its newest entry on, until it has the page that is asked for.
 async fn scan_audit(
-    ask: &Ask,
+    request: &AdminRequest,
     subject: Option<&str>,
     search: &Search,
-) -> Result<Vec<String>, Error> {
-    let (skip, count, mut found) = (ask.parameters.skip as usize, ask.count(), Vec::new());
+) -> Result<Vec<String>, ApiError> {
+    let (skip, count) = (request.parameters.skip as usize, request.count());
+    let mut found = Vec::new();
     for first in (0..).step_by(ENTRIES_PER_READ as usize) {
-        let page =
-            ask.admin.directory.audit(ask.domain().name(), None, (first, ENTRIES_PER_READ)).await?;
+        let page = request
+            .admin
+            .directory
+            .audit(request.domain().name(), None, first, ENTRIES_PER_READ)
+            .await?;
         let is_last = page.len() < ENTRIES_PER_READ as usize;
         found.extend(page.into_iter().filter(|text| {
             let entry: Value = serde_json::from_str(text).unwrap_or_default();
@@ -116,7 +131,7 @@ async fn scan_audit(
     Ok(found.into_iter().skip(skip).take(count).collect())
 }
 
-/// The author, action, subject, reason and facts of an entry of the audit log.
+/// Joins the author, action, subject, reason and facts of an audit entry, for a search.
 fn words_of(entry: &Value) -> String {
     let fields = ["who", "action", "subject", "reason"].map(|name| entry[name].as_str());
     let facts =

@@ -1,4 +1,4 @@
-//! How the admin API words times, and how it matches the words of a search.
+//! Puts times into words, and matches the words of a search.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use crate::{limit::Millis, policy::lowercase};
 
 const UNITS: [(&str, u64); 4] = [("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)];
 
-/// In its two largest units, as in `3 h 20 min`.
+/// Writes a duration in its two largest units, as in `3 h 20 min`.
 pub fn duration(millis: Millis) -> String {
     let seconds = millis.div_ceil(1000).max(1);
     let largest = UNITS.iter().position(|&(_, length)| seconds >= length).unwrap_or_default();
@@ -19,7 +19,8 @@ pub fn duration(millis: Millis) -> String {
     }
 }
 
-/// The console finds times of this form in a sentence, and shows them in the browser's zone.
+/// Writes a time. The console finds times of this form in a sentence, and shows them in the
+/// browser's zone.
 pub fn moment(at: Timestamp) -> String {
     format!("{at:.0}")
 }
@@ -28,11 +29,12 @@ pub fn until(end: Option<Timestamp>) -> String {
     end.map_or("with no end".into(), |end| format!("until {}", moment(end)))
 }
 
-/// Without letter case and accents, so that `muller` finds `Müller`.
+/// Drops letter case and accents, so that `muller` finds `Müller`.
 pub fn folded(text: &str) -> Cow<'_, str> {
-    match text.is_ascii() {
-        true => lowercase(text),
-        false => deunicode::deunicode(&text.to_lowercase()).to_lowercase().into(),
+    if text.is_ascii() {
+        lowercase(text)
+    } else {
+        deunicode::deunicode(&text.to_lowercase()).to_lowercase().into()
     }
 }
 

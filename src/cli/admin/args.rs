@@ -1,45 +1,46 @@
-//! The admin commands as they are typed.
+//! Defines the admin commands and their arguments. The comments on commands and fields are the text
+//! of `--help`.
 
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
 use super::connection::ServiceArgs;
-use crate::activity::{List, history::Window};
+use crate::activity::{TopList, history::Window};
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum AdminCommand {
     /// Add, change, show, import and export tenants
     #[command(after_help = "\
 Examples:
   weir tenant show acme
   weir tenant set acme --tier pro --reason 'upgraded'
   weir tenant import customers.csv")]
-    Tenant(Nested<TenantCommand>),
+    Tenant(Subcommands<TenantCommand>),
     /// Give a tenant an API key, or revoke one
-    Key(Nested<KeyCommand>),
+    Key(Subcommands<KeyCommand>),
     /// Change a limit's size for one tenant, for a while or for good
     #[command(after_help = "\
 Examples:
   weir override acme minute 1000/min --for 2h --reason 'migration, agreed with sales'
   weir override acme minute --end")]
-    Override(With<OverrideArgs>),
+    Override(WithService<OverrideArgs>),
     /// Refuse a client's or a tier's calls, to one endpoint or to all
     #[command(after_help = "\
 Examples:
   weir block 203.0.113.7 --for 1h
   weir block --tier free --endpoint export --for 10min")]
-    Block(With<BlockArgs>),
+    Block(WithService<BlockArgs>),
     /// End a block. Without --endpoint, all of the client's or tier's
-    Unblock(With<UnblockArgs>),
+    Unblock(WithService<UnblockArgs>),
     /// Forget what a client has used of one limit, or of all its own
-    Reset(With<ResetArgs>),
+    Reset(WithService<ResetArgs>),
     /// List who is refused most, or is near a limit
-    Top(With<TopArgs>),
+    Top(WithService<TopArgs>),
     /// List the blocks and overrides in force
-    Exceptions(With<ExceptionsArgs>),
+    Exceptions(WithService<ExceptionsArgs>),
     /// List the latest changes, with who made them and why
-    Audit(With<AuditArgs>),
+    Audit(WithService<AuditArgs>),
     /// Check a running service, its Redis and its traffic for what keeps limits from holding
     #[command(
         after_help = "Exits with 1 if it finds a fault, and with 0 if it finds only warnings."
@@ -49,16 +50,18 @@ Examples:
     Console(ServiceArgs),
 }
 
+/// A command's own arguments, with those that reach the service.
 #[derive(Args)]
-pub struct With<T: Args> {
+pub struct WithService<T: Args> {
     #[command(flatten)]
     pub args: T,
     #[command(flatten)]
     pub service: ServiceArgs,
 }
 
+/// A group of subcommands, with the arguments that reach the service.
 #[derive(Args)]
-pub struct Nested<T: Subcommand> {
+pub struct Subcommands<T: Subcommand> {
     #[command(subcommand)]
     pub command: T,
     #[command(flatten)]
@@ -66,14 +69,14 @@ pub struct Nested<T: Subcommand> {
 }
 
 #[derive(Args)]
-pub struct Why {
+pub struct ReasonArg {
     /// For the audit log
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     pub reason: String,
 }
 
 #[derive(Args)]
-pub struct Count {
+pub struct CountArg {
     /// The most rows to list
     #[arg(long, short = 'n', value_name = "N", default_value_t = 20)]
     pub count: usize,
@@ -93,7 +96,7 @@ pub enum TenantCommand {
         #[arg(long, value_name = "DAY")]
         cycle_day: Option<String>,
         #[command(flatten)]
-        why: Why,
+        why: ReasonArg,
     },
     /// Show a tenant's or any other client's settings, where each is from, and its usage
     Show {
@@ -103,7 +106,7 @@ pub enum TenantCommand {
         tier: Option<String>,
     },
     /// List the tenants of the policy and the directory
-    List {
+    TopList {
         /// Part of a name
         search: Option<String>,
         #[arg(long)]
@@ -113,14 +116,14 @@ pub enum TenantCommand {
     Remove {
         name: String,
         #[command(flatten)]
-        why: Why,
+        why: ReasonArg,
     },
     /// Add and change tenants from CSV or JSON Lines. With a bad row, nothing is changed
     Import {
         /// Or - for standard input
         file: PathBuf,
         #[command(flatten)]
-        why: Why,
+        why: ReasonArg,
     },
     /// Print the directory's tenants as `import` takes them: CSV, or with --json JSON Lines
     Export,
@@ -143,7 +146,7 @@ pub struct KeyArgs {
     /// The key, or sha256: and its hash, or - for a line of standard input
     pub key: String,
     #[command(flatten)]
-    pub why: Why,
+    pub why: ReasonArg,
 }
 
 #[derive(Args)]
@@ -160,11 +163,11 @@ pub struct OverrideArgs {
     #[arg(long, conflicts_with_all = ["value", "for"])]
     pub end: bool,
     #[command(flatten)]
-    pub why: Why,
+    pub why: ReasonArg,
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct BlockTarget {
     /// A tenant or its API key, an address, or any other name that `weir top` lists
     #[arg(required_unless_present = "tier", conflicts_with = "tier")]
     pub client: Option<String>,
@@ -173,13 +176,13 @@ pub struct Target {
     #[arg(long, value_name = "NAME")]
     pub endpoint: Option<String>,
     #[command(flatten)]
-    pub why: Why,
+    pub why: ReasonArg,
 }
 
 #[derive(Args)]
 pub struct BlockArgs {
     #[command(flatten)]
-    pub target: Target,
+    pub target: BlockTarget,
     /// How long it holds [default: until it is ended]
     #[arg(long, value_name = "TIME")]
     pub r#for: Option<String>,
@@ -188,7 +191,7 @@ pub struct BlockArgs {
 #[derive(Args)]
 pub struct UnblockArgs {
     #[command(flatten)]
-    pub target: Target,
+    pub target: BlockTarget,
     /// End only the block of all endpoints, and keep those of single ones
     #[arg(long, conflicts_with = "endpoint")]
     pub keep_endpoints: bool,
@@ -199,7 +202,7 @@ pub struct ExceptionsArgs {
     /// Only those with these words in their subject, limit, endpoint or reason
     pub search: Option<String>,
     #[command(flatten)]
-    pub count: Count,
+    pub count: CountArg,
 }
 
 #[derive(Args)]
@@ -207,17 +210,17 @@ pub struct ResetArgs {
     pub client: String,
     pub limit: Option<String>,
     #[command(flatten)]
-    pub why: Why,
+    pub why: ReasonArg,
 }
 
 #[derive(Args)]
 pub struct TopArgs {
     #[arg(default_value = "refused")]
-    pub list: List,
+    pub list: TopList,
     #[arg(long, default_value = "1h")]
     pub window: Window,
     #[command(flatten)]
-    pub count: Count,
+    pub count: CountArg,
 }
 
 #[derive(Args)]
@@ -228,5 +231,5 @@ pub struct AuditArgs {
     #[arg(long, value_name = "WORDS")]
     pub search: Option<String>,
     #[command(flatten)]
-    pub count: Count,
+    pub count: CountArg,
 }

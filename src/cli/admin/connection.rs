@@ -15,7 +15,8 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the next bytes of an answer. A large import is checked whole before the first.
+/// The next bytes of an answer may take this long, since a large import is checked whole before the
+/// first of them.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
@@ -38,22 +39,25 @@ pub struct ServiceArgs {
     tls: TlsArgs,
 }
 
-pub struct Service {
+/// Sends requests to one service's admin API, with the user's token and domain.
+pub struct AdminClient {
     http: Client,
     base: Url,
     token: Option<String>,
     domain: Option<String>,
 }
 
-impl Service {
+impl AdminClient {
     pub fn new(args: &ServiceArgs) -> anyhow::Result<Self> {
-        let (files, socket) = (args.tls.files(), args.admin.strip_prefix("unix:"));
-        let url =
-            match (socket.map_or(&*args.admin, |_| "localhost"), files == ClientFiles::default()) {
-                (url, _) if url.contains("://") => url.to_owned(),
-                (host, true) => format!("http://{host}"),
-                (host, false) => format!("https://{host}"),
-            };
+        let files = args.tls.files();
+        let socket = args.admin.strip_prefix("unix:");
+        let address = if socket.is_some() { "localhost" } else { &args.admin };
+        let scheme = if files == ClientFiles::default() { "http" } else { "https" };
+        let url = if address.contains("://") {
+            address.to_owned()
+        } else {
+            format!("{scheme}://{address}")
+        };
         let base = Url::parse(&url).ok().filter(|url| !url.cannot_be_a_base());
         let base =
             base.with_context(|| format!("`{}` is not an address; write HOST:PORT", args.admin))?;
@@ -82,7 +86,7 @@ impl Service {
         Ok(Self { http: http.build()?, base, token, domain: args.domain.clone() })
     }
 
-    /// Each part of `path` is escaped.
+    /// Begins a request to a path under `/api`. Each part of `path` is escaped.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
         // A URL resolves these even when they are escaped, so such a tenant goes by its long form.
@@ -98,6 +102,7 @@ impl Service {
         }
     }
 
+    /// Sends a request, and turns a failure into an error that says what to do.
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let response = request.send().await.map_err(|error| {
             let cause = anyhow::Error::from(error).root_cause().to_string();
@@ -120,11 +125,13 @@ impl Service {
         }
     }
 
-    pub async fn ask(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+    /// Sends a request, and reads its answer as JSON.
+    pub async fn fetch_json(&self, request: RequestBuilder) -> anyhow::Result<Value> {
         let answer = self.send(request).await?.json().await;
         answer.with_context(|| format!("{} did not answer as Weir's admin port does", self.base))
     }
 
+    /// Gives the console's URL, with the token in its fragment.
     pub fn console_link(&self) -> String {
         let mut link = self.base.clone();
         let token = self.token.as_ref().map(|it| utf8_percent_encode(it.trim(), NON_ALPHANUMERIC));

@@ -1,4 +1,7 @@
-//! The commands that use the admin API.
+//! Runs the commands that use the admin API of a running service.
+//!
+//! A parsed command comes in, and is sent as an HTTP request. The answer goes out as tables, or
+//! with `--json` as it came.
 
 mod args;
 mod connection;
@@ -11,18 +14,21 @@ use clap::ValueEnum;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-pub use self::args::Command;
+pub use self::args::AdminCommand;
 use self::{
-    args::{BlockArgs, KeyArgs, KeyCommand, Nested, ResetArgs, Target, TenantCommand, With},
-    connection::{Service, ServiceArgs},
+    args::{
+        BlockArgs, BlockTarget, KeyArgs, KeyCommand, ResetArgs, Subcommands, TenantCommand,
+        WithService,
+    },
+    connection::{AdminClient, ServiceArgs},
 };
 use super::print;
 use crate::{
-    directory::rows::Format,
+    directory::rows::ExportFormat,
     policy::{parse_day, parse_key},
 };
 
-impl Target {
+impl BlockTarget {
     fn body(&self, length: Option<&str>) -> Value {
         let Self { client, tier, endpoint, why } = self;
         json!({ "client": client, "tier": tier, "endpoint": endpoint, "for": length, "reason": why.reason })
@@ -36,37 +42,45 @@ impl KeyArgs {
     }
 }
 
+/// Gives a choice as it is typed, which is also how the admin API takes it.
 fn name_of(choice: &impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-/// Makes one call, and prints its answer.
-async fn report(
+/// Makes one request, and prints its answer.
+async fn print_answer(
     args: &ServiceArgs,
-    request: impl FnOnce(&Service) -> RequestBuilder,
+    request: impl FnOnce(&AdminClient) -> RequestBuilder,
     as_text: impl FnOnce(&Value) -> String,
 ) -> anyhow::Result<()> {
-    let service = Service::new(args)?;
-    let answer = service.ask(request(&service)).await?;
+    let service = AdminClient::new(args)?;
+    let answer = service.fetch_json(request(&service)).await?;
     print(args.json, &answer, &as_text(&answer))
 }
 
+/// Makes a GET request, and prints its answer.
 async fn view(
     args: &ServiceArgs,
     path: &[&str],
     query: Value,
     as_text: impl FnOnce(&Value) -> String,
 ) -> anyhow::Result<()> {
-    report(args, |it| it.request(Method::GET, path).query(&without_nulls(query)), as_text).await
+    print_answer(
+        args,
+        |service| service.request(Method::GET, path).query(&without_nulls(query)),
+        as_text,
+    )
+    .await
 }
 
+/// Makes a change, and prints what holds afterwards.
 async fn change(
     args: &ServiceArgs,
     method: Method,
     path: &[&str],
     body: Value,
 ) -> anyhow::Result<()> {
-    let request = |service: &Service| match method {
+    let request = |service: &AdminClient| match method {
         Method::DELETE => service.request(method, path).query(&body),
         _ => service.request(method, path).json(&body),
     };
@@ -76,26 +90,26 @@ async fn change(
         }
         tables::changes(changes)
     };
-    report(args, request, as_text).await
+    print_answer(args, request, as_text).await
 }
 
 async fn doctor(args: &ServiceArgs) -> anyhow::Result<ExitCode> {
-    let service = Service::new(args)?;
-    let answer = service.ask(service.request(Method::GET, &["doctor"])).await?;
+    let service = AdminClient::new(args)?;
+    let answer = service.fetch_json(service.request(Method::GET, &["doctor"])).await?;
     print(args.json, &answer, &tables::doctor(&answer))?;
     Ok(if answer["has_fault"] == false { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
+pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Tenant(Nested { command, service }) => tenant(command, &service).await?,
-        Command::Key(Nested { command: KeyCommand::Add { tenant, key }, service }) => {
+        AdminCommand::Tenant(Subcommands { command, service }) => tenant(command, &service).await?,
+        AdminCommand::Key(Subcommands { command: KeyCommand::Add { tenant, key }, service }) => {
             change(&service, Method::POST, &["tenants", &tenant, "keys"], key.body()?).await?;
         }
-        Command::Key(Nested { command: KeyCommand::Revoke(key), service }) => {
+        AdminCommand::Key(Subcommands { command: KeyCommand::Revoke(key), service }) => {
             change(&service, Method::POST, &["keys", "revoke"], key.body()?).await?;
         }
-        Command::Override(With { args, service }) => {
+        AdminCommand::Override(WithService { args, service }) => {
             let path = ["tenants", &args.tenant, "overrides", &args.limit];
             let reason = args.why.reason;
             if args.end {
@@ -105,36 +119,36 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
                 change(&service, Method::PUT, &path, body).await?;
             }
         }
-        Command::Block(With { args: BlockArgs { target, r#for }, service }) => {
+        AdminCommand::Block(WithService { args: BlockArgs { target, r#for }, service }) => {
             change(&service, Method::POST, &["block"], target.body(r#for.as_deref())).await?;
         }
-        Command::Unblock(With { args, service }) => {
+        AdminCommand::Unblock(WithService { args, service }) => {
             let mut body = args.target.body(None);
             if args.keep_endpoints {
                 body["keep_endpoints"] = true.into();
             }
             change(&service, Method::POST, &["unblock"], body).await?;
         }
-        Command::Reset(With { args: ResetArgs { client, limit, why }, service }) => {
+        AdminCommand::Reset(WithService { args: ResetArgs { client, limit, why }, service }) => {
             let body = json!({ "limit": limit, "reason": why.reason });
             change(&service, Method::POST, &["clients", &client, "reset"], body).await?;
         }
-        Command::Top(With { args, service }) => {
+        AdminCommand::Top(WithService { args, service }) => {
             let (list, window) = (name_of(&args.list), name_of(&args.window));
             let query = json!({ "list": list, "window": window, "count": args.count.count });
             view(&service, &["top"], query, |rows| tables::top(rows, args.list)).await?;
         }
-        Command::Exceptions(With { args, service }) => {
+        AdminCommand::Exceptions(WithService { args, service }) => {
             let query = json!({ "search": args.search, "count": args.count.count });
             view(&service, &["exceptions"], query, tables::exceptions).await?;
         }
-        Command::Audit(With { args, service }) => {
+        AdminCommand::Audit(WithService { args, service }) => {
             let query = json!({ "subject": args.subject, "search": args.search, "count": args.count.count });
             view(&service, &["audit"], query, tables::audit).await?;
         }
-        Command::Doctor(args) => return doctor(&args).await,
-        Command::Console(args) => {
-            let link = Service::new(&args)?.console_link();
+        AdminCommand::Doctor(args) => return doctor(&args).await,
+        AdminCommand::Console(args) => {
+            let link = AdminClient::new(&args)?.console_link();
             print(args.json, &json!({ "link": link }), &link)?;
         }
     }
@@ -151,28 +165,26 @@ async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()
         TenantCommand::Set { name, tier, timezone, cycle_day, why } => {
             let mut body = json!({ "reason": why.reason });
             let or_null = |text: String| if text.is_empty() { Value::Null } else { text.into() };
-            let day = cycle_day.map(|day| {
-                if day.is_empty() { Ok(Value::Null) } else { parse_day(&day).map(Into::into) }
-            });
-            let settings = [
-                ("tier", tier.map(or_null)),
-                ("timezone", timezone.map(or_null)),
-                ("cycle_day", day.transpose()?),
-            ];
-            settings
-                .into_iter()
-                .filter_map(|(name, value)| Some((name, value?)))
-                .for_each(|(name, value)| body[name] = value);
+            if let Some(tier) = tier {
+                body["tier"] = or_null(tier);
+            }
+            if let Some(zone) = timezone {
+                body["timezone"] = or_null(zone);
+            }
+            if let Some(day) = cycle_day {
+                body["cycle_day"] =
+                    if day.is_empty() { Value::Null } else { parse_day(&day)?.into() };
+            }
             change(args, Method::PATCH, &["tenants", &name], body).await
         }
         TenantCommand::Show { name, tier } => {
             view(args, &["clients", &name], json!({ "tier": tier }), tables::client).await
         }
-        TenantCommand::List { search, tier } => {
-            let service = Service::new(args)?;
+        TenantCommand::TopList { search, tier } => {
+            let service = AdminClient::new(args)?;
             let query = json!({ "search": search, "tier": tier, "count": u32::MAX });
             let request = service.request(Method::GET, &["tenants"]).query(&without_nulls(query));
-            let tenants = service.ask(request).await?["tenants"].take();
+            let tenants = service.fetch_json(request).await?["tenants"].take();
             print(args.json, &tenants, &tables::tenants(&tenants))
         }
         TenantCommand::Remove { name, why } => {
@@ -180,8 +192,8 @@ async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()
         }
         TenantCommand::Import { file, why } => transfer::import(args, &file, &why.reason).await,
         TenantCommand::Export => {
-            transfer::export(args, &name_of(if args.json { &Format::Jsonl } else { &Format::Csv }))
-                .await
+            let format = if args.json { ExportFormat::Jsonl } else { ExportFormat::Csv };
+            transfer::export(args, &name_of(&format)).await
         }
     }
 }

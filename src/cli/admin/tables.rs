@@ -1,4 +1,4 @@
-//! The admin API's answers as text for a terminal.
+//! Writes the admin API's answers as text for a terminal.
 
 use std::io::Write;
 
@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-use crate::{activity::List, replay::report::counted};
+use crate::{activity::TopList, replay::words::counted};
 
-/// A client's name must not drive the terminal.
+/// Writes a value with no control characters, since a client's name must not drive the terminal.
 fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),
@@ -27,7 +27,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Empty if there is no row.
+/// Writes a list in aligned columns. The text is empty if there is no row.
 fn table<const N: usize>(
     header: [&str; N],
     list: &Value,
@@ -46,6 +46,7 @@ fn or_else(text: String, if_empty: &str) -> String {
     if text.is_empty() { if_empty.to_owned() } else { text }
 }
 
+/// Says what an audit entry has changed.
 fn difference(change: &Value) -> String {
     let [before, after] = [&change["before"], &change["after"]];
     let names =
@@ -61,10 +62,12 @@ fn difference(change: &Value) -> String {
     or_else(facts.join("; "), "a new reason")
 }
 
+/// Says what a command has changed, and what holds afterwards.
 pub fn changes(list: &Value) -> String {
     let lines = items(list).flat_map(|change| {
         // A call that a longer block has overruled has a warning, and has changed nothing.
-        let has_facts = ["before", "after"].iter().any(|it| change[it] != serde_json::json!({}));
+        let has_facts =
+            ["before", "after"].iter().any(|item| change[item] != serde_json::json!({}));
         let is_change = has_facts || items(&change["warnings"]).next().is_none();
         let what =
             is_change.then(|| format!("{}: {}", text(&change["subject"]), difference(change)));
@@ -73,20 +76,22 @@ pub fn changes(list: &Value) -> String {
     or_else(lines.collect_vec().join("\n"), "It was so already.")
 }
 
+/// Writes the warnings of a change, for standard error.
 pub fn warnings(changes: &Value) -> String {
     let warnings = items(changes).flat_map(|change| items(&change["warnings"]));
     warnings.map(|warning| format!("note: {}\n", text(warning))).collect()
 }
 
 pub fn doctor(answer: &Value) -> String {
-    let findings = items(&answer["findings"]).map(|it| {
+    let findings = items(&answer["findings"]).map(|item| {
         let [severity, summary, remedy] =
-            ["severity", "summary", "remedy"].map(|name| text(&it[name]));
-        let domain = it["domain"].as_str().map(|_| format!(" in domain {}", text(&it["domain"])));
+            ["severity", "summary", "remedy"].map(|name| text(&item[name]));
+        let domain =
+            item["domain"].as_str().map(|_| format!(" in domain {}", text(&item["domain"])));
         format!("{severity}{}: {summary}\n  help: {remedy}\n", domain.unwrap_or_default())
     });
     let [faults, warnings] = ["fault", "warning"].map(|severity| {
-        let found = items(&answer["findings"]).filter(|it| it["severity"] == severity);
+        let found = items(&answer["findings"]).filter(|item| item["severity"] == severity);
         counted(found.count() as u64, severity)
     });
     let checked = items(&answer["replicas"]).count() as u64;
@@ -99,10 +104,10 @@ pub fn doctor(answer: &Value) -> String {
 }
 
 pub fn audit(list: &Value) -> String {
-    let row = |it: &Value| {
+    let row = |item: &Value| {
         let [who, action, subject, reason] =
-            ["who", "action", "subject", "reason"].map(|name| text(&it[name]));
-        [time(&it["at"]), who, action, subject, difference(it), reason]
+            ["who", "action", "subject", "reason"].map(|name| text(&item[name]));
+        [time(&item["at"]), who, action, subject, difference(item), reason]
     };
     or_else(
         table(["WHEN", "WHO", "ACTION", "OF", "CHANGE", "WHY"], list, row),
@@ -110,41 +115,49 @@ pub fn audit(list: &Value) -> String {
     )
 }
 
-pub fn top(rows: &Value, list: List) -> String {
+pub fn top(rows: &Value, list: TopList) -> String {
     let header =
-        ["CLIENT", "ENDPOINT", "LIMIT", if list == List::Near { "PERCENT" } else { "CALLS" }];
-    let row = |it: &Value| ["client", "endpoint", "limit", "value"].map(|name| text(&it[name]));
+        ["CLIENT", "ENDPOINT", "LIMIT", if list == TopList::Near { "PERCENT" } else { "CALLS" }];
+    let row = |item: &Value| ["client", "endpoint", "limit", "value"].map(|name| text(&item[name]));
     or_else(table(header, rows, row), "Nobody, in that time.")
 }
 
 pub fn tenants(list: &Value) -> String {
-    let row = |it: &Value| ["tenant", "tier", "from"].map(|name| text(&it[name]));
+    let row = |item: &Value| ["tenant", "tier", "from"].map(|name| text(&item[name]));
     or_else(table(["TENANT", "TIER", "FROM"], list, row), "There is no such tenant.")
 }
 
 /// Adds to a cell why its exception does not hold now, if it does not.
 fn with_state(cell: String, exception: &Value) -> String {
-    match (exception["no_effect"].is_string(), exception["is_covered"] == true) {
-        (true, _) => format!("{cell} (no effect)"),
-        (false, true) => format!("{cell} (later)"),
-        (false, false) => cell,
+    if exception["no_effect"].is_string() {
+        format!("{cell} (no effect)")
+    } else if exception["is_covered"] == true {
+        format!("{cell} (later)")
+    } else {
+        cell
     }
 }
 
+/// Writes a table of the overrides and a table of the blocks.
 fn exception_tables(of: &Value) -> [String; 2] {
-    let of_override = |it: &Value| {
+    let of_override = |item: &Value| {
         [
-            text(&it["subject"]),
-            text(&it["limit"]),
-            with_state(text(&it["value"]), it),
-            time(&it["until"]),
-            text(&it["reason"]),
+            text(&item["subject"]),
+            text(&item["limit"]),
+            with_state(text(&item["value"]), item),
+            time(&item["until"]),
+            text(&item["reason"]),
         ]
     };
-    let of_block = |it: &Value| {
+    let of_block = |item: &Value| {
         let endpoint =
-            if it["endpoint"].is_null() { "all".to_owned() } else { text(&it["endpoint"]) };
-        [text(&it["subject"]), with_state(endpoint, it), time(&it["until"]), text(&it["reason"])]
+            if item["endpoint"].is_null() { "all".to_owned() } else { text(&item["endpoint"]) };
+        [
+            text(&item["subject"]),
+            with_state(endpoint, item),
+            time(&item["until"]),
+            text(&item["reason"]),
+        ]
     };
     [
         table(["OVERRIDE FOR", "LIMIT", "VALUE", "UNTIL", "WHY"], &of["overrides"], of_override),
@@ -170,16 +183,18 @@ pub fn exceptions(lists: &Value) -> String {
 }
 
 fn verdict(client: &Value) -> String {
-    let (name, verdict) = (text(&client["client"]), &client["verdict"]);
-    let say = |who: &str, it: &Value| {
-        format!("{who} {}\n{}\n", text(&it["headline"]), text(&it["detail"]))
+    let name = text(&client["client"]);
+    let verdict = &client["verdict"];
+    let say = |who: &str, item: &Value| {
+        format!("{who} {}\n{}\n", text(&item["headline"]), text(&item["detail"]))
     };
     let others = items(&verdict["causes"]).skip(1).map(|cause| say("It also", cause));
-    let similar = items(&client["similar"]).map(|it| text(&it["tenant"])).join(", ");
+    let similar = items(&client["similar"]).map(|item| text(&item["tenant"])).join(", ");
     let similar = (!similar.is_empty()).then(|| format!("Did you mean {similar}?\n"));
     [say(&name, verdict)].into_iter().chain(others).chain(similar).collect()
 }
 
+/// Writes all that `weir tenant show` prints.
 pub fn client(client: &Value) -> String {
     let settings = table(
         ["SETTING", "VALUE", "FROM"],
@@ -190,31 +205,41 @@ pub fn client(client: &Value) -> String {
         },
     );
     let limits =
-        table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &client["limits"], |it| {
-            let (usage, size) = (&it["usage"], text(&it["size"]));
-            let state = match (usage["exceeded"] == true, it["shadow"] == true) {
-                (true, false) if usage["in_cooldown"] == true => ", in a cooldown",
-                (true, false) => ", refusing",
-                (true, true) => ", would refuse",
-                (false, _) => "",
+        table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &client["limits"], |item| {
+            let usage = &item["usage"];
+            let size = text(&item["size"]);
+            let state = if usage["exceeded"] != true {
+                ""
+            } else if item["shadow"] == true {
+                ", would refuse"
+            } else if usage["in_cooldown"] == true {
+                ", in a cooldown"
+            } else {
+                ", refusing"
             };
             let wait = usage["reset_after_ms"].as_u64().filter(|&millis| millis > 0);
             let wait = wait.map(|millis| {
                 format!("{:#}", SignedDuration::from_secs(millis.div_ceil(1000) as i64))
             });
             let used = format!("{} of {size}{state}", text(&usage["used"]));
-            [text(&it["name"]), used, text(&wait.into()), text(&it["from"]), text(&it["sentence"])]
+            [
+                text(&item["name"]),
+                used,
+                text(&wait.into()),
+                text(&item["from"]),
+                text(&item["sentence"]),
+            ]
         });
-    let keys = table(["KEY", "STATE", "FROM"], &client["keys"], |it| {
+    let keys = table(["KEY", "STATE", "FROM"], &client["keys"], |item| {
         [
-            text(&it["key"]),
-            if it["revoked"] == true { "revoked" } else { "valid" }.into(),
-            text(&it["from"]),
+            text(&item["key"]),
+            if item["revoked"] == true { "revoked" } else { "valid" }.into(),
+            text(&item["from"]),
         ]
     });
     let refusals =
-        table(["REFUSED IN THE LAST HOUR BY", "ENDPOINT", "CALLS"], &client["refusals"], |it| {
-            ["limit", "endpoint", "value"].map(|name| text(&it[name]))
+        table(["REFUSED IN THE LAST HOUR BY", "ENDPOINT", "CALLS"], &client["refusals"], |item| {
+            ["limit", "endpoint", "value"].map(|name| text(&item[name]))
         });
     let notes = items(&client["notes"]).map(text).join("\n");
     let preview = client["preview_tier"].as_str().map(|_| {

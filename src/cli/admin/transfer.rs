@@ -1,4 +1,4 @@
-//! `weir tenant import` and `export`.
+//! Runs `weir tenant import` and `weir tenant export`.
 
 use std::{
     fs,
@@ -11,8 +11,8 @@ use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 
-use super::connection::{Service, ServiceArgs};
-use crate::{api::admin::Progress, cli::print};
+use super::connection::{AdminClient, ServiceArgs};
+use crate::{api::admin::ImportProgress, cli::print};
 
 pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Result<()> {
     let mut bytes = Vec::new();
@@ -22,17 +22,18 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
     };
     read.with_context(|| format!("cannot read {}", file.display()))?;
 
-    // It shows only on a terminal.
+    // The bar shows only on a terminal.
     let bar = ProgressBar::new_spinner().with_message("checking every row");
     bar.enable_steady_tick(Duration::from_millis(100));
-    let service = Service::new(args)?;
+    let service = AdminClient::new(args)?;
     let request =
         service.request(Method::POST, &["import"]).query(&[("reason", reason)]).body(bytes);
     let sent = service.send(request).await;
     let mut response = sent.with_context(|| format!("{} was not imported", file.display()))?;
 
     bar.set_style(ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} rows")?);
-    let (mut lines, mut progress) = (Vec::new(), Progress::default());
+    let mut lines = Vec::new();
+    let mut progress = ImportProgress::default();
     while let Ok(Some(chunk)) = response.chunk().await {
         lines.extend(chunk);
         while let Some(end) = lines.iter().position(|&byte| byte == b'\n') {
@@ -42,13 +43,14 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
         }
     }
     bar.finish_and_clear();
-    let Progress { rows, done, changed, ignored_columns, finished, error, .. } = &progress;
-    match (finished, error) {
-        (_, Some(error)) => bail!("{error}"),
-        (false, _) => bail!(
+    let ImportProgress { rows, done, changed, ignored_columns, finished, error, .. } = &progress;
+    if let Some(error) = error {
+        bail!("{error}");
+    }
+    if !finished {
+        bail!(
             "the service went away after {done} of {rows} rows; it is safe to import the file again"
-        ),
-        (true, None) => {}
+        );
     }
     let ignored = match &ignored_columns[..] {
         [] => String::new(),
@@ -68,7 +70,7 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
 }
 
 pub async fn export(args: &ServiceArgs, format: &str) -> anyhow::Result<()> {
-    let service = Service::new(args)?;
+    let service = AdminClient::new(args)?;
     let mut response = service
         .send(service.request(Method::GET, &["export"]).query(&[("format", format)]))
         .await?;

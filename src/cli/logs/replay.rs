@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cli::{LoadArgs, print},
     compat::Policy,
-    directory::{rows, rows::Table},
+    directory::{rows, rows::TenantFile},
     policy::DEFAULT_PATH,
     replay::{
         Findings, Replay, ReplayPolicy,
@@ -109,7 +109,7 @@ fn with_tenants<'a>(
         )
     })?;
     let checked_by = newer.map_or(domain, |newer| newer.domain);
-    let index = tenants.map(|bytes| rows::index(&Table::new(bytes)?, checked_by));
+    let index = tenants.map(|bytes| rows::index(&TenantFile::new(bytes)?, checked_by));
     let index = index.transpose().with_context(|| args.input.tenants_error())?;
     Ok(ReplayPolicy { domain, tenants: index.map(Arc::new) })
 }

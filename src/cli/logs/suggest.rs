@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     cli::print,
-    directory::rows::Table,
+    directory::rows::TenantFile,
     policy::{DEFAULT_DOMAIN, Mistake, check_name},
     replay::{report::LogReport, suggest::Suggester},
 };
@@ -94,8 +94,8 @@ pub fn run(args: &SuggestArgs) -> anyhow::Result<ExitCode> {
 }
 
 /// Reads the tenants and checks every row, so that a mistake is reported before the long work.
-fn checked_table(bytes: &[u8]) -> Result<Table<'_>, Mistake> {
-    let table = Table::new(bytes)?;
+fn checked_table(bytes: &[u8]) -> Result<TenantFile<'_>, Mistake> {
+    let table = TenantFile::new(bytes)?;
     table.rows().try_for_each(|row| row.map(drop))?;
     Ok(table)
 }

@@ -21,8 +21,7 @@ use super::{
     spec::{Spec, Specs, refills},
 };
 use crate::{
-    counters::script::slot_width,
-    counters::{MAX_COUNTERS, table::SeededMap},
+    counters::{MAX_COUNTERS, script::slot_width, table::SeededMap},
     limit::{Kind, Millis},
     storage::Key,
     telemetry::logs::Throttle,

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Subject;
 use crate::{
-    directory::{Client, Network},
+    directory::{Client, ClientNetwork},
     policy::{
         Condition, RequestPath,
         attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
@@ -57,7 +57,7 @@ impl<'a> Subject<'a> {
             REMOTE_ADDRESS => self
                 .addresses
                 .iter()
-                .map(|&address| Network::from(address).to_string().into())
+                .map(|&address| ClientNetwork::from(address).to_string().into())
                 .collect(),
             // Anyone can make up a key, and must not get a counter for each.
             API_KEY if matches!(self.client, Client::Address(_) | Client::Anonymous) => {

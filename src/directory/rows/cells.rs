@@ -1,13 +1,14 @@
-//! What the cells of a row mean. No message here may show a key.
+//! Reads the cells of a row. No message here may show a key.
 
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Row, write::as_text};
+use super::TenantRow;
 use crate::policy::{KeyHash, Mistake, parse_day, parse_key};
 
+/// What a column says of a tenant.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Field {
+pub enum TenantField {
     Tenant,
     Tier,
     Timezone,
@@ -17,24 +18,25 @@ pub enum Field {
     Limits,
 }
 
-impl Field {
-    /// Whether any change to a value would silently make it another's.
+impl TenantField {
+    /// Says whether any change to a value would silently make it another's.
     fn is_identity(self) -> bool {
         matches!(self, Self::Tenant | Self::Keys | Self::Revoked)
     }
 }
 
-/// How databases write an empty cell.
+/// Databases write an empty cell in these ways.
 pub const NULLS: [&str; 2] = ["NULL", "\\N"];
-/// What stands for no key. Taken as one, it would be a key that anyone can guess.
+/// These stand for no key. Taken as a key, each would be one that anyone can guess.
 const NO_KEY: [&str; 9] = ["", "-", "#n/a", "n/a", "na", "nan", "nil", "none", "null"];
 
-/// Whether a cell needs a `'` before it to be taken as it is, and not as a formula or as empty.
+/// Says whether a cell needs a `'` before it to be taken as it is, and not as a formula or as
+/// empty.
 pub fn is_risky(cell: &str) -> bool {
     cell.starts_with(['=', '+', '-', '@', '\'']) || NULLS.contains(&cell) || is_rounded(cell)
 }
 
-/// As a spreadsheet writes a long number: `1.23457E+11`.
+/// Says whether a cell is a long number as a spreadsheet writes it, such as `1.23457E+11`.
 fn is_rounded(cell: &str) -> bool {
     (cell.contains("E+") || cell.contains("e+")) && cell.replace(',', ".").parse::<f64>().is_ok()
 }
@@ -46,10 +48,10 @@ fn rounded() -> Mistake {
     )
 }
 
-/// A cell of a CSV file as JSON would have it.
-pub fn from_text(field: Field, cell: &str) -> Result<Value, Mistake> {
+/// Turns a cell of a CSV file into the value that JSON would have.
+pub fn from_text(field: TenantField, cell: &str) -> Result<Value, Mistake> {
     let cell = cell.trim();
-    let is_list = matches!(field, Field::Keys | Field::Revoked | Field::Limits);
+    let is_list = matches!(field, TenantField::Keys | TenantField::Revoked | TenantField::Limits);
     Ok(match cell.strip_prefix('\'').filter(|rest| is_risky(rest)) {
         Some(guarded) => guarded.into(),
         None if NULLS.contains(&cell) => Value::Null,
@@ -61,27 +63,28 @@ pub fn from_text(field: Field, cell: &str) -> Result<Value, Mistake> {
     })
 }
 
+/// Reads a row from its cells, which may come from CSV or from JSON.
 pub fn to_row(
     line: u64,
-    cells: impl Iterator<Item = Result<(Field, Value), Mistake>>,
-) -> Result<Row, Mistake> {
-    let mut row = Row { line, ..Row::default() };
+    cells: impl Iterator<Item = Result<(TenantField, Value), Mistake>>,
+) -> Result<TenantRow, Mistake> {
+    let mut row = TenantRow { line, ..TenantRow::default() };
     for cell in cells {
         let (field, cell) = cell?;
         let text = as_text(&cell);
         match field {
             _ if text.is_empty() => {}
             _ if field.is_identity() && cell.is_f64() => return Err(rounded()),
-            Field::Tenant if cell.is_array() || cell.is_object() => {
+            TenantField::Tenant if cell.is_array() || cell.is_object() => {
                 return Err(Mistake::new("the tenant is not a name", "give it as a string"));
             }
-            Field::Tenant => row.tenant = text,
-            Field::Tier => row.tier = Some(text),
-            Field::Timezone => row.timezone = Some(text),
-            Field::CycleDay => row.cycle_day = Some(day(&text)?),
-            Field::Keys => row.keys = keys(&cell)?,
-            Field::Revoked => row.revoked = keys(&cell)?,
-            Field::Limits => row.limits = items(&text, ";|\n").map(limit).try_collect()?,
+            TenantField::Tenant => row.tenant = text,
+            TenantField::Tier => row.tier = Some(text),
+            TenantField::Timezone => row.timezone = Some(text),
+            TenantField::CycleDay => row.cycle_day = Some(day(&text)?),
+            TenantField::Keys => row.keys = keys(&cell)?,
+            TenantField::Revoked => row.revoked = keys(&cell)?,
+            TenantField::Limits => row.limits = items(&text, ";|\n").map(limit).try_collect()?,
         }
     }
     if row.tenant.is_empty() {
@@ -90,21 +93,22 @@ pub fn to_row(
     Ok(row)
 }
 
-/// Also in a spreadsheet's format for numbers, such as `15.00`.
+/// Reads a day of the month, which a spreadsheet may have written as `15.00`.
 fn day(text: &str) -> Result<i8, Mistake> {
     let number = text.replace(',', ".").parse::<f64>().ok();
     parse_day(text)
         .or_else(|mistake| number.and_then(|it| parse_day(&it.to_string()).ok()).ok_or(mistake))
 }
 
-/// Also as a database or Python writes a list: `{a,b}` or `['a', 'b']`.
+/// Splits a list, which a database or Python may have written as `{a,b}` or `['a', 'b']`.
 fn items<'a>(text: &'a str, separators: &'static str) -> impl Iterator<Item = &'a str> {
     let inside = |text: &'a str, pairs: [(char, char); 2]| {
         let inside = |(open, close): (char, char)| text.strip_prefix(open)?.strip_suffix(close);
         pairs.into_iter().find_map(inside).unwrap_or(text)
     };
-    let items = inside(text, [('{', '}'), ('[', ']')]).split(move |it| separators.contains(it));
-    items.map(move |it| inside(it.trim(), [('"', '"'), ('\'', '\'')])).filter(|it| !it.is_empty())
+    let items = inside(text, [('{', '}'), ('[', ']')]).split(move |char| separators.contains(char));
+    let unquoted = items.map(move |item| inside(item.trim(), [('"', '"'), ('\'', '\'')]));
+    unquoted.filter(|item| !item.is_empty())
 }
 
 fn keys(cell: &Value) -> Result<Vec<KeyHash>, Mistake> {
@@ -134,4 +138,17 @@ fn limit(text: &str) -> Result<(String, String), Mistake> {
         Mistake::new("a limit has no `=`", "write them like `minute=1000/min; daily=unlimited`")
     })?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// Writes a value as one cell. A list's items, and a map's as `name=value`, have `;` between them.
+pub(super) fn as_text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.trim().to_owned(),
+        Value::Array(items) => items.iter().map(as_text).join(";"),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, value)| format!("{name}={}", as_text(value))).join(";")
+        }
+        other => other.to_string(),
+    }
 }

@@ -6,47 +6,42 @@ use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use super::{
-    Row,
-    cells::{Field, from_text, to_row},
-    on_line,
+    TenantRow,
+    cells::{TenantField, from_text, to_row},
+    header::{CsvHeader, plain, reader},
+    row::on_line,
 };
 use crate::policy::Mistake;
 
-/// Only letters count in a name. Where a file has several of a field's names, the first wins.
-const FIELDS: [(Field, &[&str]); 7] = [
-    (Field::Tenant, &["tenant", "tenantid", "tenantname", "name"]),
-    (Field::Tier, &["tier", "plan"]),
-    (Field::Timezone, &["timezone", "tz"]),
-    (Field::CycleDay, &["cycleday", "billingday"]),
-    (Field::Keys, &["keys", "apikeys", "apikey", "key"]),
-    (Field::Revoked, &["revokedkeys"]),
-    (Field::Limits, &["limits", "overrides"]),
+/// These are the names that each field's column may have. Where a file has several of a field's
+/// names, the first wins.
+const FIELDS: [(TenantField, &[&str]); 7] = [
+    (TenantField::Tenant, &["tenant", "tenantid", "tenantname", "name"]),
+    (TenantField::Tier, &["tier", "plan"]),
+    (TenantField::Timezone, &["timezone", "tz"]),
+    (TenantField::CycleDay, &["cycleday", "billingday"]),
+    (TenantField::Keys, &["keys", "apikeys", "apikey", "key"]),
+    (TenantField::Revoked, &["revokedkeys"]),
+    (TenantField::Limits, &["limits", "overrides"]),
 ];
-const SEPARATORS: [u8; 4] = *b",;\t|";
-/// How far down the header may stand.
-const MAX_TITLE_LINES: usize = 20;
-
-pub struct Table<'a> {
+/// A file of tenants whose header has been read.
+pub struct TenantFile<'a> {
     text: Cow<'a, str>,
-    /// None for JSON Lines.
-    csv: Option<Csv>,
+    /// This is None for JSON Lines.
+    csv: Option<CsvLayout>,
     pub ignored_columns: Vec<String>,
 }
 
-struct Csv {
+/// Where a CSV file's header is, and which field each of its columns holds.
+struct CsvLayout {
     separator: u8,
-    /// The header's place in the text, and the number of lines above it.
     start: usize,
     title_lines: u64,
-    columns: Vec<Option<Field>>,
+    columns: Vec<Option<TenantField>>,
 }
 
-pub fn plain(name: &str) -> String {
-    name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// Which field each column is.
-fn columns(names: &[&str]) -> Result<Vec<Option<Field>>, Mistake> {
+/// Says which field each column holds. A name that is one slip away from a field's is an error.
+fn columns(names: &[&str]) -> Result<Vec<Option<TenantField>>, Mistake> {
     let names = names.iter().map(|&name| (plain(name), name)).collect_vec();
     let mut columns = vec![None; names.len()];
     for (field, spellings) in FIELDS {
@@ -59,49 +54,17 @@ fn columns(names: &[&str]) -> Result<Vec<Option<Field>>, Mistake> {
                 None => continue,
             }
         };
-        let place = names.iter().positions(|(name, _)| name == chosen).exactly_one();
+        let position = names.iter().positions(|(name, _)| name == chosen).exactly_one();
         let twice = |_| Mistake::new(format!("there are two columns for `{chosen}`"), "keep one");
-        columns[place.map_err(twice)?] = Some(field);
+        columns[position.map_err(twice)?] = Some(field);
     }
     Ok(columns)
 }
 
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).delimiter(separator).from_reader(text.as_bytes())
-}
-
-pub struct Header {
-    pub separator: u8,
-    /// Its place in the text, and the number of lines above it.
-    pub start: usize,
-    pub title_lines: u64,
-    pub names: csv::StringRecord,
-}
-
-impl Header {
-    /// The first line with a wanted name, split by the separator that gives it the most columns.
-    pub fn find(text: &str, is_wanted: impl Fn(&str) -> bool) -> Option<Self> {
-        let mut start = 0;
-        for (title_lines, line) in (0..).zip(text.split_inclusive('\n').take(MAX_TITLE_LINES)) {
-            let headers = SEPARATORS.map(|separator| {
-                let names = reader(line, separator).records().find_map(Result::ok);
-                Self { separator, start, title_lines, names: names.unwrap_or_default() }
-            });
-            let headers = headers.into_iter().filter(|it| it.names.iter().any(&is_wanted));
-            if let Some(header) = headers.rev().max_by_key(|it| it.names.len()) {
-                return Some(header);
-            }
-            start += line.len();
-        }
-        None
-    }
-}
-
-impl<'a> Table<'a> {
+impl<'a> TenantFile<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Mistake> {
         let (mut text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        // As Excel for the Mac may end its lines.
+        // Excel for the Mac may end its lines with a carriage return alone.
         if !text.contains('\n') {
             text = text.replace('\r', "\n").into();
         }
@@ -111,11 +74,11 @@ impl<'a> Table<'a> {
             return Err(on_line(line.unwrap_or(0) as u64 + 1, mistake));
         }
         let mut table = Self { text, csv: None, ignored_columns: Vec::new() };
-        let ignored = |names: &[&str], columns: &[Option<Field>]| {
+        let ignored = |names: &[&str], columns: &[Option<TenantField>]| {
             let unused = names
                 .iter()
                 .zip(columns)
-                .filter(|(name, it)| it.is_none() && !name.trim().is_empty());
+                .filter(|(name, field)| field.is_none() && !name.trim().is_empty());
             unused.map(|(name, _)| name.trim().to_owned()).collect()
         };
         if table.text.trim_start().starts_with(['{', '[']) {
@@ -127,8 +90,8 @@ impl<'a> Table<'a> {
         }
 
         let names_tenant = |name: &str| FIELDS[0].1.contains(&&*plain(name));
-        let Some(Header { separator, start, title_lines, names }) =
-            Header::find(&table.text, names_tenant)
+        let Some(CsvHeader { separator, start, title_lines, names }) =
+            CsvHeader::find(&table.text, names_tenant)
         else {
             return Err(Mistake::new(
                 "there is no header with a `tenant` column",
@@ -138,19 +101,23 @@ impl<'a> Table<'a> {
         let names = names.iter().collect_vec();
         let columns = columns(&names).map_err(|mistake| on_line(title_lines + 1, mistake))?;
         table.ignored_columns = ignored(&names, &columns);
-        table.csv = Some(Csv { separator, start, title_lines, columns });
+        table.csv = Some(CsvLayout { separator, start, title_lines, columns });
         Ok(table)
     }
 
-    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row, Mistake>> + Send + '_> {
+    /// Reads the rows one by one. An error names its line.
+    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<TenantRow, Mistake>> + Send + '_> {
         let Some(csv) = &self.csv else {
             let rows = objects(&self.text).map(|(line, object)| {
-                object.and_then(|object| from_object(line, object)).map_err(|it| on_line(line, it))
+                object
+                    .and_then(|object| from_object(line, object))
+                    .map_err(|mistake| on_line(line, mistake))
             });
             return Box::new(rows);
         };
         let text = &self.text[csv.start..];
-        let (mut counted, mut line) = (0, csv.title_lines + 1);
+        let mut counted = 0;
+        let mut line = csv.title_lines + 1;
         // The text is valid and any number of cells will do, so no record fails.
         let records = reader(text, csv.separator).into_records().skip(1).flatten();
         let records = records.filter(|record| record.iter().any(|cell| !cell.trim().is_empty()));
@@ -160,7 +127,7 @@ impl<'a> Table<'a> {
             let start = text.len() - text[after..].trim_start_matches(['\r', '\n']).len();
             line += text[counted..start].matches('\n').count() as u64;
             counted = start;
-            from_record(line, &record, &csv.columns).map_err(|it| on_line(line, it))
+            from_record(line, &record, &csv.columns).map_err(|mistake| on_line(line, mistake))
         }))
     }
 }
@@ -168,8 +135,8 @@ impl<'a> Table<'a> {
 fn from_record(
     line: u64,
     record: &csv::StringRecord,
-    columns: &[Option<Field>],
-) -> Result<Row, Mistake> {
+    columns: &[Option<TenantField>],
+) -> Result<TenantRow, Mistake> {
     let has_more = record.iter().skip(columns.len()).any(|cell| !cell.trim().is_empty());
     if has_more || record.len() < columns.len() {
         return Err(Mistake::new(
@@ -181,10 +148,11 @@ fn from_record(
     to_row(line, cells.map(|(field, cell)| Ok((field, from_text(field, cell)?))))
 }
 
-/// Each with the line that it begins on. Brackets and commas between them are let pass, so that a
-/// JSON list reads the same.
+/// Reads JSON objects, each with the line that it begins on. Brackets and commas between them are
+/// skipped, so that a JSON list reads the same.
 fn objects(text: &str) -> impl Iterator<Item = (u64, Result<Map<String, Value>, Mistake>)> {
-    let (mut start, mut end, mut line) = (0, 0, 1);
+    let (mut start, mut end) = (0, 0);
+    let mut line = 1;
     std::iter::from_fn(move || {
         let rest =
             text[end..].trim_start_matches(|it: char| it.is_whitespace() || "[],".contains(it));
@@ -197,13 +165,13 @@ fn objects(text: &str) -> impl Iterator<Item = (u64, Result<Map<String, Value>, 
                 "write each tenant like {\"tenant\": \"acme\"}",
             )
         });
-        (start, end) =
-            (next, if object.is_ok() { next + objects.byte_offset() } else { text.len() });
+        start = next;
+        end = if object.is_ok() { next + objects.byte_offset() } else { text.len() };
         Some((line, object))
     })
 }
 
-fn from_object(line: u64, object: Map<String, Value>) -> Result<Row, Mistake> {
+fn from_object(line: u64, object: Map<String, Value>) -> Result<TenantRow, Mistake> {
     let columns = columns(&object.keys().map(|name| &**name).collect_vec())?;
     let cells = columns.into_iter().zip(object.into_values());
     to_row(line, cells.filter_map(|(field, cell)| Some(Ok((field?, cell)))))

@@ -1,32 +1,37 @@
-//! Writes tenants as they can be read again.
+//! Writes tenants in a form that an import reads again.
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::cells::is_risky;
+use super::cells::{as_text, is_risky};
 use crate::{
-    directory::{Baseline, Entry, Override},
+    directory::{Baseline, IndexEntry, Override},
     policy::{Domain, KeyHash},
 };
 
 const HEADER: [&str; 7] =
     ["tenant", "tier", "timezone", "cycle_day", "keys", "revoked_keys", "limits"];
 
+/// The kind of file that an export writes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum ExportFormat {
     #[default]
     Csv,
     Jsonl,
 }
 
-/// Part of a file. The first has the header.
-pub fn write(entries: &[Arc<Entry>], domain: &Domain, format: Format, is_first: bool) -> Vec<u8> {
+/// Writes one part of a file. The first part of a CSV file has the header.
+pub fn write(
+    entries: &[Arc<IndexEntry>],
+    domain: &Domain,
+    format: ExportFormat,
+    is_first: bool,
+) -> Vec<u8> {
     let rows = entries.iter().map(|entry| cells(entry, domain));
-    if format == Format::Jsonl {
+    if format == ExportFormat::Jsonl {
         let objects = rows
             .map(|cells| HEADER.map(String::from).into_iter().zip(cells).collect::<Map<_, _>>());
         return objects
@@ -35,19 +40,19 @@ pub fn write(entries: &[Arc<Entry>], domain: &Domain, format: Format, is_first: 
     }
     let mut writer = csv::Writer::from_writer(Vec::new());
     let header = is_first.then(|| HEADER.map(String::from));
-    for row in header.into_iter().chain(rows.map(|cells| cells.map(|cell| guarded(as_text(&cell)))))
-    {
+    let rows = rows.map(|cells| cells.map(|cell| guarded(as_text(&cell))));
+    for row in header.into_iter().chain(rows) {
         writer.write_record(row).expect("a list of bytes takes any row");
     }
     writer.into_inner().expect("a list of bytes takes any row")
 }
 
-fn cells(entry: &Entry, domain: &Domain) -> [Value; HEADER.len()] {
+fn cells(entry: &IndexEntry, domain: &Domain) -> [Value; HEADER.len()] {
     let record = &entry.record;
     let keys = |keys: &[KeyHash]| keys.iter().map(KeyHash::to_string).collect();
-    // One that a change of tier or policy has left with no effect could not be imported.
+    // An override that a change of tier or policy has left with no effect could not be imported.
     let baseline = Baseline::of(domain, entry.tenant_name(), record);
-    let has_effect = |it: &Override| baseline.lay([it])[0].is_ok();
+    let has_effect = |it: &Override| baseline.apply_alone(it).is_ok();
     let lasting = record.overrides.iter().filter(|it| it.until.is_none() && has_effect(it));
     [
         entry.tenant_name().into(),
@@ -60,19 +65,7 @@ fn cells(entry: &Entry, domain: &Domain) -> [Value; HEADER.len()] {
     ]
 }
 
-/// A list's items, and a map's as `name=value`, have `;` between them.
-pub(super) fn as_text(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.trim().to_owned(),
-        Value::Array(items) => items.iter().map(as_text).join(";"),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, it)| format!("{name}={}", as_text(it))).join(";")
-        }
-        other => other.to_string(),
-    }
-}
-
+/// Keeps a spreadsheet from running a cell as a formula.
 fn guarded(cell: String) -> String {
     if is_risky(&cell) { format!("'{cell}") } else { cell }
 }

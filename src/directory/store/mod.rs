@@ -1,59 +1,30 @@
-//! Where the directory's records and its audit log are kept. It does not look inside either.
+//! Stores the directory's records and its audit log, in SQLite or in Redis.
+//!
+//! Named values and audit entries come in, in commits. Pages of them go out, as do the writes of
+//! other replicas. The store does not look inside either.
 
 mod redis;
 mod sqlite;
+mod types;
 
 use std::path::{Path, PathBuf};
 
+pub use self::types::{Commit, INDEXED_AUDIT_ENTRIES, RecordWrite, StoreUpdates, StoredAuditEntry};
 use self::{redis::RedisStore, sqlite::SqliteStore};
 use crate::storage::{Redis, StoreError};
 
-/// For each domain. Older notes are dropped.
-const MAX_NOTES: usize = 100_000;
-const RECORDS_PER_PAGE: usize = 2_000;
-
-/// A record's name and value. An empty value deletes it.
-pub type Write = (String, Vec<u8>);
-
-/// An entry of the audit log.
-#[derive(Clone)]
-pub struct AuditRecord {
-    pub domain: String,
-    pub subject: String,
-    pub text: String,
-}
-
-/// What has happened since this replica last looked.
-pub enum Changes {
-    Nothing,
-    /// There may be more.
-    Writes(Vec<Write>),
-    /// Only a scan can tell, and the store may have lost records.
-    Unknown,
-}
-
-pub enum Commit {
-    Done,
-    /// Nothing was written, because there is news.
-    Outdated,
-    /// Written, but only the primary is known to have it.
-    Unreplicated,
-}
-
+/// The store that holds the directory.
 pub enum DirectoryStore {
     Embedded(SqliteStore),
     Redis(Box<RedisStore>),
 }
 
 impl DirectoryStore {
-    /// So many of a subject's latest notes can be read by that subject, in any store.
-    pub const INDEXED_NOTES: usize = 100;
-
     pub fn in_folder(folder: &Path) -> anyhow::Result<Self> {
         SqliteStore::open(folder).map(Self::Embedded)
     }
 
-    /// The file that `in_folder` keeps it in.
+    /// Names the file in which `in_folder` keeps the directory.
     pub fn file_in(folder: &Path) -> PathBuf {
         folder.join(sqlite::FILE)
     }
@@ -62,36 +33,40 @@ impl DirectoryStore {
         Self::Redis(Box::new(RedisStore::new(redis)))
     }
 
-    pub async fn news(&mut self) -> Result<Changes, StoreError> {
+    /// Reads what other replicas have written since the last poll or scan.
+    pub async fn poll(&mut self) -> Result<StoreUpdates, StoreError> {
         match self {
-            // It has no other writer.
-            Self::Embedded(_) => Ok(Changes::Nothing),
-            Self::Redis(store) => store.news().await,
+            // The embedded store has no other writer.
+            Self::Embedded(_) => Ok(StoreUpdates::Nothing),
+            Self::Redis(store) => store.poll().await,
         }
     }
 
-    /// A page of all records, and the cursor of the next. What is written after the page at
-    /// cursor 0 has been asked for will be news.
-    pub async fn scan(&mut self, cursor: u64) -> Result<(Vec<Write>, Option<u64>), StoreError> {
+    /// Reads a page of all records, and gives the cursor of the next. Whatever is written after the
+    /// page at cursor 0 has been asked for will be found by `poll`.
+    pub async fn scan(
+        &mut self,
+        cursor: u64,
+    ) -> Result<(Vec<RecordWrite>, Option<u64>), StoreError> {
         match self {
             Self::Embedded(store) => store.scan(cursor).await,
             Self::Redis(store) => store.scan(cursor).await,
         }
     }
 
-    /// All of them or none.
+    /// Writes all of the records and audit entries, or none.
     pub async fn commit(
         &mut self,
-        writes: &[Write],
-        notes: &[AuditRecord],
+        writes: &[RecordWrite],
+        audit: &[StoredAuditEntry],
     ) -> Result<Commit, StoreError> {
         match self {
-            Self::Embedded(store) => store.commit(writes.to_vec(), notes.to_vec()).await,
-            Self::Redis(store) => store.commit(writes, notes).await,
+            Self::Embedded(store) => store.commit(writes.to_vec(), audit.to_vec()).await,
+            Self::Redis(store) => store.commit(writes, audit).await,
         }
     }
 
-    /// Whether all commits so far would survive a failover, where there can be one.
+    /// Says whether all commits so far would survive a failover, where there can be one.
     pub async fn is_replicated(&mut self) -> Result<bool, StoreError> {
         match self {
             Self::Embedded(_) => Ok(true),
@@ -99,17 +74,18 @@ impl DirectoryStore {
         }
     }
 
-    /// Newest first.
-    pub async fn notes(
+    /// Reads a page of the audit log, newest first.
+    pub async fn read_audit(
         &mut self,
         domain: &str,
         subject: Option<&str>,
-        (skip, count): (u32, u32),
+        skip: u32,
+        count: u32,
     ) -> Result<Vec<String>, StoreError> {
         match self {
             _ if count == 0 => Ok(Vec::new()),
-            Self::Embedded(store) => store.notes(domain, subject, skip, count).await,
-            Self::Redis(store) => store.notes(domain, subject, skip, count).await,
+            Self::Embedded(store) => store.read_audit(domain, subject, skip, count).await,
+            Self::Redis(store) => store.read_audit(domain, subject, skip, count).await,
         }
     }
 }

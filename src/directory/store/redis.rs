@@ -1,25 +1,30 @@
-//! The ledger in Redis, all under one hash tag.
+//! Stores the directory in Redis, with all of its keys under one hash tag.
 //!
-//! `:records` is a hash. `:head` names the last commit, and a commit holds only if the head is the
-//! one that its replica has seen. `:log` is a stream of the latest commits under those names, each
-//! beginning with the name before it, so a gap or another history shows.
+//! `:records` is a hash of all records. `:head` names the last commit, and a new commit succeeds
+//! only if its replica has seen that head. `:log` is a stream of the latest commits under their
+//! names. Each begins with the name of the one before it, so that a gap or another history shows.
 
 use redis::{InfoDict, Pipeline, Value, pipe};
 
-use super::{AuditRecord, Changes, Commit, DirectoryStore, MAX_NOTES, RECORDS_PER_PAGE, Write};
+use super::types::{
+    Commit, INDEXED_AUDIT_ENTRIES, MAX_AUDIT_ENTRIES, RECORDS_PER_PAGE, RecordWrite, StoreUpdates,
+    StoredAuditEntry,
+};
 use crate::storage::{Key, Redis, StoreError, redis::AuxConnection, system_time};
 
-/// A replica that is further behind reads everything.
+/// The log keeps commits for this long. A replica that is further behind reads all records.
 const LOG_MILLIS: u64 = 60_000;
 const COMMITS_PER_READ: usize = 8;
 const REPLICA_WAIT_MILLIS: u64 = 2_000;
-const NOTES_OF_SUBJECT_SECONDS: i64 = 400 * 86_400;
-/// The head of a ledger that has no commit.
+const SUBJECT_AUDIT_SECONDS: i64 = 400 * 86_400;
+/// This stands for the head of a store that has no commit.
 const NO_HEAD: &str = "0-0";
 
+/// One replica's connection to the directory in Redis, and how far it has read.
 pub struct RedisStore {
     connection: AuxConnection,
-    /// Milliseconds, a dash and a random number, which also makes an ID in a stream.
+    /// This names the last commit that was read. A name is milliseconds, a dash and a random
+    /// number, which also makes it an ID in a stream.
     head: String,
     has_records: bool,
 }
@@ -30,7 +35,7 @@ impl RedisStore {
         Self { connection, head: NO_HEAD.into(), has_records: false }
     }
 
-    /// The head, and whether there are records.
+    /// Reads the head, and whether there are records.
     async fn state(&mut self) -> Result<(String, bool), StoreError> {
         let [head, records] = [":head", ":records"].map(|name| self.connection.key(name));
         let (head, has_records): (Option<String>, bool) =
@@ -38,32 +43,36 @@ impl RedisStore {
         Ok((head.unwrap_or_else(|| NO_HEAD.into()), has_records))
     }
 
-    pub async fn news(&mut self) -> Result<Changes, StoreError> {
+    pub async fn poll(&mut self) -> Result<StoreUpdates, StoreError> {
         let (head, has_records) = self.state().await?;
-        if std::mem::replace(&mut self.has_records, has_records) && !has_records {
-            return Ok(Changes::Unknown);
+        let had_records = std::mem::replace(&mut self.has_records, has_records);
+        if had_records && !has_records {
+            return Ok(StoreUpdates::Unknown);
         }
         if head == self.head {
-            return Ok(Changes::Nothing);
+            return Ok(StoreUpdates::Nothing);
         }
         let mut read = pipe();
         read.cmd("XRANGE").arg(self.connection.key(":log")).arg(format!("({}", self.head)).arg("+");
         read.arg("COUNT").arg(COMMITS_PER_READ);
-        let (commits,): (Vec<(String, Vec<Write>)>,) = self.connection.ask(&read).await?;
+        let (commits,): (Vec<(String, Vec<RecordWrite>)>,) = self.connection.ask(&read).await?;
 
         let mut writes = Vec::new();
         for (name, fields) in commits {
             let mut fields = fields.into_iter();
             if fields.next().is_none_or(|(before, _)| before != self.head) {
-                return Ok(Changes::Unknown);
+                return Ok(StoreUpdates::Unknown);
             }
             writes.extend(fields);
             self.head = name;
         }
-        Ok(if writes.is_empty() { Changes::Unknown } else { Changes::Writes(writes) })
+        Ok(if writes.is_empty() { StoreUpdates::Unknown } else { StoreUpdates::Writes(writes) })
     }
 
-    pub async fn scan(&mut self, cursor: u64) -> Result<(Vec<Write>, Option<u64>), StoreError> {
+    pub async fn scan(
+        &mut self,
+        cursor: u64,
+    ) -> Result<(Vec<RecordWrite>, Option<u64>), StoreError> {
         if cursor == 0 {
             (self.head, self.has_records) = self.state().await?;
             if !self.has_records {
@@ -77,18 +86,18 @@ impl RedisStore {
             .arg("COUNT")
             .arg(RECORDS_PER_PAGE);
         // A cursor means nothing to another node.
-        let ((next, records),): ((u64, Vec<Write>),) = self.connection.go_on(&scan).await?;
+        let ((next, records),): ((u64, Vec<RecordWrite>),) = self.connection.go_on(&scan).await?;
         Ok((records, Some(next).filter(|&next| next != 0)))
     }
 
     pub async fn commit(
         &mut self,
-        writes: &[Write],
-        notes: &[AuditRecord],
+        writes: &[RecordWrite],
+        audit: &[StoredAuditEntry],
     ) -> Result<Commit, StoreError> {
         let mut transaction = pipe();
         transaction.atomic();
-        self.add_notes(&mut transaction, notes);
+        self.add_audit(&mut transaction, audit);
         if writes.is_empty() {
             return self.connection.ask(&transaction).await.map(|()| Commit::Done);
         }
@@ -143,8 +152,9 @@ impl RedisStore {
         Ok(self.wait_for_replica(&info).await)
     }
 
+    /// Says whether a replica of Redis has this connection's writes, or there is none to wait for.
     async fn wait_for_replica(&mut self, info: &InfoDict) -> bool {
-        // One that is still copying the data could not answer in time.
+        // A replica of Redis that is still copying the data could not answer in time.
         let mut replicas = (0..info.get("connected_slaves").unwrap_or(0_u32))
             .filter_map(|number| info.get::<String>(&format!("slave{number}")));
         if !replicas.any(|replica| replica.contains("state=online")) {
@@ -155,8 +165,8 @@ impl RedisStore {
         matches!(waited, Ok((1_u32..,)))
     }
 
-    /// Returns the commit's name.
-    fn add_writes(&self, transaction: &mut Pipeline, writes: &[Write], now: u64) -> String {
+    /// Adds the writes to a transaction, and returns the commit's name.
+    fn add_writes(&self, transaction: &mut Pipeline, writes: &[RecordWrite], now: u64) -> String {
         let before: u64 = self.head.split('-').next().and_then(|it| it.parse().ok()).unwrap_or(0);
         let millis = now.max(before + 1);
         let name = format!("{millis}-{}", fastrand::u64(..));
@@ -176,34 +186,31 @@ impl RedisStore {
         name
     }
 
-    fn notes_key(&self, domain: &str, subject: Option<&str>) -> String {
+    fn audit_key(&self, domain: &str, subject: Option<&str>) -> String {
         self.connection.hashed_key(["notes", domain].into_iter().chain(subject))
     }
 
-    fn add_notes(&self, transaction: &mut Pipeline, notes: &[AuditRecord]) {
-        for AuditRecord { domain, subject, text } in notes {
-            let [all, own] =
-                [None, Some(&**subject)].map(|subject| self.notes_key(domain, subject));
-            transaction.lpush(&all, text).ltrim(&all, 0, MAX_NOTES as isize - 1);
-            transaction.lpush(&own, text).ltrim(
-                &own,
-                0,
-                DirectoryStore::INDEXED_NOTES as isize - 1,
-            );
-            transaction.expire(&own, NOTES_OF_SUBJECT_SECONDS);
+    fn add_audit(&self, transaction: &mut Pipeline, audit: &[StoredAuditEntry]) {
+        for StoredAuditEntry { domain, subject, text } in audit {
+            let all = self.audit_key(domain, None);
+            let own = self.audit_key(domain, Some(subject));
+            transaction.lpush(&all, text).ltrim(&all, 0, MAX_AUDIT_ENTRIES as isize - 1);
+            transaction.lpush(&own, text).ltrim(&own, 0, INDEXED_AUDIT_ENTRIES as isize - 1);
+            transaction.expire(&own, SUBJECT_AUDIT_SECONDS);
         }
     }
 
-    pub async fn notes(
+    pub async fn read_audit(
         &mut self,
         domain: &str,
         subject: Option<&str>,
         skip: u32,
         count: u32,
     ) -> Result<Vec<String>, StoreError> {
-        let (key, first) = (self.notes_key(domain, subject), skip as isize);
-        let (notes,) =
+        let key = self.audit_key(domain, subject);
+        let first = skip as isize;
+        let (entries,) =
             self.connection.ask(pipe().lrange(key, first, first + count as isize - 1)).await?;
-        Ok(notes)
+        Ok(entries)
     }
 }

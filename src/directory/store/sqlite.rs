@@ -1,8 +1,8 @@
-//! The ledger in the data folder.
+//! Stores the directory in a SQLite file in the data folder.
 
 use std::path::Path;
 
-use super::{AuditRecord, Commit, MAX_NOTES, RECORDS_PER_PAGE, Write};
+use super::types::{Commit, MAX_AUDIT_ENTRIES, RECORDS_PER_PAGE, RecordWrite, StoredAuditEntry};
 use crate::storage::{
     StoreError,
     sqlite::{Database, Durability},
@@ -10,7 +10,7 @@ use crate::storage::{
 
 pub const FILE: &str = "directory.db";
 
-/// A note's number counts those of its domain.
+/// The table `notes` is the audit log, whose entries are numbered within each domain.
 const SCHEMA: &str = "
     CREATE TABLE records (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, value BLOB NOT NULL);
     CREATE TABLE notes (
@@ -19,6 +19,7 @@ const SCHEMA: &str = "
     );
     CREATE INDEX notes_by_subject ON notes (domain, subject, number)";
 
+/// The directory's file, which only this process writes.
 pub struct SqliteStore(Database);
 
 impl SqliteStore {
@@ -26,7 +27,7 @@ impl SqliteStore {
         Database::open(folder, FILE, SCHEMA, Durability::Disk).map(Self)
     }
 
-    pub async fn scan(&self, cursor: u64) -> Result<(Vec<Write>, Option<u64>), StoreError> {
+    pub async fn scan(&self, cursor: u64) -> Result<(Vec<RecordWrite>, Option<u64>), StoreError> {
         let read = move |connection: &rusqlite::Connection| {
             let mut query = connection.prepare_cached(
                 "SELECT id, name, value FROM records WHERE id > ? ORDER BY id LIMIT ?",
@@ -43,27 +44,28 @@ impl SqliteStore {
 
     pub async fn commit(
         &self,
-        writes: Vec<Write>,
-        notes: Vec<AuditRecord>,
+        writes: Vec<RecordWrite>,
+        audit: Vec<StoredAuditEntry>,
     ) -> Result<Commit, StoreError> {
         let write = move |connection: &rusqlite::Connection| {
             let mut put = connection.prepare_cached(
                 "INSERT INTO records (name, value) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = ?2",
             )?;
             for (name, value) in &writes {
-                match value.is_empty() {
-                    true => connection.execute("DELETE FROM records WHERE name = ?", [name])?,
-                    false => put.execute((name, value))?,
-                };
+                if value.is_empty() {
+                    connection.execute("DELETE FROM records WHERE name = ?", [name])?;
+                } else {
+                    put.execute((name, value))?;
+                }
             }
-            for AuditRecord { domain, subject, text } in &notes {
+            for StoredAuditEntry { domain, subject, text } in &audit {
                 let number: i64 = connection.query_one(
                     "INSERT INTO notes SELECT ?1, 1 + ifnull(max(number), 0), ?2, ?3 FROM notes \
                      WHERE domain = ?1 RETURNING number",
                     (domain, subject, text),
                     |row| row.get(0),
                 )?;
-                let dropped = (domain, number - MAX_NOTES as i64);
+                let dropped = (domain, number - MAX_AUDIT_ENTRIES as i64);
                 connection
                     .execute("DELETE FROM notes WHERE domain = ? AND number <= ?", dropped)?;
             }
@@ -72,7 +74,7 @@ impl SqliteStore {
         self.0.run(write).await
     }
 
-    pub async fn notes(
+    pub async fn read_audit(
         &self,
         domain: &str,
         subject: Option<&str>,

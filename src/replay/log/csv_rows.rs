@@ -3,7 +3,7 @@
 use std::io::{Cursor, SeekFrom};
 
 use super::fields::{FieldTarget, Fields, LineValues};
-use crate::directory::rows::{Header, plain};
+use crate::directory::rows::{CsvHeader, plain};
 
 /// A reader of the rows under one header.
 pub struct CsvRows<'a> {
@@ -15,7 +15,7 @@ pub struct CsvRows<'a> {
 }
 
 impl<'a> CsvRows<'a> {
-    pub fn new(header: &Header, fields: &'a Fields) -> Self {
+    pub fn new(header: &CsvHeader, fields: &'a Fields) -> Self {
         let targets = |name| fields.targets(&plain(name)).unwrap_or_default();
         let mut builder = csv::ReaderBuilder::new();
         builder.has_headers(false).flexible(true).delimiter(header.separator);

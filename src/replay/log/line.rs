@@ -14,7 +14,7 @@ use super::{
     time::TimeParser,
 };
 use crate::{
-    directory::{parse_address, rows::Header},
+    directory::{parse_address, rows::CsvHeader},
     limit::Millis,
     policy::parse_amount,
 };
@@ -57,7 +57,7 @@ pub struct Parser<'a> {
 impl<'a> Parser<'a> {
     /// Makes a parser for the rows of CSV under `header`. Without one, each line shows its own
     /// format.
-    pub fn new(fields: &'a Fields, header: Option<&Header>) -> Self {
+    pub fn new(fields: &'a Fields, header: Option<&CsvHeader>) -> Self {
         Self {
             fields,
             rows: header.map(|header| CsvRows::new(header, fields)),

@@ -13,7 +13,7 @@ use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 
 use super::{fields::Fields, line::Parser};
-use crate::directory::rows::Header;
+use crate::directory::rows::CsvHeader;
 
 const BLOCK_BYTES: u64 = 2 << 20;
 /// A line may run this far past the end of its block. The rest of it is dropped.
@@ -28,7 +28,7 @@ pub struct LineBlock {
     pub first_line: u64,
     pub bytes: Vec<u8>,
     /// The file's header, if it is CSV.
-    pub header: Option<Arc<Header>>,
+    pub header: Option<Arc<CsvHeader>>,
 }
 
 fn is_stdin(path: &Path) -> bool {
@@ -95,9 +95,9 @@ impl<'a> BlockReader<'a> {
 }
 
 /// Returns the header of a CSV file, which is the line that names a column of times.
-fn find_header(bytes: &[u8], fields: &Fields) -> Option<Header> {
+fn find_header(bytes: &[u8], fields: &Fields) -> Option<CsvHeader> {
     let head = String::from_utf8_lossy(&bytes[..bytes.len().min(HEAD_BYTES)]);
-    let header = Header::find(&head, |name| fields.is_time(name))?;
+    let header = CsvHeader::find(&head, |name| fields.is_time(name))?;
     // A call can look like a header, if its query or user agent holds a list with `time` in it.
     let line = head[header.start..].lines().next()?;
     let is_call = Parser::new(fields, None).parse(line.as_bytes()).is_ok();
@@ -108,7 +108,7 @@ fn find_header(bytes: &[u8], fields: &Fields) -> Option<Header> {
 struct OpenFile {
     text: Box<dyn BufRead + Send>,
     next_line: u64,
-    header: Option<Arc<Header>>,
+    header: Option<Arc<CsvHeader>>,
 }
 
 impl OpenFile {

@@ -31,14 +31,14 @@ use super::{
     log::Log,
     run::{Replay, ReplayPolicy},
 };
-use crate::{directory::rows::Table, policy::Domain};
+use crate::{directory::rows::TenantFile, policy::Domain};
 
 /// The settings with which a policy is suggested.
 pub struct Suggester<'a> {
     pub domain: &'a str,
     /// Limits lie this far above the peaks of the busiest ordinary client, in percent.
     pub headroom: f64,
-    pub tenants: Option<&'a Table<'a>>,
+    pub tenants: Option<&'a TenantFile<'a>>,
     /// These clients count as ordinary, however they stand out.
     pub keep: &'a [String],
     /// Each list of clients has at most this many rows.

@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 
 use super::endpoints::{self, FoundEndpoint, SampledCall};
 use crate::{
-    directory::rows::Table,
+    directory::rows::TenantFile,
     policy::{
         KeyHash,
         attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
@@ -45,9 +45,9 @@ pub struct PolicyOutline {
 }
 
 impl PolicyOutline {
-    pub fn new(log: &Log, domain: &str, tenants: Option<&Table<'_>>) -> anyhow::Result<Self> {
+    pub fn new(log: &Log, domain: &str, tenants: Option<&TenantFile<'_>>) -> anyhow::Result<Self> {
         let mut listed: BTreeMap<String, ListedTenant> = BTreeMap::new();
-        for row in tenants.into_iter().flat_map(Table::rows) {
+        for row in tenants.into_iter().flat_map(TenantFile::rows) {
             let row = row?;
             let tenant = listed.entry(row.tenant).or_default();
             tenant.tier = row.tier.map(|tier| tier.to_lowercase()).or(tenant.tier.take());

@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Admin, Finding, Severity};
+use super::{Finding, Severity};
 use crate::{
+    api::admin::Admin,
     compat::ActivePolicy,
-    directory::{Holders, Idle, NoEffect, TenantIndexes},
-    policy::Domain,
-    replay::report::counted,
+    directory::{AffectedSubjects, IdleException, NoEffect, TenantIndexes},
+    replay::words::counted,
     telemetry::label,
 };
 
@@ -20,38 +20,36 @@ const RESCAN_EVERY: Duration = Duration::from_secs(10);
 /// A scan that takes longer than this is given at most a twentieth of a core.
 const QUICK: Duration = Duration::from_millis(100);
 
-type Found = BTreeMap<(Arc<str>, Idle), Holders>;
+/// The exceptions that have no effect, by domain and cause.
+type IdleByDomain = BTreeMap<(Arc<str>, IdleException), AffectedSubjects>;
 
 /// The last scan, which serves until the policy or the directory changes.
 #[derive(Default)]
 pub struct DirectoryCheck {
     policy: Weak<ActivePolicy>,
     writes: usize,
-    /// When it ended, and how long it took.
+    /// This is when the scan ended, and how long it took.
     scanned: Option<(Instant, Duration)>,
-    found: Found,
-}
-
-fn native(active: &ActivePolicy) -> impl Iterator<Item = &Domain> {
-    active.policy.native_domains()
+    found: IdleByDomain,
 }
 
 impl DirectoryCheck {
     pub async fn findings(&mut self, admin: &Admin) -> Vec<Finding> {
         let active = admin.active.load_full();
         self.scan_if_due(&active, &admin.directory.indexes).await;
-        let lost_tiers = native(&active).flat_map(|domain| {
+        let lost_tiers = active.policy.native_domains().flat_map(|domain| {
             let lost = admin.directory.lost_tiers(domain).into_iter();
             lost.map(|(tier, count)| of_lost_tier(&tier, count).in_domain(&domain.name))
         });
-        let idle =
-            self.found.iter().map(|((domain, idle), it)| of_idle(idle, it).in_domain(domain));
+        let idle = self
+            .found
+            .iter()
+            .map(|((domain, idle), affected)| of_idle(idle, affected).in_domain(domain));
         lost_tiers.chain(idle).collect()
     }
 
     async fn scan_if_due(&mut self, active: &Arc<ActivePolicy>, indexes: &Arc<TenantIndexes>) {
-        let writes =
-            native(active).filter_map(|it| indexes.of(&it.name)).map(|it| it.writes()).sum();
+        let writes = indexes.writes();
         let has_changed = writes != self.writes || !self.policy.ptr_eq(&Arc::downgrade(active));
         let is_due = self.scanned.is_none_or(|(ended, took)| {
             let is_stale = has_changed || !self.found.is_empty() && ended.elapsed() > RESCAN_EVERY;
@@ -60,12 +58,14 @@ impl DirectoryCheck {
         if !is_due {
             return;
         }
-        let (policy, indexes, started) = (Arc::clone(active), Arc::clone(indexes), Instant::now());
+        let started = Instant::now();
+        let (policy, indexes) = (Arc::clone(active), Arc::clone(indexes));
         let found = tokio::task::spawn_blocking(move || scan(&policy, &indexes));
         let found = found.await.unwrap_or_default();
-        for ((domain, idle), holders) in found.iter().filter(|(it, _)| !self.found.contains_key(it))
+        for ((domain, idle), affected) in
+            found.iter().filter(|(it, _)| !self.found.contains_key(it))
         {
-            let Finding { summary, remedy, .. } = of_idle(idle, holders);
+            let Finding { summary, remedy, .. } = of_idle(idle, affected);
             tracing::warn!(domain = &**domain, suggestion = remedy, "{summary}");
         }
         let scanned = Some((Instant::now(), started.elapsed()));
@@ -73,13 +73,15 @@ impl DirectoryCheck {
     }
 }
 
-fn scan(active: &ActivePolicy, indexes: &TenantIndexes) -> Found {
-    let mut found = Found::new();
-    for domain in native(active) {
+/// Finds the exceptions that have no effect, and sets the metric that counts some of them.
+fn scan(active: &ActivePolicy, indexes: &TenantIndexes) -> IdleByDomain {
+    let mut found = IdleByDomain::new();
+    for domain in active.policy.native_domains() {
         let idle =
             indexes.of(&domain.name).map(|it| it.idle_exceptions(domain)).unwrap_or_default();
-        let without_limit = idle.iter().filter_map(|(idle, holders)| {
-            matches!(idle, Idle::Override { why: NoEffect::LimitGone, .. }).then_some(holders.count)
+        let without_limit = idle.iter().filter_map(|(idle, affected)| {
+            matches!(idle, IdleException::Override { why: NoEffect::LimitGone, .. })
+                .then_some(affected.count)
         });
         metrics::gauge!("weir_overrides_without_limit", "domain" => label(&domain.name))
             .set(without_limit.sum::<usize>() as f64);
@@ -103,9 +105,12 @@ fn of_lost_tier(tier: &str, count: usize) -> Finding {
     Finding::new(Severity::Fault, "lost-tier", summary, remedy)
 }
 
-fn of_idle(idle: &Idle, &Holders { count, ref first }: &Holders) -> Finding {
+fn of_idle(
+    idle: &IdleException,
+    &AffectedSubjects { count, ref first }: &AffectedSubjects,
+) -> Finding {
     let (check, what, remedy, severity) = match idle {
-        Idle::Override { limit, why } => {
+        IdleException::Override { limit, why } => {
             let end = format!("`weir override {first} {limit} --end`");
             let (severity, remedy) = match why {
                 NoEffect::LimitGone => (
@@ -126,7 +131,7 @@ fn of_idle(idle: &Idle, &Holders { count, ref first }: &Holders) -> Finding {
             let what = format!("{} of `{limit}`", counted(count as u64, "override"));
             ("idle-override", what, remedy, severity)
         }
-        Idle::Block { what, .. } => {
+        IdleException::Block { what, .. } => {
             let remedy = format!(
                 "Block the {what} that took its place, and end the old block with `weir unblock`. \
                  `weir exceptions` lists them."

@@ -1,6 +1,11 @@
-//! `weir doctor`: finds what keeps limits from holding, on all replicas.
+//! Finds what keeps limits from holding, on all replicas, for `weir doctor` and the console.
+//!
+//! Each replica publishes a report on its policy and its calls in Redis. Those reports, the
+//! directory and what Redis says of itself come in. Findings go out, each with what to do.
 
 mod directory;
+mod finding;
+mod fingerprint;
 mod redis;
 mod replicas;
 
@@ -10,12 +15,17 @@ use std::{
 };
 
 use axum::{Extension, Json, extract::Query, http::StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use self::{directory::DirectoryCheck, replicas::Report};
-use super::{Admin, request::Error};
+use self::{
+    directory::DirectoryCheck,
+    finding::{Finding, Severity},
+    fingerprint::fingerprint,
+    replicas::ReplicaReport,
+};
+use super::{Admin, request::ApiError};
 use crate::{
     compat::ActivePolicy,
     counters::Backend,
@@ -25,51 +35,17 @@ use crate::{
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// A limit does not hold as written, or data is at risk.
-    Fault,
-    /// It has been a fault, may become one, or may be meant.
-    Warning,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    severity: Severity,
-    /// Names the kind of finding, for programs.
-    check: &'static str,
-    pub domain: Option<String>,
-    pub summary: String,
-    /// What to do about it.
-    remedy: String,
-}
-
-impl Finding {
-    fn new(
-        severity: Severity,
-        check: &'static str,
-        summary: String,
-        remedy: impl Into<String>,
-    ) -> Self {
-        Self { severity, check, domain: None, summary, remedy: remedy.into() }
-    }
-
-    fn in_domain(self, domain: &str) -> Self {
-        Self { domain: Some(domain.into()), ..self }
-    }
-}
-
+/// Publishes this replica's report, and examines the whole service on request.
 pub struct Doctor {
     admin: Arc<Admin>,
-    /// Tells this replica's report from the others'.
+    /// This tells this replica's report from the others'.
     id: String,
-    /// None for the embedded store.
+    /// This is None for the embedded store.
     inspector: Option<Mutex<Inspector>>,
-    /// That of the policy that was last in force.
+    /// This holds the policy that was last in force, and its fingerprint.
     fingerprint: Mutex<(Weak<ActivePolicy>, String)>,
     directory: Mutex<DirectoryCheck>,
-    /// When a call that was not one of `weir check` was last noticed.
+    /// This is when a call that was not one of `weir check` was last noticed.
     last_call: Mutex<Option<Instant>>,
 }
 
@@ -79,6 +55,7 @@ fn inspector(backend: &Backend) -> Option<Inspector> {
 }
 
 impl Doctor {
+    /// Starts the tasks that watch the directory and publish the reports.
     pub fn start(admin: Arc<Admin>) -> Arc<Self> {
         let doctor = Arc::new(Self {
             id: crate::id::random_id(),
@@ -89,14 +66,14 @@ impl Doctor {
             admin,
         });
         tokio::spawn(Arc::clone(&doctor).watch_directory());
-        // It has a connection of its own, so that a slow examination does not hold up the report.
+        // Reports have a connection of their own, so that a slow examination cannot hold them up.
         if let Some(inspector) = inspector(&doctor.admin.backend) {
             tokio::spawn(Arc::clone(&doctor).keep_reporting(inspector));
         }
         doctor
     }
 
-    /// Checking logs what is new, and keeps the metric up to date.
+    /// Checks the directory every second, which logs what is new and keeps the metric up to date.
     async fn watch_directory(self: Arc<Self>) {
         loop {
             self.directory_findings().await;
@@ -116,12 +93,12 @@ impl Doctor {
         }
     }
 
-    /// What the directory says to no effect.
+    /// Finds the tiers, overrides and blocks that have no effect.
     pub async fn directory_findings(&self) -> Vec<Finding> {
         self.directory.lock().await.findings(&self.admin).await
     }
 
-    /// It must be called every second, since calls only set a flag.
+    /// Says how long ago the last call came. It must run every second, since calls only set a flag.
     async fn since_last_call(&self) -> Option<Duration> {
         let mut last_call = self.last_call.lock().await;
         if self.admin.limiter.metrics.has_traffic.swap(false, Relaxed) {
@@ -130,25 +107,30 @@ impl Doctor {
         last_call.map(|at| at.elapsed())
     }
 
-    /// How many replicas there are, by their heartbeats.
+    /// Says how many replicas there are, by their heartbeats.
     fn counted_replicas(&self) -> usize {
         let Backend::Redis(counters) = &self.admin.backend else { return 1 };
         counters.replicas() as usize
     }
 
-    async fn own_report(&self) -> Report {
-        let (active, mut known) = (self.admin.active.load_full(), self.fingerprint.lock().await);
-        if !known.0.ptr_eq(&Arc::downgrade(&active)) {
+    async fn own_report(&self) -> ReplicaReport {
+        let active = self.admin.active.load_full();
+        let (known_policy, known) = &mut *self.fingerprint.lock().await;
+        if !known_policy.ptr_eq(&Arc::downgrade(&active)) {
             let policy = Arc::clone(&active);
-            let new = tokio::task::spawn_blocking(move || replicas::fingerprint(&policy.policy));
-            *known = (Arc::downgrade(&active), new.await.unwrap_or_default());
+            let new = tokio::task::spawn_blocking(move || fingerprint(&policy.policy));
+            *known = new.await.unwrap_or_default();
+            *known_policy = Arc::downgrade(&active);
         }
         let since_call = self.since_last_call().await;
-        Report::new(&self.id, &known.1, &active, &self.admin.limiter.metrics, since_call)
+        ReplicaReport::new(&self.id, known, &active, &self.admin.limiter.metrics, since_call)
     }
 
-    /// The reports of the other replicas of this service, and the facts of each primary.
-    async fn ask_redis(&self, own: &Report) -> Result<(Vec<Report>, Vec<NodeFacts>), StoreError> {
+    /// Reads the reports of the other replicas of this service, and the facts of each primary.
+    async fn ask_redis(
+        &self,
+        own: &ReplicaReport,
+    ) -> Result<(Vec<ReplicaReport>, Vec<NodeFacts>), StoreError> {
         let Some(inspector) = &self.inspector else { return Ok(Default::default()) };
         self.admin.check_store()?;
         let mut inspector = inspector.lock().await;
@@ -158,20 +140,21 @@ impl Doctor {
     }
 }
 
+/// The query of `/api/doctor`, whose `domain` leaves out the findings of other domains.
 #[derive(Deserialize)]
-pub struct Parameters {
+pub struct DoctorQuery {
     domain: Option<String>,
 }
 
-/// It needs no policy, since the lack of one is among its findings.
+/// Gathers all findings, the faults first. It needs no policy, since the lack of one is among them.
 pub async fn examine(
     Extension(doctor): Extension<Arc<Doctor>>,
-    Query(Parameters { domain }): Query<Parameters>,
-) -> Result<Json<Value>, Error> {
+    Query(DoctorQuery { domain }): Query<DoctorQuery>,
+) -> Result<Json<Value>, ApiError> {
     let active = doctor.admin.active.load_full();
     if domain.is_some() && active.is_loaded {
         let chosen = active.policy.choose_domain(domain.as_deref());
-        chosen.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?;
+        chosen.map_err(|mistake| ApiError::new(StatusCode::NOT_FOUND, mistake))?;
     }
     let own = doctor.own_report().await;
     let (mut reports, mut findings): (_, Vec<Finding>) = match doctor.ask_redis(&own).await {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Finding, Severity};
 use crate::{
     api::admin::words::duration,
-    replay::report::counted,
+    replay::words::counted,
     storage::{NodeFacts, Persistence, StoreError},
 };
 
@@ -14,6 +14,7 @@ const SLOW: Duration = Duration::from_millis(20);
 /// With its default settings, Redis writes a snapshot at least once an hour.
 const SNAPSHOT_DUE: Duration = Duration::from_secs(65 * 60);
 
+/// Reports a Redis that does not answer.
 pub fn unreachable(error: &StoreError) -> Finding {
     let summary = format!(
         "Redis does not answer, so limits are not exact and the other replicas cannot be checked: {error}."
@@ -23,6 +24,7 @@ pub fn unreachable(error: &StoreError) -> Finding {
     Finding::new(Severity::Fault, "redis-down", summary, remedy)
 }
 
+/// Finds what is amiss with one primary's speed, eviction and persistence.
 pub fn findings(node: &NodeFacts) -> impl Iterator<Item = Finding> {
     [slowness(node), eviction(node), persistence(node)].into_iter().flatten()
 }

@@ -1,6 +1,7 @@
-//! What each replica reports of its policy and its calls, and what the reports show together.
+//! Defines what each replica reports of its policy and its calls, and finds what the reports show
+//! together.
 
-use std::{collections::BTreeMap, fmt::Arguments, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -8,25 +9,25 @@ use serde::{Deserialize, Serialize};
 use super::{Finding, Severity};
 use crate::{
     api::admin::words::duration,
-    compat::{ActivePolicy, AnyDomain, Policy},
+    compat::ActivePolicy,
     limit::Millis,
-    policy::{AccessList, Domain, KeyHash, Problem, lowercase},
-    replay::report::counted,
+    policy::{Problem, lowercase},
+    replay::words::counted,
     telemetry::{
         CallMetrics,
         symptoms::{Need, Sighting},
     },
 };
 
-/// A report names so many of its replica's domains, by which its peers know it.
+/// A report names this many of its replica's domains, by which its peers know it.
 const MAX_DOMAINS: usize = 8;
 const MAX_SIGNS: usize = 100;
-/// The most unknown names of one kind in a report, so that one kind leaves room for the others.
+/// A report has at most this many unknown names of one kind, which leaves room for the other kinds.
 const MAX_NAMES: usize = 20;
 const MAX_PROBLEMS: usize = 5;
 /// A sign that has not shown for this long is only a warning, since its cause may have been mended.
 const RECENT: Millis = 300_000;
-/// So long without a call is no traffic at all.
+/// A service with no call for this long counts as having no traffic at all.
 const QUIET: Millis = 3_600_000;
 
 /// Something amiss that calls have shown.
@@ -49,25 +50,26 @@ enum Sign {
     DecidedWithoutRedis,
 }
 
-/// As JSON, it is what replicas read of each other.
+/// What one replica tells the others of itself, as JSON in Redis.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Report {
+pub struct ReplicaReport {
     id: String,
     pub name: String,
     pub version: String,
-    /// The fingerprint of the policy in force. None before the first has loaded.
+    /// This is the fingerprint of the policy in force, or None before the first has loaded.
     pub policy: Option<String>,
     domains: Vec<String>,
-    /// Why the latest policy did not load, each with what to do.
+    /// These say why the latest policy did not load, each with what to do.
     problems: Vec<(String, String)>,
     signs: Vec<(Sign, Sighting)>,
-    /// None if it has decided no call since it started.
+    /// This is the time since its last call, or None if it has decided no call since it started.
     idle_millis: Option<Millis>,
 }
 
-impl Report {
-    /// `since_call` is the time since a call came that was not one of `weir check`.
+impl ReplicaReport {
+    /// Makes this replica's report. `since_call` is the time since a call came that was not one of
+    /// `weir check`.
     pub fn new(
         id: &str,
         fingerprint: &str,
@@ -78,8 +80,8 @@ impl Report {
         let domains = active.policy.domains();
         let lacks = active.policy.native_domains().flat_map(|domain| {
             active.metrics(domain.number).lacks().map(|(limit, need, sighting)| {
-                let (domain, limit, need) = (domain.name.to_string(), limit.into(), need.clone());
-                (Sign::Lack { domain, limit, need }, sighting)
+                let domain = domain.name.to_string();
+                (Sign::Lack { domain, limit: limit.into(), need: need.clone() }, sighting)
             })
         });
         let unknown = [
@@ -126,7 +128,8 @@ impl Report {
         }
     }
 
-    /// Whether it is of another replica of this service. Other services may use the same Redis.
+    /// Says whether a report is that of another replica of this service. Other services may use the
+    /// same Redis.
     pub fn is_peer(&self, other: &Self) -> bool {
         let shares_domain = self.domains.iter().any(|name| other.domains.contains(name));
         self.id != other.id
@@ -134,51 +137,8 @@ impl Report {
     }
 }
 
-/// It differs between policies that decide differently, and not with comments or the names of files.
-pub fn fingerprint(policy: &Policy) -> String {
-    let mut sum = 0_u64;
-    for domain in policy.domains() {
-        // A sum does not depend on the order in which maps give their items.
-        let mut add = |fact: Arguments<'_>| {
-            let fact = format!("{} {fact}", domain.name());
-            sum = sum.wrapping_add(KeyHash::of(fact.as_bytes()).start());
-        };
-        match domain {
-            AnyDomain::Native(domain) => each_fact(domain, &mut add),
-            AnyDomain::Descriptors(domain) => {
-                add(format_args!("descriptors"));
-                domain.rules().for_each(|rule| add(format_args!("{} {rule}", rule.name)));
-            }
-        }
-    }
-    format!("{:08x}", sum >> 32)
-}
-
-fn each_fact(domain: &Domain, add: &mut dyn FnMut(Arguments<'_>)) {
-    let tier = |tier: Option<usize>| tier.map(|tier| domain.tier_names.get(tier));
-    let Domain { calendar, shadow, on_store_failure, unknown_keys_are_clients, .. } = domain;
-    add(format_args!("{calendar} {shadow} {on_store_failure:?} {unknown_keys_are_clients}"));
-    add(format_args!("default {:?}", tier(domain.default_tier)));
-    domain.tier_names.iter().for_each(|name| add(format_args!("tier {name}")));
-    domain.endpoints.names.iter().for_each(|name| add(format_args!("endpoint {name}")));
-    for (endpoint, pattern) in &domain.endpoints.patterns {
-        add(format_args!("endpoint {} {pattern}", domain.endpoints.names.get(*endpoint)));
-    }
-    domain.rules().for_each(|(origin, rule)| add(format_args!("{origin} {} {rule}", rule.name)));
-    for it in domain.tenants.values() {
-        add(format_args!("tenant {} {:?} {} {:?}", it.name, tier(it.tier), it.calendar, it.shadow));
-    }
-    domain.keys.iter().for_each(|(hash, key)| add(format_args!("{hash} {key:?}")));
-    for (name, list) in [("allow", &domain.allow), ("deny", &domain.deny)] {
-        let AccessList { addresses, tenants, endpoints } = list;
-        add(format_args!("{name} {addresses:?}"));
-        tenants.iter().for_each(|tenant| add(format_args!("{name} tenant {tenant}")));
-        let endpoints = endpoints.iter().map(|&it| domain.endpoints.names.get(it));
-        endpoints.for_each(|endpoint| add(format_args!("{name} endpoint {endpoint}")));
-    }
-}
-
-pub fn findings(reports: &[Report]) -> Vec<Finding> {
+/// Finds what the reports of all replicas show together.
+pub fn findings(reports: &[ReplicaReport]) -> Vec<Finding> {
     let mut signs: BTreeMap<&Sign, Sighting> = BTreeMap::new();
     for (sign, sighting) in reports.iter().flat_map(|report| &report.signs) {
         signs.entry(sign).and_modify(|sum| *sum = sum.and(*sighting)).or_insert(*sighting);
@@ -188,12 +148,12 @@ pub fn findings(reports: &[Report]) -> Vec<Finding> {
     policies.chain(signs).chain(no_traffic(reports)).collect()
 }
 
-fn names<'a>(reports: impl IntoIterator<Item = &'a Report>) -> String {
+fn names<'a>(reports: impl IntoIterator<Item = &'a ReplicaReport>) -> String {
     reports.into_iter().map(|report| &report.name).join(", ")
 }
 
-fn not_loaded(reports: &[Report]) -> Vec<Finding> {
-    let mut by_problem: BTreeMap<_, Vec<&Report>> = BTreeMap::new();
+fn not_loaded(reports: &[ReplicaReport]) -> Vec<Finding> {
+    let mut by_problem: BTreeMap<_, Vec<&ReplicaReport>> = BTreeMap::new();
     let waiting =
         ("none has come yet".to_owned(), "check the xDS server; the log says more".to_owned());
     for report in reports {
@@ -217,7 +177,7 @@ fn not_loaded(reports: &[Report]) -> Vec<Finding> {
     findings.collect()
 }
 
-fn different_policies(reports: &[Report]) -> Option<Finding> {
+fn different_policies(reports: &[ReplicaReport]) -> Option<Finding> {
     let loaded = reports.iter().filter_map(|report| Some((report.policy.as_deref()?, report)));
     let by_policy = Some(loaded.into_group_map()).filter(|groups| groups.len() > 1)?;
     let groups = by_policy.into_iter().sorted_by_key(|(policy, _)| *policy);
@@ -234,7 +194,8 @@ fn different_policies(reports: &[Report]) -> Option<Finding> {
 fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
     let severity = if millis_ago < RECENT { Severity::Fault } else { Severity::Warning };
     let finding = |check, summary: String, remedy: &str| {
-        let (calls, ago) = (counted(calls, "call"), duration(millis_ago));
+        let calls = counted(calls, "call");
+        let ago = duration(millis_ago);
         Finding::new(severity, check, format!("{summary}: {calls}, the last {ago} ago."), remedy)
     };
     match sign {
@@ -325,7 +286,7 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
     }
 }
 
-/// The replicas that the heartbeat counts, but that have published no report.
+/// Warns of the replicas that the heartbeat counts, but that have published no report.
 pub fn unchecked(count: usize) -> Option<Finding> {
     let summary = format!(
         "{} could not be checked, for lack of a report. Version 0.1 publishes none.",
@@ -336,7 +297,7 @@ pub fn unchecked(count: usize) -> Option<Finding> {
     (count > 0).then(|| Finding::new(Severity::Warning, "replicas-unchecked", summary, remedy))
 }
 
-fn no_traffic(reports: &[Report]) -> Option<Finding> {
+fn no_traffic(reports: &[ReplicaReport]) -> Option<Finding> {
     let idle = reports.iter().filter_map(|report| report.idle_millis).min();
     let summary = match idle {
         None => "Weir has decided no call of a gateway or a service since it started.".to_owned(),

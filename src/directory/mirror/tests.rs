@@ -5,13 +5,13 @@ use jiff::SignedDuration;
 use super::*;
 use crate::directory::{Block, Override};
 
-async fn open(folder: &Path) -> Replica {
-    let mut replica = Replica::new(DirectoryStore::in_folder(folder).unwrap(), Arc::default());
-    replica.catch_up().await.unwrap();
-    replica
+async fn open(folder: &Path) -> Mirror {
+    let mut mirror = Mirror::new(DirectoryStore::in_folder(folder).unwrap(), Arc::default());
+    mirror.catch_up().await.unwrap();
+    mirror
 }
 
-fn with_exceptions(ends: &[Option<Timestamp>]) -> Record {
+fn with_exceptions(ends: &[Option<Timestamp>]) -> DirectoryRecord {
     let of_limit = |&until| Override {
         limit: "hour".into(),
         value: "5/hour".into(),
@@ -20,10 +20,10 @@ fn with_exceptions(ends: &[Option<Timestamp>]) -> Record {
         direction: None,
     };
     let block = |&until| Block { endpoint: None, until, reason: "".into() };
-    Record {
+    DirectoryRecord {
         overrides: ends.iter().map(of_limit).collect(),
         blocks: ends.iter().map(block).collect(),
-        ..Record::default()
+        ..DirectoryRecord::default()
     }
 }
 
@@ -31,8 +31,8 @@ fn with_exceptions(ends: &[Option<Timestamp>]) -> Record {
 async fn tidying_drops_what_has_ended_and_old_removals_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let [past, future] = [-1, 1].map(|it| Some(Timestamp::now() + SignedDuration::from_hours(it)));
-    let (old, removed) = (system_time() - REMOVAL_MILLIS - 1, Record::default());
-    let listed = Record { listed: true, ..Record::default() };
+    let (old, removed) = (system_time() - REMOVAL_MILLIS - 1, DirectoryRecord::default());
+    let listed = DirectoryRecord { listed: true, ..DirectoryRecord::default() };
     let cases = [
         (
             "mixed",
@@ -45,12 +45,12 @@ async fn tidying_drops_what_has_ended_and_old_removals_and_nothing_else() {
         ("just removed", system_time(), removed.clone(), Some(removed.clone())),
         ("long removed", old, removed, None),
     ];
-    let mut replica = open(folder.path()).await;
+    let mut mirror = open(folder.path()).await;
     let writes =
         cases.iter().map(|(name, version, record, _)| encode("api", name, *version, record));
-    replica.commit(writes.collect(), &[]).await.unwrap();
-    assert_eq!([replica.tidy().await.unwrap(), replica.tidy().await.unwrap()], [true, false]);
-    drop(replica);
+    mirror.commit(writes.collect(), &[]).await.unwrap();
+    assert_eq!([mirror.tidy().await.unwrap(), mirror.tidy().await.unwrap()], [true, false]);
+    drop(mirror);
 
     let index = open(folder.path()).await.index("api");
     for (name, _, _, left) in cases {
@@ -61,11 +61,12 @@ async fn tidying_drops_what_has_ended_and_old_removals_and_nothing_else() {
 #[tokio::test]
 async fn tidying_goes_a_commit_at_a_time() {
     let folder = tempfile::tempdir().unwrap();
-    let mut replica = open(folder.path()).await;
-    let removal = |number: usize| encode("api", &number.to_string(), 1, &Record::default());
-    replica.commit((0..=RECORDS_PER_COMMIT).map(removal).collect(), &[]).await.unwrap();
+    let mut mirror = open(folder.path()).await;
+    let removal =
+        |number: usize| encode("api", &number.to_string(), 1, &DirectoryRecord::default());
+    mirror.commit((0..=RECORDS_PER_COMMIT).map(removal).collect(), &[]).await.unwrap();
     for left in [1, 0] {
-        assert!(replica.tidy().await.unwrap());
-        assert_eq!(replica.index("api").size(), left);
+        assert!(mirror.tidy().await.unwrap());
+        assert_eq!(mirror.index("api").size(), left);
     }
 }

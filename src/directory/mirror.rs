@@ -1,4 +1,4 @@
-//! Keeps the books the same as the ledger, and puts back what the ledger has lost.
+//! Keeps the indexes in memory the same as the store, and puts back what the store has lost.
 
 use std::{
     io,
@@ -9,55 +9,62 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{
-    Author, Change, Entry, Record, TenantIndex, TenantIndexes,
-    snapshot::Row,
-    store::{AuditRecord, Changes, Commit, DirectoryStore, Write},
+    AuditEntry, Author, DirectoryRecord, IndexEntry, TenantIndex, TenantIndexes,
+    record::REMOVAL_MILLIS,
+    snapshot::SnapshotLine,
+    store::{Commit, DirectoryStore, RecordWrite, StoreUpdates, StoredAuditEntry},
 };
 use crate::storage::{StoreError, system_time};
 
 /// A commit this large keeps Redis busy for a few milliseconds.
 pub const RECORDS_PER_COMMIT: usize = 1_000;
-/// Until then, a removal must be able to win over an older copy of its record.
-pub const REMOVAL_MILLIS: u64 = 30 * 86_400_000;
 
-pub struct Replica {
+/// The one writer of the indexes. It follows the store, and commits this replica's changes to it.
+pub struct Mirror {
     pub store: DirectoryStore,
     indexes: Arc<TenantIndexes>,
+    /// This counts the scans, each of which reads all records of the store.
     scans: u32,
     needs_scan: bool,
-    /// What the last scan did not find.
+    /// These domains and subjects have records in memory that the last scan did not find.
     lost: Vec<(Box<str>, Arc<str>)>,
     latest_version: u64,
 }
 
-/// The value is a list of the version and the record.
-pub(super) fn encode(domain: &str, subject: &str, version: u64, record: &Record) -> Write {
+/// Gives a record's name and value in the store. The value is a JSON list of version and record.
+pub(super) fn encode(
+    domain: &str,
+    subject: &str,
+    version: u64,
+    record: &DirectoryRecord,
+) -> RecordWrite {
     let value = serde_json::to_vec(&(version, record)).expect("a record can be JSON");
     (format!("{domain}\n{subject}"), value)
 }
 
-impl Replica {
+impl Mirror {
     pub fn new(store: DirectoryStore, indexes: Arc<TenantIndexes>) -> Self {
         indexes.is_loading.store(true, Relaxed);
         Self { store, indexes, scans: 0, needs_scan: true, lost: Vec::new(), latest_version: 0 }
     }
 
+    /// Gives the index of a domain, whose name is in lower case, and makes it if there is none.
     pub fn index(&self, domain: &str) -> Arc<TenantIndex> {
         self.indexes
             .of(domain)
             .unwrap_or_else(|| self.indexes.by_domain.entry(domain.into()).or_default().clone())
     }
 
-    /// Afterwards the books and the ledger agree, as of a moment ago.
+    /// Reads and restores records until the indexes and the store agree.
     pub async fn catch_up(&mut self) -> Result<(), StoreError> {
         loop {
             if self.needs_scan {
                 self.scan().await?;
             }
-            match self.store.news().await? {
-                Changes::Unknown => self.needs_scan = true,
-                Changes::Writes(writes) => self.apply(writes),
-                Changes::Nothing => {
+            match self.store.poll().await? {
+                StoreUpdates::Unknown => self.needs_scan = true,
+                StoreUpdates::Writes(writes) => self.apply(writes),
+                StoreUpdates::Nothing => {
                     self.indexes.is_loading.store(false, Relaxed);
                     if self.lost.is_empty() {
                         return Ok(());
@@ -68,6 +75,7 @@ impl Replica {
         }
     }
 
+    /// Reads all records, and notes those that the store has lost.
     async fn scan(&mut self) -> Result<(), StoreError> {
         self.scans += 1;
         let mut cursor = Some(0);
@@ -92,7 +100,7 @@ impl Replica {
         Ok(())
     }
 
-    /// One commit's worth of what no other replica has put back meanwhile.
+    /// Writes one commit of the lost records that no other replica has put back meanwhile.
     async fn put_back(&mut self) -> Result<(), StoreError> {
         let rest = self.lost.len().saturating_sub(RECORDS_PER_COMMIT);
         let writes = self.lost[rest..].iter().filter_map(|(domain, subject)| {
@@ -103,28 +111,33 @@ impl Replica {
         let author =
             Author { who: "weir", action: "restore", reason: "the store had lost records" };
         let domains = self.lost.iter().filter(|_| rest == 0).map(|(domain, _)| domain).dedup();
-        let notes = domains.map(|domain| Change::new(&author, "").note(domain)).collect_vec();
+        let audit =
+            domains.map(|domain| AuditEntry::new(&author, "").to_stored(domain)).collect_vec();
         let writes = writes.collect_vec();
-        if writes.is_empty() || !matches!(self.commit(writes, &notes).await?, Commit::Outdated) {
+        if writes.is_empty() || !matches!(self.commit(writes, &audit).await?, Commit::Outdated) {
             self.lost.truncate(rest);
             self.lost.shrink_to(2 * rest);
         }
         Ok(())
     }
 
-    /// The next scan shows what the store has of them.
-    pub fn start_from(&mut self, rows: impl Iterator<Item = io::Result<Row>>) -> io::Result<()> {
+    /// Fills the indexes from a snapshot. The next scan shows which of its records the store has.
+    pub fn start_from(
+        &mut self,
+        rows: impl Iterator<Item = io::Result<SnapshotLine>>,
+    ) -> io::Result<()> {
         for row in rows {
             let (domain, subject, version, record) =
                 row.inspect_err(|_| self.indexes.by_domain.clear())?;
-            self.take(&self.index(&domain), &subject, version, record);
+            self.merge(&self.index(&domain), &subject, version, record);
         }
         self.needs_scan = true;
         self.indexes.is_loading.store(false, Relaxed);
         Ok(())
     }
 
-    fn apply(&mut self, writes: Vec<Write>) {
+    /// Brings the indexes up to date with what has been written to the store.
+    fn apply(&mut self, writes: Vec<RecordWrite>) {
         for (name, value) in writes {
             let (domain, subject) = name.split_once('\n').unwrap_or_default();
             let index = self.index(domain);
@@ -132,7 +145,8 @@ impl Replica {
                 index.put(subject, None);
                 continue;
             }
-            let Ok((version, record)) = serde_json::from_slice::<(u64, Record)>(&value) else {
+            let Ok((version, record)) = serde_json::from_slice::<(u64, DirectoryRecord)>(&value)
+            else {
                 tracing::error!(
                     domain,
                     subject,
@@ -140,12 +154,18 @@ impl Replica {
                 );
                 continue;
             };
-            self.take(&index, subject, version, record);
+            self.merge(&index, subject, version, record);
         }
     }
 
-    /// The newest version of a record wins.
-    fn take(&mut self, index: &TenantIndex, subject: &str, version: u64, mut record: Record) {
+    /// Puts a record in the index, unless that has a newer version of it.
+    fn merge(
+        &mut self,
+        index: &TenantIndex,
+        subject: &str,
+        version: u64,
+        mut record: DirectoryRecord,
+    ) {
         self.latest_version = self.latest_version.max(version);
         match index.get(subject) {
             Some(known) if known.version > version => {}
@@ -154,41 +174,50 @@ impl Replica {
             }
             _ => {
                 record.keys.shrink_to_fit();
-                let stored_since = self.scans.into();
-                let entry = Entry { stored_since, ..Entry::new(subject, version, record) };
+                let entry = IndexEntry::new(subject, version, record);
+                entry.stored_since.store(self.scans, Relaxed);
                 index.put(subject, Some(Arc::new(entry)));
             }
         }
     }
 
-    /// A version above all that are known, whatever this replica's clock says.
-    pub fn next_version(&self, domain: &str, subject: &str, record: &Record) -> Write {
+    /// Encodes a record with a version above all that are known, whatever this replica's clock
+    /// says.
+    pub fn next_version(
+        &self,
+        domain: &str,
+        subject: &str,
+        record: &DirectoryRecord,
+    ) -> RecordWrite {
         encode(domain, subject, system_time().max(self.latest_version + 1), record)
     }
 
+    /// Writes to the store and, if that took the writes, to the indexes.
     pub async fn commit(
         &mut self,
-        writes: Vec<Write>,
-        notes: &[AuditRecord],
+        writes: Vec<RecordWrite>,
+        audit: &[StoredAuditEntry],
     ) -> Result<Commit, StoreError> {
-        let commit = self.store.commit(&writes, notes).await?;
+        let commit = self.store.commit(&writes, audit).await?;
         if !matches!(commit, Commit::Outdated) {
             self.apply(writes);
         }
         Ok(commit)
     }
 
-    /// Drops some of the exceptions that have ended and of the old removals. True if it found any.
+    /// Drops up to one commit's worth of ended exceptions and old removals, and says if it found
+    /// any.
     pub async fn tidy(&mut self) -> Result<bool, StoreError> {
-        let (now, mut writes) = (Timestamp::now(), Vec::new());
+        let now = Timestamp::now();
+        let mut writes = Vec::new();
         for index in &self.indexes.by_domain {
-            writes.extend(index.unusual().iter().filter_map(|entry| {
+            writes.extend(index.exceptions_and_removals().iter().filter_map(|entry| {
                 let left = entry.record.as_of(now);
-                let is_spent =
+                let is_old_removal =
                     entry.record.is_empty() && entry.version + REMOVAL_MILLIS < system_time();
-                (is_spent || left != entry.record).then(|| {
+                (is_old_removal || left != entry.record).then(|| {
                     let (name, value) = self.next_version(index.key(), &entry.subject, &left);
-                    (name, if is_spent { Vec::new() } else { value })
+                    (name, if is_old_removal { Vec::new() } else { value })
                 })
             }));
         }

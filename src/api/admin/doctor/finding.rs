@@ -1,0 +1,39 @@
+//! Defines what the doctor reports.
+
+use serde::Serialize;
+
+/// How bad a finding is. Only a fault makes `weir doctor` exit with 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// A limit does not hold as written, or data is at risk.
+    Fault,
+    /// It has been a fault, may become one, or may be meant.
+    Warning,
+}
+
+/// One thing that is amiss, and what to do about it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    /// This names the kind of finding, for programs.
+    pub check: &'static str,
+    pub domain: Option<String>,
+    pub summary: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub fn new(
+        severity: Severity,
+        check: &'static str,
+        summary: String,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self { severity, check, domain: None, summary, remedy: remedy.into() }
+    }
+
+    pub fn in_domain(self, domain: &str) -> Self {
+        Self { domain: Some(domain.into()), ..self }
+    }
+}

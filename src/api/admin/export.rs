@@ -1,0 +1,40 @@
+//! Exports the directory's tenants as a file that an import reads again.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{body::Body, http::header::CONTENT_TYPE, response::IntoResponse};
+use futures_util::stream;
+use tokio::task::spawn_blocking;
+
+use super::{
+    import::JSON_LINES,
+    request::{AdminRequest, ApiError},
+};
+use crate::directory::rows::{self, ExportFormat};
+
+/// The file is written and sent in pieces of this many rows.
+const ROWS_PER_PIECE: usize = 5_000;
+
+pub async fn export(request: AdminRequest) -> Result<impl IntoResponse, ApiError> {
+    let index = request.index()?;
+    let format = request.parameters.format;
+    let domain = Arc::clone(request.native_domain()?);
+    let entries = spawn_blocking(move || {
+        let mut entries = index.entries(|entry| {
+            let record = &entry.record;
+            record.listed
+                || record.revoked.iter().any(|key| domain.keys.contains_key(key))
+                || record.overrides.iter().any(|it| it.until.is_none())
+        });
+        entries.sort_unstable_by(|one, other| one.subject.cmp(&other.subject));
+        (domain, entries)
+    });
+    let (domain, entries) = entries.await?;
+    let pieces = (0..entries.len().max(1)).step_by(ROWS_PER_PIECE).map(move |first| {
+        let piece = &entries[first..entries.len().min(first + ROWS_PER_PIECE)];
+        Ok::<_, Infallible>(rows::write(piece, &domain, format, first == 0))
+    });
+    let content_type =
+        if format == ExportFormat::Csv { "text/csv; charset=utf-8" } else { JSON_LINES };
+    Ok(([(CONTENT_TYPE, content_type)], Body::from_stream(stream::iter(pieces))))
+}

@@ -1,0 +1,56 @@
+//! Lets a request in only if its admin token allows it.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request, State},
+    http::{StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+
+use super::{
+    Admin,
+    request::{ApiError, is_change},
+    tokens::WRONG_TOKEN_GAP,
+};
+
+/// This route changes nothing. It is a POST because what is sought may be an API key, which no URL
+/// may hold.
+pub const SEARCH_PATH: &str = "/search";
+pub const API_IS_OFF: &str = "the admin API is off, since its port is not on loopback and has no token; \
+                   give `weir serve` --admin-token or --admin-tokens";
+
+/// Checks the request's token. That is in a header, which no other web page can make a browser
+/// send.
+pub async fn guard(
+    State(admin): State<Arc<Admin>>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    if admin.tokens.is_empty() {
+        return Err(ApiError::new(StatusCode::FORBIDDEN, API_IS_OFF));
+    }
+    let authorization = request.headers().get(header::AUTHORIZATION);
+    let credentials = authorization.and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let Some(user) = token.and_then(|(_, token)| admin.tokens.find(token)) else {
+        if token.is_some() && !admin.tokens.may_guess() {
+            tokio::time::sleep(WRONG_TOKEN_GAP).await;
+            let cause = "the admin token is wrong, and too many wrong ones have been tried";
+            let error = ApiError::new(StatusCode::TOO_MANY_REQUESTS, cause);
+            return Ok(([(header::RETRY_AFTER, WRONG_TOKEN_GAP.as_secs())], error).into_response());
+        }
+        let error = ApiError::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong");
+        return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response());
+    };
+    if !user.can_change && is_change(request.method()) && request.uri().path() != SEARCH_PATH {
+        return Err(ApiError::new(StatusCode::FORBIDDEN, "this token may only read"));
+    }
+    request.extensions_mut().insert(user.clone());
+    // The handler has a task of its own, so that a caller that leaves cannot cut a change short.
+    let response = tokio::spawn(next.run(request)).await?;
+    let headers =
+        [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    Ok((headers, response).into_response())
+}

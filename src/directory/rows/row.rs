@@ -1,0 +1,52 @@
+//! Defines one row of a file of tenants, and the changes that it stands for.
+
+use crate::{
+    directory::{Draft, Override, TenantSettings},
+    policy::{KeyHash, Mistake},
+};
+
+/// What one row says of a tenant. An empty cell changes nothing, keys are added to those that the
+/// tenant has, and a revoked key stays revoked.
+#[derive(Debug, Default, PartialEq)]
+pub struct TenantRow {
+    pub line: u64,
+    pub tenant: String,
+    pub tier: Option<String>,
+    pub timezone: Option<String>,
+    pub cycle_day: Option<i8>,
+    pub keys: Vec<KeyHash>,
+    pub revoked: Vec<KeyHash>,
+    /// Each is the name of a limit and its lasting override.
+    pub limits: Vec<(String, String)>,
+}
+
+/// Puts the number of a line before a mistake's cause.
+pub(super) fn on_line(line: u64, Mistake { cause, suggestion }: Mistake) -> Mistake {
+    Mistake::new(format!("line {line}: {cause}"), suggestion)
+}
+
+impl TenantRow {
+    /// Makes the row's changes in a draft.
+    pub fn apply(&self, draft: &mut Draft<'_>, reason: &str) -> Result<(), Mistake> {
+        let mut apply = || {
+            let settings = TenantSettings {
+                tier: self.tier.as_deref().map(Some),
+                timezone: self.timezone.as_deref().map(Some),
+                cycle_day: self.cycle_day.map(Some),
+            };
+            draft.set_tenant(&self.tenant, &settings)?;
+            for &key in &self.keys {
+                if !draft.is_revoked(&self.tenant, key)? {
+                    draft.add_key(&self.tenant, key)?;
+                }
+            }
+            for &key in &self.revoked {
+                draft.revoke_key_of(&self.tenant, key)?;
+            }
+            self.limits.iter().cloned().try_for_each(|(limit, value)| {
+                draft.import_override(&self.tenant, Override::new(limit, value, None, reason))
+            })
+        };
+        apply().map_err(|mistake| on_line(self.line, mistake))
+    }
+}
