@@ -4,6 +4,7 @@ mod alerts;
 mod commands;
 mod compose;
 mod dashboard;
+mod guides;
 mod helm;
 mod image;
 mod manual;
