@@ -1,4 +1,4 @@
-// Declares the shapes of docs/openapi.yaml, and what a page is given. Only the type checker reads this file, so it
+// Declares the shapes of docs/reference/openapi.yaml, and what a page is given. Only the type checker reads this file, so it
 // lies outside src/ and is not served.
 
 /**

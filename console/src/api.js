@@ -1,4 +1,4 @@
-// Calls the admin API, which docs/openapi.yaml describes.
+// Calls the admin API, which docs/reference/openapi.yaml describes.
 
 /** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, Values } from "../types.js" */
 

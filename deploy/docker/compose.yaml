@@ -1,4 +1,4 @@
-# A whole stack to try on one machine. See docs/deploying.md.
+# A whole stack to try on one machine. See docs/guides/deploying.md.
 name: weir
 
 x-redis: &redis

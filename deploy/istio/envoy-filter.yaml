@@ -6,7 +6,7 @@ metadata:
   namespace: istio-system
 spec:
   # This label is that of `istioctl install`. With another kind of install it matches no pod, and
-  # nothing is limited; docs/deploying.md has the label for each kind.
+  # nothing is limited; docs/guides/kubernetes.md has the label for each kind.
   workloadSelector:
     labels: { istio: ingressgateway }
   configPatches:

@@ -1,5 +1,5 @@
 # For Weir's chart: lets Istio's ingress gateway call it. The namespace and the label are those
-# of `istioctl install`; docs/deploying.md has them for the other kinds of install.
+# of `istioctl install`; docs/guides/kubernetes.md has them for the other kinds of install.
 networkPolicy:
   callers:
     - namespaceSelector:

@@ -20,7 +20,7 @@ tests:
           - exp_labels: { severity: warning, domain: spiking }
             exp_annotations:
               summary: Domain spiking refused 1000 calls in 5 minutes, over three times the usual.
-              runbook: docs/alerts.md#weirrefusalspike
+              runbook: docs/guides/alerts.md#weirrefusalspike
 
   - name: a first and only burst counts, and only paid tiers are named
     interval: 1m
@@ -40,14 +40,14 @@ tests:
           - exp_labels: { severity: warning, domain: api, tier: pro }
             exp_annotations:
               summary: Tier pro of domain api had 40 calls refused in 5 minutes.
-              runbook: docs/alerts.md#weirpayingtenantrefused
+              runbook: docs/guides/alerts.md#weirpayingtenantrefused
       - alertname: WeirRefusalSpike
         eval_time: 23m
         exp_alerts:
           - exp_labels: { severity: warning, domain: api }
             exp_annotations:
               summary: Domain api refused 549 calls in 5 minutes, over three times the usual.
-              runbook: docs/alerts.md#weirrefusalspike
+              runbook: docs/guides/alerts.md#weirrefusalspike
       - { alertname: WeirPayingTenantRefused, eval_time: 26m }
       - { alertname: WeirRefusalSpike, eval_time: 26m }
 
@@ -76,7 +76,7 @@ tests:
           - exp_labels: { severity: critical, domain: lasting }
             exp_annotations:
               summary: Domain lasting is being decided without Redis.
-              runbook: docs/alerts.md#weirdegraded
+              runbook: docs/guides/alerts.md#weirdegraded
 
   - name: a store that stays down alerts, and a failover does not
     interval: 1m
@@ -93,7 +93,7 @@ tests:
           - exp_labels: { severity: critical, job: weir }
             exp_annotations:
               summary: Redis is down or too slow for 1 of the replicas.
-              runbook: docs/alerts.md#weirstoredown
+              runbook: docs/guides/alerts.md#weirstoredown
 
   - name: usage that is dropped alerts for a while
     interval: 1m
@@ -108,7 +108,7 @@ tests:
           - exp_labels: { severity: warning, job: weir }
             exp_annotations:
               summary: Replicas have dropped usage that Redis never got.
-              runbook: docs/alerts.md#weirusagelost
+              runbook: docs/guides/alerts.md#weirusagelost
       - { alertname: WeirUsageLost, eval_time: 20m }
 
   - name: a failed reload alerts until it is mended
@@ -126,7 +126,7 @@ tests:
           - exp_labels: { severity: warning, job: weir }
             exp_annotations:
               summary: The policy did not load on 1 of the replicas.
-              runbook: docs/alerts.md#weirreloadfailed
+              runbook: docs/guides/alerts.md#weirreloadfailed
       - { alertname: WeirReloadFailed, eval_time: 10m }
 
   - name: two slow decisions in a hundred alert, and one in two hundred does not
@@ -146,7 +146,7 @@ tests:
           - exp_labels: { severity: warning, job: slow }
             exp_annotations:
               summary: More than 1% of decisions take over 20 ms.
-              runbook: docs/alerts.md#weirslowdecisions
+              runbook: docs/guides/alerts.md#weirslowdecisions
 
   - name: overload alerts when it lasts
     interval: 15s
@@ -160,7 +160,7 @@ tests:
           - exp_labels: { severity: critical, job: lasting }
             exp_annotations:
               summary: Weir is turning calls away for overload.
-              runbook: docs/alerts.md#weiroverloaded
+              runbook: docs/guides/alerts.md#weiroverloaded
 
   - name: the loss of the last replica alerts
     interval: 1m
@@ -175,4 +175,4 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: Prometheus reaches no replica of Weir.
-              runbook: docs/alerts.md#weirabsent
+              runbook: docs/guides/alerts.md#weirabsent

@@ -1,4 +1,4 @@
-# docs/alerts.md says what to do about each alert, and alerts.test.yaml tests them.
+# docs/guides/alerts.md says what to do about each alert, and alerts.test.yaml tests them.
 groups:
   - name: weir
     rules:
@@ -25,7 +25,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Domain {{ $labels.domain }} refused {{ printf "%.0f" $value }} calls in 5 minutes, over three times the usual.
-          runbook: docs/alerts.md#weirrefusalspike
+          runbook: docs/guides/alerts.md#weirrefusalspike
 
       # List your own unpaid tiers here. `none` stands for a call that has no tier.
       - alert: WeirPayingTenantRefused
@@ -34,7 +34,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Tier {{ $labels.tier }} of domain {{ $labels.domain }} had {{ printf "%.0f" $value }} calls refused in 5 minutes.
-          runbook: docs/alerts.md#weirpayingtenantrefused
+          runbook: docs/guides/alerts.md#weirpayingtenantrefused
 
       # `for` is longer than the window, so that a failover of a few seconds wakes nobody.
       - alert: WeirDegraded
@@ -43,7 +43,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Domain {{ $labels.domain }} is being decided without Redis.
-          runbook: docs/alerts.md#weirdegraded
+          runbook: docs/guides/alerts.md#weirdegraded
 
       # This also fires where no call happens to meet the fault.
       - alert: WeirStoreDown
@@ -52,14 +52,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Redis is down or too slow for {{ $value }} of the replicas.
-          runbook: docs/alerts.md#weirstoredown
+          runbook: docs/guides/alerts.md#weirstoredown
 
       - alert: WeirUsageLost
         expr: sum by (namespace, job) (increase(weir_debts_lost_total[10m])) > 0
         labels: { severity: warning }
         annotations:
           summary: Replicas have dropped usage that Redis never got.
-          runbook: docs/alerts.md#weirusagelost
+          runbook: docs/guides/alerts.md#weirusagelost
 
       - alert: WeirReloadFailed
         expr: count by (namespace, job) (weir_policy_load_ok == 0)
@@ -67,7 +67,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The policy did not load on {{ $value }} of the replicas.
-          runbook: docs/alerts.md#weirreloadfailed
+          runbook: docs/guides/alerts.md#weirreloadfailed
 
       # Envoy gives up after 20 ms by default.
       - alert: WeirSlowDecisions
@@ -77,7 +77,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: More than 1% of decisions take over 20 ms.
-          runbook: docs/alerts.md#weirslowdecisions
+          runbook: docs/guides/alerts.md#weirslowdecisions
 
       - alert: WeirOverloaded
         expr: sum by (namespace, job) (rate(weir_shed_total[2m])) > 0
@@ -85,7 +85,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Weir is turning calls away for overload.
-          runbook: docs/alerts.md#weiroverloaded
+          runbook: docs/guides/alerts.md#weiroverloaded
 
       # Every replica has this series, whatever its job is called.
       - alert: WeirAbsent
@@ -94,4 +94,4 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Prometheus reaches no replica of Weir.
-          runbook: docs/alerts.md#weirabsent
+          runbook: docs/guides/alerts.md#weirabsent

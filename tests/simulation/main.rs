@@ -1,6 +1,6 @@
 //! Runs the store logic of several real replicas on a paused clock, against a simulated Redis that
 //! is slow, frozen, cut off, restarted, emptied and failed over. Each seed makes one story, which is
-//! checked against the promises in docs/reliability.md.
+//! checked against the promises in docs/reference/reliability.md.
 //!
 //! `WEIR_SEEDS=17` repeats one story and prints it, and `WEIR_SEEDS=0..100000` runs a range.
 

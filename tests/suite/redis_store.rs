@@ -229,7 +229,7 @@ async fn all_replicas_stay_on_the_primary_that_was_used_first() {
 
 #[tokio::test]
 async fn the_manual_lists_all_that_the_redis_user_needs() {
-    let manual = include_str!("../../docs/redis.md");
+    let manual = include_str!("../../docs/guides/redis.md");
     let rules = manual[manual.find("~weir:*").unwrap()..].split("```").next().unwrap();
     let redis = RedisServer::start().await;
     redis.tell(&format!("ACL SETUSER weir on >pw {}", rules.trim().replace('\n', " ")));

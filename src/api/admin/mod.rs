@@ -1,4 +1,4 @@
-//! The admin API, as docs/openapi.yaml describes it, and the console.
+//! The admin API, as docs/reference/openapi.yaml describes it, and the console.
 
 mod changes;
 mod client;
@@ -42,7 +42,7 @@ use crate::{
     storage::StoreError,
 };
 
-const OPENAPI: &str = include_str!("../../../docs/openapi.yaml");
+const OPENAPI: &str = include_str!("../../../docs/reference/openapi.yaml");
 /// It changes nothing, but is a POST, since what is sought may be an API key, which no URL may hold.
 const SEARCH: &str = "/search";
 const OFF: &str = "the admin API is off, since its port is not on loopback and has no token; \

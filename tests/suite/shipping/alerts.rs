@@ -12,7 +12,7 @@ fn the_rules_pass_their_promtool_tests() {
 
 #[test]
 fn each_alert_is_seen_to_fire_and_has_a_runbook_entry() {
-    let (rules, runbook) = (document("deploy/prometheus/alerts.yaml"), read("docs/alerts.md"));
+    let (rules, runbook) = (document("deploy/prometheus/alerts.yaml"), read("docs/guides/alerts.md"));
     let tests = document("deploy/prometheus/alerts.test.yaml");
     let checks = items(&tests["tests"]).flat_map(|test| items(&test["alert_rule_test"]));
     let fired: Vec<&str> =
@@ -24,7 +24,7 @@ fn each_alert_is_seen_to_fire_and_has_a_runbook_entry() {
     for (name, rule) in alerts {
         assert!(fired.contains(&name), "no test fires {name}");
         assert!(runbook.contains(&format!("\n### {name}\n")), "{name} has no runbook entry");
-        let link = format!("docs/alerts.md#{}", name.to_lowercase());
+        let link = format!("docs/guides/alerts.md#{}", name.to_lowercase());
         assert_eq!(rule["annotations"]["runbook"], link);
     }
 }

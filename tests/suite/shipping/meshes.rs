@@ -98,7 +98,7 @@ fn the_manual_has_istios_label_for_each_kind_of_install() {
     let callers = &document("deploy/istio/weir-values.yaml")["networkPolicy"]["callers"];
     assert_eq!(*labels, callers[0]["podSelector"]["matchLabels"]);
 
-    let manual = read("docs/deploying.md");
+    let manual = read("docs/guides/kubernetes.md");
     let shipped = format!("`istio: {}`", text(&labels["istio"]));
     for part in [
         &*shipped,
