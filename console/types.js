@@ -1,5 +1,5 @@
-// Declares the shapes of docs/reference/openapi.yaml, and what a page is given. Only the type checker reads this file, so it
-// lies outside src/ and is not served.
+// Declares the shapes of docs/reference/openapi.yaml, and what a page is given. Only the type checker reads this file,
+// so it lies outside src/ and is not served.
 
 /**
  * @typedef {"directory" | "policy" | "default" | "calls"} Source
