@@ -1,13 +1,13 @@
-//! `weir.v1`, whether it comes by gRPC or as JSON.
+//! Answers the methods of `weir.v1`, whether they come by gRPC or as JSON.
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use sha2::{Digest, Sha256};
 
-use super::{CallError, MAX_ATTRIBUTES};
+use super::{CallError, Frontend, MAX_ATTRIBUTES};
 use crate::{
     counters::Fit,
-    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, Limiter, Report},
+    decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, UsageReport},
     limit::{Kind, MAX_AMOUNT},
     policy::attribute,
     proto::{
@@ -19,19 +19,27 @@ use crate::{
     },
 };
 
-type Patience = Option<Duration>;
-type Answer = Result<v1::Decision, CallError>;
+type Timeout = Option<Duration>;
+type DecisionResult = Result<v1::Decision, CallError>;
 
-pub(super) async fn check(limiter: &Limiter, request: CheckRequest, timeout: Patience) -> Answer {
-    ask(limiter, &request, None, timeout).await
+pub(super) async fn check(
+    frontend: &Frontend,
+    request: CheckRequest,
+    timeout: Timeout,
+) -> DecisionResult {
+    ask(frontend, &request, None, timeout).await
 }
 
-pub(super) async fn reserve(limiter: &Limiter, request: CheckRequest, timeout: Patience) -> Answer {
+pub(super) async fn reserve(
+    frontend: &Frontend,
+    request: CheckRequest,
+    timeout: Timeout,
+) -> DecisionResult {
     if request.meters.is_empty() {
-        return Err(CallError::invalid(limiter, "a reservation needs an estimate in `meters`"));
+        return Err(frontend.invalid("a reservation needs an estimate in `meters`"));
     }
-    let reservation = new_id(once("reserve", &request.idempotency_key, &request));
-    let answer = ask(limiter, &request, Some(&reservation), timeout).await?;
+    let reservation = new_id(request_fingerprint("reserve", &request.idempotency_key, &request));
+    let answer = ask(frontend, &request, Some(&reservation), timeout).await?;
     Ok(if answer.allowed && !request.dry_run {
         v1::Decision { reservation, ..answer }
     } else {
@@ -39,12 +47,13 @@ pub(super) async fn reserve(limiter: &Limiter, request: CheckRequest, timeout: P
     })
 }
 
+/// Decides a `Check`, or with a `reservation` a `Reserve`.
 async fn ask(
-    limiter: &Limiter,
+    frontend: &Frontend,
     request: &CheckRequest,
     reservation: Option<&str>,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     let hits = Some(request.hits.unwrap_or(1));
     let ask = Ask {
         hits,
@@ -52,63 +61,64 @@ async fn ask(
         lease: None,
         reservation: reservation.map(Cow::from),
     };
-    let idempotency_key = once(reservation.unwrap_or("check"), &request.idempotency_key, request);
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
+    let idempotency_key =
+        request_fingerprint(reservation.unwrap_or("check"), &request.idempotency_key, request);
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(frontend, Call { dry_run: request.dry_run, idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn settle(limiter: &Limiter, request: SettleRequest, timeout: Patience) -> Answer {
+pub(super) async fn settle(
+    frontend: &Frontend,
+    request: SettleRequest,
+    timeout: Timeout,
+) -> DecisionResult {
     if request.meters.is_empty() {
-        return Err(CallError::invalid(
-            limiter,
-            "nothing to settle: give the real amounts in `meters`",
-        ));
+        return Err(frontend.invalid("nothing to settle: give the real amounts in `meters`"));
     }
     let reservation = Some(&*request.reservation).filter(|id| !id.is_empty());
     let idempotency_key = match reservation {
-        // Whatever amounts a second settling brings.
-        Some(id) => once("settle", id, &()),
-        None => once("settle", &request.idempotency_key, &request),
+        // A reservation is settled once, whatever amounts a second try brings.
+        Some(id) => request_fingerprint("settle", id, &()),
+        None => request_fingerprint("settle", &request.idempotency_key, &request),
     };
-    let report = Report {
+    let report = UsageReport {
         spent: amounts(&request.meters),
         reservation: reservation.map(Cow::from),
         was_granted: true,
-        ..Report::default()
+        ..UsageReport::default()
     };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(limiter, Call { idempotency_key, timeout, ..call }).await
+    let call =
+        checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn refund(limiter: &Limiter, request: RefundRequest, timeout: Patience) -> Answer {
+pub(super) async fn refund(
+    frontend: &Frontend,
+    request: RefundRequest,
+    timeout: Timeout,
+) -> DecisionResult {
     if request.hits == 0 && request.meters.is_empty() {
-        return Err(CallError::invalid(limiter, "nothing to refund: give `hits` or `meters`"));
+        return Err(frontend.invalid("nothing to refund: give `hits` or `meters`"));
     }
-    let report = Report {
+    let report = UsageReport {
         refunded_hits: request.hits,
         refunded: amounts(&request.meters),
-        ..Report::default()
+        ..UsageReport::default()
     };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(
-        limiter,
-        Call {
-            idempotency_key: once("refund", &request.idempotency_key, &request),
-            timeout,
-            ..call
-        },
-    )
-    .await
+    let call =
+        checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    let idempotency_key = request_fingerprint("refund", &request.idempotency_key, &request);
+    decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
 pub(super) async fn acquire(
-    limiter: &Limiter,
+    frontend: &Frontend,
     request: AcquireRequest,
-    timeout: Patience,
-) -> Answer {
+    timeout: Timeout,
+) -> DecisionResult {
     // A retry may bring a lease ID of its own, and is still charged once.
     let work = AcquireRequest { lease: String::new(), ..request.clone() };
-    let idempotency_key = once("acquire", &request.idempotency_key, &work);
+    let idempotency_key = request_fingerprint("acquire", &request.idempotency_key, &work);
     let lease = if request.lease.is_empty() {
         new_id(idempotency_key.clone())
     } else {
@@ -121,60 +131,75 @@ pub(super) async fn acquire(
         lease: Some(Cow::from(&lease)),
         reservation: None,
     };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { idempotency_key, timeout, ..call }).await
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(frontend, Call { idempotency_key, timeout, ..call }).await
 }
 
-pub(super) async fn renew(limiter: &Limiter, request: LeaseRequest, timeout: Patience) -> Answer {
-    let ask = Ask { lease: Some(lease_of(limiter, &request)?), ..Ask::default() };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Ask(ask))?;
-    decide(limiter, Call { timeout, ..call }).await
+pub(super) async fn renew(
+    frontend: &Frontend,
+    request: LeaseRequest,
+    timeout: Timeout,
+) -> DecisionResult {
+    let ask = Ask { lease: Some(lease_of(frontend, &request)?), ..Ask::default() };
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
+    decide(frontend, Call { timeout, ..call }).await
 }
 
-pub(super) async fn release(limiter: &Limiter, request: LeaseRequest, timeout: Patience) -> Answer {
-    let release = Some(lease_of(limiter, &request)?);
-    let report = Report { release, was_granted: true, ..Report::default() };
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Report(report))?;
-    decide(limiter, Call { timeout, ..call }).await
+pub(super) async fn release(
+    frontend: &Frontend,
+    request: LeaseRequest,
+    timeout: Timeout,
+) -> DecisionResult {
+    let release = Some(lease_of(frontend, &request)?);
+    let report = UsageReport { release, was_granted: true, ..UsageReport::default() };
+    let call =
+        checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
+    decide(frontend, Call { timeout, ..call }).await
 }
 
 pub(super) async fn usage(
-    limiter: &Limiter,
+    frontend: &Frontend,
     request: UsageRequest,
-    timeout: Patience,
+    timeout: Timeout,
 ) -> Result<v1::Usage, CallError> {
-    let call = call(limiter, &request.domain, &request.attributes, Intent::Usage)?;
+    let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Usage)?;
     let v1::Decision { client, tier, limits, degraded, .. } =
-        decide(limiter, Call { timeout, ..call }).await?;
+        decide(frontend, Call { timeout, ..call }).await?;
     Ok(v1::Usage { client, tier, limits, degraded })
 }
 
-fn lease_of<'a>(limiter: &Limiter, request: &'a LeaseRequest) -> Result<Cow<'a, str>, CallError> {
+fn lease_of<'a>(frontend: &Frontend, request: &'a LeaseRequest) -> Result<Cow<'a, str>, CallError> {
     Some(Cow::from(&request.lease))
         .filter(|id| !id.is_empty())
-        .ok_or_else(|| CallError::invalid(limiter, "`lease` must not be empty"))
+        .ok_or_else(|| frontend.invalid("`lease` must not be empty"))
 }
 
 fn amounts(meters: &BTreeMap<String, u64>) -> Amounts<'_> {
     Amounts(meters.iter().map(|(meter, &amount)| (meter.into(), amount)).collect())
 }
 
-/// Covers the whole request, so that a key that is used again for other work does not make that
-/// work free.
-fn once(purpose: &str, key: &str, request: &impl prost::Message) -> Option<Arc<str>> {
+/// Makes a call's idempotency key from the caller's `key`, if there is one. It covers the whole
+/// request, so that a key that is used again for other work does not make that work free.
+fn request_fingerprint(
+    purpose: &str,
+    key: &str,
+    request: &impl prost::Message,
+) -> Option<Arc<str>> {
     (!key.is_empty()).then(|| {
         let hasher = Sha256::new().chain_update(purpose).chain_update(Sha256::digest(key));
         hex::encode(&hasher.chain_update(request.encode_to_vec()).finalize()[..16]).into()
     })
 }
 
-/// The same for each retry of a call that has an idempotency key.
+/// Makes the ID of a lease or a reservation. It is the same for each retry of a call that has an
+/// idempotency key.
 fn new_id(idempotency_key: Option<Arc<str>>) -> String {
     idempotency_key.map_or_else(crate::id::random_id, |idempotency_key| idempotency_key.to_string())
 }
 
-fn call<'a>(
-    limiter: &Limiter,
+/// Makes a call of a request's fields, or says which of them is not valid.
+fn checked_call<'a>(
+    frontend: &Frontend,
     domain: &'a str,
     attributes: &'a BTreeMap<String, String>,
     intent: Intent<'a>,
@@ -199,22 +224,18 @@ fn call<'a>(
     } else {
         return Ok(Call::new(domain, attributes.iter().collect(), intent));
     };
-    Err(CallError::invalid(limiter, cause))
+    Err(frontend.invalid(cause))
 }
 
-async fn decide(limiter: &Limiter, call: Call<'_>) -> Answer {
-    let active = limiter.active.load_full();
-    let decision = limiter
-        .decide(&active, &call)
-        .await
-        .map_err(|error| CallError::undecided(limiter, error))?;
+async fn decide(frontend: &Frontend, call: Call<'_>) -> DecisionResult {
+    let active = frontend.active.load_full();
+    let decision = frontend.decide(&active, &call).await?;
     let mut answer = to_answer(&decision);
-    if let (true, Intent::Ask(Ask { lease: Some(lease), .. })) = (answer.allowed, &call.intent) {
-        let leases = decision
-            .limits
-            .iter()
-            .map(|state| state.rule.limit)
-            .filter(|limit| limit.kind == Kind::Concurrent);
+    if answer.allowed
+        && let Intent::Ask(Ask { lease: Some(lease), .. }) = &call.intent
+    {
+        let limits = decision.limits.iter().map(|state| state.rule.limit);
+        let leases = limits.filter(|limit| limit.kind == Kind::Concurrent);
         answer.lease_ms = leases.map(|limit| limit.rate.period.length()).min().unwrap_or(0);
         answer.lease = lease.to_string();
     }

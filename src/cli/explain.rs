@@ -1,9 +1,12 @@
+//! `weir explain`: shows the client, tier and limits that a call would get, with no service.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use itertools::Itertools;
 
-use super::{Reading, parse_attribute, print};
+use super::{LoadArgs, parse_attribute, print};
 use crate::{
+    compat::{self, AnyDomain},
     decision::{Attributes, Explanation},
     policy::DEFAULT_PATH,
 };
@@ -23,7 +26,7 @@ pub struct Args {
     domain: Option<String>,
 
     #[command(flatten)]
-    reading: Reading,
+    load_args: LoadArgs,
 
     /// Print JSON
     #[arg(long)]
@@ -31,14 +34,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let policy = args.reading.load(&args.policy)?;
+    let policy = args.load_args.load(&args.policy)?;
     let domain = policy.choose_domain(args.domain.as_deref())?;
     let entries =
         args.attributes.iter().map(|(key, value)| (key.into(), value.into())).collect_vec();
     let attributes: Attributes = entries.iter().cloned().collect();
-    let explanation = match &domain.descriptors {
-        Some(tree) => Explanation::of_descriptor(domain, tree, &entries),
-        None => Explanation::new(domain, &attributes),
+    let explanation = match domain {
+        AnyDomain::Descriptors(domain) => compat::explain(domain, &entries),
+        AnyDomain::Native(domain) => Explanation::new(domain, &attributes),
     };
     print(args.json, &explanation, &sentences(&explanation))?;
     Ok(ExitCode::SUCCESS)

@@ -1,4 +1,7 @@
 //! The `weir` command.
+//!
+//! Arguments and environment variables come in. Each subcommand has a file or a folder here, and
+//! text or JSON goes out with an exit code.
 
 mod admin;
 mod check;
@@ -6,7 +9,7 @@ mod explain;
 mod init;
 mod logs;
 mod migrate;
-mod ratelimit;
+
 mod setup;
 mod validate;
 
@@ -19,7 +22,8 @@ use std::{
 use clap::{ArgAction, Parser, Subcommand, builder::BoolishValueParser};
 
 use crate::{
-    policy::{FormatSettings, Policy, Problems},
+    compat::{FormatSettings, Policy, variables},
+    policy::Problems,
     server, telemetry,
     tls::ClientFiles,
 };
@@ -84,6 +88,14 @@ Examples:
     Setup(setup::Command),
 }
 
+/// The flags that envoyproxy/ratelimit's variables are turned into, when Weir runs under its name.
+#[derive(Parser)]
+#[command(name = "ratelimit", mut_args = lenient_switch)]
+struct ServeFlags {
+    #[command(flatten)]
+    settings: server::Settings,
+}
+
 /// Lets a switch's variable be 1, yes or on.
 fn lenient_switch(flag: clap::Arg) -> clap::Arg {
     match flag.get_action() {
@@ -92,8 +104,9 @@ fn lenient_switch(flag: clap::Arg) -> clap::Arg {
     }
 }
 
+/// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
-    let command = (!ratelimit::is_our_name()).then(|| Cli::parse().command);
+    let command = (!variables::runs_as_ratelimit()).then(|| Cli::parse().command);
     // For `check`, 1 means refused.
     let failure = if matches!(command, Some(Command::Check(_))) { 2 } else { 1 };
     let result = match command {
@@ -106,7 +119,8 @@ pub fn run() -> ExitCode {
         Some(Command::Logs(command)) => logs::run(command),
         Some(Command::Setup(command)) => setup::run(command),
         Some(Command::Serve(settings)) => serve(*settings, &[]),
-        None => ratelimit::settings().and_then(|it| serve(it, &ratelimit::ignored_variables())),
+        None => variables::settings()
+            .and_then(|ServeFlags { settings }| serve(settings, &variables::ignored_variables())),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
@@ -114,8 +128,9 @@ pub fn run() -> ExitCode {
     })
 }
 
+/// Starts the log, warns of the `ignored` variables, and serves until a signal comes.
 fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<ExitCode> {
-    settings.format.free_refusals |= ratelimit::switch(ratelimit::FREE_REFUSALS, false)?;
+    settings.format.free_refusals |= variables::wants_free_refusals()?;
     telemetry::logs::start(settings.log_format, settings.log_level);
     if !ignored.is_empty() {
         tracing::warn!(target: telemetry::logs::ALWAYS, "these variables have no effect: {}", ignored.join(", "));
@@ -126,7 +141,7 @@ fn serve(mut settings: server::Settings, ignored: &[String]) -> anyhow::Result<E
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(work);
-    // Not waiting for a worker that missed its deadline, or a name look-up that hangs.
+    // This does not wait for a worker that missed its deadline, or for a name look-up that hangs.
     runtime.shutdown_background();
     result
 }
@@ -142,7 +157,7 @@ fn print(as_json: bool, value: &impl serde::Serialize, text: &str) -> anyhow::Re
 
 /// The flags of `serve` that decide whether a policy loads.
 #[derive(clap::Args)]
-struct Reading {
+struct LoadArgs {
     /// Read every file under the folder, whatever its name
     #[arg(long, env = "WEIR_ALL_FILES")]
     all_files: bool,
@@ -152,7 +167,7 @@ struct Reading {
     merge_domains: bool,
 }
 
-impl Reading {
+impl LoadArgs {
     fn load(&self, path: &Path) -> Result<Policy, Problems> {
         let Self { all_files, merge_domains } = *self;
         Policy::load(

@@ -1,10 +1,13 @@
-//! The one path from a call to its decision, which every front end takes.
+//! Decides calls. Every front end takes this one path.
+//!
+//! A [`Call`] comes in with its domain. `subject` finds its client, tier and endpoints, `rules` the
+//! limits that apply, and `planner` their counters. The store charges those, and a [`Decision`]
+//! goes out, which can word its own headers and body.
 
 mod account;
 mod answer;
 mod call;
 mod credential;
-pub mod descriptors;
 mod explain;
 mod flaws;
 mod forecast;
@@ -12,52 +15,45 @@ pub mod headers;
 mod inspect;
 pub mod offline;
 mod overload;
+mod pacing;
 mod planner;
 mod prepared;
 mod rules;
 mod sample;
 mod subject;
-mod turn;
 
 use std::{sync::Arc, time::Duration};
 
-use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
 pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
-    call::{Amounts, Ask, Attributes, Call, Intent, Report},
+    call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
     credential::possible_keys,
-    explain::Explanation,
+    explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
 };
 use self::{
-    overload::Overload, planner::Planned, prepared::Prepared, subject::Subject, turn::WaitingRoom,
+    overload::Overload, pacing::WaitingRoom, planner::Planned, prepared::Prepared, subject::Subject,
 };
 use crate::{
     activity::{Verdict, near_percent},
     counters::{Action, Fit, MAX_COUNTERS, Outcome, Plan, Store},
     directory::TenantIndexes,
     limit::MAX_AMOUNT,
-    policy::{Policy, Rule},
+    policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
 };
 
+/// Why a call got no decision.
 #[derive(Debug, thiserror::Error)]
 pub enum DecideError {
-    #[error("no policy has this domain")]
-    UnknownDomain,
-    #[error("no rate limit configuration loaded")]
-    NoPolicy,
     #[error("the tenant directory has not been read from the store yet")]
     NoDirectory,
-    #[error("this domain is in envoyproxy/ratelimit's format, which only ShouldRateLimit can ask")]
-    NeedsDescriptors,
-    #[error("a descriptor's own limit is not valid: {0}")]
-    BadLimit(String),
+
     #[error(
         "the call would touch more than {MAX_COUNTERS} counters; send fewer values for its `per` attributes"
     )]
@@ -68,46 +64,19 @@ pub enum DecideError {
     Store(#[from] StoreError),
 }
 
-/// A policy with the metrics that are laid out for it.
-#[derive(Default)]
-pub struct ActivePolicy {
-    pub policy: Policy,
-    /// False until the first policy has come.
-    pub is_loaded: bool,
-    metrics: Vec<DomainMetrics>,
-}
-
-impl ActivePolicy {
-    pub fn new(policy: Policy) -> Self {
-        let metrics = policy.domains().iter().map(DomainMetrics::new).collect();
-        Self { policy, is_loaded: true, metrics }
-    }
-
-    /// Only Weir's own format has them.
-    pub fn has_tenants(&self) -> bool {
-        self.policy.domains().iter().any(|domain| domain.descriptors.is_none())
-    }
-}
-
-/// One worker's way to decide.
+/// Decides the calls of one worker, with that worker's own connections to the store.
 pub struct Limiter {
-    pub active: Arc<ArcSwap<ActivePolicy>>,
     pub metrics: Arc<CallMetrics>,
     indexes: Arc<TenantIndexes>,
-    store: Store,
+    pub store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
 }
 
 impl Limiter {
-    pub fn new(
-        active: Arc<ArcSwap<ActivePolicy>>,
-        indexes: Arc<TenantIndexes>,
-        store: Store,
-        metrics: Arc<CallMetrics>,
-    ) -> Self {
+    pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { active, metrics, indexes, store, waiting_room, overload }
+        Self { metrics, indexes, store, waiting_room, overload }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -115,47 +84,35 @@ impl Limiter {
         Self { overload: Overload::new(calls), ..self }
     }
 
-    /// Notes how long a call has waited for this worker, of the `patience` that it had.
+    /// Notes how long a call with this timeout has waited for the worker.
     pub fn note_wait(&self, waited: Duration, timeout: Duration) {
         self.overload.note_wait(waited, timeout);
     }
 
-    /// Returns when the call may go on, which for a paced one is at its turn. The decision borrows
-    /// from `in_force`, so that a reload cannot change it halfway.
+    /// Decides a call, and counts it in `metrics`, which are the domain's. It returns when the call
+    /// may go on, which for a paced one is at its turn.
     pub async fn decide<'a>(
         &self,
-        active: &'a ActivePolicy,
+        domain: &'a Domain,
+        metrics: &DomainMetrics,
         call: &'a Call<'a>,
     ) -> Result<Decision<'a>, DecideError> {
         let started = Instant::now();
-        if !active.is_loaded {
-            return Err(DecideError::NoPolicy);
-        }
-        let Some(domain) = active.policy.domain(call.domain) else {
-            self.metrics.unknown_domain.count(call.domain);
-            return Err(DecideError::UnknownDomain);
-        };
-        if domain.descriptors.is_some() {
-            return Err(DecideError::NeedsDescriptors);
-        }
+
         if self.indexes.is_loading() {
             return Err(DecideError::NoDirectory);
         }
-        for (meter, _) in
-            call.intent.meters().filter(|(meter, _)| domain.meter_names.find(meter).is_none())
-        {
-            self.metrics.unknown_meter.count(meter);
+        for (meter, _) in call.intent.meters() {
+            if domain.meter_names.find(meter).is_none() {
+                self.metrics.unknown_meter.count(meter);
+            }
         }
-        let metrics = &active.metrics[domain.number];
-        let subject = Subject::new(
-            domain,
-            &call.attributes,
-            None,
-            self.indexes.of(&domain.name).map(|index| (index, &call.held)),
-        );
-        let Prepared { mut decision, mut planned, shadowed_by } =
+
+        let directory = self.indexes.of(&domain.name).map(|index| (index, &call.held));
+        let subject = Subject::new(domain, &call.attributes, None, directory);
+        let Prepared { mut decision, mut planned } =
             Prepared::new(&subject, &call.intent, metrics)?;
-        let _seat = self.waiting_room.admit(&mut planned.counters, call.timeout);
+        let _permit = self.waiting_room.admit(&mut planned.counters, call.timeout);
         if matches!(call.intent, Intent::Usage) {
             let scopes = planned.rules.iter().map(|rule| rules::describe_scope(&subject, rule));
             decision.scopes = scopes.collect();
@@ -163,6 +120,7 @@ impl Limiter {
             return Ok(decision);
         }
         let Planned { counters, rules } = planned;
+        // The time for which a paced call is held does not count as time spent deciding.
         let mut took = None;
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
@@ -173,14 +131,14 @@ impl Limiter {
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());
                 let deadline = call.timeout.and_then(|timeout| started.checked_add(timeout));
-                let held = Box::pin(turn::hold(&self.store, plan, outcome, deadline)).await;
+                let held = Box::pin(pacing::hold(&self.store, plan, outcome, deadline)).await;
                 outcome = held.inspect_err(|error| self.metrics.store_failed(error))?;
             }
             decision.limits.extend(states(&rules, &outcome));
         }
         match &call.intent {
             Intent::Ask(_) if !call.dry_run => {
-                self.record(&subject, &decision, shadowed_by, metrics);
+                self.record(&subject, &decision, metrics);
                 self.sample(&subject, call, &decision);
                 self.count_flaws(&subject, &call.intent, &decision, metrics);
             }
@@ -197,7 +155,8 @@ impl Limiter {
         Ok(decision)
     }
 
-    async fn apply(
+    /// Has the store carry out a plan, unless this worker is overloaded, and counts how that went.
+    pub async fn apply(
         &self,
         metrics: &DomainMetrics,
         plan: &Arc<Plan>,
@@ -205,7 +164,7 @@ impl Limiter {
     ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
         let outcome = match self.overload.admit(plan, started) {
-            Some(_place) => {
+            Some(_slot) => {
                 let outcome = self.store.decide(plan, timeout).await;
                 self.metrics.store_seconds.record(started.elapsed());
                 if matches!(outcome, Err(StoreError::Overloaded)) {
@@ -230,28 +189,12 @@ impl Limiter {
         outcome
     }
 
-    fn record(
-        &self,
-        subject: &Subject<'_>,
-        decision: &Decision<'_>,
-        shadowed_by: Option<&str>,
-        metrics: &DomainMetrics,
-    ) {
-        let domain = subject.domain;
-        let (verdict, limit) =
-            match (decision.refused_by(), shadowed_by.or_else(|| decision.shadowed_by())) {
-                (Some(limit), _) => (Verdict::Limited, Some(limit)),
-                (None, Some(limit)) => (Verdict::Shadow, Some(limit)),
-                (None, None) => (Verdict::Allowed, None),
-            };
-        metrics.decided(
-            &self.metrics,
-            domain,
-            subject.tier,
-            subject.endpoints.first().copied(),
-            verdict,
-        );
-        traces::describe(&domain.name, verdict, limit);
+    /// Counts a decision in the metrics, the activity and the trace.
+    fn record(&self, subject: &Subject<'_>, decision: &Decision<'_>, metrics: &DomainMetrics) {
+        let (verdict, limit) = decision.verdict();
+        let endpoint = subject.endpoints.first().copied();
+        metrics.decided(&self.metrics.activity, subject.tier, endpoint, verdict);
+        traces::describe(&subject.domain.name, verdict, limit);
         if let Some(limit) = limit {
             let endpoint = subject.endpoint_names().next();
             self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
@@ -279,6 +222,7 @@ impl Limiter {
     }
 }
 
+/// Reads the counters and changes none. There may be more of them than one plan holds.
 async fn look<'a>(
     store: &Store,
     Planned { counters, rules }: Planned<'a>,
@@ -293,6 +237,7 @@ async fn look<'a>(
     Ok(limits)
 }
 
+/// Pairs each rule with the reading of its counter.
 fn states<'a>(rules: &[&'a Rule], outcome: &Outcome) -> impl Iterator<Item = LimitState<'a>> {
     rules.iter().zip(&outcome.readings).map(|(&rule, &reading)| LimitState { rule, reading })
 }

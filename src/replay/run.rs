@@ -2,7 +2,7 @@
 
 use std::{io::Write, sync::Arc};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -27,17 +27,6 @@ pub struct ReplayPolicy<'a> {
 }
 
 impl<'a> ReplayPolicy<'a> {
-    pub fn new(domain: &'a Domain, tenants: Option<Arc<TenantIndex>>) -> anyhow::Result<Self> {
-        if domain.descriptors.is_some() {
-            bail!(
-                "domain `{}` is in envoyproxy/ratelimit's format, and a log does not say which \
-                 descriptors a gateway sent; replay takes a policy in Weir's own format",
-                domain.name
-            );
-        }
-        Ok(Self { domain, tenants })
-    }
-
     fn start(&self) -> anyhow::Result<Offline<'a>> {
         Ok(Offline::new(self.domain, self.tenants.clone())?)
     }
@@ -108,18 +97,14 @@ fn write_decision(
         delay_ms: u64,
     }
     let decision = &decided.decision;
-    let (result, limit) = match (decision.refused_by(), decided.shadowed_by()) {
-        (Some(limit), _) => ("limited", Some(limit)),
-        (None, Some(limit)) => ("shadow", Some(limit)),
-        (None, None) => ("allowed", None),
-    };
+    let (verdict, limit) = decision.verdict();
     let row = DecisionLine {
         file: &log.summary.files[stamp.file()],
         line: stamp.line(),
         time: timestamp(stamp.time()),
         client: &decision.client.shown(),
         tier: decision.tier,
-        result,
+        result: verdict.name(),
         limit,
         retry_after_ms: decision.wait(),
         delay_ms: decision.delay,

@@ -17,10 +17,9 @@ use itertools::Itertools;
 
 use super::Settings;
 use crate::{
+    compat::{ActivePolicy, Policy},
     counters::RedisCounters,
-    decision::ActivePolicy,
     directory::{Directory, Snapshot, TenantIndexes, store::DirectoryStore},
-    policy::Policy,
     storage::RedisSettings,
 };
 
@@ -66,7 +65,7 @@ fn other_snapshots(folder: &Path, own: Option<&Snapshot>) -> Vec<(Snapshot, Tena
 }
 
 fn domains_with_tenants(policy: &Policy) -> impl Iterator<Item = &str> {
-    policy.domains().iter().filter(|it| it.descriptors.is_none()).map(|it| &*it.name)
+    policy.native_domains().map(|domain| &*domain.name)
 }
 
 impl Leftovers {

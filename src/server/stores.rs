@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use super::{Settings, leftovers::Leftovers};
 use crate::{
     activity::{Leaderboards, history::History},
+    compat::ActivePolicy,
     counters::{Backend, Embedded, Journal, RedisCounters},
-    decision::ActivePolicy,
     directory::{Directory, Snapshot, store::DirectoryStore},
     storage::RedisSettings,
     telemetry::{CallMetrics, label},
@@ -19,6 +19,7 @@ use crate::{
 
 const CHECK_TIERS_EVERY: Duration = Duration::from_millis(500);
 
+/// All that the service keeps, in the data folder or in Redis.
 pub struct Stores {
     pub backend: Backend,
     pub directory: Arc<Directory>,
@@ -29,7 +30,8 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// Has read the directory, unless Redis is away or `in_force` needs none.
+    /// Opens the stores and reads the directory, unless Redis is away or the policy needs no
+    /// directory.
     pub async fn open(settings: &Settings, active: &ActivePolicy) -> anyhow::Result<Self> {
         let max_bytes = settings.max_memory.map(|size| size.as_u64() as usize);
         let mut snapshot = None;
@@ -84,7 +86,7 @@ impl Stores {
         Ok(Self { backend, directory, history, leftovers, journal, snapshot })
     }
 
-    /// Once `stop` is closed, writes what is left and ends.
+    /// Keeps the stores up to date. Once `stop` is closed, it writes what is left and ends.
     pub async fn keep_up(
         self,
         active: Arc<ArcSwap<ActivePolicy>>,
@@ -97,8 +99,9 @@ impl Stores {
         };
         let is_wanted = || self.backend.is_reachable() && active.load().has_tenants();
         let journal = OptionFuture::from(self.journal.map(|journal| journal.run(stopped())));
-        let domains =
-            || active.load().policy.domains().iter().map(|it| it.name.to_string()).collect();
+        let domains = || {
+            active.load().policy.domains().iter().map(|domain| domain.name().to_string()).collect()
+        };
         let with_redis = OptionFuture::from(match &self.backend {
             Backend::Redis(it) => Some(it.keep_up(domains, stopped)),
             Backend::Embedded(_) => None,
@@ -115,11 +118,12 @@ impl Stores {
     }
 }
 
+/// Keeps a gauge of the tenants whose tier the policy lacks, and logs each such tier once.
 async fn report_lost_tiers(directory: &Directory, active: &ArcSwap<ActivePolicy>) {
     let mut reported = Vec::new();
     loop {
         let mut lost = Vec::new();
-        for domain in active.load().policy.domains().iter().filter(|it| it.descriptors.is_none()) {
+        for domain in active.load().policy.native_domains() {
             let tiers = directory.lost_tiers(domain);
             let tenants: usize = tiers.iter().map(|(_, count)| count).sum();
             metrics::gauge!("weir_tenants_without_tier", "domain" => label(&domain.name))

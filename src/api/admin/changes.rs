@@ -219,8 +219,14 @@ pub async fn block(ask: Ask, Body(body): Body<BlockBody>) -> Changes {
     // A block with an end that changes nothing has met a longer one, which its caller must hear of.
     if answers.is_empty() && until.is_some() {
         let (unchanged, index) = (Change::new(&author, &subject), ask.index()?);
-        let mut answer =
-            Answer::new(unchanged, Topic::Block, ask.domain(), &index, &Record::default(), None);
+        let mut answer = Answer::new(
+            unchanged,
+            Topic::Block,
+            ask.native_domain()?,
+            &index,
+            &Record::default(),
+            None,
+        );
         answer.warn("A longer block is in force, and stays. To shorten it, unblock first.".into());
         answers.push(answer);
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use regex_lite::Regex;
-use weir::policy::{FormatSettings, Policy};
+use weir::compat::{FormatSettings, Policy};
 
 use super::{ROOT, documents, read, schema};
 

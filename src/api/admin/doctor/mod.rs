@@ -17,8 +17,8 @@ use tokio::sync::Mutex;
 use self::{directory::DirectoryCheck, replicas::Report};
 use super::{Admin, request::Error};
 use crate::{
+    compat::ActivePolicy,
     counters::Backend,
-    decision::ActivePolicy,
     policy::lowercase,
     storage::{Inspector, NodeFacts, StoreError},
 };
@@ -137,8 +137,7 @@ impl Doctor {
     }
 
     async fn own_report(&self) -> Report {
-        let (active, mut known) =
-            (self.admin.limiter.active.load_full(), self.fingerprint.lock().await);
+        let (active, mut known) = (self.admin.active.load_full(), self.fingerprint.lock().await);
         if !known.0.ptr_eq(&Arc::downgrade(&active)) {
             let policy = Arc::clone(&active);
             let new = tokio::task::spawn_blocking(move || replicas::fingerprint(&policy.policy));
@@ -169,7 +168,7 @@ pub async fn examine(
     Extension(doctor): Extension<Arc<Doctor>>,
     Query(Parameters { domain }): Query<Parameters>,
 ) -> Result<Json<Value>, Error> {
-    let active = doctor.admin.limiter.active.load_full();
+    let active = doctor.admin.active.load_full();
     if domain.is_some() && active.is_loaded {
         let chosen = active.policy.choose_domain(domain.as_deref());
         chosen.map_err(|mistake| Error::new(StatusCode::NOT_FOUND, mistake))?;
