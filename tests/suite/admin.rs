@@ -20,7 +20,8 @@ const POLICY: &str = "limits: { hour: 5/hour }";
 
 /// Each as a method and a path, with `x` for every parameter.
 fn documented_routes() -> Vec<(String, String)> {
-    let api: Value = serde_saphyr::from_str(include_str!("../../docs/reference/openapi.yaml")).unwrap();
+    let api: Value =
+        serde_saphyr::from_str(include_str!("../../docs/reference/openapi.yaml")).unwrap();
     let parameter = regex_lite::Regex::new(r"\{\w+\}").unwrap();
     let paths = api["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
         let path = parameter.replace_all(path, "x").into_owned();

@@ -12,7 +12,8 @@ fn the_rules_pass_their_promtool_tests() {
 
 #[test]
 fn each_alert_is_seen_to_fire_and_has_a_runbook_entry() {
-    let (rules, runbook) = (document("deploy/prometheus/alerts.yaml"), read("docs/guides/alerts.md"));
+    let (rules, runbook) =
+        (document("deploy/prometheus/alerts.yaml"), read("docs/guides/alerts.md"));
     let tests = document("deploy/prometheus/alerts.test.yaml");
     let checks = items(&tests["tests"]).flat_map(|test| items(&test["alert_rule_test"]));
     let fired: Vec<&str> =

@@ -120,7 +120,7 @@ impl Reader {
     fn shell(&self, line: &str) -> Command {
         let line = self.with_free_ports(line);
         let mut command = shell(&format!("set -o pipefail; cd {:?}\n{line}", self.folder));
-        command.env("HOME", self.home.path());
+        command.env("HOME", self.home.path()).env("TMPDIR", self.home.path());
         for (name, port) in [("WEIR_GRPC", "8081"), ("WEIR_HTTP", "8080"), ("WEIR_ADMIN", "6070")] {
             command.env(name, format!("127.0.0.1:{}", self.ports[port]));
         }
@@ -140,7 +140,9 @@ impl Reader {
             ["cd", folder] => self.folder = self.home.path().join(folder.trim_start_matches("~/")),
             ["weir", "serve" | "demo", ..] => {
                 drop(self.weir.take());
-                self.weir = Some(self.start(&line));
+                // `weir demo` takes its addresses only from flags.
+                let ports = "--grpc=127.0.0.1:8081 --http=127.0.0.1:8080 --admin=127.0.0.1:6070";
+                self.weir = Some(self.start(&format!("{line} {ports}")));
                 until_healthy(&self.with_free_ports("127.0.0.1:8080")).await;
             }
             ["python3", ..] => {
