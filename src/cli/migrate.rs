@@ -6,7 +6,7 @@ use super::print;
 use crate::{replay::report::counted, server::migrate, storage::RedisSettings};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct MigrateArgs {
     /// The data folder, whose service must be stopped
     #[arg(long, env = "WEIR_DATA", value_name = "DIR", default_value = "./weir-data")]
     data: PathBuf,
@@ -19,7 +19,7 @@ pub struct Args {
     redis: RedisSettings,
 }
 
-pub async fn run(Args { data, snapshot, redis }: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(MigrateArgs { data, snapshot, redis }: MigrateArgs) -> anyhow::Result<ExitCode> {
     let moved = migrate(&data, snapshot, &redis).await?;
     let store = if redis.redis.is_empty() { "the embedded store" } else { "Redis" };
     let (with_log, left) = if moved.has_audit_log {

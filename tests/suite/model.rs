@@ -199,7 +199,7 @@ impl Model {
             Kind::Concurrent => (
                 1,
                 Some(Extras {
-                    note: Some(key.beside([key.as_str(), &lease.to_string()])),
+                    receipt_key: Some(key.beside([key.as_str(), &lease.to_string()])),
                     ..Extras::default()
                 }),
             ),

@@ -104,7 +104,7 @@ pub fn plan(
             shadow: counted.in_shadow || is_alternative || settings.shadow,
             alternative: is_alternative && quotas_can_refuse && can_be_over(index),
             // Envoy's report of the tokens that a response used looks like any other call.
-            insists: descriptor.refunds || descriptor.hits > 1 && !settings.free_refusals,
+            is_unconditional: descriptor.refunds || descriptor.hits > 1 && !settings.free_refusals,
             ahead: earlier.map(|other| other.amount).sum(),
             ..Extras::default()
         };

@@ -124,7 +124,8 @@ impl<'a> Statuses<'a> {
         self.degraded = outcome.is_degraded();
         let is_charged = |counter: &Counter| {
             counter.op.asks()
-                && (!self.refused || counter.extras.as_ref().is_some_and(|extras| extras.insists))
+                && (!self.refused
+                    || counter.extras.as_ref().is_some_and(|extras| extras.is_unconditional))
         };
         let counted = self.each.iter_mut().filter_map(|status| match status {
             Status::Counted(counted) => Some(counted),

@@ -15,7 +15,7 @@ use std::{
 
 use mlua::BorrowedBytes;
 
-pub use self::{journal::Journal, offline::Interpreter};
+pub use self::{journal::Journal, offline::OfflineCounters};
 use self::{
     key_locks::KeyLocks,
     keyspace::{Keyspace, SHARDS, Write},

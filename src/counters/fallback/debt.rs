@@ -39,7 +39,7 @@ pub struct Debt {
     pub at: Millis,
     /// When the amount comes back, after which Redis need not hear of it.
     pub due: Millis,
-    pub note: Option<Key>,
+    pub receipt_key: Option<Key>,
     /// The client's key and weight, where the counter is a fair pool.
     pub fair: Option<Box<(Key, u64)>>,
 }
@@ -57,7 +57,7 @@ impl Debt {
             }
             (Action::Look, _) | (_, Op::Check | Op::Clear | Op::PutBack) => return None,
             // A report may put a bucket into debt, which a sum of charges may not.
-            (_, Op::Record) if extras.note.is_some() || refills(&counter.limit) => {
+            (_, Op::Record) if extras.receipt_key.is_some() || refills(&counter.limit) => {
                 (DebtKind::Settlement, outcome.readings[place])
             }
             (_, Op::Release) => (DebtKind::Release, outcome.readings[place]),
@@ -69,7 +69,7 @@ impl Debt {
         let renews = counter.limit.kind == Kind::Concurrent && reading.fit == Fit::Now;
         let amount = match kind {
             DebtKind::GiveBack { .. } => reading.taken,
-            DebtKind::Charge if counter.op.asks() && !extras.insists => {
+            DebtKind::Charge if counter.op.asks() && !extras.is_unconditional => {
                 let is_charged = outcome.fits() && (reading.taken > 0 || renews);
                 if is_charged { counter.amount } else { 0 }
             }
@@ -83,7 +83,7 @@ impl Debt {
             amount,
             at: reading.at,
             due: due(counter, &reading, kind),
-            note: extras.note,
+            receipt_key: extras.receipt_key,
             fair: fair.map(|client| Box::new((client, extras.weight))),
         })
     }
@@ -92,7 +92,7 @@ impl Debt {
     /// It may have heard of the same lease or reservation from another replica first.
     pub fn follow_up(self) -> Option<Self> {
         match self.kind {
-            DebtKind::Charge if self.note.is_some() => {
+            DebtKind::Charge if self.receipt_key.is_some() => {
                 Some(Self { kind: DebtKind::Recheck, amount: 0, ..self })
             }
             DebtKind::Release => Some(self),
@@ -110,7 +110,7 @@ impl Debt {
             DebtKind::GiveBack { .. } => (Op::Take, false),
         };
         self.spec.counter(self.key, op, self.amount).with_extras(Extras {
-            note: self.note,
+            receipt_key: self.receipt_key,
             client_key,
             weight: weight.unwrap_or(0),
             may_be_early: matches!(op, Op::Record | Op::Release),

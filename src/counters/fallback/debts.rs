@@ -56,7 +56,16 @@ impl Sum {
     fn into_debt(self, key: Key) -> Debt {
         let Self { spec, due, amount } = self;
         let at = due.saturating_sub(spec.period);
-        Debt { kind: DebtKind::Charge, key, spec: *spec, amount, at, due, note: None, fair: None }
+        Debt {
+            kind: DebtKind::Charge,
+            key,
+            spec: *spec,
+            amount,
+            at,
+            due,
+            receipt_key: None,
+            fair: None,
+        }
     }
 }
 
@@ -116,7 +125,7 @@ impl Debts {
         let has_room = self.queue_bytes.load(Relaxed) < MAX_QUEUE_BYTES;
         let mut ordered = Vec::new();
         for mut debt in debts {
-            let is_plain = idempotency_key.is_none() && debt.note.is_none();
+            let is_plain = idempotency_key.is_none() && debt.receipt_key.is_none();
             match debt.kind {
                 DebtKind::Charge if is_plain => {
                     let most = if refills(&debt.spec.limit()) { most(&debt) } else { u64::MAX };
@@ -147,7 +156,9 @@ impl Debts {
     /// settlement, and a lease to its next renewal.
     fn add_without_order(&self, debt: &Debt) {
         match debt.kind {
-            DebtKind::Charge | DebtKind::Release | DebtKind::Recheck if debt.note.is_some() => {
+            DebtKind::Charge | DebtKind::Release | DebtKind::Recheck
+                if debt.receipt_key.is_some() =>
+            {
                 self.lose(1)
             }
             DebtKind::Charge | DebtKind::Settlement => self.add_to_sum(debt, u64::MAX),
@@ -234,7 +245,7 @@ impl Debts {
 
     /// Adds a group as it is, such as one that [`Self::take`] gave before this replica's restart.
     pub fn load(&self, slot: u16, group: DebtGroup) {
-        let is_plain = |debt: &Debt| debt.kind == DebtKind::Charge && debt.note.is_none();
+        let is_plain = |debt: &Debt| debt.kind == DebtKind::Charge && debt.receipt_key.is_none();
         let is_queued = || self.shard(slot).lock().queues.contains_key(&slot);
         match group.idempotency_key.is_none() && group.debts.iter().all(is_plain) && !is_queued() {
             true => group.debts.iter().rev().for_each(|debt| self.add_to_sum(debt, u64::MAX)),

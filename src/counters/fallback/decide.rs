@@ -150,9 +150,9 @@ impl Decided {
             Err(_) => fallback.owe(plan, &here),
             Ok(there) if there.fits() && !here.fits() => fallback.give_back(plan, there),
             Ok(there) if here.fits() && !there.fits() => {
-                // Redis has carried out the counters that insist, though it refused the call.
-                let places =
-                    (0..plan.counters.len()).filter(|&it| !plan.counters[it].extras().insists);
+                // Redis has carried out the unconditional counters, though it refused the call.
+                let places = (0..plan.counters.len())
+                    .filter(|&it| !plan.counters[it].extras().is_unconditional);
                 fallback.owe_part(plan, &here, places);
             }
             Ok(_) => fallback.follow_up(plan, &here),

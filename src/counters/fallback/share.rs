@@ -94,7 +94,7 @@ impl Share {
     pub fn project(
         &mut self,
         counter: &Counter,
-        note: KnownReceipt,
+        receipt: KnownReceipt,
         (fleet, now): (Fleet, Millis),
     ) -> (Counter, Option<Counter>) {
         if let Some(slower) = self.slower_pace(counter) {
@@ -110,7 +110,7 @@ impl Share {
             op if op.asks() && counter.on_failure == OnStoreFailure::Allow => {
                 return (taken_anyway(counter), None);
             }
-            Op::Take if is_lease && note.projected > 0 => {}
+            Op::Take if is_lease && receipt.projected > 0 => {}
             // The lease is one of those that are counted already, so it takes the place of one.
             Op::Take
                 if extras.was_granted && u64::from(self.adopted_leases) < counter.limit.size() =>
@@ -126,7 +126,7 @@ impl Share {
                 resize(&mut projected.limit, size.min(MAX_AMOUNT));
             }
             Op::Record | Op::Release => {
-                let kept = self.after_report(counter, note);
+                let kept = self.after_report(counter, receipt);
                 (projected.op, projected.amount) =
                     (Op::Record, (kept.max(0.0) as u64).min(MAX_AMOUNT));
                 return (projected, (kept < 0.0).then(|| refund(-kept as u64)));
@@ -163,21 +163,21 @@ impl Share {
 
     /// Returns what a lease or reservation counts for once it has been reported. That is negative
     /// where the report frees more than its own receipt holds.
-    fn after_report(&mut self, counter: &Counter, note: KnownReceipt) -> f64 {
+    fn after_report(&mut self, counter: &Counter, receipt: KnownReceipt) -> f64 {
         let (scale, extras) = (f64::from(self.scale), counter.extras());
-        let (spent, projected) = (counter.amount as f64, note.projected as f64);
+        let (spent, projected) = (counter.amount as f64, receipt.projected as f64);
         let held = if counter.op == Op::Release {
             self.adopted_leases = self.adopted_leases.saturating_sub(1);
             // A gateway also releases the lease of a request that was refused.
             let may_be_refused =
-                note.projected == 0 && !extras.was_granted && self.refused_leases > 0;
+                receipt.projected == 0 && !extras.was_granted && self.refused_leases > 0;
             self.refused_leases -= u32::from(may_be_refused);
-            let frees_place = !may_be_refused && (note.projected > 0 || !note.was_seen);
+            let frees_place = !may_be_refused && (receipt.projected > 0 || !receipt.was_seen);
             self.own_leases = self.own_leases.saturating_sub(frees_place.into());
             f64::from(u8::from(frees_place))
-        } else if note.projected > 0 {
-            if note.in_redis > 0 { note.in_redis as f64 } else { projected / scale }
-        } else if extras.note.is_none() || note.was_seen {
+        } else if receipt.projected > 0 {
+            if receipt.in_redis > 0 { receipt.in_redis as f64 } else { projected / scale }
+        } else if extras.receipt_key.is_none() || receipt.was_seen {
             0.0
         } else {
             self.estimate.map_or(if extras.was_granted { spent } else { 0.0 }, |it| it as f64)
@@ -215,7 +215,7 @@ impl Share {
             self.presumed_until = reading.at + reading.full_in;
             self.remainder = self.exactly_scaled(counter.amount).fract() as f32;
         }
-        if counter.extras().note.is_some() && counter.op == Op::Take {
+        if counter.extras().receipt_key.is_some() && counter.op == Op::Take {
             self.estimate = Some(counter.amount).filter(|_| has_taken).or(self.estimate);
             if has_taken && !counter.extras().was_granted {
                 self.own_leases = self.own_leases.saturating_add(1);
@@ -239,12 +239,12 @@ fn scale_of(counter: &Counter, share: f64) -> f32 {
 
 /// Gives an operation that counts what the counter asks for, and refuses nothing.
 fn taken_anyway(counter: &Counter) -> Counter {
-    let Extras { shadow, alternative, note, .. } = counter.extras();
+    let Extras { shadow, alternative, receipt_key, .. } = counter.extras();
     let amount = if counter.op == Op::Check { 0 } else { counter.amount.min(MAX_AMOUNT) };
     Counter { op: Op::Restore, amount, ..counter.clone() }.with_extras(Extras {
         shadow,
         alternative,
-        note,
+        receipt_key,
         ..Extras::default()
     })
 }

@@ -147,7 +147,7 @@ impl<'a> Packer<'a> {
         let step = StepEntry {
             key,
             limit: U48(limit),
-            receipt_key: self.number_of(extras.note.as_ref()),
+            receipt_key: self.number_of(extras.receipt_key.as_ref()),
             client_key: self.number_of(extras.client_key.as_ref()),
             was_granted: extras.was_granted,
             may_be_early: extras.may_be_early,
@@ -218,8 +218,9 @@ impl<'a> Packer<'a> {
 /// Says whether batch.lua can charge the plan by itself, if all of it fits.
 fn is_plain(plan: &Plan) -> bool {
     let is_plain = |counter: &Counter| {
-        let has_no_records =
-            |extras: &Extras| (extras.note, extras.client_key, extras.ahead) == (None, None, 0);
+        let has_no_records = |extras: &Extras| {
+            (extras.receipt_key, extras.client_key, extras.ahead) == (None, None, 0)
+        };
         let is_plain_op = match (counter.op, counter.limit.kind) {
             (_, Kind::Pace { .. } | Kind::Concurrent) => false,
             (Op::Take | Op::Tally, _) => true,
@@ -244,7 +245,7 @@ fn is_plain(plan: &Plan) -> bool {
 fn pack_alike(one: &Counter, other: &Counter) -> bool {
     let terms = |extras: &Extras| {
         let due = extras.late.map(|late| late.due);
-        (extras.shadow, extras.alternative, extras.insists, extras.ahead, due)
+        (extras.shadow, extras.alternative, extras.is_unconditional, extras.ahead, due)
     };
     (one.id, one.amount, one.op, one.limit) == (other.id, other.amount, other.op, other.limit)
         && one.extras.as_deref().map(terms) == other.extras.as_deref().map(terms)
@@ -274,7 +275,7 @@ fn limit_entry(counter: &Counter, calendar_time: Millis) -> (LimitEntry, Range<M
         op: counter.op as u8,
         is_shadow: extras.shadow,
         is_alternative: extras.alternative,
-        is_unconditional: extras.insists,
+        is_unconditional: extras.is_unconditional,
         is_last: true,
         size: limit.size() as f64 - extras.ahead as f64,
         amount: amount as f64,

@@ -84,7 +84,7 @@ impl<'a> Reply<'a> {
                 let record = records.next_if(|record| record.id == counter.id);
                 let added = if counter.op == Op::Check { 0 } else { counter.amount };
                 // What counts whether or not the call passes is never given back.
-                let taken = if counter.extras().insists { 0 } else { added };
+                let taken = if counter.extras().is_unconditional { 0 } else { added };
                 readings[place] = Reading {
                     used: record.as_ref().map_or(0, |record| record.used),
                     full_in: record.map_or(0, |record| record.ends.saturating_sub(self.now)),
