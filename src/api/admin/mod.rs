@@ -1,4 +1,4 @@
-//! Serves the admin API, as docs/openapi.yaml describes it, and the console.
+//! Serves the admin API, as docs/reference/openapi.yaml describes it, and the console.
 //!
 //! HTTP requests come in from the console, the `weir` commands and other programs. `guard` checks
 //! their token, and `request` reads their domain, query and body. JSON goes out: what the policy,
@@ -48,7 +48,7 @@ pub use self::{
     tokens::{LocalToken, Tokens},
 };
 
-const OPENAPI: &str = include_str!("../../../docs/openapi.yaml");
+const OPENAPI: &str = include_str!("../../../docs/reference/openapi.yaml");
 /// Routes a GET whose query takes these parameters and `domain`.
 fn view<T: 'static>(
     handler: impl Handler<T, Arc<Admin>>,
