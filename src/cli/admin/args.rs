@@ -106,7 +106,7 @@ pub enum TenantCommand {
         tier: Option<String>,
     },
     /// List the tenants of the policy and the directory
-    TopList {
+    List {
         /// Part of a name
         search: Option<String>,
         #[arg(long)]

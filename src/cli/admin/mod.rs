@@ -180,7 +180,7 @@ async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()
         TenantCommand::Show { name, tier } => {
             view(args, &["clients", &name], json!({ "tier": tier }), tables::client).await
         }
-        TenantCommand::TopList { search, tier } => {
+        TenantCommand::List { search, tier } => {
             let service = AdminClient::new(args)?;
             let query = json!({ "search": search, "tier": tier, "count": u32::MAX });
             let request = service.request(Method::GET, &["tenants"]).query(&without_nulls(query));
