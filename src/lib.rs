@@ -13,6 +13,7 @@ pub mod decision;
 pub mod directory;
 mod id;
 pub mod limit;
+mod per_worker;
 pub mod policy;
 pub mod proto;
 pub mod replay;

@@ -145,7 +145,7 @@ async fn total(replicas: &[Weir], series: &str) -> f64 {
 
 /// What Redis has charged all tenants for the month.
 async fn charged(weir: &Weir, tenants: usize) -> anyhow::Result<u64> {
-    let client = &Client::new(&weir.grpc, "api")?;
+    let client = &Client::new(&weir.grpc, "api")?.timeout(Duration::from_secs(10));
     let used = stream::iter(0..tenants).map(async |tenant| {
         let usage = client.usage(&Call::new().tenant(format!("t{tenant}"))).await.unwrap();
         assert!(!usage.degraded);

@@ -1,21 +1,20 @@
 //! Counts this replica's decisions in bounded memory, until they are written to the store.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use compact_str::CompactString;
 use foldhash::HashMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::{ScoreTable, Scores, samples::Samples};
+use crate::per_worker::{Counts, PerWorker};
 
-/// Each list of each domain holds this many rows.
+/// Each worker holds this many rows of each list of each domain.
 const MAX_WAITING_ROWS: usize = 4_096;
 /// A report takes this many of a list's highest rows. The rest wait and add up, so that a slow and
 /// steady client shows in a flood of others.
@@ -61,24 +60,20 @@ pub fn near_percent(used: u64, size: u64) -> Option<u64> {
 const LISTS: [TopList; 3] = [TopList::Refused, TopList::Shadow, TopList::Near];
 
 /// What has been decided in one domain since its last report.
+#[derive(Default)]
 pub struct DomainActivity {
     /// These count the calls of each verdict.
-    totals: [AtomicU64; 3],
-    /// Each row is named by its client, endpoint and limit, as a JSON list.
-    lists: [Mutex<ScoreTable<String>>; LISTS.len()],
+    totals: Counts<3>,
+    lists: [PerWorker<Mutex<ScoreTable<Row>>>; LISTS.len()],
     reported: Mutex<Option<Instant>>,
 }
 
-impl Default for DomainActivity {
-    fn default() -> Self {
-        let lists = LISTS.map(|_| Mutex::new(ScoreTable::new(MAX_WAITING_ROWS)));
-        Self { totals: Default::default(), lists, reported: Mutex::default() }
-    }
-}
+/// A row of a list is named by its client, endpoint and limit. The store has that as a JSON list.
+type Row = (CompactString, Option<CompactString>, CompactString);
 
 impl DomainActivity {
     pub fn decided(&self, verdict: Verdict) {
-        self.totals[verdict as usize].fetch_add(1, Relaxed);
+        self.totals.add(verdict as usize, 1);
     }
 
     /// Adds to a row of a list. The list of near limits keeps the highest value, and the others a
@@ -91,17 +86,22 @@ impl DomainActivity {
         limit: &str,
         value: u64,
     ) {
-        let row = serde_json::to_string(&(client, endpoint, limit)).expect("text can be JSON");
-        self.lists[list as usize].lock().add(row, value, list == TopList::Near);
+        let rows = self.lists[list as usize].own(|| Mutex::new(ScoreTable::new(MAX_WAITING_ROWS)));
+        let row = (client.into(), endpoint.map(Into::into), limit.into());
+        rows.lock().add(row, value, list == TopList::Near);
     }
 
     fn has_news(&self) -> bool {
-        self.totals.iter().any(|total| total.load(Relaxed) > 0)
-            || self.lists.iter().any(|rows| !rows.lock().is_empty())
+        self.totals.read() != [0; 3]
+            || self.lists.iter().flat_map(PerWorker::all).any(|rows| !rows.lock().is_empty())
     }
 
+    /// Takes each worker's highest rows. A row may thus come more than once.
     fn take(&self, list: TopList) -> Scores {
-        self.lists[list as usize].lock().take_highest(ROWS_PER_REPORT)
+        let workers = self.lists[list as usize].all();
+        let rows = workers.flat_map(|rows| rows.lock().take_highest(ROWS_PER_REPORT));
+        rows.map(|(row, score)| (serde_json::to_string(&row).expect("text can be JSON"), score))
+            .collect()
     }
 }
 
@@ -151,7 +151,7 @@ impl Activity {
             *self.last_decision.lock() = Some(Instant::now());
             ActivityReport {
                 domain: Arc::clone(domain),
-                totals: activity.totals.each_ref().map(|total| total.swap(0, Relaxed)),
+                totals: activity.totals.take(),
                 lists: LISTS.map(|list| (list, activity.take(list))),
             }
         };

@@ -116,7 +116,7 @@ pub async fn check(
     let attributes = gateway.attributes(headers, trusted_proxies, options.cors);
     let timeout = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT));
     let call = Call { timeout, ..Call::new(&domain, attributes, intent) };
-    match frontend.decide(&frontend.active.load_full(), &call).await {
+    match frontend.decide(&frontend.policy(), &call).await {
         Ok(decision) => gateway.answer(&decision, headers),
         // The calls of an unknown domain are not limited.
         Err(CallError::NotFound(_)) => Response::default(),

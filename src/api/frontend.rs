@@ -1,9 +1,13 @@
 //! What all protocols share on the way to a decision: finding the call's domain, and wording and
 //! counting the errors.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 use super::{CallError, USABLE_DEADLINE};
 use crate::{
@@ -20,9 +24,30 @@ pub struct Frontend {
     pub limiter: Arc<Limiter>,
     pub active: Arc<ArcSwap<ActivePolicy>>,
     pub statistics: Arc<Statistics>,
+    /// The handle on the policy that this worker's calls in flight share.
+    policy_in_use: Mutex<Weak<Arc<ActivePolicy>>>,
 }
 
 impl Frontend {
+    pub fn new(
+        limiter: Arc<Limiter>,
+        active: Arc<ArcSwap<ActivePolicy>>,
+        statistics: Arc<Statistics>,
+    ) -> Self {
+        Self { limiter, active, statistics, policy_in_use: Mutex::default() }
+    }
+
+    /// Gives the policy in force, for a call to keep until it ends. The outer `Arc` is this
+    /// worker's own, so that busy workers do not all write to one reference count.
+    pub(super) fn policy(&self) -> Arc<Arc<ActivePolicy>> {
+        let (current, mut in_use) = (self.active.load(), self.policy_in_use.lock());
+        in_use.upgrade().filter(|policy| Arc::ptr_eq(&**policy, &*current)).unwrap_or_else(|| {
+            let policy = Arc::new(Arc::clone(&current));
+            *in_use = Arc::downgrade(&policy);
+            policy
+        })
+    }
+
     /// Decides a call of a protocol that serves only domains in Weir's own format. The decision
     /// borrows from `active`, so that a reload cannot change it halfway.
     pub(super) async fn decide<'a>(

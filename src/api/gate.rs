@@ -1,17 +1,14 @@
-//! What comes before any decision: the caller's token, the time that the call has left, and its
-//! span.
+//! What comes before any decision: the check of the caller's token, and the call's span.
 
 use std::{
     path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
 };
 
 use anyhow::{anyhow, ensure};
 use futures_util::future::Either;
 use http::Request;
 use opentelemetry::{Context, trace::FutureExt};
-use tokio::time::Instant;
 
 use super::CallError;
 use crate::{
@@ -21,9 +18,6 @@ use crate::{
     telemetry::{logs::Throttle, traces},
 };
 
-/// A call that has waited for this part of its time could hardly be answered in time. To turn it
-/// away at once is what keeps the calls behind it from being late too.
-const LONGEST_WAIT: f64 = 0.7;
 /// Marks the calls of `weir check`, which do not show that a gateway reaches the service.
 pub const CHECK_HEADER: &str = "weir-check";
 
@@ -50,27 +44,6 @@ impl CallerTokens {
             "the callers' token is empty"
         );
         Ok(Self(tokens))
-    }
-}
-
-/// When a request came, and how long its caller can wait.
-#[derive(Clone, Copy)]
-pub(super) struct Deadline {
-    pub arrived: Instant,
-    pub timeout: Duration,
-}
-
-impl Deadline {
-    /// Gives what is left of the caller's timeout after the wait for the worker. It fails if the
-    /// call has waited too long to be worth deciding.
-    pub fn time_left(self, limiter: &Limiter) -> Result<Duration, CallError> {
-        let waited = self.arrived.elapsed();
-        limiter.note_wait(waited, self.timeout);
-        if waited > self.timeout.mul_f64(LONGEST_WAIT) {
-            limiter.metrics.shed.count();
-            return Err(CallError::Unavailable("Weir is overloaded".into()));
-        }
-        Ok(self.timeout - waited)
     }
 }
 

@@ -31,7 +31,7 @@ pub async fn should_rate_limit(
 ) -> Result<RateLimitResponse, CallError> {
     let invalid = |cause| frontend.invalid(cause);
     check_bounds(request).map_err(invalid)?;
-    let active = &*frontend.active.load_full();
+    let active = &*frontend.policy();
     match active.policy.domain(&request.domain) {
         Some(AnyDomain::Native(domain)) => {
             let attributes: Attributes = entries(request).map(Entry::texts).collect();

@@ -220,7 +220,7 @@ fn checked_call<'a>(
 }
 
 async fn decide(frontend: &Frontend, call: Call<'_>) -> DecisionResult {
-    let active = frontend.active.load_full();
+    let active = frontend.policy();
     let decision = frontend.decide(&active, &call).await?;
     let mut answer = to_answer(&decision);
     if answer.allowed

@@ -84,9 +84,14 @@ impl Limiter {
         Self { overload: Overload::new(calls), ..self }
     }
 
-    /// Notes how long a call with this timeout has waited for the worker.
-    pub fn note_wait(&self, waited: Duration, timeout: Duration) {
-        self.overload.note_wait(waited, timeout);
+    /// Gives what is left of a call's timeout after it has `waited` for the worker. Returns None,
+    /// and counts the call as shed, if it has waited too long to be worth deciding.
+    pub fn time_left(&self, waited: Duration, timeout: Duration) -> Option<Duration> {
+        if !self.overload.is_in_time(waited, timeout) {
+            self.metrics.shed.count();
+            return None;
+        }
+        Some(timeout - waited)
     }
 
     /// Decides a call, and counts it in `metrics`, which are the domain's. It returns when the call

@@ -18,6 +18,10 @@ const LATE_PERIODS: u8 = 2;
 /// A call is late if it has waited for a fifth of its time before the worker starts on it. No wait
 /// shorter than this is late, so that a caller cannot feign overload with tiny deadlines.
 const MIN_LATE_WAIT: Duration = Duration::from_millis(4);
+/// A call that has waited for this part of its time could hardly be answered in time. To turn it
+/// away at once is what keeps the calls behind it from being late too.
+const LONGEST_WAIT: f64 = 0.7;
+const LONGEST_WAIT_WHEN_BEHIND: f64 = 0.3;
 /// While the worker is behind, one in so many of a flood's calls is still decided.
 const FLOOD_SAMPLE: u32 = 8;
 
@@ -61,12 +65,19 @@ impl Overload {
         Self { max_in_flight, load: Mutex::new(load) }
     }
 
-    /// Notes how long a call with this timeout has waited for the worker.
-    pub fn note_wait(&self, waited: Duration, timeout: Duration) {
+    /// Notes how long a call with this timeout has waited for the worker, and says whether it is
+    /// still worth deciding.
+    pub fn is_in_time(&self, waited: Duration, timeout: Duration) -> bool {
         let mut load = self.load.lock();
         let is_late = waited > MIN_LATE_WAIT.max(timeout / 5);
         load.late += u32::from(is_late);
         load.on_time += u32::from(!is_late);
+        // While the worker is behind, its queue would settle at the longest wait that it accepts.
+        // The calls that it then decided would all be answered too late, so it accepts far less.
+        let is_behind = load.late_periods >= LATE_PERIODS;
+        let longest_wait =
+            if is_behind && is_late { LONGEST_WAIT_WHEN_BEHIND } else { LONGEST_WAIT };
+        waited <= timeout.mul_f64(longest_wait)
     }
 
     /// Notes a call that was turned away after it had waited too long in the store's queue.
@@ -151,7 +162,7 @@ mod tests {
             [("flood", 800), ("other", 300)].map(|(client, calls)| {
                 let admit = |_: &usize| {
                     let place = overload.admit(&plan(client), start + PERIOD * number);
-                    overload.note_wait(Duration::from_millis(wait), Duration::from_millis(20));
+                    overload.is_in_time(Duration::from_millis(wait), Duration::from_millis(20));
                     place.is_some()
                 };
                 (0..calls).filter(admit).count()
@@ -169,6 +180,18 @@ mod tests {
     fn lasting_overload_sheds_the_flood_alone_and_only_while_it_lasts() {
         let (all, few) = ([800, 300], [100, 300]);
         assert_eq!(admitted(&[9, 9, 9, 0, 0]), [all, all, few, few, all]);
+    }
+
+    #[test]
+    fn only_a_worker_that_is_behind_turns_away_calls_that_have_half_their_time_left() {
+        let (overload, start) = (Overload::new(100), Instant::now());
+        let in_time = |period: u32, wait| {
+            overload.admit(&plan("any"), start + PERIOD * period);
+            overload.is_in_time(Duration::from_millis(wait), Duration::from_millis(20))
+        };
+        let calls = [(1, 10), (1, 15), (2, 10), (3, 10), (3, 5), (4, 1), (5, 10)];
+        let verdicts = calls.map(|(period, wait)| in_time(period, wait));
+        assert_eq!(verdicts, [true, false, true, false, true, true, true]);
     }
 
     #[test]

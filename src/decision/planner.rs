@@ -18,6 +18,12 @@ pub struct Planned<'a> {
     pub rules: Vec<&'a Rule>,
 }
 
+impl Planned<'_> {
+    fn with_capacity(counters: usize) -> Self {
+        Self { counters: Vec::with_capacity(counters), rules: Vec::with_capacity(counters) }
+    }
+}
+
 /// What a call does under one rule.
 struct Operation<'a> {
     op: Op,
@@ -61,7 +67,7 @@ pub fn plan<'a>(
     }
 
     let client_key = subject.client.key(&subject.domain.name);
-    let (mut planned, mut pools) = (Planned::default(), Planned::default());
+    let (mut planned, mut pools) = (Planned::with_capacity(rules.len()), Planned::default());
     for (_, rule) in rules {
         let operation = match intent {
             Intent::Ask(ask) => asked(rule, subject, ask),

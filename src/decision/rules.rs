@@ -2,6 +2,8 @@
 
 use std::iter;
 
+use smallvec::SmallVec;
+
 use super::Subject;
 use crate::policy::{
     Condition, Layer, Options, Origin, Rule,
@@ -9,7 +11,7 @@ use crate::policy::{
 };
 
 /// Rules, each with where the policy has it.
-pub type Rules<'a> = Vec<(Origin<'a>, &'a Rule)>;
+pub type Rules<'a> = SmallVec<[(Origin<'a>, &'a Rule); 8]>;
 
 /// Gives the rules that apply to a call: the client's own, and then the shared ones.
 pub fn applying<'a>(subject: &Subject<'a>) -> Rules<'a> {

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
+use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
@@ -185,8 +186,8 @@ impl IndexSummary {
 /// The indexes of all domains.
 #[derive(Default)]
 pub struct TenantIndexes {
-    /// The key is the domain's name in lower case.
-    pub(super) by_domain: DashMap<Box<str>, Arc<TenantIndex>, RandomState>,
+    /// The key is the domain's name in lower case. Every call reads this, and takes no lock.
+    by_domain: ArcSwap<HashMap<Box<str>, Arc<TenantIndex>>>,
     /// No call is decided until the store has been read, since a paying tenant would look
     /// anonymous.
     pub(super) is_loading: AtomicBool,
@@ -195,7 +196,22 @@ pub struct TenantIndexes {
 impl TenantIndexes {
     /// Gives the domain's index, or None if the domain has no record.
     pub fn of(&self, domain: &str) -> Option<Arc<TenantIndex>> {
-        self.by_domain.get(&*lowercase(domain)).map(|index| Arc::clone(&index))
+        self.by_domain.load().get(&*lowercase(domain)).cloned()
+    }
+
+    /// Gives the index of a domain, whose name is in lower case, and makes it if there is none.
+    pub(super) fn of_or_new(&self, domain: &str) -> Arc<TenantIndex> {
+        // There is one writer at a time, so no other can add a domain meanwhile.
+        self.of(domain).unwrap_or_else(|| {
+            let (index, mut all) = (Arc::default(), HashMap::clone(&self.by_domain.load()));
+            all.insert(domain.into(), Arc::clone(&index));
+            self.by_domain.store(Arc::new(all));
+            index
+        })
+    }
+
+    pub(super) fn clear(&self) {
+        self.by_domain.store(Arc::default());
     }
 
     /// Lists the entries of a domain, without those that only mark a removal.
@@ -211,17 +227,17 @@ impl TenantIndexes {
 
     /// Gives a number that rises with each change in any domain.
     pub fn writes(&self) -> usize {
-        self.by_domain.iter().map(|index| index.writes()).sum()
+        self.by_domain.load().values().map(|index| index.writes()).sum()
     }
 
     /// Lists each domain's name, in lower case, with its index.
     pub(super) fn all(&self) -> Vec<(Box<str>, Arc<TenantIndex>)> {
-        self.by_domain.iter().map(|index| (index.key().clone(), Arc::clone(&index))).collect()
+        HashMap::clone(&self.by_domain.load()).into_iter().collect()
     }
 
     /// Says whether no domain has any entry.
     pub fn is_empty(&self) -> bool {
-        self.by_domain.iter().all(|index| index.size() == 0)
+        self.by_domain.load().values().all(|index| index.size() == 0)
     }
 
     pub fn is_loading(&self) -> bool {

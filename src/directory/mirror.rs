@@ -50,9 +50,7 @@ impl Mirror {
 
     /// Gives the index of a domain, whose name is in lower case, and makes it if there is none.
     pub fn index(&self, domain: &str) -> Arc<TenantIndex> {
-        self.indexes
-            .of(domain)
-            .unwrap_or_else(|| self.indexes.by_domain.entry(domain.into()).or_default().clone())
+        self.indexes.of_or_new(domain)
     }
 
     /// Reads and restores records until the indexes and the store agree.
@@ -85,10 +83,10 @@ impl Mirror {
             self.apply(records);
         }
         self.lost.clear();
-        for index in self.indexes.by_domain.iter().filter(|_| !self.indexes.is_loading()) {
+        for (domain, index) in self.indexes.all().into_iter().filter(|_| !self.indexes.is_loading())
+        {
             let lost = index.entries(|entry| entry.stored_since.load(Relaxed) != self.scans);
-            self.lost
-                .extend(lost.iter().map(|entry| (index.key().clone(), Arc::clone(&entry.subject))));
+            self.lost.extend(lost.iter().map(|entry| (domain.clone(), Arc::clone(&entry.subject))));
         }
         if !self.lost.is_empty() {
             tracing::warn!(
@@ -127,8 +125,7 @@ impl Mirror {
         rows: impl Iterator<Item = io::Result<SnapshotLine>>,
     ) -> io::Result<()> {
         for row in rows {
-            let (domain, subject, version, record) =
-                row.inspect_err(|_| self.indexes.by_domain.clear())?;
+            let (domain, subject, version, record) = row.inspect_err(|_| self.indexes.clear())?;
             self.merge(&self.index(&domain), &subject, version, record);
         }
         self.needs_scan = true;
@@ -210,13 +207,13 @@ impl Mirror {
     pub async fn tidy(&mut self) -> Result<bool, StoreError> {
         let now = Timestamp::now();
         let mut writes = Vec::new();
-        for index in &self.indexes.by_domain {
+        for (domain, index) in self.indexes.all() {
             writes.extend(index.exceptions_and_removals().iter().filter_map(|entry| {
                 let left = entry.record.as_of(now);
                 let is_old_removal =
                     entry.record.is_empty() && entry.version + REMOVAL_MILLIS < system_time();
                 (is_old_removal || left != entry.record).then(|| {
-                    let (name, value) = self.next_version(index.key(), &entry.subject, &left);
+                    let (name, value) = self.next_version(&domain, &entry.subject, &left);
                     (name, if is_old_removal { Vec::new() } else { value })
                 })
             }));

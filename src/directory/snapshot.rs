@@ -73,7 +73,7 @@ impl Snapshot {
         let indexes = TenantIndexes::default();
         for row in rows(File::open(&self.0)?)? {
             let (domain, subject, version, record) = row?;
-            let index = indexes.by_domain.entry(domain.into()).or_default();
+            let index = indexes.of_or_new(&domain);
             index.put(&subject, Some(Arc::new(IndexEntry::new(&subject, version, record))));
         }
         Ok(indexes)

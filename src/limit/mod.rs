@@ -54,6 +54,18 @@ impl Kind {
             Self::Concurrent => 5,
         }
     }
+
+    /// Makes the kind that has this code, for a limit of this size.
+    pub fn from_code(code: u8, size: u64) -> Option<Self> {
+        Some(match code {
+            1 => Self::SlidingWindow,
+            2 => Self::TokenBucket { burst: size },
+            3 => Self::Quota,
+            4 => Self::Pace { queue: size.saturating_sub(1) },
+            5 => Self::Concurrent,
+            _ => return None,
+        })
+    }
 }
 
 /// A rate, and the way in which it is enforced.

@@ -64,6 +64,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     listener::raise_file_limit();
+    let cores = std::thread::available_parallelism()?.get().min(MAX_DEFAULT_WORKERS);
+    let worker_count = settings.workers.map_or(cores, |workers| workers.get().into());
+    crate::per_worker::set_worker_count(worker_count);
     let exporter = Exporter::install(settings.max_limited_series)?;
     let tracer = settings.otlp.as_deref().map(traces::start).transpose()?;
     let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
@@ -106,9 +109,8 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         max_in_flight: settings.max_in_flight.get(),
         max_connection_age: settings.max_connection_age,
     };
-    let cores = std::thread::available_parallelism()?.get().min(MAX_DEFAULT_WORKERS);
-    let workers = 0..settings.workers.map_or(cores, |workers| workers.get().into());
-    let workers: Vec<Worker> = workers.map(|_| Worker::start(&shared)).collect::<Result<_, _>>()?;
+    let workers = (0..worker_count).map(|number| Worker::start(number, &shared));
+    let workers: Vec<Worker> = workers.collect::<Result<_, _>>()?;
 
     tracing::info!(
         grpc = %grpc.address, http = %http.address, admin = %admin.address,

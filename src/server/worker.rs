@@ -54,7 +54,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(shared: &WorkerContext) -> anyhow::Result<Self> {
+    pub fn start(number: usize, shared: &WorkerContext) -> anyhow::Result<Self> {
         let (inbox, mut accepted_connections) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let limiter = {
@@ -62,11 +62,11 @@ impl Worker {
             Arc::new(shared.limiter().with_max_in_flight(shared.max_in_flight))
         };
         let gate = Gate::new(shared.callers.clone(), Arc::clone(&limiter));
-        let frontend = Arc::new(Frontend {
+        let frontend = Arc::new(Frontend::new(
             limiter,
-            active: Arc::clone(&shared.active),
-            statistics: Arc::clone(&shared.statistics),
-        });
+            Arc::clone(&shared.active),
+            Arc::clone(&shared.statistics),
+        ));
         let grpc = Arc::new(grpc::GrpcServices::new(
             Arc::clone(&frontend),
             gate.clone(),
@@ -81,6 +81,7 @@ impl Worker {
         let max_age = shared.max_connection_age;
 
         let work = async move {
+            crate::per_worker::become_worker(number);
             let connections = OpenConnections::new();
             while let Some((port, accepted)) = accepted_connections.recv().await {
                 match port {

@@ -2,18 +2,18 @@
 
 use std::sync::atomic::AtomicBool;
 
-use metrics::{Histogram, histogram};
 use parking_lot::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{
     DomainMetrics,
     client_counter::{ClientCounter, SeriesLabels},
     logs::Throttle,
+    series::Histogram,
     symptoms::{Rejections, Symptom, UnknownNames},
 };
 use crate::{
     activity::{Activity, TopList, Verdict},
+    per_worker::Count,
     policy::{Problem, Problems},
     storage::StoreError,
 };
@@ -42,7 +42,7 @@ pub struct CallMetrics {
     pub without_store: Symptom,
     /// This counts the times that the store failed a call, whether or not the call was decided
     /// without it.
-    pub store_failures: AtomicU64,
+    pub store_failures: Count,
     /// Why the latest policy did not load. It is empty if that one is in force.
     pub policy_problems: Mutex<Vec<Problem>>,
     store_error_log: Throttle,
@@ -65,8 +65,14 @@ impl CallMetrics {
             ),
             activity: Activity::default(),
 
-            decision_seconds: histogram!("weir_decision_seconds"),
-            store_seconds: histogram!("weir_store_seconds"),
+            decision_seconds: Histogram::new(
+                "weir_decision_seconds",
+                "Time from a call to its decision.",
+            ),
+            store_seconds: Histogram::new(
+                "weir_store_seconds",
+                "Time that a call waited for the store.",
+            ),
             invalid: Rejections::new("weir_invalid_calls_total"),
             shed: Rejections::new("weir_shed_total"),
             unauthenticated: Rejections::new("weir_unauthenticated_total"),
@@ -92,7 +98,7 @@ impl CallMetrics {
                 "calls have this endpoint's path but no `method`, so they escape its limits",
             ),
             without_store: Symptom::default(),
-            store_failures: AtomicU64::new(0),
+            store_failures: Count::default(),
             policy_problems: Mutex::default(),
             store_error_log: Throttle::new(),
         }
@@ -139,14 +145,14 @@ impl CallMetrics {
 
     /// Counts a call that was decided without the store.
     pub fn degraded(&self, metrics: &DomainMetrics) {
-        self.store_failures.fetch_add(1, Relaxed);
-        metrics.degraded.increment(1);
+        self.store_failures.increment();
+        metrics.degraded.increment();
         self.without_store.count();
     }
 
     /// Counts and logs a call that got no decision because of the store.
     pub fn store_failed(&self, error: &StoreError) {
-        self.store_failures.fetch_add(1, Relaxed);
+        self.store_failures.increment();
         error.count();
         if self.store_error_log.is_due() {
             tracing::error!("a call got no decision: {error}");

@@ -7,18 +7,18 @@
 
 use std::{
     cmp::Reverse,
-    collections::BTreeMap,
     mem,
     time::{Duration, Instant},
 };
 
+use compact_str::CompactString;
 use foldhash::HashMap;
 use itertools::Itertools;
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 use parking_lot::Mutex;
 
 use super::{MAX_IDLE, NONE, quoted};
-use crate::activity::ScoreTable;
+use crate::{activity::ScoreTable, per_worker::PerWorker};
 
 /// This label stands for all that have no series of their own.
 pub const OTHER: &str = "other";
@@ -37,10 +37,10 @@ const WAITING_PER_SERIES: usize = 8;
 /// The labels of one series.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SeriesLabels {
-    domain: Box<str>,
-    client: Box<str>,
-    endpoint: Box<str>,
-    limit: Box<str>,
+    domain: CompactString,
+    client: CompactString,
+    endpoint: CompactString,
+    limit: CompactString,
 }
 
 impl SeriesLabels {
@@ -76,25 +76,39 @@ struct Series {
 pub struct ClientCounter {
     name: &'static str,
     help: &'static str,
+    max_series: usize,
+    max_others: usize,
     table: Mutex<SeriesTable>,
+    since_scrape: PerWorker<Mutex<NewCalls>>,
 }
 
+/// What the last scrape has shown.
 struct SeriesTable {
     series: HashMap<SeriesLabels, Series>,
     max_series: usize,
-    /// The calls since the last scrape of the clients that have no series.
-    waiting: ScoreTable<SeriesLabels>,
     others: OtherSeries,
     last_scrape: Option<Instant>,
 }
 
+/// The calls that one worker has counted since the last scrape.
+struct NewCalls {
+    of_series: HashMap<SeriesLabels, u64>,
+    /// These are the calls of the clients that have no series.
+    waiting: ScoreTable<SeriesLabels>,
+    others: OtherSeries,
+}
+
 /// The `client="other"` series. They are never dropped.
 struct OtherSeries {
-    counts: BTreeMap<SeriesLabels, u64>,
+    counts: HashMap<SeriesLabels, u64>,
     max: usize,
 }
 
 impl OtherSeries {
+    fn new(max: usize) -> Self {
+        Self { counts: HashMap::default(), max }
+    }
+
     fn add(&mut self, labels: SeriesLabels, count: u64) {
         let mut labels = SeriesLabels { client: OTHER.into(), ..labels };
         if self.counts.len() + 1 >= self.max && !self.counts.contains_key(&labels) {
@@ -107,38 +121,74 @@ impl OtherSeries {
 impl ClientCounter {
     /// A tenth of `max_series` is set aside for `other`.
     pub(super) fn new(name: &'static str, help: &'static str, max_series: usize) -> Self {
-        let for_others = max_series.max(MIN_SERIES).div_ceil(10).max(2);
-        let max_series = max_series.max(MIN_SERIES) - for_others;
+        let max_others = max_series.max(MIN_SERIES).div_ceil(10).max(2);
+        let max_series = max_series.max(MIN_SERIES) - max_others;
         let table = Mutex::new(SeriesTable {
             series: HashMap::default(),
             max_series,
-            waiting: ScoreTable::new(max_series * WAITING_PER_SERIES),
-            others: OtherSeries { counts: BTreeMap::new(), max: for_others },
+            others: OtherSeries::new(max_others),
             last_scrape: None,
         });
-        Self { name, help, table }
+        Self { name, help, max_series, max_others, table, since_scrape: PerWorker::default() }
     }
 
     pub fn count(&self, labels: SeriesLabels) {
-        let SeriesTable { series, waiting, others, .. } = &mut *self.table.lock();
-        match series.get_mut(&labels) {
-            Some(series) => series.fresh += 1,
+        let calls = self.since_scrape.own(|| Mutex::new(self.no_calls()));
+        let NewCalls { of_series, waiting, others } = &mut *calls.lock();
+        match of_series.get_mut(&labels) {
+            Some(count) => *count += 1,
             None => *waiting.score(labels, |labels, count| others.add(labels, count)) += 1,
         }
+    }
+
+    fn no_calls(&self) -> NewCalls {
+        NewCalls {
+            of_series: HashMap::default(),
+            waiting: ScoreTable::new(self.max_series * WAITING_PER_SERIES),
+            others: OtherSeries::new(self.max_others),
+        }
+    }
+
+    /// Takes in the calls of all workers, and gives the count of each series.
+    fn scrape(&self, now: Instant) -> Vec<(SeriesLabels, u64)> {
+        let (table, mut waiting) = (&mut *self.table.lock(), HashMap::default());
+        for worker in self.since_scrape.all() {
+            let mut calls = mem::replace(&mut *worker.lock(), self.no_calls());
+            for (labels, count) in calls.of_series.into_iter().chain(calls.waiting.drain()) {
+                match table.series.get_mut(&labels) {
+                    Some(series) => series.fresh += count,
+                    None => *waiting.entry(labels).or_default() += count,
+                }
+            }
+            for (labels, count) in calls.others.counts {
+                table.others.add(labels, count);
+            }
+        }
+        let counts = table.update(waiting, now);
+        for worker in self.since_scrape.all() {
+            let of_series = table.series.keys().map(|labels| (labels.clone(), 0)).collect();
+            worker.lock().of_series = of_series;
+        }
+        counts
     }
 
     pub(super) fn render(&self, page: &mut String, now: Instant) {
         let help = format!("{}, by client. Clients past the bound are `other`.", self.help);
         write_help_line(page, self.name, None, None, &help);
         write_type_line(page, self.name, None, None, "counter");
-        let counts = self.table.lock().scrape(now);
+        let counts = self.scrape(now);
         page.extend(counts.iter().sorted().map(|(labels, count)| labels.line(self.name, *count)));
     }
 }
 
 impl SeriesTable {
-    /// Brings the series up to date, and gives the count of each.
-    fn scrape(&mut self, now: Instant) -> Vec<(SeriesLabels, u64)> {
+    /// Brings the series up to date, and gives the count of each. `waiting` has the calls of the
+    /// clients that have no series.
+    fn update(
+        &mut self,
+        waiting: HashMap<SeriesLabels, u64>,
+        now: Instant,
+    ) -> Vec<(SeriesLabels, u64)> {
         let since = self.last_scrape.replace(now).map(|then| now - then).unwrap_or_default();
         let decay = 0.5_f64.powf(since.div_duration_f64(HALF_LIFE));
         self.series.retain(|_, series| {
@@ -148,7 +198,7 @@ impl SeriesTable {
             }
             now - series.last_rise < MAX_IDLE
         });
-        self.admit_waiting(now);
+        self.admit(waiting, now);
 
         let series = self.series.iter_mut().map(|(labels, series)| {
             series.shown += mem::take(&mut series.fresh);
@@ -158,11 +208,11 @@ impl SeriesTable {
     }
 
     /// Gives a series to each waiting client that earns one, and adds the others to `other`.
-    fn admit_waiting(&mut self, now: Instant) {
+    fn admit(&mut self, waiting: HashMap<SeriesLabels, u64>, now: Instant) {
         let weights = self.series.iter().map(|(labels, series)| (series.weight, labels.clone()));
         let mut lightest_first = weights.sorted_by(|a, b| a.0.total_cmp(&b.0)).peekable();
 
-        for (labels, count) in self.waiting.drain().sorted_by_key(|&(_, count)| Reverse(count)) {
+        for (labels, count) in waiting.into_iter().sorted_by_key(|&(_, count)| Reverse(count)) {
             let heavy = count >= HEAVY;
             if heavy
                 && self.series.len() >= self.max_series
@@ -215,8 +265,7 @@ mod tests {
 
         fn scrape_after(&mut self, seconds: u64) {
             self.now += Duration::from_secs(seconds);
-            let page: HashMap<_, _> =
-                self.refusals.table.lock().scrape(self.now).into_iter().collect();
+            let page: HashMap<_, _> = self.refusals.scrape(self.now).into_iter().collect();
             for (labels, count) in &page {
                 self.counted += count
                     .checked_sub(*self.last.get(labels).unwrap_or(&0))
@@ -239,7 +288,8 @@ mod tests {
                 scraper.refuse("heavy", 1);
             }
             if client % 250_000 == 5_000 {
-                assert!(scraper.refusals.table.lock().waiting.len() <= 8_000);
+                let workers = scraper.refusals.since_scrape.all();
+                assert!(workers.map(|calls| calls.lock().waiting.len()).sum::<usize>() <= 8_000);
                 scraper.scrape_after(15);
             }
         }

@@ -3,10 +3,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use metrics::{Counter, counter};
+use metrics::counter;
 
 use super::{
     NONE, label,
+    series::CallCounter,
     symptoms::{Need, Sighting, Symptom},
 };
 use crate::{
@@ -32,21 +33,21 @@ impl<T> ByName<T> {
 struct Lack {
     limit: Arc<str>,
     need: Need,
-    counter: Counter,
+    counter: CallCounter,
     symptom: Symptom,
 }
 
 /// The metrics of one domain, under one load of the policy.
 pub struct DomainMetrics {
     pub(super) name: Arc<str>,
-    pub(super) degraded: Counter,
+    pub(super) degraded: CallCounter,
     activity: OnceLock<Arc<DomainActivity>>,
     tier_labels: Vec<String>,
     endpoint_labels: Vec<String>,
     /// The series of `weir_decisions_total`, by tier, endpoint and verdict.
-    decisions: ByName<ByName<[Counter; 3]>>,
+    decisions: ByName<ByName<[CallCounter; 3]>>,
     /// The series of `weir_limit_applied_total`, by the number of the limit.
-    applied: Vec<Counter>,
+    applied: Vec<CallCounter>,
     per_missing: ByName<Box<Lack>>,
     lease_missing: ByName<Box<Lack>>,
     identity_missing: ByName<Box<Lack>>,
@@ -73,7 +74,7 @@ impl DomainMetrics {
         let applied = limits.map(|limit| limit_counter("weir_limit_applied_total", domain, limit));
         Self {
             name: Arc::clone(domain),
-            degraded: counter!("weir_degraded_total", "domain" => label(domain)),
+            degraded: CallCounter::new(counter!("weir_degraded_total", "domain" => label(domain))),
             applied: applied.collect(),
             is_silent: false,
             ..Self::silent()
@@ -84,7 +85,7 @@ impl DomainMetrics {
     pub fn silent() -> Self {
         Self {
             name: Arc::default(),
-            degraded: Counter::noop(),
+            degraded: Default::default(),
             activity: OnceLock::new(),
             tier_labels: Vec::new(),
             endpoint_labels: Vec::new(),
@@ -116,16 +117,16 @@ impl DomainMetrics {
         let by_endpoint = self.decisions.get(tier, || ByName::new(self.endpoint_labels.len()));
         let by_result = by_endpoint.get(endpoint, || {
             Verdict::NAMES.map(|result| {
-                counter!(
+                CallCounter::new(counter!(
                     "weir_decisions_total",
                     "domain" => label(&self.name),
                     "tier" => label_of(&self.tier_labels, tier),
                     "endpoint" => label_of(&self.endpoint_labels, endpoint),
                     "result" => result,
-                )
+                ))
             })
         });
-        by_result[verdict as usize].increment(1);
+        by_result[verdict as usize].increment();
         self.activity(activity).decided(verdict);
     }
 
@@ -164,7 +165,7 @@ impl DomainMetrics {
             let counter = limit_counter(metric, &self.name, &limit);
             Box::new(Lack { limit, need, counter, symptom: Symptom::default() })
         });
-        lack.counter.increment(1);
+        lack.counter.increment();
         lack.symptom.count();
     }
 
@@ -179,11 +180,11 @@ impl DomainMetrics {
     /// Counts a call that the limit with this number applies to.
     pub fn applied(&self, limit: usize) {
         if let Some(counter) = self.applied.get(limit) {
-            counter.increment(1);
+            counter.increment();
         }
     }
 }
 
-fn limit_counter(name: &'static str, domain: &str, limit: &str) -> Counter {
-    counter!(name, "domain" => label(domain), "limit" => label(limit))
+fn limit_counter(name: &'static str, domain: &str, limit: &str) -> CallCounter {
+    CallCounter::new(counter!(name, "domain" => label(domain), "limit" => label(limit)))
 }

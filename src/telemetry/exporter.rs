@@ -1,17 +1,11 @@
 //! The page that Prometheus scrapes.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use metrics::{describe_counter, describe_gauge, describe_histogram};
+use metrics::{describe_counter, describe_gauge};
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 
-use super::CallMetrics;
-
-/// The buckets of the histograms. One ends at 20 ms, after which Envoy gives up by default.
-const SECONDS_BUCKETS: [f64; 12] =
-    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1.0];
-/// Histograms hold each sample until the next upkeep, so it must come often.
-const UPKEEP_EVERY: Duration = Duration::from_millis(250);
+use super::{CallMetrics, series::CallCounter};
 
 /// Collects the metrics of the whole process, and writes them out for Prometheus.
 #[derive(Clone)]
@@ -21,27 +15,23 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    /// Call this once in a process, before any metric is made. Upkeep runs on the current runtime.
+    /// Call this once in a process, before any metric is made.
     pub fn install(max_limited_series: usize) -> Result<Self, BuildError> {
-        let handle = PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS)?.install_recorder()?;
+        let handle = PrometheusBuilder::new().install_recorder()?;
         describe();
-        let upkeep = handle.clone();
-        tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(UPKEEP_EVERY).await;
-                upkeep.run_upkeep();
-            }
-        });
         Ok(Self { handle, calls: Arc::new(CallMetrics::new(max_limited_series)) })
     }
 
     pub fn render(&self) -> String {
+        CallCounter::flush_all();
         let mut page = self.handle.render();
         let calls = &self.calls;
         for counter in [&calls.refusals, &calls.shadow_refusals, &calls.near_calls] {
             counter.render(&mut page, std::time::Instant::now());
         }
-
+        for histogram in [&calls.decision_seconds, &calls.store_seconds] {
+            histogram.render(&mut page).expect("a string takes any text");
+        }
         page
     }
 }
@@ -64,8 +54,6 @@ fn describe() {
     );
     describe_counter!("weir_store_errors_total", "Questions that the store did not answer.");
     describe_counter!("weir_policy_reloads_total", "Tries to reload the policy, by their result.");
-    describe_histogram!("weir_decision_seconds", "Time from a call to its decision.");
-    describe_histogram!("weir_store_seconds", "Time that a call waited for the store.");
     describe_counter!(
         "weir_lease_missing_total",
         "Requests that took no place under a concurrent limit for lack of a lease."

@@ -4,12 +4,12 @@
 //! scrapes, OTLP spans and the symptoms that `weir doctor` reports go out.
 
 mod calls;
+mod client_counter;
 mod domain;
 mod exporter;
 pub mod logs;
-
-mod client_counter;
 mod name_table;
+mod series;
 pub mod symptoms;
 pub mod traces;
 

@@ -5,12 +5,12 @@ use std::{
     time::Instant,
 };
 
-use metrics::{Counter, counter};
+use metrics::counter;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::NameTable;
-use crate::{limit::Millis, storage::system_time};
+use super::{NameTable, series::CallCounter};
+use crate::{limit::Millis, per_worker::Count, storage::system_time};
 
 /// Callers choose the unknown names, so only so many are remembered and logged.
 const MAX_NAMES: usize = 100;
@@ -35,36 +35,40 @@ impl Sighting {
 /// Counts the calls that show one sign, and remembers when the last of them came.
 #[derive(Default)]
 pub struct Symptom {
-    calls: AtomicU64,
+    calls: Count,
     last: AtomicU64,
 }
 
 impl Symptom {
     pub fn count(&self) {
-        self.calls.fetch_add(1, Relaxed);
-        self.last.store(system_time(), Relaxed);
+        self.calls.increment();
+        // Workers write the time at most once a millisecond, and otherwise only read it.
+        let now = system_time();
+        if self.last.load(Relaxed) != now {
+            self.last.store(now, Relaxed);
+        }
     }
 
     /// Says how often the sign has shown, unless it has not shown within the last hour.
     pub fn sighting(&self) -> Option<Sighting> {
         let millis_ago = system_time().saturating_sub(self.last.load(Relaxed));
-        (millis_ago < MEMORY).then(|| Sighting { calls: self.calls.load(Relaxed), millis_ago })
+        (millis_ago < MEMORY).then(|| Sighting { calls: self.calls.read(), millis_ago })
     }
 }
 
 /// Counts the calls that get an error of one kind in place of a decision.
 pub struct Rejections {
-    calls: Counter,
+    calls: CallCounter,
     pub symptom: Symptom,
 }
 
 impl Rejections {
     pub(super) fn new(metric: &'static str) -> Self {
-        Self { calls: counter!(metric), symptom: Symptom::default() }
+        Self { calls: CallCounter::new(counter!(metric)), symptom: Symptom::default() }
     }
 
     pub fn count(&self) {
-        self.calls.increment(1);
+        self.calls.increment();
         self.symptom.count();
     }
 }
@@ -98,18 +102,22 @@ impl Need {
 
 /// Counts the calls that name something unknown, and logs each name once.
 pub struct UnknownNames {
-    calls: Counter,
+    calls: CallCounter,
     warning: &'static str,
     names: Mutex<NameTable<Symptom>>,
 }
 
 impl UnknownNames {
     pub(super) fn new(metric: &'static str, warning: &'static str) -> Self {
-        Self { calls: counter!(metric), warning, names: Mutex::new(NameTable::new(MAX_NAMES)) }
+        Self {
+            calls: CallCounter::new(counter!(metric)),
+            warning,
+            names: Mutex::new(NameTable::new(MAX_NAMES)),
+        }
     }
 
     pub fn count(&self, name: &str) {
-        self.calls.increment(1);
+        self.calls.increment();
         let name: String = name.chars().take(MAX_NAME_CHARS).collect();
         let first_sighting = |name: &str| {
             tracing::warn!(name, "{}", self.warning);

@@ -24,10 +24,8 @@ use tonic_health::server::HealthReporter;
 use self::others::OtherServices;
 pub use self::others::{not_grpc, report_health};
 use super::{
-    CallError, Frontend, NO_TOKEN, USABLE_DEADLINE,
-    body::BodyReservation,
-    gate::{Deadline, Gate},
-    is_grpc, rls, v1,
+    CallError, Frontend, NO_TOKEN, USABLE_DEADLINE, body::BodyReservation, gate::Gate, is_grpc,
+    rls, v1,
 };
 use crate::{
     compat::AnyDomain,
@@ -120,14 +118,17 @@ impl GrpcServices {
         let timeout = timeout.and_then(|value| parse_timeout_header(value.to_str().ok()?));
         let (frontend, body) = (Arc::clone(&self.frontend), request.into_body());
 
-        tokio::spawn(admission.run(async move {
+        // The task is large, and in a box it is not copied on its way to the scheduler.
+        tokio::spawn(admission.run(Box::pin(async move {
             let reservation = BodyReservation::default();
             let answer = async {
                 let request = unary::read_message(body, &reservation).await?;
                 let is_report = is_report(&frontend, &request);
-                let deadline = timeout.map(|timeout| Deadline { arrived, timeout });
-                let time_left = match deadline {
-                    Some(deadline) if !is_report => Some(deadline.time_left(&frontend.limiter)?),
+                let time_left = match timeout {
+                    Some(timeout) if !is_report => {
+                        let left = frontend.limiter.time_left(arrived.elapsed(), timeout);
+                        Some(left.ok_or_else(|| Status::unavailable("Weir is overloaded"))?)
+                    }
                     _ => timeout,
                 };
                 tokio::select! {
@@ -140,7 +141,7 @@ impl GrpcServices {
                 Ok((message, metadata)) => unary::send_message(&mut respond, &message, metadata),
                 Err(status) => unary::send_error(&mut respond, status),
             }
-        }));
+        })));
     }
 }
 

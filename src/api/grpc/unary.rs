@@ -6,6 +6,7 @@
 use std::{future::poll_fn, task::Poll};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
 use h2::{RecvStream, server::SendResponse};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, header::CONTENT_TYPE};
 use prost::Message;
@@ -36,7 +37,7 @@ pub async fn read_message<In: Message + Default>(
     reservation: &BodyReservation,
 ) -> Result<In, Status> {
     let mut body = BytesMut::new();
-    let read_all = poll_fn(|context| {
+    let mut read_all = poll_fn(|context| {
         loop {
             let Poll::Ready(data) = stream.poll_data(context) else {
                 reservation.grow_to(body.len(), true)?;
@@ -57,7 +58,11 @@ pub async fn read_message<In: Message + Default>(
         }
     });
     let too_slow = |_| Status::unavailable("the request took too long to arrive");
-    timeout(BODY_TIMEOUT, read_all).await.map_err(too_slow)??;
+    // The body has nearly always come with the headers, and then needs no timer.
+    match (&mut read_all).now_or_never() {
+        Some(read) => read?,
+        None => timeout(BODY_TIMEOUT, read_all).await.map_err(too_slow)??,
+    }
 
     if declared_length(&body).is_none_or(|length| body.len() < PREFIX_BYTES + length) {
         return Err(Status::internal("the request has no whole message"));

@@ -2,18 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc, LazyLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, LazyLock},
     time::Instant,
 };
 
-use crate::telemetry::NameTable;
 use foldhash::HashSet;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use regex_lite::{Captures, Regex};
+
+use crate::{per_worker::Counts, telemetry::NameTable};
 
 /// The counts that envoyproxy/ratelimit keeps for each name.
 pub const KINDS: [&str; 6] = [
@@ -46,7 +44,7 @@ pub struct HitsOutcome {
 
 /// One count for each of the [`KINDS`].
 #[derive(Debug, Default)]
-pub struct Hits([AtomicU64; KINDS.len()]);
+pub struct Hits(Counts<{ KINDS.len() }>);
 
 impl Hits {
     pub fn count(&self, outcome: &HitsOutcome) {
@@ -61,13 +59,13 @@ impl Hits {
             let shadowed = if outcome.in_shadow { over } else { 0 };
             [hits, within, above(near as u64).saturating_sub(over), over, shadowed, 0]
         };
-        for (count, amount) in self.0.iter().zip(amounts).filter(|&(_, amount)| amount > 0) {
-            count.fetch_add(amount.min(u32::MAX.into()), Relaxed);
+        for (kind, amount) in amounts.into_iter().enumerate().filter(|&(_, amount)| amount > 0) {
+            self.0.add(kind, amount.min(u32::MAX.into()));
         }
     }
 
     fn read(&self) -> HitCounts {
-        self.0.each_ref().map(|count| count.load(Relaxed))
+        self.0.read()
     }
 }
 
@@ -172,7 +170,7 @@ mod tests {
         let [busy, idle, lone] =
             ["a.b.busy", "a.b.idle", "lone"].map(|path| table.of_values("api", path).unwrap());
         for hits in [Arc::clone(&busy), idle, lone] {
-            hits.0[0].store(5, Relaxed);
+            hits.0.add(0, 5);
         }
         let groups = table.read_groups(Instant::now() + MAX_IDLE);
         assert_eq!(groups.into_iter().collect_vec(), [("api.a.b".into(), [10, 0, 0, 0, 0, 0])]);

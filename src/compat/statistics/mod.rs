@@ -7,17 +7,14 @@ mod hits;
 mod page;
 pub mod statsd;
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use self::hits::HitsTable;
 pub use self::hits::{Hits, HitsOutcome};
-use crate::telemetry::CallMetrics;
+use crate::{
+    per_worker::{Count, Counts},
+    telemetry::CallMetrics,
+};
 
 /// A slower call counts as this slow.
 const MAX_MILLIS: usize = 10_000;
@@ -28,7 +25,6 @@ pub enum Event {
     ConfigLoaded,
     ConfigFailed,
     GlobalShadow,
-
     CallFailed,
 }
 
@@ -47,34 +43,33 @@ const STORE_FAILURE_NAMES: (&str, &str) =
 pub struct Statistics {
     pub(super) hits: HitsTable,
     metrics: Arc<CallMetrics>,
-    events: [AtomicU64; EVENT_NAMES.len()],
+    events: Counts<{ EVENT_NAMES.len() }>,
     /// For each whole number of milliseconds, this counts the gRPC calls that took so long.
-    durations: Box<[AtomicU64]>,
+    durations: Box<[Count]>,
 }
 
 impl Statistics {
     pub fn new(metrics: Arc<CallMetrics>, max_series: usize) -> Self {
-        let durations = (0..=MAX_MILLIS).map(|_| AtomicU64::new(0)).collect();
+        let durations = (0..=MAX_MILLIS).map(|_| Count::default()).collect();
         Self { hits: HitsTable::new(max_series), metrics, events: Default::default(), durations }
     }
 
     pub fn count(&self, event: Event) {
-        self.events[event as usize].fetch_add(1, Relaxed);
+        self.events.add(event as usize, 1);
     }
 
     /// Counts a `ShouldRateLimit` call that came by gRPC.
     pub fn served(&self, took: Duration) {
-        self.durations[MAX_MILLIS.min(took.as_millis() as usize)].fetch_add(1, Relaxed);
+        self.durations[MAX_MILLIS.min(took.as_millis() as usize)].increment();
     }
 
     /// Gives each event's names in statsd and in Prometheus, with its count.
     fn events(&self) -> impl Iterator<Item = ((&str, &str), u64)> {
-        let events = EVENT_NAMES.into_iter().zip(&self.events);
-        let events = events.chain([(STORE_FAILURE_NAMES, &self.metrics.store_failures)]);
-        events.map(|(names, count)| (names, count.load(Relaxed)))
+        let events = EVENT_NAMES.into_iter().zip(self.events.read());
+        events.chain([(STORE_FAILURE_NAMES, self.metrics.store_failures.read())])
     }
 
     fn durations(&self) -> Vec<u64> {
-        self.durations.iter().map(|count| count.load(Relaxed)).collect()
+        self.durations.iter().map(Count::read).collect()
     }
 }

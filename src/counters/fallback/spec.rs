@@ -33,15 +33,8 @@ impl Spec {
     }
 
     pub fn limit(&self) -> Limit {
-        let kinds = [
-            Kind::TokenBucket { burst: self.size },
-            Kind::Quota,
-            Kind::Pace { queue: self.size.saturating_sub(1) },
-            Kind::Concurrent,
-        ];
-        let kind = kinds.into_iter().find(|kind| kind.code() == self.kind);
-        let rate = Rate { count: self.count, period: Period::Fixed(self.period) };
-        Limit { kind: kind.unwrap_or(Kind::SlidingWindow), rate }
+        let kind = Kind::from_code(self.kind, self.size).expect("the code is that of a kind");
+        Limit { kind, rate: Rate { count: self.count, period: Period::Fixed(self.period) } }
     }
 
     pub fn counter(&self, key: Key, op: Op, amount: u64) -> Counter {

@@ -222,8 +222,10 @@ fn is_plain(plan: &Plan) -> bool {
             (extras.receipt_key, extras.client_key, extras.ahead) == (None, None, 0)
         };
         let is_plain_op = match (counter.op, counter.limit.kind) {
-            (_, Kind::Pace { .. } | Kind::Concurrent) => false,
-            (Op::Take | Op::Tally, _) => true,
+            (
+                Op::Take | Op::Tally,
+                Kind::SlidingWindow | Kind::TokenBucket { .. } | Kind::Quota,
+            ) => true,
             // A key is written whole, which is only worth it beside a counter that takes.
             (Op::Check, Kind::SlidingWindow | Kind::Quota) => {
                 plan.counters.iter().any(|other| other.op == Op::Take && other.key == counter.key)

@@ -1,7 +1,5 @@
 //! Reads a key's stored value, whose format pack_record.lua describes.
 
-use bytes::Buf;
-
 use crate::limit::{CounterId, Millis};
 
 const ID_BYTES: usize = 5;
@@ -35,13 +33,13 @@ impl<'a> Record<'a> {
 
     /// Takes the record that the bytes begin with.
     pub(super) fn read(value: &mut &'a [u8]) -> Option<Self> {
-        let width = usize::from(value.try_get_u8().ok()?).min(AMOUNT_BYTES);
-        let id = CounterId(value.split_off(..ID_BYTES)?.try_into().ok()?);
-        let ends = value.try_get_uint_le(TIME_BYTES).ok()?;
-        let used = value.try_get_uint_le(width).ok()?;
-        value.split_off(..2 * width)?;
-        let slots = usize::from(value.try_get_u16_le().ok()?);
-        Some(Self { id, ends, used, slots: value.split_off(..slots * SLOT_BYTES)? })
+        let width = usize::from(*value.split_off_first()?).min(AMOUNT_BYTES);
+        let id = CounterId(*take::<ID_BYTES>(value)?);
+        let ends = number(take::<TIME_BYTES>(value)?);
+        let used = number(&value.split_off(..3 * width)?[..width]);
+        let slot_count = usize::from(u16::from_le_bytes(*take(value)?));
+        let slots = value.split_off(..slot_count * SLOT_BYTES)?;
+        Some(Self { id, ends, used, slots })
     }
 
     /// Finds a counter's record, unless it has ended by `now`.
@@ -58,8 +56,18 @@ impl<'a> Record<'a> {
     /// sliding window has more than one part.
     pub fn parts(&self) -> impl Iterator<Item = (Millis, u64)> {
         let older = self.slots.chunks_exact(SLOT_BYTES);
-        let older = older.map(|mut it| (it.get_uint_le(TIME_BYTES), it.get_uint_le(AMOUNT_BYTES)));
+        let older = older.map(|slot| (number(&slot[..TIME_BYTES]), number(&slot[TIME_BYTES..])));
         let newest = older.clone().fold(self.used, |rest, (_, hits)| rest.saturating_sub(hits));
         older.chain([(self.ends, newest)])
     }
+}
+
+/// Takes the first `N` bytes off a value.
+fn take<'a, const N: usize>(value: &mut &'a [u8]) -> Option<&'a [u8; N]> {
+    value.split_off(..N)?.try_into().ok()
+}
+
+/// Reads a little-endian number.
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
 }

@@ -110,11 +110,9 @@ impl Stores {
             Policy::parse(Path::new("test.yaml"), &format!("domain: api\n{policy}"), settings);
         let active = ActivePolicy::new(policy.unwrap_or_else(|problems| panic!("{problems}")));
         let metrics = Arc::new(CallMetrics::new(1000));
-        Frontend {
-            statistics: Statistics::new(Arc::clone(&metrics), 1000).into(),
-            limiter: Limiter::new(Arc::default(), self.open(), metrics).into(),
-            active: Arc::new(ArcSwap::from_pointee(active)),
-        }
+        let statistics = Statistics::new(Arc::clone(&metrics), 1000).into();
+        let limiter = Limiter::new(Arc::default(), self.open(), metrics).into();
+        Frontend::new(limiter, Arc::new(ArcSwap::from_pointee(active)), statistics)
     }
 }
 
