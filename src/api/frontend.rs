@@ -39,6 +39,7 @@ impl Frontend {
 
     /// Gives the policy in force, for a call to keep until it ends. The outer `Arc` is this
     /// worker's own, so that busy workers do not all write to one reference count.
+    #[allow(clippy::redundant_allocation, reason = "the outer reference count is the point")]
     pub(super) fn policy(&self) -> Arc<Arc<ActivePolicy>> {
         let (current, mut in_use) = (self.active.load(), self.policy_in_use.lock());
         in_use.upgrade().filter(|policy| Arc::ptr_eq(&**policy, &*current)).unwrap_or_else(|| {
