@@ -30,9 +30,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(about = "Drives a running ShouldRateLimit service, and reports its speed and CPU")]
 struct Args {
-    /// The service's address. For JSON and forward auth, give that of its HTTP port
-    #[arg(long, default_value = "127.0.0.1:8081")]
-    target: SocketAddr,
+    /// The service's address. For JSON and forward auth, give that of its HTTP port. May be
+    /// repeated, for several replicas
+    #[arg(long = "target", default_value = "127.0.0.1:8081")]
+    targets: Vec<SocketAddr>,
     #[arg(long, default_value = "grpc")]
     protocol: Protocol,
     #[arg(long, default_value = "api")]
@@ -57,6 +58,7 @@ struct Args {
     /// Calls to make, unmeasured, before the first run
     #[arg(long, default_value_t = 20_000)]
     warm_up: usize,
+    /// For each replica
     #[arg(long, default_value = "4")]
     connections: NonZero<usize>,
     /// Across all connections. Over HTTP/1, each has a connection of its own
@@ -102,10 +104,13 @@ fn bodies(args: &Args) -> anyhow::Result<Rc<[Bytes]>> {
 async fn measure(mut args: Args) -> anyhow::Result<()> {
     args.processes.push(format!("generator={}", std::process::id()).parse()?);
     let bodies = bodies(&args)?;
-    let callers = args
-        .protocol
-        .connect(args.target, &args.domain, args.connections.get(), args.in_flight.get())
-        .await?;
+    let (mut callers, in_flight) = (Vec::new(), args.in_flight.get().div_ceil(args.targets.len()));
+    for &target in &args.targets {
+        let connections = args.connections.get();
+        callers.extend(args.protocol.connect(target, &args.domain, connections, in_flight).await?);
+    }
+    // At a fixed rate the callers take turns, and so must not be sorted by replica.
+    fastrand::Rng::with_seed(1).shuffle(&mut callers);
     let mut load = Load::new(callers, bodies, args.deadline);
     load.run(args.warm_up, None).await?;
 

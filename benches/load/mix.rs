@@ -27,6 +27,7 @@ endpoints:
 {}
 shared:
   pool: 100_000_000/min
+default_tier: standard
 tiers:
   standard:
     minute: 100_000_000/min

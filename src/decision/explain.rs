@@ -1,7 +1,8 @@
 //! Says what the policy makes of a call, with no store, for `weir explain`.
 
-use serde::Serialize;
 use std::fmt::Display;
+
+use serde::Serialize;
 
 use super::{Attributes, Subject, rules};
 use crate::{

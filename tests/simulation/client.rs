@@ -11,7 +11,7 @@ use std::{
 use futures_util::future::join_all;
 use itertools::Itertools;
 use tokio::time::{sleep, timeout};
-use weir::decision::{Amounts, Ask, Call, Intent};
+use weir::decision::{Amounts, Ask, Call, Intent, UsageReport};
 
 use crate::{
     faults::Trouble,
@@ -19,7 +19,6 @@ use crate::{
     model::{Made, Model, Phase},
     redis::Shape,
 };
-use weir::decision::UsageReport;
 
 /// What Envoy's 20 ms leave for a decision.
 const PATIENCE: Duration = Duration::from_millis(18);

@@ -9,6 +9,7 @@ use tokio::{
     time::sleep,
 };
 use weir::{
+    compat::{ActivePolicy, AnyDomain, FormatSettings, Policy},
     counters::{Backend, RedisCounters},
     decision::{Call, DecideError, Decision, Limiter},
     storage::RedisSettings,
@@ -16,7 +17,6 @@ use weir::{
 };
 
 use crate::network::World;
-use weir::{policy::Domain, telemetry::DomainMetrics};
 
 /// Replicas have counted each other after this long.
 const HEARTBEATS: Duration = Duration::from_millis(1_100);
@@ -31,21 +31,19 @@ struct Replica {
 pub struct Fleet {
     pub world: World,
     replicas: Vec<RwLock<Option<Replica>>>,
-    domain: Domain,
-    domain_metrics: DomainMetrics,
+    active: ActivePolicy,
     metrics: Arc<CallMetrics>,
     data: TempDir,
 }
 
 impl Fleet {
     pub async fn start(world: &World, replicas: usize, policy: &str) -> Self {
-        let domain = Domain::parse(Path::new("story.yaml"), policy);
-        let domain = domain.unwrap_or_else(|problems| panic!("{problems}"));
+        let policy = Policy::parse(Path::new("story.yaml"), policy, &FormatSettings::default());
+        let policy = policy.unwrap_or_else(|problems| panic!("{problems}"));
         let fleet = Self {
             world: world.clone(),
             replicas: (0..replicas).map(|_| RwLock::new(None)).collect(),
-            domain_metrics: DomainMetrics::new(&domain),
-            domain,
+            active: ActivePolicy::new(policy),
             metrics: CallMetrics::new(100).into(),
             data: tempfile::tempdir().unwrap(),
         };
@@ -101,6 +99,7 @@ impl Fleet {
     ) -> Result<Decision<'a>, DecideError> {
         let replica = self.replicas[number].read().await;
         let limiter = fastrand::choice(&replica.as_ref().unwrap().limiters).unwrap();
-        limiter.decide(&self.domain, &self.domain_metrics, call).await
+        let domain = self.active.policy.domain(call.domain).and_then(AnyDomain::as_native).unwrap();
+        limiter.decide(domain, self.active.metrics(domain.number), call).await
     }
 }

@@ -5,6 +5,7 @@ mod generate;
 
 use serde_json::json;
 use weir::{
+    api::Frontend,
     compat::FormatSettings,
     proto::envoy::{RateLimitOverride, RateLimitRequest, rate_limit_response::Code},
 };
@@ -13,7 +14,6 @@ use crate::support::{
     calls::{Answer, Service, request},
     in_process::Stores,
 };
-use weir::api::Frontend;
 
 crate::on_each_store!(
     a_refused_call_is_free_unless_it_reports_several_hits,

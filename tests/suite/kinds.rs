@@ -4,7 +4,9 @@ use std::{path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use weir::{
+    api::{Frontend, USABLE_DEADLINE, rls, v1},
     decision::{Attributes, Explanation},
+    policy::Domain,
     proto::v1::CheckRequest,
 };
 
@@ -12,10 +14,6 @@ use crate::support::{
     calls::{Answer, Service, request},
     eventually,
     in_process::Stores,
-};
-use weir::{
-    api::{Frontend, USABLE_DEADLINE, rls, v1},
-    policy::Domain,
 };
 
 crate::on_each_store!(

@@ -4,13 +4,15 @@ mod front_ends;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use tonic::Code;
-use weir::proto::envoy::{Entry, RateLimitRequest, rate_limit_response::rate_limit::Unit};
+use weir::{
+    api::Frontend,
+    proto::envoy::{Entry, RateLimitRequest, rate_limit_response::rate_limit::Unit},
+};
 
 use crate::support::{
     calls::{Service, request},
     in_process::Stores,
 };
-use weir::api::Frontend;
 
 const TENANTS: &str = r#"
 default_tier: free

@@ -3,10 +3,12 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
-use weir::proto::v1::Decision;
+use weir::{
+    api::{Frontend, v1},
+    proto::v1::Decision,
+};
 
 use crate::support::{HttpAnswer, eventually, in_process::Stores, try_http, weir::Weir};
-use weir::api::{Frontend, v1};
 
 crate::on_each_store!(
     a_retry_is_charged_once,

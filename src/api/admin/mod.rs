@@ -41,7 +41,6 @@ use self::{
     guard::{API_IS_OFF, SEARCH_PATH, guard},
     request::{ApiError, QueryNames},
 };
-
 pub use self::{
     import::ImportProgress,
     state::Admin,

@@ -1,10 +1,11 @@
 //! Finds the client that is meant by a name or by an API key.
 
+use std::sync::Arc;
+
 use axum::{Json, http::StatusCode};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::sync::Arc;
 
 use super::{
     pasted_key::PastedKey,

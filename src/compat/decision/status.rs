@@ -1,5 +1,7 @@
 //! What becomes of each descriptor of a call, and of the call as a whole.
 
+use itertools::Itertools;
+
 use super::{Descriptor, quotas::QuotaGroups};
 use crate::{
     compat::{
@@ -9,7 +11,6 @@ use crate::{
     counters::{Counter, Fit, Outcome},
     limit::Millis,
 };
-use itertools::Itertools;
 
 /// The decision on a call with descriptors.
 pub struct Statuses<'a> {

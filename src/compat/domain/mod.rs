@@ -9,13 +9,13 @@ mod window;
 pub(super) mod xds;
 pub(super) mod yaml;
 
-use itertools::Itertools;
 use std::{
     borrow::Cow,
     sync::{Arc, OnceLock},
 };
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use pbjson_types::Struct;
 use smallvec::SmallVec;
 

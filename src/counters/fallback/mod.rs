@@ -23,7 +23,6 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use crate::storage::Redis;
 use tokio::sync::Notify;
 
 use self::{
@@ -41,7 +40,7 @@ use super::{
 };
 use crate::{
     limit::Millis,
-    storage::{Key, RedisSettings, redis::Loss},
+    storage::{Key, Redis, RedisSettings, redis::Loss},
 };
 
 /// This is room for some 300,000 clients with three limits each.

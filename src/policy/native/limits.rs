@@ -1,8 +1,9 @@
 //! Reads a map of limits, each laid over the one of the same name beneath it.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 use itertools::Itertools;
-use std::sync::Arc;
 
 use super::{UNLIMITED, checked_name, kinds, options, renames};
 use crate::{

@@ -10,8 +10,9 @@ mod renames;
 mod settings;
 mod tenants;
 
-use ipnet::IpNet;
 use std::path::Path;
+
+use ipnet::IpNet;
 
 pub use self::{
     settings::{parse_day, parse_zone},

@@ -8,6 +8,8 @@ use std::{
 
 use arc_swap::ArcSwap;
 use weir::{
+    api::{Frontend, rls},
+    compat::{ActivePolicy, FormatSettings, Policy, Statistics},
     counters::{Backend, Embedded, RedisCounters, Store},
     decision::Limiter,
     proto::envoy::RateLimitRequest,
@@ -19,10 +21,6 @@ use super::{
     PATIENCE,
     calls::{Answer, Service},
     redis::{Cluster, RedisServer},
-};
-use weir::{
-    api::{Frontend, rls},
-    compat::{ActivePolicy, FormatSettings, Policy, Statistics},
 };
 
 /// One of the three stores, with a clock that the test moves.
