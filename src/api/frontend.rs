@@ -1,5 +1,4 @@
-//! What all protocols share on the way to a decision: finding the call's domain, and wording and
-//! counting the errors.
+//! Finds a call's domain, and words and counts its errors, in the same way for all protocols.
 
 use std::{
     sync::{Arc, Weak},

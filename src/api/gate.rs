@@ -1,4 +1,4 @@
-//! What comes before any decision: the check of the caller's token, and the call's span.
+//! Checks the caller's token and starts the call's span, before any decision is made.
 
 use std::{
     path::Path,

@@ -59,11 +59,12 @@ pub async fn should_rate_limit(
 
 /// Says whether a request tells of usage, which counts whether or not it is answered in time.
 pub(super) fn is_report(frontend: &Frontend, request: &RateLimitRequest) -> bool {
-    let tells_of_work = |descriptor: &RateLimitDescriptor| {
+    let is_marked_as_report = |descriptor: &RateLimitDescriptor| {
         descriptor.is_negative_hits
             || [SPENT, RELEASE].iter().any(|key| values(descriptor, key).next().is_some())
     };
-    // In envoyproxy/ratelimit's format, only its several hits tell a report from any other call.
+    // envoyproxy/ratelimit's format has no entry that marks a report. There, a call of several hits
+    // is taken for one, and counts even if it is refused.
     let has_several_hits = request.descriptors.iter().any(|descriptor| {
         descriptor.hits_addend.map_or(request.hits_addend.into(), |hits| hits.value) > 1
     });
@@ -72,7 +73,7 @@ pub(super) fn is_report(frontend: &Frontend, request: &RateLimitRequest) -> bool
         matches!(policy.domain(&request.domain), Some(AnyDomain::Descriptors(_)))
             && !policy.settings.free_refusals
     };
-    request.descriptors.iter().any(tells_of_work) || has_several_hits && counts_refused_hits()
+    request.descriptors.iter().any(is_marked_as_report) || has_several_hits && counts_refused_hits()
 }
 
 fn entries(request: &RateLimitRequest) -> impl Iterator<Item = &Entry> {
@@ -113,9 +114,9 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
         |key| request.descriptors.iter().find_map(|descriptor| values(descriptor, key).next());
     let (mut meters, mut report) =
         (Amounts::default(), UsageReport { release: first(RELEASE), ..UsageReport::default() });
-    // The outer option says whether there is a request, and the inner whether it has its own hits.
+    // This is None until a descriptor asks for hits, and Some(None) if none has a `hits_addend`.
     let mut hits: Option<Option<u64>> = None;
-    let (mut refunds, mut asks_outright) = (false, false);
+    let (mut refunds, mut asks_for_own_hits) = (false, false);
 
     for descriptor in &request.descriptors {
         let own_hits = descriptor.hits_addend.map(|hits| hits.value);
@@ -137,11 +138,11 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
             (false, false, true) => meters.0.extend(named(METER)),
             (false, false, false) => hits = hits.max(Some(own_hits)),
         }
-        asks_outright |=
+        asks_for_own_hits |=
             !descriptor.is_negative_hits && !is_spent && own_hits.is_some_and(|hits| hits > 0);
     }
 
-    if refunds && asks_outright {
+    if refunds && asks_for_own_hits {
         return Err(
             "one descriptor asks for hits and another gives hits back; make two calls".into()
         );

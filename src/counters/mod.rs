@@ -91,6 +91,7 @@ impl Backend {
     }
 }
 
+/// Carries out the plans of one worker, in whichever [`Backend`] the process has.
 #[derive(Clone)]
 pub struct Store {
     inner: Arc<StoreInner>,
@@ -137,17 +138,18 @@ impl Store {
         self.inner.refusals.last_refusal(plan, self.inner.clock.steady_time())
     }
 
-    /// Carries out a plan. It answers within `timeout`, or within `--redis-timeout` if that is
-    /// shorter.
+    /// Carries out a plan. It waits for a silent Redis for most of `timeout`, and at most for
+    /// `--redis-timeout`. A delay of Weir's own can make it take longer, and the embedded store has
+    /// no timeout.
     pub async fn apply(
         &self,
         plan: Arc<Plan>,
         timeout: Option<Duration>,
     ) -> Result<Outcome, StoreError> {
         let result = match &self.inner.route {
-            Route::Embedded(queue, _) => {
-                on_its_calendar(|time| queue.run(&plan, time, None)).await.map_err(|it| it.error)
-            }
+            Route::Embedded(queue, _) => retry_with_store_time(|time| queue.run(&plan, time, None))
+                .await
+                .map_err(|it| it.error),
             Route::Redis(router) => {
                 let length = timeout.map_or(Duration::MAX, |it| it.mul_f64(REDIS_SHARE_OF_TIMEOUT));
                 match router.spans_slots(&plan) {
@@ -202,7 +204,7 @@ impl Store {
 
 /// Calls `run`, and calls it once more with the store's time if that is too far from ours for a
 /// quota's period.
-async fn on_its_calendar<Run: Future<Output = Result<Outcome, Unanswered>>>(
+async fn retry_with_store_time<Run: Future<Output = Result<Outcome, Unanswered>>>(
     run: impl Fn(Option<Millis>) -> Run,
 ) -> Result<Outcome, Unanswered> {
     let mut known_time = None;

@@ -170,7 +170,7 @@ pub struct Extras {
     pub is_unconditional: bool,
     /// The report stands even if the charge which it ends reaches the store only later.
     pub may_be_early: bool,
-    /// Earlier tallies of this call ask so much of the same counter.
+    /// Earlier tallies of this call ask this much of the same counter.
     pub ahead: u64,
     /// This key holds the receipt, which says what one lease or reservation has taken.
     pub receipt_key: Option<Key>,

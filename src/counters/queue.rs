@@ -1,4 +1,4 @@
-//! The queue in which calls wait for the script. Those that arrive together share a run, which is
+//! Queues the calls that wait for the script. Those that arrive together share a run, which is
 //! most of Weir's speed. None waits for company: a lone call goes at once.
 
 use std::{
@@ -17,8 +17,8 @@ use tokio::{
 use super::{Outcome, Plan, script::Job};
 use crate::{limit::Millis, storage::StoreError};
 
-/// So many calls may wait in one worker's queue for one node. That is a tenth of a second's work at
-/// full speed.
+/// This many calls may wait in one worker's queue for one node. That is a tenth of a second's work
+/// at full speed.
 const MAX_WAITING: usize = 16_384;
 const MAX_TAKEN: usize = 128;
 /// A healthy Redis is now and then silent for this long, so less is never held against it.

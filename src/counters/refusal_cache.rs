@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use super::{Action, Counter, Fit, Op, Outcome, Plan};
 use crate::limit::Millis;
 
-/// So many refusals of one call, each within a second of the last, make a flood.
+/// This many refusals of one call, each within a second of the last, make a flood.
 const FLOOD_REFUSALS: u32 = 16;
 /// When a refusal is this old, one call asks the store again, while the others still get the old
 /// answer.
@@ -27,7 +27,7 @@ const RECHECK_AGE: Millis = 250;
 /// No refusal is repeated for longer than this, so a refund or reset through another replica shows
 /// by then.
 const MAX_AGE: Millis = 1_000;
-/// Each worker remembers at most so many refusals.
+/// Each worker remembers at most this many refusals.
 const MAX_REMEMBERED: usize = 4_096;
 
 /// These count, by the hash of a key, how often this process has made room in it by a refund or a

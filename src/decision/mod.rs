@@ -1,4 +1,5 @@
-//! Decides calls. Every front end takes this one path.
+//! Decides calls. Every protocol takes this one path, except that a domain in
+//! envoyproxy/ratelimit's format is planned in `compat`, and uses only [`Limiter::apply`].
 //!
 //! A [`Call`] comes in with its domain. `subject` finds its client, tier and endpoints, `rules` the
 //! limits that apply, and `planner` their counters. The store charges those, and a [`Decision`]
@@ -169,7 +170,7 @@ impl Limiter {
     ) -> Result<Outcome, StoreError> {
         let started = Instant::now();
         let outcome = match self.overload.admit(plan, started) {
-            Some(_slot) => {
+            Some(_place) => {
                 let outcome = self.store.decide(plan, timeout).await;
                 self.metrics.store_seconds.record(started.elapsed());
                 if matches!(outcome, Err(StoreError::Overloaded)) {

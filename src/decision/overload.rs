@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::counters::Plan;
 
-/// Clients are told apart by a hash, in so many groups.
+/// Clients are told apart by a hash, in this many groups.
 const GROUPS: usize = 1_024;
 /// The load is judged anew after each period of this length.
 const PERIOD: Duration = Duration::from_millis(50);
@@ -21,8 +21,9 @@ const MIN_LATE_WAIT: Duration = Duration::from_millis(4);
 /// A call that has waited for this part of its time could hardly be answered in time. To turn it
 /// away at once is what keeps the calls behind it from being late too.
 const LONGEST_WAIT: f64 = 0.7;
+/// This takes its place for a late call while the worker is behind.
 const LONGEST_WAIT_WHEN_BEHIND: f64 = 0.3;
-/// While the worker is behind, one in so many of a flood's calls is still decided.
+/// While the worker is behind, one in this many of a flood's calls is still decided.
 const FLOOD_SAMPLE: u32 = 8;
 
 /// Watches one worker's load, and admits calls to the store.
@@ -51,7 +52,7 @@ struct ClientGroup {
 }
 
 /// A call's place among those that wait for the store.
-pub struct InFlightSlot<'a> {
+pub struct InFlightPlace<'a> {
     overload: &'a Overload,
     group: usize,
 }
@@ -82,13 +83,14 @@ impl Overload {
 
     /// Notes a call that was turned away after it had waited too long in the store's queue.
     pub fn note_shed(&self) {
-        // It has been counted as on time, and a few such calls show that the queue is full.
+        // It counts as several late calls, since it was counted as on time when it arrived, and
+        // since even a few such calls show that the queue is full.
         self.load.lock().late += FLOOD_SAMPLE;
     }
 
     /// Gives the plan a place, or None if it is to be turned away. A report is never taken for part
-    /// of a flood, since its usage would be lost.
-    pub fn admit(&self, plan: &Plan, now: Instant) -> Option<InFlightSlot<'_>> {
+    /// of a flood, since its usage would be lost. It gets no place only when the reserve is full.
+    pub fn admit(&self, plan: &Plan, now: Instant) -> Option<InFlightPlace<'_>> {
         // Any of the keys may be the client's, and the others shared by all clients.
         let hashes = plan.counters.iter().map(|counter| counter.key.short_hash()).dedup();
         let index = hashes.fold(0, u32::wrapping_add) as usize % GROUPS;
@@ -109,7 +111,7 @@ impl Overload {
         }
         group.in_flight += 1;
         load.in_flight += 1;
-        Some(InFlightSlot { overload: self, group: index })
+        Some(InFlightPlace { overload: self, group: index })
     }
 }
 
@@ -130,7 +132,7 @@ impl WorkerLoad {
     }
 }
 
-impl Drop for InFlightSlot<'_> {
+impl Drop for InFlightPlace<'_> {
     fn drop(&mut self) {
         let mut load = self.overload.load.lock();
         load.in_flight -= 1;

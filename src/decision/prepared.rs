@@ -1,4 +1,4 @@
-//! A call as far as it can be decided without a store.
+//! Decides a call as far as that can be done without a store.
 
 use super::{
     DecideError, Decision, Intent,

@@ -23,7 +23,7 @@ pub const MAX_STREAMS: u32 = 16_384;
 pub const PING_EVERY: Duration = Duration::from_secs(60);
 /// A peer that takes longer to answer a ping, or to begin HTTP/2, has gone.
 const PEER_TIMEOUT: Duration = Duration::from_secs(20);
-/// The peer may send so much that has not been read, on one stream and on all together.
+/// The peer may send this much that Weir has not read, on one stream and on all together.
 const WINDOW_BYTES: u32 = 1 << 20;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 
@@ -62,8 +62,8 @@ pub async fn serve(
     }
 }
 
-/// Reads and writes for the connection until it ends. All streams that have come start before any
-/// of them runs, so their answers leave in one write.
+/// Reads and writes for the connection until it ends. It spawns a task for each stream that has
+/// arrived before any of those tasks runs, so their answers leave in one write.
 async fn accept_streams(
     connection: &mut Connection<impl Stream, Bytes>,
     reads: &ReadState,

@@ -1,5 +1,5 @@
-//! A thread that takes its connections' calls from socket to store and back. With a runtime and
-//! store connections of its own, no call crosses a thread.
+//! Runs a worker, which is a thread that takes its connections' calls from socket to store and
+//! back. It has a runtime and store connections of its own, so no call crosses a thread.
 
 use std::{sync::Arc, thread, time::Duration};
 

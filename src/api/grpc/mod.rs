@@ -98,7 +98,7 @@ impl GrpcServices {
     /// Reads a request, has `method` decide it, and sends the answer with any metadata.
     ///
     /// A call is dropped if it has waited too long or if its caller leaves. A report is carried out
-    /// all the same, since its usage would otherwise be lost.
+    /// in both cases, since its usage would otherwise be lost.
     fn decide<In, Out, Deciding>(
         &self,
         Stream { request, mut respond, arrived }: Stream,

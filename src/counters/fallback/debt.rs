@@ -127,6 +127,7 @@ impl Debt {
     }
 }
 
+/// Says when the amount of a debt comes back, after which Redis need not hear of it.
 fn due(counter: &Counter, reading: &Reading, kind: DebtKind) -> Millis {
     let (period, full_at) = (counter.limit.rate.period, reading.at + reading.full_in);
     match (counter.limit.kind, kind) {

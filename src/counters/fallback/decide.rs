@@ -5,15 +5,17 @@ use std::sync::Arc;
 use super::{OUTAGE_WAIT, count_uncertain, holds::Trust, share::is_denied};
 use crate::{
     counters::{
-        Action, Cause, Fit, Op, Outcome, Plan, RedisCounters, on_its_calendar,
+        Action, Cause, Fit, Op, Outcome, Plan, RedisCounters,
         queue::{LateReply, Unanswered, Wait},
         redis::Router,
+        retry_with_store_time,
     },
     storage::StoreError,
 };
 
 impl Router {
-    /// Decides a plan that one node can carry out.
+    /// Decides a plan that one node can carry out. Redis decides it alone while it is fully trusted
+    /// with the plan's slots. Otherwise the projection has its say first, as [`Trust`] describes.
     pub async fn decide(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, StoreError> {
         let fallback = self.counters.fallback();
         let trust = match &plan.action {
@@ -34,10 +36,10 @@ impl Router {
 
         let early_release = self.as_early_release(plan);
         let result = self.ask(early_release.as_ref().unwrap_or(plan), wait).await;
-        let is_own_fault =
-            |it: &Unanswered| matches!(it.error, StoreError::Overloaded) && plan.asks();
+        // Weir's own full queue is no outage, so a call that asks is shed and not decided here.
+        let is_shed = |it: &Unanswered| matches!(it.error, StoreError::Overloaded) && plan.asks();
         match result {
-            Err(unanswered) if !is_own_fault(&unanswered) => {
+            Err(unanswered) if !is_shed(&unanswered) => {
                 self.stand_in(plan, projected, unanswered, wait)
             }
             result => {
@@ -57,7 +59,7 @@ impl Router {
         if self.redis().is_recovering() {
             Box::pin(self.put_back_for(plan, wait)).await?;
         }
-        on_its_calendar(|time| self.run(plan, time, wait)).await
+        retry_with_store_time(|time| self.run(plan, time, wait)).await
     }
 
     /// After an outage, a release can reach Redis before another replica has written back its
@@ -74,6 +76,7 @@ impl Router {
         })
     }
 
+    /// Carries out a plan in this process, on the projections of its keys.
     fn project(&self, plan: &Plan) -> Result<Outcome, StoreError> {
         let fallback = self.counters.fallback();
         let now = self.clock.manual_time().unwrap_or_else(|| fallback.now());
@@ -89,7 +92,7 @@ impl Router {
         wait: Wait,
     ) -> Result<Outcome, StoreError> {
         let fallback = self.counters.fallback();
-        // A report that Weir's own queue has no room for is only put off.
+        // Only a report gets here when Weir's own queue is full. It is owed, and begins no outage.
         if !matches!(error, StoreError::Overloaded) {
             fallback.episode.note_failure(&error, wait.length, fallback.fleet().replicas);
             if fallback.holds.trust_for(plan) == Trust::Full {
@@ -115,6 +118,7 @@ impl Router {
         Ok(outcome)
     }
 
+    /// Refuses a plan that has a limit with `on_store_failure: deny`, and charges nothing.
     fn deny(&self, plan: &Plan) -> Result<Outcome, StoreError> {
         let mut outcome = self.project(&Plan { action: Action::Look, ..plan.clone() })?;
         for (reading, counter) in outcome.readings.iter_mut().zip(&plan.counters) {

@@ -71,7 +71,7 @@ impl Holds {
         slots_of(plan).map(|slot| self.trust_in(slot)).max().unwrap_or(Trust::Full)
     }
 
-    /// Says whether some slot that is not written back has been held for so long.
+    /// Says whether some slot that is not written back has been held for this long.
     pub fn is_any_behind_for(&self, length: Millis) -> bool {
         let is_behind = |hold: &Hold| {
             !hold.is_written_back && hold.began.elapsed() > Duration::from_millis(length)

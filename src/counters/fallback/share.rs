@@ -31,6 +31,7 @@ pub struct KnownReceipt {
     pub was_seen: bool,
 }
 
+/// Says whether the counter refuses every call while Redis is away.
 pub fn is_denied(counter: &Counter) -> bool {
     counter.on_failure == OnStoreFailure::Deny && counter.op.asks() && !counter.extras().shadow
 }

@@ -1,4 +1,4 @@
-//! An open connection that carries pipelines of script runs, and answers their jobs.
+//! Sends pipelines of script runs over one open connection, and answers their jobs.
 
 use std::{
     future::poll_fn,
@@ -37,7 +37,7 @@ use crate::{
 /// would only wait in Redis, where Weir's own queue would pass for a slow Redis.
 const COUNTERS_PER_MILLISECOND: usize = 768;
 const MAX_COUNTERS_IN_FLIGHT: usize = 16_384;
-/// A pipeline counts as at least so many counters, so that calls gather into larger batches
+/// A pipeline counts as at least this many counters, so that calls gather into larger batches
 /// before very many small ones are in flight.
 const MIN_PIPELINE_COUNTERS: usize = 48;
 /// A reply is awaited this long after its calls were decided without it, since only the reply

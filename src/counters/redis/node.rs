@@ -1,6 +1,6 @@
-//! One worker's connection to one node: sends what is queued as pipelines of script runs, and
-//! connects afresh when the connection is no longer to be trusted. While the node is down, calls
-//! fail at once.
+//! Keeps one worker connected to one node. It sends what is queued as pipelines of script runs, and
+//! connects afresh when the connection is no longer to be trusted. While the node is down, its jobs
+//! fail at once, and the fallback decides them.
 
 use std::{sync::Arc, time::Duration};
 

@@ -22,6 +22,7 @@ use crate::{
 const MAX_PROMPT_RETRIES: usize = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
+/// Holds one worker's queues to Redis. Plans enter by [`Router::decide`], in fallback/decide.rs.
 pub struct Router {
     pub counters: RedisCounters,
     pub clock: Clock,
@@ -58,7 +59,8 @@ impl Router {
             && !keys().map(|key| key.slot()).all_equal()
     }
 
-    /// Sends the plan again only after an answer that proves it did not run.
+    /// Sends the plan to the node that owns its first key, and waits for the outcome. It sends the
+    /// plan again only after an answer that proves that it did not run.
     pub async fn run(
         &self,
         plan: &Arc<Plan>,

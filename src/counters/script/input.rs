@@ -19,7 +19,7 @@ use crate::{
 /// The script gets the two quota periods from this long ago on, so that a call near a boundary
 /// finds its period among them even if the store's clock differs a little from ours.
 const CALENDAR_MARGIN: Millis = 500;
-/// A call looks for its limits among the last so many lists that were packed.
+/// A call looks for its limits among this many of the lists that were packed last.
 const LISTS_SEARCHED: usize = 32;
 
 /// The input of one run of the script.

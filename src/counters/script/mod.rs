@@ -1,8 +1,8 @@
-//! The Lua script that holds all of Weir's arithmetic, and how calls get into and out of it.
+//! Holds the Lua script that does all of Weir's arithmetic, and gets calls into and out of it.
 //!
 //! A batch of plans comes in, and an outcome for each goes out. `input` packs the batch, the files
 //! in lua/ decide it, and `reply` reads what they return. `protocol` has every code and layout that
-//! the two languages share. To read the script, begin with lua/batch.lua.
+//! the two languages share. To read the script, begin with lua/in_redis.lua and lua/batch.lua.
 
 mod batch;
 mod in_process;

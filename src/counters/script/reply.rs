@@ -48,14 +48,14 @@ impl<'a> Reply<'a> {
         self.values.clear();
         let order = self.order.split_off(..plan.counters.len()).ok_or_else(malformed)?;
         let mut readings = vec![Reading::default(); order.len()];
-        let is_timely = match self.rest.strip_prefix(&[0, READINGS_FOLLOW]) {
+        let periods_are_right = match self.rest.strip_prefix(&[0, READINGS_FOLLOW]) {
             None => self.read_plain_call(plan, order, &mut readings).map(|()| true),
             Some(rest) => {
                 self.rest = rest;
                 self.read_steps(plan, order, &mut readings)
             }
         };
-        match is_timely.ok_or_else(malformed)? {
+        match periods_are_right.ok_or_else(malformed)? {
             true => Ok(Outcome { readings }),
             false => Err(StoreError::WrongCalendar { store_time: self.now }),
         }
@@ -104,12 +104,12 @@ impl<'a> Reply<'a> {
         order: &[Position],
         readings: &mut [Reading],
     ) -> Option<bool> {
-        let mut is_timely = true;
+        let mut periods_are_right = true;
         for position in order.iter().rev() {
             let place = usize::from(position.place_in_plan);
             let entry = ReadingEntry::take(&mut self.rest)?;
             let causes = [Cause::Cooldown, Cause::Share, Cause::Deadline];
-            is_timely &= entry.wait != WRONG_CALENDAR;
+            periods_are_right &= entry.wait != WRONG_CALENDAR;
             readings[place] = Reading {
                 used: entry.used as u64,
                 full_in: (entry.empty_at as Millis).saturating_sub(self.now),
@@ -129,7 +129,7 @@ impl<'a> Reply<'a> {
             self.read_value(key)?;
             self.rest = self.rest.strip_prefix(&[0])?;
         }
-        Some(is_timely)
+        Some(periods_are_right)
     }
 
     fn blank_reading(&self, counter: &Counter) -> Reading {

@@ -1,12 +1,13 @@
 -- Decides a batch of calls, one after the other. input.rs packs it, and reply.rs reads the reply.
 --
--- Nearly all calls are plain: they only take from windows, buckets and quotas, and everything fits.
--- This file charges those by itself. It hands any other call to call.lua, and so too a plain call
--- that turns out not to fit. Redis makes every function afresh for each run, so a module is loaded
--- only when a call needs it.
+-- Nearly all calls are plain, which means that they only take from windows, buckets and quotas.
+-- This file charges a plain call that fits, and hands any other call to call.lua. Redis makes every
+-- function afresh for each run, so a module is loaded only when a call needs it. source.rs defines
+-- `load_module`, and protocol.rs the names in capitals.
 --
 -- Keys go by their numbers, and times are milliseconds since the Unix epoch. `loaded` has the value
--- of each key, or false. `has_one_clock` is false where each replica brings its own time.
+-- of each key, or false. `micros` is how many microseconds it is past `now`. `has_one_clock` is
+-- false where each replica brings its own time.
 
 local batch, first_entry, loaded, now, micros, has_one_clock = ...
 local read, byte, sub = struct.unpack, string.byte, string.sub
@@ -19,7 +20,7 @@ local changed, expiries, partly_read = {}, {}, {}
 local reply, replied = { struct.pack(LAYOUT.REPLY, now + micros / 1000) }, 1
 
 -- Reads the limits that a plain call meets in one key, as a linked list. Calls that meet the same
--- limits share one list.
+-- limits share one list. `is_plain` in input.rs lets only windows, buckets and quotas get here.
 local function read_limits(at)
   local id, kind, op, _, _, _, is_last, size, amount, period, rate, slot_width, starts, boundary,
     finish, after = read(LAYOUT.LIMIT, batch, at)
@@ -41,7 +42,7 @@ end
 
 local limit_lists = {}
 
--- Takes the fields of an entry and where it ends. Charges its key and, through itself, the call's
+-- Takes the fields of an entry and where it ends. Charges its key and, by recursion, the call's
 -- further keys. Returns where the next call's entry is. Unless all keys have room, it returns false
 -- and changes nothing.
 local function charge_plain_call(tag, key, limits_at, at)

@@ -19,7 +19,7 @@ local function divide(x, y, extra, divisor)
   return (dividend - remainder) / divisor, remainder
 end
 
--- Says how long so many tokens take to come back, rounded up.
+-- Says how long this many tokens take to come back, rounded up.
 local function time_to_refill(limit, tokens, partial_token)
   local period, rate = limit.period, limit.rate
   if rate == 0 then return CONST.LONGEST_WAIT end

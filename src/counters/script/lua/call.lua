@@ -95,21 +95,21 @@ end
 -- Weighs all steps, and sets whether the call `fits` and whether its shadows would too. Returns
 -- false if the call must come again with other periods for a quota.
 local function weigh_call(call)
-  local is_timely, has_alternatives, has_fitting_alternative = true, false, false
+  local periods_are_right, has_alternatives, has_fitting_alternative = true, false, false
   call.fits, call.shadows_fit = true, true
   for place = 1, #call do
     local step = call[place]
     step.wait = weigh(call, step)
     if step.wait ~= 0 then
       call.fits, call.shadows_fit = call.fits and step.limit.is_shadow, false
-      is_timely = is_timely and step.wait ~= WAIT.WRONG_CALENDAR
+      periods_are_right = periods_are_right and step.wait ~= WAIT.WRONG_CALENDAR
     end
     if step.limit.is_alternative then
       has_alternatives, has_fitting_alternative = true, has_fitting_alternative or step.wait == 0
     end
   end
   if has_alternatives and not has_fitting_alternative then call.fits = false end
-  return is_timely
+  return periods_are_right
 end
 
 -- Decides the call whose entry is at `at`. Returns its part of the reply, and where the next
@@ -123,14 +123,14 @@ return function(at, now)
   else
     call, at = read_plain_call(at)
   end
-  local is_timely = weigh_call(call)
+  local periods_are_right = weigh_call(call)
 
   local reply = { CONST.READINGS_FOLLOW }
   for place = #call, 1, -1 do
     local step = call[place]
     local counter = step.counter
     local used_before = counter.used
-    if is_timely then carry_out(call, step) end
+    if periods_are_right then carry_out(call, step) end
     reply[#reply + 1] = struct.pack(
       LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
       step.delay, counter.used - used_before, step.cause

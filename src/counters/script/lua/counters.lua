@@ -1,10 +1,13 @@
--- Does arithmetic on a counter of any kind, which is a record with one of the kinds as its shape.
+-- Does arithmetic on a counter of any kind. A counter is a record whose `shape` is an algorithm.
 --
--- Each kind has the same four functions:
+-- Each algorithm has the same four functions:
 --   advance  drops what has come back by now, and adds an amount
 --   rewind   moves a counter that lies in the future to the present, after the clock stepped back
---   free_at  says when so much of what is used will have come back
+--   free_at  says when a given amount of what is used will have come back
 --   refund   takes an amount off, and is told the `charge` when it undoes one particular charge
+--
+-- `advance` takes and returns the record's fields, so that batch.lua needs no table for a counter.
+-- The others take the counter. A record that has ended comes with all of its fields empty.
 --
 -- A `charge` has the time `at` which it was made, and what the counter's `ends` and `used` were
 -- just after it. If `used` is 0, it was made without Redis, and its times are only roughly right.

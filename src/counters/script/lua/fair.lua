@@ -10,9 +10,9 @@
 -- of their shares unused, and anyone may take that. So it is lent as time passes, not at once.
 --
 -- Example: a pool of 1000 per minute has three members of equal weight, so each has a share of 300.
---   One of them floods. It gets its 300 at once, and after that only what drains from the flow.
---   The other two ask for 100 each during the minute. All of that passes, by their shares.
---   The flood borrows most of what they leave, and ends the minute with about 730.
+--   Two of them ask for 100 each, spread over the minute. All of that passes, by their shares.
+--   The third floods. It gets about its 300 at once, and after that only what drains from the flow.
+--   So it borrows most of what the others leave, and ends the minute with about 740.
 
 local run, records, counters = ...
 local window, bucket, quota = counters.window, counters.bucket, counters.quota
@@ -112,12 +112,12 @@ function fair.open(step)
     lead_record = records.open_companion(client_key, counter, COMPANION.LEAD, LEAD),
   }
   step.pool = pool
-  local is_mistimed = counters.age(pool.usage, limit)
+  local periods_are_wrong = counters.age(pool.usage, limit)
   counters.advance(pool.members, limit, 0)
   open_flow(pool, step)
   open_share(pool, step)
   open_lead(pool, step)
-  return is_mistimed
+  return periods_are_wrong
 end
 
 -- Says how long a share takes to earn this amount.

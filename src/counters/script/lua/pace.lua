@@ -12,7 +12,7 @@
 local run, counters, refund = ...
 local read = struct.unpack
 
--- A turn that is given back beyond so many gaps goes unused.
+-- A turn that is given back beyond this many gaps goes unused.
 local MAX_GAPS = 256
 
 local pace = {}

@@ -4,10 +4,10 @@
 -- caller names two periods in a row, from `starts` to `boundary` and on to `finish`, and the script
 -- takes the one that holds the present. If neither does, the caller tries again by that clock.
 --
--- Example: 1000 per day. The caller names 9 March, 10 March and 11 March at midnight.
---   on 9 March at 23:59   600 hits   used 600, and it ends on 10 March at midnight
+-- Example: 1000 per day. The caller names 00:00 on 9 March, on 10 March and on 11 March.
+--   on 9 March at 23:59   600 hits   used 600, and it ends on 10 March at 00:00
 --   on 9 March at 23:59   500 hits are refused, and told to wait until then
---   on 10 March at 00:00  500 hits   used 500, and it ends on 11 March at midnight
+--   on 10 March at 00:00  500 hits   used 500, and it ends on 11 March at 00:00
 
 local wants_all = ...
 

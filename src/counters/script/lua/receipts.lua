@@ -29,7 +29,7 @@ local function early_report(step)
   return records.open_companion(step.receipt_key, step.counter, number, EARLY_REPORT)
 end
 
--- Returns so much of what the step's receipt holds to the counter.
+-- Returns this amount of what the step's receipt holds to the counter.
 local function refund_from(step, amount)
   local receipt = step.receipt
   refund(step, amount, { at = receipt.taken_at, ends = receipt.position, used = receipt.position })

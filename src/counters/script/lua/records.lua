@@ -58,7 +58,7 @@ function records.set_numbers(record, first, second)
   record[shape.first or "first"], record[shape.second or "second"] = first, second
 end
 
--- Makes a record say "yes" for so long.
+-- Makes a record say "yes" for `length` milliseconds.
 function records.mark(record, length)
   record.used, record.ends, record.is_changed = 1, run.now + length, true
 end

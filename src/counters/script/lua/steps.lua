@@ -41,7 +41,7 @@ end
 -- Loads the modules that the step needs, and brings its records up to date. Returns true if the
 -- caller has named the wrong periods for a quota.
 local function prepare(step)
-  local is_mistimed = counters.age(step.counter, step.limit)
+  local periods_are_wrong = counters.age(step.counter, step.limit)
   if step.late then late = late or load_module("late", run, records, counters) end
   if step.max_delay then pace = pace or load_module("pace", run, counters, refund) end
   if step.receipt_key then
@@ -50,9 +50,9 @@ local function prepare(step)
   end
   if step.weight then
     fair = fair or load_module("fair", run, records, counters)
-    is_mistimed = fair.open(step) or is_mistimed
+    periods_are_wrong = fair.open(step) or periods_are_wrong
   end
-  return is_mistimed
+  return periods_are_wrong
 end
 
 -- Lengthens a wait by the client's cooldown, and notes if this refusal starts one.
@@ -100,7 +100,7 @@ end
 
 -- Says how long the step would have to wait, or gives a WAIT code. It charges nothing.
 local function weigh(call, step)
-  local op, is_mistimed = step.limit.op, prepare(step)
+  local op, periods_are_wrong = step.limit.op, prepare(step)
   -- A lease has an ID of its own, and may have been released since the first try.
   if call.is_retry and step.limit.kind ~= KIND.LEASES then
     step.is_retry = true
@@ -110,7 +110,7 @@ local function weigh(call, step)
 
   local only_takes_off = step.charge or op == OP.REFUND or op == OP.RELEASE or op == OP.CLEAR
   if only_takes_off or op == OP.PUT_BACK then return 0 end
-  if is_mistimed then return WAIT.WRONG_CALENDAR end
+  if periods_are_wrong then return WAIT.WRONG_CALENDAR end
   if op == OP.TAKE or op == OP.CHECK then return weigh_request(call, step) end
   return op == OP.TALLY and weigh_tally(step) or 0
 end
