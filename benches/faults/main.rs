@@ -18,17 +18,18 @@ mod support;
 
 use std::{num::NonZero, rc::Rc, time::Duration};
 
+use anyhow::ensure;
 use clap::{Parser, ValueEnum};
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use weir_client::{Call, Client};
 
 use self::{
     caller::Protocol,
     drive::{Load, Pace},
     servers::{Fault, Servers},
-    support::{eventually, fleet::fleet, weir::Weir},
+    support::{fleet::fleet, weir::Weir},
 };
 
 #[global_allocator]
@@ -41,6 +42,7 @@ const HEAVY_LIMIT: u64 = 1_000;
 const DEADLINE: Duration = Duration::from_millis(20);
 const BEFORE: Duration = Duration::from_secs(10);
 const AFTER: Duration = Duration::from_secs(20);
+const LONGEST_WRITE_BACK: Duration = Duration::from_secs(180);
 
 #[derive(Parser)]
 #[command(about = "Puts two replicas under steady load, makes Redis fail, and reports the cost")]
@@ -61,7 +63,7 @@ fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let faults = if args.faults.is_empty() { Fault::value_variants() } else { &args.faults };
     println!(
-        "| Fault | Failed | Without Redis | Most admitted of {HEAVY_LIMIT} | Admitted | Charged | Uncertain | p99, ms | Peak, MB |"
+        "| Fault | Failed | Without Redis | Most admitted of {HEAVY_LIMIT} | Admitted | Charged | Uncertain | p99, ms | Peak, MB | Owing after the last call, s |"
     );
     for &fault in faults {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -112,10 +114,12 @@ async fn measure(fault: Fault, args: &Args) -> anyhow::Result<()> {
     let pace = Pace { calls_per_second: args.rate, burst: args.rate.get().div_ceil(1000).into() };
     let tally = load.run(seconds * args.rate.get() as usize, Some(pace)).await?;
     let _servers = trouble.join().unwrap();
-    for weir in &replicas {
-        eventually("all is written back", async || weir.metric("weir_debts").await == Some(0.0))
-            .await;
+    let calls_ended = Instant::now();
+    while total(&replicas, "weir_debts").await > 0.0 {
+        ensure!(calls_ended.elapsed() < LONGEST_WRITE_BACK, "the debts were not written back");
+        sleep(Duration::from_millis(250)).await;
     }
+    let write_back = calls_ended.elapsed().as_secs();
     sleep(Duration::from_secs(15)).await;
 
     let heavy = tally.allowed_by_body.iter().enumerate().step_by(HEAVY_EVERY);
@@ -127,7 +131,7 @@ async fn measure(fault: Fault, args: &Args) -> anyhow::Result<()> {
     );
     let peak = replicas.iter().map(|weir| weir.process.peak_bytes()).max().unwrap() as f64 / 1e6;
     println!(
-        "| {fault:?} | {} | {degraded} | {most} | {} | {} | {uncertain} | {:.1} | {peak:.0} |",
+        "| {fault:?} | {} | {degraded} | {most} | {} | {} | {uncertain} | {:.1} | {peak:.0} | {write_back} |",
         tally.failed,
         tally.allowed(),
         charged(&replicas[0], args.tenants).await?,

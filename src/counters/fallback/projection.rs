@@ -40,7 +40,9 @@ impl Copies {
 
     pub fn decide(&self, plan: &Plan, fleet: Fleet, now: Millis) -> Result<Outcome, StoreError> {
         let keys = plan.counters.iter().flat_map(|it| it.other_keys().chain([&it.key]));
-        let keys = keys.copied().chain(plan.retry_key()).unique().collect_vec();
+        let keys = keys.copied().chain(plan.retry_key()).dedup();
+        let keys = keys.sorted_unstable_by(|one, other| one.as_str().cmp(other.as_str()));
+        let keys = keys.dedup().collect_vec();
         // Shards are always locked in order, so that two plans cannot wait for each other.
         let places = keys.iter().map(|key| self.place_of(key.as_bytes())).sorted_unstable().dedup();
         let shards = places.map(|place| (place, self.shards[place].lock())).collect();

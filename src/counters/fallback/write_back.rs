@@ -20,6 +20,8 @@ use crate::{
 };
 
 const ROUND_PAUSE: Duration = Duration::from_millis(25);
+/// A round looks at every slot that is owed anything, so in a large outage rounds come less often.
+const PAUSE_PER_SLOT: Duration = Duration::from_micros(10);
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 const TIDYINGS_PER_SWEEP: u64 = 20;
 /// So many slots of one node are written back at once. More would keep the node from deciding
@@ -38,13 +40,14 @@ impl Router {
         let rounds = async {
             loop {
                 let is_last = is_stopping.load(Relaxed);
-                let has_more = self.write_round().await;
+                let slots = self.write_round().await;
                 if is_last {
                     return;
                 }
-                match has_more {
-                    true => sleep(ROUND_PAUSE).await,
-                    false => fallback.has_work.notified().await,
+                if fallback.holds.is_empty() && fallback.debts.count() == 0 {
+                    fallback.has_work.notified().await;
+                } else {
+                    sleep(ROUND_PAUSE + PAUSE_PER_SLOT * slots).await;
                 }
             }
         };
@@ -71,10 +74,11 @@ impl Router {
         }
     }
 
-    /// Writes what each node is owed, and returns whether another round is needed.
-    async fn write_round(&self) -> bool {
+    /// Writes what each node is owed, and returns how many slots that concerned.
+    async fn write_round(&self) -> u32 {
         let fallback = self.counters.fallback();
         let (held, owing) = (fallback.holds.review(), fallback.debts.slots());
+        let slot_count = held.len().max(owing.len()) as u32;
         let slots =
             held.iter().map(|it| (it.slot, Some(*it))).chain(owing.iter().map(|&it| (it, None)));
         let by_node = {
@@ -87,7 +91,7 @@ impl Router {
             by_node.filter_map(|(node, slots)| Some((self.redis().key_on(&node?)?, slots)));
         join_all(writes.map(|(key, slots)| self.write_to_node(key, slots))).await;
         metrics::gauge!("weir_debts").set(fallback.debts.count() as f64);
-        !fallback.holds.is_empty() || fallback.debts.count() > 0
+        slot_count
     }
 
     /// Writes back the slots of one node. `key` is any key of that node.

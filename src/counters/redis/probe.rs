@@ -11,7 +11,8 @@ use crate::{
     storage::{Key, redis::Script},
 };
 
-pub const SCRIPT: Script = Script { source: script::source_for_redis, charge, clear, was_charged };
+pub const SCRIPT: Script =
+    Script { source: || &script::SOURCE_FOR_REDIS, charge, clear, was_charged };
 
 fn charge(keys: &[Key], now: Millis) -> Vec<u8> {
     pack(&keys.iter().map(|&key| plan(key, Op::Take)).collect_vec(), now).bytes

@@ -2,7 +2,7 @@
 
 use mlua::{BorrowedBytes, Function, Lua, LuaString, Value};
 
-use super::{Packed, source::source_for_this_process};
+use super::{Packed, source::SOURCE_FOR_THIS_PROCESS};
 use crate::storage::{Key, StoreError};
 
 /// This gives the script, in terms of Lua 5.4, what it finds in Redis.
@@ -18,7 +18,7 @@ thread_local! {
 fn start() -> mlua::Result<(Lua, Function)> {
     let lua = Lua::new();
     lua.load(PRELUDE).exec()?;
-    let script = lua.load(source_for_this_process()).set_name("script").into_function()?;
+    let script = lua.load(SOURCE_FOR_THIS_PROCESS.as_str()).set_name("script").into_function()?;
     Ok((lua, script))
 }
 

@@ -19,5 +19,5 @@ pub use self::{
     protocol::{LINGER, LINGER_ON_CALLERS_TIME, loss_record, slot_width},
     record::Record,
     reply::Reply,
-    source::source_for_redis,
+    source::SOURCE_FOR_REDIS,
 };

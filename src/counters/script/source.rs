@@ -3,6 +3,8 @@
 //! A Redis script cannot load another. So each file becomes a branch of one function,
 //! `load_module(name, ...)`, which runs the file with those arguments and returns what it returns.
 
+use std::sync::LazyLock;
+
 use foldhash::HashMap;
 use regex_lite::{Captures, Regex};
 
@@ -31,13 +33,10 @@ const MODULES: &[(&str, &str)] = &modules![
     "long_division",
 ];
 
-pub fn source_for_redis() -> String {
-    assemble(include_str!("lua/in_redis.lua"))
-}
-
-pub fn source_for_this_process() -> String {
-    assemble(include_str!("lua/in_process.lua"))
-}
+pub static SOURCE_FOR_REDIS: LazyLock<String> =
+    LazyLock::new(|| assemble(include_str!("lua/in_redis.lua")));
+pub static SOURCE_FOR_THIS_PROCESS: LazyLock<String> =
+    LazyLock::new(|| assemble(include_str!("lua/in_process.lua")));
 
 fn assemble(start: &str) -> String {
     let mut source = "local function load_module(module, ...)\n".to_owned();

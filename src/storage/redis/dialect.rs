@@ -18,7 +18,7 @@ const MAX_KEY_TRIES: usize = 100_000;
 /// The script that every primary must be able to run, with the means to try it.
 #[derive(Clone, Copy)]
 pub struct Script {
-    pub source: fn() -> String,
+    pub source: fn() -> &'static str,
     /// Makes the input of a run that charges each of these keys, at about this time.
     pub charge: fn(&[Key], Millis) -> Vec<u8>,
     /// Makes the input of a run that removes one key.
