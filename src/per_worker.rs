@@ -53,7 +53,7 @@ impl<T> PerWorker<T> {
     }
 }
 
-/// A row of `N` counts that any worker can add to.
+/// A row of `N` counts that any worker can add to. A count is named by its `place` in the row.
 #[derive(Debug, Default)]
 pub struct Counts<const N: usize>(PerWorker<[AtomicU64; N]>);
 

@@ -66,7 +66,8 @@ impl Leaderboards {
     }
 
     /// Adds all of the updates or none. Batches are numbered upwards from 1, and one that has
-    /// failed may be sent again under its number: it counts once, even if the first try got through.
+    /// failed may be sent again under its number: it counts once, even if the first try got
+    /// through.
     pub async fn add(&mut self, number: u64, updates: &[Update]) -> Result<(), StoreError> {
         let (connection, receipt) = match self {
             Self::Embedded(database) => {

@@ -84,7 +84,7 @@ impl Gate {
             }
             return Err(CallError::Unauthenticated);
         }
-        // The flag is written once a second, so calls do not contend for it.
+        // Only the first call after the doctor clears the flag writes it, so calls do not contend.
         let has_traffic = &self.limiter.metrics.has_traffic;
         if !has_traffic.load(Relaxed) && !headers.contains_key(CHECK_HEADER) {
             has_traffic.store(true, Relaxed);

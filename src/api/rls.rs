@@ -64,7 +64,7 @@ pub(super) fn is_report(frontend: &Frontend, request: &RateLimitRequest) -> bool
             || [SPENT, RELEASE].iter().any(|key| values(descriptor, key).next().is_some())
     };
     // envoyproxy/ratelimit's format has no entry that marks a report. There, a call of several hits
-    // is taken for one, and counts even if it is refused.
+    // is treated as a report, and counts even if it is refused.
     let has_several_hits = request.descriptors.iter().any(|descriptor| {
         descriptor.hits_addend.map_or(request.hits_addend.into(), |hits| hits.value) > 1
     });

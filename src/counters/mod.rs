@@ -1,8 +1,8 @@
 //! Keeps the counters, and charges a call to all of its counters or to none.
 //!
 //! A [`Plan`] comes in, which lists the counters and what to do to each. An [`Outcome`] goes out,
-//! which has a reading of each counter. All arithmetic is in one Lua script, which runs in Redis or,
-//! for the embedded store, in this process. While Redis is away, `fallback` stands in for it.
+//! which has a reading of each counter. All arithmetic is in one Lua script, which runs in Redis
+//! or, for the embedded store, in this process. While Redis is away, `fallback` stands in for it.
 
 mod across_slots;
 mod embedded;

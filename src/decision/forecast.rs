@@ -185,8 +185,8 @@ impl Account<'_> {
         forecast
     }
 
-    /// Lists the endpoints on which a shared limit has a cost or a counter of its own. Other clients may
-    /// have left too little there, which the limit's usage does not show.
+    /// Lists the endpoints on which a shared limit has a cost or a counter of its own. Other
+    /// clients may have left too little there, which the limit's usage does not show.
     fn endpoints_to_try<'a>(&'a self, limits: &[AccountLimit<'a>]) -> Vec<&'a str> {
         let all = &self.subject.domain.endpoints.names;
         let mut names = Vec::new();
@@ -201,8 +201,8 @@ impl Account<'_> {
         names.into_iter().unique().take(MAX_ENDPOINTS_TRIED).collect()
     }
 
-    /// Finds what would refuse this call now, with the longest wait first. A `stand_in` takes the place
-    /// of the client's own settings.
+    /// Finds what would refuse this call now, with the longest wait first. A `stand_in` takes the
+    /// place of the client's own settings.
     async fn try_call(
         &self,
         limiter: &Limiter,

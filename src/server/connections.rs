@@ -1,4 +1,5 @@
-//! Serves connections, and lets them finish when they are old and at shutdown.
+//! Serves connections, and closes them gracefully at shutdown. A gRPC connection is also closed
+//! when it is old.
 
 use std::{
     convert::Infallible,
@@ -47,7 +48,7 @@ type Closing = BoxFuture<'static, ()>;
 /// The connections of one runtime.
 pub struct OpenConnections {
     protocols: Arc<auto::Builder<TokioExecutor>>,
-    /// Each open connection holds a receiver.
+    /// A send on this tells all connections to close. Each holds a receiver until it has closed.
     stop: watch::Sender<()>,
 }
 
@@ -83,7 +84,7 @@ impl OpenConnections {
     }
 
     /// Serves gRPC on a connection, in a task of its own. After `max_age` the peer is told to use
-    /// another connection, which may reach a new replica.
+    /// another connection, which may reach a new replica. An HTTP/1 peer gets only an error.
     pub fn serve_grpc(&self, accepted: Accepted, services: Arc<GrpcServices>, max_age: Duration) {
         let protocols = Arc::clone(&self.protocols);
         // The age varies by a tenth, so that connections that began together do not end together.

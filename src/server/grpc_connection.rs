@@ -17,8 +17,8 @@ use super::{
 use crate::api::grpc::{self, GrpcServices};
 
 /// An HTTP/2 connection may have this many calls at once. Past that, the caller waits or opens
-/// another. It is above the number of paced calls that a worker holds, so that those never block
-/// the others.
+/// another. The number is above that of the paced calls that a worker may hold, so those never
+/// block the others.
 pub const MAX_STREAMS: u32 = 16_384;
 pub const PING_EVERY: Duration = Duration::from_secs(60);
 /// A peer that takes longer to answer a ping, or to begin HTTP/2, has gone.
@@ -40,7 +40,8 @@ pub async fn serve(
         .initial_connection_window_size(WINDOW_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
-        // At h2's default of 20, a short stall and Envoy's timeouts would end the connection.
+        // Envoy resets each call that times out. By default, h2 ends the connection when over 20
+        // such calls wait to be accepted, which a short stall would cause.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .handshake(ReadAhead::new(stream, reads.clone()));
     let mut connection = timeout(PEER_TIMEOUT, handshake).await??;
@@ -62,8 +63,8 @@ pub async fn serve(
     }
 }
 
-/// Reads and writes for the connection until it ends. It spawns a task for each stream that has
-/// arrived before any of those tasks runs, so their answers leave in one write.
+/// Reads and writes for the connection until it ends. Each turn gives all new streams their tasks
+/// before any of those tasks runs, so that their answers can leave in one write.
 async fn accept_streams(
     connection: &mut Connection<impl Stream, Bytes>,
     reads: &ReadState,

@@ -87,13 +87,14 @@ impl Leftovers {
         }
     }
 
-    /// Until then no snapshot may be written, since it would let the next start pass.
+    /// Says whether the check has passed. Until it has, no snapshot may be written, since that
+    /// would let the next start pass.
     pub fn has_passed(&self) -> bool {
         self.has_passed.load(Relaxed)
     }
 
-    /// Fails if the folder has records for a domain of the policy, and the store knows none of them.
-    /// Snapshots are left to `failure` while the store has not been read.
+    /// Fails if the folder has records for a domain of the policy, and the store knows none of
+    /// them. Snapshots are left to `failure` while the store has not been read.
     pub async fn check(&self, policy: &Policy) -> anyhow::Result<()> {
         if self.own_snapshot.is_some() {
             self.check_embedded_directory(policy).await?;

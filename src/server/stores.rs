@@ -35,8 +35,8 @@ impl Stores {
     pub async fn open(settings: &Settings, active: &ActivePolicy) -> anyhow::Result<Self> {
         let max_bytes = settings.max_memory.map(|size| size.as_u64() as usize);
         let mut snapshot = None;
-        // An empty URL is an error and not a wish for the embedded store: a variable that was left
-        // blank by mistake must not leave each replica counting alone.
+        // The embedded store is used only if no URL is given. A URL that is blank is an error, so
+        // that a variable left blank by mistake does not leave each replica counting alone.
         let (backend, store, leaderboards, journal) = if settings.redis.redis.is_empty() {
             let store = Embedded::new(max_bytes.unwrap_or(Embedded::DEFAULT_BYTES));
             let data = &settings.data;

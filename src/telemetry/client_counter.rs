@@ -1,7 +1,8 @@
 //! A Prometheus counter with a series for each client, in bounded room.
 //!
-//! A call whose client has no series yet waits until the next scrape. The clients with the most
-//! calls then get the free series, with all of their calls, and the rest are summed as `other`.
+//! The calls of a client that has no series are counted on a waiting list until the next scrape.
+//! The clients with the most calls then get the free series, which start at those counts, and the
+//! rest are summed as `other`. So is the lighter half of a list that fills up before the scrape.
 //! What a scrape has shown is never moved, so no series goes down and Prometheus counts each call
 //! once. The exporter's own counters can be neither bounded nor removed, so these are kept here.
 
@@ -31,7 +32,7 @@ const HEAVY: u64 = 10;
 
 /// A series' weight is the number of its calls, where a call counts half as much after this long.
 const HALF_LIFE: Duration = Duration::from_secs(60);
-/// So many clients may wait for each series that there is room for.
+/// A worker's waiting list holds this many times as many clients as there can be series.
 const WAITING_PER_SERIES: usize = 8;
 
 /// The labels of one series.
@@ -92,13 +93,15 @@ struct SeriesTable {
 
 /// The calls that one worker has counted since the last scrape.
 struct NewCalls {
+    /// These are the calls of the clients that had a series at the last scrape.
     of_series: HashMap<SeriesLabels, u64>,
     /// These are the calls of the clients that have no series.
     waiting: ScoreTable<SeriesLabels>,
     others: OtherSeries,
 }
 
-/// The `client="other"` series. They are never dropped.
+/// The `client="other"` series. They are never dropped. The last of the `max` has `other` for every
+/// label, and takes whatever finds no room.
 struct OtherSeries {
     counts: HashMap<SeriesLabels, u64>,
     max: usize,

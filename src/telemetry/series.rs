@@ -13,21 +13,23 @@ use crate::per_worker::{Count, Counts};
 /// gives up by default.
 const BUCKETS: [u64; 12] =
     [100, 250, 500, 1_000, 2_500, 5_000, 10_000, 20_000, 50_000, 100_000, 250_000, 1_000_000];
-/// A histogram has a count for each bucket and one for all longer times. After them comes the sum
-/// of all times, in nanoseconds.
+/// A histogram's row has a count for each bucket and one for all longer times. After them, at this
+/// place, comes the sum of all times in nanoseconds.
 const SUM: usize = BUCKETS.len() + 1;
 
 /// Each call counter, with the exporter's counter that it stands for.
 static CALL_COUNTERS: Mutex<Vec<(Arc<Count>, Counter)>> = Mutex::new(Vec::new());
 
-/// Stands for one of the exporter's counters on the path of a call. The default one stands for none.
+/// A counter that a call can raise cheaply. Each scrape moves its count to one of the exporter's
+/// counters. One that is made by `default` is never exported.
 #[derive(Default)]
 pub struct CallCounter(Arc<Count>);
 
 impl CallCounter {
     pub fn new(counter: Counter) -> Self {
         let (count, mut counters) = (Arc::default(), CALL_COUNTERS.lock());
-        // Where nothing scrapes, reloads of the policy must not make the list grow for good.
+        // Each reload of the policy adds counters. Those that are out of use are dropped before the
+        // list grows, so it stays bounded even if nothing scrapes.
         if counters.len() == counters.capacity() {
             hand_over(&mut counters);
             let room = counters.len();

@@ -34,7 +34,8 @@ async fn change<E: Into<ChangeError>>(
     let subject = tenant.map(|name| Client::Tenant(name).shown());
     let before = subject.as_ref().map(|subject| index.current_record(subject)).unwrap_or_default();
     let call_tiers = match &subject {
-        // If the tier cannot be read, the change goes on, and its answer says what follows from that.
+        // If the tier cannot be read, the change goes on, and its answer says what follows from
+        // that.
         Some(subject) => request.call_tiers(Some(subject)).await.unwrap_or_default(),
         None => CallTiers::default(),
     };

@@ -65,7 +65,8 @@ pub struct ImportProgress {
 }
 
 impl ImportProgress {
-    /// Counts the keys that a row will leave alone. `index` is the directory before the row is written.
+    /// Counts the keys that a row will leave alone. `index` is the directory before the row is
+    /// written.
     fn count_skipped_keys(&mut self, row: &TenantRow, domain: &Domain, index: &TenantIndex) {
         let added = row.keys.iter().filter_map(|&key| index.owner(domain, key));
         self.revoked_keys += added.filter(|owner| owner.has_revoked).count();
@@ -75,8 +76,8 @@ impl ImportProgress {
             revoked.filter(|owner| !owner.has_revoked && owner.subject != subject).count();
     }
 
-    /// Counts a row's overrides that may not do what was meant. `index` is the directory after the row
-    /// is written.
+    /// Counts a row's overrides that may not do what was meant. `index` is the directory after the
+    /// row is written.
     fn count_doubtful_overrides(
         &mut self,
         row: &TenantRow,

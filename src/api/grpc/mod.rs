@@ -50,7 +50,7 @@ pub struct GrpcServices {
 pub struct Stream {
     pub request: Request<RecvStream>,
     pub respond: SendResponse<Bytes>,
-    /// When the request's headers reached this machine.
+    /// When the worker read the request from the socket. Any wait before that is not known.
     pub arrived: Instant,
 }
 
@@ -65,6 +65,7 @@ impl GrpcServices {
 
     /// Answers a call in a task of its own.
     pub fn serve(&self, stream: Stream) {
+        // The second argument says whether the method is a report.
         macro_rules! v1 {
             ($function:ident, $is_report:expr) => {
                 self.decide(
@@ -97,8 +98,8 @@ impl GrpcServices {
 
     /// Reads a request, has `method` decide it, and sends the answer with any metadata.
     ///
-    /// A call is dropped if it has waited too long or if its caller leaves. A report is carried out
-    /// in both cases, since its usage would otherwise be lost.
+    /// A call is shed if it has waited too long, and cancelled if its caller leaves. A report is
+    /// carried out in both cases, since its usage would otherwise be lost.
     fn decide<In, Out, Deciding>(
         &self,
         Stream { request, mut respond, arrived }: Stream,
@@ -159,7 +160,7 @@ async fn should_rate_limit(
     Ok((answer, metadata))
 }
 
-/// Gives the metadata that lists the policy's domains, unless this is one of them.
+/// Gives the metadata that lists the policy's domains, unless `domain` is one of them.
 fn known_domains(frontend: &Frontend, domain: &str) -> Option<HeaderMap> {
     let policy = &frontend.active.load().policy;
     policy.domain(domain).is_none().then(|| {

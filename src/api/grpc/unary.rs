@@ -21,7 +21,7 @@ use crate::api::{
 const PREFIX_BYTES: usize = 5;
 static ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 
-/// Fails if the request is compressed, and then tells the caller to send it as it is.
+/// Fails if the request is compressed, with an error that asks the caller not to compress it.
 pub fn check_encoding(headers: &HeaderMap) -> Result<(), Status> {
     let Some(encoding) = headers.get(&ENCODING).filter(|&encoding| encoding != "identity") else {
         return Ok(());
@@ -31,7 +31,8 @@ pub fn check_encoding(headers: &HeaderMap) -> Result<(), Status> {
     Err(status)
 }
 
-/// Reads a request's body, which must be exactly one message, and counts it in `reservation`.
+/// Reads a request's body, which must be exactly one message. `reservation` counts its bytes
+/// against the bound on the memory of all bodies.
 pub async fn read_message<In: Message + Default>(
     mut stream: RecvStream,
     reservation: &BodyReservation,
@@ -48,7 +49,7 @@ pub async fn read_message<In: Message + Default>(
             };
             // This fails only if the stream has been reset, and a report is read even then.
             let _ = stream.flow_control().release_capacity(data.len());
-            // The data is copied, or a call that is held would keep the connection's whole buffer.
+            // Without this copy, a paced call would keep the connection's whole buffer alive.
             body.extend_from_slice(&data);
             check_prefix(&body)?;
             reservation.grow_to(body.len(), false)?;

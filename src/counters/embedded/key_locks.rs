@@ -8,7 +8,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::counters::{Plan, script::Job};
 
-/// With so many, the batches of two workers seldom need the same lock unless they need the same key.
+/// With so many, the batches of two workers seldom need the same lock unless they need the same
+/// key.
 const LOCKS: usize = 1 << 16;
 
 /// Each lock stands for all the keys under some hash tags.

@@ -29,7 +29,8 @@ impl HeapSize for Stored {
     }
 }
 
-/// Each shard has cache lines of its own, so that workers on different shards do not slow each other.
+/// Each shard has cache lines of its own, so that workers on different shards do not slow each
+/// other.
 #[repr(align(128))]
 struct Shard {
     table: Table<Stored>,
@@ -66,8 +67,8 @@ impl Keyspace {
         self.tracks_changes.store(true, Relaxed);
     }
 
-    /// Passes the key's value to `visit`, if it has one. That may be one that has expired and that no
-    /// sweep has reached, whose records the script ignores.
+    /// Passes the key's value to `visit`, if it has one. That may be one that has expired and that
+    /// no sweep has reached, whose records the script ignores.
     pub fn read(&self, key: &[u8], visit: impl FnOnce(&[u8])) {
         if let Some(entry) = self.shard_of(key).lock().table.get(key) {
             visit(&entry.value.bytes);

@@ -1,4 +1,5 @@
-//! The store that needs no Redis. It keeps the keys in this process, and saves them in the data folder.
+//! The store that needs no Redis. It keeps the keys in this process, and saves them in the data
+//! folder.
 //!
 //! Plans come in through a queue for each worker. The worker runs the script on its own thread, and
 //! outcomes go out.
@@ -112,7 +113,8 @@ fn run(keyspace: &Keyspace, packed: &Packed) -> Result<BorrowedBytes, StoreError
     run_in_process(packed, |key, load| keyspace.read(key.as_bytes(), load))
 }
 
-/// Stores the keys as the reply's latest call has left them. `now` is the time by which keys expire.
+/// Stores the keys as the reply's latest call has left them. `now` is the time by which keys
+/// expire.
 fn store_keys(keyspace: &Keyspace, reply: &Reply<'_>, plan: &Plan, outcome: &Outcome, now: Millis) {
     let linger = if now == reply.now { LINGER } else { LINGER_ON_CALLERS_TIME };
     Fullness::of_keys(plan, outcome, |key, fullness| {

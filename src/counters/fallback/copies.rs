@@ -130,15 +130,16 @@ pub struct Echo<'a> {
 }
 
 impl Shard {
-    /// Copies the key. `readings` has those of its counters that the call met, in the order in which
-    /// the script charged them.
+    /// Copies the key. `readings` has those of its counters that the call met, in the order in
+    /// which the script charged them.
     pub fn learn<'a>(
         &mut self,
         Echo { key, value, micros, checked_at, fullness, losses }: Echo<'_>,
         readings: impl Iterator<Item = (&'a Counter, &'a Reading)> + Clone,
     ) {
         let at = micros / 1000;
-        // A key that the call has emptied is worth a copy, which outranks other replicas' older ones.
+        // A key that the call has emptied is worth a copy, which outranks other replicas' older
+        // ones.
         let was_emptied = || readings.clone().any(|(_, reading)| reading.change < 0);
         if value.is_empty() && !was_emptied() && self.copies.get(key.as_bytes()).is_none() {
             return;
@@ -162,11 +163,12 @@ impl Shard {
             let is_new = copy.value.micros == 0;
             let replaces_value = match (is_lost(copy.value.checked_at), is_lost(checked_at)) {
                 _ if is_new => true,
-                // A lost value stays until it has been put back. A server that has been replaced may
-                // still answer some calls, and what it says must be put back too.
+                // A lost value stays until it has been put back. A server that has been replaced
+                // may still answer some calls, and what it says must be put back too.
                 (true, false) => is_put_back,
                 (false, true) => true,
-                // Workers have connections of their own, so an older reply can come after a newer one.
+                // Workers have connections of their own, so an older reply can come after a newer
+                // one.
                 _ => micros >= copy.value.micros || checked_at > copy.value.checked_at,
             };
             if replaces_value {

@@ -51,7 +51,7 @@ impl Debt {
         let (kind, reading) = match (&plan.action, counter.op) {
             (Action::GiveBack(charge), _) => {
                 let reading @ Reading { used, delay, .. } = charge.readings[place];
-                // No usage tells the script that the receipt is a replica's, and only roughly right.
+                // A `used` of 0 tells the script that the charge was made without Redis.
                 let used = if reading.degraded { 0 } else { used };
                 (DebtKind::GiveBack { used, delay }, reading)
             }

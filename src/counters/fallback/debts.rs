@@ -189,7 +189,8 @@ impl Debts {
         self.account_for_sums(before, sums.len());
     }
 
-    /// Takes the debt's amount off these sums of its key, newest first, and returns what is left of it.
+    /// Takes the debt's amount off these sums of its key, newest first, and returns what is left of
+    /// it.
     fn take_from_sums(&self, debt: &Debt, is_wanted: impl Fn(&Sum) -> bool) -> u64 {
         let (slot, mut left) = (debt.key.slot(), debt.amount);
         let mut shard = self.shard(slot).lock();

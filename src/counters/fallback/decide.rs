@@ -165,7 +165,8 @@ impl Decided {
 }
 
 impl Drop for Decided {
-    /// To charge too little once is better than to charge twice, so only what may be repeated is owed.
+    /// To charge too little once is better than to charge twice, so only what may be repeated is
+    /// owed.
     fn drop(&mut self) {
         let Some(here) = self.outcome.take() else { return };
         let changes =

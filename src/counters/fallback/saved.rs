@@ -55,7 +55,8 @@ impl Fallback {
         Ok(debts)
     }
 
-    /// Takes in an item. Of several copies of one key the newest stays, and of projections the first.
+    /// Takes in an item. Of several copies of one key the newest stays, and of projections the
+    /// first.
     pub fn load(&self, item: SavedItem) {
         let shard = |name: &[u8]| self.copies.shards[self.copies.place_of(name)].lock();
         match item {

@@ -119,7 +119,7 @@ impl Share {
                 self.adopted_leases += 1;
                 return (taken_anyway(counter), Some(refund(1)));
             }
-            // What can never fit is left to say so.
+            // An amount that can never fit is not scaled, so the script still answers "never".
             Op::Take | Op::Tally if (1..=counter.limit.size()).contains(&counter.amount) => {
                 projected.amount = self.scaled(counter.amount);
                 let size = counter.limit.size() + projected.amount - counter.amount;

@@ -214,7 +214,8 @@ impl Connection {
         let mut query = pin!(pipeline.query_async(&mut connection));
         let replies: Result<Vec<Value>, _> =
             match poll_fn(|it| Poll::Ready(query.as_mut().poll(it))).await {
-                // The crate fails at once, having sent nothing, if it has seen the connection close.
+                // The crate fails at once, having sent nothing, if it has seen the connection
+                // close.
                 Poll::Ready(replies) => replies.map_err(|_| StoreError::Closed),
                 Poll::Pending => {
                     let replies = watch_for_silence(query, note_silence).await;

@@ -28,7 +28,7 @@ struct Shared {
 }
 
 impl RedisCounters {
-    /// Fails for a mistake that waiting will not mend. A Redis that is merely down is sought
+    /// Fails for a mistake that waiting will not mend. A Redis that is merely down is tried
     /// again by a task on the current runtime.
     pub async fn connect(settings: &RedisSettings) -> Result<Self, RedisSetupError> {
         let (redis, monitor) = Redis::new(settings, probe::SCRIPT)?;

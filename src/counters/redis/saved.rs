@@ -4,9 +4,10 @@
 //! each item of the fallback in the postcard encoding, each after its length in four bytes.
 //! `replicas-REDIS` has the number of replicas as text.
 //!
-//! Several replicas may use one folder. A starting replica learns from every file that a stopped one
-//! has left, but claims only the oldest. It takes over that file's name and debts, and removes it, so
-//! that no debt is written back twice. The others are left to later starts until Redis is back.
+//! Several replicas may use one folder. A starting replica learns from every file that a stopped
+//! one has left, but claims only the oldest. It takes over that file's name and debts, and removes
+//! it, so that no debt is written back twice. The others are left to later starts until Redis is
+//! back.
 
 use std::{
     fs::{self, File},

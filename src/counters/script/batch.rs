@@ -12,7 +12,8 @@ use crate::{
     storage::{Clock, StoreError},
 };
 
-/// This keeps one run to a few milliseconds, and its keys within the 8,000 values that Lua can unpack.
+/// This keeps one run to a few milliseconds, and its keys within the 8,000 values that Lua can
+/// unpack.
 pub const MAX_BATCH_COUNTERS: usize = 512;
 
 /// A plan on its way to the script.

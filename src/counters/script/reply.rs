@@ -61,7 +61,8 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// Gives a key's value as the call that was read last has left it. It is empty if there is none.
+    /// Gives a key's value as the call that was read last has left it. It is empty if there is
+    /// none.
     pub fn value_of(&self, key: &Key) -> &'a [u8] {
         self.values.iter().find(|(known, _)| *known == key).map_or(&[], |(_, value)| value)
     }

@@ -13,8 +13,8 @@ use crate::{
     policy::{Domain, KeyHash, Mistake},
 };
 
-/// Finds the first row that could not be imported, or else counts the rows. A tenant may have several
-/// rows, as from a join with its keys, if they do not disagree.
+/// Finds the first row that could not be imported, or else counts the rows. A tenant may have
+/// several rows, as from a join with its keys, if they do not disagree.
 pub fn check(table: &TenantFile, domain: &Domain, index: &TenantIndex) -> Result<usize, Mistake> {
     let no_calls = CallTiers::default();
     let mut earlier = EarlierRows::default();
@@ -46,8 +46,8 @@ pub fn index(table: &TenantFile, domain: &Domain) -> Result<TenantIndex, Mistake
     Ok(index)
 }
 
-/// Remembers what the rows so far have said. It holds hashes, since the text would double the memory
-/// that a large file needs.
+/// Remembers what the rows so far have said. It holds hashes, since the text would double the
+/// memory that a large file needs.
 #[derive(Default)]
 struct EarlierRows {
     hasher: RandomState,

@@ -1,4 +1,5 @@
-//! Reads CSV and JSON Lines as spreadsheets and databases export them. No message here may show a key.
+//! Reads CSV and JSON Lines as spreadsheets and databases export them. No message here may show a
+//! key.
 
 use std::borrow::Cow;
 

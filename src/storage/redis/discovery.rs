@@ -1,4 +1,5 @@
-//! Asks Redis what it is: one primary, a Cluster and its slots, or a Sentinel that knows the primary.
+//! Asks Redis what it is: one primary, a Cluster and its slots, or a Sentinel that knows the
+//! primary.
 
 use futures_util::future::join_all;
 use itertools::Itertools;

@@ -77,7 +77,8 @@ impl Markers {
         Self { keys, slots, run_id: None, servers: Vec::new(), written: 0 }
     }
 
-    /// Reads the earliest time that this replica has in any of the markers. A missing one counts as 0.
+    /// Reads the earliest time that this replica has in any of the markers. A missing one counts as
+    /// 0.
     pub async fn read(
         &self,
         connection: &mut MultiplexedConnection,

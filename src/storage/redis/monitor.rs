@@ -111,7 +111,8 @@ struct Check<'a> {
     replica_name: String,
 }
 
-/// An open connection to a primary, what the primary says of itself, and how long it took to say so.
+/// An open connection to a primary, what the primary says of itself, and how long it took to say
+/// so.
 type Greeting = (MultiplexedConnection, InfoDict, Duration);
 
 impl Check<'_> {
