@@ -22,7 +22,7 @@ use anyhow::ensure;
 use clap::{Parser, ValueEnum};
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use weir_client::{Call, Client};
 
 use self::{
@@ -151,8 +151,17 @@ async fn total(replicas: &[Weir], series: &str) -> f64 {
 async fn charged(weir: &Weir, tenants: usize) -> anyhow::Result<u64> {
     let client = &Client::new(&weir.grpc, "api")?.timeout(Duration::from_secs(10));
     let used = stream::iter(0..tenants).map(async |tenant| {
-        let usage = client.usage(&Call::new().tenant(format!("t{tenant}"))).await.unwrap();
-        assert!(!usage.degraded);
+        let call = Call::new().tenant(format!("t{tenant}"));
+        // A replica answers by itself until the others have had as long to write back as it took.
+        let exact_usage = async {
+            loop {
+                match client.usage(&call).await.unwrap() {
+                    usage if usage.degraded => sleep(Duration::from_secs(1)).await,
+                    usage => return usage,
+                }
+            }
+        };
+        let usage = timeout(LONGEST_WRITE_BACK, exact_usage).await.unwrap();
         usage.limits.iter().find(|limit| limit.name == "month").unwrap().used
     });
     Ok(used.buffer_unordered(64).fold(0, async |sum, used| sum + used).await)

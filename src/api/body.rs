@@ -31,9 +31,9 @@ static RESERVED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// The bytes that one request counts for, until it has been answered.
 #[derive(Default)]
-pub struct BodyReservation(AtomicUsize);
+pub struct BodyMemory(AtomicUsize);
 
-impl BodyReservation {
+impl BodyMemory {
     /// Notes that so many bytes of the body have come, and whether the worker `waits` for more. It
     /// fails if all bodies together take too much memory.
     pub fn grow_to(&self, received: usize, waits: bool) -> Result<(), Status> {
@@ -50,7 +50,7 @@ impl BodyReservation {
     }
 }
 
-impl Drop for BodyReservation {
+impl Drop for BodyMemory {
     fn drop(&mut self) {
         if let bytes @ 1.. = *self.0.get_mut() {
             RESERVED_BYTES.fetch_sub(bytes, Relaxed);
@@ -62,17 +62,17 @@ impl Drop for BodyReservation {
 pub struct BoundedBody {
     body: Incoming,
     received: usize,
-    reservation: Arc<BodyReservation>,
+    memory: Arc<BodyMemory>,
 }
 
 /// Gives a request a body that is bounded in time and room. Keep what is returned with it for as
 /// long as the body's content is in memory.
 pub fn bounded(
     request: Request<Incoming>,
-) -> (Request<DeadlineBody<BoundedBody>>, Arc<BodyReservation>) {
-    let reservation = Arc::<BodyReservation>::default();
-    let bound = |body| BoundedBody { body, received: 0, reservation: Arc::clone(&reservation) };
-    (request.map(|body| DeadlineBody::new(BODY_TIMEOUT, bound(body))), reservation)
+) -> (Request<DeadlineBody<BoundedBody>>, Arc<BodyMemory>) {
+    let memory = Arc::<BodyMemory>::default();
+    let bound = |body| BoundedBody { body, received: 0, memory: Arc::clone(&memory) };
+    (request.map(|body| DeadlineBody::new(BODY_TIMEOUT, bound(body))), memory)
 }
 
 impl Body for BoundedBody {
@@ -88,7 +88,7 @@ impl Body for BoundedBody {
         if let Poll::Ready(Some(frame)) = &frame {
             self.received += frame.data_ref().map_or(0, Bytes::len);
         }
-        self.reservation.grow_to(self.received, frame.is_pending())?;
+        self.memory.grow_to(self.received, frame.is_pending())?;
         frame.map(|frame| frame.map(Ok))
     }
 

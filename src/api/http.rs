@@ -81,8 +81,8 @@ impl Service<Request<Incoming>> for DecisionService {
             Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
         };
         if !is_forward_auth {
-            let (work, reservation) = route(request);
-            return Box::pin(admission.run(work).inspect(move |_| drop(reservation)));
+            let (work, memory) = route(request);
+            return Box::pin(admission.run(work).inspect(move |_| drop(memory)));
         }
         let (frontend, proxies) = (Arc::clone(&self.frontend), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();

@@ -27,7 +27,7 @@ use tokio::{
 };
 
 use super::{
-    grpc_connection::{self, MAX_STREAMS, PING_EVERY},
+    grpc_connection::{self, MAX_STREAMS, PEER_TIMEOUT, PING_EVERY},
     listener::{Accepted, Stream},
     read_ahead::{ReadAhead, ReadState},
 };
@@ -93,7 +93,7 @@ impl OpenConnections {
             let mut stream = BufReader::with_capacity(HTTP2_START.len(), stream);
             let is_http2 = tokio::select! {
                 biased;
-                start = stream.fill_buf() => HTTP2_START.starts_with(start?),
+                start = timeout(PEER_TIMEOUT, stream.fill_buf()) => HTTP2_START.starts_with(start??),
                 () = &mut closing => return Ok(()),
             };
             if is_http2 {

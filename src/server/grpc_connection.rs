@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    pin::pin,
     task::{Poll, ready},
     time::Duration,
 };
@@ -22,7 +23,7 @@ use crate::api::grpc::{self, GrpcServices};
 pub const MAX_STREAMS: u32 = 16_384;
 pub const PING_EVERY: Duration = Duration::from_secs(60);
 /// A peer that takes longer to answer a ping, or to begin HTTP/2, has gone.
-const PEER_TIMEOUT: Duration = Duration::from_secs(20);
+pub const PEER_TIMEOUT: Duration = Duration::from_secs(20);
 /// The peer may send this much that Weir has not read, on one stream and on all together.
 const WINDOW_BYTES: u32 = 1 << 20;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -44,7 +45,12 @@ pub async fn serve(
         // such calls wait to be accepted, which a short stall would cause.
         .max_pending_accept_reset_streams(MAX_STREAMS as usize)
         .handshake(ReadAhead::new(stream, reads.clone()));
-    let mut connection = timeout(PEER_TIMEOUT, handshake).await??;
+    let mut closing = pin!(closing);
+    let mut connection = tokio::select! {
+        biased;
+        connection = timeout(PEER_TIMEOUT, handshake) => connection??,
+        _ = &mut closing => return Ok(()),
+    };
 
     let pings = connection.ping_pong().expect("the pings are taken only once");
     let serve = async {
@@ -73,7 +79,7 @@ async fn accept_streams(
     poll_fn(|context| {
         reads.begin_turn();
         while let Some((request, respond)) = ready!(connection.poll_accept(context)).transpose()? {
-            services.serve(grpc::Stream { request, respond, arrived: reads.arrived() });
+            services.serve(grpc::IncomingCall { request, respond, arrived: reads.arrived() });
         }
         Poll::Ready(Ok(()))
     })

@@ -65,6 +65,8 @@ async fn a_request_that_is_not_one_plain_message_gets_its_error_and_is_not_charg
     let (stalled, _stream) = caller.begin(&[]).await;
     assert_eq!(read_answer(stalled).await.err().unwrap().code(), Code::Unavailable);
 
+    assert_eq!(weir.metric("weir_invalid_calls_total").await, Some(8.0));
+    assert_eq!(weir.metric("weir_shed_total").await, Some(1.0));
     assert_eq!(caller.send(&[("grpc-encoding", "identity")], good).await.unwrap().remaining(), 4);
 }
 

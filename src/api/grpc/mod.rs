@@ -16,7 +16,7 @@ use itertools::Itertools;
 use prost::Message;
 use tokio::time::Instant;
 use tonic::{
-    Status,
+    Code, Status,
     metadata::{MetadataMap, MetadataValue},
 };
 use tonic_health::server::HealthReporter;
@@ -24,8 +24,7 @@ use tonic_health::server::HealthReporter;
 use self::others::OtherServices;
 pub use self::others::{not_grpc, report_health};
 use super::{
-    CallError, Frontend, NO_TOKEN, USABLE_DEADLINE, body::BodyReservation, gate::Gate, is_grpc,
-    rls, v1,
+    CallError, Frontend, NO_TOKEN, USABLE_DEADLINE, body::BodyMemory, gate::Gate, is_grpc, rls, v1,
 };
 use crate::{
     compat::AnyDomain,
@@ -47,7 +46,7 @@ pub struct GrpcServices {
 }
 
 /// One call, as HTTP/2 hands it over.
-pub struct Stream {
+pub struct IncomingCall {
     pub request: Request<RecvStream>,
     pub respond: SendResponse<Bytes>,
     /// When the worker read the request from the socket. Any wait before that is not known.
@@ -64,12 +63,12 @@ impl GrpcServices {
     }
 
     /// Answers a call in a task of its own.
-    pub fn serve(&self, stream: Stream) {
+    pub fn serve(&self, call: IncomingCall) {
         // The second argument says whether the method is a report.
         macro_rules! v1 {
             ($function:ident, $is_report:expr) => {
                 self.decide(
-                    stream,
+                    call,
                     |_, _| $is_report,
                     |frontend, request, timeout| async move {
                         Ok((v1::$function(&frontend, request, timeout).await?, None))
@@ -77,12 +76,12 @@ impl GrpcServices {
                 )
             };
         }
-        if !stream.request.headers().get(CONTENT_TYPE).is_some_and(is_grpc) {
-            return self.others.serve(stream);
+        if !call.request.headers().get(CONTENT_TYPE).is_some_and(is_grpc) {
+            return self.others.serve(call);
         }
-        match stream.request.uri().path() {
+        match call.request.uri().path() {
             "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit" => {
-                self.decide(stream, rls::is_report, should_rate_limit);
+                self.decide(call, rls::is_report, should_rate_limit);
             }
             "/weir.v1.Limiter/Check" => v1!(check, false),
             "/weir.v1.Limiter/Reserve" => v1!(reserve, false),
@@ -92,7 +91,7 @@ impl GrpcServices {
             "/weir.v1.Limiter/Settle" => v1!(settle, true),
             "/weir.v1.Limiter/Refund" => v1!(refund, true),
             "/weir.v1.Limiter/Release" => v1!(release, true),
-            _ => self.others.serve(stream),
+            _ => self.others.serve(call),
         }
     }
 
@@ -102,7 +101,7 @@ impl GrpcServices {
     /// carried out in both cases, since its usage would otherwise be lost.
     fn decide<In, Out, Deciding>(
         &self,
-        Stream { request, mut respond, arrived }: Stream,
+        IncomingCall { request, mut respond, arrived }: IncomingCall,
         is_report: fn(&Frontend, &In) -> bool,
         method: impl FnOnce(Arc<Frontend>, In, Option<Duration>) -> Deciding + Send + 'static,
     ) where
@@ -111,7 +110,11 @@ impl GrpcServices {
         Deciding: Future<Output = Result<(Out, Option<HeaderMap>), CallError>> + Send,
     {
         let admitted = self.gate.admit(&request.uri().path()[1..], &request).map_err(Status::from);
-        let admission = match unary::check_encoding(request.headers()).and(admitted) {
+        let admitted = admitted.and_then(|admission| {
+            let encoding = unary::check_encoding(request.headers());
+            encoding.inspect_err(|status| count_unread(&self.frontend, status)).map(|()| admission)
+        });
+        let admission = match admitted {
             Ok(admission) => admission,
             Err(status) => return unary::send_error(&mut respond, status),
         };
@@ -121,9 +124,10 @@ impl GrpcServices {
 
         // The task is large, and in a box it is not copied on its way to the scheduler.
         tokio::spawn(admission.run(Box::pin(async move {
-            let reservation = BodyReservation::default();
+            let memory = BodyMemory::default();
             let answer = async {
-                let request = unary::read_message(body, &reservation).await?;
+                let request = unary::read_message(body, &memory).await;
+                let request = request.inspect_err(|status| count_unread(&frontend, status))?;
                 let is_report = is_report(&frontend, &request);
                 let time_left = match timeout {
                     Some(timeout) if !is_report => {
@@ -143,6 +147,15 @@ impl GrpcServices {
                 Err(status) => unary::send_error(&mut respond, status),
             }
         })));
+    }
+}
+
+/// Counts a request that could not be read, since its gateway may let it through unseen.
+fn count_unread(frontend: &Frontend, status: &Status) {
+    match status.code() {
+        Code::Cancelled => {}
+        Code::Unavailable => frontend.limiter.metrics.shed.count(),
+        _ => drop(frontend.invalid(status.message())),
     }
 }
 

@@ -16,7 +16,7 @@ use tonic_health::{
 };
 use tower::Service;
 
-use super::Stream;
+use super::IncomingCall;
 use crate::{
     api::is_grpc,
     proto::{DESCRIPTORS, envoy::SERVICE_NAME},
@@ -47,7 +47,7 @@ impl OtherServices {
     }
 
     /// Answers a stream in a task of its own. An unknown method gets tonic's error.
-    pub fn serve(&self, Stream { request, mut respond, .. }: Stream) {
+    pub fn serve(&self, IncomingCall { request, mut respond, .. }: IncomingCall) {
         let mut routes = self.0.clone();
         tokio::spawn(async move {
             let response = if request.headers().get(CONTENT_TYPE).is_some_and(is_grpc) {

@@ -15,7 +15,7 @@ use tonic::{Status, metadata::MetadataValue};
 
 use crate::api::{
     MAX_REQUEST_BYTES,
-    body::{BODY_TIMEOUT, BodyReservation},
+    body::{BODY_TIMEOUT, BodyMemory},
 };
 
 const PREFIX_BYTES: usize = 5;
@@ -31,17 +31,17 @@ pub fn check_encoding(headers: &HeaderMap) -> Result<(), Status> {
     Err(status)
 }
 
-/// Reads a request's body, which must be exactly one message. `reservation` counts its bytes
+/// Reads a request's body, which must be exactly one message. `memory` counts its bytes
 /// against the bound on the memory of all bodies.
 pub async fn read_message<In: Message + Default>(
     mut stream: RecvStream,
-    reservation: &BodyReservation,
+    memory: &BodyMemory,
 ) -> Result<In, Status> {
     let mut body = BytesMut::new();
     let mut read_all = poll_fn(|context| {
         loop {
             let Poll::Ready(data) = stream.poll_data(context) else {
-                reservation.grow_to(body.len(), true)?;
+                memory.grow_to(body.len(), true)?;
                 return Poll::Pending;
             };
             let Some(data) = data.transpose().map_err(broken_stream)? else {
@@ -52,7 +52,7 @@ pub async fn read_message<In: Message + Default>(
             // Without this copy, a paced call would keep the connection's whole buffer alive.
             body.extend_from_slice(&data);
             check_prefix(&body)?;
-            reservation.grow_to(body.len(), false)?;
+            memory.grow_to(body.len(), false)?;
             if stream.is_end_stream() {
                 return Poll::Ready(Ok(()));
             }

@@ -84,7 +84,7 @@ impl ScriptCommands {
     pub(super) fn new(script: Script, key_prefix: &str) -> Self {
         let source = (script.source)();
         let variants = FIRST_LINES.map(|line| {
-            let source = [line, &source].concat();
+            let source = [line, source].concat();
             let hash = redis::Script::new(&source).get_hash().to_owned();
             (source, hash)
         });
