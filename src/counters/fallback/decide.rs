@@ -55,9 +55,10 @@ impl Router {
     }
 
     /// Sends a plan to Redis, after putting back whatever Redis has lost of its keys.
-    pub async fn ask(&self, plan: &Arc<Plan>, wait: Wait) -> Result<Outcome, Unanswered> {
+    pub async fn ask(&self, plan: &Arc<Plan>, mut wait: Wait) -> Result<Outcome, Unanswered> {
         if self.redis().is_recovering() {
             Box::pin(self.put_back_for(plan, wait)).await?;
+            wait = wait.rest();
         }
         retry_with_store_time(|time| self.run(plan, time, wait)).await
     }

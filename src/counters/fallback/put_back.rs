@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use itertools::Itertools;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Fallback,
@@ -27,7 +28,8 @@ use crate::{
 const RECOVERY_TIME: Millis = 60_000;
 /// Usage that fell this soon before a loss was found, fell with the loss.
 const FALL_TIME: Millis = 10_000;
-const KEYS_AT_ONCE: usize = 64;
+/// So many keys keep Redis from deciding calls for about a millisecond.
+const KEYS_AT_ONCE: usize = 32;
 
 impl Fallback {
     /// Makes the plan that puts back one key, if the key needs one before `wanted` are used.
@@ -146,7 +148,10 @@ impl Router {
                 copies.collect_vec()
             };
             for keys in lost.chunks(KEYS_AT_ONCE) {
+                let began = Instant::now();
                 let result = self.put_back(keys, &[], self.longest_wait()).await;
+                // A call puts back its own keys, so these are in no hurry, and leave Redis to calls.
+                sleep(began.elapsed()).await;
                 (found, failed) = (found + keys.len(), failed + usize::from(result.is_err()));
             }
         }

@@ -26,7 +26,7 @@ const TIDY_EVERY: Duration = Duration::from_millis(500);
 const TIDYINGS_PER_SWEEP: u64 = 20;
 /// So many slots of one node are written back at once. More would keep the node from deciding
 /// calls.
-const SLOTS_AT_ONCE: usize = 16;
+const SLOTS_AT_ONCE: usize = 4;
 /// At a stop, what is not written by then is saved in the data folder.
 const LAST_ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 /// A group of so many hits gets an idempotency key, so that it can be sent again if its reply is
