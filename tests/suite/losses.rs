@@ -92,6 +92,30 @@ async fn an_old_primary_that_comes_back_is_not_used_again() {
     assert_eq!(first.script_runs(), 0);
 }
 
+#[tokio::test]
+async fn a_call_that_is_on_its_way_to_an_old_primary_is_charged_on_the_new_one() {
+    let mut first = RedisServer::start().await;
+    let second = first.start_replica().await;
+    let urls = format!("{},{}", first.url(), second.url());
+    let replicas = fleet(1, POLICY, &["--redis", &urls, "--redis-timeout", "20s"]).await;
+    let weir = &replicas[0];
+
+    // The replica sleeps through the failover, and gets a call before it has checked Redis again.
+    weir.process.signal(Signal::STOP);
+    first.stop().await;
+    second.tell("REPLICAOF NO ONE");
+    let other = replica(POLICY, &urls).await;
+    other.call("tenant=a #hits=500").await;
+    first.start_again().await;
+    let wake = async {
+        sleep(Duration::from_millis(50)).await;
+        weir.process.signal(Signal::CONT);
+    };
+    let (answer, ()) = tokio::join!(weir.call("tenant=a #hits=100"), wake);
+    assert!(answer.allowed());
+    assert_charged(&[other], "a", 600).await;
+}
+
 /// Waits until the replica has found that Redis came back empty, and has put back what it knows.
 async fn until_put_back(weir: &Weir) {
     eventually("usage is put back", async || weir.process.log().contains("put back the usage"))

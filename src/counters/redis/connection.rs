@@ -103,6 +103,11 @@ impl Connection {
 
         let topology = redis.topology();
         let primary = topology.primary(address);
+        // Only a Cluster can send a call to a node that no check has found yet. Elsewhere this is an
+        // old primary that has come back, and what it was charged would be lost.
+        if primary.is_none() && !topology.layout.is_cluster {
+            return Err(replaced(address));
+        }
         if let Some(primary) = primary {
             if primary.replaced_at > began {
                 return Err(replaced(address));
