@@ -80,6 +80,12 @@ async fn an_old_primary_that_comes_back_is_not_used_again() {
     first.stop().await;
     second.tell("REPLICAOF NO ONE");
     replicas[0].until_recovered("tenant=a").await;
+    // For a moment after an outage, a replica still holds calls to its share.
+    eventually("the outage is over", async || {
+        let log = replicas[0].process.log();
+        !log.contains("deciding without Redis") || log.contains("Redis decides all calls again")
+    })
+    .await;
     replicas[0].call("tenant=a #hits=500").await;
     first.start_again().await;
     replicas.push(replica(POLICY, &urls).await);
