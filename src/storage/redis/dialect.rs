@@ -100,10 +100,8 @@ impl ScriptCommands {
             true => command.arg("EVAL").arg(source),
             false => command.arg("EVALSHA").arg(hash),
         };
-        // One key is declared, since some servers refuse a script with none. Redis 7.4 and Valkey
-        // 8.0 look for a key of a moving slot in the slot of the command before. So this key is of
-        // another slot than the first, and each moving slot then fails at its first read, and not
-        // halfway through the writes.
+        // One key is declared, since some servers refuse a script with none. in_redis.lua says why
+        // it is of another slot than the first.
         let declared = undeclared.then(|| keys.iter().find(|key| key.slot() != keys[0].slot()));
         command.arg(if undeclared { 1 } else { keys.len() });
         let mut name = prefix.to_owned();

@@ -24,6 +24,10 @@ local names, loaded = KEYS
 if #ARGV == 1 then
   loaded = redis.call("MGET", unpack(names))
 else
+  -- Redis 7.4 and Valkey 8.0 look for a key of a moving slot in the slot of the command before. The
+  -- one declared key is of another slot than the first, so after it has been read, each moving slot
+  -- fails at its first read, and not halfway through the writes.
+  redis.pcall("GET", KEYS[1])
   names, loaded = ARGV, {}
   for key = 1, #ARGV - 1 do
     loaded[key] = redis.pcall("GET", names[key])
