@@ -9,7 +9,10 @@ use crate::{
         Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, UsageReport,
     },
     limit::{Kind, MAX_AMOUNT, Rate},
-    policy::attribute::{LEASE, METER, RELEASE, SPENT},
+    policy::{
+        ResponseStatus,
+        attribute::{LEASE, METER, RELEASE, SPENT, STATUS},
+    },
     proto::{
         PROBLEM_JSON,
         envoy::{
@@ -106,8 +109,8 @@ fn values<'a>(
     descriptor.entries.iter().filter(is_set).map(|entry| entry.texts().1)
 }
 
-/// Works out what a request wants done, from its hits and its `meter`, `spent`, `lease` and
-/// `release` entries.
+/// Works out what a request wants done, from its hits and its `meter`, `spent`, `lease`,
+/// `release` and `status` entries.
 fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     let hits_of_call = u64::from(request.hits_addend.max(1));
     let first =
@@ -155,7 +158,9 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     let hits =
         hits.map(|own| own.unwrap_or(hits_of_call)).filter(|&hits| hits > 0 || lease.is_none());
     Ok(if refunds || report.release.is_some() || !report.spent.0.is_empty() {
-        Intent::Report(UsageReport { reservation: lease, ..report })
+        let mut statuses = request.descriptors.iter().flat_map(|it| values(it, STATUS));
+        let status = statuses.find_map(|status| ResponseStatus::parse(&status));
+        Intent::Report(UsageReport { reservation: lease, status, ..report })
     } else {
         Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease })
     })

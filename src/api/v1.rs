@@ -9,7 +9,7 @@ use crate::{
     counters::Fit,
     decision::{Amounts, Ask, Call, DecideError, Decision, Intent, LimitState, UsageReport},
     limit::{Kind, MAX_AMOUNT},
-    policy::attribute,
+    policy::{ResponseStatus, attribute},
     proto::{
         v1,
         v1::{
@@ -143,7 +143,8 @@ pub async fn release(
     timeout: Timeout,
 ) -> DecisionResult {
     let release = Some(lease_of(frontend, &request)?);
-    let report = UsageReport { release, was_granted: true, ..UsageReport::default() };
+    let status = ResponseStatus::new(request.status);
+    let report = UsageReport { release, status, was_granted: true, ..UsageReport::default() };
     let call =
         checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(frontend, Call { timeout, ..call }).await
@@ -224,12 +225,13 @@ async fn decide(frontend: &Frontend, call: Call<'_>) -> DecisionResult {
     let decision = frontend.decide(&active, &call).await?;
     let mut answer = to_answer(&decision);
     if answer.allowed
-        && let Intent::Ask(Ask { lease: Some(lease), .. }) = &call.intent
+        && let Intent::Ask(Ask { lease: Some(lease), hits, .. }) = &call.intent
     {
         let limits = decision.limits.iter().map(|state| state.rule.limit);
         let leases = limits.filter(|limit| limit.kind == Kind::Concurrent);
         answer.lease_ms = leases.map(|limit| limit.rate.period.length()).min().unwrap_or(0);
         answer.lease = lease.to_string();
+        answer.expects_release = decision.expects_release(*hits);
     }
     Ok(answer)
 }

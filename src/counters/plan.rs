@@ -150,6 +150,8 @@ pub enum Op {
     Restore = 8,
     /// Raises the counter to what a replica's copy shows, after Redis has lost data.
     PutBack = 9,
+    /// Removes the receipt, so that no release can return what it held.
+    Keep = 10,
 }
 
 impl Op {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     counters::{Counter, MAX_COUNTERS, Op, Plan},
     directory::{Client, PinnedTenant, gives_more},
-    limit::{Calendar, Kind},
+    limit::Calendar,
     policy::{Domain, Origin, Rule},
     storage::{Key, StoreError},
     telemetry::DomainMetrics,
@@ -111,8 +111,7 @@ impl<'a> Account<'a> {
     /// Clears the client's counters under these rules, with those for `per` values and leases.
     pub async fn reset(&self, limiter: &Limiter, rules: &[&Rule]) -> Result<(), StoreError> {
         let own_key = self.subject.client.key(&self.subject.domain.name);
-        let has_more_keys =
-            |rule: &Rule| !rule.options.per.is_empty() || rule.limit.kind == Kind::Concurrent;
+        let has_more_keys = |rule: &Rule| !rule.options.per.is_empty() || rule.needs_lease();
         let all_keys = if rules.iter().any(|rule| has_more_keys(rule)) {
             limiter.store.keys_beside(own_key).await?
         } else {

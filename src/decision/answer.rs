@@ -149,6 +149,15 @@ impl<'a> Decision<'a> {
         self.limits.iter().any(|state| state.reading.degraded)
     }
 
+    /// Says whether a call that has passed with a lease and these `hits` holds anything that its
+    /// release may give back.
+    pub fn expects_release(&self, hits: Option<u64>) -> bool {
+        self.limits.iter().any(|LimitState { rule, reading }| {
+            let takes = rule.limit.kind == Kind::Concurrent || hits > Some(0);
+            rule.needs_lease() && takes && reading.fit == Fit::Now
+        })
+    }
+
     /// Gives the limit that speaks for the call.
     pub fn binding(&self) -> Option<&LimitState<'a>> {
         LimitState::binding(self.enforced())

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use crate::directory::PinnedTenant;
+use crate::{directory::PinnedTenant, policy::ResponseStatus};
 
 /// One question to the limiter.
 #[derive(Debug)]
@@ -54,7 +54,8 @@ pub struct Ask<'a> {
     pub hits: Option<u64>,
     /// The amount of each meter. 0 asks whether any is left.
     pub meters: Amounts<'a>,
-    /// The ID under which the call takes or renews a place under `concurrent` limits.
+    /// The ID under which the call takes or renews a place under `concurrent` limits, and takes a
+    /// hit under those with `count`.
     pub lease: Option<Cow<'a, str>>,
     /// An ID marks the meters' amounts as estimates, which a report may replace.
     pub reservation: Option<Cow<'a, str>>,
@@ -70,6 +71,8 @@ pub struct UsageReport<'a> {
     pub refunded: Amounts<'a>,
     /// The ID of the lease that has ended.
     pub release: Option<Cow<'a, str>>,
+    /// The status of the response with which that lease has ended, if it is known.
+    pub status: Option<ResponseStatus>,
     /// The lease or reservation is known to have been granted. A gateway also reports refused ones.
     pub was_granted: bool,
 }

@@ -6,7 +6,10 @@ use super::{Ask, DecideError, Intent, Subject, UsageReport, rules};
 use crate::{
     counters::{Counter, Extras, MAX_COUNTERS, Op},
     limit::{Kind, Millis},
-    policy::{Factor, Rule},
+    policy::{
+        Factor, Rule,
+        attribute::{ENDPOINT, PATH},
+    },
     storage::Key,
     telemetry::DomainMetrics,
 };
@@ -57,18 +60,19 @@ pub fn plan<'a>(
         Intent::Usage => rules::of_usage(subject),
         _ => rules::applying(subject),
     };
+    let applying = rules.len();
     if let Intent::Report(UsageReport { release: Some(_), .. }) = intent {
         // A release need not repeat the endpoint and attributes that its lease was taken with.
         let is_new = |rule: &Rule| rules.iter().all(|(_, listed)| listed.number != rule.number);
         let others = rules::of_client(subject)
             .into_iter()
-            .filter(|(_, rule)| rule.limit.kind == Kind::Concurrent && is_new(rule));
+            .filter(|(_, rule)| rule.needs_lease() && is_new(rule));
         rules.extend(others.take(MAX_COUNTERS / 2).collect_vec());
     }
 
     let client_key = subject.client.key(&subject.domain.name);
     let (mut planned, mut pools) = (Planned::with_capacity(rules.len()), Planned::default());
-    for (_, rule) in rules {
+    for (place, (_, rule)) in rules.into_iter().enumerate() {
         let operation = match intent {
             Intent::Ask(ask) => asked(rule, subject, ask),
             Intent::Report(report) => reported(rule, subject, report)
@@ -78,14 +82,12 @@ pub fn plan<'a>(
                 Operation::look(1).filter(|_| !rule.shared || !rule.options.per.is_empty())
             }
         };
-        let Some(operation) = operation else {
-            if rule.limit.kind == Kind::Concurrent
-                && matches!(intent, Intent::Ask(Ask { hits: Some(1..), .. }))
-            {
-                metrics.lease_missing(rule);
-            }
-            continue;
-        };
+        if rule.needs_lease()
+            && matches!(intent, Intent::Ask(Ask { hits: Some(1..), lease: None, .. }))
+        {
+            metrics.lease_missing(rule);
+        }
+        let Some(operation) = operation else { continue };
 
         let mut add = |key: Key, in_pool: bool| {
             let part = if in_pool { &mut pools } else { &mut planned };
@@ -95,7 +97,10 @@ pub fn plan<'a>(
         let has_per = each_key(rule, subject, client_key, |key| add(key, rule.shared));
         if !has_per && !matches!(intent, Intent::Usage) {
             add(client_key, false);
-            metrics.per_missing(rule);
+            // A release that names its endpoint owes no attributes to the limits of other ones.
+            if place < applying || !subject.has(PATH) && !subject.has(ENDPOINT) {
+                metrics.per_missing(rule);
+            }
         }
         if matches!(intent, Intent::Ask(_)) {
             metrics.applied(rule.number);
@@ -147,7 +152,11 @@ fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Ope
         (None, Some(hits)) => match (hits, cost(rule, subject)) {
             (_, 0) => None,
             (0, cost) => Operation::look(cost),
-            (hits, cost) => Operation::new(Op::Take, hits.saturating_mul(cost), None),
+            (hits, cost) => {
+                // The hit is taken at once, so that requests in flight cannot pass the limit.
+                let lease = ask.lease.as_deref().filter(|_| rule.options.statuses.is_some());
+                Operation::new(Op::Take, hits.saturating_mul(cost), lease)
+            }
         },
     }
 }
@@ -158,6 +167,11 @@ fn reported<'a>(
     subject: &Subject<'_>,
     report: &'a UsageReport<'_>,
 ) -> Option<Operation<'a>> {
+    // A refund has no part here, since the hit that it took off could be another request's failure.
+    if let Some(statuses) = &rule.options.statuses {
+        let op = if statuses.count(report.status) { Op::Keep } else { Op::Release };
+        return Operation::new(op, 0, Some(report.release.as_deref()?));
+    }
     let refund = |amount: u64| match rule.limit.kind {
         // A turn that has passed cannot be taken back.
         Kind::Pace { .. } => None,

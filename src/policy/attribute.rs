@@ -15,6 +15,8 @@ pub const METER: &str = "meter";
 pub const SPENT: &str = "spent";
 pub const LEASE: &str = "lease";
 pub const RELEASE: &str = "release";
+/// Beside `release`, the status of the response. In any other call it is the user's own.
+pub const STATUS: &str = "status";
 
 /// Says whether the attribute is one that tells what a `ShouldRateLimit` call does, and not who
 /// makes it.

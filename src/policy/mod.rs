@@ -18,6 +18,7 @@ mod problem;
 mod rate;
 mod route;
 mod rule;
+mod statuses;
 pub mod yaml;
 
 pub use self::{
@@ -33,6 +34,7 @@ pub use self::{
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_timeout},
     rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    statuses::{ResponseStatus, Statuses},
 };
 
 /// A command means this domain when there are several and it names none. The starter policy has it.

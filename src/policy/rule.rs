@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use super::Condition;
-use crate::limit::{CounterId, Limit, OnStoreFailure, Period};
+use super::{Condition, Statuses};
+use crate::limit::{CounterId, Kind, Limit, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
@@ -44,6 +44,8 @@ pub struct Options {
     pub costs: Arc<[Factor]>,
     /// The name of what is counted, in lower case. With None, requests are counted.
     pub meter: Option<Arc<str>>,
+    /// Only responses with these statuses count. With None, every request does.
+    pub statuses: Option<Statuses>,
     pub cooldown: Option<Period>,
     pub fair: bool,
     /// The shares of a fair pool that a client of a tier gets, sorted by the tier's number.
@@ -95,14 +97,20 @@ impl fmt::Display for Shadow {
 }
 
 impl Rule {
-    /// Words the rule's endpoints and these of its conditions, as clauses that each begin with a
-    /// comma.
+    /// Says whether a request holds something under this rule until its lease is released.
+    pub fn needs_lease(&self) -> bool {
+        self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
+    }
+
+    /// Words the rule's statuses, its endpoints and these of its conditions, as clauses that each
+    /// begin with a comma.
     pub fn describe_scope<'a>(
         &self,
         mut matches: impl Iterator<Item = &'a Condition>,
         mut excepts: impl Iterator<Item = &'a Condition>,
     ) -> String {
         let clauses = [
+            ("counting only status", self.options.statuses.iter().join("")),
             ("on", self.options.endpoints.iter().map(|(_, name)| name).join(" or ")),
             ("when", matches.join(" and ")),
             ("except when", excepts.join(" and ")),
@@ -119,6 +127,7 @@ impl fmt::Display for Rule {
         }
         let Options {
             endpoints: _,
+            statuses: _,
             matches,
             excepts,
             per,

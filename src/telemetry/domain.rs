@@ -130,9 +130,11 @@ impl DomainMetrics {
         self.activity(activity).decided(verdict);
     }
 
-    /// Counts a request that took no place under a concurrent limit, because it had no lease.
+    /// Counts a request that had no lease, and so took no place under a concurrent limit, or took a
+    /// hit for good under one with `count`.
     pub fn lease_missing(&self, rule: &Rule) {
-        self.count_lack(&self.lease_missing, "weir_lease_missing_total", rule, || Need::Lease);
+        let need = || if rule.options.statuses.is_some() { Need::Report } else { Need::Lease };
+        self.count_lack(&self.lease_missing, "weir_lease_missing_total", rule, need);
     }
 
     /// Counts a call that did not say who made it, and so shared the rule's counter with others.

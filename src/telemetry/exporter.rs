@@ -56,7 +56,7 @@ fn describe() {
     describe_counter!("weir_policy_reloads_total", "Tries to reload the policy, by their result.");
     describe_counter!(
         "weir_lease_missing_total",
-        "Requests that took no place under a concurrent limit for lack of a lease."
+        "Requests without the lease that a concurrent limit or one with count needs."
     );
     describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
     describe_counter!("weir_unknown_endpoint_total", "Calls that name an unknown endpoint.");

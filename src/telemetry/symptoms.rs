@@ -77,6 +77,8 @@ impl Rejections {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Need {
     Lease,
+    /// A lease, under which the status of the response could be reported.
+    Report,
     /// One or more of the attributes in the limit's `per`.
     Attributes(Vec<String>),
     /// Anything that tells who makes the call.
@@ -88,6 +90,9 @@ impl Need {
     pub fn describe(&self, limit: &str) -> String {
         match self {
             Self::Lease => format!("a `lease`, so the limit `{limit}` does not count them"),
+            Self::Report => {
+                format!("a `lease`, so the limit `{limit}` counts them whatever their status")
+            }
             Self::Attributes(names) => format!(
                 "`{}`, so the limit `{limit}` counts all such calls of a client together",
                 names.join("` or `"),

@@ -7,6 +7,7 @@ mod behaviour;
 mod callers;
 mod cli;
 mod client;
+mod counted;
 mod descriptor_files;
 mod descriptors;
 mod directory;

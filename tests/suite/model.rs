@@ -265,7 +265,7 @@ impl Model {
         }
         let mut amount = i128::from(counter.amount);
         match counter.op {
-            Op::Tally | Op::Clear | Op::Restore | Op::PutBack => {
+            Op::Tally | Op::Clear | Op::Restore | Op::PutBack | Op::Keep => {
                 unreachable!("no history has them")
             }
             Op::Take if counter.limit.kind == Kind::Concurrent => {

@@ -14,7 +14,8 @@ crate::on_each_store!(
     a_retry_is_charged_once,
     a_retry_is_never_free_of_the_limits,
     a_reservation_is_settled_once,
-    a_lease_has_a_life_cycle
+    a_lease_has_a_life_cycle,
+    a_release_brings_the_status
 );
 
 /// A request for tenant `a` in domain `api`, with these fields too.
@@ -52,6 +53,29 @@ async fn a_retry_is_charged_once(stores: Stores) {
 
     stores.wait(600_000);
     assert!(!call!(weir.check("idempotencyKey": "late")).allowed);
+}
+
+async fn a_release_brings_the_status(stores: Stores) {
+    let weir = stores.replica(
+        "limits:
+  guesses: { rate: 2/min, count: { status: 401 }, match: { tenant: a } }
+  jobs: { concurrent: 1, match: { tenant: b } }
+  minute: 99/min",
+    );
+    let expects = |answer: Decision| (answer.expects_release, answer.lease_ms);
+    assert_eq!(expects(call!(weir.acquire("attributes": { "tenant": "b" }))), (true, 600_000));
+    assert_eq!(expects(call!(weir.acquire("attributes": { "tenant": "c" }))), (false, 0));
+    assert_eq!(expects(call!(weir.acquire("hits": 0))), (false, 0));
+
+    for (status, kept) in [(200, 0), (500, 0), (401, 1), (0, 2)] {
+        let key = format!("k{status}");
+        let lease = call!(weir.acquire("idempotencyKey": key)).lease;
+        assert_eq!(expects(call!(weir.acquire("idempotencyKey": key))), (true, 0));
+        assert_eq!(expects(call!(weir.renew("lease": lease))), (false, 0));
+        assert_eq!(used(&call!(weir.release("lease": lease, "status": status))), [kept]);
+    }
+    let refused = call!(weir.acquire());
+    assert_eq!((&*refused.refused_by, refused.expects_release), ("guesses", false));
 }
 
 async fn a_retry_is_never_free_of_the_limits(stores: Stores) {

@@ -39,6 +39,7 @@ impl Lease {
             domain: connection.domain.to_string(),
             attributes: call.attributes.clone(),
             lease: random_id(),
+            status: 0,
         };
         let request = AcquireRequest {
             domain: lease.domain.clone(),

@@ -55,7 +55,7 @@ impl Debt {
                 let used = if reading.degraded { 0 } else { used };
                 (DebtKind::GiveBack { used, delay }, reading)
             }
-            (Action::Look, _) | (_, Op::Check | Op::Clear | Op::PutBack) => return None,
+            (Action::Look, _) | (_, Op::Check | Op::Clear | Op::PutBack | Op::Keep) => return None,
             // A report may put a bucket into debt, which a sum of charges may not.
             (_, Op::Record) if extras.receipt_key.is_some() || refills(&counter.limit) => {
                 (DebtKind::Settlement, outcome.readings[place])
@@ -185,7 +185,9 @@ impl DebtGroup {
 
     /// Says whether to carry the group out twice does no more than to carry it out once.
     pub fn is_repeatable(&self) -> bool {
-        self.idempotency_key.is_some() && !self.gives_back()
-            || self.debts.iter().all(|debt| debt.spec.limit().kind == Kind::Concurrent)
+        let is_harmless = |debt: &Debt| {
+            debt.kind == DebtKind::Release || debt.spec.limit().kind == Kind::Concurrent
+        };
+        self.idempotency_key.is_some() && !self.gives_back() || self.debts.iter().all(is_harmless)
     }
 }

@@ -126,6 +126,9 @@ impl Share {
                 let size = size.saturating_sub(self.held_back(counter, fleet, now));
                 resize(&mut projected.limit, size.min(MAX_AMOUNT));
             }
+            // A hit comes back only by its receipt. Were one presumed, the report of a refused
+            // request could buy another guess.
+            Op::Release if !is_lease => {}
             Op::Record | Op::Release => {
                 let kept = self.after_report(counter, receipt);
                 (projected.op, projected.amount) =

@@ -251,6 +251,7 @@ pub fn names() -> Vec<(String, String)> {
         ("OP.CLEAR", f64::from(Op::Clear as u8)),
         ("OP.RESTORE", f64::from(Op::Restore as u8)),
         ("OP.PUT_BACK", f64::from(Op::PutBack as u8)),
+        ("OP.KEEP", f64::from(Op::Keep as u8)),
         ("PROBLEM.IN_FUTURE", 1.0),
         ("PROBLEM.WRONG_CALENDAR", 2.0),
         ("WAIT.NEVER", NEVER),

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 21] = [
+const KEYS: [&str; 22] = [
     "rate",
     "quota",
     "pace",
@@ -31,6 +31,7 @@ const KEYS: [&str; 21] = [
     "message",
     "cost",
     "meter",
+    "count",
     "cooldown",
     "fair",
     "weight",

@@ -11,10 +11,11 @@ use super::{
 use crate::{
     limit::{Kind, Limit, MAX_AMOUNT},
     policy::{
-        Addresses, Condition, Domain, Factor, Mistake, Names, Options, RequestPath,
+        Addresses, Condition, Domain, Factor, Mistake, Names, Options, RequestPath, Statuses,
         addresses::parse_network,
         attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TIER, is_instruction},
         rate::{parse_amount, parse_duration},
+        statuses::parse_range,
         yaml::{Entry, Node},
     },
 };
@@ -24,7 +25,7 @@ const MAX_METER_BYTES: usize = 64;
 
 /// Reads a limit's options over those that it overrides. An option that is not restated keeps what
 /// `options` has, and one that is restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 13], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 14], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
@@ -33,6 +34,7 @@ pub fn read(fields: [Option<Node<'_>>; 13], options: &mut Options, domain: &Doma
         message,
         costs,
         meter,
+        count,
         cooldown,
         fair,
         weights,
@@ -75,6 +77,9 @@ pub fn read(fields: [Option<Node<'_>>; 13], options: &mut Options, domain: &Doma
     if let Some(meter) = meter {
         options.meter = meter.parse("meter: tokens", parse_meter);
     }
+    if let Some(count) = count {
+        options.statuses = read_statuses(count);
+    }
     if let Some(cooldown) = cooldown {
         let none = ["0", "0s"].iter().any(|zero| cooldown.is_word(zero));
         options.cooldown =
@@ -106,6 +111,16 @@ pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), M
             is_concurrent && has_meter,
             "a lease takes one place, so `concurrent` has no `meter`",
             "remove `meter`",
+        ),
+        (
+            options.statuses.is_some() && has_meter,
+            "`count` picks requests, and this limit has a `meter`",
+            "remove one of the two",
+        ),
+        (
+            options.statuses.is_some() && (is_concurrent || is_paced),
+            "only a `rate` or a `quota` can have `count`",
+            "remove `count`",
         ),
         (
             options.fair && !shared,
@@ -160,6 +175,17 @@ fn read_factors(
         })
     });
     factors.sorted_by_key(|factor| factor.number).collect()
+}
+
+/// Reads the value of `count`. It gives None if that is empty, and so every request counts.
+fn read_statuses(count: Node<'_>) -> Option<Statuses> {
+    const EXAMPLE: &str = "count: { status: [401, 403] }";
+    let [statuses] = count.fields(EXAMPLE, ["status"]);
+    let statuses = statuses?;
+    if statuses.items().len() == 0 {
+        statuses.complain("`status` is empty", format!("write it like `{EXAMPLE}`"));
+    }
+    Some(Statuses::new(statuses.items().filter_map(|item| item.parse(EXAMPLE, parse_range))))
 }
 
 /// Reads a meter's name, which must be fit to be part of a header's name.

@@ -207,6 +207,12 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
                      narrow the limit with `endpoint` or `match` to the calls that have one."
                         .to_owned(),
                 ),
+                Need::Report => (
+                    "lease-missing",
+                    "Send a `lease` with each such call, and `release` it with the response's \
+                     `status`. Forward auth cannot do that."
+                        .to_owned(),
+                ),
                 Need::Identity => (
                     "identity-missing",
                     "Have the gateway send the client's IP address as `remote_address`. If the \

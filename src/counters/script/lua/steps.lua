@@ -177,6 +177,8 @@ local function apply(call, step)
   elseif op == OP.RECORD or op == OP.RELEASE then
     local spent = op == OP.RECORD and amount or 0
     if step.receipt then receipts.settle(step, spent) else charge(step, spent) end
+  elseif op == OP.KEEP then
+    records.remove(step.receipt)
   elseif op == OP.REFUND then
     if step.late and step.late.due <= run.now then return end
     refund(step, step.weight and min(amount, step.pool.usage.used) or amount)

@@ -1,0 +1,3 @@
+//! Who is counted, and for what.
+
+mod failures;
