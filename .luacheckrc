@@ -15,3 +15,10 @@ local kong = {
 }
 files["deploy/kong"] = kong
 files["tests/kong"] = kong
+
+-- Envoy runs LuaJIT, and calls these two functions of a filter.
+files["deploy/envoy"] = {
+  std = "luajit",
+  new_read_globals = {},
+  globals = { "envoy_on_request", "envoy_on_response" },
+}

@@ -13,7 +13,7 @@ use weir_client::{Call, Client};
 
 use crate::support::{
     eventually, free_port,
-    gateway::{App, DEPLOY, Gateway, check_grpc_refusal},
+    gateway::{App, DEPLOY, Gateway, check_grpc_refusal, run_envoy},
     process::Process,
     prometheus::Prometheus,
     redis::{Cluster, RedisServer},
@@ -31,23 +31,10 @@ pub async fn start_envoy_with(
     edit: impl FnOnce(String) -> String,
     flags: &[&str],
 ) -> Gateway {
-    let (port, app) = (free_port(), Arc::<App>::default());
-    let config = fs::read_to_string(format!("{DEPLOY}/envoy/{file}")).unwrap();
-    let mut config = edit(config).replace("timeout: 0.1s", "timeout: 20s");
-    let weirs = (8081..)
-        .zip(replicas.iter().map(|weir| weir.grpc.rsplit(':').next().unwrap().parse().unwrap()));
-    for (written, actual) in [(10_000, port), (3000, app.start().await)].into_iter().chain(weirs) {
-        let [written, actual] = [written, actual].map(|port: u16| format!("port_value: {port} "));
-        assert!(config.contains(&written), "{written}");
-        config = config.replace(&written, &actual);
-    }
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("envoy.yaml"), config).unwrap();
-    let mut command = Command::new("envoy");
-    command.args(["--config-path", "envoy.yaml", "--disable-hot-restart", "--concurrency", "1"]);
-    let process = Process::start(command.args(flags), folder);
-
-    eventually("Envoy serves", async || process.log().contains("starting workers")).await;
+    let app = Arc::<App>::default();
+    let config = edit(fs::read_to_string(format!("{DEPLOY}/envoy/{file}")).unwrap());
+    let (process, port) =
+        run_envoy(Command::new("envoy").args(flags), &config, app.start().await, replicas).await;
     Gateway { process, port, app }.when_ready(if file == "streams.yaml" { 404 } else { 200 }).await
 }
 

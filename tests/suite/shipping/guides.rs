@@ -30,6 +30,11 @@ async fn the_tutorial_ends_with_a_429_from_envoy_in_prometheus() {
 }
 
 #[tokio::test]
+async fn the_commands_in_the_jwt_guide_work() {
+    follow("docs/guides/jwt.md").await;
+}
+
+#[tokio::test]
 async fn the_commands_in_the_guides_work() {
     for guide in ["choosing-limits", "monitoring", "securing", "services", "support", "tenants"] {
         follow(&format!("docs/guides/{guide}.md")).await;

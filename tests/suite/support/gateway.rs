@@ -1,5 +1,6 @@
 use std::{
     fs,
+    os::unix::fs::symlink,
     process::Command,
     sync::{
         Arc,
@@ -161,6 +162,31 @@ impl Gateway {
         );
         refusal
     }
+}
+
+/// Runs Envoy on a config from deploy/envoy, with real ports for its own 10000, the app's 3000 and
+/// the replicas' from 8081, and with time enough for a busy machine. Returns it with its port.
+pub async fn run_envoy(
+    command: &mut Command,
+    config: &str,
+    app_port: u16,
+    replicas: &[Weir],
+) -> (Process, u16) {
+    let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+    let mut config = config.replace("timeout: 0.1s", "timeout: 20s");
+    let weirs = (8081..)
+        .zip(replicas.iter().map(|weir| weir.grpc.rsplit(':').next().unwrap().parse().unwrap()));
+    for (written, actual) in [(10_000, port), (3000, app_port)].into_iter().chain(weirs) {
+        let [written, actual] = [written, actual].map(|port: u16| format!("port_value: {port} "));
+        assert!(config.contains(&written), "{written}");
+        config = config.replace(&written, &actual);
+    }
+    fs::write(folder.path().join("envoy.yaml"), config).unwrap();
+    symlink(DEPLOY, folder.path().join("deploy")).unwrap();
+    command.args(["--config-path", "envoy.yaml", "--disable-hot-restart", "--concurrency", "1"]);
+    let process = Process::start(command, folder);
+    eventually("Envoy serves", async || process.log().contains("starting workers")).await;
+    (process, port)
 }
 
 /// Makes a gRPC call to this port, for a client that is being refused by the limit `minute`.

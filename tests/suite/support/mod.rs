@@ -4,6 +4,7 @@ pub mod certificates;
 pub mod fleet;
 pub mod gateway;
 pub mod in_process;
+pub mod llm;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;
@@ -40,6 +41,7 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
+#[derive(Debug)]
 pub struct HttpAnswer {
     pub status: u16,
     pub headers: hyper::HeaderMap,
