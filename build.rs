@@ -17,7 +17,6 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     tonic_prost_build::configure()
         .build_transport(false)
-        .codec_path("crate::proto::codec::SmallBuffers")
         // Maps are sorted, so that equal requests encode alike.
         .btree_map(".")
         .compile_well_known_types(true)

@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .build_server(false)
+        .codec_path("crate::codec::SmallBuffers")
         // Maps are sorted, so that equal requests encode alike.
         .btree_map(".")
         .compile_fds(protox::compile(["weir.proto"], [folder])?)?;

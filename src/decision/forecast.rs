@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use compact_str::CompactString;
 use itertools::Itertools;
 
 use super::{
@@ -55,7 +56,7 @@ pub enum Barrier {
     /// The `deny` list has the client, or else this address or endpoint of its calls.
     Denied { address: Option<String>, endpoint: Option<String> },
     /// The subject is the client, its tier, or an address that its calls come from.
-    Blocked { subject: Arc<str>, block: Block },
+    Blocked { subject: CompactString, block: Block },
     /// The client's calls name two tenants or keys.
     Conflict,
     /// A limit has no room for the call.
@@ -288,7 +289,7 @@ impl Account<'_> {
         });
         let own = subject.tenant.into_iter().flat_map(|tenant| tenant.limits.rules()).cloned();
         Tenant {
-            name: Arc::default(),
+            name: CompactString::default(),
             tier: subject.tier,
             calendar: self.calendar().clone(),
             shadow: subject.tenant.and_then(|tenant| tenant.shadow),

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock, atomic::AtomicU32};
 
+use compact_str::CompactString;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -12,7 +13,7 @@ use crate::policy::{Domain, KeyHash, Layer, Tenant};
 #[derive(Debug)]
 pub struct IndexEntry {
     /// This is a client as it is shown, or `tier:NAME`.
-    pub subject: Arc<str>,
+    pub subject: CompactString,
     /// This is the time of the change in milliseconds, or just above the version before it.
     pub version: u64,
     pub record: DirectoryRecord,
@@ -105,7 +106,7 @@ impl IndexEntry {
             rules.push(rule);
         }
         Tenant {
-            name: Arc::clone(&self.subject),
+            name: self.subject.clone(),
             tier,
             calendar: record.calendar(domain, policy_entry),
             shadow: policy_entry.and_then(|tenant| tenant.shadow),

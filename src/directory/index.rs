@@ -1,12 +1,16 @@
 //! Holds the records in memory, where calls look them up by subject or by API key.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+use std::{
+    borrow::Borrow,
+    hash::{Hash, Hasher},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use arc_swap::ArcSwap;
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -26,7 +30,7 @@ pub struct KeyOwner {
 
 /// The records of one domain. It has any number of readers, and one writer at a time.
 pub struct TenantIndex {
-    entries: DashMap<Arc<str>, Arc<IndexEntry>, RandomState>,
+    entries: DashMap<BySubject, (), RandomState>,
     /// This finds an entry by the first bytes of a key's hash.
     keys: DashMap<u64, Arc<IndexEntry>, RandomState>,
     /// This counts the entries that have a block.
@@ -34,6 +38,29 @@ pub struct TenantIndex {
     writes: AtomicUsize,
     summary: Mutex<IndexSummary>,
 }
+
+/// An entry as the key of a map, which spares the map a copy of its subject.
+struct BySubject(Arc<IndexEntry>);
+
+impl Borrow<str> for BySubject {
+    fn borrow(&self) -> &str {
+        &self.0.subject
+    }
+}
+
+impl Hash for BySubject {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.subject.as_str().hash(hasher);
+    }
+}
+
+impl PartialEq for BySubject {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.subject == other.0.subject
+    }
+}
+
+impl Eq for BySubject {}
 
 /// Keeps up to date what would otherwise take a look at every entry.
 #[derive(Default)]
@@ -57,7 +84,7 @@ impl Default for TenantIndex {
 
 impl TenantIndex {
     pub fn get(&self, subject: &str) -> Option<Arc<IndexEntry>> {
-        self.entries.get(subject).map(|entry| Arc::clone(&entry))
+        self.entries.get(subject).map(|entry| Arc::clone(&entry.key().0))
     }
 
     /// Gives the subject's record without the exceptions that have ended, or else an empty one.
@@ -108,8 +135,8 @@ impl TenantIndex {
     pub fn entries(&self, is_wanted: impl Fn(&IndexEntry) -> bool) -> Vec<Arc<IndexEntry>> {
         self.entries
             .iter()
-            .filter(|entry| is_wanted(entry))
-            .map(|entry| Arc::clone(&entry))
+            .filter(|entry| is_wanted(&entry.key().0))
+            .map(|entry| Arc::clone(&entry.key().0))
             .collect()
     }
 
@@ -131,9 +158,16 @@ impl TenantIndex {
     /// finds either the old entry or the new one.
     pub(super) fn put(&self, subject: &str, new: Option<Arc<IndexEntry>>) {
         let old = match &new {
-            Some(new) => self.entries.insert(Arc::clone(&new.subject), Arc::clone(new)),
-            None => self.entries.remove(subject).map(|(_, old)| old),
+            Some(new) => match self.entries.entry(BySubject(Arc::clone(new))) {
+                Entry::Occupied(place) => Some(place.replace_entry(())),
+                Entry::Vacant(place) => {
+                    place.insert(());
+                    None
+                }
+            },
+            None => self.entries.remove(subject),
         };
+        let old = old.map(|(BySubject(old), ())| old);
         if let Some(new) = &new {
             for key in new.all_keys() {
                 // Two entries can have the same key only after a store has lost a write.
@@ -165,8 +199,8 @@ impl IndexSummary {
         old: Option<&DirectoryRecord>,
         new: Option<&DirectoryRecord>,
     ) {
-        if let Some(tier) = new.and_then(|new| new.tier.clone()) {
-            *self.tenants_by_tier.entry(tier).or_default() += 1;
+        if let Some(tier) = new.and_then(|new| new.tier.as_deref()) {
+            *self.tenants_by_tier.entry(tier.into()).or_default() += 1;
         }
         if let Some(tier) = old.and_then(|old| old.tier.as_deref())
             && let Some(count) = self.tenants_by_tier.get_mut(tier)

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+use compact_str::CompactString;
 use itertools::Itertools;
 use jiff::Timestamp;
 
@@ -27,7 +28,7 @@ pub struct Mirror {
     scans: u32,
     needs_scan: bool,
     /// These domains and subjects have records in memory that the last scan did not find.
-    lost: Vec<(Box<str>, Arc<str>)>,
+    lost: Vec<(Box<str>, CompactString)>,
     latest_version: u64,
 }
 
@@ -86,7 +87,7 @@ impl Mirror {
         for (domain, index) in self.indexes.all().into_iter().filter(|_| !self.indexes.is_loading())
         {
             let lost = index.entries(|entry| entry.stored_since.load(Relaxed) != self.scans);
-            self.lost.extend(lost.iter().map(|entry| (domain.clone(), Arc::clone(&entry.subject))));
+            self.lost.extend(lost.iter().map(|entry| (domain.clone(), entry.subject.clone())));
         }
         if !self.lost.is_empty() {
             tracing::warn!(

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,7 @@ pub struct DirectoryRecord {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub tier: Option<Box<str>>,
+    pub tier: Option<CompactString>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timezone: Option<Box<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use compact_str::CompactString;
 use foldhash::{HashMap, HashSet};
 
 use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
@@ -50,7 +51,7 @@ pub enum HeaderFamily {
 /// A named client, with the settings and limits that it has of its own.
 #[derive(Debug)]
 pub struct Tenant {
-    pub name: Arc<str>,
+    pub name: CompactString,
     pub tier: Option<usize>,
     pub calendar: Calendar,
     pub shadow: Option<bool>,

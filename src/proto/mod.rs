@@ -3,7 +3,6 @@
 //! The files in proto/ come in through build.rs. Rust types go out, with their protobuf and JSON
 //! encodings, for the front ends in `api` and for the commands that call a running service.
 
-pub(crate) mod codec;
 pub mod envoy;
 
 /// The messages and stubs of Weir's own API, `weir.v1`.

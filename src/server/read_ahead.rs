@@ -130,6 +130,8 @@ impl<Stream> Drop for ReadAhead<Stream> {
     }
 }
 
+/// It offers no vectored writes. With those, h2 would make a system call for each answer of over
+/// 256 bytes, as a refusal is. Without them, it gathers answers of up to 1 KiB.
 impl<Stream: AsyncWrite + Unpin> AsyncWrite for ReadAhead<Stream> {
     fn poll_write(
         mut self: Pin<&mut Self>,
@@ -137,18 +139,6 @@ impl<Stream: AsyncWrite + Unpin> AsyncWrite for ReadAhead<Stream> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -2,6 +2,7 @@ use std::{fmt::Display, sync::Arc};
 
 use metrics::{Counter, counter};
 
+use super::redis::Address;
 use crate::limit::Millis;
 
 /// Why a store gave no outcome.
@@ -20,9 +21,9 @@ pub enum StoreError {
     #[error("the store's clock keeps leaving the quota's period")]
     WrongCalendar { store_time: Millis },
     #[error("the Cluster slot has moved to {node}")]
-    Moved { node: Arc<str> },
+    Moved { node: Address },
     #[error("the Cluster slot is moving to {node}")]
-    Ask { node: Arc<str> },
+    Ask { node: Address },
     #[error("the Cluster slot is moving")]
     TryAgain,
     #[error("Redis keeps closing the connection")]

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use http::Uri;
 use tokio::time::Instant;
 use tonic::{Status, transport::Channel};
 
@@ -15,6 +16,7 @@ use crate::{
     },
     retry::retry,
     throttle::Throttle,
+    transport::Transport,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,16 +33,21 @@ impl Client {
     ///
     /// It connects on first use, and again after a failure. Call this within a Tokio runtime.
     pub fn new(address: &str, domain: &str) -> Result<Self, Error> {
-        let endpoint =
-            Channel::from_shared(format!("http://{}", address.trim_start_matches("http://")))
-                .map_err(|_| Status::invalid_argument(format!("`{address}` is not HOST:PORT")))?;
-        Ok(Self::from_channel(endpoint.connect_timeout(DEFAULT_TIMEOUT).connect_lazy(), domain))
+        let not_an_address = |_| Status::invalid_argument(format!("`{address}` is not HOST:PORT"));
+        let origin = format!("http://{}", address.trim_start_matches("http://"));
+        let origin: Uri = origin.parse().map_err(not_an_address)?;
+        Ok(Self::with_stub(LimiterClient::with_origin(Transport::direct(), origin), domain))
     }
 
-    /// Makes a client on a channel of your own, such as one that balances over replicas.
+    /// Makes a client on a channel of your own, such as one with TLS or one that balances over
+    /// replicas.
     pub fn from_channel(channel: Channel, domain: &str) -> Self {
+        Self::with_stub(LimiterClient::new(Transport::Channel(channel)), domain)
+    }
+
+    fn with_stub(stub: LimiterClient<Transport>, domain: &str) -> Self {
         let connection = Connection {
-            stub: LimiterClient::new(channel),
+            stub,
             domain: domain.into(),
             timeout: DEFAULT_TIMEOUT,
             on_failure: OnFailure::Closed,

@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tonic::{Request, Response, Status, metadata::AsciiMetadataValue, transport::Channel};
+use tonic::{Request, Response, Status, metadata::AsciiMetadataValue};
 
 use crate::{
     error::Error,
     proto::{Decision, limiter_client::LimiterClient},
+    transport::Transport,
 };
 
 const TOKEN_HEADER: &str = "weir-token";
@@ -25,7 +26,7 @@ pub enum OnFailure {
 /// A gRPC channel to Weir, with the settings that every request needs.
 #[derive(Clone)]
 pub struct Connection {
-    pub stub: LimiterClient<Channel>,
+    pub stub: LimiterClient<Transport>,
     pub domain: Arc<str>,
     pub timeout: Duration,
     pub on_failure: OnFailure,
@@ -37,7 +38,7 @@ impl Connection {
     pub async fn send<Message, Answer, Sent: Future<Output = Result<Response<Answer>, Status>>>(
         &self,
         message: Message,
-        method: impl FnOnce(LimiterClient<Channel>, Request<Message>) -> Sent,
+        method: impl FnOnce(LimiterClient<Transport>, Request<Message>) -> Sent,
     ) -> Result<Answer, Error> {
         let mut request = Request::new(message);
         request.set_timeout(self.timeout);
@@ -55,7 +56,7 @@ impl Connection {
     pub async fn ask<Message, Sent: Future<Output = Result<Response<Decision>, Status>>>(
         &self,
         message: Message,
-        method: impl FnOnce(LimiterClient<Channel>, Request<Message>) -> Sent,
+        method: impl FnOnce(LimiterClient<Transport>, Request<Message>) -> Sent,
     ) -> Result<Decision, Error> {
         match self.send(message, method).await {
             Ok(decision) if !decision.allowed => Err(Error::Refused(decision.into())),

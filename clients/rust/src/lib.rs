@@ -2,12 +2,14 @@
 
 mod call;
 mod client;
+mod codec;
 mod connection;
 mod error;
 mod layer;
 mod lease;
 mod retry;
 mod throttle;
+mod transport;
 
 /// The messages and the gRPC stub of `weir.v1`, generated from weir.proto.
 #[allow(clippy::all, reason = "generated")]

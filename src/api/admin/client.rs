@@ -145,7 +145,7 @@ fn blocks(
 /// Lists the tenant's keys in the directory and the policy, and those that it has revoked.
 fn keys(domain: &Domain, record: &DirectoryRecord, policy_entry: Option<&Tenant>) -> Vec<Value> {
     let in_policy = policy_entry.into_iter().flat_map(|tenant| {
-        domain.keys.iter().filter(|(_, key)| key.tenant == tenant.name).map(|(hash, _)| hash)
+        domain.keys.iter().filter(|(_, key)| *key.tenant == *tenant.name).map(|(hash, _)| hash)
     });
     let in_policy = in_policy.sorted_by_key(|key| key.0);
     let keys = record.keys.iter().chain(in_policy).chain(&record.revoked).unique().map(|key| {

@@ -1,6 +1,6 @@
 //! Imports a file of tenants, and reports its progress as it goes.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use axum::{
     body::{Body, Bytes},
@@ -169,7 +169,7 @@ async fn write(
         rows.iter().for_each(|row| next.count_skipped_keys(row, domain, &before));
         let with_overrides = rows.iter().filter_map(|row| before.of_tenant(&row.tenant));
         let with_overrides = with_overrides.filter(|entry| !entry.record.overrides.is_empty());
-        let with_overrides = with_overrides.unique_by(|it| Arc::clone(&it.subject)).collect_vec();
+        let with_overrides = with_overrides.unique_by(|it| it.subject.clone()).collect_vec();
         // Only overrides go by the tiers of calls, so most imports need not read them.
         let has_overrides =
             !with_overrides.is_empty() || rows.iter().any(|it| !it.limits.is_empty());

@@ -37,9 +37,9 @@ use crate::{
 /// would only wait in Redis, where Weir's own queue would pass for a slow Redis.
 const COUNTERS_PER_MILLISECOND: usize = 768;
 const MAX_COUNTERS_IN_FLIGHT: usize = 16_384;
-/// A pipeline counts as at least this many counters, so that calls gather into larger batches
-/// before very many small ones are in flight.
-const MIN_PIPELINE_COUNTERS: usize = 48;
+/// A pipeline counts as at least this many counters, so that few small ones are in flight. When
+/// Redis gets busy, calls then gather into larger batches, which cost it less.
+const MIN_PIPELINE_COUNTERS: usize = 384;
 /// A reply is awaited this long after its calls were decided without it, since only the reply
 /// can tell what Redis charged.
 const LATEST_REPLY: Duration = Duration::from_secs(180);

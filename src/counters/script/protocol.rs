@@ -217,9 +217,10 @@ layouts! {
         cause: u8,
     }
 
-    /// The key's value and a zero byte follow, unless the key is 0, which ends the list.
+    /// The key's value follows, and then a zero byte if another key does.
     EchoEntry as "ECHO" {
         key: u16,
+        is_last: bool,
     }
 }
 
@@ -279,6 +280,8 @@ pub fn names() -> Vec<(String, String)> {
         ("RECORD_4", record_layout(4)),
         ("RECORD_7", record_layout(7)),
         ("SLOT", slot_layout()),
+        ("ID", format!("<{}", CounterId::FORMAT)),
+        ("TIME", format!("<{}", U48::FORMAT)),
     ];
     let numbers = numbers.map(|(name, number)| (name.to_owned(), format!("({number})")));
     let layouts = layouts().into_iter().chain(stored);

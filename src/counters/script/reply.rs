@@ -126,11 +126,14 @@ impl<'a> Reply<'a> {
                 ..self.blank_reading(&plan.counters[place])
             };
         }
-        while let EchoEntry { key: key @ 1.. } = EchoEntry::take(&mut self.rest)? {
+        loop {
+            let EchoEntry { key, is_last } = EchoEntry::take(&mut self.rest)?;
             self.read_value(key)?;
+            if is_last {
+                return Some(periods_are_right);
+            }
             self.rest = self.rest.strip_prefix(&[0])?;
         }
-        Some(periods_are_right)
     }
 
     fn blank_reading(&self, counter: &Counter) -> Reading {

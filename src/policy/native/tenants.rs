@@ -34,7 +34,7 @@ pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
         for key in keys.into_iter().flat_map(Node::items) {
             read_key(key, &name, domain);
         }
-        let tenant = Tenant { name: Arc::clone(&name), tier, calendar, shadow, limits };
+        let tenant = Tenant { name: (*name).into(), tier, calendar, shadow, limits };
         if domain.tenants.insert(name, tenant).is_some() {
             entry.key.complain(
                 format!("tenant `{}` is defined twice", entry.name),

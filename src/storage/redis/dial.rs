@@ -23,8 +23,9 @@ use crate::{
     tls::{ClientFiles, ClientPem},
 };
 
-/// `host:port`, as a Cluster writes it in a redirect, or the path of a socket.
-pub type Address = Arc<str>;
+/// `host:port`, as a Cluster writes it in a redirect, or the path of a socket. Each call
+/// clones one, and a copy spares the workers a reference count that they would all write to.
+pub type Address = compact_str::CompactString;
 
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 

@@ -34,6 +34,11 @@ local function limit_at(at)
   return limits[at]
 end
 
+-- A call is also a list of its steps. It starts with room for three, and fits until one does not.
+local function new_call(action)
+  return { false, false, false, step_count = 0, action = action, fits = true, shadows_fit = true }
+end
+
 -- `taken`, `delay` and `cause` become part of the step's reading.
 local function new_step(key_number, limit)
   local key = records.open_key(key_number)
@@ -43,12 +48,13 @@ end
 
 -- Reads a plain call that did not fit. Returns it, and where the next call's entry is.
 local function read_plain_call(at)
-  local call = { action = ACTION.APPLY }
+  local call = new_call(ACTION.APPLY)
   repeat
     local tag, key, argument, after = read(LAYOUT.ENTRY, batch, at)
     while argument do
       local limit = limit_at(argument)
-      call[#call + 1], argument = new_step(key, limit), limit.next_at
+      call.step_count = call.step_count + 1
+      call[call.step_count], argument = new_step(key, limit), limit.next_at
     end
     at = after
   until tag == ENTRY.LAST_KEY
@@ -83,7 +89,8 @@ end
 -- Reads a call that comes as steps. Returns it, and where the next call's entry is.
 local function read_call(retry_key, at)
   local action, step_count, after = read(LAYOUT.CALL, batch, at)
-  local call = { action = action }
+  local call = new_call(action)
+  call.step_count = step_count
   if retry_key > 0 then
     call.retry = records.open(records.open_key(retry_key), 0, RETRY)
     call.is_retry = call.retry.used > 0 and action ~= ACTION.GIVE_BACK
@@ -96,8 +103,7 @@ end
 -- false if the call must come again with other periods for a quota.
 local function weigh_call(call)
   local periods_are_right, has_alternatives, has_fitting_alternative = true, false, false
-  call.fits, call.shadows_fit = true, true
-  for place = 1, #call do
+  for place = 1, call.step_count do
     local step = call[place]
     step.wait = weigh(call, step)
     if step.wait ~= 0 then
@@ -125,17 +131,16 @@ return function(at, now)
   end
   local periods_are_right = weigh_call(call)
 
-  local reply = { CONST.READINGS_FOLLOW }
-  for place = #call, 1, -1 do
+  local reply = CONST.READINGS_FOLLOW
+  for place = call.step_count, 1, -1 do
     local step = call[place]
     local counter = step.counter
     local used_before = counter.used
     if periods_are_right then carry_out(call, step) end
-    reply[#reply + 1] = struct.pack(
+    reply = reply .. struct.pack(
       LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
       step.delay, counter.used - used_before, step.cause
     )
   end
-  records.close(reply)
-  return table.concat(reply), at
+  return records.close(reply), at
 end

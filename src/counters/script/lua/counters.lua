@@ -31,12 +31,13 @@ counters.shapes = {
 
 -- Brings the counter up to date, and adds an amount. A window's amount may be given a time `due`.
 function counters.advance(counter, limit, amount, due)
-  local first, second = records.numbers(counter)
-  local problem
-  counter.ends, counter.used, first, second, counter.slots, problem = counter.shape.advance(
-    limit, run.now, amount, counter.ends, counter.used, first, second, counter.slots, due
-  )
-  records.set_numbers(counter, first, second)
+  local shape, problem = counter.shape
+  local first, second = shape.first or "first", shape.second or "second"
+  counter.ends, counter.used, counter[first], counter[second], counter.slots, problem =
+    shape.advance(
+      limit, run.now, amount, counter.ends, counter.used, counter[first], counter[second],
+      counter.slots, due
+    )
   if amount > 0 then counter.is_changed = true end
   return problem
 end

@@ -110,6 +110,9 @@ function fair.open(step)
     membership = records.open_companion(client_key, counter, COMPANION.MEMBERSHIP, MEMBERSHIP),
     usage = records.open_companion(client_key, counter, COMPANION.USAGE, usage_shape),
     lead_record = records.open_companion(client_key, counter, COMPANION.LEAD, LEAD),
+    -- The functions above fill these in.
+    flow = false, flow_limit = false, period = 0, listed_weight = 0, share = 0,
+    shares_of_others = 0, horizon = 0, lead = 0,
   }
   step.pool = pool
   local periods_are_wrong = counters.age(pool.usage, limit)

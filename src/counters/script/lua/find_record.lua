@@ -2,11 +2,27 @@
 
 local read, byte, sub = struct.unpack, string.byte, string.sub
 
+-- In a value that is longer than this, a search for the id is quicker than reading each record.
+local LONG_VALUE = 512
+
+-- Returns the position of the record with this id, if the id's bytes stand in the value just once,
+-- between a width and a time.
+local function search(value, start, id, now)
+  local id_bytes = struct.pack(LAYOUT.ID, id)
+  local first, last = string.find(value, id_bytes, start + 1, true)
+  if not first or string.find(value, id_bytes, first + 1, true) then return end
+  local width = byte(value, first - 1)
+  local is_record = (width == 2 or width == 4 or width == 7) and last + 3 * width + 8 <= #value
+    and math.abs(read(LAYOUT.TIME, value, last + 1) - now) <= CONST.LONGEST_WAIT
+  return is_record and first - 1
+end
+
 -- Looks for the record among those from `start` on. Returns a value and the position in it from
 -- which the other records lie, and then the record's fields, which are all empty if it is not there
 -- or has ended. Records that have ended are dropped on the way.
 return function(value, start, wanted, now)
-  local position, length = start, #value
+  local length = #value
+  local position = length - start > LONG_VALUE and search(value, start, wanted, now) or start
   while position <= length do
     local width = byte(value, position)
     local layout = width == 2 and LAYOUT.RECORD_2 or width == 4 and LAYOUT.RECORD_4

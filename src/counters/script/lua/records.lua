@@ -8,24 +8,29 @@ local find_record, pack_record = load_module("find_record"), load_module("pack_r
 
 local records = {}
 local NO_NUMBERS = {}
--- The keys that the call has opened. Each is a list of its open records.
-local open_keys, open_keys_by_number = {}, {}
+-- The keys that the call has opened are a linked list. Each is also a list of its open records.
+local last_key
 
 -- Opens a key, so that the reply has its value.
 function records.open_key(number)
-  local key = open_keys_by_number[number]
+  local key = last_key
+  while key and key.number ~= number do key = key.previous end
   if not key then
-    -- The records that are not open lie in `rest`, from `position` on.
-    local value = changed[number] or loaded[number] or ""
-    key = { number = number, rest = value, position = 1, ends = 0 }
-    open_keys[#open_keys + 1], open_keys_by_number[number] = key, key
+    -- The records that are not open lie in `rest`, from `position` on. The table starts with room
+    -- for three records, since to grow it would cost more than to read one.
+    key = {
+      false, false, false, record_count = 0, number = number, previous = last_key,
+      rest = changed[number] or loaded[number] or "", position = 1, ends = 0,
+    }
+    last_key = key
   end
   return key
 end
 
 -- Returns a record of a key. It is empty if the key has none with this id.
 function records.open(key, id, shape)
-  for place = 1, #key do
+  local count = key.record_count
+  for place = 1, count do
     if key[place].id == id then return key[place] end
   end
   local ends, used, first, second, slots
@@ -38,24 +43,13 @@ function records.open(key, id, shape)
     id = id, shape = shape, ends = ends, used = used, slots = slots, is_changed = false,
     [shape.first or "first"] = first, [shape.second or "second"] = second,
   }
-  key[#key + 1] = record
+  key[count + 1], key.record_count = record, count + 1
   return record
 end
 
 -- Returns a record that goes with a counter. Its id is the counter's plus a COMPANION number.
 function records.open_companion(key, counter, number, shape)
   return records.open(key, (counter.id + number) % 2 ^ 40, shape)
-end
-
--- Returns a record's two numbers.
-function records.numbers(record)
-  local shape = record.shape
-  return record[shape.first or "first"], record[shape.second or "second"]
-end
-
-function records.set_numbers(record, first, second)
-  local shape = record.shape
-  record[shape.first or "first"], record[shape.second or "second"] = first, second
 end
 
 -- Makes a record say "yes" for `length` milliseconds.
@@ -65,8 +59,9 @@ end
 
 -- Makes a record count as empty. That is saved only if its key is changed in some other way.
 function records.disregard(record)
+  local shape = record.shape
   record.ends, record.used, record.slots = 0, 0, ""
-  records.set_numbers(record, 0, 0)
+  record[shape.first or "first"], record[shape.second or "second"] = 0, 0
 end
 
 function records.remove(record)
@@ -74,41 +69,40 @@ function records.remove(record)
   record.is_changed = true
 end
 
-local function has_changes(key)
-  for place = 1, #key do
-    if key[place].is_changed then return true end
-  end
-end
-
 local function save(key)
   local number, front, ends = key.number, "", 0
-  for place = 1, #key do
+  for place = 1, key.record_count do
     local record = key[place]
     if record.used > 0 then
-      local first, second = records.numbers(record)
+      local shape = record.shape
+      local first, second = record[shape.first or "first"], record[shape.second or "second"]
       front = pack_record(front, record.id, record.ends, record.used, first, second, record.slots)
       if record.ends > ends then ends = record.ends end
     end
   end
-  changed[number] = front .. string.sub(key.rest, key.position)
+  local has_more_records = key.position <= #key.rest
+  changed[number] = has_more_records and front .. string.sub(key.rest, key.position) or front
   if ends > key.ends and ends > (expiries[number] or 0) then
     expiries[number] = ends
-    if key.position <= #key.rest then partly_read[number] = true end
+    if has_more_records then partly_read[number] = true end
   end
 end
 
--- Saves the keys that have changed, and adds each open key with its value to the list `reply`.
+-- Saves the keys that have changed. Returns `reply` with each open key and its value after it.
 function records.close(reply)
-  for place = 1, #open_keys do
-    local key = open_keys[place]
-    local number = key.number
-    if has_changes(key) then save(key) end
-    reply[#reply + 1] = struct.pack(LAYOUT.ECHO, number)
-    reply[#reply + 1] = changed[number] or loaded[number] or ""
-    reply[#reply + 1] = "\0"
-    open_keys[place], open_keys_by_number[number] = nil, nil
+  while last_key do
+    local key, number = last_key, last_key.number
+    for place = 1, key.record_count do
+      if key[place].is_changed then
+        save(key)
+        break
+      end
+    end
+    last_key = key.previous
+    local echo = struct.pack(LAYOUT.ECHO, number, last_key and 0 or 1)
+    reply = reply .. echo .. (changed[number] or loaded[number] or "") .. (last_key and "\0" or "")
   end
-  reply[#reply + 1] = struct.pack(LAYOUT.ECHO, 0)
+  return reply
 end
 
 return records

@@ -64,26 +64,43 @@ function window.free_at(counter, _, amount)
   return counter.ends
 end
 
+-- Finds by halving the position of the first slot that lasts until `time`. There may be none.
+local function first_slot_until(slots, time)
+  local low, high = 0, #slots / CONST.SLOT_BYTES
+  while low < high do
+    local middle = (low + high - (low + high) % 2) / 2
+    if read(LAYOUT.SLOT, slots, middle * CONST.SLOT_BYTES + 1) < time then
+      low = middle + 1
+    else
+      high = middle
+    end
+  end
+  return low * CONST.SLOT_BYTES + 1
+end
+
 -- Takes the hits from the slot that the charge went into, or else from the newest slots.
 function window.refund(counter, _, now, amount, charge)
   if charge and charge.ends <= now then return end
-  if charge and charge.used == 0 then charge = nil end
+  local is_in_one_slot = charge and charge.used > 0
   local slots = counter.slots .. write(LAYOUT.SLOT, counter.ends, counter.newest_hits)
-  counter.ends, counter.used, counter.newest_hits, counter.slots = 0, 0, 0, ""
-  for at = #slots - CONST.SLOT_BYTES + 1, 1, -CONST.SLOT_BYTES do
-    local ends, hits = read(LAYOUT.SLOT, slots, at)
-    local previous_ends = at > 1 and read(LAYOUT.SLOT, slots, at - CONST.SLOT_BYTES) or 0
-    if not charge or previous_ends < charge.ends and charge.ends <= ends then
-      local taken = math.min(hits, amount)
-      hits, amount = hits - taken, amount - taken
-    end
-    if hits > 0 and counter.used == 0 then
-      counter.ends, counter.newest_hits = ends, hits
-    elseif hits > 0 then
-      counter.slots = write(LAYOUT.SLOT, ends, hits) .. counter.slots
-    end
-    counter.used = counter.used + hits
+  local at = #slots - CONST.SLOT_BYTES + 1
+  if is_in_one_slot then
+    if charge.ends > counter.ends then return end
+    at = first_slot_until(counter.slots, charge.ends)
   end
+  repeat
+    local ends, hits, after = read(LAYOUT.SLOT, slots, at)
+    local taken = math.min(hits, amount)
+    local slot = hits > taken and write(LAYOUT.SLOT, ends, hits - taken) or ""
+    slots = sub(slots, 1, at - 1) .. slot .. sub(slots, after)
+    counter.used, amount, at = counter.used - taken, amount - taken, at - CONST.SLOT_BYTES
+  until is_in_one_slot or amount == 0 or at < 1
+
+  counter.ends, counter.newest_hits = 0, 0
+  if slots ~= "" then
+    counter.ends, counter.newest_hits = read(LAYOUT.SLOT, slots, #slots - CONST.SLOT_BYTES + 1)
+  end
+  counter.slots = sub(slots, 1, -CONST.SLOT_BYTES - 1)
 end
 
 return window
