@@ -126,7 +126,7 @@ impl Server {
                     return b"-CROSSSLOT Keys in request don't hash to the same slot\r\n".into();
                 }
                 self.knows_script = true;
-                bulk(self.run_script((name == b"EVAL").then_some(source), keys, arguments, now))
+                self.run_script((name == b"EVAL").then_some(source), keys, arguments, now)
             }
             [b"ZADD", key, b"XX", b"INCR", b"0", member] => {
                 let score = sets.get(key).and_then(|set| set.get(member));
@@ -179,9 +179,9 @@ impl Server {
             let (time, runs) = self.last_run;
             self.last_run = (now, if time == now { (runs + 1).min(999) } else { 0 });
             lua.set_app_data::<Running>((std::mem::take(&mut self.data), now, self.last_run.1));
-            let reply: LuaString = script.call((table(keys), table(arguments))).unwrap();
+            let reply: Vec<LuaString> = script.call((table(keys), table(arguments))).unwrap();
             (self.data, ..) = lua.remove_app_data::<Running>().unwrap();
-            reply.as_bytes().to_vec()
+            list(reply.iter().map(|part| bulk(part.as_bytes())))
         })
     }
 }

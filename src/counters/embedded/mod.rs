@@ -14,8 +14,6 @@ use std::{
     time::Duration,
 };
 
-use mlua::BorrowedBytes;
-
 pub use self::{journal::Journal, offline::OfflineCounters};
 use self::{
     key_locks::KeyLocks,
@@ -109,7 +107,7 @@ impl Embedded {
 }
 
 /// Runs the script on the values that the keyspace has, and returns its reply.
-fn run(keyspace: &Keyspace, packed: &Packed) -> Result<BorrowedBytes, StoreError> {
+fn run(keyspace: &Keyspace, packed: &Packed) -> Result<Vec<Vec<u8>>, StoreError> {
     run_in_process(packed, |key, load| keyspace.read(key.as_bytes(), load))
 }
 

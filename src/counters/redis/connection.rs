@@ -239,8 +239,9 @@ impl Connection {
         };
         for (Run { batch, packed, has_undeclared_keys }, reply) in runs.into_iter().zip(replies) {
             match reply {
-                Value::BulkString(reply) => {
-                    if let Some((reply, jobs)) = batch.read(&packed, &reply) {
+                Value::Array(parts) => {
+                    let parts: Vec<Vec<u8>> = parts.into_iter().map_while(into_bytes).collect();
+                    if let Some((reply, jobs)) = batch.read(&packed, &parts) {
                         let fallback = self.counters.fallback();
                         self.counters.redis().time().correct(reply.now, sent.elapsed());
                         fallback.learn_and_answer(
@@ -254,7 +255,7 @@ impl Connection {
                 Value::ServerError(error) => {
                     batch.fail(&self.explain(&error.into(), has_undeclared_keys));
                 }
-                _ => batch.fail(&StoreError::failed("the script's reply is not a string")),
+                _ => batch.fail(&StoreError::failed("the script's reply is not a list")),
             }
         }
     }
@@ -314,6 +315,11 @@ pub async fn watch_for_silence<Answer>(
         answer = answer => answer,
         never = measure => never,
     }
+}
+
+fn into_bytes(part: Value) -> Option<Vec<u8>> {
+    let Value::BulkString(bytes) = part else { return None };
+    Some(bytes)
 }
 
 fn replaced(address: &str) -> StoreError {

@@ -22,7 +22,7 @@ fn clear(key: Key, now: Millis) -> Vec<u8> {
     pack(&[plan(key, Op::Clear)], now).bytes
 }
 
-fn was_charged(key: Key, reply: &[u8]) -> bool {
+fn was_charged(key: Key, reply: &[Vec<u8>]) -> bool {
     let plans = [plan(key, Op::Clear)];
     let packed = pack(&plans, 0);
     let outcome = Reply::new(&packed, reply).and_then(|mut reply| reply.next_outcome(&plans[0]));

@@ -85,7 +85,11 @@ impl Batch {
     }
 
     /// Reads the script's reply. This fails all jobs and returns None if the reply is too short.
-    pub fn read<'a>(self, packed: &'a Packed, reply: &'a [u8]) -> Option<(Reply<'a>, Vec<Job>)> {
+    pub fn read<'a>(
+        self,
+        packed: &'a Packed,
+        reply: &'a [Vec<u8>],
+    ) -> Option<(Reply<'a>, Vec<Job>)> {
         match Reply::new(packed, reply) {
             Ok(reply) => Some((reply, self.jobs)),
             Err(error) => {

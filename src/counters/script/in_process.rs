@@ -1,6 +1,6 @@
 //! Runs the script in this process, on an interpreter that each thread has to itself.
 
-use mlua::{BorrowedBytes, Function, Lua, LuaString, Value};
+use mlua::{Function, Lua, LuaString, Table, Value};
 
 use super::{Packed, source::SOURCE_FOR_THIS_PROCESS};
 use crate::storage::{Key, StoreError};
@@ -22,11 +22,11 @@ fn start() -> mlua::Result<(Lua, Function)> {
     Ok((lua, script))
 }
 
-/// Returns the script's reply. `read` must pass a key's value to the function that it is given.
+/// Returns the parts of the script's reply. `read` must pass a key's value to the function that it is given.
 pub fn run_in_process(
     packed: &Packed,
     mut read: impl FnMut(&Key, &mut dyn FnMut(&[u8])),
-) -> Result<BorrowedBytes, StoreError> {
+) -> Result<Vec<Vec<u8>>, StoreError> {
     let run = |(lua, script): &(Lua, Function)| {
         let values = lua.create_table_with_capacity(packed.keys.len(), 0)?;
         for key in &packed.keys {
@@ -34,8 +34,8 @@ pub fn run_in_process(
             read(key, &mut |bytes| value = lua.create_string(bytes).map(Value::String));
             values.raw_push(value?)?;
         }
-        let reply: LuaString = script.call((lua.create_string(&packed.bytes)?, values))?;
-        Ok(reply.as_bytes())
+        let reply: Table = script.call((lua.create_string(&packed.bytes)?, values))?;
+        reply.sequence_values::<LuaString>().map(|part| Ok(part?.as_bytes().to_vec())).collect()
     };
     let reply =
         INTERPRETER.with(|interpreter| interpreter.as_ref().map_err(Clone::clone).and_then(run));

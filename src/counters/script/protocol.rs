@@ -198,10 +198,10 @@ layouts! {
         empty_at: f64,
     }
 
-    /// A reply begins with this. Then each call has a part, and a zero byte goes before each part.
-    /// A plain call that has passed has one part for each key, which is the key's new value. Any
-    /// other call has [`READINGS_FOLLOW`], a [`ReadingEntry`] for each counter with the last first,
-    /// and then [`EchoEntry`]s.
+    /// A reply is a list of parts, and this is the first. A plain call that has passed then has one
+    /// part for each key, which is the key's new value. Any other call has a part with
+    /// [`READINGS_FOLLOW`], a [`ReadingEntry`] for each counter with the last first, and an
+    /// [`EchoEntry`] for each key. The values of those keys follow it.
     ReplyHeader as "REPLY" {
         /// Its fraction tells apart the runs of one millisecond.
         now: f64,
@@ -217,10 +217,9 @@ layouts! {
         cause: u8,
     }
 
-    /// The key's value follows, and then a zero byte if another key does.
+    /// Names the key whose value is the reply's next part.
     EchoEntry as "ECHO" {
         key: u16,
-        is_last: bool,
     }
 }
 

@@ -32,7 +32,7 @@ impl<'a> Record<'a> {
     }
 
     /// Takes the record that the bytes begin with.
-    pub(super) fn read(value: &mut &'a [u8]) -> Option<Self> {
+    fn read(value: &mut &'a [u8]) -> Option<Self> {
         let width = usize::from(*value.split_off_first()?).min(AMOUNT_BYTES);
         let id = CounterId(*take::<ID_BYTES>(value)?);
         let ends = number(take::<TIME_BYTES>(value)?);

@@ -21,7 +21,8 @@ pub struct Reply<'a> {
     keys: &'a [Key],
     /// The counters of the calls that have not been read yet.
     order: &'a [Position],
-    rest: &'a [u8],
+    /// The parts that have not been read yet.
+    parts: &'a [Vec<u8>],
     /// The keys of the call that was read last, with their values as it left them.
     values: SmallVec<[(&'a Key, &'a [u8]); 4]>,
 }
@@ -31,14 +32,15 @@ fn malformed() -> StoreError {
 }
 
 impl<'a> Reply<'a> {
-    pub fn new(packed: &'a Packed, mut bytes: &'a [u8]) -> Result<Self, StoreError> {
-        let ReplyHeader { now } = ReplyHeader::take(&mut bytes).ok_or_else(malformed)?;
+    pub fn new(packed: &'a Packed, parts: &'a [Vec<u8>]) -> Result<Self, StoreError> {
+        let (header, parts) = parts.split_first().ok_or_else(malformed)?;
+        let ReplyHeader { now } = ReplyHeader::take(&mut &header[..]).ok_or_else(malformed)?;
         Ok(Self {
             now: now as Millis,
             micros: (now * 1000.0).round() as u64,
             keys: &packed.keys,
             order: &packed.order,
-            rest: bytes,
+            parts,
             values: SmallVec::new(),
         })
     }
@@ -48,11 +50,12 @@ impl<'a> Reply<'a> {
         self.values.clear();
         let order = self.order.split_off(..plan.counters.len()).ok_or_else(malformed)?;
         let mut readings = vec![Reading::default(); order.len()];
-        let periods_are_right = match self.rest.strip_prefix(&[0, READINGS_FOLLOW]) {
+        let first_part = self.parts.first().ok_or_else(malformed)?;
+        let periods_are_right = match first_part.strip_prefix(&[READINGS_FOLLOW]) {
             None => self.read_plain_call(plan, order, &mut readings).map(|()| true),
-            Some(rest) => {
-                self.rest = rest;
-                self.read_steps(plan, order, &mut readings)
+            Some(entries) => {
+                self.parts = &self.parts[1..];
+                self.read_steps(entries, plan, order, &mut readings)
             }
         };
         match periods_are_right.ok_or_else(malformed)? {
@@ -75,7 +78,6 @@ impl<'a> Reply<'a> {
         readings: &mut [Reading],
     ) -> Option<()> {
         for positions in order.chunk_by(|one, other| one.key == other.key) {
-            self.rest = self.rest.strip_prefix(&[0])?;
             let value = self.read_value(positions[0].key)?;
             let mut records = Record::all_in(value).peekable();
             for position in positions {
@@ -101,6 +103,7 @@ impl<'a> Reply<'a> {
     /// Returns false if the call had the wrong periods for a quota.
     fn read_steps(
         &mut self,
+        mut entries: &[u8],
         plan: &Plan,
         order: &[Position],
         readings: &mut [Reading],
@@ -108,7 +111,7 @@ impl<'a> Reply<'a> {
         let mut periods_are_right = true;
         for position in order.iter().rev() {
             let place = usize::from(position.place_in_plan);
-            let entry = ReadingEntry::take(&mut self.rest)?;
+            let entry = ReadingEntry::take(&mut entries)?;
             let causes = [Cause::Cooldown, Cause::Share, Cause::Deadline];
             periods_are_right &= entry.wait != WRONG_CALENDAR;
             readings[place] = Reading {
@@ -126,14 +129,10 @@ impl<'a> Reply<'a> {
                 ..self.blank_reading(&plan.counters[place])
             };
         }
-        loop {
-            let EchoEntry { key, is_last } = EchoEntry::take(&mut self.rest)?;
+        while let Some(EchoEntry { key }) = EchoEntry::take(&mut entries) {
             self.read_value(key)?;
-            if is_last {
-                return Some(periods_are_right);
-            }
-            self.rest = self.rest.strip_prefix(&[0])?;
         }
+        Some(periods_are_right)
     }
 
     fn blank_reading(&self, counter: &Counter) -> Reading {
@@ -146,13 +145,9 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// Reads the records up to the next zero byte, as the value of the key with this number.
+    /// Reads the next part, as the value of the key with this number.
     fn read_value(&mut self, key: u16) -> Option<&'a [u8]> {
-        let start = self.rest;
-        while self.rest.first().is_some_and(|&width| width > 0) {
-            Record::read(&mut self.rest)?;
-        }
-        let value = &start[..start.len() - self.rest.len()];
+        let value = &self.parts.split_off_first()?[..];
         self.values.push((self.keys.get(usize::from(key) - 1)?, value));
         Some(value)
     }

@@ -24,7 +24,7 @@ pub struct Script {
     /// Makes the input of a run that removes one key.
     pub clear: fn(Key, Millis) -> Vec<u8>,
     /// Says whether the reply to that run shows that the key had been charged.
-    pub was_charged: fn(Key, &[u8]) -> bool,
+    pub was_charged: fn(Key, &[Vec<u8>]) -> bool,
 }
 
 /// Which calls may share a run of the script, from the most to the least permissive.
@@ -173,7 +173,7 @@ impl Probe<'_> {
             let input = (script.clear)(key, self.now);
             removals.add_command(commands.run(dialect, &[key], &input, RunOptions::default()));
         }
-        let replies: Vec<Vec<u8>> = removals.query_async(self.connection).await?;
+        let replies: Vec<Vec<Vec<u8>>> = removals.query_async(self.connection).await?;
         Ok(keys.iter().zip(&replies).all(|(&key, reply)| (script.was_charged)(key, reply)))
     }
 }

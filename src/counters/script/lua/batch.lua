@@ -17,6 +17,8 @@ local find_record, decide_call
 -- These are by key: its new value, when it must now expire if that is later than before, and
 -- whether it has records that were not read.
 local changed, expiries, partly_read = {}, {}, {}
+-- The reply is a list of parts. Redis hashes each byte of each string that a script makes, so to
+-- join them would cost more than to send them apart.
 local reply, replied = { struct.pack(LAYOUT.REPLY, now + micros / 1000) }, 1
 
 -- Reads the limits that a plain call meets in one key, as a linked list. Calls that meet the same
@@ -111,12 +113,10 @@ while at < #batch do
     if not after then
       decide_call = decide_call
         or load_module("call", batch, has_one_clock, loaded, changed, expiries, partly_read)
-      replied = replied_before + 1
-      reply[replied], after = decide_call(at, now)
+      replied, after = decide_call(at, now, reply, replied_before)
     end
   end
   at = after
 end
 
--- No record begins with a zero byte, so that ends each value.
-return table.concat(reply, "\0", 1, replied), changed, expiries, partly_read
+return reply, changed, expiries, partly_read

@@ -118,9 +118,9 @@ local function weigh_call(call)
   return periods_are_right
 end
 
--- Decides the call whose entry is at `at`. Returns its part of the reply, and where the next
--- call's entry is.
-return function(at, now)
+-- Decides the call whose entry is at `at`. Its parts go into `reply`, after the first `replied`.
+-- Returns how many parts that makes, and where the next call's entry is.
+return function(at, now, reply, replied)
   run.now = now
   local tag, key, _, after = read(LAYOUT.ENTRY, batch, at)
   local call
@@ -131,16 +131,18 @@ return function(at, now)
   end
   local periods_are_right = weigh_call(call)
 
-  local reply = CONST.READINGS_FOLLOW
+  local readings = CONST.READINGS_FOLLOW
   for place = call.step_count, 1, -1 do
     local step = call[place]
     local counter = step.counter
     local used_before = counter.used
     if periods_are_right then carry_out(call, step) end
-    reply = reply .. struct.pack(
+    readings = readings .. struct.pack(
       LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
       step.delay, counter.used - used_before, step.cause
     )
   end
-  return records.close(reply), at
+  local key_numbers, last_part = records.close(reply, replied + 1)
+  reply[replied + 1] = readings .. key_numbers
+  return last_part, at
 end

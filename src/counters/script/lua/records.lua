@@ -88,8 +88,10 @@ local function save(key)
   end
 end
 
--- Saves the keys that have changed. Returns `reply` with each open key and its value after it.
-function records.close(reply)
+-- Saves the keys that have changed. Each open key's value goes into `reply`, after the first
+-- `replied` parts. Returns the numbers of those keys, packed, and how many parts there now are.
+function records.close(reply, replied)
+  local numbers = ""
   while last_key do
     local key, number = last_key, last_key.number
     for place = 1, key.record_count do
@@ -98,11 +100,11 @@ function records.close(reply)
         break
       end
     end
+    numbers, replied = numbers .. struct.pack(LAYOUT.ECHO, number), replied + 1
+    reply[replied] = changed[number] or loaded[number] or ""
     last_key = key.previous
-    local echo = struct.pack(LAYOUT.ECHO, number, last_key and 0 or 1)
-    reply = reply .. echo .. (changed[number] or loaded[number] or "") .. (last_key and "\0" or "")
   end
-  return reply
+  return numbers, replied
 end
 
 return records
