@@ -44,11 +44,15 @@ end
 
 -- Writes the members in the order of their names, so that equal requests stay equal.
 local function write_object(members)
-  local names, parts = {}, {}
+  local names, parts = {}, { "{" }
   for name in pairs(members) do names[#names + 1] = name end
   table.sort(names)
-  for place, name in ipairs(names) do parts[place] = '"' .. name .. '":' .. members[name] end
-  return "{" .. table.concat(parts, ",") .. "}"
+  for place, name in ipairs(names) do
+    table.insert(parts, (place > 1 and ',"' or '"') .. name .. '":')
+    table.insert(parts, members[name])
+  end
+  table.insert(parts, "}")
+  return table.concat(parts)
 end
 
 local function is_given(text)

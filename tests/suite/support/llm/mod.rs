@@ -46,6 +46,9 @@ impl LlmGateway {
             ProviderProtocol::Http2 => config.replace("type: LOGICAL_DNS", HTTP2),
         };
         let config = config.replace("timeout: 2s", "timeout: 20s");
+        // Envoy would otherwise wait a second before it passes a broken connection on.
+        let close_soon = "stat_prefix: llm\n                delayed_close_timeout: 0.01s";
+        let config = config.replace("stat_prefix: llm", close_soon);
         let provider = Arc::<MockProvider>::default();
         let mut command = Command::new("envoy");
         command.envs([("OPENAI_API_KEY", "openai-key"), ("ANTHROPIC_API_KEY", "anthropic-key")]);
