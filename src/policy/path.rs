@@ -55,12 +55,17 @@ impl<'a> RequestPath<'a> {
     /// Gives each different path that some server would take this for, the usual one first. Weir
     /// cannot know which server is behind the gateway, so a limit must hold for all of them.
     pub fn readings(raw: &'a str) -> SmallVec<[Self; 1]> {
-        if !may_be_read_differently(without_host_and_query(raw)) {
+        let path = without_host_and_query(raw);
+        if !may_be_read_differently(path) {
             return smallvec![Self::new(raw)];
         }
+        // Dialects that differ only in what this path lacks give the same reading.
+        let has_dots = [".", "%2e", "%2E"].iter().any(|dot| path.contains(dot));
         let dots = [Dots::ResolvedAfterMerging, Dots::ResolvedBeforeMerging, Dots::Kept];
-        let readings = iproduct!(dots, [false, true], [true, false]).map(
-            |(dots, has_more_separators, drops_parameters_first)| {
+        let dots = &dots[..if has_dots { dots.len() } else { 1 }];
+        let parameters: &[bool] = if path.contains(';') { &[true, false] } else { &[true] };
+        let readings = iproduct!(dots, [false, true], parameters).map(
+            |(&dots, has_more_separators, &drops_parameters_first)| {
                 Self::read(raw, PathDialect { has_more_separators, drops_parameters_first, dots })
             },
         );

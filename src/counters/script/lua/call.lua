@@ -10,7 +10,7 @@ local read = struct.unpack
 -- The modules share this table. Its `now` changes between calls only when a log is replayed.
 local run = { now = 0, has_one_clock = has_one_clock }
 local records = load_module("records", run, loaded, changed, expiries, partly_read)
-local counters = load_module("counters", run, records)
+local counters = load_module("counters", run)
 local weigh, carry_out = load_module("steps", run, records, counters)
 
 -- This record remembers a call by its idempotency key. `turn` is when the call may go on under a

@@ -12,7 +12,7 @@
 -- A `charge` has the time `at` which it was made, and what the counter's `ends` and `used` were
 -- just after it. If `used` is 0, it was made without Redis, and its times are only roughly right.
 
-local run, records = ...
+local run = ...
 
 local counters = {
   window = load_module("window", true),
