@@ -291,6 +291,9 @@ async fn the_provider_is_held_to_the_estimate(stack: &LlmStack) {
 async fn a_tenant_is_held_to_its_limits(stack: &LlmStack) {
     let free = LlmCall { key: "example-globex".into(), ..LlmCall::new(LlmApi::Chat) };
 
+    let verdict = stack.replicas[0].tell("tenant show globex");
+    assert!(verdict.starts_with("globex is not being refused"), "{verdict}");
+
     // While a stream runs, its estimate is charged. A refusal under its ID frees none of that.
     let running = LlmCall { max_tokens: 6000, ending: Ending::ClientLeaves, ..free.clone() };
     let (arrival, response) = stack.gateway.begin(&running).await;

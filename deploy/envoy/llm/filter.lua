@@ -57,13 +57,14 @@ function envoy_on_request(handle)
   body:setBytes(result.body)
   -- Some servers would take a model from the query.
   headers:replace(":path", headers:get(":path"):match("^[^?]*"))
+  set(handle, "hides_usage", result.hides_usage)
+  set_cost(handle, result.estimate, false)
+  set(handle, "model", result.model)
+  -- The key comes last, so that after any error above, Weir refuses the request for having none.
   for _, name in ipairs({ "authorization", "x-api-key" }) do
     -- Metadata must be valid UTF-8.
     set(handle, name, (headers:get(name) or ""):match("^[ -~]*$") or "")
   end
-  set(handle, "hides_usage", result.hides_usage)
-  set_cost(handle, result.estimate, false)
-  set(handle, "model", result.model)
 end
 
 local function read_stream(handle, tracker, hides_usage)
