@@ -117,7 +117,8 @@ async fn each_ending_of_each_api_costs_what_the_guide_says() {
     let large = LlmCall { padding: 32 << 20, asks_for_usage: false, ..large_call(LlmApi::Chat) };
     stack.check_cost(&large).await;
     stack.check_cost(&LlmCall { is_streamed: false, ..large }).await;
-    let growth = stack.gateway.envoy.peak_bytes() - before;
+    // The kernel's figure is approximate, and can fall a little.
+    let growth = stack.gateway.envoy.peak_bytes().saturating_sub(before);
     assert!(growth < 16 << 20, "answers of 32 MiB have grown Envoy by {growth} bytes");
     stack.check_log();
 }
