@@ -3,12 +3,12 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{counts::CallCounts, log::Log, tally::ReplayTally};
+use super::{counts::CallCounts, log::Log, tally::ReplayTally, words::counted};
 use crate::{
     limit::Kind,
     policy::{
         Origin, Rule,
-        attribute::{API_KEY, ENDPOINT, PATH, TENANT, TIER},
+        attribute::{API_KEY, ENDPOINT, PATH, TENANT, TIER, needed_for},
     },
 };
 
@@ -52,10 +52,15 @@ fn reason(
     if let Some(meter) = options.meter.as_ref().filter(|meter| !log.has_meter(meter)) {
         return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
     }
-    let conditions =
-        options.matches.iter().chain(&*options.excepts).map(|condition| &condition.attribute);
-    if let Some(name) = options.per.iter().chain(conditions).find(|name| !has_attribute(name)) {
-        let effect = if options.per.contains(name) { ", so it was counted by client" } else { "" };
+    if options.statuses.is_some() && log.calls_without_status() > 0 {
+        let calls = counted(log.calls_without_status(), "call");
+        return Some(format!(
+            "the log has no status for {calls}, which counted; see --status-field"
+        ));
+    }
+    let per = options.per.iter().map(|name| (needed_for(name), ", so it was counted by client"));
+    let conditions = options.matches.iter().chain(&*options.excepts).map(|it| (&*it.attribute, ""));
+    if let Some((name, effect)) = per.chain(conditions).find(|(name, _)| !has_attribute(name)) {
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
     }
     if counts.requests == 0 {

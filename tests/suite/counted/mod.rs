@@ -1,3 +1,6 @@
 //! Who is counted, and for what.
 
+mod cooldowns;
 mod failures;
+mod networks;
+mod shown;
