@@ -2,5 +2,6 @@
 
 mod cooldowns;
 mod failures;
+mod login;
 mod networks;
 mod shown;
