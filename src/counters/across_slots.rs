@@ -61,7 +61,7 @@ pub async fn apply(store: &Store, plan: &Plan, wait: Wait) -> Result<Outcome, St
             return;
         };
         for (old, new) in charge.readings.iter_mut().zip(undone.readings) {
-            *old = Reading { fit: old.fit, ..new };
+            *old = Reading { fit: old.fit, change: old.change + new.change, ..new };
         }
     }))
     .await;

@@ -87,6 +87,23 @@ impl<'a> LimitState<'a> {
         self.rule.limit.size().saturating_sub(self.reading.used)
     }
 
+    /// Gives what was used before the call. `reading.used` is what is used after it.
+    pub fn used_before(&self) -> u64 {
+        self.reading.used.saturating_add_signed(-self.reading.change)
+    }
+
+    /// Gives how far the usage is above the limit's size.
+    pub fn overage(&self) -> u64 {
+        self.reading.used.saturating_sub(self.rule.limit.size())
+    }
+
+    /// Gives the overage that the call has added under a soft limit, and 0 under any other. It is
+    /// negative where a settlement or a refund has taken some back.
+    pub fn added_overage(&self) -> i64 {
+        let before = self.used_before().saturating_sub(self.rule.limit.size());
+        if self.rule.options.soft { self.overage() as i64 - before as i64 } else { 0 }
+    }
+
     /// Says how long it is until the call fits, if it does not fit now and some day will.
     pub fn wait(&self) -> Option<Millis> {
         match self.reading.fit {

@@ -3,12 +3,14 @@
 //! These are plain values. The policy makes them from its text, and the counters enforce them.
 
 mod calendar;
+mod notation;
 mod period;
 
 use sha2::{Digest, Sha256};
 
 pub use self::{
     calendar::Calendar,
+    notation::Notation,
     period::{Period, Unit},
 };
 

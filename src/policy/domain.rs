@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
-use crate::limit::{Calendar, Millis, OnStoreFailure};
+use super::{Addresses, Endpoints, KeyHash, Layer, Meter, Names, Rule, Shadow};
+use crate::limit::{Calendar, Millis, Notation, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.
 #[derive(Debug, Default)]
@@ -28,6 +28,8 @@ pub struct Domain {
     pub shadow: Shadow,
     pub on_store_failure: Option<OnStoreFailure>,
     pub endpoints: Endpoints,
+    /// These are the entries of `meters`. A meter that only a limit or a price names has none.
+    pub meters: Vec<Meter>,
     pub meter_names: Names,
     pub limit_names: Names,
     /// These limits hold for every client, unless its tier or its own limits override them.
@@ -140,6 +142,12 @@ impl Domain {
         self.shadow.on = self.shadow.on.or(in_shadow.then_some(true));
         self.on_store_failure.get_or_insert(on_store_failure);
         self
+    }
+
+    /// Says how the amounts of this meter are written.
+    pub fn notation(&self, meter: &str) -> &Notation {
+        let declared = self.meters.iter().find(|other| other.name.eq_ignore_ascii_case(meter));
+        declared.map_or(Notation::PLAIN, |declared| &declared.notation)
     }
 
     /// Gives the longest that any of its limits holds a call.

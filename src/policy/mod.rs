@@ -11,6 +11,7 @@ mod domain;
 mod endpoints;
 pub mod files;
 mod key_hash;
+mod meter;
 mod names;
 pub mod native;
 mod network_size;
@@ -30,6 +31,7 @@ pub use self::{
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
     key_hash::KeyHash,
+    meter::{Meter, Price, PriceInput, Rounding},
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
     network_size::NetworkSize,

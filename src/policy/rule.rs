@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use itertools::Itertools;
 
 use super::{Condition, HeaderFamily, NetworkSize, Statuses};
-use crate::limit::{CounterId, Kind, Limit, OnStoreFailure, Period};
+use crate::limit::{CounterId, Kind, Limit, Notation, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
@@ -46,6 +46,10 @@ pub struct Options {
     pub costs: Arc<[Factor]>,
     /// The name of what is counted, in lower case. With None, requests are counted.
     pub meter: Option<Arc<str>>,
+    /// How the amounts of that meter are written.
+    pub notation: Notation,
+    /// The limit refuses nothing, and what goes over it is overage.
+    pub soft: bool,
     /// Only responses with these statuses count. With None, every request does.
     pub statuses: Option<Statuses>,
     /// How long each of a client's offences in turn keeps it out.
@@ -118,6 +122,11 @@ impl fmt::Display for Shadow {
 }
 
 impl Rule {
+    /// Writes an amount of what the rule counts, as in `60` or `$12.50`.
+    pub fn show(&self, amount: u64) -> String {
+        self.options.notation.show(amount)
+    }
+
     /// Says whether a request holds something under this rule until its lease is released.
     pub fn needs_lease(&self) -> bool {
         self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
@@ -159,6 +168,8 @@ impl fmt::Display for Rule {
             per,
             costs,
             meter,
+            notation: _,
+            soft,
             cooldowns,
             fair,
             weights,
@@ -189,6 +200,9 @@ impl fmt::Display for Rule {
                 format!("{name} gets {factor} share{}", if *factor == 1 { "" } else { "s" })
             });
             write!(f, ", where a client of {}", shares.format(" and one of "))?;
+        }
+        if *soft {
+            f.write_str(", beyond which calls pass as overage")?;
         }
         if !cooldowns.is_empty() {
             let lengths = cooldowns.iter().map(|length| length.with_count());
