@@ -170,8 +170,9 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
 fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse {
     let problem = decision.problem();
     let code = if problem.is_some() { Code::OverLimit } else { Code::Ok }.into();
-    let status =
-        DescriptorStatus { code, ..decision.shown_binding().map(to_status).unwrap_or_default() };
+    let binding = decision.shown_binding();
+    let status = DescriptorStatus { code, ..binding.map(to_status).unwrap_or_default() };
+    let written = binding.filter(|state| !state.rule.options.notation.is_plain());
     let headers =
         decision.headers().into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
     // The content type goes only with a body, since on an allowed call Envoy would add it to the
@@ -187,10 +188,13 @@ fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse
         dynamic_metadata: None,
     }
     .with_degraded(decision.is_degraded())
+    .with_written_remaining(written.map(|state| state.rule.show(state.remaining())))
 }
 
 fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
-    let saturate = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
+    // A status has whole units, such as dollars.
+    let one = binding.rule.options.notation.unit();
+    let saturate = |amount: u64| u32::try_from(amount / one).unwrap_or(u32::MAX);
     let Rate { count, period } = binding.rule.limit.rate;
     let unit = WIRE_UNITS.iter().find(|(_, unit)| unit.period() == period);
     let unit = unit.filter(|_| binding.rule.limit.kind != Kind::Concurrent).map(|&(unit, _)| unit);
@@ -204,9 +208,8 @@ fn to_status(binding: &LimitState<'_>) -> DescriptorStatus {
         }),
         limit_remaining: saturate(binding.remaining()),
         // The time is rounded up here, because Envoy drops the fraction.
-        duration_until_reset: Some(
-            Duration::from_secs(binding.reading.full_in.div_ceil(1000)).into(),
-        ),
+        duration_until_reset: (!binding.rule.limit.is_balance())
+            .then(|| Duration::from_secs(binding.reading.full_in.div_ceil(1000)).into()),
         ..DescriptorStatus::default()
     }
 }

@@ -263,10 +263,11 @@ fn to_answer(decision: &Decision<'_>) -> v1::Decision {
 
 fn to_limit(state: &LimitState<'_>) -> v1::Limit {
     let LimitState { rule, reading } = state;
-    let meter = rule.options.meter.as_deref();
+    let (meter, notation) = (rule.options.meter.as_deref(), &rule.options.notation);
     let kind = match rule.limit.kind {
         Kind::SlidingWindow => limit::Kind::SlidingWindow,
         Kind::TokenBucket { .. } => limit::Kind::TokenBucket,
+        Kind::Quota if rule.limit.is_balance() => limit::Kind::Balance,
         Kind::Quota => limit::Kind::Quota,
         Kind::Pace { .. } => limit::Kind::Pace,
         Kind::Concurrent => limit::Kind::Concurrent,
@@ -275,7 +276,7 @@ fn to_limit(state: &LimitState<'_>) -> v1::Limit {
         name: rule.name.to_string(),
         kind: kind.into(),
         meter: meter.unwrap_or_default().to_owned(),
-        description: rule.limit.describe(meter),
+        description: rule.describe_limit(),
         size: rule.limit.size(),
         used: reading.used,
         remaining: state.remaining(),
@@ -284,5 +285,14 @@ fn to_limit(state: &LimitState<'_>) -> v1::Limit {
         retry_after_ms: state.wait(),
         shadow: reading.shadow,
         shared: rule.shared,
+        overage: rule.options.soft.then(|| state.overage()),
+        written: (!notation.is_plain()).then(|| limit::Written {
+            symbol: notation.symbol.to_string(),
+            decimals: notation.decimals.into(),
+            size: notation.show(rule.limit.size()),
+            used: notation.show(reading.used),
+            remaining: notation.show(state.remaining()),
+            overage: notation.show(state.overage()),
+        }),
     }
 }

@@ -10,12 +10,14 @@ use super::{TlsArgs, parse_attribute, print};
 use crate::{
     api::{gate::CHECK_HEADER, grpc::KNOWN_DOMAINS},
     decision::headers,
+    limit::wait::describe_wait,
     policy::DEFAULT_DOMAIN,
     proto::envoy::{
         Entry, RateLimitDescriptor, RateLimitRequest, RateLimitResponse, RateLimitServiceClient,
         rate_limit_response::Code,
     },
     server::DEFAULT_GRPC,
+    storage::system_time,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -153,11 +155,16 @@ impl CheckResult {
             header(headers::REMAINING).or(status.map(|status| status.limit_remaining.into()));
         let reset_after =
             status.and_then(|status| status.duration_until_reset).map(|wait| wait.seconds);
-        let detail = match (problem["detail"].as_str(), limit, remaining, reset_after) {
+        let detail = match (problem["detail"].as_str(), limit, remaining) {
             (Some(detail), ..) => detail.to_owned(),
-            (None, Some(limit), Some(remaining), Some(seconds)) => {
+            (None, Some(limit), Some(remaining)) => {
                 let limit = if limit.is_empty() { String::new() } else { format!(" '{limit}'") };
-                format!("The limit{limit} has {remaining} left, and is full again in {seconds} s.")
+                let left = answer.written_remaining().map_or(remaining.to_string(), Into::into);
+                let wait = reset_after.filter(|&seconds| seconds > 0).map(|it| it as u64 * 1000);
+                let full = wait.map(|wait| {
+                    format!(", and is full again {}", describe_wait(wait, system_time() + wait))
+                });
+                format!("The limit{limit} has {left} left{}.", full.unwrap_or_default())
             }
             _ => "No limit applies.".to_owned(),
         };

@@ -27,9 +27,15 @@ pub async fn run(MigrateArgs { data, snapshot, redis }: MigrateArgs) -> anyhow::
     } else {
         ("", "The audit log and the counters are")
     };
+    let balances = if moved.has_left_credits {
+        "\nNor are balances. To move what is left of them, run `weir tenant export` on the old \
+         store, and import that here. The embedded store needs its old file back for that."
+    } else {
+        ""
+    };
     let text = format!(
         "Moved {}{with_log} to {store}. The old file is kept as {}.\n\
-         {left} not moved, so what clients have used starts afresh.",
+         {left} not moved, so what clients have used starts afresh.{balances}",
         counted(moved.records as u64, "record"),
         moved.set_aside.display(),
     );

@@ -20,7 +20,9 @@ use tokio::sync::oneshot;
 
 pub use self::{
     embedded::{Embedded, Journal, OfflineCounters},
-    plan::{Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Plan, Reading},
+    plan::{
+        Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Part, Plan, Reading,
+    },
     redis::RedisCounters,
 };
 use self::{

@@ -3,8 +3,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
+
 use crate::{
-    limit::{Calendar, Cooldowns, CounterId, Limit, Millis, OnStoreFailure},
+    limit::{Calendar, Cooldowns, CounterId, Limit, MAX_AMOUNT, Millis, OnStoreFailure},
     storage::Key,
 };
 
@@ -98,13 +101,41 @@ pub struct Counter {
     pub on_failure: OnStoreFailure,
     /// Most counters have no extras. A pace or a lease always has them.
     pub extras: Option<Box<Extras>>,
+    /// An estimate may have parts. A settlement that has parts replaces only those with the same
+    /// tags, and whatever the estimate has beyond its parts. One with none replaces all.
+    pub parts: ThinVec<Part>,
+}
+
+/// What one input, such as a call's output tokens, adds to a priced amount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// This tells the input from the others, in six bytes.
+    pub tag: u64,
+    pub amount: u64,
 }
 
 impl Counter {
     /// Makes a counter with the default calendar and no extras.
     pub fn new(key: Key, id: CounterId, limit: Limit, op: Op, amount: u64) -> Self {
         let (calendar, on_failure) = Default::default();
-        Self { key, id, limit, calendar, op, amount, on_failure, extras: None }
+        Self {
+            key,
+            id,
+            limit,
+            calendar,
+            op,
+            amount,
+            on_failure,
+            extras: None,
+            parts: ThinVec::new(),
+        }
+    }
+
+    /// Gives the most that the script lets the counter reach by a call that asks.
+    pub(super) fn ceiling(&self) -> u64 {
+        let is_soft = self.extras.as_ref().is_some_and(|extras| extras.is_soft);
+        // A limit of the very largest size would keep the call from being a plain one.
+        if is_soft { MAX_AMOUNT - 1 } else { self.limit.size() }
     }
 
     pub(super) fn with_extras(self, extras: Extras) -> Self {
@@ -165,6 +196,8 @@ impl Op {
 pub struct Extras {
     /// The counter says what it would refuse, and refuses nothing.
     pub shadow: bool,
+    /// The counter takes what is asked, even beyond its size.
+    pub is_soft: bool,
     /// The counter is in shadow by itself, but the call is refused if none of its alternatives
     /// fits.
     pub alternative: bool,

@@ -1,5 +1,6 @@
 //! A table of values by key, in bounded room. When room runs out, the keys that are furthest from
 //! their limits go first, so that a flood of new clients cannot wipe the usage that refuses anyone.
+//! A key with a balance never goes, and its room comes on top. Only tenants have such keys.
 
 use std::{cmp::Ordering, collections::HashMap};
 
@@ -7,7 +8,10 @@ use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
 use super::{Counter, Fit, Outcome, Plan, Reading};
-use crate::{limit::Millis, storage::Key};
+use crate::{
+    limit::{Millis, is_endless},
+    storage::Key,
+};
 
 /// A hash map whose order follows the thread's random seed, so that a simulation can be repeated.
 pub type SeededMap<K, V> = HashMap<K, V, Seeded>;
@@ -173,12 +177,13 @@ impl<Value: Default + HeapSize> Table<Value> {
     /// Drops the quarter of the entries that is furthest from its limits.
     fn evict(&mut self, now: Millis, spared: &[u8]) {
         let rank = |it: &Entry<Value>| if it.expires > now { it.fullness.part } else { -1.0 };
-        let mut ranks: Vec<f32> = self.entries.values().map(rank).collect();
-        let (before, quarter) = (ranks.len(), ranks.len() / 4);
+        let may_go = self.entries.values().filter(|entry| !is_endless(entry.expires));
+        let mut ranks: Vec<f32> = may_go.map(rank).collect();
+        let (before, quarter) = (self.entries.len(), ranks.len() / 4);
         let (lower, &mut highest, _) = ranks.select_nth_unstable_by(quarter, f32::total_cmp);
         let mut equals = 1 + lower.iter().filter(|&&other| other == highest).count();
         self.retain(|key, entry| match rank(entry).total_cmp(&highest) {
-            _ if key == spared => true,
+            _ if key == spared || is_endless(entry.expires) => true,
             Ordering::Equal if equals > 0 => {
                 equals -= 1;
                 false
@@ -194,6 +199,9 @@ impl<Value: Default + HeapSize> Table<Value> {
     }
 
     fn room_for(key: &[u8], entry: &Entry<Value>) -> usize {
+        if is_endless(entry.expires) {
+            return 0;
+        }
         Self::OVERHEAD_BYTES + key.len() + entry.value.heap_bytes()
     }
 

@@ -99,10 +99,13 @@ impl<'a> Account<'a> {
 
     /// Says whether a reset of the client clears what it has used under this rule. A shared rule
     /// is cleared only for a network, and only if one counter holds all that the network has used.
+    /// A balance is never cleared, since that would give its credits again.
     pub fn can_reset(&self, rule: &Rule) -> bool {
         let sized = rule.shared_by().zip(self.subject.client.network());
         let is_own_network = sized.is_some_and(|(size, network)| size.is_size_of(network));
-        !rule.shared || is_own_network && rule.options.per.len() == 1 && !rule.options.fair
+        let is_own =
+            !rule.shared || is_own_network && rule.options.per.len() == 1 && !rule.options.fair;
+        is_own && !rule.limit.is_balance()
     }
 
     /// Gives the rules that a reset of this limit clears, or of all limits if none is named. The

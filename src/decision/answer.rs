@@ -4,13 +4,15 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::Attributes;
+use super::{Attributes, Call, Intent};
 use crate::{
     activity::Verdict,
     counters::{Cause, Fit, Reading},
     directory::{BlockEnd, Client, parse_address},
-    limit::{Kind, Millis},
-    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Rule, attribute::REMOTE_ADDRESS},
+    limit::{Kind, Millis, is_endless, wait::describe_wait},
+    policy::{
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, NO_PRICE, Rule, attribute::REMOTE_ADDRESS,
+    },
     storage::system_time,
 };
 
@@ -21,9 +23,11 @@ pub struct Decision<'a> {
     pub client: Client<'a>,
     pub tier: Option<&'a str>,
     pub(super) attributes: &'a Attributes<'a>,
-    pub(super) bar: Option<Bar>,
-    /// The call would be refused for naming two tenants, if the policy were not in shadow.
-    pub(super) conflicts_in_shadow: bool,
+    pub(super) bar: Option<Bar<'a>>,
+    /// This names what would bar the call, if the policy were not in shadow.
+    pub(super) bar_in_shadow: Option<&'static str>,
+    /// The call's intent with its costs added, if it has any.
+    pub(super) priced: Option<Box<Intent<'a>>>,
     /// There is one state for each counter that the call met.
     pub limits: Vec<LimitState<'a>>,
     /// For each of the `limits`, this says which calls it applies to. Only an answer about usage
@@ -35,14 +39,18 @@ pub struct Decision<'a> {
 
 /// Why a call is refused before any limit has a say.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Bar {
+pub(super) enum Bar<'a> {
     Denied,
     Conflicting,
     /// A block holds for this long yet, or with None for good.
     Blocked(Option<Millis>),
+    /// No price matches the call's value of this attribute.
+    NoPrice {
+        by: &'a str,
+    },
 }
 
-impl Bar {
+impl Bar<'_> {
     pub(super) fn blocked(end: BlockEnd) -> Self {
         let BlockEnd::At(end) = end else { return Self::Blocked(None) };
         Self::Blocked(Some(
@@ -51,10 +59,11 @@ impl Bar {
     }
 }
 
-fn advice(wait: Option<Millis>) -> String {
-    match wait.map(|wait| wait.div_ceil(1000)) {
-        Some(1) => "Try again in 1 second.".to_owned(),
-        Some(seconds) => format!("Try again in {seconds} seconds."),
+fn advice(wait: Option<Millis>, now: Millis) -> String {
+    match wait {
+        Some(wait) => {
+            format!("Try again {}.", describe_wait(wait, (now + wait).next_multiple_of(1000)))
+        }
         None => "Waiting will not help.".to_owned(),
     }
 }
@@ -67,6 +76,23 @@ pub struct LimitState<'a> {
 }
 
 impl<'a> LimitState<'a> {
+    /// Pairs a rule with its reading. To the store, a balance is a quota that ends some day, but
+    /// nobody is told to wait for that.
+    pub(super) fn new(rule: &'a Rule, mut reading: Reading) -> Self {
+        if rule.limit.is_balance() {
+            reading.full_in = 0;
+            if matches!(reading.fit, Fit::After(wait) if is_endless(wait)) {
+                reading.fit = Fit::Never;
+            }
+        }
+        Self { rule, reading }
+    }
+
+    /// Says whether the call can never fit because of its own size.
+    pub fn is_too_small(&self) -> bool {
+        self.reading.fit == Fit::Never && !self.rule.limit.is_balance()
+    }
+
     /// Picks the state that speaks for the call: the refusing one with the longest wait, or else
     /// the one with least left. What is left of a meter, a queue or leases counts only if there is
     /// no limit on requests.
@@ -115,27 +141,27 @@ impl<'a> LimitState<'a> {
     /// Tells the end client why this limit has refused the call.
     fn detail(&self) -> String {
         let Rule { name, limit, options, .. } = self.rule;
-        let cause = match (self.reading.fit, self.reading.cause, limit.kind) {
-            (Fit::Never, ..) => "is too small for this call, which can never fit",
-            (_, Cause::Cooldown, _) => "was exceeded, and is cooling down",
-            (_, Cause::Share, _) => "is shared, and this call is above your share of it",
-            (_, Cause::Outage, _) => "cannot be checked at the moment",
-            (_, Cause::Deadline, _) => "would hold this call past its deadline",
-            (_, Cause::Full, Kind::Pace { .. }) => "has a full queue",
-            (_, Cause::Full, Kind::Concurrent) => "has no place free until a call ends",
-            (_, Cause::Full, _) if self.remaining() > 0 => "has too little left for this call",
-            (_, Cause::Full, _) => "is used up",
+        let cause = match (self.reading.cause, limit.kind) {
+            _ if self.is_too_small() => "is too small for this call, which can never fit",
+            (Cause::Cooldown, _) => "was exceeded, and is cooling down",
+            (Cause::Share, _) => "is shared, and this call is above your share of it",
+            (Cause::Outage, _) => "cannot be checked at the moment",
+            (Cause::Deadline, _) => "would hold this call past its deadline",
+            (Cause::Full, Kind::Pace { .. }) => "has a full queue",
+            (Cause::Full, Kind::Concurrent) => "has no place free until a call ends",
+            (Cause::Full, _) if self.remaining() > 0 => "has too little left for this call",
+            (Cause::Full, _) => "is used up",
         };
-        let advice = advice(self.wait());
+        let advice = match self.wait() {
+            None if limit.is_balance() => "It needs more credit.".to_owned(),
+            wait => advice(wait, self.reading.at),
+        };
         let message =
             options.message.as_ref().map(|message| format!(" {message}")).unwrap_or_default();
         if options.is_hidden() {
             return format!("A limit has refused this call. {advice}{message}");
         }
-        format!(
-            "The limit '{name}' ({}) {cause}. {advice}{message}",
-            limit.describe(options.meter.as_deref())
-        )
+        format!("The limit '{name}' ({}) {cause}. {advice}{message}", self.rule.describe_limit())
     }
 }
 
@@ -159,6 +185,11 @@ impl ProblemDetails<'_> {
 }
 
 impl<'a> Decision<'a> {
+    /// Gives the intent of the call that was decided, with what it costs on each priced meter.
+    pub fn intent<'s>(&'s self, call: &'s Call<'s>) -> &'s Intent<'s> {
+        self.priced.as_deref().unwrap_or(&call.intent)
+    }
+
     /// Gives the states of the limits that are not in shadow.
     pub(super) fn enforced(&self) -> impl Iterator<Item = &LimitState<'a>> {
         self.limits.iter().filter(|state| !state.reading.shadow)
@@ -207,6 +238,7 @@ impl<'a> Decision<'a> {
             Some(Bar::Denied) => Some(DENIED),
             Some(Bar::Blocked(_)) => Some(BLOCKED),
             Some(Bar::Conflicting) => Some(CONFLICTING_IDENTITY),
+            Some(Bar::NoPrice { .. }) => Some(NO_PRICE),
             None => Self::refusing(self.enforced()),
         }
     }
@@ -217,8 +249,7 @@ impl<'a> Decision<'a> {
             return (Verdict::Limited, Some(limit));
         }
         let in_shadow = self.limits.iter().filter(|state| state.reading.shadow);
-        let conflict = self.conflicts_in_shadow.then_some(CONFLICTING_IDENTITY);
-        let limit = conflict.or_else(|| Self::refusing(in_shadow));
+        let limit = self.bar_in_shadow.or_else(|| Self::refusing(in_shadow));
         (if limit.is_some() { Verdict::Shadow } else { Verdict::Allowed }, limit)
     }
 
@@ -243,11 +274,14 @@ impl<'a> Decision<'a> {
         let limit = self.refused_by()?;
         let detail = match self.bar {
             Some(Bar::Denied | Bar::Blocked(_)) => {
-                format!("This call is blocked. {}", advice(self.wait()))
+                format!("This call is blocked. {}", advice(self.wait(), system_time()))
             }
             Some(Bar::Conflicting) => {
                 "This call names two different tenants. Send the key or name of only one."
                     .to_owned()
+            }
+            Some(Bar::NoPrice { by }) => {
+                format!("There is no price for this call's '{by}'. Name one that is offered.")
             }
             None => self.binding()?.detail(),
         };

@@ -35,7 +35,7 @@ impl<'a> Call<'a> {
 }
 
 /// What a call wants done.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Intent<'a> {
     /// It asks whether some work may go ahead, and is charged if so.
     Ask(Ask<'a>),
@@ -47,7 +47,7 @@ pub enum Intent<'a> {
 }
 
 /// What a call asks for.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ask<'a> {
     /// The number of requests, or None if the call is not a request. 0 asks whether one would pass,
     /// and charges nothing.
@@ -64,7 +64,7 @@ pub struct Ask<'a> {
 }
 
 /// What a call says was spent, is given back or has ended.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct UsageReport<'a> {
     pub spent: Amounts<'a>,
     /// The ID of the reservation whose estimates `spent` replaces.
@@ -80,7 +80,7 @@ pub struct UsageReport<'a> {
 }
 
 /// Amounts with the names of their meters. Several for one meter add up.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Amounts<'a>(pub Vec<(Cow<'a, str>, u64)>);
 
 impl Amounts<'_> {

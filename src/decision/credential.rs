@@ -42,13 +42,19 @@ pub fn possible_keys(value: &str) -> SmallVec<[Cow<'_, str>; 1]> {
 }
 
 impl<'a> Credential<'a> {
-    pub fn find(domain: &'a Domain, index: Option<&TenantIndex>, value: &'a str) -> Self {
+    /// Looks a key up. A revoked one is nobody's, unless `with_revoked` makes it its last owner's.
+    pub fn find(
+        domain: &'a Domain,
+        index: Option<&TenantIndex>,
+        value: &'a str,
+        with_revoked: bool,
+    ) -> Self {
         let look_up = |key: Cow<'a, str>| {
             let hash = KeyHash::of(key.as_bytes());
             let known = domain.keys.get(&hash);
             match index.and_then(|index| index.with_key(hash)) {
                 None => Self { key, known, listed: None },
-                Some(entry) if entry.record.revoked.contains(&hash) => {
+                Some(entry) if !with_revoked && entry.record.revoked.contains(&hash) => {
                     Self { key, known: None, listed: None }
                 }
                 Some(entry) => Self {

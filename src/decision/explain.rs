@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Attributes, Subject, rules};
+use super::{Attributes, Subject, pricing::Candidates, rules};
 use crate::{
     directory::parse_address,
-    limit::{Calendar, Kind},
+    limit::Calendar,
     policy::{
         Domain, Rule,
         attribute::{API_KEY, ENDPOINT, LEASE, RELEASE, REMOTE_ADDRESS, SPENT, TIER, needed_for},
@@ -66,7 +67,8 @@ impl<'a> Explanation<'a> {
             }
             None => {
                 explanation.add_limits(&subject);
-                if !explanation.limits.is_empty() {
+                let has_no_price = explanation.add_prices(&subject);
+                if has_no_price || !explanation.limits.is_empty() {
                     return explanation;
                 }
                 if subject.is_preflight() {
@@ -78,6 +80,36 @@ impl<'a> Explanation<'a> {
         };
         explanation.notes.push(verdict.to_owned());
         explanation
+    }
+
+    /// Says what the call pays on each priced meter. Returns true if it is refused for want of a
+    /// price.
+    fn add_prices(&mut self, subject: &Subject<'a>) -> bool {
+        let mut has_no_price = false;
+        for meter in subject.domain.meters.iter().filter(|meter| !meter.prices.is_empty()) {
+            let Candidates { prices, is_unmatched, has_value } = Candidates::of(meter, subject);
+            let (name, by) = (&meter.name, meter.by.as_deref().unwrap_or_default());
+            let fate = match subject.is_in_shadow(None) {
+                true => "pays the highest price, since the policy is in shadow",
+                false => "is refused",
+            };
+            has_no_price |= is_unmatched && has_value;
+            self.notes.push(match (is_unmatched, has_value) {
+                (true, true) => {
+                    format!("`{name}` has no price for the call's `{by}`, so it {fate}.")
+                }
+                (true, false) => {
+                    let inputs = meter.inputs.iter().map(|input| &input.name).join("` or `");
+                    format!("The call has no `{by}`, so if it asks for `{inputs}`, it {fate}.")
+                }
+                (false, _) => {
+                    let highest = if prices.len() > 1 { " the highest of these:" } else { "" };
+                    let prices = prices.iter().map(|price| &price.sentence).join("; ");
+                    format!("In `{name}`, the call pays{highest} {prices}.")
+                }
+            });
+        }
+        has_no_price
     }
 
     fn add_limits(&mut self, subject: &Subject<'a>) {
@@ -111,7 +143,7 @@ impl<'a> Explanation<'a> {
             }
         }
         let own_quota =
-            rules.iter().find(|(_, rule)| rule.limit.kind == Kind::Quota && !rule.shared);
+            rules.iter().find(|(_, rule)| rule.limit.follows_calendar() && !rule.shared);
         if let Some((_, quota)) = own_quota {
             self.notes.push(format!("Its quotas follow {}.", subject.calendar(quota)));
         }
@@ -121,7 +153,7 @@ impl<'a> Explanation<'a> {
 /// Says where a quota's period begins if it has several units, which its name does not tell.
 pub fn describe_current_period(rule: &Rule, calendar: &Calendar) -> Option<String> {
     let period = rule.limit.rate.period;
-    if rule.limit.kind != Kind::Quota || period.in_units().0 == 1 {
+    if !rule.limit.follows_calendar() || period.in_units().0 == 1 {
         return None;
     }
     let range = calendar.around(period, system_time());

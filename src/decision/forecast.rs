@@ -12,15 +12,16 @@ use super::{
     answer::Bar,
     planner::{self, Planned},
     prepared::Prepared,
+    pricing::Pricing,
     rules,
     sample::{CounterPlace, RefusedCall, depends_on_attributes},
     subject::Standing,
 };
 use crate::{
-    counters::{Action, Cause, Fit, Plan, Reading},
+    counters::{Action, Cause, Plan, Reading},
     directory::{Block, Client, PinnedTenant, parse_address, tier_subject},
     limit::Millis,
-    policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant, attribute::ENDPOINT},
+    policy::{CONFLICTING_IDENTITY, Layer, NO_PRICE, Options, Rule, Tenant, attribute::ENDPOINT},
     storage::system_time,
     telemetry::DomainMetrics,
 };
@@ -59,6 +60,8 @@ pub enum Barrier {
     Blocked { subject: CompactString, block: Block },
     /// The client's calls name two tenants or keys.
     Conflict,
+    /// No price matches some of the client's calls.
+    NoPrice,
     /// A limit has no room for the call.
     Limit {
         rule: Box<Rule>,
@@ -78,14 +81,17 @@ impl Barrier {
             Self::Blocked { subject, block } => (1, subject.to_string(), block.endpoint.clone()),
             Self::Conflict => (2, String::new(), None),
             Self::Limit { rule, .. } => (3, rule.name.to_string(), None),
+            Self::NoPrice => (4, String::new(), None),
         }
     }
 
     /// Whether the fault lies in the call alone, so that it says nothing of the client's next one.
     fn is_fault_of_call(&self) -> bool {
         match self {
-            Self::Conflict => true,
-            Self::Limit { rule, reading, .. } => reading.fit == Fit::Never && rule.limit.size() > 0,
+            Self::Conflict | Self::NoPrice => true,
+            Self::Limit { rule, reading, .. } => {
+                LimitState { rule, reading: *reading }.is_too_small() && rule.limit.size() > 0
+            }
             Self::Denied { .. } | Self::Blocked { .. } => false,
         }
     }
@@ -211,9 +217,15 @@ impl Account<'_> {
         stand_in: Option<&Tenant>,
     ) -> Result<Vec<Barrier>, DecideError> {
         let Subject { domain, client, .. } = self.subject;
-        if call.by == CONFLICTING_IDENTITY {
+        // A sample lacks the attributes that these two go by.
+        let of_attributes = match &*call.by {
+            CONFLICTING_IDENTITY => Some(Barrier::Conflict),
+            NO_PRICE if !domain.meters.is_empty() => Some(Barrier::NoPrice),
+            _ => None,
+        };
+        if let Some(barrier) = of_attributes {
             let is_enforced = !self.subject.is_in_shadow(None);
-            return Ok(is_enforced.then_some(Barrier::Conflict).into_iter().collect());
+            return Ok(is_enforced.then_some(barrier).into_iter().collect());
         }
         let attributes = call.attributes(self.tier());
         let pinned = PinnedTenant::default();
@@ -221,8 +233,9 @@ impl Account<'_> {
         let mut subject = Subject::new(domain, &attributes, Some(client), directory);
         subject.tenant = stand_in.or(subject.tenant);
 
+        let (pricing, metrics) = (Pricing::default(), DomainMetrics::silent());
         let Prepared { decision, planned: Planned { mut counters, rules }, .. } =
-            Prepared::new(&subject, &call.intent(), &DomainMetrics::silent())?;
+            Prepared::with_pricing(&subject, &call.intent(), pricing, &metrics)?;
         match decision.bar {
             Some(Bar::Denied) => return Ok(vec![self.denial(call)]),
             Some(_) => {
@@ -260,7 +273,7 @@ impl Account<'_> {
         let as_written = |rule: &Rule| own_rules.iter().find(|(_, own)| own.number == rule.number);
         let states =
             rules.iter().zip(readings).zip(amounts).filter_map(|((rule, reading), amount)| {
-                Some((LimitState { rule: as_written(rule)?.1, reading }, amount))
+                Some((LimitState::new(as_written(rule)?.1, reading), amount))
             });
         let refusing = states.filter(|(state, _)| state.reading.refuses());
         let refusing = refusing.sorted_by_key(|(state, _)| std::cmp::Reverse(state.reading.fit));

@@ -8,12 +8,13 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::{Decision, LimitState};
 use crate::{
     limit::{Kind, Period},
-    policy::{HeaderFamily, attribute::CORS_ORIGIN},
+    policy::{HeaderFamily, Rule, attribute::CORS_ORIGIN},
 };
 
 const LIMIT: &str = "X-RateLimit-Limit";
 pub const REMAINING: &str = "X-RateLimit-Remaining";
 const RESET: &str = "X-RateLimit-Reset";
+const OVERAGE: &str = "X-RateLimit-Overage";
 pub const RETRY_AFTER: &str = "Retry-After";
 const IETF_POLICY: &str = "RateLimit-Policy";
 const IETF_STATE: &str = "RateLimit";
@@ -122,19 +123,21 @@ fn seconds(millis: u64) -> u64 {
     millis.div_ceil(1000)
 }
 
-/// Writes the three `X-RateLimit-*` headers. Those of a meter end in its name.
-fn x_ratelimit(state: &LimitState<'_>) -> [ResponseHeader; 3] {
+/// Writes the `X-RateLimit-*` headers. Those of a meter end in its name.
+fn x_ratelimit<'a>(state: &LimitState<'a>) -> impl Iterator<Item = ResponseHeader> + use<'a> {
+    let Rule { limit, options, .. } = state.rule;
+    let number = |amount| options.notation.number(amount);
+    let reset = seconds(state.reading.at + state.reading.full_in);
     let values = [
-        (LIMIT, state.rule.limit.size()),
-        (REMAINING, state.remaining()),
-        (RESET, seconds(state.reading.at + state.reading.full_in)),
+        Some((LIMIT, number(limit.size()))),
+        Some((REMAINING, number(state.remaining()))),
+        (!limit.is_balance()).then(|| (RESET, reset.to_string())),
+        (options.soft && state.overage() > 0).then(|| (OVERAGE, number(state.overage()))),
     ];
-    let meter = state.rule.options.meter.as_deref().and_then(|meter| meter.split_at_checked(1));
-    values.map(|(name, value)| match meter {
-        Some((first, rest)) => {
-            (format!("{name}-{}{rest}", first.to_uppercase()).into(), value.to_string())
-        }
-        None => (name.into(), value.to_string()),
+    let meter = options.meter.as_deref().and_then(|meter| meter.split_at_checked(1));
+    values.into_iter().flatten().map(move |(name, value)| match meter {
+        Some((first, rest)) => (format!("{name}-{}{rest}", first.to_uppercase()).into(), value),
+        None => (name.into(), value),
     })
 }
 
@@ -148,6 +151,7 @@ fn ietf_policy(state: &LimitState<'_>) -> String {
     let (limit, rate) = (state.rule.limit, state.rule.limit.rate);
     let window = match (limit.kind, rate.period) {
         (Kind::Concurrent, _) => ";qu=\"concurrent-requests\"".to_owned(),
+        _ if limit.is_balance() => String::new(),
         (_, Period::Months(_)) => String::new(),
         // The window of a bucket or a queue is the time that it takes to fill.
         (_, Period::Fixed(length)) => {
@@ -162,16 +166,19 @@ fn ietf_policy(state: &LimitState<'_>) -> String {
         _ => format!(";weir-unit={}", quoted(meter)),
     });
     let (name, size) = (quoted(&state.rule.name), limit.size().min(IETF_MAX));
-    format!("{name};q={size}{window}{}", unit.unwrap_or_default())
+    // Its amounts are whole numbers, so they are those that are counted.
+    let decimals = match state.rule.options.notation.decimals {
+        0 => String::new(),
+        decimals => format!(";weir-decimals={decimals}"),
+    };
+    format!("{name};q={size}{window}{}{decimals}", unit.unwrap_or_default())
 }
 
 fn ietf_state(state: &LimitState<'_>, [left_key, time_key]: [char; 2]) -> String {
     let (name, left) = (quoted(&state.rule.name), state.remaining().min(IETF_MAX));
-    match state.rule.limit.kind {
-        Kind::Concurrent => format!("{name};{left_key}={left}"),
-        _ => {
-            let time = seconds(state.wait().unwrap_or(state.reading.full_in));
-            format!("{name};{left_key}={left};{time_key}={time}")
-        }
+    if state.rule.limit.kind == Kind::Concurrent || state.rule.limit.is_balance() {
+        return format!("{name};{left_key}={left}");
     }
+    let time = seconds(state.wait().unwrap_or(state.reading.full_in));
+    format!("{name};{left_key}={left};{time_key}={time}")
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Subject, planner};
+use super::{Call, Subject, prepared::Prepared};
 use crate::{counters::Counter, directory::TenantIndex, policy::Domain, telemetry::DomainMetrics};
 
 impl Call<'_> {
@@ -10,6 +10,7 @@ impl Call<'_> {
     pub fn counters(&self, domain: &Domain, index: Option<Arc<TenantIndex>>) -> Vec<Counter> {
         let directory = index.map(|index| (index, &self.pinned));
         let subject = Subject::new(domain, &self.attributes, None, directory);
-        planner::plan(&subject, &self.intent, &DomainMetrics::silent()).unwrap_or_default().counters
+        let prepared = Prepared::new(&subject, &self.intent, &DomainMetrics::silent());
+        prepared.map(|prepared| prepared.planned.counters).unwrap_or_default()
     }
 }

@@ -1,12 +1,13 @@
 //! Decides calls. Every protocol takes this one path, except that a domain in
 //! envoyproxy/ratelimit's format is planned in `compat`, and uses only [`Limiter::apply`].
 //!
-//! A [`Call`] comes in with its domain. `subject` finds its client, tier and endpoints, `rules` the
-//! limits that apply, and `planner` their counters. The store charges those, and a [`Decision`]
-//! goes out, which can word its own headers and body.
+//! A [`Call`] comes in with its domain. `subject` finds its client, tier and endpoints, `pricing`
+//! what it costs, `rules` the limits that apply, and `planner` their counters. The store charges
+//! those, and a [`Decision`] goes out, which can word its own headers and body.
 
 mod account;
 mod answer;
+mod balances;
 mod call;
 mod credential;
 mod explain;
@@ -19,6 +20,8 @@ mod overload;
 mod pacing;
 mod planner;
 mod prepared;
+mod pricing;
+mod revoked;
 mod rules;
 mod sample;
 mod subject;
@@ -30,6 +33,7 @@ use tokio::time::Instant;
 pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
+    balances::BalanceLeft,
     call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
     credential::possible_keys,
     explain::{AppliedLimit, Explanation, describe_current_period},
@@ -115,7 +119,13 @@ impl Limiter {
         }
 
         let directory = self.indexes.of(&domain.name).map(|index| (index, &call.pinned));
-        let subject = Subject::new(domain, &call.attributes, None, directory);
+        let mut subject = Subject::new(domain, &call.attributes, None, directory);
+        if matches!(call.intent, Intent::Report(_))
+            && subject.has_key_of_nobody()
+            && let Some(owner) = Box::pin(self.as_last_owner(domain, call)).await
+        {
+            subject = owner;
+        }
         let Prepared { mut decision, mut planned } =
             Prepared::new(&subject, &call.intent, metrics)?;
         let _permit = self.waiting_room.admit(&mut planned.counters, call.timeout);
@@ -143,7 +153,7 @@ impl Limiter {
             }
             decision.limits.extend(states(&rules, &outcome));
         }
-        match &call.intent {
+        match decision.intent(call) {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, metrics);
                 self.sample(&subject, call, &decision);
@@ -247,5 +257,5 @@ async fn look<'a>(
 
 /// Pairs each rule with the reading of its counter.
 fn states<'a>(rules: &[&'a Rule], outcome: &Outcome) -> impl Iterator<Item = LimitState<'a>> {
-    rules.iter().zip(&outcome.readings).map(|(&rule, &reading)| LimitState { rule, reading })
+    rules.iter().zip(&outcome.readings).map(|(&rule, &reading)| LimitState::new(rule, reading))
 }

@@ -5,7 +5,8 @@ use itertools::Itertools;
 use super::{Ask, DecideError, Intent, Subject, UsageReport, rules};
 use crate::{
     counters::{Counter, Extras, MAX_COUNTERS, Op},
-    limit::{Cooldowns, Kind, Millis},
+    directory::Client,
+    limit::{Cooldowns, Kind, Millis, OnStoreFailure},
     policy::{
         Factor, Rule,
         attribute::{ENDPOINT, PATH},
@@ -93,6 +94,13 @@ pub fn plan<'a>(
         {
             metrics.lease_missing(rule);
         }
+        let operation = match operation {
+            // Only a tenant can have credits, and no other client may leave a key that never ends.
+            Some(it) if rule.limit.is_balance() && !matches!(subject.client, Client::Tenant(_)) => {
+                Operation::look(1).filter(|_| it.op.asks())
+            }
+            operation => operation,
+        };
         let Some(operation) = operation else { continue };
 
         let mut add = |key: Key, in_pool: bool| {
@@ -279,6 +287,7 @@ fn counter(
     let keeps_client_apart = !options.cooldowns.is_empty() || options.fair;
     let extras = Extras {
         shadow: subject.is_in_shadow(Some(rule)),
+        is_soft: options.soft,
         receipt_key: operation.id.map(|id| receipt_key(key, id)),
         client_key: keeps_client_apart.then(|| key_of_client_under(rule, key, client_key)),
         cooldowns: (!options.cooldowns.is_empty())
@@ -289,8 +298,9 @@ fn counter(
         was_granted: operation.was_granted && operation.id.is_some(),
         ..Extras::default()
     };
-    let is_quota = limit.kind == Kind::Quota;
+    let is_quota = limit.follows_calendar();
     let on_failure = options.on_store_failure.or(subject.domain.on_store_failure);
+    let on_failure = if options.soft { Some(OnStoreFailure::Allow) } else { on_failure };
     Counter {
         key,
         id: rule.counter,
@@ -300,5 +310,6 @@ fn counter(
         amount: operation.amount,
         on_failure: on_failure.unwrap_or_default(),
         extras: (extras != Extras::default()).then(|| Box::new(extras)),
+        parts: Default::default(),
     }
 }

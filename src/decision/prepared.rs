@@ -4,9 +4,13 @@ use super::{
     DecideError, Decision, Intent,
     answer::Bar,
     planner::{self, Planned},
+    pricing::Pricing,
     subject::{Standing, Subject},
 };
-use crate::telemetry::DomainMetrics;
+use crate::{
+    policy::{CONFLICTING_IDENTITY, NO_PRICE},
+    telemetry::DomainMetrics,
+};
 
 /// What is known of a call before the store is asked.
 pub struct Prepared<'a> {
@@ -19,9 +23,20 @@ pub struct Prepared<'a> {
 impl<'a> Prepared<'a> {
     pub fn new(
         subject: &Subject<'a>,
-        intent: &Intent<'_>,
+        intent: &Intent<'a>,
         metrics: &DomainMetrics,
     ) -> Result<Self, DecideError> {
+        Self::with_pricing(subject, intent, Pricing::new(subject, intent), metrics)
+    }
+
+    /// With the default `pricing`, the intent is taken to have its costs in it already.
+    pub fn with_pricing(
+        subject: &Subject<'a>,
+        intent: &Intent<'_>,
+        pricing: Pricing<'a>,
+        metrics: &DomainMetrics,
+    ) -> Result<Self, DecideError> {
+        let mut bar_in_shadow = subject.conflicts_in_shadow().then_some(CONFLICTING_IDENTITY);
         let asks = matches!(intent, Intent::Ask(_));
         let (mut bar, mut planned) = (None, Planned::default());
         match subject.standing() {
@@ -29,9 +44,15 @@ impl<'a> Prepared<'a> {
             Standing::Blocked(end) if asks => bar = Some(Bar::blocked(end)),
             Standing::Conflicting if asks => bar = Some(Bar::Conflicting),
             Standing::Conflicting | Standing::Exempt => {}
+            Standing::Counted if pricing.unmatched.is_some() && !subject.is_in_shadow(None) => {
+                bar = pricing.unmatched.map(|by| Bar::NoPrice { by })
+            }
             // A client that has just been denied still reports what it used and held.
             Standing::Counted | Standing::Denied | Standing::Blocked(_) => {
-                planned = planner::plan(subject, intent, metrics)?
+                let intent = pricing.intent.as_deref().unwrap_or(intent);
+                planned = planner::plan(subject, intent, metrics)?;
+                pricing.add_parts(&mut planned);
+                bar_in_shadow = bar_in_shadow.or(pricing.unmatched.and(Some(NO_PRICE)));
             }
         }
 
@@ -42,7 +63,8 @@ impl<'a> Prepared<'a> {
             tier: subject.tier_name(),
             attributes,
             bar,
-            conflicts_in_shadow: subject.conflicts_in_shadow(),
+            bar_in_shadow,
+            priced: pricing.intent,
             limits: Vec::new(),
             scopes: Vec::new(),
             delay: 0,

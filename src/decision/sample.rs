@@ -39,6 +39,7 @@ pub struct RefusedCall {
     /// The addresses are kept only if a block or the `deny` list refused the call.
     pub(super) addresses: Vec<String>,
     hits: Option<u64>,
+    /// What the call costs is among these, since its price is not known without its attributes.
     meters: Vec<(String, u64)>,
     has_lease: bool,
     /// The timeout is kept only if a paced limit would have delayed the call beyond it.
@@ -105,7 +106,7 @@ impl RefusedCall {
             meters: meters.take(MAX_ITEMS).collect(),
             has_lease: ask.lease.is_some(),
             timeout: call.timeout.filter(|_| is_late).map(|timeout| timeout.as_millis() as Millis),
-            counters: met_counters(subject, &call.intent, decision),
+            counters: met_counters(subject, decision.intent(call), decision),
         }
     }
 
@@ -198,7 +199,7 @@ impl Limiter {
                 activity.tiers.add(&domain.name, client.to_string(), tier);
             }
         }
-        if let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), &call.intent)
+        if let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), decision.intent(call))
             && activity.refusals.is_due(RefusalShape(subject, call, decision), (), REFUSAL_EVERY)
         {
             let sample = RefusedCall::new(subject, call, ask, decision, by);

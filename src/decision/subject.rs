@@ -84,6 +84,25 @@ impl<'a> Subject<'a> {
         given: Option<Client<'a>>,
         directory: Option<(Arc<TenantIndex>, &'a PinnedTenant)>,
     ) -> Self {
+        Self::find(domain, attributes, given, directory, false)
+    }
+
+    /// Makes the subject that the call would have if no key had been revoked.
+    pub fn with_revoked_keys(
+        domain: &'a Domain,
+        attributes: &'a Attributes<'a>,
+        directory: (Arc<TenantIndex>, &'a PinnedTenant),
+    ) -> Self {
+        Self::find(domain, attributes, None, Some(directory), true)
+    }
+
+    fn find(
+        domain: &'a Domain,
+        attributes: &'a Attributes<'a>,
+        given: Option<Client<'a>>,
+        directory: Option<(Arc<TenantIndex>, &'a PinnedTenant)>,
+        with_revoked_keys: bool,
+    ) -> Self {
         let (index, pinned) = directory.unzip();
         let mut subject = Self {
             domain,
@@ -100,7 +119,7 @@ impl<'a> Subject<'a> {
             captures: Vec::new(),
             flaws: Flaws::default(),
         };
-        subject.identify(pinned);
+        subject.identify(pinned, with_revoked_keys);
         match given {
             Some(Client::Address(network)) => {
                 subject.addresses.push(network.into());
@@ -114,7 +133,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Finds the client: a tenant by its name or its key, or else an unknown key or an address.
-    fn identify(&mut self, pinned: Option<&'a PinnedTenant>) {
+    fn identify(&mut self, pinned: Option<&'a PinnedTenant>, with_revoked_keys: bool) {
         let Self { domain, attributes, .. } = *self;
         let index = self.index.as_deref();
         let mut vouched = attributes.values(TENANT).dedup();
@@ -123,8 +142,8 @@ impl<'a> Subject<'a> {
         // Beside an API key, `Authorization` often holds a user's own token. So the first key that
         // a tenant has counts, or else the first of all.
         let mut credential: Option<Credential> = None;
-        for other in attributes.values(API_KEY).map(|value| Credential::find(domain, index, value))
-        {
+        for value in attributes.values(API_KEY) {
+            let other = Credential::find(domain, index, value, with_revoked_keys);
             match (credential.as_ref().map(Credential::owner), other.owner()) {
                 (None, _) | (Some(None), Some(_)) => credential = Some(other),
                 (Some(Some(first)), Some(second)) => conflicting |= first != second,
@@ -171,8 +190,13 @@ impl<'a> Subject<'a> {
         self.tier = match self.client {
             Client::Tenant(name) => {
                 let listed = self.index.as_ref().zip(pinned).and_then(|(index, pinned)| {
-                    let entry = pinned.entry.get().cloned().or_else(|| index.of_tenant(name))?;
-                    Some(&**pinned.tenant.get_or_init(|| entry.tenant(domain, of_call)))
+                    let has_balances = !domain.balances.is_empty();
+                    let credits = has_balances.then(|| index.credits_of(name)).flatten();
+                    let entry = pinned.entry.get().cloned().or_else(|| index.of_tenant(name));
+                    // The record of its credits has no settings, so it can stand for a missing one.
+                    let entry = entry.or_else(|| credits.clone())?;
+                    let tenant = || entry.tenant(domain, credits.as_deref(), of_call);
+                    Some(&**pinned.tenant.get_or_init(tenant))
                 });
                 self.tenant = listed.or_else(|| domain.tenants.get(name));
                 self.tenant.map_or_else(of_call, |tenant| tenant.tier)
@@ -201,6 +225,11 @@ impl<'a> Subject<'a> {
         }
         self.endpoints.sort_unstable();
         self.endpoints.dedup();
+    }
+
+    /// Says whether the call has an API key, and yet is no tenant's.
+    pub fn has_key_of_nobody(&self) -> bool {
+        self.credential.is_some() && !matches!(self.client, Client::Tenant(_))
     }
 
     pub fn tier_name(&self) -> Option<&'a str> {

@@ -54,7 +54,7 @@ impl AuditEntry {
             }
             !is_unchanged
         });
-        after.extend(new.new_directions(old));
+        after.extend(new.new_directions(old).chain(new.new_credits(old)));
         Self { before, after, ..Self::new(author, subject) }
     }
 

@@ -55,9 +55,9 @@ pub enum Unblock<'a> {
 
 /// Collects records as they would be after some changes. It writes nothing.
 pub struct Draft<'a> {
-    domain: &'a Domain,
-    index: &'a TenantIndex,
-    call_tiers: &'a CallTiers,
+    pub(super) domain: &'a Domain,
+    pub(super) index: &'a TenantIndex,
+    pub(super) call_tiers: &'a CallTiers,
     pub now: Timestamp,
     pub(super) records: BTreeMap<String, DirectoryRecord>,
     /// This holds the keys that the draft has added, each with the subject that got it.
@@ -75,7 +75,7 @@ pub(super) fn too_many_keys() -> Mistake {
     Mistake::new(format!("a tenant may have {MAX_KEYS} keys"), "revoke some")
 }
 
-fn subject_of(tenant: &str) -> Result<String, Mistake> {
+pub(super) fn subject_of(tenant: &str) -> Result<String, Mistake> {
     check_name(tenant).map(|name| Client::Tenant(name).to_string())
 }
 
@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives the draft's copy of a record, which starts as the stored one.
-    fn record(&mut self, subject: String) -> &mut DirectoryRecord {
+    pub(super) fn record(&mut self, subject: String) -> &mut DirectoryRecord {
         let stored = |subject: &String| self.index.get(subject).map(|it| it.record.as_of(self.now));
         self.records
             .entry(subject)
@@ -155,7 +155,7 @@ impl<'a> Draft<'a> {
         Ok(self.set_tenant(tenant, settings)?)
     }
 
-    /// Removes a tenant's settings, keys and overrides. Its blocks and revocations stay.
+    /// Removes a tenant's settings, keys and overrides. Its blocks, revocations and credits stay.
     pub fn remove_tenant(&mut self, tenant: &str) -> Result<(), ChangeError> {
         let is_in_policy = self.domain.tenants.contains_key(tenant);
         let record = self.record(subject_of(tenant)?);

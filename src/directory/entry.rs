@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Baseline, Client, DirectoryRecord, is_in_force};
+use super::{Baseline, Client, DirectoryRecord, credits::owner_of, is_in_force};
 use crate::policy::{Domain, KeyHash, Layer, Tenant};
 
 /// One version of a subject's record.
@@ -29,6 +29,8 @@ struct CompiledTenant {
     domain_name: Arc<str>,
     /// The cache is stale from this time on, when the first temporary override ends.
     ends: Option<Timestamp>,
+    /// The version of the tenant's credits that its balances are sized by.
+    credits_version: Option<u64>,
     tenant: Arc<Tenant>,
 }
 
@@ -50,28 +52,38 @@ impl IndexEntry {
         self.record.keys.iter().chain(&self.record.revoked)
     }
 
-    /// Gives the tenant's name as the policy writes it.
-    pub fn tenant_name(&self) -> &str {
-        Client::tenant_named(&self.subject)
+    /// Gives the subject, or for a tenant's credits the subject of that tenant.
+    pub fn owner(&self) -> &str {
+        owner_of(&self.subject)
     }
 
-    /// Gives the tenant with this record's settings and overrides in place of the policy's.
+    /// Gives the tenant's name as the policy writes it.
+    pub fn tenant_name(&self) -> &str {
+        Client::tenant_named(self.owner())
+    }
+
+    /// Gives the tenant with this record's settings and overrides in place of the policy's, and
+    /// with balances as large as its `credits`.
     pub fn tenant(
         &self,
         domain: &Domain,
+        credits: Option<&Self>,
         tier_of_call: impl FnOnce() -> Option<usize>,
     ) -> Arc<Tenant> {
         let record = &self.record;
         let policy_entry = domain.tenants.get(self.tenant_name());
         let tier = record.tier_in(domain, policy_entry).or_else(tier_of_call);
-        if record.overrides.is_empty() && record.timezone.is_none() && policy_entry.is_none() {
-            return Arc::new(self.compile(domain, None, tier, Timestamp::MIN));
+        let has_own_rules = !record.overrides.is_empty() || credits.is_some();
+        if !has_own_rules && record.timezone.is_none() && policy_entry.is_none() {
+            return Arc::new(self.compile(domain, None, None, tier, Timestamp::MIN));
         }
         let now = Timestamp::now();
+        let credits_version = credits.map(|credits| credits.version);
         let mut compiled = self.compiled.lock();
         compiled.take_if(|cached| {
             !Arc::ptr_eq(&cached.domain_name, &domain.name)
                 || cached.tenant.tier != tier
+                || cached.credits_version != credits_version
                 || !is_in_force(cached.ends, now)
         });
         let compiled = compiled.get_or_insert_with(|| {
@@ -79,7 +91,8 @@ impl IndexEntry {
             Arc::new(CompiledTenant {
                 domain_name: Arc::clone(&domain.name),
                 ends: ends.filter(|&until| now < until).min(),
-                tenant: Arc::new(self.compile(domain, policy_entry, tier, now)),
+                credits_version,
+                tenant: Arc::new(self.compile(domain, policy_entry, credits, tier, now)),
             })
         });
         Arc::clone(&compiled.tenant)
@@ -90,6 +103,7 @@ impl IndexEntry {
         &self,
         domain: &Domain,
         policy_entry: Option<&Tenant>,
+        credits: Option<&Self>,
         tier: Option<usize>,
         now: Timestamp,
     ) -> Tenant {
@@ -97,16 +111,16 @@ impl IndexEntry {
         let mut rules =
             policy_entry.map(|tenant| tenant.limits.rules().to_vec()).unwrap_or_default();
         let overrides = record.overrides.iter().filter(|it| is_in_force(it.until, now));
-        for rule in (Baseline { domain, policy_entry, tier })
-            .apply_in_order(overrides)
-            .into_iter()
-            .flatten()
-        {
+        let baseline = Baseline { domain, policy_entry, tier };
+        for rule in baseline.apply_in_order(overrides).into_iter().flatten() {
             rules.retain(|other| other.number != rule.number);
             rules.push(rule);
         }
+        if let Some(credits) = credits {
+            credits.record.size_balances(baseline, &mut rules);
+        }
         Tenant {
-            name: self.subject.clone(),
+            name: self.owner().into(),
             tier,
             calendar: record.calendar(domain, policy_entry),
             shadow: policy_entry.and_then(|tenant| tenant.shadow),

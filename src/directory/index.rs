@@ -274,6 +274,11 @@ impl TenantIndexes {
         HashMap::clone(&self.by_domain.load()).into_iter().collect()
     }
 
+    /// Says whether a tenant of any domain has credits.
+    pub fn has_credits(&self) -> bool {
+        self.all().iter().any(|(_, index)| !index.entries(|it| it.record.has_credits()).is_empty())
+    }
+
     /// Says whether no domain has any entry.
     pub fn is_empty(&self) -> bool {
         self.by_domain.load().values().all(|index| index.size() == 0)

@@ -17,7 +17,8 @@ struct AuditSubject {
 
 impl Directory {
     /// Copies these records, and returns how many it wrote. Where the directory has a record too,
-    /// the newer one stays.
+    /// the newer one stays. Credits are left out, since without their counters all that has been
+    /// spent of them could be spent again.
     pub async fn copy_records(&self, source: &TenantIndexes) -> Result<usize, ChangeError> {
         let mut copied = 0;
         for (domain, index) in source.all() {
@@ -45,7 +46,8 @@ impl Directory {
     async fn copy_domain(&self, domain: &str, index: &TenantIndex) -> Result<usize, ChangeError> {
         let mut mirror = self.mirror.lock().await;
         let mut copied = 0;
-        for entries in index.entries(|entry| !entry.record.is_empty()).chunks(RECORDS_PER_COMMIT) {
+        let wanted = index.entries(|entry| !entry.record.is_empty() && !entry.record.has_credits());
+        for entries in wanted.chunks(RECORDS_PER_COMMIT) {
             copied += loop {
                 mirror.catch_up().await?;
                 let ours = mirror.index(domain);

@@ -39,7 +39,7 @@ pub(super) fn encode(
     version: u64,
     record: &DirectoryRecord,
 ) -> RecordWrite {
-    let value = serde_json::to_vec(&(version, record)).expect("a record can be JSON");
+    let value = serde_json::to_vec(&(version, record.stored())).expect("a record can be JSON");
     (format!("{domain}\n{subject}"), value)
 }
 

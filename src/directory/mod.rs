@@ -1,16 +1,17 @@
-//! Keeps the tenants, API keys, overrides and blocks that change while Weir runs.
+//! Keeps the tenants, API keys, overrides, blocks and credits that change while Weir runs.
 //!
 //! Changes come in from the admin API as edits of a [`Draft`], and are committed to the `store`
 //! with their audit entries. `mirror` copies the store into a [`TenantIndex`] for each domain. What
 //! goes out to each call is its tenant, with the directory's settings in place of the policy's, and
 //! its blocks.
 //!
-//! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. Overrides and
-//! blocks together are called *exceptions*.
+//! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. A tenant's
+//! `credits` have a subject of their own. Overrides and blocks together are called *exceptions*.
 
 mod audit;
 mod blocks;
 mod client;
+mod credits;
 mod draft;
 mod entry;
 mod idle;
@@ -30,6 +31,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use foldhash::HashSet;
 use itertools::Itertools;
 use tokio::sync::Mutex;
 
@@ -37,6 +39,7 @@ pub use self::{
     audit::{AuditEntry, Author},
     blocks::BlockEnd,
     client::{Client, ClientNetwork, TIER_PREFIX, parse_address, tier_subject},
+    credits::Balance,
     draft::{CallTiers, ChangeError, Draft, TenantSettings, Unblock},
     entry::{IndexEntry, PinnedTenant},
     idle::{AffectedSubjects, IdleException},
@@ -169,7 +172,7 @@ impl Directory {
     /// Makes all of `edit`'s changes or none. If another replica's change comes first, `edit` runs
     /// again. This future must not be cancelled.
     ///
-    /// It returns how many records changed and, if there is an `author`, their audit entries.
+    /// It returns how many subjects changed and, if there is an `author`, their audit entries.
     pub async fn change(
         &self,
         domain: &Domain,
@@ -187,6 +190,7 @@ impl Directory {
             edit(&mut draft)?;
 
             let (mut writes, mut changes) = (Vec::new(), Vec::new());
+            let mut changed = HashSet::default();
             for (subject, new) in &draft.records {
                 let old = index.get(subject).map(|entry| entry.record.as_of(draft.now));
                 if old.is_none() && index.size() >= MAX_RECORDS {
@@ -196,12 +200,12 @@ impl Directory {
                 let old = old.unwrap_or_default();
                 if old != *new {
                     writes.push(mirror.next_version(&name, subject, new));
-                    changes.extend(
-                        author.map(|author| AuditEntry::between(author, subject, &old, new)),
-                    );
+                    let owner = credits::owner_of(subject);
+                    changed.insert(owner);
+                    changes.extend(author.map(|it| AuditEntry::between(it, owner, &old, new)));
                 }
             }
-            let changed = writes.len();
+            let changed = changed.len();
             let audit = changes.iter().map(|change| change.to_stored(&name)).collect_vec();
             if changed == 0 {
                 // It may be the retry of a change that no replica of Redis confirmed.

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
+use super::Balance;
 use crate::{
     limit::Calendar,
     policy::{Domain, KeyHash, Tenant, parse_zone},
@@ -23,6 +24,10 @@ pub const REMOVAL_MILLIS: u64 = 30 * 86_400_000;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DirectoryRecord {
+    /// Only the record of a tenant's credits has these. They must stay the first field, since
+    /// [`StoredRecord::Credits`] has them by position.
+    #[serde(skip_serializing)]
+    pub balances: ThinVec<Balance>,
     /// The subject was added as a tenant, and does not merely have an exception.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub listed: bool,
@@ -44,6 +49,16 @@ pub struct DirectoryRecord {
     /// There is at most one block for each endpoint, and one for all endpoints.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub blocks: ThinVec<Block>,
+}
+
+/// A record as it is stored. Both forms are read as a [`DirectoryRecord`].
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum StoredRecord<'a> {
+    Plain(&'a DirectoryRecord),
+    /// This is a list, which version 0.1 cannot read and so leaves alone. It would take an object
+    /// for an empty record, and put that back after a loss or delete it in time.
+    Credits([&'a [Balance]; 1]),
 }
 
 /// Gives one tenant another size for one limit, until a time or for good.
@@ -137,6 +152,13 @@ impl DirectoryRecord {
         record
     }
 
+    pub(super) fn stored(&self) -> StoredRecord<'_> {
+        match self.has_credits() {
+            true => StoredRecord::Credits([&self.balances]),
+            false => StoredRecord::Plain(self),
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -185,6 +207,6 @@ impl DirectoryRecord {
         // Several temporary overrides of one limit are told in the order in which they hold.
         let overrides = overrides.rev().into_group_map().into_iter();
         let overrides = overrides.map(|(name, values)| (name, values.join(", then ")));
-        settings.chain(keys).chain(overrides).chain(blocks).collect()
+        settings.chain(keys).chain(overrides).chain(blocks).chain(self.credited_sums()).collect()
     }
 }

@@ -97,7 +97,7 @@ impl Snapshot {
         writeln!(file, "{HEADING}")?;
         for (domain, index) in indexes.all() {
             for entry in index.entries(|_| true) {
-                let row = (&domain, &*entry.subject, entry.version, &entry.record);
+                let row = (&domain, &*entry.subject, entry.version, entry.record.stored());
                 serde_json::to_writer(&mut file, &row)?;
                 file.write_all(b"\n")?;
             }

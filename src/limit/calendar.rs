@@ -8,10 +8,7 @@ use jiff::{
     tz::{Offset, TimeZone},
 };
 
-use super::{Millis, Period, Unit};
-
-/// Later moments count as this one, in the year 9000, since dates end soon after it.
-const LATEST: Millis = 221_845_392_000_000;
+use super::{FOREVER, Millis, Period, Unit};
 
 /// The time zone and the first days by which quotas start afresh.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,10 +28,12 @@ impl Default for Calendar {
 impl Calendar {
     /// Gives the start and the end of the period that holds `moment`.
     pub fn around(&self, period: Period, moment: Millis) -> Range<Millis> {
-        let moment = moment.min(LATEST) as i64;
+        // Dates end soon after the year 9000.
+        let moment = moment.min(FOREVER) as i64;
         let offset = self.zone.to_offset(timestamp(moment));
         let utc_offset = i64::from(offset.seconds()) * 1000;
         let range = match period {
+            Period::Fixed(FOREVER) => return 0..FOREVER,
             Period::Fixed(length) => {
                 let in_weeks = length.is_multiple_of(Unit::Week.period().length());
                 // The epoch fell on a Thursday.

@@ -5,6 +5,7 @@
 mod calendar;
 mod notation;
 mod period;
+pub mod wait;
 
 use sha2::{Digest, Sha256};
 
@@ -19,6 +20,15 @@ pub type Millis = u64;
 
 /// The script counts in doubles, which hold every whole number up to this.
 pub const MAX_AMOUNT: u64 = 1 << 53;
+
+/// The one period of a balance ends at this moment, in the year 9000. It is stored, so it can never
+/// change.
+pub const FOREVER: Millis = 221_845_392_000_000;
+
+/// Says whether a time or a wait is so far off that it stands for [`FOREVER`].
+pub fn is_endless(time: Millis) -> bool {
+    time > FOREVER / 2
+}
 
 /// A paced call whose turn is further off than this is refused.
 pub const MAX_HOLD: Millis = 300_000;
@@ -96,6 +106,20 @@ pub struct Limit {
 }
 
 impl Limit {
+    /// Makes a balance with this sum of credits. A balance is a quota whose period never ends.
+    pub fn balance(credited: u64) -> Self {
+        Self { kind: Kind::Quota, rate: Rate { count: credited, period: Period::Fixed(FOREVER) } }
+    }
+
+    pub fn is_balance(&self) -> bool {
+        self.rate.period == Period::Fixed(FOREVER)
+    }
+
+    /// Says whether the limit starts afresh by the clock or the calendar.
+    pub fn follows_calendar(&self) -> bool {
+        self.kind == Kind::Quota && !self.is_balance()
+    }
+
     /// Gives the most that can be used at once.
     pub fn size(&self) -> u64 {
         match self.kind {
@@ -151,14 +175,18 @@ impl CounterId {
 impl Limit {
     /// Words the limit as part of a sentence. `meter` names what is counted, where that is not
     /// requests.
-    pub fn describe(&self, meter: Option<&str>) -> String {
+    pub fn describe(&self, meter: Option<&str>, notation: &Notation) -> String {
         let Rate { count, period } = self.rate;
-        let amount = meter.map_or_else(|| count.to_string(), |meter| format!("{count} {meter}"));
+        let amount = notation.show_with_meter(count, meter);
         match self.kind {
+            _ if self.is_balance() => format!("a balance of {}", meter.unwrap_or("requests")),
             Kind::SlidingWindow => format!("{amount} in any {period}"),
-            Kind::TokenBucket { burst } => format!("{amount} per {period} with bursts to {burst}"),
+            Kind::TokenBucket { burst } => {
+                format!("{amount} per {period} with bursts to {}", notation.show(burst))
+            }
             Kind::Quota => format!("a quota of {amount} per {period}"),
             Kind::Pace { queue } => {
+                let queue = notation.show(queue);
                 format!("{amount} per {period}, evenly spaced, with up to {queue} waiting")
             }
             Kind::Concurrent => format!("{amount} at once, on leases of {}", period.with_count()),

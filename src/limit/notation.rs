@@ -47,8 +47,20 @@ impl Notation {
 
     /// Writes an amount with its symbol, as in `$12.50` or `CHF 100`.
     pub fn show(&self, amount: u64) -> String {
+        self.with_symbol(&self.number(amount))
+    }
+
+    pub fn with_symbol(&self, number: &str) -> String {
         let gap = if self.symbol.ends_with(char::is_alphabetic) { " " } else { "" };
-        format!("{}{gap}{}", self.symbol, self.number(amount))
+        format!("{}{gap}{number}", self.symbol)
+    }
+
+    /// Writes an amount with what it is an amount of, as in `600 tokens` or `$12.50`.
+    pub fn show_with_meter(&self, amount: u64, meter: Option<&str>) -> String {
+        match meter.filter(|_| !self.is_money()) {
+            Some(meter) => format!("{} {meter}", self.number(amount)),
+            None => self.show(amount),
+        }
     }
 
     /// Writes an amount that may be negative, as in `-$5`.

@@ -1,6 +1,6 @@
 //! Says in sentences what differs between two versions of a policy, for the log of a reload.
 
-use std::{borrow::Cow, fmt::Display};
+use std::{borrow::Cow, fmt::Display, sync::Arc};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -75,7 +75,17 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
     });
     let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
-    respelt.into_iter().chain(settings.map(PolicyChange::plain))
+    let [was, is] = [old, new].map(|domain| {
+        let meters = domain.meters.iter();
+        meters.flat_map(|it| it.sentences().map(|price| (&it.name, price))).collect_vec()
+    });
+    let only_in = |prices: &[(&Arc<str>, String)], others: &[_], fate: &str| {
+        let only = prices.iter().filter(|price| !others.contains(*price));
+        only.map(|(meter, price)| format!("price in {meter} ({name}) {fate}: {price}"))
+            .collect_vec()
+    };
+    let prices = [only_in(&was, &is, "removed"), only_in(&is, &was, "added")].concat();
+    respelt.into_iter().chain(settings.into_iter().chain(prices).map(PolicyChange::plain))
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {
@@ -133,6 +143,8 @@ fn difference(old: &Rule, new: &Rule) -> Option<PolicyChange> {
         (was == is && old.options.message != new.options.message)
             .then(|| "changed its message".to_owned()),
         is_afresh.then(|| "its count starts afresh".to_owned()),
+        (is_afresh && old.limit.is_balance())
+            .then(|| "its credits are set aside until this edit is undone".to_owned()),
     ];
     let sentence = parts.iter().flatten().join("; ");
     (!sentence.is_empty()).then_some(PolicyChange { sentence, loses_usage: is_afresh })

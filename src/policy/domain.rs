@@ -36,6 +36,8 @@ pub struct Domain {
     pub limits: Layer,
     /// These limits are counted across clients.
     pub shared: Layer,
+    /// This has one rule for each balance, wherever it is written.
+    pub balances: Vec<Rule>,
     pub tier_names: Names,
     /// The limits of each tier, in the order of `tier_names`.
     pub tiers: Vec<Layer>,

@@ -7,6 +7,7 @@ mod addresses;
 pub mod attribute;
 mod changes;
 mod condition;
+mod decimal;
 mod domain;
 mod endpoints;
 pub mod files;
@@ -38,7 +39,7 @@ pub use self::{
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_timeout},
-    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, NO_PRICE, Options, Rule, Shadow},
     statuses::{ResponseStatus, Statuses},
 };
 

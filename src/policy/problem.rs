@@ -58,7 +58,7 @@ impl Mistake {
     /// Makes the mistake of a word that is none of the known ones, and suggests the nearest of
     /// those.
     pub fn unknown<'a>(what: &str, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        const MAX_LISTED: usize = 24;
+        const MAX_LISTED: usize = 32;
         let known: Vec<&str> = known.into_iter().collect();
         let likeness =
             |other: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), other);

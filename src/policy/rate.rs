@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::problem::Mistake;
+use super::{Mistake, Options};
 use crate::limit::{MAX_AMOUNT, Period, Rate, Unit};
 
 const UNITS: [(Unit, &[&str]); 8] = [
@@ -21,8 +21,9 @@ const NOUNS: [&str; 8] = ["requests", "request", "reqs", "req", "r", "calls", "c
 /// One of these may end an amount, as in `10k` or `1.5M`. Each stands for so many zeros.
 const MULTIPLIERS: [(char, usize); 4] = [('k', 3), ('K', 3), ('M', 6), ('G', 9)];
 
-/// Reads a rate, such as `60/min`, `5/10s`, `1_000 per day` or `2M/month`.
-pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
+/// Reads a rate, such as `60/min`, `5/10s`, `1_000 per day` or `2M/month`. The options say
+/// what its count is an amount of.
+pub fn parse_rate(text: &str, options: &Options) -> Result<Rate, Mistake> {
     let lower = text.to_ascii_lowercase();
     let (count, period) =
         lower.split_once('/').or_else(|| lower.split_once("per")).ok_or_else(|| {
@@ -35,7 +36,7 @@ pub fn parse_rate(text: &str) -> Result<Rate, Mistake> {
     let mut without_noun = NOUNS.iter().filter_map(|noun| count.strip_suffix(noun));
     let count = without_noun.find(|rest| !rest.ends_with(char::is_alphabetic)).unwrap_or(count);
     // The count is read as it was written, since `M` and `m` differ.
-    Ok(Rate { count: parse_amount(&text[..count.len()])?, period: parse_period(period)? })
+    Ok(Rate { count: options.parse_amount(&text[..count.len()])?, period: parse_period(period)? })
 }
 
 /// Reads a whole number. It may have `_`, `,` or spaces between its thousands, and may end in one
@@ -53,20 +54,31 @@ pub fn parse_amount(text: &str) -> Result<u64, Mistake> {
 
 /// Writes an amount in digits alone, or gives None if it is not an amount.
 fn digits_of(text: &str) -> Option<String> {
-    let multiplied =
-        MULTIPLIERS.iter().find_map(|&(letter, zeros)| Some((text.strip_suffix(letter)?, zeros)));
-    let (number, zeros) = multiplied.unwrap_or((text, 0));
-    let (whole, decimals) = match number.trim_end().split_once('.') {
+    let (number, zeros) = split_multiplier(text);
+    let (whole, decimals) = match number.split_once('.') {
         // Three decimals are refused, since `1.500k` is 1,500 thousands in some countries.
         Some((whole, decimals)) if zeros > 0 && matches!(decimals.len(), 1 | 2) => {
             (whole, decimals)
         }
-        _ => (number.trim_end(), ""),
+        _ => (number, ""),
     };
-    let groups: Vec<&str> = whole.split(|c: char| c == ',' || c.is_whitespace()).collect();
-    let whole = groups.concat().replace('_', "");
-    let digits = format!("{whole}{decimals:0<zeros$}");
-    let is_number = !whole.is_empty()
+    let digits = format!("{}{decimals:0<zeros$}", whole_digits(whole)?);
+    digits.bytes().all(|byte| byte.is_ascii_digit()).then_some(digits)
+}
+
+/// Takes any of the [`MULTIPLIERS`] off a number, and gives the zeros that it stands for.
+pub(super) fn split_multiplier(text: &str) -> (&str, usize) {
+    let multiplied =
+        MULTIPLIERS.iter().find_map(|&(letter, zeros)| Some((text.strip_suffix(letter)?, zeros)));
+    let (number, zeros) = multiplied.unwrap_or((text, 0));
+    (number.trim_end(), zeros)
+}
+
+/// Drops what stands between the thousands of a whole number, or gives None if it is not one.
+pub(super) fn whole_digits(text: &str) -> Option<String> {
+    let groups: Vec<&str> = text.split(|c: char| c == ',' || c.is_whitespace()).collect();
+    let digits = groups.concat().replace('_', "");
+    let is_number = !digits.is_empty()
         && digits.bytes().all(|byte| byte.is_ascii_digit())
         && groups[1..].iter().all(|group| group.len() == 3);
     is_number.then_some(digits)
@@ -78,8 +90,8 @@ fn not_an_amount(text: &str) -> Mistake {
     let lower = text.to_lowercase();
     if CURRENCIES.iter().any(|sign| lower.starts_with(sign) || lower.ends_with(sign)) {
         return Mistake::new(
-            format!("`{text}` is money, and a limit counts only whole numbers"),
-            "count cents on a meter, like `{ quota: 10_000/month, meter: cents }`",
+            format!("`{text}` is money, but what it counts has no `symbol`"),
+            "write `meters: { usd: { symbol: $ } }`, and give the limit `meter: usd`",
         );
     }
     let is_numeric = |letter: char| letter.is_ascii_digit() || "._, ".contains(letter);
@@ -159,14 +171,15 @@ mod tests {
             "1k/min",
             "1 K requests per minute",
         ] {
-            assert_eq!(parse_rate(text), Ok(expected), "{text}");
+            assert_eq!(parse_rate(text, &Options::default()), Ok(expected), "{text}");
         }
     }
 
     #[test]
     fn a_letter_multiplies_an_amount() {
         for (text, amount) in [("10k", 10_000), ("2M", 2_000_000), ("1.25G", 1_250_000_000)] {
-            assert_eq!(parse_rate(&format!("{text}/min")).unwrap().count, amount);
+            let rate = parse_rate(&format!("{text}/min"), &Options::default());
+            assert_eq!(rate.unwrap().count, amount);
         }
     }
 
@@ -190,7 +203,7 @@ mod tests {
             ("5/11years", "`11years` is too long"),
             ("5/minuet", "unknown unit `minuet`"),
         ] {
-            assert_eq!(parse_rate(text).unwrap_err().cause, cause);
+            assert_eq!(parse_rate(text, &Options::default()).unwrap_err().cause, cause);
         }
     }
 }

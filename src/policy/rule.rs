@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{Condition, HeaderFamily, NetworkSize, Statuses};
+use super::{Condition, HeaderFamily, Mistake, NetworkSize, Statuses, decimal::parse_metered};
 use crate::limit::{CounterId, Kind, Limit, Notation, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
 pub const BLOCKED: &str = "block";
 pub const CONFLICTING_IDENTITY: &str = "conflicting-identity";
+pub const NO_PRICE: &str = "no-price";
 
 /// A limit as one layer of the policy states it.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +64,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Reads an amount of what is counted, such as `10k` or `$12.50`.
+    pub fn parse_amount(&self, text: &str) -> Result<u64, Mistake> {
+        parse_metered(text, self.meter.as_deref().unwrap_or_default(), &self.notation)
+    }
+
     /// Says whether `match`, `except` or `per` has this attribute.
     pub(super) fn names_attribute(&self, name: &str) -> bool {
         let conditions = self.matches.iter().chain(&*self.excepts).map(|it| &it.attribute);
@@ -127,6 +133,11 @@ impl Rule {
         self.options.notation.show(amount)
     }
 
+    /// Words the rule's kind and size, without its options.
+    pub fn describe_limit(&self) -> String {
+        self.limit.describe(self.options.meter.as_deref(), &self.options.notation)
+    }
+
     /// Says whether a request holds something under this rule until its lease is released.
     pub fn needs_lease(&self) -> bool {
         self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
@@ -167,7 +178,7 @@ impl fmt::Display for Rule {
             excepts,
             per,
             costs,
-            meter,
+            meter: _,
             notation: _,
             soft,
             cooldowns,
@@ -178,7 +189,7 @@ impl fmt::Display for Rule {
             headers,
             message: _,
         } = &self.options;
-        f.write_str(&self.limit.describe(meter.as_deref()))?;
+        f.write_str(&self.describe_limit())?;
         if !per.is_empty() {
             let words = |name: &str| NetworkSize::of(name).map_or(name.into(), |it| it.to_string());
             write!(f, " for each {}", per.iter().map(|name| words(name)).format(" and "))?;

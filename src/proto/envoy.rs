@@ -19,6 +19,8 @@ pub use self::generated::{
 pub const SERVICE_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService";
 /// An answer that was decided without Redis has this field in its dynamic metadata.
 const DEGRADED_FIELD: &str = "degraded";
+/// An answer whose binding limit counts money or decimals has what is left of it in this field.
+const REMAINING_FIELD: &str = "remaining";
 
 impl RateLimitResponse {
     /// Adds to the metadata that the call was decided without Redis, if it was. Envoy can log this,
@@ -29,6 +31,22 @@ impl RateLimitResponse {
             metadata.fields.insert(DEGRADED_FIELD.into(), true.into());
         }
         self
+    }
+
+    /// Adds to the metadata what is left, as in `$12.50`, which a status has no way to say.
+    pub fn with_written_remaining(mut self, remaining: Option<String>) -> Self {
+        if let Some(remaining) = remaining {
+            let metadata = self.dynamic_metadata.get_or_insert_default();
+            metadata.fields.insert(REMAINING_FIELD.into(), remaining.into());
+        }
+        self
+    }
+
+    pub fn written_remaining(&self) -> Option<&str> {
+        match &self.dynamic_metadata.as_ref()?.fields.get(REMAINING_FIELD)?.kind {
+            Some(pbjson_types::value::Kind::StringValue(remaining)) => Some(remaining),
+            _ => None,
+        }
     }
 
     pub fn is_degraded(&self) -> bool {

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     directory::parse_address,
-    policy::{CONFLICTING_IDENTITY, DENIED, Names},
+    policy::{CONFLICTING_IDENTITY, DENIED, NO_PRICE, Names},
 };
 
 /// What a policy would have done to the calls of a log.
@@ -206,6 +206,10 @@ fn limits(tally: &ReplayTally<'_>, top: usize) -> Vec<LimitFindings> {
             (Some((origin, rule)), _) => (origin.to_string(), rule.to_string()),
             (None, DENIED) => (DENIED.into(), "always refused".into()),
             (None, CONFLICTING_IDENTITY) => ("the call".into(), "names two clients".into()),
+            (None, NO_PRICE) => ("meters".into(), "no price matches".into()),
+            (None, name) if tally.domain.balances.iter().any(|rule| *rule.name == *name) => {
+                ("directory".into(), "each tenant's opening balance".into())
+            }
             (None, _) => ("directory".into(), "as each tenant's override says".into()),
         };
         let clients_limited = refused.get(&index).copied().unwrap_or(0);

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::tally::{LimitTally, ReplayTally};
+use crate::limit::Notation;
 
 /// How a figure is spread over clients. Each percentile is a value that some client has.
 #[derive(Clone, Copy, Default, Serialize)]
@@ -34,6 +35,9 @@ pub fn percentile(sorted: &[u64], rank: usize) -> u64 {
 pub struct Peaks {
     /// The most that the limit lets a client have in use.
     pub size: u64,
+    /// This says how the amounts are written, where that is not as they are counted.
+    #[serde(skip_serializing_if = "Notation::is_plain")]
+    pub notation: Notation,
     pub clients: usize,
     #[serde(flatten)]
     pub spread: Percentiles,
@@ -61,6 +65,7 @@ pub fn of_each_limit(tally: &ReplayTally<'_>, top: usize) -> Vec<Option<Peaks>> 
         let highest = peaks.iter().k_smallest(top);
         Some(Peaks {
             size: rule.limit.size(),
+            notation: rule.options.notation.clone(),
             clients: peaks.len(),
             spread: Percentiles::of(peaks.iter().map(|(peak, _)| peak.0)),
             highest: highest

@@ -11,7 +11,7 @@ use crate::{
     decision::{Call, Intent, offline::Decided},
     directory::{Client, TenantIndex},
     limit::Millis,
-    policy::{CONFLICTING_IDENTITY, DENIED, Domain, Origin, Rule, attribute::API_KEY},
+    policy::{CONFLICTING_IDENTITY, DENIED, Domain, NO_PRICE, Origin, Rule, attribute::API_KEY},
 };
 
 /// The totals of one rule, or of a cause of refusals that is no rule, such as the deny list.
@@ -82,7 +82,7 @@ impl<'a> ReplayTally<'a> {
         rules.sort_by_key(|(origin, _)| *origin);
         let index_by_rule =
             rules.iter().enumerate().map(|(index, &(_, rule))| (ptr::from_ref(rule).addr(), index));
-        let others = domain.limit_names.iter().chain([DENIED, CONFLICTING_IDENTITY]);
+        let others = domain.limit_names.iter().chain([DENIED, CONFLICTING_IDENTITY, NO_PRICE]);
         let others: Vec<&str> = others.collect();
         let index_by_name = others.iter().map(|&name| name.into()).zip(rules.len()..);
         let limits = rules.iter().map(|&(origin, rule)| (&*rule.name, Some((origin, rule))));
@@ -154,7 +154,7 @@ impl<'a> ReplayTally<'a> {
             };
             self.limits[index].counts.requests += 1;
             if let (Rule { shared: false, limit, options, .. }, Intent::Ask(ask)) =
-                (state.rule, &call.intent)
+                (state.rule, decision.intent(call))
             {
                 let key = (!options.per.is_empty()).then(|| counters[number].key);
                 let amount = match &options.meter {

@@ -30,9 +30,14 @@ pub fn find(tally: &ReplayTally<'_>, log: &Log) -> Vec<UnexercisedLimit> {
             || log.has(API_KEY) && key_attributes.iter().any(|other| other == name)
             || log.has(PATH) && tally.domain.endpoints.captures(name)
     };
+    let has_meter = |name: &str| {
+        let priced = tally.domain.meters.iter().filter(|meter| *meter.name == *name);
+        let mut inputs = priced.flat_map(|meter| &meter.inputs);
+        log.has_meter(name) || inputs.any(|input| log.has_meter(&input.name))
+    };
     let limits = tally.limits.iter().filter_map(|limit| {
         let (origin, rule) = limit.rule?;
-        let reason = reason(origin, rule, limit.counts, log, &has_attribute)?;
+        let reason = reason(origin, rule, limit.counts, log, &has_attribute, &has_meter)?;
         Some(UnexercisedLimit { limit: limit.name.to_owned(), from: origin.to_string(), reason })
     });
     limits.collect()
@@ -45,11 +50,16 @@ fn reason(
     counts: CallCounts,
     log: &Log,
     has_attribute: &impl Fn(&str) -> bool,
+    has_meter: &impl Fn(&str) -> bool,
 ) -> Option<String> {
     if limit.kind == Kind::Concurrent {
         return Some("a log does not say when leases were taken and released".to_owned());
     }
-    if let Some(meter) = options.meter.as_ref().filter(|meter| !log.has_meter(meter)) {
+    if limit.is_balance() && counts.requests > 0 {
+        let calls = counted(counts.requests, "call");
+        return Some(format!("{calls} had no credits; give `opening_balances` with --tenants"));
+    }
+    if let Some(meter) = options.meter.as_ref().filter(|meter| !has_meter(meter)) {
         return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
     }
     if options.statuses.is_some() && log.calls_without_status() > 0 {
@@ -62,6 +72,10 @@ fn reason(
     let conditions = options.matches.iter().chain(&*options.excepts).map(|it| (&*it.attribute, ""));
     if let Some((name, effect)) = per.chain(conditions).find(|(name, _)| !has_attribute(name)) {
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
+    }
+    // The calls of tenants with credits are listed apart.
+    if limit.is_balance() {
+        return None;
     }
     if counts.requests == 0 {
         return Some(match origin {

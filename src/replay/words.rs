@@ -3,9 +3,16 @@
 use indicatif::HumanCount;
 use jiff::Timestamp;
 
+use crate::limit::Notation;
+
 /// Writes a number with thousands separators.
 pub fn number(count: u64) -> String {
     HumanCount(count).to_string()
+}
+
+/// Writes an amount of a meter, as in `2,000` or `$12.50`.
+pub fn amount_of(amount: u64, notation: &Notation) -> String {
+    if notation.is_plain() { number(amount) } else { notation.show(amount) }
 }
 
 /// Writes a count with its noun, as in `1 call` or `2,000 calls`.

@@ -190,6 +190,8 @@ pub struct Migration {
     /// How many records were new to the store.
     pub records: usize,
     pub has_audit_log: bool,
+    /// The old store has credits, which are not moved.
+    pub has_left_credits: bool,
     /// Where the old file is now.
     pub set_aside: PathBuf,
 }
@@ -222,10 +224,11 @@ pub async fn migrate(
         let target = open_target()?;
         let records = target.copy_records(&source.indexes).await.context(NOT_COMPLETE)?;
         target.copy_audit_log(&source).await.context(NOT_COMPLETE)?;
+        let has_left_credits = source.indexes.has_credits();
         // Closing the database folds its log into the file.
         drop(source);
         let set_aside = set_aside(&DirectoryStore::file_in(folder))?;
-        return Ok(Migration { records, has_audit_log: true, set_aside });
+        return Ok(Migration { records, has_audit_log: true, has_left_credits, set_aside });
     }
     match &snapshots[..] {
         [(snapshot, records)] => move_snapshot(snapshot, records, &open_target()?).await,
@@ -245,8 +248,9 @@ async fn move_snapshot(
 ) -> anyhow::Result<Migration> {
     let file = snapshot.path();
     ensure!(!snapshot.is_in_use(), "a running service keeps {}; stop it first", file.display());
+    let has_left_credits = records.has_credits();
     let records = target.copy_records(records).await.context(NOT_COMPLETE)?;
-    Ok(Migration { records, has_audit_log: false, set_aside: set_aside(file)? })
+    Ok(Migration { records, has_audit_log: false, has_left_credits, set_aside: set_aside(file)? })
 }
 
 fn set_aside(file: &Path) -> anyhow::Result<PathBuf> {

@@ -83,7 +83,7 @@ impl CallMetrics {
             ),
             unknown_meter: UnknownNames::new(
                 "weir_unknown_meter_total",
-                "no limit has this meter, so its amounts are not counted",
+                "no limit or price has this meter, so its amounts are not counted",
             ),
             unknown_endpoint: UnknownNames::new(
                 "weir_unknown_endpoint_total",

@@ -30,6 +30,7 @@ mod losses;
 mod managed;
 mod matching;
 mod model;
+mod money;
 mod outage;
 mod overload;
 mod policy_errors;

@@ -411,7 +411,7 @@ async fn the_answer_has_a_status_for_each_descriptor_and_explains_a_refusal() {
         serde_json::json!({
             "title": "Too Many Requests",
             "status": 429,
-            "detail": "The limit 'minute' (1 in any minute) is used up. Try again in 60 seconds. Say \"please\".",
+            "detail": "The limit 'minute' (1 in any minute) is used up. Try again in 1 min. Say \"please\".",
             "limit": "minute",
             "retry_after": 60,
             "help": "https://example.com/limits",

@@ -169,16 +169,7 @@ struct Model {
 impl Model {
     fn new(key: Key, name: &str, limit: Limit) -> Self {
         let id = CounterId::new(name, &limit);
-        let counter = Counter {
-            key,
-            id,
-            limit,
-            calendar: Calendar::default(),
-            op: Op::Take,
-            amount: 0,
-            on_failure: Default::default(),
-            extras: None,
-        };
+        let counter = Counter::new(key, id, limit, Op::Take, 0);
         Self { counter, hits: Vec::new(), leases: HashMap::new() }
     }
 

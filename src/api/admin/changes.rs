@@ -10,6 +10,7 @@ use super::{
     request::{AdminRequest, ApiError, JsonBody, Path},
 };
 use crate::{
+    decision::BalanceLeft,
     directory::{
         AuditEntry, Author, Block, CallTiers, ChangeError, Client, DirectoryRecord, Draft,
         Override, TenantSettings, Unblock, tier_subject,
@@ -62,15 +63,15 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(field).map(Some)
 }
 
-/// A number or its text, since billing systems write an amount either way.
+/// A number or its text, since billing systems write an amount or an ID either way.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a number or a string")]
-enum Amount {
+enum NumberOrText {
     Number(serde_json::Number),
     Text(String),
 }
 
-impl Amount {
+impl NumberOrText {
     fn into_text(self) -> String {
         match self {
             Self::Number(number) => number.to_string(),
@@ -95,7 +96,7 @@ pub struct TenantBody {
     #[serde(deserialize_with = "present")]
     timezone: Option<Option<String>>,
     #[serde(deserialize_with = "present")]
-    cycle_day: Option<Option<Amount>>,
+    cycle_day: Option<Option<NumberOrText>>,
     reason: Option<String>,
 }
 
@@ -104,7 +105,7 @@ pub async fn set_tenant(
     Path(tenant): Path<String>,
     JsonBody(body): JsonBody<TenantBody>,
 ) -> ChangeResponse {
-    let day = |day: Option<Amount>| day.map(|day| parse_day(&day.into_text())).transpose();
+    let day = |day: Option<NumberOrText>| day.map(|day| parse_day(&day.into_text())).transpose();
     let settings = TenantSettings {
         tier: body.tier.as_ref().map(Option::as_deref),
         timezone: body.timezone.as_ref().map(Option::as_deref),
@@ -184,7 +185,7 @@ pub async fn revoke_key(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OverrideBody {
-    value: Amount,
+    value: NumberOrText,
     r#for: Option<String>,
     reason: Option<String>,
 }
@@ -214,6 +215,39 @@ pub async fn end_override(
         draft.end_override(tenant, &limit)
     })
     .await
+}
+
+/// An amount to add to a balance, and the ID under which it counts once.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CreditBody {
+    amount: NumberOrText,
+    id: NumberOrText,
+    reason: Option<String>,
+}
+
+pub async fn credit(
+    request: AdminRequest,
+    Path((tenant, limit)): Path<(String, String)>,
+    JsonBody(CreditBody { amount, id, reason }): JsonBody<CreditBody>,
+) -> ChangeResponse {
+    let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
+    let author = request.author("credit", reason.as_deref())?;
+    let (amount, id) = (amount.into_text(), id.into_text());
+    let mut results = change(&request, &author, Topic::Credit(&limit), Some(tenant), |draft| {
+        draft.credit(tenant, &limit, &amount, &id)
+    })
+    .await?;
+
+    if let Some((result, credits)) = results.first_mut().zip(request.index()?.credits_of(tenant)) {
+        // The credit is made, so it must not look failed because the usage cannot be read.
+        let left = request.admin.limiter.balances_left(request.native_domain()?, &[&credits]).await;
+        for BalanceLeft { rule, amount, .. } in left.unwrap_or_default() {
+            let amount = rule.options.notation.show_signed(amount);
+            result.add_holding(format!("`{tenant}` has {amount} left of `{}`.", rule.name));
+        }
+    }
+    Ok(results)
 }
 
 /// The body of a block or an unblock, which names either a client or a tier.

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     counters::{Cause, Fit},
     decision::{Account, AccountLimit, Attributes},
-    directory::{Baseline, Client, DirectoryRecord, PinnedTenant, TenantIndex},
+    directory::{Balance, Baseline, Client, DirectoryRecord, PinnedTenant, TenantIndex},
     policy::{Domain, KeyHash, Origin, Tenant, attribute::TIER},
 };
 
@@ -52,7 +52,8 @@ pub async fn show(
     let account = Account::new(limiter, domain, client, (&attributes, &pinned));
     let (limits, usage_error) = account.limits(limiter).await;
     let is_listed = name.is_some_and(|name| index.is_listed(domain, name));
-    let is_known = is_listed || recent.shows_activity(&record, &limits);
+    let credits = name.and_then(|name| index.credits_of(name));
+    let is_known = is_listed || credits.is_some() || recent.shows_activity(&record, &limits);
     let verdict = ClientVerdict::new(&Evidence {
         account: &account,
         subject: &subject,
@@ -92,6 +93,8 @@ pub async fn show(
     let call_tier = account.tier().filter(|_| recent.knows_tier);
     let call_tier = call_tier.and_then(|tier| domain.tier_names.find(tier));
     let mut notes = notes(&record, baseline.or_tier(call_tier));
+    let balances = credits.iter().flat_map(|entry| &entry.record.balances);
+    notes.extend(balances.filter_map(|it| idle_credits(it, baseline.or_tier(call_tier))));
     notes.extend(usage_error.map(|error| format!("Its usage cannot be read: {error}.")));
     let overrides = (0..record.overrides.len())
         .map(|position| of_override(domain, &subject, &record, position));
@@ -166,21 +169,50 @@ fn describe_limit(
     let usage = state.map(|state| {
         json!({
             "used": state.reading.used,
+            "overage": state.overage(),
             "reset_after_ms": state.reading.full_in,
             "exceeded": state.reading.fit != Fit::Now,
             "in_cooldown": state.reading.fit != Fit::Now && state.reading.cause == Cause::Cooldown,
             "retry_after_ms": state.wait(),
         })
     });
+    let from = match is_overridden {
+        true if rule.limit.is_balance() => "credits".to_owned(),
+        true => "override".to_owned(),
+        false => origin.to_string(),
+    };
+    let written = (!rule.options.notation.is_plain()).then(|| {
+        json!({
+            "size": rule.show(rule.limit.size()),
+            "used": state.map(|state| rule.show(state.reading.used)),
+            "remaining": state.map(|state| rule.show(state.remaining())),
+            "overage": state.map(|state| rule.show(state.overage())),
+        })
+    });
     json!({
         "name": &*rule.name,
         "sentence": rule.to_string(),
-        "from": if is_overridden { "override".to_owned() } else { origin.to_string() },
+        "from": from,
         "shared": rule.shared,
         "can_reset": account.can_reset(rule),
         "shadow": shadow,
+        "soft": rule.options.soft,
+        "is_balance": rule.limit.is_balance(),
         "size": rule.limit.size(),
+        "written": written,
         "usage": usage,
+    })
+}
+
+/// Tells of credits that the tenant cannot spend.
+fn idle_credits(balance: &Balance, baseline: Baseline<'_>) -> Option<String> {
+    let Balance { limit, notation, credited, .. } = balance;
+    balance.rule_in(baseline).is_none().then(|| {
+        format!(
+            "Its credits of {} to `{limit}` are set aside, since the policy does not give it that \
+             balance in the same meter and decimals.",
+            notation.show_signed(*credited)
+        )
     })
 }
 

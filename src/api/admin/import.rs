@@ -60,6 +60,9 @@ pub struct ImportProgress {
     /// This many of the file's overrides give less than a tier that their tenants may be in.
     #[serde(default)]
     pub lowering_overrides: usize,
+    /// This many opening balances were left out, because those balances have had credits.
+    #[serde(default)]
+    pub balances_already_open: usize,
     pub finished: bool,
     pub error: Option<String>,
 }
@@ -74,6 +77,20 @@ impl ImportProgress {
         let revoked = row.revoked.iter().filter_map(|&key| index.owner(domain, key));
         self.keys_of_others +=
             revoked.filter(|owner| !owner.has_revoked && owner.subject != subject).count();
+    }
+
+    /// Counts the balances that a row will leave alone. `index` is the directory before the row is
+    /// written.
+    fn count_open_balances(&mut self, row: &TenantRow, domain: &Domain, index: &TenantIndex) {
+        for (name, _) in &row.opening_balances {
+            let number = domain.limit_names.find(name);
+            let rules = domain.balances.iter().filter(|rule| Some(rule.number) == number);
+            let credits = index.credits_of(&row.tenant);
+            let balances = credits.iter().flat_map(|entry| &entry.record.balances);
+            let is_open =
+                balances.cartesian_product(rules).any(|(it, rule)| it.is_for(domain, rule));
+            self.balances_already_open += usize::from(is_open);
+        }
     }
 
     /// Counts a row's overrides that may not do what was meant. `index` is the directory after the
@@ -167,6 +184,7 @@ async fn write(
         let before = index();
         let mut next = progress.borrow().clone();
         rows.iter().for_each(|row| next.count_skipped_keys(row, domain, &before));
+        rows.iter().for_each(|row| next.count_open_balances(row, domain, &before));
         let with_overrides = rows.iter().filter_map(|row| before.of_tenant(&row.tenant));
         let with_overrides = with_overrides.filter(|entry| !entry.record.overrides.is_empty());
         let with_overrides = with_overrides.unique_by(|it| it.subject.clone()).collect_vec();

@@ -87,6 +87,7 @@ pub fn routes(admin: Admin) -> Router {
             "/tenants/{tenant}/overrides/{limit}",
             put(changes::set_override).delete(changes::end_override),
         )
+        .route("/tenants/{tenant}/credits/{limit}", post(changes::credit))
         .route("/block", post(changes::block))
         .route("/unblock", post(changes::unblock))
         .route("/import", post(import::import))

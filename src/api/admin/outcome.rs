@@ -31,6 +31,7 @@ pub enum Topic<'a> {
     KeyAdded(KeyHash),
     KeyRevoked,
     Limit(&'a str),
+    Credit(&'a str),
     Block,
     Unblock,
     Reset,
@@ -63,8 +64,12 @@ impl ChangeResult {
         let holds = outcome.holds(topic);
         let warnings =
             outcome.unlisted_warning(topic).into_iter().chain(outcome.unknown_tier_warning(topic));
-        let warnings = warnings.collect();
+        let warnings = warnings.chain(outcome.idle_credit_warning(topic)).collect();
         Self { change, holds, warnings }
+    }
+
+    pub fn add_holding(&mut self, sentence: String) {
+        self.holds.push(sentence);
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -100,8 +105,12 @@ impl ChangedSubject<'_> {
             Topic::Limit(limit) => {
                 self.limit(limit).into_iter().chain(self.direction_by_calls()).collect()
             }
-            Topic::Block | Topic::Unblock | Topic::Reset => Vec::new(),
+            Topic::Credit(_) | Topic::Block | Topic::Unblock | Topic::Reset => Vec::new(),
         };
+        let has_credits = || self.tenant().and_then(|name| self.index.credits_of(name)).is_some();
+        if matches!(topic, Topic::Removal) && has_credits() {
+            sentences.push("What it has left of its balances stays under its name.".into());
+        }
         // Whoever changes a client wants to know if its calls are refused all the same.
         if !matches!(topic, Topic::KeyRevoked) {
             sentences.extend(self.blocks_and_denial());
@@ -117,7 +126,7 @@ impl ChangedSubject<'_> {
     fn unlisted_warning(&self, topic: Topic<'_>) -> Option<String> {
         let takes_any_name = match topic {
             Topic::Limit(_) => self.new_override().is_some(),
-            other => matches!(other, Topic::Block | Topic::Reset),
+            other => matches!(other, Topic::Credit(_) | Topic::Block | Topic::Reset),
         };
         let name = self
             .tenant()
@@ -125,6 +134,18 @@ impl ChangedSubject<'_> {
         Some(format!(
             "Neither the policy nor the directory lists `{name}`; check its spelling and letter case."
         ))
+    }
+
+    /// Warns of a credit that the tenant cannot spend in its tier.
+    fn idle_credit_warning(&self, topic: Topic<'_>) -> Option<String> {
+        let Topic::Credit(limit) = topic else { return None };
+        let rule = self.baseline().or_tier(self.call_tier).rule(limit);
+        (!rule.is_ok_and(|rule| rule.limit.is_balance() && !rule.unlimited)).then(|| {
+            format!(
+                "`{}` is not held to the balance `{limit}`, so it spends none of this.",
+                self.subject
+            )
+        })
     }
 
     fn new_override(&self) -> Option<&Override> {

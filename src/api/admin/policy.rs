@@ -10,8 +10,8 @@ use super::request::AdminRequest;
 use crate::{
     compat::AnyDomain,
     directory::Client,
-    limit::{Kind, OnStoreFailure},
-    policy::{AccessList, Domain, Layer, Rule, Tenant},
+    limit::OnStoreFailure,
+    policy::{AccessList, Domain, Layer, Meter, Rule, Tenant},
     replay::words::number,
 };
 
@@ -27,7 +27,7 @@ struct PolicyDescription<'a> {
     sections: Vec<Section<'a>>,
     /// These are the tenants that have limits or settings of their own.
     tenants: Vec<SentenceGroup<'a>>,
-    /// These are the endpoints, the `allow` and `deny` lists, and the settings.
+    /// These are the endpoints, the prices, the `allow` and `deny` lists, and the settings.
     others: Vec<SentenceGroup<'a>>,
     omitted: usize,
 }
@@ -195,6 +195,7 @@ fn tenants<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<SentenceG
 fn others<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<SentenceGroup<'a>> {
     let groups = [
         ("Endpoints", endpoints(domain, budget)),
+        ("Prices", prices(domain, budget)),
         ("Never limited", access(domain, &domain.allow)),
         ("Always refused", access(domain, &domain.deny)),
         ("Settings", settings(domain)),
@@ -214,6 +215,12 @@ fn endpoints<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<Sentenc
     })
 }
 
+fn prices<'a>(domain: &'a Domain, budget: &mut SentenceBudget) -> Vec<Sentence<'a>> {
+    let of_meter = |meter: &'a Meter| meter.sentences().map(|price| (&*meter.name, price));
+    let prices = domain.meters.iter().flat_map(of_meter).collect();
+    budget.take(prices, |(meter, price)| Sentence::new(meter, price))
+}
+
 fn access(domain: &Domain, list: &AccessList) -> Vec<Sentence<'static>> {
     let endpoints = list.endpoints.iter().sorted().map(|&it| domain.endpoints.names.get(it));
     let quoted = |name: &dyn Display| format!("`{name}`");
@@ -227,7 +234,7 @@ fn access(domain: &Domain, list: &AccessList) -> Vec<Sentence<'static>> {
 }
 
 fn settings(domain: &Domain) -> Vec<Sentence<'static>> {
-    let has_quotas = domain.rules().any(|(_, rule)| rule.limit.kind == Kind::Quota);
+    let has_quotas = domain.rules().any(|(_, rule)| rule.limit.follows_calendar());
     let calendar = Sentence::new("calendar", format_args!("quotas follow {}", domain.calendar));
     let unknown_keys = if domain.unknown_keys_are_clients {
         "each key that no tenant has is a client of its own, in the default tier"

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     decision::{Account, Attributes},
     directory::{AuditEntry, Client, DirectoryRecord, PinnedTenant},
-    policy::Mistake,
+    policy::{Mistake, Rule},
 };
 
 /// The limit to reset. With none, all of the client's own limits are reset.
@@ -43,6 +43,10 @@ pub async fn reset(
             let cause = format!("`{name}` is shared by all clients, so it is not one's to reset");
             return Err(ApiError::invalid(cause));
         }
+        if domain.balances.iter().any(|rule| Some(rule.number) == domain.limit_names.find(name)) {
+            let cause = format!("`{name}` is a balance, which only `weir credit` changes");
+            return Err(ApiError::invalid(cause));
+        }
         let known = account.resettable(None);
         return Err(Mistake::unknown("limit", name, known.iter().map(|rule| &*rule.name)).into());
     }
@@ -56,8 +60,10 @@ pub async fn reset(
     account.reset(limiter, &rules).await?;
     let mut change = AuditEntry::new(&author, &client.to_string());
     for limit in &limits {
-        if rules.iter().any(|rule| rule.number == limit.rule.number) {
-            let used = limit.state.map(|state| format!("{} used", state.reading.used));
+        let is_cleared = |rule: &&Rule| rule.number == limit.rule.number;
+        if account.can_reset(limit.rule) && rules.iter().any(is_cleared) {
+            let used =
+                limit.state.map(|state| format!("{} used", limit.rule.show(state.reading.used)));
             change.before.insert(limit.rule.name.to_string(), used.unwrap_or("any use".into()));
             change.after.insert(limit.rule.name.to_string(), "0 used".into());
         }

@@ -5,20 +5,20 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::words::{duration, moment};
 use crate::{
     activity::history::TopRow,
     counters::{Cause, Fit},
     decision::{Account, Barrier, Forecast, LimitState, Obstacle},
     directory::{Block, Client, TIER_PREFIX},
-    limit::{Kind, Millis},
-    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, KeyHash, Rule},
-    replay::words::{counted, number},
+    limit::{
+        Kind, Millis,
+        wait::{describe_wait, duration},
+    },
+    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, KeyHash, NO_PRICE, Rule},
+    replay::words::{amount_of, counted},
     storage::system_time,
 };
 
-/// A longer wait is also given as the time at which it ends.
-const LONG_WAIT: Millis = 600_000;
 /// This names the cause that comes first where a tenant is asked for by a key that it has revoked.
 const REVOKED_KEY: &str = "revoked-key";
 
@@ -171,12 +171,6 @@ fn refusal_summary(refusals: &[TopRow]) -> Option<String> {
     Some(format!("It had {calls} refused in the last hour, {mostly}by {cause}."))
 }
 
-/// Ends a sentence such as "The block ends…".
-fn describe_wait(wait: Millis, end: Timestamp) -> String {
-    let at = if wait > LONG_WAIT { format!(", at {}", moment(end)) } else { String::new() };
-    format!("in {}{at}", duration(wait))
-}
-
 impl RefusalCause {
     fn new(evidence: &Evidence<'_>, obstacle: &Obstacle) -> Self {
         let &Obstacle { ref barrier, is_general, last_met } = obstacle;
@@ -198,6 +192,16 @@ impl RefusalCause {
                 let cause = "it named two tenants, or had keys of two";
                 let detail = "Such a call is always refused. It must send only one.".into();
                 Self::without_remedy(CONFLICTING_IDENTITY, last_met, "", cause, detail)
+            }
+            Barrier::NoPrice => {
+                let detail = "`weir explain` shows the price that a call gets.".into();
+                Self::without_remedy(
+                    NO_PRICE,
+                    last_met,
+                    "",
+                    "the policy had no price for it",
+                    detail,
+                )
             }
             Barrier::Limit { rule, reading, amount } => {
                 let state = LimitState { rule, reading: *reading };
@@ -253,8 +257,8 @@ impl RefusalCause {
         let wait = block
             .until
             .map(|end| end.duration_since(Timestamp::now()).as_millis().max(1) as Millis);
-        let end =
-            wait.zip(block.until).map(|(wait, end)| format!("ends {}", describe_wait(wait, end)));
+        let end = block.until.map(|end| end.as_millisecond() as Millis);
+        let end = wait.zip(end).map(|(wait, end)| format!("ends {}", describe_wait(wait, end)));
         let end = end.as_deref().unwrap_or("has no end");
         let why = if block.reason.is_empty() { "" } else { " Reason: " };
         let detail = format!("The block {end}.{why}{}", block.reason);
@@ -273,32 +277,30 @@ impl RefusalCause {
         obstacle: &Obstacle,
     ) -> Self {
         let LimitState { rule, reading } = *state;
-        let trouble = match (reading.fit, reading.cause, rule.limit.kind) {
-            (Fit::Never, ..) => "is too small for the call",
-            (_, Cause::Cooldown, _) => "has put it in a cooldown",
-            (_, Cause::Share, _) => "is running short, and it is above its share",
-            (_, Cause::Deadline, _) => "would hold the call past its deadline",
-            (.., Kind::Pace { .. }) => "has a full queue",
-            (.., Kind::Concurrent) => "has no place free",
+        let trouble = match (reading.cause, rule.limit.kind) {
+            _ if state.is_too_small() => "is too small for the call",
+            (Cause::Cooldown, _) => "has put it in a cooldown",
+            (Cause::Share, _) => "is running short, and it is above its share",
+            (Cause::Deadline, _) => "would hold the call past its deadline",
+            (_, Kind::Pace { .. }) => "has a full queue",
+            (_, Kind::Concurrent) => "has no place free",
             _ if state.remaining() > 0 => "has too little left",
             _ => "is used up",
         };
         let shared = if rule.shared { "shared " } else { "" };
         let cause = format!("the {shared}limit `{}` {trouble}", rule.name);
         let asked = (amount > 1).then(|| {
-            let meter = rule.options.meter.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
-            let [amount, left] = [amount, state.remaining()].map(number);
+            let notation = &rule.options.notation;
+            let meter = rule.options.meter.as_ref().filter(|_| !notation.is_money());
+            let meter = meter.map(|it| format!(" {it}")).unwrap_or_default();
+            let [amount, left] = [amount, state.remaining()].map(|it| amount_of(it, notation));
             format!(" A call asks for {amount}{meter}, with {left} left.")
         });
         let is_past = obstacle.last_met.is_some();
         let next = if amount > 1 || is_past { "Such a call" } else { "The next call" };
-        let when = state.wait().map(|wait| {
-            describe_wait(
-                wait,
-                Timestamp::from_millisecond((reading.at + wait) as i64).unwrap_or_default(),
-            )
-        });
+        let when = state.wait().map(|wait| describe_wait(wait, reading.at + wait));
         let advice = match (when, rule.limit.kind) {
+            (None, _) if rule.limit.is_balance() => "It needs more credit.".to_owned(),
             (None, _) if is_past => "Such a call can never pass.".to_owned(),
             (None, _) => "Waiting will not help.".to_owned(),
             (Some(when), Kind::Concurrent) => {
@@ -306,7 +308,8 @@ impl RefusalCause {
             }
             (Some(when), _) => format!("{next} can pass {when}."),
         };
-        let detail = format!("It allows {rule}.{} {advice}", asked.unwrap_or_default());
+        let verb = if rule.limit.is_balance() { "is" } else { "allows" };
+        let detail = format!("It {verb} {rule}.{} {advice}", asked.unwrap_or_default());
         let scope = if obstacle.is_general { String::new() } else { scope(rule) };
         Self {
             retry_after_ms: state.wait(),
@@ -336,6 +339,9 @@ fn remedies(
     evidence: &Evidence<'_>,
     LimitState { rule, reading }: &LimitState<'_>,
 ) -> Vec<&'static str> {
+    if rule.limit.is_balance() {
+        return if evidence.is_tenant { vec!["credit"] } else { Vec::new() };
+    }
     // A cooldown runs its course whatever the limit's size.
     let can_grow = evidence.is_tenant && !rule.shared && reading.cause != Cause::Cooldown;
     let has_better_tier = evidence.account.has_better_tier(rule);

@@ -4,26 +4,8 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use crate::{limit::Millis, policy::lowercase};
-
-const UNITS: [(&str, u64); 4] = [("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)];
-
-/// Writes a duration in its two largest units, as in `3 h 20 min`.
-pub fn duration(millis: Millis) -> String {
-    let seconds = millis.div_ceil(1000).max(1);
-    let largest = UNITS.iter().position(|&(_, length)| seconds >= length).unwrap_or_default();
-    let (unit, length) = UNITS[largest];
-    match UNITS.get(largest + 1).map(|&(next, size)| (next, seconds % length / size)) {
-        Some((next, rest @ 1..)) => format!("{} {unit} {rest} {next}", seconds / length),
-        _ => format!("{} {unit}", seconds / length),
-    }
-}
-
-/// Writes a time. The console finds times of this form in a sentence, and shows them in the
-/// browser's zone.
-pub fn moment(at: Timestamp) -> String {
-    format!("{at:.0}")
-}
+pub use crate::limit::wait::{duration, moment};
+use crate::policy::lowercase;
 
 pub fn until(end: Option<Timestamp>) -> String {
     end.map_or("with no end".into(), |end| format!("until {}", moment(end)))

@@ -25,6 +25,12 @@ Examples:
   weir override acme minute 1000/min --for 2h --reason 'migration, agreed with sales'
   weir override acme minute --end")]
     Override(WithService<OverrideArgs>),
+    /// Add to a tenant's balance, once for each ID
+    #[command(after_help = "\
+Examples:
+  weir credit acme credits 25usd --id invoice-1042
+  weir credit acme credits '-$2.50' --id invoice-1042-correction")]
+    Credit(WithService<CreditArgs>),
     /// Refuse a client's or a tier's calls, to one endpoint or to all
     #[command(after_help = "\
 Examples:
@@ -34,7 +40,7 @@ Examples:
     Block(WithService<BlockArgs>),
     /// End a block. Without --endpoint, all of the client's or tier's
     Unblock(WithService<UnblockArgs>),
-    /// Forget what a client has used of one limit, or of all its own
+    /// Forget what a client has used of one limit, or of all its own but its balances
     Reset(WithService<ResetArgs>),
     /// List who is refused most, or is near a limit
     Top(WithService<TopArgs>),
@@ -154,7 +160,7 @@ pub struct KeyArgs {
 pub struct OverrideArgs {
     pub tenant: String,
     pub limit: String,
-    /// Like 1000/min, or 1000 for the same period, or unlimited
+    /// Like 1000/min, or 1000 or 50usd for the same period, or unlimited
     #[arg(required_unless_present = "end")]
     pub value: Option<String>,
     /// How long it holds [default: until it is ended]
@@ -163,6 +169,20 @@ pub struct OverrideArgs {
     /// End the temporary override, or else the lasting one
     #[arg(long, conflicts_with_all = ["value", "for"])]
     pub end: bool,
+    #[command(flatten)]
+    pub why: ReasonArg,
+}
+
+#[derive(Args)]
+pub struct CreditArgs {
+    pub tenant: String,
+    pub limit: String,
+    /// Like 25usd or '$25'. A correction is negative
+    #[arg(allow_hyphen_values = true)]
+    pub amount: String,
+    /// That of its invoice or payment. A credit that is repeated with the same ID counts once
+    #[arg(long, value_name = "ID")]
+    pub id: String,
     #[command(flatten)]
     pub why: ReasonArg,
 }

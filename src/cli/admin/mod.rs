@@ -119,6 +119,11 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
                 change(&service, Method::PUT, &path, body).await?;
             }
         }
+        AdminCommand::Credit(WithService { args, service }) => {
+            let path = ["tenants", &args.tenant, "credits", &args.limit];
+            let body = json!({ "amount": args.amount, "id": args.id, "reason": args.why.reason });
+            change(&service, Method::POST, &path, body).await?;
+        }
         AdminCommand::Block(WithService { args: BlockArgs { target, r#for }, service }) => {
             change(&service, Method::POST, &["block"], target.body(r#for.as_deref())).await?;
         }

@@ -194,6 +194,26 @@ fn verdict(client: &Value) -> String {
     [say(&name, verdict)].into_iter().chain(others).chain(similar).collect()
 }
 
+/// Says how much of a limit is used, how much of a balance is left, and how much is over.
+fn used_of(limit: &Value) -> String {
+    let usage = &limit["usage"];
+    let remaining = limit["size"].as_u64().zip(usage["used"].as_u64());
+    let remaining = remaining.map(|(size, used)| size.saturating_sub(used)).into();
+    let written = |name: &str, number: &Value| match &limit["written"][name] {
+        Value::Null => text(number),
+        written => text(written),
+    };
+    let is_balance = limit["is_balance"] == true;
+    let rest = match usage["overage"].as_u64() {
+        Some(1..) if is_balance || limit["soft"] == true => {
+            format!(", {} over", written("overage", &usage["overage"]))
+        }
+        Some(_) if is_balance => format!(", {} left", written("remaining", &remaining)),
+        _ => String::new(),
+    };
+    format!("{} of {}{rest}", written("used", &usage["used"]), written("size", &limit["size"]))
+}
+
 /// Writes all that `weir tenant show` prints.
 pub fn client(client: &Value) -> String {
     let settings = table(
@@ -207,7 +227,6 @@ pub fn client(client: &Value) -> String {
     let limits =
         table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &client["limits"], |item| {
             let usage = &item["usage"];
-            let size = text(&item["size"]);
             let state = if usage["exceeded"] != true {
                 ""
             } else if item["shadow"] == true {
@@ -221,10 +240,9 @@ pub fn client(client: &Value) -> String {
             let wait = wait.map(|millis| {
                 format!("{:#}", SignedDuration::from_secs(millis.div_ceil(1000) as i64))
             });
-            let used = format!("{} of {size}{state}", text(&usage["used"]));
             [
                 text(&item["name"]),
-                used,
+                format!("{}{state}", used_of(item)),
                 text(&wait.into()),
                 text(&item["from"]),
                 text(&item["sentence"]),

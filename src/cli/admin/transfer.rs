@@ -62,6 +62,7 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
         ("Overrides ended because the new tier gives more", progress.ended_overrides),
         ("Overrides that have no effect in the tenant's tier", progress.idle_overrides),
         ("Overrides that can keep a tenant below its tier", progress.lowering_overrides),
+        ("Opening balances left out because there are credits", progress.balances_already_open),
     ];
     let remarks = remarks.iter().filter(|(_, count)| *count > 0);
     let remarks: String = remarks.map(|(what, count)| format!(" {what}: {count}.")).collect();

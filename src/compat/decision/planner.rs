@@ -96,6 +96,7 @@ pub fn plan(
             amount: descriptor.hits.min(MAX_AMOUNT),
             on_failure: settings.on_store_failure,
             extras: None,
+            parts: Default::default(),
         };
         let earlier = counters.iter().filter(|other| other.is(&counter) && other.op.asks());
         // A quota in one of several groups refuses nothing by itself.

@@ -20,7 +20,7 @@ use crate::{
         script::Record,
         table::{Fullness, HeapSize, Seeded, Table, overwrite},
     },
-    limit::Millis,
+    limit::{Millis, is_endless},
     storage::{Key, redis::Loss},
 };
 
@@ -92,9 +92,9 @@ impl KeyCopy {
 }
 
 /// Says until when a replica's own use matters. What it has carried in one period still counts in
-/// the next.
+/// the next, but a balance has no next.
 fn matters_until(spec: &Spec, own_use: &OwnUse) -> Millis {
-    own_use.interval_ends + spec.period
+    own_use.interval_ends + if is_endless(spec.period) { 0 } else { spec.period }
 }
 
 #[derive(Default, Serialize, Deserialize)]

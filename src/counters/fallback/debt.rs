@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use super::spec::{Spec, refills};
 use crate::{
-    counters::{Action, Counter, Extras, Fit, Late, Op, Outcome, Plan, Reading},
+    counters::{Action, Counter, Extras, Fit, Late, Op, Outcome, Part, Plan, Reading},
     limit::{Kind, Millis},
     storage::Key,
 };
@@ -42,6 +43,9 @@ pub struct Debt {
     pub receipt_key: Option<Key>,
     /// The client's key and weight, where the counter is a fair pool.
     pub fair: Option<Box<(Key, u64)>>,
+    /// These are saved apart, so that any other debt keeps its stored format.
+    #[serde(skip)]
+    pub parts: ThinVec<Part>,
 }
 
 impl Debt {
@@ -85,6 +89,7 @@ impl Debt {
             due: due(counter, &reading, kind),
             receipt_key: extras.receipt_key,
             fair: fair.map(|client| Box::new((client, extras.weight))),
+            parts: counter.parts.clone(),
         })
     }
 
@@ -109,7 +114,8 @@ impl Debt {
             DebtKind::Refund => (Op::Refund, true),
             DebtKind::GiveBack { .. } => (Op::Take, false),
         };
-        self.spec.counter(self.key, op, self.amount).with_extras(Extras {
+        let counter = self.spec.counter(self.key, op, self.amount);
+        Counter { parts: self.parts.clone(), ..counter }.with_extras(Extras {
             receipt_key: self.receipt_key,
             client_key,
             weight: weight.unwrap_or(0),
@@ -169,7 +175,8 @@ impl DebtGroup {
     }
 
     pub fn bytes(&self) -> usize {
-        2 * size_of::<Self>() + self.debts.len() * size_of::<Debt>()
+        let bytes = |debt: &Debt| size_of::<Debt>() + size_of_val(&*debt.parts);
+        2 * size_of::<Self>() + self.debts.iter().map(bytes).sum::<usize>()
     }
 
     pub fn gives_back(&self) -> bool {

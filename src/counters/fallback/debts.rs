@@ -64,6 +64,7 @@ impl Sum {
             due,
             receipt_key: None,
             fair: None,
+            parts: ThinVec::new(),
         }
     }
 }

@@ -138,7 +138,8 @@ impl Locked<'_> {
         for (counter, share) in plan.counters.iter().zip(shares) {
             let (projected, refund) =
                 share.project(counter, self.receipt(counter), (fleet, self.now));
-            counters.push(projected);
+            // Parts are not scaled, so here a settlement replaces its whole estimate.
+            counters.push(Counter { parts: Default::default(), ..projected });
             refunds.extend(refund);
         }
         counters.append(&mut refunds);

@@ -3,6 +3,7 @@
 use std::{io, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 use tokio::time::Instant;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     copies::{KeyCopy, Projection},
     debt::DebtGroup,
 };
-use crate::counters::table::Entry;
+use crate::counters::{Part, table::Entry};
 
 /// A slot that was held before a restart counts as having been held for this long.
 const HELD_BEFORE: Duration = Duration::from_secs(60);
@@ -20,8 +21,19 @@ const HELD_BEFORE: Duration = Duration::from_secs(60);
 pub enum Item<Name, Copy, Projected> {
     Copy(Name, Copy),
     Projection(Name, Projected),
-    Debts { slot: u16, group: DebtGroup },
-    Hold { slot: u16 },
+    Debts {
+        slot: u16,
+        group: DebtGroup,
+    },
+    Hold {
+        slot: u16,
+    },
+    /// Debts of which some are priced, with the parts of each.
+    PricedDebts {
+        slot: u16,
+        group: DebtGroup,
+        parts: Vec<ThinVec<Part>>,
+    },
 }
 
 pub type SavedItem = Item<Box<[u8]>, Entry<KeyCopy>, Entry<Projection>>;
@@ -29,7 +41,17 @@ type ItemRef<'a> = Item<&'a [u8], &'a Entry<KeyCopy>, &'a Entry<Projection>>;
 
 impl SavedItem {
     pub fn is_debt(&self) -> bool {
-        matches!(self, Self::Debts { .. })
+        matches!(self, Self::Debts { .. } | Self::PricedDebts { .. })
+    }
+}
+
+impl ItemRef<'_> {
+    fn of_debts(slot: u16, group: DebtGroup) -> Self {
+        let parts: Vec<_> = group.debts.iter().map(|debt| debt.parts.clone()).collect();
+        match parts.iter().all(ThinVec::is_empty) {
+            true => Self::Debts { slot, group },
+            false => Self::PricedDebts { slot, group, parts },
+        }
     }
 }
 
@@ -40,7 +62,7 @@ impl Fallback {
         let debts = self.debts.count();
         for slot in self.debts.slots() {
             while let groups @ [_, ..] = &mut self.debts.take(slot)[..] {
-                groups.iter().try_for_each(|it| write(Item::Debts { slot, group: it.clone() }))?;
+                groups.iter().try_for_each(|it| write(ItemRef::of_debts(slot, it.clone())))?;
             }
         }
         self.holds.review().iter().try_for_each(|held| write(Item::Hold { slot: held.slot }))?;
@@ -82,6 +104,10 @@ impl Fallback {
             Item::Debts { slot, group } => {
                 self.debts.load(slot, group);
                 self.has_work.notify_one();
+            }
+            Item::PricedDebts { slot, mut group, parts } => {
+                group.debts.iter_mut().zip(parts).for_each(|(debt, parts)| debt.parts = parts);
+                self.load(Item::Debts { slot, group });
             }
             Item::Hold { slot } => {
                 let now = Instant::now();

@@ -6,9 +6,12 @@ use std::ops::Range;
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
-use super::protocol::{
-    ActionCode, CallEntry, ChargeEntry, CooldownEntry, Entry, Header, LateEntry, LimitEntry,
-    StepEntry, Tag, U48, slot_width,
+use super::{
+    protocol::{
+        ActionCode, CallEntry, ChargeEntry, CooldownEntry, Entry, Header, LateEntry, LimitEntry,
+        StepEntry, Tag, U48, slot_width,
+    },
+    record::put_part,
 };
 use crate::{
     counters::{Action, Counter, Extras, Op, Plan, Reading},
@@ -153,6 +156,7 @@ impl<'a> Packer<'a> {
             was_granted: extras.was_granted,
             may_be_early: extras.may_be_early,
             cooldown_count: cooldowns.len() as u8,
+            part_count: counter.parts.len() as u8,
             is_late: extras.late.is_some(),
             cooldown: cooldowns.first().map_or(0.0, |&length| length as f64),
             max_delay: extras.max_delay as f64,
@@ -162,6 +166,7 @@ impl<'a> Packer<'a> {
         for &length in cooldowns.iter().skip(1) {
             CooldownEntry { length: length as f64 }.put(&mut self.entries);
         }
+        counter.parts.iter().for_each(|&part| put_part(part, &mut self.entries));
         if let Some(&Reading { at, full_in, used, delay, .. }) = charge {
             let [at, ends, used, turn] = [at, at + full_in, used, at + delay].map(|it| it as f64);
             ChargeEntry { at, ends, used, turn }.put(&mut self.entries);
@@ -238,8 +243,8 @@ fn is_plain(plan: &Plan) -> bool {
         };
         // batch.lua adds first and compares afterwards, and a double rounds above the largest size.
         is_plain_op
-            && counter.limit.size() < MAX_AMOUNT
-            && (1..=counter.limit.size()).contains(&counter.amount)
+            && counter.ceiling() < MAX_AMOUNT
+            && (1..=counter.ceiling()).contains(&counter.amount)
             && counter.extras.as_deref().is_none_or(has_no_records)
     };
     plan.action == Action::Apply
@@ -251,7 +256,14 @@ fn is_plain(plan: &Plan) -> bool {
 fn pack_alike(one: &Counter, other: &Counter) -> bool {
     let terms = |extras: &Extras| {
         let due = extras.late.map(|late| late.due);
-        (extras.shadow, extras.alternative, extras.is_unconditional, extras.ahead, due)
+        (
+            extras.shadow,
+            extras.is_soft,
+            extras.alternative,
+            extras.is_unconditional,
+            extras.ahead,
+            due,
+        )
     };
     (one.id, one.amount, one.op, one.limit) == (other.id, other.amount, other.op, other.limit)
         && one.extras.as_deref().map(terms) == other.extras.as_deref().map(terms)
@@ -283,7 +295,7 @@ fn limit_entry(counter: &Counter, calendar_time: Millis) -> (LimitEntry, Range<M
         is_alternative: extras.alternative,
         is_unconditional: extras.is_unconditional,
         is_last: true,
-        size: limit.size() as f64 - extras.ahead as f64,
+        size: counter.ceiling() as f64 - extras.ahead as f64,
         amount: amount as f64,
         period: period.length() as f64,
         rate: limit.rate.count as f64,

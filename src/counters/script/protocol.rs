@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut};
 use super::record::{SLOT_BYTES, record_layout, slot_layout};
 use crate::{
     counters::{Cause, Op},
-    limit::{CounterId, Kind, MAX_AMOUNT, Millis},
+    limit::{CounterId, FOREVER, Kind, MAX_AMOUNT, Millis},
 };
 
 /// A key outlives its last record by this long.
@@ -166,8 +166,9 @@ layouts! {
         step_count: u16,
     }
 
-    /// A [`CooldownEntry`] follows for each cooldown after the first. Then comes a [`ChargeEntry`]
-    /// in a give-back, and otherwise a [`LateEntry`] if it `is_late`.
+    /// A [`CooldownEntry`] follows for each cooldown after the first, and then its parts, each
+    /// laid out as a record's slot. Last comes a [`ChargeEntry`] in a give-back, and otherwise a
+    /// [`LateEntry`] if it `is_late`.
     StepEntry as "STEP" {
         key: u16,
         /// The position of its limit.
@@ -177,6 +178,7 @@ layouts! {
         was_granted: bool,
         may_be_early: bool,
         cooldown_count: u8,
+        part_count: u8,
         is_late: bool,
         /// The length of the first cooldown.
         cooldown: f64,
@@ -262,6 +264,7 @@ pub fn names() -> Vec<(String, String)> {
         ("PROBLEM.WRONG_CALENDAR", 2.0),
         ("WAIT.NEVER", NEVER),
         ("WAIT.WRONG_CALENDAR", WRONG_CALENDAR),
+        ("CONST.FOREVER", FOREVER as f64),
         ("CONST.LINGER", LINGER as f64),
         ("CONST.LINGER_ON_CALLERS_TIME", LINGER_ON_CALLERS_TIME as f64),
         ("CONST.LONGEST_WAIT", LONGEST_WAIT as f64),

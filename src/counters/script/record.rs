@@ -1,6 +1,11 @@
 //! Reads a key's stored value, whose format pack_record.lua describes.
 
-use crate::limit::{CounterId, Millis};
+use bytes::BufMut;
+
+use crate::{
+    counters::Part,
+    limit::{CounterId, Millis},
+};
 
 const ID_BYTES: usize = 5;
 const TIME_BYTES: usize = 6;
@@ -14,6 +19,12 @@ pub(super) fn record_layout(width: usize) -> String {
 
 pub(super) fn slot_layout() -> String {
     format!("<I{TIME_BYTES}I{AMOUNT_BYTES}")
+}
+
+/// Writes a part of an estimate as its receipt keeps it, which is as a slot.
+pub(super) fn put_part(Part { tag, amount }: Part, bytes: &mut Vec<u8>) {
+    bytes.put_uint_le(tag, TIME_BYTES);
+    bytes.put_uint_le(amount, AMOUNT_BYTES);
 }
 
 /// One counter in a stored value.

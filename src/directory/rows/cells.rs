@@ -16,6 +16,7 @@ pub enum TenantField {
     Keys,
     Revoked,
     Limits,
+    OpeningBalances,
 }
 
 impl TenantField {
@@ -51,7 +52,13 @@ fn rounded() -> Mistake {
 /// Turns a cell of a CSV file into the value that JSON would have.
 pub fn from_text(field: TenantField, cell: &str) -> Result<Value, Mistake> {
     let cell = cell.trim();
-    let is_list = matches!(field, TenantField::Keys | TenantField::Revoked | TenantField::Limits);
+    let is_list = matches!(
+        field,
+        TenantField::Keys
+            | TenantField::Revoked
+            | TenantField::Limits
+            | TenantField::OpeningBalances
+    );
     Ok(match cell.strip_prefix('\'').filter(|rest| is_risky(rest)) {
         Some(guarded) => guarded.into(),
         None if NULLS.contains(&cell) => Value::Null,
@@ -85,6 +92,9 @@ pub fn to_row(
             TenantField::Keys => row.keys = keys(&cell)?,
             TenantField::Revoked => row.revoked = keys(&cell)?,
             TenantField::Limits => row.limits = items(&text, ";|\n").map(limit).try_collect()?,
+            TenantField::OpeningBalances => {
+                row.opening_balances = items(&text, ";|\n").map(balance).try_collect()?
+            }
         }
     }
     if row.tenant.is_empty() {
@@ -134,10 +144,18 @@ fn keys(cell: &Value) -> Result<Vec<KeyHash>, Mistake> {
 }
 
 fn limit(text: &str) -> Result<(String, String), Mistake> {
-    let (name, value) = text.split_once('=').ok_or_else(|| {
+    name_and_value(text).ok_or_else(|| {
         Mistake::new("a limit has no `=`", "write them like `minute=1000/min; daily=unlimited`")
-    })?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
+    })
+}
+
+fn balance(text: &str) -> Result<(String, String), Mistake> {
+    name_and_value(text)
+        .ok_or_else(|| Mistake::new("a balance has no `=`", "write it like `credits=$12.50`"))
+}
+
+fn name_and_value(text: &str) -> Option<(String, String)> {
+    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
 }
 
 /// Writes a value as one cell. A list's items, and a map's as `name=value`, have `;` between them.

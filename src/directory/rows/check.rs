@@ -95,7 +95,9 @@ impl EarlierRows {
         let settings =
             settings.into_iter().filter_map(|(what, value)| Some((what, "", value.as_ref()?)));
         let limits = row.limits.iter().map(|(name, value)| ("size for a limit", &**name, value));
-        for (what, limit, value) in settings.chain(limits) {
+        let balances = row.opening_balances.iter();
+        let balances = balances.map(|(name, amount)| ("opening balance", &**name, amount));
+        for (what, limit, value) in settings.chain(limits).chain(balances) {
             self.claim(
                 what,
                 self.topic(&row.tenant, what, limit),

@@ -16,7 +16,7 @@ use crate::policy::Mistake;
 
 /// These are the names that each field's column may have. Where a file has several of a field's
 /// names, the first wins.
-const FIELDS: [(TenantField, &[&str]); 7] = [
+const FIELDS: [(TenantField, &[&str]); 8] = [
     (TenantField::Tenant, &["tenant", "tenantid", "tenantname", "name"]),
     (TenantField::Tier, &["tier", "plan"]),
     (TenantField::Timezone, &["timezone", "tz"]),
@@ -24,7 +24,11 @@ const FIELDS: [(TenantField, &[&str]); 7] = [
     (TenantField::Keys, &["keys", "apikeys", "apikey", "key"]),
     (TenantField::Revoked, &["revokedkeys"]),
     (TenantField::Limits, &["limits", "overrides"]),
+    (TenantField::OpeningBalances, &["openingbalances"]),
 ];
+/// Files from elsewhere have these columns for things of their own, so they are no slips.
+const HARMLESS: [&str; 2] = ["limit", "openingbalance"];
+
 /// A file of tenants whose header has been read.
 pub struct TenantFile<'a> {
     text: Cow<'a, str>,
@@ -50,7 +54,7 @@ fn columns(names: &[&str]) -> Result<Vec<Option<TenantField>>, Mistake> {
             spellings.iter().find(|spelling| names.iter().any(|(name, _)| name == *spelling));
         let Some(chosen) = chosen else {
             let is_near = |name: &str| strsim::damerau_levenshtein(name, spellings[0]) == 1;
-            match names.iter().find(|(name, _)| is_near(name) && name != "limit") {
+            match names.iter().find(|(name, _)| is_near(name) && !HARMLESS.contains(&&**name)) {
                 Some((_, typed)) => return Err(Mistake::unknown("column", typed, [spellings[0]])),
                 None => continue,
             }

@@ -18,6 +18,8 @@ pub struct TenantRow {
     pub revoked: Vec<KeyHash>,
     /// Each is the name of a limit and its lasting override.
     pub limits: Vec<(String, String)>,
+    /// Each is the name of a balance, and its first credit if it has had none.
+    pub opening_balances: Vec<(String, String)>,
 }
 
 /// Puts the number of a line before a mistake's cause.
@@ -42,6 +44,9 @@ impl TenantRow {
             }
             for &key in &self.revoked {
                 draft.revoke_key_of(&self.tenant, key)?;
+            }
+            for (limit, amount) in &self.opening_balances {
+                draft.open_balance(&self.tenant, limit, amount)?;
             }
             self.limits.iter().cloned().try_for_each(|(limit, value)| {
                 draft.import_override(&self.tenant, Override::new(limit, value, None, reason))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -11,8 +12,20 @@ use crate::{
     policy::{Domain, KeyHash},
 };
 
-const HEADER: [&str; 7] =
-    ["tenant", "tier", "timezone", "cycle_day", "keys", "revoked_keys", "limits"];
+/// The last column is written only for a domain that has balances.
+const HEADER: [&str; 8] = [
+    "tenant",
+    "tier",
+    "timezone",
+    "cycle_day",
+    "keys",
+    "revoked_keys",
+    "limits",
+    "opening_balances",
+];
+
+/// What each tenant has left of each of its balances, by their names.
+pub type OpeningBalances = HashMap<String, Map<String, Value>>;
 
 /// The kind of file that an export writes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -27,13 +40,16 @@ pub enum ExportFormat {
 pub fn write(
     entries: &[Arc<IndexEntry>],
     domain: &Domain,
+    balances: &OpeningBalances,
     format: ExportFormat,
     is_first: bool,
 ) -> Vec<u8> {
-    let rows = entries.iter().map(|entry| cells(entry, domain));
+    let columns = HEADER.len() - usize::from(domain.balances.is_empty());
+    let rows = entries.iter().map(|entry| cells(entry, domain, balances));
     if format == ExportFormat::Jsonl {
-        let objects = rows
-            .map(|cells| HEADER.map(String::from).into_iter().zip(cells).collect::<Map<_, _>>());
+        let objects = rows.map(|cells| {
+            HEADER.map(String::from).into_iter().zip(cells).take(columns).collect::<Map<_, _>>()
+        });
         return objects
             .flat_map(|object| format!("{}\n", Value::from(object)).into_bytes())
             .collect();
@@ -42,12 +58,12 @@ pub fn write(
     let header = is_first.then(|| HEADER.map(String::from));
     let rows = rows.map(|cells| cells.map(|cell| guarded(as_text(&cell))));
     for row in header.into_iter().chain(rows) {
-        writer.write_record(row).expect("a list of bytes takes any row");
+        writer.write_record(&row[..columns]).expect("a list of bytes takes any row");
     }
     writer.into_inner().expect("a list of bytes takes any row")
 }
 
-fn cells(entry: &IndexEntry, domain: &Domain) -> [Value; HEADER.len()] {
+fn cells(entry: &IndexEntry, domain: &Domain, balances: &OpeningBalances) -> [Value; HEADER.len()] {
     let record = &entry.record;
     let keys = |keys: &[KeyHash]| keys.iter().map(KeyHash::to_string).collect();
     // An override that a change of tier or policy has left with no effect could not be imported.
@@ -62,6 +78,7 @@ fn cells(entry: &IndexEntry, domain: &Domain) -> [Value; HEADER.len()] {
         keys(&record.keys),
         keys(&record.revoked),
         lasting.map(|it| (&*it.limit, &*it.value)).collect(),
+        balances.get(entry.tenant_name()).cloned().unwrap_or_default().into(),
     ]
 }
 

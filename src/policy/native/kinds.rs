@@ -3,7 +3,7 @@
 use crate::{
     limit::{Kind, Limit, MAX_AMOUNT, Period, Rate, Unit},
     policy::{
-        Mistake,
+        Mistake, Options,
         rate::{parse_amount, parse_duration, parse_rate},
         yaml::Node,
     },
@@ -13,11 +13,19 @@ const DEFAULT_LEASE: Period = Period::Fixed(600_000);
 
 /// Reads a limit that is written like `60/min`. Over a `base`, it changes only the size: the kind
 /// stays, and a burst grows in proportion.
-pub fn parse_short_form(text: &str, base: Option<Limit>) -> Result<Limit, Mistake> {
+pub fn parse_short_form(
+    text: &str,
+    base: Option<Limit>,
+    options: &Options,
+) -> Result<Limit, Mistake> {
+    if base.is_some_and(|base| base.is_balance()) {
+        let cause = "a balance is as large as its credits";
+        return Err(Mistake::new(cause, "add to it with `weir credit`, or write `unlimited`"));
+    }
     if let Some(Limit { kind: kind @ Kind::Concurrent, rate }) = base {
         return Ok(Limit { kind, rate: Rate { count: parse_amount(text)?, ..rate } });
     }
-    let rate = parse_rate(text)?;
+    let rate = parse_rate(text, options)?;
     let kind = match base {
         None => Kind::SlidingWindow,
         Some(Limit { kind: Kind::TokenBucket { burst }, rate: old }) if old.count > 0 => {
@@ -39,12 +47,19 @@ pub fn parse_short_form(text: &str, base: Option<Limit>) -> Result<Limit, Mistak
 /// Reads a limit that is written as a map, from those of its `fields` that give its kind and size.
 pub fn read_long_form(
     map: Node<'_>,
-    fields: [Option<Node<'_>>; 7],
+    fields: [Option<Node<'_>>; 8],
     base: Option<Limit>,
+    options: &Options,
 ) -> Option<Limit> {
-    let [rate, quota, pace, concurrent, burst, queue, lease] = fields;
+    let [rate, quota, pace, concurrent, balance, burst, queue, lease] = fields;
     let refuse = |cause: String, suggestion: &str| map.reject(|| Mistake::new(cause, suggestion));
-    let kinds = [("rate", rate), ("quota", quota), ("pace", pace), ("concurrent", concurrent)];
+    let kinds = [
+        ("rate", rate),
+        ("quota", quota),
+        ("pace", pace),
+        ("concurrent", concurrent),
+        ("balance", balance),
+    ];
     let stated: Vec<_> = kinds.into_iter().filter_map(|(key, size)| Some((key, size?))).collect();
 
     let mut limit = match (&stated[..], base) {
@@ -55,7 +70,8 @@ pub fn read_long_form(
                 "add `rate: 60/min` or `quota: 1000/day`",
             );
         }
-        (&[(key, size)], _) => read_size(key, size, base)?,
+        ([("balance", _)], _) => Limit::balance(0),
+        (&[(key, size)], _) => read_size(key, size, base, options)?,
         ([(one, _), (other, _), ..], _) => {
             return refuse(
                 format!("a limit has both `{one}` and `{other}`"),
@@ -64,7 +80,7 @@ pub fn read_long_form(
         }
     };
 
-    let key = key_of(limit.kind);
+    let key = key_of(&limit);
     for (option, value, owner) in
         [("burst", burst, "rate"), ("queue", queue, "pace"), ("lease", lease, "concurrent")]
     {
@@ -76,10 +92,13 @@ pub fn read_long_form(
         }
     }
     if let Some(burst) = burst {
-        limit.kind = Kind::TokenBucket { burst: burst.parse("burst: 300", parse_burst)? };
+        limit.kind = Kind::TokenBucket {
+            burst: burst.parse("burst: 300", |text| parse_burst(text, options))?,
+        };
     }
     if let Some(queue) = queue {
-        limit.kind = Kind::Pace { queue: queue.parse("queue: 50", parse_amount)? };
+        limit.kind =
+            Kind::Pace { queue: queue.parse("queue: 50", |text| options.parse_amount(text))? };
     }
     if let Some(lease) = lease {
         limit.rate.period = lease.parse("lease: 10min", parse_duration)?;
@@ -88,8 +107,9 @@ pub fn read_long_form(
 }
 
 /// Gives the key under which a limit of this kind states its size.
-fn key_of(kind: Kind) -> &'static str {
-    match kind {
+fn key_of(limit: &Limit) -> &'static str {
+    match limit.kind {
+        _ if limit.is_balance() => "balance",
         Kind::SlidingWindow | Kind::TokenBucket { .. } => "rate",
         Kind::Quota => "quota",
         Kind::Pace { .. } => "pace",
@@ -99,8 +119,8 @@ fn key_of(kind: Kind) -> &'static str {
 
 /// Reads the size under this key. A base that is written with the same key lends its burst, queue
 /// or lease.
-fn read_size(key: &str, size: Node<'_>, base: Option<Limit>) -> Option<Limit> {
-    let base = base.filter(|base| key_of(base.kind) == key);
+fn read_size(key: &str, size: Node<'_>, base: Option<Limit>, options: &Options) -> Option<Limit> {
+    let base = base.filter(|base| key_of(base) == key);
     if key == "concurrent" {
         let period = base.map_or(DEFAULT_LEASE, |base| base.rate.period);
         return Some(Limit {
@@ -108,7 +128,7 @@ fn read_size(key: &str, size: Node<'_>, base: Option<Limit>) -> Option<Limit> {
             rate: Rate { count: size.parse("concurrent: 5", parse_amount)?, period },
         });
     }
-    let rate = size.parse(&format!("{key}: 60/min"), parse_rate)?;
+    let rate = size.parse(&format!("{key}: 60/min"), |text| parse_rate(text, options))?;
     let kind = base.map(|base| base.kind).unwrap_or(match key {
         "quota" => Kind::Quota,
         // By default, the queue holds as many hits as leave in a second.
@@ -120,8 +140,8 @@ fn read_size(key: &str, size: Node<'_>, base: Option<Limit>) -> Option<Limit> {
     Some(Limit { kind, rate })
 }
 
-fn parse_burst(text: &str) -> Result<u64, Mistake> {
-    match parse_amount(text)? {
+fn parse_burst(text: &str, options: &Options) -> Result<u64, Mistake> {
+    match options.parse_amount(text)? {
         0 => Err(Mistake::new(
             "a burst of 0 would refuse every call",
             "`burst` is all that the bucket holds; write 1 or more, or leave it out",

@@ -7,20 +7,21 @@ use itertools::Itertools;
 
 use super::{UNLIMITED, checked_name, kinds, options, renames};
 use crate::{
-    limit::{CounterId, Kind, Limit, Rate},
+    limit::{CounterId, Kind, Limit},
     policy::{
-        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, lowercase,
-        rate::parse_amount,
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, NO_PRICE, Options, Rule,
+        lowercase,
         yaml::{Entry, Node},
     },
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 25] = [
     "rate",
     "quota",
     "pace",
     "concurrent",
+    "balance",
     "burst",
     "queue",
     "lease",
@@ -32,6 +33,7 @@ const KEYS: [&str; 23] = [
     "headers",
     "cost",
     "meter",
+    "soft",
     "count",
     "cooldown",
     "fair",
@@ -73,9 +75,9 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
         } else if domain.shared.get(number).is_some() {
             Some("is also a shared limit, which nothing overrides")
         } else {
-            [DENIED, BLOCKED, CONFLICTING_IDENTITY]
-                .contains(&&*lowercase(name))
-                .then_some("is a name that Weir uses itself")
+            let is_reserved = [DENIED, BLOCKED, CONFLICTING_IDENTITY].contains(&&*lowercase(name))
+                || name.eq_ignore_ascii_case(NO_PRICE) && !domain.meters.is_empty();
+            is_reserved.then_some("is a name that Weir uses itself")
         };
         if let Some(clash) = clash {
             return entry.key.reject(|| {
@@ -117,21 +119,41 @@ fn read_rule(
     let (base_limit, base_is_unlimited) = base.map(|base| (base.limit, base.unlimited)).unzip();
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
     let (limit, states_size) = if value.is_map() {
-        let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ .., formerly] =
-            value.pick(EXAMPLE, KEYS, reject_key);
+        let [
+            rate,
+            quota,
+            pace,
+            concurrent,
+            balance,
+            burst,
+            queue,
+            lease,
+            option_fields @ ..,
+            formerly,
+        ] = value.fields(EXAMPLE, KEYS);
+        let notation_beneath = options.notation.clone();
         options::read(option_fields, &mut options, domain);
+        if let Some(balance) = balance {
+            if value.entries(EXAMPLE).any(|entry| entry.name.eq_ignore_ascii_case("meter")) {
+                balance.complain("a `balance` names its own meter", "remove `meter`");
+            }
+            options::read_balance(balance, &mut options, domain);
+        }
+        // A size in tokens says nothing of one in dollars.
+        let base_limit = base_limit.filter(|_| options.notation == notation_beneath);
         if let Some(formerly) = formerly {
             renames::read(formerly, number, &mut domain.limit_names);
         }
-        let sizes = [rate, quota, pace, concurrent, burst, queue, lease];
+        let sizes = [rate, quota, pace, concurrent, balance, burst, queue, lease];
         // A key that was misspelt has been reported, and is the real cause of a missing size.
         let is_unknown = |entry: Entry<'_>| !KEYS.contains(&&*lowercase(entry.name));
         if value.entries(EXAMPLE).any(is_unknown) {
             return None;
         }
-        (kinds::read_long_form(value, sizes, base_limit)?, sizes.iter().any(Option::is_some))
+        let limit = kinds::read_long_form(value, sizes, base_limit, &options)?;
+        (limit, sizes.iter().any(Option::is_some))
     } else {
-        (value.parse(EXAMPLE, |text| kinds::parse_short_form(text, base_limit))?, true)
+        (value.parse(EXAMPLE, |text| kinds::parse_short_form(text, base_limit, &options))?, true)
     };
 
     let shared = level == Level::Shared;
@@ -154,16 +176,6 @@ fn read_rule(
         unlimited: !states_size && base_is_unlimited == Some(true),
         options,
     })
-}
-
-fn reject_key(Entry { name, key, .. }: Entry<'_>) {
-    if name.eq_ignore_ascii_case("soft") {
-        return key.complain(
-            "Weir has no `soft` limits",
-            "write `shadow: true` for a limit that counts and refuses nothing",
-        );
-    }
-    key.reject::<()>(|| Mistake::unknown("key", name, KEYS));
 }
 
 /// An `unlimited` under a name that is new switches nothing off, so the name may be misspelt.
@@ -189,11 +201,18 @@ fn check(limit: &Limit, options: &Options, shared: bool) -> Result<(), Mistake> 
     options::check_mix(options, limit, shared)
 }
 
-/// Gives the ID of a rule's counter. The meter is part of it, so that a count of requests does not
-/// carry over as a count of tokens.
+/// Gives the ID of a rule's counter. The meter and its decimals are part of it, so that a count of
+/// requests does not carry over as a count of tokens, nor one of millionths as one of cents.
 fn counter_id(stored_name: &str, limit: &Limit, options: &Options) -> CounterId {
-    let counted = [Some(stored_name), options.meter.as_deref()].into_iter().flatten().join("\n");
-    CounterId::new(&counted, limit)
+    let decimals = Some(options.notation.decimals).filter(|&it| it > 0).map(|it| it.to_string());
+    let counted = [Some(stored_name), options.meter.as_deref(), decimals.as_deref()];
+    CounterId::new(&counted.into_iter().flatten().join("\n"), limit)
+}
+
+/// Gives one rule for each balance, once all limits have their counters.
+pub fn balances(domain: &Domain) -> Vec<Rule> {
+    let rules = domain.rules().map(|(_, rule)| rule).filter(|rule| rule.limit.is_balance());
+    rules.unique_by(|rule| rule.counter).cloned().collect()
 }
 
 /// Gives the rules of each renamed limit the counters of its first name. That waits until all are
@@ -218,10 +237,15 @@ impl Rule {
         if size.trim().eq_ignore_ascii_case(UNLIMITED) {
             return Ok(Self { unlimited: true, ..self.clone() });
         }
-        let limit = match parse_amount(size) {
-            Ok(count) => kinds::parse_short_form(&short_form(self.limit, count), Some(self.limit))?,
-            Err(_) => kinds::parse_short_form(size, Some(self.limit))?,
+        let has_period = size.contains('/') || lowercase(size).contains(" per ");
+        let size = match self.options.parse_amount(size) {
+            Ok(count) => self.short_form_of(count),
+            Err(mistake) if !has_period && !self.options.notation.is_plain() => {
+                return Err(mistake);
+            }
+            Err(_) => size.into(),
         };
+        let limit = kinds::parse_short_form(&size, Some(self.limit), &self.options)?;
         check(&limit, &self.options, self.shared)?;
         let counter = counter_id(&self.stored_name, &limit, &self.options);
         Ok(Self { limit, counter, unlimited: false, ..self.clone() })
@@ -229,14 +253,14 @@ impl Rule {
 
     /// Writes the rule's size as `resized` reads it.
     pub fn short_form(&self) -> String {
-        if self.unlimited {
-            UNLIMITED.into()
-        } else {
-            short_form(self.limit, self.limit.rate.count)
+        if self.unlimited { UNLIMITED.into() } else { self.short_form_of(self.limit.rate.count) }
+    }
+
+    fn short_form_of(&self, count: u64) -> String {
+        match self.limit.kind {
+            _ if self.limit.is_balance() => "what its credits give".into(),
+            Kind::Concurrent => count.to_string(),
+            _ => format!("{}/{}", self.show(count), self.limit.rate.period),
         }
     }
-}
-
-fn short_form(Limit { kind, rate: Rate { period, .. } }: Limit, count: u64) -> String {
-    if kind == Kind::Concurrent { count.to_string() } else { format!("{count}/{period}") }
 }

@@ -6,6 +6,7 @@
 mod forward_auth;
 mod kinds;
 mod limits;
+mod meters;
 mod options;
 mod renames;
 mod settings;
@@ -54,6 +55,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         forward_auth,
         unknown_keys,
         endpoints,
+        meters,
         limits,
         default_tier,
         tiers,
@@ -75,6 +77,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "forward_auth",
             "unknown_keys",
             "endpoints",
+            "meters",
             "limits",
             "default_tier",
             "tiers",
@@ -101,6 +104,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
 
     // Names come first, since any limit may refer to them.
     read_endpoints(endpoints, &mut domain);
+    meters::read(meters, &mut domain);
     let tiers = tiers.map(|tiers| {
         declare_names(tiers, "free: { minute: 60/min }", "tier", &mut domain.tier_names)
     });
@@ -126,6 +130,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     }
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
+    domain.balances = limits::balances(&domain);
     domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);

@@ -26,7 +26,7 @@ const MAX_METER_BYTES: usize = 64;
 
 /// Reads a limit's options over those that it overrides. An option that is not restated keeps what
 /// `options` has, and one that is restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 16], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
@@ -36,6 +36,7 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
         headers,
         costs,
         meter,
+        soft,
         count,
         cooldown,
         fair,
@@ -80,8 +81,9 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
             read_factors(weights, "weight: { pro: 3 }", "tier", &domain.tier_names, 1..=MAX_WEIGHT);
     }
     if let Some(meter) = meter {
-        options.meter = meter.parse("meter: tokens", parse_meter);
+        set_meter(options, meter.parse("meter: tokens", parse_meter), domain);
     }
+    options.soft = soft.and_then(Node::switch).unwrap_or(options.soft);
     if let Some(count) = count {
         options.statuses = read_statuses(count);
     }
@@ -94,12 +96,51 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
         on_store_failure.and_then(read_on_store_failure).or(options.on_store_failure);
 }
 
+/// Reads the value of `balance`, which names what the balance is counted in.
+pub fn read_balance(balance: Node<'_>, options: &mut Options, domain: &Domain) {
+    let parse = |name: &str| match parse_meter(name) {
+        Ok(meter) if meter.starts_with(char::is_alphabetic) => Ok(meter),
+        _ => Err(Mistake::new(
+            format!("`{name}` is not what a balance is counted in"),
+            "name a meter or `requests`, like `balance: usd`; `weir credit` gives the amount",
+        )),
+    };
+    let meter = balance.parse("balance: usd", parse).filter(|meter| &**meter != "requests");
+    set_meter(options, meter, domain);
+}
+
+fn set_meter(options: &mut Options, meter: Option<Arc<str>>, domain: &Domain) {
+    options.notation = domain.notation(meter.as_deref().unwrap_or_default()).clone();
+    options.meter = meter;
+}
+
 /// Options that would mean nothing together are refused, so that none is silently ignored.
 pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), Mistake> {
     let (has_costs, has_meter) = (!options.costs.is_empty(), options.meter.is_some());
     let is_concurrent = limit.kind == Kind::Concurrent;
     let is_paced = matches!(limit.kind, Kind::Pace { .. });
+    let has_cooldown = !options.cooldowns.is_empty();
     let mixes = [
+        (
+            options.soft && !matches!(limit.kind, Kind::SlidingWindow | Kind::Quota),
+            "only a `quota`, a `balance` or a `rate` with no `burst` can be `soft`",
+            "remove `soft`",
+        ),
+        (
+            options.soft && (options.fair || has_cooldown),
+            "a `soft` limit refuses nothing, so it has no `fair` or `cooldown`",
+            "remove one of the two",
+        ),
+        (
+            limit.is_balance() && (shared || !options.per.is_empty()),
+            "a `balance` is one tenant's, so it cannot be `shared` or have `per`",
+            "write a `quota` in its place",
+        ),
+        (
+            limit.is_balance() && has_cooldown,
+            "a `balance` waits for credit, so it has no `cooldown`",
+            "remove `cooldown`",
+        ),
         (
             has_costs && has_meter,
             "`cost` counts requests, and this limit has a `meter`",
@@ -203,7 +244,7 @@ fn read_statuses(count: Node<'_>) -> Option<Statuses> {
 }
 
 /// Reads a meter's name, which must be fit to be part of a header's name.
-fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
+pub fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
     if name.len() > MAX_METER_BYTES
         || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     {
@@ -229,7 +270,7 @@ fn network_prefixes(name: &str) -> Option<&str> {
     start.trim_end().eq_ignore_ascii_case(REMOTE_ADDRESS).then_some(prefixes)
 }
 
-fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
+pub fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
     let name = node.parse(example, parse_attribute)?;
     if name.contains(char::is_whitespace) {
         node.warn(

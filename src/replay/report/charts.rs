@@ -9,7 +9,7 @@ use crate::{
         counts::CallCounts,
         findings::{Findings, LimitFindings},
         peaks::Peaks,
-        words::{counted, number, printable},
+        words::{amount_of, counted, number, printable},
     },
 };
 
@@ -160,7 +160,7 @@ pub fn peaks(findings: &Findings) -> String {
 
 fn peaks_of_limit(
     limit: &LimitFindings,
-    Peaks { size, clients, spread, highest }: &Peaks,
+    Peaks { size, notation, clients, spread, highest }: &Peaks,
 ) -> String {
     let row = |class: &str, name: &str, peak: u64| {
         let width = (LIMIT_AT * peak as f64 / (*size).max(1) as f64).min(100.0);
@@ -168,7 +168,7 @@ fn peaks_of_limit(
         let cut = if width == 100.0 { " cut" } else { "" };
         format!(
             r#"<li class="{class}{over}{cut}"><span title="{name}">{name}</span><div><i style="width:{width:.1}%"></i></div><b>{}</b></li>"#,
-            number(peak),
+            escape(&amount_of(peak, notation)),
             name = escape(&printable(name)),
         )
     };
@@ -181,7 +181,7 @@ fn peaks_of_limit(
     format!(
         r#"<figure style="--limit:{LIMIT_AT}%"><figcaption><h3>{name} <span class="badge">{from}</span></h3><p class="detail">{sentence} · {}</p></figcaption><ul><li class="scale"><span></span><div><em>limit {}</em></div></li>{}</ul></figure>"#,
         counted(*clients as u64, "client"),
-        number(*size),
+        escape(&amount_of(*size, notation)),
         named.chain(ranks).format("\n"),
     )
 }

@@ -1,6 +1,7 @@
 //! What clients and operators are told of a limit.
 
 use serde_json::json;
+use wildmatch::WildMatch;
 
 use crate::support::{calls::Service, in_process::Stores, weir::Weir};
 
@@ -18,9 +19,8 @@ limits: { minute: 10/min, secret: { rate: 2/hour, headers: [], message: Ask us. 
     let headers = refused.0.response_headers_to_add.iter().map(|header| &*header.key);
     assert_eq!(headers.collect::<Vec<_>>(), ["Retry-After", "Content-Type"]);
     assert_eq!(refused.limit(), None);
-    let wait = refused.retry_after().unwrap();
-    let detail = format!("A limit has refused this call. Try again in {wait} seconds. Ask us.");
-    assert_eq!(refused.problem()["detail"], detail);
+    let detail = WildMatch::new("A limit has refused this call. Try again in *, at *Z. Ask us.");
+    assert!(detail.matches(refused.problem()["detail"].as_str().unwrap()), "{refused:?}");
 
     let usage = weir.v1("usage", "a", json!({}), "30s").await;
     assert_eq!(usage["limits"].as_array().unwrap().len(), 1);

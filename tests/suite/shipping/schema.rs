@@ -36,6 +36,7 @@ fn it_has_the_keys_and_choices_that_the_reader_has() {
         ("/properties", "WORD: 1"),
         ("/definitions/limit/properties", "limits: { a: { WORD: 1 } }"),
         ("/definitions/limit/properties/count/properties", "limits: { a: { count: { WORD: 1 } } }"),
+        ("/definitions/meter/properties", "meters: { a: { WORD: 1 } }"),
         ("/properties/forward_auth/properties", "forward_auth: { WORD: 1 }"),
         ("/definitions/tenant/properties", "tenants: { a: { WORD: 1 } }"),
         ("/definitions/keyWithAttributes/properties", "tenants: { a: { keys: [{ WORD: 1 }] } }"),

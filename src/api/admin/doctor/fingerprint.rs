@@ -35,6 +35,10 @@ fn each_fact(domain: &Domain, add: &mut dyn FnMut(Arguments<'_>)) {
     add(format_args!("{calendar} {shadow} {on_store_failure:?} {unknown_keys_are_clients}"));
     add(format_args!("default {:?}", tier(domain.default_tier)));
     domain.forward_auth.describe().iter().for_each(|headers| add(format_args!("{headers}")));
+    for meter in &domain.meters {
+        let prices = meter.sentences().collect::<Vec<_>>();
+        add(format_args!("meter {} {:?} {prices:?}", meter.name, meter.notation));
+    }
     domain.tier_names.iter().for_each(|name| add(format_args!("tier {name}")));
     domain.endpoints.names.iter().for_each(|name| add(format_args!("endpoint {name}")));
     for (endpoint, pattern) in &domain.endpoints.patterns {

@@ -62,8 +62,8 @@ local function read_plain_call(at)
 end
 
 local function read_step(action, at)
-  local key, limit, receipt_key, client_key, was_granted, may_be_early, cooldown_count, is_late,
-    cooldown, max_delay, weight, after = read(LAYOUT.STEP, batch, at)
+  local key, limit, receipt_key, client_key, was_granted, may_be_early, cooldown_count,
+    part_count, is_late, cooldown, max_delay, weight, after = read(LAYOUT.STEP, batch, at)
   local step = new_step(key, limit_at(limit))
   if receipt_key > 0 then
     step.receipt_key = records.open_key(receipt_key)
@@ -76,6 +76,11 @@ local function read_step(action, at)
     for place = 2, cooldown_count do
       step.cooldowns[place], after = read(LAYOUT.COOLDOWN, batch, after)
     end
+  end
+  if part_count > 0 then
+    local parts_at = after
+    after = after + part_count * CONST.SLOT_BYTES
+    step.parts = string.sub(batch, parts_at, after - 1)
   end
   if weight > 0 then step.weight = weight end
   if step.limit.kind == KIND.PACE then step.max_delay = max_delay end

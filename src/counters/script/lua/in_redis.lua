@@ -43,6 +43,9 @@ for key = 1, #loaded do
   local value, expiry = changed[key], expiries[key]
   if value == "" then
     call("DEL", names[key])
+  elseif expiry == CONST.FOREVER then
+    -- A balance never expires, and so no `volatile-*` policy evicts it.
+    call("SET", names[key], value)
   elseif expiry then
     if expiry ~= last_expiry then
       -- It goes as text, because Redis 7.2.0 to 7.2.4 give round numbers an exponent.

@@ -3,6 +3,7 @@
 -- Only the caller knows the calendar, and only the store's clock says what time it is. So the
 -- caller names two periods in a row, from `starts` to `boundary` and on to `finish`, and the script
 -- takes the one that holds the present. If neither does, the caller tries again by that clock.
+-- A balance is a quota with one period, which ends at CONST.FOREVER.
 --
 -- Example: 1000 per day. The caller names 00:00 on 9 March, on 10 March and on 11 March.
 --   on 9 March at 23:59   600 hits   used 600, and it ends on 10 March at 00:00

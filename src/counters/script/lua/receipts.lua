@@ -5,6 +5,9 @@
 --   A report of 320 refunds 180, from the slot that the 500 went into.
 --   A report of 800 charges 300 more.
 --   A report that comes after the receipt has gone is charged whole.
+--
+-- A priced estimate has a part for each input, which its receipt keeps as slots of a tag and an
+-- amount. A report that has parts too leaves those whose tags it does not have.
 
 local run, records, charge, refund = ...
 
@@ -35,11 +38,41 @@ local function refund_from(step, amount)
   refund(step, amount, { at = receipt.taken_at, ends = receipt.position, used = receipt.position })
 end
 
+-- Returns the sum of the estimate's parts that a report does not name, and those parts.
+local function left_out(parts, named)
+  local sum, left = 0, ""
+  if named == "" then return sum, left end
+  for at = 1, #parts, CONST.SLOT_BYTES do
+    local tag, amount, after = struct.unpack(LAYOUT.SLOT, parts, at)
+    local place = 1
+    while place < #named and struct.unpack(LAYOUT.SLOT, named, place) ~= tag do
+      place = place + CONST.SLOT_BYTES
+    end
+    if place > #named then sum, left = sum + amount, left .. string.sub(parts, at, after - 1) end
+  end
+  return sum, left
+end
+
+-- Puts what was spent in the place of what the receipt holds for the parts that are `named`.
+local function replace(step, spent, named)
+  local receipt = step.receipt
+  local kept, kept_parts = left_out(receipt.slots, named)
+  local held = receipt.used - kept
+  if spent >= held then
+    charge(step, spent - held)
+  elseif step.limit.kind ~= KIND.PACE then
+    refund_from(step, held - spent)
+  end
+  -- A receipt that holds nothing is removed.
+  if held > 0 then receipt.used, receipt.slots, receipt.is_changed = kept, kept_parts, true end
+end
+
 -- Writes the receipt for what the step has taken, which comes back at `due`. An earlier estimate
 -- under the same ID stands as it was charged.
 function receipts.write(step, due)
   local receipt, kind = step.receipt, step.limit.kind
   receipt.used, receipt.taken_at, receipt.is_changed = step.limit.amount, run.now, true
+  receipt.slots = step.parts or ""
   receipt.position = kind == KIND.BUCKET and step.counter.used or due
   receipt.ends = kind == KIND.LEASES and due or run.now + RESERVATION_MEMORY
 end
@@ -54,12 +87,7 @@ end
 -- Puts what was spent in the place of what the receipt holds.
 function receipts.settle(step, spent)
   local kind, held = step.limit.kind, step.receipt.used
-  if spent >= held then
-    charge(step, spent - held)
-  elseif kind ~= KIND.PACE then
-    refund_from(step, held - spent)
-  end
-  if held > 0 then records.remove(step.receipt) end
+  replace(step, spent, step.parts or "")
 
   -- A replica that is without Redis may hold the charge that this report ends, or a renewal of it.
   local is_early = held == 0 and (spent > 0 or step.was_granted or step.may_be_early)
@@ -67,6 +95,7 @@ function receipts.settle(step, spent)
     local report = early_report(step)
     records.mark(report, REPORT_MEMORY)
     report.reported_at = math.max(report.reported_at, step.late and step.late.at or run.now)
+    report.slots = step.parts or ""
   end
 end
 
@@ -84,11 +113,13 @@ end
 -- taken after all.
 function receipts.prepare_restore(step)
   local receipt, amount, late = step.receipt, step.limit.amount, step.late
+  local named = late and early_report(step).slots
   if late and is_reported_already(step) then
     -- With no amount, the step follows a charge that Redis ran late, perhaps after its report.
-    if amount == 0 and receipt.used > 0 then
-      refund_from(step, receipt.used)
-      records.remove(receipt)
+    if amount == 0 then
+      replace(step, 0, named)
+    else
+      charge(step, (left_out(step.parts or "", named)))
     end
     return false
   end

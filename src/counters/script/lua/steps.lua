@@ -3,6 +3,7 @@
 -- A step has its `limit`, which says what to do (`op`) and with what `amount`, and its `counter`.
 -- It may also have:
 --   receipt_key  the key that remembers what its lease or reservation has taken; see receipts.lua
+--   parts        what each input adds to a priced estimate or settlement, packed as slots
 --   client_key   the key of its client's cooldown, and of its share of a fair pool
 --   cooldown     how long a refusal keeps the client out; with 0, only a running cooldown counts
 --   cooldowns    where the cooldown grows, its length for each offence in turn
