@@ -19,3 +19,25 @@ tiers:
 --- { domain: fair, shared: { it: { rate: 100_000_000/s, fair: true } } }
 --- { domain: pool, limits: { it: 1_000_000/hour }, shared: { pool: 100_000_000/s } }
 --- { domain: refused, limits: { it: 1/hour } }
+
+# One call without and with a price. docs/reference/performance.md has the command.
+---
+domain: unpriced
+limits:
+  minute: 100_000_000/min
+  input: { rate: 100_000_000/min, meter: input }
+  output: { rate: 100_000_000/min, meter: output }
+---
+domain: priced
+meters:
+  usd:
+    symbol: $
+    by: model
+    prices:
+      "small-*": { input: 3/1M, cached: 0.30/1M, output: 15/1M }
+      "large-*": { input: 15/1M, cached: 1.50/1M, output: 75/1M }
+limits:
+  minute: 100_000_000/min
+  input: { rate: 100_000_000/min, meter: input }
+  output: { rate: 100_000_000/min, meter: output }
+  budget: { quota: $1_000_000/month, meter: usd }

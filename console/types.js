@@ -14,8 +14,9 @@
  * @typedef {{ at: string, allowed: number, limited: number, shadow: number }} Point
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
- * @typedef {{ used: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
- * @typedef {Rule & { from: string, shared: boolean, can_reset: boolean, shadow: boolean, size: number, usage: Usage | null }} Limit
+ * @typedef {{ used: number, overage: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
+ * @typedef {{ symbol: string, decimals: number, size: string, used: string | null, remaining: string | null, overage: string | null }} Written
+ * @typedef {Rule & { from: string, shared: boolean, can_reset: boolean, shadow: boolean, soft: boolean, is_balance: boolean, size: number, written: Written | null, usage: Usage | null }} Limit
  * @typedef {{ key: string, from: Source, revoked: boolean }} Key
  * @typedef {{ subject: string, limit: string, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
  * @typedef {{ subject: string, endpoint: string | null, until: string | null, reason: string, no_effect: string | null }} Block
@@ -24,7 +25,7 @@
  * @typedef {{ tenant: string, tier: string | null, from: Source }} Tenant
  * @typedef {{ total: number, next: string | null, tenants: Tenant[] }} Tenants
  * @typedef {{ client: string | null, is_key: boolean, revoked_key: string | null, similar: Tenant[] }} Found
- * @typedef {"reset" | "override" | "tier" | "unblock"} Remedy
+ * @typedef {"reset" | "override" | "credit" | "tier" | "unblock"} Remedy
  * @typedef {{ limit: string, headline: string, detail: string, remedies: Remedy[], block: BlockName | null }} Cause
  * @typedef {{ state: "refused" | "was_refused" | "revoked" | "allowed" | "unseen" | "unknown", headline: string, detail: string, causes: Cause[] }} Verdict
  * @typedef {Change & { holds: string[], warnings: string[] }} ChangeResult

@@ -98,6 +98,8 @@ export function domainApi(domain) {
     override: (tenant, limit, body) => send("PUT", overridePath(tenant, limit), body),
     /** @param {string} tenant @param {string} limit @param {Values} body */
     endOverride: (tenant, limit, body) => send("DELETE", overridePath(tenant, limit), body),
+    /** @param {string} tenant @param {string} limit @param {Values} body */
+    credit: (tenant, limit, body) => send("POST", `${tenantPath(tenant)}/credits/${encodeURIComponent(limit)}`, body),
     /** @param {Values} body */
     block: (body) => send("POST", "block", body),
     /** @param {Values} body */

@@ -136,7 +136,7 @@ paths:
                 reason: { type: string }
       responses: *changed
     delete:
-      summary: Remove a tenant's settings, keys and overrides from the directory. Blocks and revocations stay
+      summary: Remove a tenant's settings, keys and overrides from the directory. Blocks, revocations and credits stay
       parameters: [$ref: "#/components/parameters/reason"]
       responses: *changed
 
@@ -176,6 +176,29 @@ paths:
     delete:
       summary: End the limit's override that lies on top, so the temporary ones go first
       parameters: [$ref: "#/components/parameters/reason"]
+      responses: *changed
+
+  /tenants/{tenant}/credits/{limit}:
+    post:
+      summary: Add to a tenant's balance. A repeat with the same ID and amount changes nothing
+      parameters:
+        - $ref: "#/components/parameters/tenant"
+        - { name: limit, in: path, required: true, schema: { type: string } }
+        - $ref: "#/components/parameters/domain"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [amount, id]
+              properties:
+                amount:
+                  type: [string, number]
+                  description: Money needs its symbol or its meter's name. A correction is negative.
+                  examples: [$25, 25.50 usd, -$5, 1000]
+                id: { type: [string, integer], examples: [invoice-1042] }
+                reason: { type: string }
       responses: *changed
 
   /block:
@@ -308,7 +331,8 @@ components:
       description: >
         400 for a mistake, 401 without a valid token, 403 with a read-only one or while the API is
         off, 404 for what does not exist, 405 for another method, 408 for a body that stalls, 409 for
-        a tenant that exists, 413 for too large a body, 429 for one wrong token too many, and 503 if
+        a tenant that exists or a credit's ID with another amount,
+        413 for too large a body, 429 for one wrong token too many, and 503 if
         the store failed. After a 503 the change may still have been made.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
@@ -416,7 +440,7 @@ components:
           items: &group
             type: object
             properties: { title: { type: string }, rows: { $ref: "#/components/schemas/Sentences" } }
-        others: { type: array, items: *group, description: "The endpoints, the allow and deny lists, and the settings" }
+        others: { type: array, items: *group, description: "The endpoints, the prices, the allow and deny lists, and the settings" }
         omitted: { type: integer, description: "Limits, endpoints and tenants past the first 2,000" }
 
     Traffic:
@@ -476,17 +500,30 @@ components:
             properties:
               name: { type: string }
               sentence: { type: string }
-              from: { type: string, examples: [limits, tier pro, tenant acme, shared, override] }
+              from: { type: string, examples: [limits, tier pro, tenant acme, shared, override, credits] }
               shared: { type: boolean }
               can_reset: { type: boolean, description: A reset of this client clears it }
               shadow: { type: boolean }
-              size: { type: integer }
+              soft: { type: boolean }
+              is_balance: { type: boolean }
+              size: { type: integer, description: "For a balance, the sum of its credits" }
+              written:
+                type: [object, "null"]
+                description: The amounts as text, such as $12.50, for a meter that has a symbol or decimals.
+                properties:
+                  symbol: { type: string }
+                  decimals: { type: integer, description: "With 6, the limit's numbers are millionths" }
+                  size: { type: string }
+                  used: { type: [string, "null"] }
+                  remaining: { type: [string, "null"] }
+                  overage: { type: [string, "null"] }
               usage:
                 type: [object, "null"]
                 description: For a shared limit, that of all clients. Null for a limit with `per`, and while the store is away.
                 properties:
                   used: { type: integer, description: It can be above the size }
-                  reset_after_ms: { type: integer, description: Until nothing is used }
+                  overage: { type: integer, description: How far it is above the size }
+                  reset_after_ms: { type: integer, description: Until nothing is used. 0 for a balance }
                   exceeded: { type: boolean, description: The next call would be refused }
                   in_cooldown: { type: boolean }
                   retry_after_ms: { type: [integer, "null"] }
@@ -511,13 +548,13 @@ components:
           items:
             type: object
             properties:
-              limit: { type: string, description: "A limit, or block, deny, conflicting-identity or revoked-key" }
+              limit: { type: string, description: "A limit, or block, deny, conflicting-identity, no-price or revoked-key" }
               last_refused_at: { type: [string, "null"], format: date-time, description: Only for a cause that is history }
               all_calls: { type: boolean, description: It refuses even a request with no endpoint and no other attribute }
               retry_after_ms: { type: [integer, "null"] }
               headline: { type: string }
               detail: { type: string }
-              remedies: { type: array, items: { enum: [reset, override, tier, unblock] } }
+              remedies: { type: array, items: { enum: [reset, override, credit, tier, unblock] } }
               block:
                 type: [object, "null"]
                 properties: { subject: { type: string }, endpoint: { type: [string, "null"] } }
@@ -570,7 +607,7 @@ components:
         at: { type: string, format: date-time }
         who: { type: string }
         action:
-          enum: [tenant set, tenant remove, key add, key revoke, override, override end, block, unblock, reset, import, restore]
+          enum: [tenant set, tenant remove, key add, key revoke, override, override end, credit, block, unblock, reset, import, restore]
         subject: { type: string, description: "A client, tier:NAME, or empty for the directory as a whole" }
         reason: { type: string }
         before: &facts
@@ -592,5 +629,6 @@ components:
         ended_overrides: { type: integer, description: Overrides that ended because a new tier gives more }
         idle_overrides: { type: integer, description: The file's overrides that have no effect in their tenants' tiers }
         lowering_overrides: { type: integer, description: The file's overrides that can keep a tenant below its tier }
+        balances_already_open: { type: integer, description: Opening balances left out because there are credits }
         finished: { type: boolean }
         error: { type: [string, "null"] }

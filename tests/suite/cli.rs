@@ -111,10 +111,11 @@ async fn check_exits_with_the_verdict() {
     let check = format!("check --grpc {} tenant=a", weir.grpc);
 
     assert_eq!(run_json(here, &format!("{check} --hits 0"))["remaining"], 2);
-    assert_eq!(
-        run(here, &check),
-        (0, "Allowed. The limit 'hour' has 1 left, and is full again in 3600 s.\n".into())
-    );
+    let (code, said) = run(here, &check);
+    let full_at =
+        said.strip_prefix("Allowed. The limit 'hour' has 1 left, and is full again in 1 h, at ");
+    let full_at: jiff::Timestamp = full_at.unwrap().strip_suffix(".\n").unwrap().parse().unwrap();
+    assert_eq!((code, full_at.duration_since(jiff::Timestamp::now()).as_mins()), (0, 59));
     let (code, said) = run(here, &format!("{check} --hits 2"));
     assert!(
         code == 1

@@ -12,7 +12,7 @@ use proptest::{
 };
 use weir::{
     counters::{Action, Counter, Extras, Fit, Op, Outcome, Plan, Reading, Store},
-    limit::{Calendar, CounterId, Kind, Limit, MAX_AMOUNT, Period, Rate},
+    limit::{CounterId, Kind, Limit, MAX_AMOUNT, Period, Rate},
     storage::Key,
 };
 

@@ -1,4 +1,4 @@
-// Describes the dialogs that change what a client may do: overrides, resets and blocks.
+// Describes the dialogs that change what a client may do: overrides, credits, resets and blocks.
 
 /** @import { Action } from "./dialog.js" */
 /** @import { Child } from "../dom.js" */
@@ -20,15 +20,28 @@ const durationField = (value) => [
 ];
 
 /** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
-export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
+export const overrideLimit = ({ api }, { client }, { name, sentence, written }) => ({
   title: "Override limit",
   about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${groupDigits(sentence)}.`],
   fields: [
     field("New size", input("value", { required: true }),
-      ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
+      written
+        ? ["An amount like ", code(written.size), " keeps the period. Or add a period like ", code("/month"), ", or write ", code("unlimited"), "."]
+        : ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
     durationField("1d"),
   ],
   send: ({ value, length, reason }) => api.override(client, name, { value, for: length || undefined, reason }),
+});
+
+/** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
+export const addCredit = ({ api }, { client }, { name, written }) => ({
+  title: "Add credit",
+  about: ["Adds to the balance ", code(name), " of ", nameText(client), "."],
+  fields: [
+    field("Amount", input("amount", { required: true }), ["Like ", code(`${written?.symbol ?? ""}25`), ". A correction is negative."]),
+    field("ID", input("id", { required: true }), "That of its invoice or payment. A credit counts once for its ID."),
+  ],
+  send: (values) => api.credit(client, name, values),
 });
 
 /** @param {Context} context @param {Override} override @returns {Action} */

@@ -3,7 +3,7 @@
 /** @import { Client, Context, Limit, Usage } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
-import { overrideLimit, resetUsage } from "../actions/limits.js";
+import { addCredit, overrideLimit, resetUsage } from "../actions/limits.js";
 import { h } from "../dom.js";
 import { capitalised, duration, groupDigits, number } from "../format.js";
 import { badge, bar, card, code, emptyLine, muted, notice } from "./common.js";
@@ -31,26 +31,34 @@ function originBadge(from) {
 
 /** @param {Context} context @param {Client} client @param {Limit} limit */
 function limitRow(context, client, limit) {
-  const { name, sentence, from, shared, shadow, usage } = limit;
+  const { name, sentence, from, shared, shadow, soft, usage } = limit;
+  const canChange = !client.preview_tier && client.verdict.state !== "unseen";
   return h("li", { class: "limit", "data-key": `${shared} ${name}` },
     h("div", { class: "limit-heading" },
       h("h3", {}, code(name)),
       originBadge(from),
       shadow && badge("In shadow"),
+      soft && badge("Soft"),
       usage?.exceeded && !shadow && badge(usage.in_cooldown ? "In a cooldown" : "Used up", client.preview_tier ? "neutral" : "bad"),
-      limit.can_reset && !client.preview_tier && client.verdict.state !== "unseen" && h("div", { class: "tools" },
+      limit.is_balance && client.is_tenant && canChange && h("div", { class: "tools" },
+        actionButton(context, "Add credit", () => addCredit(context, client, limit), { variant: "quiet", ariaLabel: `Add credit to ${name}` })),
+      limit.can_reset && canChange && h("div", { class: "tools" },
         client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { variant: "quiet", ariaLabel: `Override ${name}` }),
         actionButton(context, "Reset", () => resetUsage(context, client, limit), { variant: "quiet", ariaLabel: `Reset ${name}` }))),
     h("p", { class: "muted" }, capitalised(groupDigits(sentence))),
     usage && usageBar(limit, usage));
 }
 
-/** Draws how much of a limit is used, and when it resets. @param {Limit} limit @param {Usage} usage */
-function usageBar({ size, shadow }, { used, exceeded, reset_after_ms: resetAfter }) {
+/** Draws how much of a limit is used, and when it resets or what is left. @param {Limit} limit @param {Usage} usage */
+function usageBar({ size, shadow, soft, is_balance: isBalance, written }, { used, overage, exceeded, reset_after_ms: resetAfter }) {
   const share = size ? used / size : 1;
   const tone = shadow ? "neutral" : exceeded ? "bad" : share > NEAR_SHARE ? "warning" : "accent";
+  const rest = [
+    (soft || isBalance) && overage > 0 ? `${written?.overage ?? number(overage)} over` : isBalance && `${written?.remaining ?? number(size - used)} left`,
+    used > 0 && resetAfter > 0 && `Resets in ${duration(resetAfter)}`,
+  ];
   return h("div", { class: "meter" },
     bar(share, tone),
-    h("span", {}, h("strong", {}, number(used)), muted(` of ${number(size)} used`)),
-    muted(used > 0 && resetAfter > 0 && `Resets in ${duration(resetAfter)}`));
+    h("span", {}, h("strong", {}, written?.used ?? number(used)), muted(` of ${written?.size ?? number(size)} used`)),
+    muted(rest.filter(Boolean).join(" · ")));
 }

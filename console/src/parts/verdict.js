@@ -4,7 +4,7 @@
 /** @import { Cause, Client, Context, Remedy } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
-import { overrideLimit, resetUsage, unblock } from "../actions/limits.js";
+import { addCredit, overrideLimit, resetUsage, unblock } from "../actions/limits.js";
 import { addTenant, changeTier } from "../actions/tenants.js";
 import { h } from "../dom.js";
 import { groupDigits } from "../format.js";
@@ -47,6 +47,7 @@ function remedies(context, client, { remedies: names, limit: name, block }) {
   const actions = {
     reset: ["Reset usage", () => resetUsage(context, client, { name })],
     override: ["Raise limit", limit && (() => overrideLimit(context, client, limit))],
+    credit: ["Add credit", limit && (() => addCredit(context, client, limit))],
     tier: ["Change tier", () => changeTier(context, client)],
     unblock: ["Unblock", block && (() => unblock(context, block))],
   };

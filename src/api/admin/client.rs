@@ -183,6 +183,8 @@ fn describe_limit(
     };
     let written = (!rule.options.notation.is_plain()).then(|| {
         json!({
+            "symbol": rule.options.notation.symbol,
+            "decimals": rule.options.notation.decimals,
             "size": rule.show(rule.limit.size()),
             "used": state.map(|state| rule.show(state.reading.used)),
             "remaining": state.map(|state| rule.show(state.remaining())),

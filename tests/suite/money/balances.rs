@@ -35,11 +35,10 @@ async fn credit(replicas: &[Weir], tenant: &str, dollars: &str) {
 
 async fn one_dollar_meets_256_reservations(replicas: &[Weir]) {
     credit(replicas, "a", "1").await;
-    let of_output = |tokens: u64| {
-        json!({ "attributes": { "tenant": "a", "model": "large-1" }, "meters": { "output": tokens } })
-    };
+    let of_output = |tokens: u64| json!({ "attributes": { "tenant": "a", "model": "large-1" }, "meters": { "output": tokens } });
     let reserve = replicas.iter().cycle().take(256);
-    let answers = join_all(reserve.map(|weir| weir.v1("reserve", "a", of_output(100), "30s"))).await;
+    let answers =
+        join_all(reserve.map(|weir| weir.v1("reserve", "a", of_output(100), "30s"))).await;
     let granted: Vec<_> = answers.iter().filter(|answer| answer["allowed"] == true).collect();
     // Each is of $0.0075, so one more would overdraw the balance.
     assert_eq!(granted.len(), 133);

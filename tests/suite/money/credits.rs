@@ -26,7 +26,10 @@ async fn a_credit_counts_once_for_its_id_and_is_audited() {
     let empty = weir.call("tenant=acme").await;
     let detail = "The limit 'credits' (a balance of usd) is used up. It needs more credit.";
     assert_eq!((empty.problem()["detail"].as_str(), empty.retry_after()), (Some(detail), None));
-    assert_eq!(weir.json("tenant show acme")["verdict"]["causes"][0]["remedies"], json!(["credit"]));
+    assert_eq!(
+        weir.json("tenant show acme")["verdict"]["causes"][0]["remedies"],
+        json!(["credit"])
+    );
 
     assert_eq!(
         weir.tell("credit acme credits $25 --id invoice-1 --reason paid"),
@@ -98,7 +101,9 @@ async fn an_edit_that_would_change_what_money_is_worth_sets_the_credits_aside() 
     };
     save(&priced(POLICY).replace("symbol: $", "symbol: $\n    decimals: 2")).unwrap();
     until_left(&weir, "acme", "0").await;
-    assert!(weir.tell("tenant show acme").contains("Its credits of $10 to `credits` are set aside"));
+    assert!(
+        weir.tell("tenant show acme").contains("Its credits of $10 to `credits` are set aside")
+    );
 
     let renamed = POLICY.replace("credits: { balance", "wallet: { formerly: credits, balance");
     save(&priced(&renamed).replace("75/1M }\n", "80/1M }\n")).unwrap();

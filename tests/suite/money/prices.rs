@@ -139,7 +139,9 @@ async fn a_call_with_no_price_is_refused_and_its_report_pays_the_highest() {
 
     assert!(weir.call("tenant=trial model=odd | meter=output #hits=1000").await.allowed());
     assert_eq!(weir.used("trial", "budget").await.0, 75_000);
-    assert_eq!(weir.json("top shadow")[0]["limit"], "no-price");
+    let is_in_shadow =
+        |line: &str| line.starts_with("weir_shadow_total{") && line.contains("no-price");
+    assert!(weir.metrics().await.lines().any(is_in_shadow));
 
     assert_eq!(weir.json("tenant show idle")["verdict"]["state"], "allowed");
     let verdict = &weir.json("tenant show a")["verdict"];
@@ -152,7 +154,8 @@ async fn a_call_with_no_price_is_refused_and_its_report_pays_the_highest() {
 
 #[tokio::test]
 async fn prices_for_any_number_of_units_are_exact_and_never_overflow() {
-    let policy = "meters: { usd: { symbol: $, prices: { seconds: 2/3600, images: $0.04, bytes: 0.09/1G } } }
+    let policy =
+        "meters: { usd: { symbol: $, prices: { seconds: 2/3600, images: $0.04, bytes: 0.09/1G } } }
 limits: { budget: { quota: $1M/month, meter: usd } }";
     let weir = Weir::start(policy, &[]).await;
     let meters = json!({ "meters": { "seconds": 1800, "images": 3, "bytes": 2_000_000_000 } });

@@ -44,7 +44,8 @@ async fn a_soft_limit_refuses_nothing_without_redis() {
 
 #[tokio::test]
 async fn a_decision_tells_the_overage_that_its_call_has_added() {
-    let weir = Stores::embedded().replica("limits: { it: { quota: 100/day, meter: m, soft: true } }");
+    let weir =
+        Stores::embedded().replica("limits: { it: { quota: 100/day, meter: m, soft: true } }");
     let active = weir.active.load_full();
     let domain = active.policy.native_domains().next().unwrap();
     let amount = |amount| Amounts(vec![("m".into(), amount)]);

@@ -127,7 +127,8 @@ async fn a_replay_prices_the_calls_of_a_log() {
         let time = "2027-03-10T12:00:00Z";
         format!("{}\n", json!({ "time": time, "tenant": tenant, "model": model, "out": 10_000 }))
     };
-    let log = [line("rich", "large-1").repeat(3), line("poor", "large-1").repeat(2), line("rich", "odd")];
+    let log =
+        [line("rich", "large-1").repeat(3), line("poor", "large-1").repeat(2), line("rich", "odd")];
     let folder = weir.process.folder.path();
     fs::write(folder.join("log.jsonl"), log.concat()).unwrap();
     let tenants = "tenant,Opening balances\nrich,credits=$50\npoor,credits=1 USD\n";
