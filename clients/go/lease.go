@@ -1,0 +1,179 @@
+package weir
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A renewal is tried this soon after an acquisition or a renewal that got no answer.
+	retryRenewal = 500 * time.Millisecond
+	// While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
+	maxWaitingReleases = 1000
+	releasePatience    = time.Minute
+)
+
+// Lease is a place under concurrent limits. It is renewed in the background until it is released.
+type Lease struct {
+	// Decision is the decision that granted the lease.
+	Decision *Decision
+
+	leases  *leases
+	request request
+	// The channels are nil if the call took nothing that has to be released.
+	status   chan int
+	lost     chan struct{}
+	released chan struct{}
+	// This is the release's error, once released is closed.
+	err error
+}
+
+// Lost returns a channel that is closed if a renewal is refused, or if none gets through in time.
+func (l *Lease) Lost() <-chan struct{} { return l.lost }
+
+// ReleaseInBackground releases the lease, and reports the work's HTTP status to limits with count.
+// The status 0 stands for none. Only the first release of a lease counts.
+func (l *Lease) ReleaseInBackground(status int) {
+	select {
+	case l.status <- status:
+	default:
+	}
+}
+
+// Release is [Lease.ReleaseInBackground], but waits for Weir's answer. After an error, the client
+// tries on.
+func (l *Lease) Release(status int) error {
+	if l.released == nil {
+		return nil
+	}
+	l.ReleaseInBackground(status)
+	select {
+	case <-l.released:
+		return l.err
+	case <-time.After(l.leases.connection.Timeout):
+		return fmt.Errorf("%w: it did not confirm the release in time", ErrUnavailable)
+	}
+}
+
+// hold renews the lease and then releases it. So the release never overtakes a renewal in flight,
+// which would take the place again.
+func (l *Lease) hold() {
+	release := l.request
+	release.Status = l.keepRenewing()
+	l.err = l.leases.release(release, l.Decision.FailedOpen)
+	l.leases.held.Delete(l)
+	close(l.released)
+}
+
+// keepRenewing returns the status with which the lease is released, when it is.
+func (l *Lease) keepRenewing() int {
+	length, renewedAt := l.Decision.LeaseLength.Duration(), time.Now()
+	wait := length / 3
+	if l.Decision.FailedOpen {
+		wait = retryRenewal
+	}
+	for wait > 0 {
+		select {
+		case status := <-l.status:
+			return status
+		case <-time.After(wait):
+		}
+		sentAt := time.Now()
+		renewal, err := l.leases.connection.send(l.leases.open, "renew", l.request)
+		switch {
+		case err == nil && renewal.Allowed:
+			length, renewedAt = renewal.LeaseLength.Duration(), sentAt
+			wait = length / 3
+		case err != nil && (length == 0 || time.Since(renewedAt) < length):
+			wait = min(wait, retryRenewal)
+		default:
+			close(l.lost)
+			wait = 0
+		}
+	}
+	return <-l.status
+}
+
+// leases has the leases of one connection, from their acquisition until Weir confirms their release.
+type leases struct {
+	connection *connection
+	// The keys are of type *Lease.
+	held sync.Map
+	// This context ends when the client is closed.
+	open            context.Context
+	cancel          context.CancelFunc
+	waitingReleases atomic.Int64
+	turn            sync.Mutex
+}
+
+func newLeases(connection *connection) *leases {
+	open, cancel := context.WithCancel(context.Background())
+	return &leases{connection: connection, open: open, cancel: cancel}
+}
+
+func (s *leases) acquire(ctx context.Context, call Call, patience time.Duration) (*Lease, error) {
+	// The client makes the ID, so that it can release the lease even if no answer arrives.
+	acquisition := call.forRetries(patience).request()
+	acquisition.Lease = rand.Text()
+	decision, err := retry(ctx, patience, func() (*Decision, error) {
+		return s.connection.ask(ctx, "acquire", acquisition)
+	})
+	if err == nil {
+		return s.newLease(acquisition, decision), nil
+	}
+	if errors.Is(err, ErrUnavailable) || ctx.Err() != nil {
+		s.newLease(acquisition, &Decision{FailedOpen: true}).ReleaseInBackground(0)
+	}
+	return nil, err
+}
+
+func (s *leases) newLease(acquisition request, decision *Decision) *Lease {
+	if !decision.ExpectsRelease && !decision.FailedOpen {
+		return &Lease{Decision: decision}
+	}
+	lease := &Lease{
+		Decision: decision,
+		leases:   s,
+		request:  request{Attributes: maps.Clone(acquisition.Attributes), Lease: acquisition.Lease},
+		status:   make(chan int, 1),
+		lost:     make(chan struct{}),
+		released: make(chan struct{}),
+	}
+	s.held.Store(lease, nil)
+	go lease.hold()
+	return lease
+}
+
+// release sends a release. While Weir is away, releases take turns, so that they add little to its load.
+func (s *leases) release(message request, isWeirAway bool) error {
+	send := func() (*Decision, error) { return s.connection.send(s.open, "release", message) }
+	if !isWeirAway {
+		if _, err := send(); !errors.Is(err, ErrUnavailable) {
+			return err
+		}
+	}
+	defer s.waitingReleases.Add(-1)
+	if s.waitingReleases.Add(1) > maxWaitingReleases {
+		return fmt.Errorf("%w: too many releases are waiting for it", ErrUnavailable)
+	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	_, err := retry(s.open, releasePatience, send)
+	return err
+}
+
+// close releases every lease, and gives up on those that Weir does not confirm in time.
+func (s *leases) close() {
+	var releases sync.WaitGroup
+	for lease := range s.held.Range {
+		releases.Go(func() { _ = lease.(*Lease).Release(0) })
+	}
+	releases.Wait()
+	s.cancel()
+}

@@ -1,0 +1,22 @@
+"""A client for Weir, the rate-limit decision service."""
+
+from .async_client import AsyncClient
+from .errors import InvalidError, RefusedError, UnavailableError, WeirError
+from .lease import AsyncLease
+from .messages import Call, Decision, Limit, Usage
+from .sync_client import Client, Lease
+
+__all__ = [
+    "AsyncClient",
+    "AsyncLease",
+    "Call",
+    "Client",
+    "Decision",
+    "InvalidError",
+    "Lease",
+    "Limit",
+    "RefusedError",
+    "UnavailableError",
+    "Usage",
+    "WeirError",
+]

@@ -1,0 +1,131 @@
+"""Holds leases: acquires them, renews them and releases them."""
+
+import asyncio
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+from .connection import Connection
+from .errors import UnavailableError, WeirError
+from .messages import Call, Decision, Json, for_retries, random_id, read_decision, write_call
+from .retry import retry
+
+# A renewal is tried this soon after an acquisition or a renewal that got no answer.
+RETRY_RENEWAL = 0.5
+# While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
+MAX_WAITING_RELEASES = 1000
+RELEASE_PATIENCE = 60
+
+
+class AsyncLease:
+    """A place under `concurrent` limits. It is renewed until its `async with` block ends."""
+
+    def __init__(self, leases: "Leases", request: Json, decision: Decision) -> None:
+        self.decision = decision
+        """The decision that granted the lease."""
+        self.lost = asyncio.Event()
+        """This is set if a renewal is refused, or if none gets through in time."""
+        self._leases = leases
+        self._request = request
+        self._status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._task: asyncio.Task[WeirError | None] | None = None
+        if decision.expects_release or decision.failed_open:
+            self._task = leases.held[self] = asyncio.create_task(self._hold())
+
+    def release_in_background(self, status: int = 0) -> None:
+        """Releases the lease, and reports the work's HTTP status to limits with `count`."""
+        if not self._status.done():
+            self._status.set_result(status)
+
+    async def release(self, status: int = 0) -> None:
+        """Releases the lease, and waits for Weir's answer. After an error, the client tries on."""
+        self.release_in_background(status)
+        if self._task:
+            await asyncio.wait([self._task], timeout=self._leases.connection.settings.timeout)
+            if not self._task.done() or self._task.cancelled():
+                raise UnavailableError("it did not confirm the release in time")
+            if error := self._task.result():
+                raise error
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(WeirError):
+            await self.release()
+
+    async def _hold(self) -> WeirError | None:
+        """The release waits for a renewal in flight, which could otherwise take the place again."""
+        try:
+            await self._keep_renewing()
+            request = {**self._request, "status": await self._status}
+            await self._leases.release(request, is_weir_away=self.decision.failed_open)
+        except WeirError as error:
+            return error
+        finally:
+            del self._leases.held[self]
+        return None
+
+    async def _keep_renewing(self) -> None:
+        """Returns when the lease is released or lost, or if no `concurrent` limit applies to it."""
+        length, renewed_at = self.decision.lease_length, time.monotonic()
+        wait = RETRY_RENEWAL if self.decision.failed_open else length / 3
+        while wait and not self.lost.is_set():
+            await asyncio.wait([self._status], timeout=wait)
+            if self._status.done():
+                return
+            sent_at = time.monotonic()
+            try:
+                renewal = await self._leases.connection.send("renew", self._request, read_decision)
+            except WeirError:
+                wait = min(wait, RETRY_RENEWAL)
+                is_lost = 0 < length <= time.monotonic() - renewed_at
+            else:
+                length, renewed_at, wait = renewal.lease_length, sent_at, renewal.lease_length / 3
+                is_lost = not renewal.allowed
+            if is_lost:
+                self.lost.set()
+
+
+class Leases:
+    """The leases of one connection, from their acquisition until Weir confirms their release."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.held: dict[AsyncLease, asyncio.Task[WeirError | None]] = {}
+        self._waiting_releases = 0
+        self._turn = asyncio.Lock()
+
+    async def acquire(self, call: Call, patience: float) -> AsyncLease:
+        # The client makes the ID, so that it can release the lease even if no answer arrives.
+        lease = {"attributes": dict(call.attributes), "lease": random_id()}
+        request = write_call(for_retries(call, patience)) | lease
+        try:
+            decision = await retry(patience, partial(self.connection.ask, "acquire", request))
+        except (UnavailableError, asyncio.CancelledError):
+            AsyncLease(self, lease, Decision(failed_open=True)).release_in_background()
+            raise
+        return AsyncLease(self, lease, decision)
+
+    async def release(self, request: Json, *, is_weir_away: bool) -> None:
+        """While Weir is away, releases take turns, so that they add little to its load."""
+        send = partial(self.connection.send, "release", request, read_decision)
+        if not is_weir_away:
+            with suppress(UnavailableError):
+                await send()
+                return
+        if self._waiting_releases >= MAX_WAITING_RELEASES:
+            raise UnavailableError("too many releases are waiting for it")
+        self._waiting_releases += 1
+        try:
+            async with self._turn:
+                await retry(RELEASE_PATIENCE, send)
+        finally:
+            self._waiting_releases -= 1
+
+    async def close(self) -> None:
+        """Releases every lease, and gives up on those that Weir does not confirm in time."""
+        await asyncio.gather(*(lease.release() for lease in self.held), return_exceptions=True)
+        for task in self.held.values():
+            task.cancel()
