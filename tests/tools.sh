@@ -90,20 +90,31 @@ need_redis() {
   echo "Testing on $(redis-server --version)" >&2
 }
 
-# Node.js, and the console's linters and browser driver.
+# need_node FOLDER...: Node.js, and the packages that each folder's lock file names.
 need_node() {
+  local folder
   need node:nodejs npm:npm
-  [ console/node_modules/.package-lock.json -nt console/package-lock.json ] ||
-    npm --prefix console ci --no-audit --no-fund --loglevel error
+  for folder in "$@"; do
+    [ "$folder/node_modules/.package-lock.json" -nt "$folder/package-lock.json" ] ||
+      npm --prefix "$folder" ci --prefer-offline --no-audit --no-fund --loglevel error
+  done
 }
 
-# need_python REQUIREMENTS_FILE: installs them for target/tools/python/bin/python.
+# need_python REQUIREMENTS_FILE...: installs them for target/tools/python/bin/python. uv does that in
+# a fraction of pip's time.
 need_python() {
   local venv="$tools_dir/python"
-  if [ ! -x "$venv/bin/pip" ]; then
+  export WEIR_TEST_PYTHON="$venv/bin/python"
+  if [ ! -x "$venv/bin/uv" ]; then
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     python3 -m venv "$venv"
+    "$WEIR_TEST_PYTHON" -m pip install --quiet --disable-pip-version-check uv==0.13.8
   fi
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$1"
-  export WEIR_TEST_PYTHON="$venv/bin/python"
+  "$venv/bin/uv" pip install --quiet --python "$WEIR_TEST_PYTHON" "${@/#/--requirement=}"
+}
+
+# Go, set to compile quickly: without C, optimisation or debug information.
+need_go() {
+  need_conda go:go-nocgo=1.26
+  export CGO_ENABLED=0 GOFLAGS="-buildvcs=false '-gcflags=all=-N -l -dwarf=false' -ldflags=-s"
 }

@@ -26,6 +26,14 @@ func NewClient(url, domain string, options Options) (*Client, error) {
 	return &Client{connection, newLeases(connection)}, nil
 }
 
+// Must returns the result of [NewClient], and panics if that is an error.
+func Must(client *Client, err error) *Client {
+	if err != nil {
+		panic(err)
+	}
+	return client
+}
+
 // Check asks whether the call may go on, and charges it if so.
 func (c *Client) Check(ctx context.Context, call Call) (*Decision, error) {
 	return c.connection.ask(ctx, "check", call.request())

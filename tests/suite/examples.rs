@@ -1,21 +1,14 @@
-//! The programs in examples/ and clients/rust/examples/, run as their comments say.
+//! The programs in clients/rust/examples/, run as their comments say.
 
 use std::{
-    env,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use crate::support::{eventually, free_port, get, process::Process, weir::Weir};
+use crate::support::{eventually, free_port, get, process::{Process, output_of}, weir::Weir};
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_weir")).with_file_name("examples").join(name)
-}
-
-fn output_of(command: &mut Command) -> String {
-    let output = command.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 #[tokio::test]
@@ -54,28 +47,4 @@ async fn the_import_is_paced_and_loses_no_row() {
         times.len() == 10 && (0..).zip(&times).all(|(row, &at)| at + 1 >= row * 200),
         "{printed}"
     );
-}
-
-#[tokio::test]
-async fn the_python_caller_works_with_stubs_from_our_proto() {
-    let weir = Weir::with_examples(&[]).await;
-    let python = env::var("WEIR_TEST_PYTHON").expect("tests/run sets up Python");
-    let stubs = tempfile::tempdir().unwrap();
-    let outputs = ["--python_out", "--grpc_python_out"]
-        .map(|flag| format!("{flag}={}", stubs.path().display()));
-    output_of(
-        Command::new(&python)
-            .args(["-m", "grpc_tools.protoc", "-I", "proto"])
-            .args(outputs)
-            .arg("weir/v1/weir.proto"),
-    );
-
-    let mut caller = Command::new(&python);
-    let printed = output_of(
-        caller.args(["examples/python/caller.py", &weir.grpc]).env("PYTHONPATH", stubs.path()),
-    );
-    let lines: Vec<&str> = printed.lines().collect();
-    assert_eq!(lines[..2], ["ONE", "TWO"]);
-    assert!(lines[2].starts_with("refused: The limit 'tokens-a-minute'"), "{printed}");
-    assert_eq!(lines[3..5], ["requests: 2 of 20", "tokens-a-minute: 500 of 1000"]);
 }

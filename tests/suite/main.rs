@@ -6,7 +6,7 @@ mod admin;
 mod behaviour;
 mod callers;
 mod cli;
-mod client;
+mod clients;
 mod counted;
 mod descriptor_files;
 mod descriptors;

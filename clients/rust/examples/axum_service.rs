@@ -16,12 +16,8 @@ use axum::{
 use weir_client::{Call, Client, OnFailure, RateLimitLayer};
 
 fn describe(request: &Request) -> Call {
-    let key = request.headers().get("x-api-key").and_then(|key| key.to_str().ok());
-    let peer =
-        request.extensions().get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip().to_string());
-    Call::for_request(request)
-        .attribute("api_key", key.unwrap_or_default())
-        .attribute("remote_address", peer.unwrap_or_default())
+    let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+    Call::for_end_client(request, peer.expect("the app is served with connect info").ip())
 }
 
 #[tokio::main]

@@ -1,8 +1,19 @@
 //! Describes a call that a program wants to make: who makes it, and what it costs.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use crate::proto::CheckRequest;
+
+/// Weir ignores the letter case of a name, so this spelling gives `api_key` a second value.
+const SECOND_API_KEY: &str = "API_KEY";
+/// The attributes that a gateway takes from a request's headers, each with its header.
+const FROM_HEADERS: [(&str, &str); 5] = [
+    (SECOND_API_KEY, "x-api-key"),
+    ("api_key", "authorization"),
+    ("host", "host"),
+    ("cors_origin", "origin"),
+    ("cors_preflight", "access-control-request-method"),
+];
 
 /// A call to ask Weir about. It counts as one request, unless [`Self::hits`] says otherwise.
 #[derive(Clone, Debug)]
@@ -34,7 +45,11 @@ impl Call {
 
     /// Sets an attribute by which the policy finds the call's client and limits, such as `api_key`.
     pub fn attribute(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.attributes.insert(name.into(), value.into());
+        let name = name.into();
+        if name == "api_key" {
+            self.attributes.remove(SECOND_API_KEY);
+        }
+        self.attributes.insert(name, value.into());
         self
     }
 
@@ -53,6 +68,21 @@ impl Call {
         Self::new()
             .attribute("method", request.method().as_str())
             .attribute("path", request.uri().path())
+    }
+
+    /// Makes a call with all that a gateway would send for an HTTP request from this address: its
+    /// method, path and host, its API keys, and the headers of CORS.
+    pub fn for_end_client<Body>(request: &http::Request<Body>, address: IpAddr) -> Self {
+        let mut call = Self::for_request(request).attribute("remote_address", address.to_string());
+        call.attributes.extend(FROM_HEADERS.into_iter().filter_map(|(name, header)| {
+            let value = request.headers().get(header)?;
+            Some((name.into(), String::from_utf8_lossy(value.as_bytes()).into()))
+        }));
+        // HTTP/2 has the host in the URI.
+        match request.uri().authority() {
+            Some(host) => call.attribute("host", host.as_str()),
+            None => call,
+        }
     }
 
     /// Sets how many requests the call counts as. With 0, it only asks whether one would pass.
@@ -76,9 +106,9 @@ impl Call {
         Self { idempotency_key: key.into(), ..self }
     }
 
-    /// Returns a copy that is safe to send again, because it has an idempotency key.
-    pub(crate) fn for_retries(&self) -> Self {
-        if self.idempotency_key.is_empty() {
+    /// Returns a copy, which has an idempotency key if there is time to send it again.
+    pub(crate) fn for_retries(&self, patience: Duration) -> Self {
+        if self.idempotency_key.is_empty() && !patience.is_zero() {
             self.clone().idempotency_key(random_id())
         } else {
             self.clone()

@@ -14,6 +14,7 @@ use crate::{
     proto::{
         Decision, RefundRequest, SettleRequest, Usage, UsageRequest, limiter_client::LimiterClient,
     },
+    releases::Releases,
     retry::retry,
     throttle::Throttle,
     transport::Transport,
@@ -25,6 +26,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Client {
     connection: Connection,
+    releases: Arc<Releases>,
     throttle: Option<Arc<Throttle>>,
 }
 
@@ -53,7 +55,7 @@ impl Client {
             on_failure: OnFailure::Closed,
             token: None,
         };
-        Self { connection, throttle: None }
+        Self { connection, releases: Releases::new().into(), throttle: None }
     }
 
     /// Sets how long each call waits for Weir, which is one second by default. Weir holds a paced
@@ -77,26 +79,15 @@ impl Client {
         self
     }
 
-    /// Lets [`Self::check`] refuse some calls itself, while Weir refuses most calls like them.
+    /// Lets [`Self::check`] and the layer refuse some calls themselves, while Weir refuses most
+    /// calls like them.
     pub fn adaptive_throttling(self) -> Self {
         Self { throttle: Some(Arc::default()), ..self }
     }
 
     /// Asks whether the call may go on, and charges it if so. A refusal is [`Error::Refused`].
     pub async fn check(&self, call: &Call) -> Result<Decision, Error> {
-        let Some(throttle) = self.throttle.as_ref().filter(|_| !call.dry_run) else {
-            return self.check_unthrottled(call).await;
-        };
-        if let Some(refusal) = throttle.shed(call, Instant::now()) {
-            return Err(Error::Refused(refusal));
-        }
-        let result = self.check_unthrottled(call).await;
-        match &result {
-            Ok(decision) => throttle.record(call, decision, Instant::now()),
-            Err(Error::Refused(decision)) => throttle.record(call, decision, Instant::now()),
-            Err(_) => {}
-        }
-        result
+        self.throttled(call, self.check_unthrottled(call), |decision| decision).await
     }
 
     /// Checks the call, and checks it again after each refusal's retry time.
@@ -108,7 +99,7 @@ impl Client {
         call: &Call,
         patience: Duration,
     ) -> Result<Decision, Error> {
-        let call = call.for_retries();
+        let call = call.for_retries(patience);
         retry(patience, || self.check_unthrottled(&call)).await
     }
 
@@ -139,13 +130,43 @@ impl Client {
     /// Checks the call and takes a lease under its `concurrent` limits. It waits up to `patience`
     /// for one to be free.
     pub async fn acquire(&self, call: &Call, patience: Duration) -> Result<Lease, Error> {
-        Lease::acquire(&self.connection, call.for_retries(), patience).await
+        Lease::acquire(&self.connection, &self.releases, call.for_retries(patience), patience).await
     }
 
     /// Reads all the limits of whoever makes the call, and charges nothing.
     pub async fn usage(&self, call: &Call) -> Result<Usage, Error> {
         let request = UsageRequest { domain: self.domain(), attributes: call.attributes.clone() };
         self.connection.send(request, async |mut stub, request| stub.get_usage(request).await).await
+    }
+
+    /// Asks about a request for the layer. It takes a lease, unless the call is a dry run.
+    pub(crate) async fn admit(&self, call: &Call) -> Result<Lease, Error> {
+        if call.dry_run {
+            return self.check(call).await.map(Lease::empty);
+        }
+        self.throttled(call, self.acquire(call, Duration::ZERO), |lease| &lease.decision).await
+    }
+
+    /// Runs `ask`, unless adaptive throttling sheds the call.
+    async fn throttled<Answer>(
+        &self,
+        call: &Call,
+        ask: impl Future<Output = Result<Answer, Error>>,
+        decision_of: fn(&Answer) -> &Decision,
+    ) -> Result<Answer, Error> {
+        let Some(throttle) = self.throttle.as_ref().filter(|_| !call.dry_run) else {
+            return ask.await;
+        };
+        if let Some(refusal) = throttle.shed(call, Instant::now()) {
+            return Err(Error::Refused(refusal));
+        }
+        let result = ask.await;
+        match &result {
+            Ok(answer) => throttle.record(call, decision_of(answer), Instant::now()),
+            Err(Error::Refused(decision)) => throttle.record(call, decision, Instant::now()),
+            Err(_) => {}
+        }
+        result
     }
 
     async fn check_unthrottled(&self, call: &Call) -> Result<Decision, Error> {

@@ -9,7 +9,7 @@ use std::{
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use tower::{Layer, Service};
 
-use crate::{call::Call, client::Client, error::Error};
+use crate::{body::LeasedBody, call::Call, client::Client, error::Error};
 
 const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -17,6 +17,9 @@ const PROBLEM_JSON: &str = "application/problem+json";
 ///
 /// It answers a refusal with 429, and a call that Weir rejects as invalid with 500. If Weir gives
 /// no decision and the client has [`crate::OnFailure::Closed`], it answers 503.
+///
+/// A request holds its lease until its response has been sent. The release reports the response's
+/// status to limits with `count`.
 #[derive(Clone)]
 pub struct RateLimitLayer<Describe> {
     client: Client,
@@ -25,7 +28,7 @@ pub struct RateLimitLayer<Describe> {
 
 impl<Describe> RateLimitLayer<Describe> {
     /// Makes the layer. `describe` says who makes a request, and usually starts from
-    /// [`Call::for_request`].
+    /// [`Call::for_end_client`].
     pub fn new<Body>(client: Client, describe: Describe) -> Self
     where
         Describe: Fn(&Request<Body>) -> Call,
@@ -56,7 +59,7 @@ where
     In: Send + 'static,
     Out: From<String>,
 {
-    type Response = Response<Out>;
+    type Response = Response<LeasedBody<Out>>;
     type Error = Inner::Error;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
 
@@ -72,12 +75,17 @@ where
         let mut inner = std::mem::replace(&mut self.inner, clone);
         Box::pin(async move {
             let respond = |status: StatusCode, body: String| {
-                let mut response = Response::new(body.into());
+                let mut response = Response::new(LeasedBody::new(body.into(), None));
                 *response.status_mut() = status;
                 response
             };
-            Ok(match client.check(&call).await {
-                Ok(decision) => with_headers(inner.call(request).await?, decision.headers),
+            Ok(match client.admit(&call).await {
+                Ok(mut lease) => {
+                    let response = inner.call(request).await?;
+                    lease.set_status(response.status().as_u16());
+                    let headers = std::mem::take(&mut lease.decision.headers);
+                    with_headers(response, headers).map(|body| LeasedBody::new(body, Some(lease)))
+                }
                 Err(Error::Refused(decision)) => {
                     let mut response = respond(StatusCode::TOO_MANY_REQUESTS, decision.problem);
                     response

@@ -1,17 +1,23 @@
 //! Holds a lease under `concurrent` limits: acquires it, renews it and releases it.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::{
-    sync::{oneshot, watch},
+    runtime::Handle,
+    sync::watch,
     task::JoinHandle,
 };
+use tonic::Status;
 
 use crate::{
     call::{Call, random_id},
     connection::Connection,
     error::Error,
     proto::{AcquireRequest, Decision, LeaseRequest},
+    releases::Releases,
     retry::retry,
 };
 
@@ -23,91 +29,139 @@ const RETRY_RENEWAL: Duration = Duration::from_millis(500);
 pub struct Lease {
     /// The decision that granted the lease.
     pub decision: Decision,
-    /// This turns true if the lease is lost. Dropping it tells the renewer to release the lease.
-    lost: watch::Receiver<bool>,
-    renewer: JoinHandle<Result<(), Error>>,
+    /// This is `None` if the call took nothing that has to be released.
+    renewer: Option<RenewerHandle>,
 }
 
 impl Lease {
     pub(crate) async fn acquire(
         connection: &Connection,
+        releases: &Arc<Releases>,
         call: Call,
         patience: Duration,
     ) -> Result<Self, Error> {
-        // The client makes the ID, so that it can release the lease even if no answer arrives.
-        let lease = LeaseRequest {
-            domain: connection.domain.to_string(),
-            attributes: call.attributes.clone(),
-            lease: random_id(),
-            status: 0,
-        };
         let request = AcquireRequest {
-            domain: lease.domain.clone(),
+            domain: connection.domain.to_string(),
             attributes: call.attributes,
             hits: Some(call.hits),
             meters: call.meters,
-            lease: lease.lease.clone(),
+            // The client makes the ID, so that it can release the lease even if no answer arrives.
+            lease: random_id(),
             idempotency_key: call.idempotency_key,
         };
-
-        let (tell_lost, lost) = watch::channel(false);
-        let (tell_granted, granted) = oneshot::channel();
-        let renewer = Renewer { connection: connection.clone(), lease, lost: tell_lost };
-        let renewer = tokio::spawn(renewer.run(granted));
-
+        let mut acquisition =
+            Acquisition { connection, releases, request: &request, is_in_doubt: true };
         let attempt = || {
             connection.ask(request.clone(), async |mut stub, request| stub.acquire(request).await)
         };
-        let decision = retry(patience, attempt).await?;
-        // The renewer listens for as long as this sender lives, so the decision reaches it.
-        let _ = tell_granted.send(decision.clone());
-        Ok(Self { decision, lost, renewer })
+        let result = retry(patience, attempt).await;
+        acquisition.is_in_doubt = matches!(result, Err(Error::Unavailable(_)));
+
+        let decision = result?;
+        let has_failed_open = decision.client.is_empty();
+        let length = (!has_failed_open).then(|| Duration::from_millis(decision.lease_ms));
+        let needs_release = decision.expects_release || length != Some(Duration::ZERO);
+        Ok(Self { decision, renewer: needs_release.then(|| acquisition.start_renewer(length)) })
+    }
+
+    /// Makes a lease for a call that has taken nothing.
+    pub(crate) fn empty(decision: Decision) -> Self {
+        Self { decision, renewer: None }
     }
 
     /// Waits until the lease is lost, because a renewal was refused or none got through in time.
     pub async fn lost(&mut self) {
+        let Some(renewer) = &mut self.renewer else { return std::future::pending().await };
         // An error means that the runtime is stopping, and nothing renews the lease any more.
-        let _ = self.lost.wait_for(|&lost| lost).await;
+        let _ = renewer.lost.wait_for(|&lost| lost).await;
     }
 
-    /// Releases the lease as dropping it does, and waits for Weir's answer.
-    pub async fn release(self) -> Result<(), Error> {
-        drop(self.lost);
-        self.renewer.await.map_err(|error| tonic::Status::cancelled(error.to_string()))?
+    /// Sets the work's HTTP status, which the release reports to limits with `count`.
+    pub fn set_status(&mut self, status: u16) {
+        if let Some(renewer) = &self.renewer {
+            renewer.status.send_replace(status);
+        }
     }
+
+    /// Releases the lease as dropping it does, and waits for Weir's answer. After an error, the
+    /// client tries on.
+    pub async fn release(self) -> Result<(), Error> {
+        let Some(RenewerHandle { lost, task, timeout, .. }) = self.renewer else { return Ok(()) };
+        drop(lost);
+        let late = |_| Status::deadline_exceeded("it did not confirm the release in time");
+        let ended = tokio::time::timeout(timeout, task).await.map_err(late)?;
+        ended.map_err(|error| Status::cancelled(error.to_string()))?
+    }
+}
+
+/// A request for a lease. If it gets no answer or is cancelled, dropping it releases the lease.
+struct Acquisition<'a> {
+    connection: &'a Connection,
+    releases: &'a Arc<Releases>,
+    request: &'a AcquireRequest,
+    is_in_doubt: bool,
+}
+
+impl Acquisition<'_> {
+    /// `length` is that of the lease, or `None` if Weir has not answered.
+    fn start_renewer(&self, length: Option<Duration>) -> RenewerHandle {
+        let AcquireRequest { domain, attributes, lease, .. } = self.request.clone();
+        let ((tell_lost, lost), (status, reported)) = (watch::channel(false), watch::channel(0));
+        let renewer = Renewer {
+            connection: self.connection.clone(),
+            releases: Arc::clone(self.releases),
+            lease: LeaseRequest { domain, attributes, lease, ..LeaseRequest::default() },
+            lost: tell_lost,
+            status: reported,
+        };
+        let task = tokio::spawn(renewer.run(length));
+        RenewerHandle { lost, status, task, timeout: self.connection.timeout }
+    }
+}
+
+impl Drop for Acquisition<'_> {
+    fn drop(&mut self) {
+        if self.is_in_doubt && Handle::try_current().is_ok() {
+            self.start_renewer(None);
+        }
+    }
+}
+
+/// What a [`Lease`] has of its background task.
+struct RenewerHandle {
+    /// This turns true if the lease is lost. Dropping it tells the renewer to release the lease.
+    lost: watch::Receiver<bool>,
+    status: watch::Sender<u16>,
+    task: JoinHandle<Result<(), Error>>,
+    timeout: Duration,
 }
 
 /// The background task of one lease.
 struct Renewer {
     connection: Connection,
+    releases: Arc<Releases>,
     lease: LeaseRequest,
     lost: watch::Sender<bool>,
+    status: watch::Receiver<u16>,
 }
 
 impl Renewer {
-    /// Renews the lease from when it is granted until the [`Lease`] is dropped, and releases it.
-    ///
-    /// It also releases one that was never granted, since Weir's answer may have been lost.
-    async fn run(self, granted: oneshot::Receiver<Decision>) -> Result<(), Error> {
-        if let Ok(decision) = granted.await {
-            tokio::select! {
-                () = self.keep_renewing(decision) => self.lost.closed().await,
-                () = self.lost.closed() => {}
-            }
-        }
-        let Self { connection, lease, .. } = self;
-        connection.send(lease, async |mut stub, request| stub.release(request).await).await?;
-        Ok(())
+    /// Renews the lease until the [`Lease`] is dropped, and releases it.
+    async fn run(self, length: Option<Duration>) -> Result<(), Error> {
+        self.keep_renewing(length).await;
+        self.lost.closed().await;
+        let status = (*self.status.borrow()).into();
+        let release = LeaseRequest { status, ..self.lease };
+        self.releases.send(&self.connection, release, length.is_none()).await
     }
 
-    /// Returns when the lease is lost, or when no `concurrent` limit applies to it.
-    async fn keep_renewing(&self, granted: Decision) {
-        let mut length = Duration::from_millis(granted.lease_ms);
+    /// Returns when the lease is dropped or lost, or when no `concurrent` limit applies to it. It
+    /// first waits for a renewal in flight, which could take the place again after its release.
+    async fn keep_renewing(&self, granted: Option<Duration>) {
+        let mut length = granted.unwrap_or_default();
         let mut renewed_at = Instant::now();
-        let has_failed_open = granted.client.is_empty();
-        let mut wait = if has_failed_open { RETRY_RENEWAL } else { renewal_interval(&granted) };
-        while !wait.is_zero() {
-            tokio::time::sleep(wait).await;
+        let mut wait = granted.map_or(RETRY_RENEWAL, renewal_interval);
+        while !wait.is_zero() && tokio::time::timeout(wait, self.lost.closed()).await.is_err() {
             let sent_at = Instant::now();
             let lease = self.lease.clone();
             match self.connection.send(lease, async |mut stub, lease| stub.renew(lease).await).await
@@ -115,7 +169,7 @@ impl Renewer {
                 Ok(decision) if decision.allowed => {
                     length = Duration::from_millis(decision.lease_ms);
                     renewed_at = sent_at;
-                    wait = renewal_interval(&decision);
+                    wait = renewal_interval(length);
                 }
                 Err(_) if length.is_zero() || renewed_at.elapsed() < length => {
                     wait = wait.min(RETRY_RENEWAL)
@@ -127,6 +181,6 @@ impl Renewer {
 }
 
 /// Returns a third of the lease's length, which leaves time for several more tries.
-fn renewal_interval(decision: &Decision) -> Duration {
-    Duration::from_millis(decision.lease_ms / 3)
+fn renewal_interval(length: Duration) -> Duration {
+    length / 3
 }

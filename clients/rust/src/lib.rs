@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod body;
 mod call;
 mod client;
 mod codec;
@@ -7,6 +8,7 @@ mod connection;
 mod error;
 mod layer;
 mod lease;
+mod releases;
 mod retry;
 mod throttle;
 mod transport;
@@ -18,6 +20,7 @@ pub mod proto {
 }
 
 pub use self::{
+    body::LeasedBody,
     call::Call,
     client::Client,
     connection::OnFailure,

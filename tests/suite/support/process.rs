@@ -57,6 +57,14 @@ impl Process {
     }
 }
 
+/// Runs a command that must succeed, and returns what it printed.
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [printed, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success(), "{command:?} failed:\n{printed}{errors}");
+    printed.into()
+}
+
 fn spawn(command: &mut Command, folder: &TempDir) -> Child {
     let log = File::create(folder.path().join("log")).unwrap();
     command.current_dir(folder).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);

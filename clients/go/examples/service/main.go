@@ -18,9 +18,6 @@ func main() {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, `"Hello"`) })
 
-	limiter, err := weir.NewClient(os.Getenv("WEIR_URL"), "api", weir.Options{FailOpen: true})
-	if err != nil {
-		log.Fatal(err)
-	}
-	log.Fatal(http.ListenAndServe(os.Args[1], limiter.Middleware(mux, nil)))
+	weirClient := weir.Must(weir.NewClient(os.Getenv("WEIR_URL"), "api", weir.Options{FailOpen: true}))
+	log.Fatal(http.ListenAndServe(os.Args[1], weirClient.Middleware(mux, nil)))
 }

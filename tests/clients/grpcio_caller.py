@@ -1,11 +1,4 @@
-"""Reserves LLM tokens, settles the real amount, and shows the client its usage.
-
-weir serve --policy config/llm.yaml
-pip install -r examples/python/requirements.txt
-python -m grpc_tools.protoc -I proto --python_out=examples/python \
-    --grpc_python_out=examples/python weir/v1/weir.proto
-python examples/python/caller.py 127.0.0.1:8081
-"""
+"""Calls Weir with grpcio and stubs from weir.proto: it reserves, settles, and reads the usage."""
 
 import sys
 
