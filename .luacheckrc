@@ -15,3 +15,6 @@ local kong = {
 }
 files["deploy/kong"] = kong
 files["tests/kong"] = kong
+
+-- wrk runs LuaJIT, and calls these functions of its script.
+files["benches"] = { read_globals = { "wrk" }, globals = { "done", "init", "request" } }

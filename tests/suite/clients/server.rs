@@ -52,7 +52,7 @@ impl RestartableWeir {
 #[derive(Clone)]
 pub struct Relay {
     pub address: String,
-    pub holds_answers: watch::Sender<bool>,
+    holds_answers: watch::Sender<bool>,
     sent: Arc<Mutex<Vec<u8>>>,
 }
 
@@ -68,6 +68,10 @@ impl Relay {
             }
         });
         relay
+    }
+
+    pub fn hold_answers(&self, holds: bool) {
+        self.holds_answers.send_replace(holds);
     }
 
     /// Each call names its domain once, in JSON and in protobuf alike.

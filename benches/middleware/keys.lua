@@ -1,0 +1,20 @@
+-- Has wrk send each request with one of 10,000 API keys, and print its figures as JSON.
+
+local requests = {}
+
+function init()
+  for key = 1, 10000 do
+    requests[key] = wrk.format("GET", "/", { ["X-API-Key"] = "key-" .. key })
+  end
+end
+
+function request()
+  return requests[math.random(#requests)]
+end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(('{"rate": %f, "p50": %d, "p99": %d, "errors": %d}'):format(
+    summary.requests / summary.duration * 1e6, latency:percentile(50), latency:percentile(99),
+    errors.connect + errors.read + errors.write + errors.status + errors.timeout))
+end
