@@ -42,7 +42,11 @@ def start(servers, command, port):
 
 def start_weirs(servers, program):
     """Returns the URLs of a Weir on Redis and of one with the embedded store."""
-    start(servers, ["redis-server", "--bind", "127.0.0.1", "--port", REDIS_PORT, "--save", ""], REDIS_PORT)
+    start(
+        servers,
+        ["redis-server", "--bind", "127.0.0.1", "--port", REDIS_PORT, "--save", ""],
+        REDIS_PORT,
+    )
     urls = []
     for port, store in enumerate([[f"--redis=127.0.0.1:{REDIS_PORT}"], []], FIRST_WEIR_PORT):
         data = servers.enter_context(tempfile.TemporaryDirectory())

@@ -40,7 +40,9 @@ class PythonClient(unittest.TestCase):
         self.assertEqual(self.used()["hour"], 2)
 
     def test_the_end_of_the_program_releases_its_leases_quietly(self):
-        program = f"from weir_client import *; Client({URL!r}, 'api', timeout=20).acquire({self.call})"
+        program = (
+            f"from weir_client import *; Client({URL!r}, 'api', timeout=20).acquire({self.call})"
+        )
         ended = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
         self.assertEqual((ended.stderr, self.used()), (b"", {"hour": 1, "jobs": 0}))
 
