@@ -18,3 +18,10 @@ files["tests/kong"] = kong
 
 -- wrk runs LuaJIT, and calls these functions of its script.
 files["benches"] = { read_globals = { "wrk" }, globals = { "done", "init", "request" } }
+
+-- Envoy runs LuaJIT, and calls these two functions of a filter.
+files["deploy/envoy"] = {
+  std = "luajit",
+  new_read_globals = {},
+  globals = { "envoy_on_request", "envoy_on_response" },
+}

@@ -5,7 +5,11 @@ use std::{
     process::Command,
 };
 
-use crate::support::{eventually, free_port, get, process::{Process, output_of}, weir::Weir};
+use crate::support::{
+    eventually, free_port, get,
+    process::{Process, output_of},
+    weir::Weir,
+};
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_weir")).with_file_name("examples").join(name)

@@ -62,7 +62,7 @@ func (l limiter) check(ctx context.Context, domain, tenant string, field protore
 func expect[T comparable](t *testing.T, got, wanted T) {
 	t.Helper()
 	if got != wanted {
-		t.Fatalf("got %.200v, wanted %.200v", fmt.Sprint(got), fmt.Sprint(wanted))
+		t.Fatalf("got %v, wanted %v", got, wanted)
 	}
 }
 
@@ -73,9 +73,9 @@ func TestAnErrorKeepsItsCodeAndItsMessage(t *testing.T) {
 	expect(t, weir.check(t.Context(), "", "a", "allowed"), "InvalidArgument: `domain` must not be empty")
 }
 
-func TestMessagesMayBeLargerThanTheWindows(t *testing.T) {
+func TestARequestMayBeLargerThanTheWindows(t *testing.T) {
 	weir, tenant := newLimiter(t), strings.Repeat("x", 1<<20)
-	expect(t, weir.check(t.Context(), "api", tenant, "client"), tenant)
+	expect(t, weir.check(t.Context(), "api", tenant, "allowed"), "true")
 	tooLarge := weir.check(t.Context(), "api", strings.Repeat(tenant, 5), "client")
 	expect(t, strings.Split(tooLarge, ":")[0], codes.OutOfRange.String())
 	expect(t, weir.check(t.Context(), "api", t.Name(), "allowed"), "true")

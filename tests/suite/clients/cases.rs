@@ -115,7 +115,9 @@ async fn run_sections(names: &[&str], flags: &[&str], tls: Option<Value>) {
         });
         let mut flags = flags.iter().map(|&flag| flag.to_owned()).collect_vec();
         // Services that share a Redis would otherwise count each other as replicas.
-        flags.extend(flags.contains(&"--redis".into()).then(|| format!("--redis-prefix={variant:?}")));
+        flags.extend(
+            flags.contains(&"--redis".into()).then(|| format!("--redis-prefix={variant:?}")),
+        );
         let driver = Driver::start(variant).await;
         let mut server = RestartableWeir::start(&policies.collect::<String>(), &flags).await;
         for (number, case) in cases.iter().enumerate() {

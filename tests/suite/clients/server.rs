@@ -60,7 +60,8 @@ impl Relay {
     pub async fn start(weir: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let relay = Self { address, holds_answers: watch::Sender::new(false), sent: Arc::default() };
+        let relay =
+            Self { address, holds_answers: watch::Sender::new(false), sent: Arc::default() };
         let (shared, weir) = (relay.clone(), weir.to_owned());
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
