@@ -12,9 +12,8 @@ function request()
   return requests[math.random(#requests)]
 end
 
-function done(summary, latency)
+function done(summary)
   local errors = summary.errors
-  print(('{"rate": %f, "p50": %d, "p99": %d, "errors": %d}'):format(
-    summary.requests / summary.duration * 1e6, latency:percentile(50), latency:percentile(99),
-    errors.connect + errors.read + errors.write + errors.status + errors.timeout))
+  local failed = errors.connect + errors.read + errors.write + errors.status + errors.timeout
+  print(('{"rate": %f, "errors": %d}'):format(summary.requests / summary.duration * 1e6, failed))
 end

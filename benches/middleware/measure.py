@@ -5,6 +5,7 @@ Run `install` in this folder first. It starts its own servers on loopback, and p
 
 import argparse
 import json
+import random
 import socket
 import statistics
 import subprocess
@@ -12,12 +13,14 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from http.client import HTTPConnection
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TARGET = HERE.parent.parent / "target"
 REDIS_PORT, FIRST_WEIR_PORT, FIRST_APP_PORT = 11379, 11080, 11300
 BUSY_CONNECTIONS = 32
+REQUESTS_PER_TURN = 20
 # Each service has its command, and the name of the limiter that it is compared with.
 SERVICES = {
     "FastAPI": ([TARGET / "tools/python/bin/python", "app.py"], "limits"),
@@ -54,31 +57,42 @@ def start_weirs(servers, program):
     return urls
 
 
-def load(port, connections, seconds):
-    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", HERE / "keys.lua"]
+def rate(port, seconds):
+    """Returns how many requests a second the port answers when it is kept busy."""
+    command = ["wrk", "-t1", f"-c{BUSY_CONNECTIONS}", f"-d{seconds}s", "-s", HERE / "keys.lua"]
     printed = subprocess.check_output([*command, f"http://127.0.0.1:{port}/"], text=True)
     figures = json.loads(printed.splitlines()[-1])
     if figures["errors"]:
         sys.exit(f"{figures['errors']} requests to port {port} failed")
-    return figures
+    return figures["rate"]
 
 
-def measure(ports, rounds, seconds):
-    """Returns the median p50, p99 and rate of each port. The ports take turns in each round."""
-    for port in ports:
-        load(port, BUSY_CONNECTIONS, 1)
-    runs = {port: [] for port in ports}
-    for port in [*ports] * rounds:
-        alone, busy = load(port, 1, seconds), load(port, BUSY_CONNECTIONS, seconds)
-        runs[port].append((alone["p50"], alone["p99"], busy["rate"]))
-    return [[statistics.median(column) for column in zip(*runs[port])] for port in ports]
+def latencies(ports, requests):
+    """Returns each port's p50 and p99 in µs, with one request in flight.
+
+    The ports take turns every few requests, so that the machine's changes of speed hit all alike.
+    """
+    times = {port: [] for port in ports}
+    connections = {port: HTTPConnection("127.0.0.1", port) for port in ports}
+    for port in [*ports] * (requests // REQUESTS_PER_TURN):
+        for _ in range(REQUESTS_PER_TURN):
+            headers = {"X-API-Key": f"key-{random.randint(1, 10_000)}"}
+            started = time.perf_counter()
+            connections[port].request("GET", "/", headers=headers)
+            body = connections[port].getresponse().read()
+            times[port].append((time.perf_counter() - started) * 1e6)
+            if body != b'"Hello"':
+                sys.exit(f"port {port} answered {body}")
+    percentiles = [statistics.quantiles(times[port], n=100) for port in ports]
+    return [(cuts[49], cuts[98]) for cuts in percentiles]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weir", type=Path, default=TARGET / "release/weir")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=1, help="the length of each run")
+    parser.add_argument("--rounds", type=int, default=3, help="busy runs of each limiter")
+    parser.add_argument("--seconds", type=int, default=1, help="the length of a busy run")
+    parser.add_argument("--requests", type=int, default=1500, help="timed requests of each limiter")
     parser.add_argument("--service", choices=SERVICES, action="append")
     options = parser.parse_args()
 
@@ -91,11 +105,16 @@ def main():
         with ExitStack() as servers:
             urls = start_weirs(servers, options.weir.resolve())
             start(servers, [*command, ports[0], REDIS_PORT, *urls], ports[-1])
-            results = measure(ports, options.rounds, options.seconds)
-        bare_p50, bare_p99, _ = results[0]
-        for limiter, (p50, p99, rate) in zip(limiters, results):
+            # The busy runs come first, since they also warm the service up.
+            rounds = [
+                [rate(port, options.seconds) for port in ports] for _ in range(options.rounds)
+            ]
+            times = latencies(ports, options.requests)
+        bare_p50, bare_p99 = times[0]
+        for limiter, (p50, p99), rates in zip(limiters, times, zip(*rounds)):
             added = f"{p50 - bare_p50:,.0f} | {p99 - bare_p99:,.0f}"
-            print(f"| {service} | {limiter} | {added} | {round(rate, -1):,.0f} |", flush=True)
+            median = round(statistics.median(rates), -1)
+            print(f"| {service} | {limiter} | {added} | {median:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,14 @@ calls:
       - { do: wait, patience_ms: 60000, expect: { error: invalid } }
       - { do: acquire, call: { attributes: { lease: mine } }, expect: { error: invalid, message: "*`lease`*" } }
 
+  - name: a call that is too large never fails open
+    client: { fail_open: true }
+    steps:
+      - { do: check, filler_bytes: 4200000, expect: { error: invalid } }
+
+  - name: a token that cannot be sent is an error at once
+    client: { token: "two\nlines", fail_open: true, error: "*token*" }
+
 middleware:
   - name: a mistake is a 500, and never fails open
     client: { fail_open: true, domain: shpo }

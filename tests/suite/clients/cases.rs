@@ -52,6 +52,7 @@ struct Case {
     policy: Map<String, Value>,
     #[serde(default)]
     client: ClientSettings,
+    #[serde(default)]
     steps: Vec<Step>,
 }
 
@@ -64,6 +65,8 @@ struct ClientSettings {
     token: String,
     relay: bool,
     trusts_another_authority: bool,
+    /// Making the client fails with this message.
+    error: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -72,6 +75,8 @@ struct Step {
     #[serde(rename = "do")]
     action: String,
     call: Map<String, Value>,
+    /// The call has an attribute of this length.
+    filler_bytes: usize,
     patience_ms: u64,
     status: u16,
     method: Option<String>,
@@ -93,6 +98,9 @@ impl Step {
     fn call(&self) -> Map<String, Value> {
         let mut call = self.call.clone();
         call.entry("attributes").or_insert(json!({ "remote_address": "127.0.0.1" }));
+        if self.filler_bytes > 0 {
+            call["attributes"]["filler"] = "x".repeat(self.filler_bytes).into();
+        }
         call
     }
 }
@@ -166,7 +174,8 @@ impl CaseRun<'_> {
             "tls": tls,
         });
         let connected = self.driver.carry_out(&connect).await;
-        assert!(connected["error"].is_null(), "{}: {connected}", self.title);
+        let expected = json!({ "message": client.error });
+        assert!(fits(&connected, &expected), "{}: {connected}", self.title);
 
         for step in steps {
             // No case needs a whole minute, so a step with that much patience must give up early.
