@@ -1,3 +1,7 @@
 //! Who is counted, and for what.
 
+mod cooldowns;
 mod failures;
+mod login;
+mod networks;
+mod shown;
