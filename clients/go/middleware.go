@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"strings"
 )
 
 // Middleware asks Weir before each request reaches next, and puts Weir's headers on the response.
@@ -57,7 +58,7 @@ type Target struct {
 // ForRequest adds the attributes that a gateway would send for a request, apart from those that the
 // call has. It is for writing middleware. header returns the first value of a request's header.
 func (c Call) ForRequest(target Target, header func(name string) string) Call {
-	attributes := Attributes{"remote_address": target.RemoteAddress, "method": target.Method, "path": target.Path, "host": target.Host}
+	attributes := Attributes{"remote_address": target.RemoteAddress, "method": target.Method, "path": target.Path, "host": plainHost(target.Host)}
 	add := func(name, from string) {
 		if value := header(from); value != "" {
 			attributes[name] = value
@@ -73,6 +74,14 @@ func (c Call) ForRequest(target Target, header func(name string) string) Call {
 	maps.Copy(attributes, c.Attributes)
 	c.Attributes = attributes
 	return c
+}
+
+// plainHost reduces the spellings of a host to one, with no port, no final dot and no capital letters.
+func plainHost(host string) string {
+	if colon := strings.LastIndexByte(host, ':'); colon > strings.LastIndexByte(host, ']') {
+		host = host[:colon]
+	}
+	return strings.ToLower(strings.TrimRight(host, "."))
 }
 
 func reject(w http.ResponseWriter, err error) {

@@ -139,10 +139,17 @@ middleware:
   - name: it sends the attributes that a gateway sends
     policy:
       limits:
-        seen: { rate: 7/hour, match: { method: GET, path: /status/200, host: "127.0.0.1*", remote_address: 127.0.0.1 } }
+        seen: { rate: 7/hour, match: { method: GET, path: /status/200, host: 127.0.0.1, remote_address: 127.0.0.1 } }
     steps:
       - { do: get, path: "/status/200?page=2", expect: { headers: { x-ratelimit-limit: "7" } } }
       - { do: get, path: /status/201, expect: { status: 201, headers: { x-ratelimit-limit: null } } }
+
+  - name: a host has one spelling
+    policy: { limits: { seen: { rate: 7/hour, match: { host: app.test } } } }
+    steps:
+      # This sends the host App.Test.:81.
+      - { do: open, path: /status/200 }
+      - { do: used, expect: { seen: 1 } }
 
   - name: a key counts in either header, whatever the other has
     policy: { limits: { hour: 9/hour }, tenants: { acme: { keys: [k-acme] }, globex: { keys: [k-globex] } } }

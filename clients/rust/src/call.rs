@@ -7,10 +7,9 @@ use crate::proto::CheckRequest;
 /// Weir ignores the letter case of a name, so this spelling gives `api_key` a second value.
 const SECOND_API_KEY: &str = "API_KEY";
 /// The attributes that a gateway takes from a request's headers, each with its header.
-const FROM_HEADERS: [(&str, &str); 5] = [
+const FROM_HEADERS: [(&str, &str); 4] = [
     (SECOND_API_KEY, "x-api-key"),
     ("api_key", "authorization"),
-    ("host", "host"),
     ("cors_origin", "origin"),
     ("cors_preflight", "access-control-request-method"),
 ];
@@ -73,16 +72,15 @@ impl Call {
     /// Makes a call with all that a gateway would send for an HTTP request from this address: its
     /// method, path and host, its API keys, and the headers of CORS.
     pub fn for_end_client<Body>(request: &http::Request<Body>, address: IpAddr) -> Self {
-        let mut call = Self::for_request(request).attribute("remote_address", address.to_string());
-        call.attributes.extend(FROM_HEADERS.into_iter().filter_map(|(name, header)| {
-            let value = request.headers().get(header)?;
-            Some((name.into(), String::from_utf8_lossy(value.as_bytes()).into()))
-        }));
+        let header = |name| Some(String::from_utf8_lossy(request.headers().get(name)?.as_bytes()));
         // HTTP/2 has the host in the URI.
-        match request.uri().authority() {
-            Some(host) => call.attribute("host", host.as_str()),
-            None => call,
-        }
+        let host = request.uri().host().map(Into::into).or_else(|| header("host"));
+        let mut call = Self::for_request(request)
+            .attribute("remote_address", address.to_string())
+            .attribute("host", plain_host(&host.unwrap_or_default()));
+        let present = |(name, from): (&str, _)| Some((name.into(), header(from)?.into()));
+        call.attributes.extend(FROM_HEADERS.into_iter().filter_map(present));
+        call
     }
 
     /// Sets how many requests the call counts as. With 0, it only asks whether one would pass.
@@ -119,6 +117,12 @@ impl Call {
         let Self { attributes, hits, meters, dry_run, idempotency_key } = self.clone();
         CheckRequest { domain, attributes, hits: Some(hits), meters, dry_run, idempotency_key }
     }
+}
+
+/// Reduces the spellings of a host to one, with no port, no final dot and no capital letters.
+fn plain_host(host: &str) -> String {
+    let port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    port.map_or(host, |(name, _)| name).trim_end_matches('.').to_ascii_lowercase()
 }
 
 /// Returns a new lease ID or idempotency key.

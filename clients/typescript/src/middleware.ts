@@ -35,7 +35,7 @@ export function rateLimit<Incoming extends ExpressRequest>(
 ): (request: Incoming, response: ServerResponse, next: (error?: unknown) => void) => void {
   async function admit(request: Incoming, response: ServerResponse): Promise<boolean> {
     const { ip, method, originalUrl, headers } = request;
-    const target = { remote_address: ip, method, path: originalUrl.split("?", 1)[0], host: headers.host };
+    const target = { remote_address: ip, method, path: originalUrl.split("?", 1)[0], host: plainHost(headers.host) };
     const call = withAttributes(await describe(request), target, (name) => headers[name]?.toString());
     const outcome = await client.acquire(call).catch(rejectionOf);
     if (!("decision" in outcome)) {
@@ -71,7 +71,7 @@ export function withRateLimit<Arguments extends [Request, ...unknown[]]>(
     const [{ url, method, headers }] = given;
     const { pathname: path, host } = new URL(url);
     const header = (name: string) => headers.get(name) ?? undefined;
-    const call = withAttributes(await describe(...given), { method, path, host }, header);
+    const call = withAttributes(await describe(...given), { method, path, host: plainHost(host) }, header);
     const outcome = await client.acquire(call).catch(rejectionOf);
     if (!("decision" in outcome)) return new Response(outcome.body, outcome);
 
@@ -110,6 +110,14 @@ function withAttributes(call: Call, target: Attributes, header: (name: string) =
   const keys = "api_key" in own ? {} : { API_KEY: header("x-api-key"), api_key: header("authorization") };
   const cors = { cors_origin: header("origin"), cors_preflight: header("access-control-request-method") };
   return { ...call, attributes: { ...target, ...keys, ...cors, ...own } };
+}
+
+/** Reduces the spellings of a host to one, with no port, no final dot and no capital letters. */
+function plainHost(host = ""): string {
+  return host
+    .replace(/:[^:\]]*$/, "")
+    .replace(/(?<!\.)\.+$/, "")
+    .toLowerCase();
 }
 
 function rejectionOf(error: unknown): Rejection {

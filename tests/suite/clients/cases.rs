@@ -232,7 +232,7 @@ impl CaseRun<'_> {
 
     async fn open(&mut self, path: &str) {
         let mut socket = TcpStream::connect(&self.driver.address).await.unwrap();
-        let request = format!("GET {path} HTTP/1.1\r\nHost: app.test\r\n\r\n");
+        let request = format!("GET {path} HTTP/1.1\r\nHost: App.Test.:81\r\n\r\n");
         socket.write_all(request.as_bytes()).await.unwrap();
         self.end_client = Some(socket);
     }

@@ -35,7 +35,8 @@ pub async fn start() -> String {
         let app = of_app.lock().await.app.clone();
         app.oneshot(request).await
     };
-    let routes = Router::new().route("/step", post(step).layer(DefaultBodyLimit::disable())).fallback(app);
+    let routes =
+        Router::new().route("/step", post(step).layer(DefaultBodyLimit::disable())).fallback(app);
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let service = routes.into_make_service_with_connect_info::<SocketAddr>();

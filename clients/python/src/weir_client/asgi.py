@@ -132,7 +132,7 @@ def _with_attributes(call: Call, scope: Scope) -> Call:
         "remote_address": scope["client"][0] if scope.get("client") else "",
         "method": scope["method"],
         "path": raw_path.decode(errors="replace") if raw_path else quote(scope["path"]),
-        "host": header(b"host"),
+        "host": _plain_host(header(b"host")),
         "cors_origin": header(b"origin"),
         "cors_preflight": header(b"access-control-request-method"),
     }
@@ -140,6 +140,12 @@ def _with_attributes(call: Call, scope: Scope) -> Call:
         # Weir ignores the letter case of a name, so this gives one attribute two values.
         attributes |= {"API_KEY": header(b"x-api-key"), "api_key": header(b"authorization")}
     return replace(call, attributes={**attributes, **call.attributes})
+
+
+def _plain_host(host: str) -> str:
+    """Reduces the spellings of a host to one, with no port, no final dot and no capital letters."""
+    name, colon, port = host.rpartition(":")
+    return (name if colon and "]" not in port else host).rstrip(".").lower()
 
 
 def _encode(headers: Mapping[str, str]) -> dict[bytes, bytes]:
