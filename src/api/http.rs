@@ -4,7 +4,7 @@ use std::{convert::Infallible, error::Error, iter, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     body::Bytes,
     extract::{DefaultBodyLimit, FromRequest, Request, State},
     http::{StatusCode, header},
@@ -32,11 +32,18 @@ use crate::{
 
 const METRICS_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 const HEALTH_PATH: &str = "/healthcheck";
+/// A call to one of these may be a report, whose usage counts even if its caller leaves. hyper drops
+/// the future of such a call, so it runs in a task of its own.
+const REPORT_PATHS: [&str; 4] = ["/json", "/v1/settle", "/v1/refund", "/v1/release"];
 const TIMEOUT_HEADER: &str = "weir-timeout";
 const ROUTES: &str = "This port serves GET /healthcheck, /auth/GATEWAY/DOMAIN, POST /json, and POST /v1/ \
                       followed by check, reserve, settle, refund, acquire, renew, release or usage.\n";
 
 type FrontendState = State<Arc<Frontend>>;
+
+/// This channel closes when the caller leaves.
+#[derive(Clone)]
+struct CallerPresence(watch::Sender<()>);
 
 /// Serves the HTTP port for decisions, on one worker.
 #[derive(Clone)]
@@ -65,7 +72,7 @@ impl Service<Request<Incoming>> for DecisionService {
     type Future = BoxFuture<'static, Result<Response, Infallible>>;
 
     /// Forward auth goes round the router, which allocates several times for each call.
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
+    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
         let route = |request| {
             let (request, body) = bounded(request);
             (tower::Service::call(&mut self.routes.clone(), request), body)
@@ -81,8 +88,18 @@ impl Service<Request<Incoming>> for DecisionService {
             Err(error) => return Box::pin(std::future::ready(Ok(error.into_response()))),
         };
         if !is_forward_auth {
+            let (caller, presence) =
+                REPORT_PATHS.contains(&path).then(|| watch::channel(())).unzip();
+            if let Some(caller) = caller {
+                request.extensions_mut().insert(CallerPresence(caller));
+            }
             let (work, memory) = route(request);
-            return Box::pin(admission.run(work).inspect(move |_| drop(memory)));
+            let work = admission.run(work).inspect(move |_| drop(memory));
+            let Some(presence) = presence else { return Box::pin(work) };
+            return Box::pin(tokio::spawn(work).map(move |response| {
+                drop(presence);
+                response.unwrap_or_else(|_| Ok(StatusCode::INTERNAL_SERVER_ERROR.into_response()))
+            }));
         }
         let (frontend, proxies) = (Arc::clone(&self.frontend), Arc::clone(&self.trusted_proxies));
         let (head, _) = request.into_parts();
@@ -197,9 +214,16 @@ impl<T: DeserializeOwned> FromRequest<Arc<Frontend>> for Message<T> {
 
 async fn should_rate_limit(
     State(frontend): FrontendState,
+    Extension(CallerPresence(caller)): Extension<CallerPresence>,
     Message(request, timeout): Message<RateLimitRequest>,
 ) -> Result<Response, CallError> {
-    let answer = rls::should_rate_limit(&frontend, &request, timeout).await?;
+    let answer = tokio::select! {
+        biased;
+        () = caller.closed(), if !rls::is_report(&frontend, &request) => {
+            return Err(CallError::Unavailable("the caller has left".into()));
+        }
+        answer = rls::should_rate_limit(&frontend, &request, timeout) => answer?,
+    };
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);
     let headers = AppendHeaders(headers.map(|header| (&header.key, &header.value)));

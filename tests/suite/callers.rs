@@ -188,3 +188,34 @@ async fn a_span_continues_the_callers_trace() {
     assert!([sampled, parent].iter().chain(&texts).all(|it| received.contains(it)), "{received}");
     assert!(!received.contains(&unsampled) && !received.contains(&hex::encode("s3cret")));
 }
+
+#[tokio::test]
+async fn a_report_over_http_counts_though_its_caller_has_left_and_a_request_does_not() {
+    let redis = RedisServer::start().await;
+    let policy = "limits: { tokens: { rate: 1000/hour, meter: tokens } }";
+    let weir = Weir::start(policy, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    let in_json = |call| serde_json::to_string(&request(call)).unwrap();
+    let in_v1 = |tokens| {
+        format!(
+            r#"{{"domain":"api","attributes":{{"tenant":"a"}},"meters":{{"tokens":{tokens}}}}}"#
+        )
+    };
+
+    // While Weir is stopped, each call and the end of its connection wait in the socket together.
+    weir.process.signal(Signal::STOP);
+    for (path, body) in [
+        ("/json", in_json("tenant=a meter=tokens #hits=1")),
+        ("/v1/check", in_v1(2)),
+        ("/json", in_json("tenant=a spent=tokens #hits=100")),
+        ("/v1/settle", in_v1(200)),
+    ] {
+        let mut socket = std::net::TcpStream::connect(&weir.http).unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nHost: weir\r\nContent-Length: {}", body.len());
+        std::io::Write::write_all(&mut socket, format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+    }
+    weir.process.signal(Signal::CONT);
+    eventually("only the reports are charged", async || {
+        weir.call("tenant=a meter=tokens #hits=2000").await.status().limit_remaining == 700
+    })
+    .await;
+}
