@@ -16,6 +16,9 @@ local kong = {
 files["deploy/kong"] = kong
 files["tests/kong"] = kong
 
+-- wrk runs LuaJIT, and calls these functions of its script.
+files["benches"] = { read_globals = { "wrk" }, globals = { "done", "init", "request" } }
+
 -- Envoy runs LuaJIT, and calls these two functions of a filter.
 files["deploy/envoy"] = {
   std = "luajit",

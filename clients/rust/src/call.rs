@@ -1,8 +1,18 @@
 //! Describes a call that a program wants to make: who makes it, and what it costs.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use crate::proto::CheckRequest;
+
+/// Weir ignores the letter case of a name, so this spelling gives `api_key` a second value.
+const SECOND_API_KEY: &str = "API_KEY";
+/// The attributes that a gateway takes from a request's headers, each with its header.
+const FROM_HEADERS: [(&str, &str); 4] = [
+    (SECOND_API_KEY, "x-api-key"),
+    ("api_key", "authorization"),
+    ("cors_origin", "origin"),
+    ("cors_preflight", "access-control-request-method"),
+];
 
 /// A call to ask Weir about. It counts as one request, unless [`Self::hits`] says otherwise.
 #[derive(Clone, Debug)]
@@ -34,7 +44,11 @@ impl Call {
 
     /// Sets an attribute by which the policy finds the call's client and limits, such as `api_key`.
     pub fn attribute(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.attributes.insert(name.into(), value.into());
+        let name = name.into();
+        if name == "api_key" {
+            self.attributes.remove(SECOND_API_KEY);
+        }
+        self.attributes.insert(name, value.into());
         self
     }
 
@@ -53,6 +67,20 @@ impl Call {
         Self::new()
             .attribute("method", request.method().as_str())
             .attribute("path", request.uri().path())
+    }
+
+    /// Makes a call with all that a gateway would send for an HTTP request from this address: its
+    /// method, path and host, its API keys, and the headers of CORS.
+    pub fn for_end_client<Body>(request: &http::Request<Body>, address: IpAddr) -> Self {
+        let header = |name| Some(String::from_utf8_lossy(request.headers().get(name)?.as_bytes()));
+        // HTTP/2 has the host in the URI.
+        let host = request.uri().host().map(Into::into).or_else(|| header("host"));
+        let mut call = Self::for_request(request)
+            .attribute("remote_address", address.to_string())
+            .attribute("host", plain_host(&host.unwrap_or_default()));
+        let present = |(name, from): (&str, _)| Some((name.into(), header(from)?.into()));
+        call.attributes.extend(FROM_HEADERS.into_iter().filter_map(present));
+        call
     }
 
     /// Sets how many requests the call counts as. With 0, it only asks whether one would pass.
@@ -76,9 +104,9 @@ impl Call {
         Self { idempotency_key: key.into(), ..self }
     }
 
-    /// Returns a copy that is safe to send again, because it has an idempotency key.
-    pub(crate) fn for_retries(&self) -> Self {
-        if self.idempotency_key.is_empty() {
+    /// Returns a copy, which has an idempotency key if there is time to send it again.
+    pub(crate) fn for_retries(&self, patience: Duration) -> Self {
+        if self.idempotency_key.is_empty() && !patience.is_zero() {
             self.clone().idempotency_key(random_id())
         } else {
             self.clone()
@@ -89,6 +117,12 @@ impl Call {
         let Self { attributes, hits, meters, dry_run, idempotency_key } = self.clone();
         CheckRequest { domain, attributes, hits: Some(hits), meters, dry_run, idempotency_key }
     }
+}
+
+/// Reduces the spellings of a host to one, with no port, no final dot and no capital letters.
+fn plain_host(host: &str) -> String {
+    let port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    port.map_or(host, |(name, _)| name).trim_end_matches('.').to_ascii_lowercase()
 }
 
 /// Returns a new lease ID or idempotency key.
