@@ -106,7 +106,9 @@ fn is_damage(error: &rusqlite::Error) -> bool {
 /// Names a damaged file, and a remedy that keeps the folder's other files.
 fn damaged(file: &Path, cause: impl Display) -> String {
     let loss = match file.file_stem().and_then(|name| name.to_str()) {
-        Some("counters") => "Usage then starts afresh, and the tenants stay",
+        Some("counters") => {
+            "Usage then starts afresh, and the tenants stay. So what was spent of any balances can be spent again"
+        }
         Some("directory") => "The tenants and the audit log are then gone, and usage stays",
         _ => "Only the console's lists then start afresh",
     };
