@@ -28,7 +28,7 @@ type Call struct {
 // Limit is the state of one limit.
 type Limit struct {
 	Name string `json:"name"`
-	// Kind is SLIDING_WINDOW, TOKEN_BUCKET, QUOTA, PACE or CONCURRENT.
+	// Kind is SLIDING_WINDOW, TOKEN_BUCKET, QUOTA, PACE, CONCURRENT or BALANCE.
 	Kind string `json:"kind"`
 	// Meter is empty for a limit on requests.
 	Meter       string `json:"meter"`
@@ -43,6 +43,21 @@ type Limit struct {
 	RetryAfter *Milliseconds `json:"retryAfterMs"`
 	Shadow     bool          `json:"shadow"`
 	Shared     bool          `json:"shared"`
+	// Overage is how far the usage is above a soft limit. It is 0 for any other.
+	Overage uint64 `json:"overage,string"`
+	// Written is nil unless the limit's meter has a symbol or decimals.
+	Written *WrittenAmounts `json:"written"`
+}
+
+// WrittenAmounts are a limit's amounts as people read them, such as "$12.50".
+type WrittenAmounts struct {
+	Symbol string `json:"symbol"`
+	// Decimals is 6 where the numbers of the limit are millionths.
+	Decimals  int    `json:"decimals"`
+	Size      string `json:"size"`
+	Used      string `json:"used"`
+	Remaining string `json:"remaining"`
+	Overage   string `json:"overage"`
 }
 
 // Usage is the state of a client's limits.

@@ -258,7 +258,7 @@ components:
       required: [name, kind, meter, description, size, used, remaining, resetAfterMs, exceeded, shadow, shared]
       properties:
         name: { type: string }
-        kind: { type: string, enum: [SLIDING_WINDOW, TOKEN_BUCKET, QUOTA, PACE, CONCURRENT] }
+        kind: { type: string, enum: [SLIDING_WINDOW, TOKEN_BUCKET, QUOTA, PACE, CONCURRENT, BALANCE] }
         meter: { type: string, description: It is empty for a limit on requests. }
         description: { type: string, examples: [60 in any minute] }
         size: { $ref: "#/components/schemas/Number" }
@@ -269,3 +269,15 @@ components:
         retryAfterMs: { $ref: "#/components/schemas/Number", description: The time until it has room. }
         shadow: { type: boolean }
         shared: { type: boolean }
+        overage: { $ref: "#/components/schemas/Number", description: How far the usage is above the size. Only a soft limit has it. }
+        written:
+          type: object
+          description: The amounts as people read them. Only a limit whose meter has a symbol or decimals has it.
+          required: [symbol, decimals, size, used, remaining, overage]
+          properties:
+            symbol: { type: string }
+            decimals: { type: integer, description: "With 6, the numbers of the limit are millionths." }
+            size: { type: string, examples: [$100] }
+            used: { type: string, examples: [$12.50] }
+            remaining: { type: string }
+            overage: { type: string }

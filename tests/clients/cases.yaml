@@ -43,6 +43,13 @@ calls:
       - { do: settle, call: { meters: { tokens: 30 } }, expect: { used: { tokens: 30 } } }
       - { do: refund, call: { meters: { tokens: 10 } }, expect: { used: { hour: 0, tokens: 20 } } }
 
+  - name: an answer with money and overage is read
+    policy:
+      meters: { usd: { symbol: $, prices: { tokens: 2/1M } } }
+      limits: { credits: { balance: usd, soft: true } }
+    steps:
+      - { do: check, call: { attributes: { tenant: a }, meters: { tokens: 80 } }, expect: { used: { credits: 160 } } }
+
   - name: an amount of 2^53 keeps all its digits
     policy: { limits: { bytes: { quota: 10/day, meter: bytes } } }
     steps:

@@ -22,7 +22,7 @@ export interface Call {
 /** The state of one limit. */
 export interface Limit {
   name: string;
-  kind: "SLIDING_WINDOW" | "TOKEN_BUCKET" | "QUOTA" | "PACE" | "CONCURRENT";
+  kind: "SLIDING_WINDOW" | "TOKEN_BUCKET" | "QUOTA" | "PACE" | "CONCURRENT" | "BALANCE";
   /** This is empty for a limit on requests. */
   meter: string;
   description: string;
@@ -36,6 +36,21 @@ export interface Limit {
   retryAfterMs?: number;
   shadow: boolean;
   shared: boolean;
+  /** How far the usage is above the size. Only a soft limit has it. */
+  overage?: number;
+  /** Only a limit whose meter has a symbol or decimals has it. */
+  written?: WrittenAmounts;
+}
+
+/** A limit's amounts as people read them, such as `$12.50`. */
+export interface WrittenAmounts {
+  symbol: string;
+  /** With 6, the numbers of the limit are millionths. */
+  decimals: number;
+  size: string;
+  used: string;
+  remaining: string;
+  overage: string;
 }
 
 /** The state of a client's limits. */
@@ -89,6 +104,7 @@ export function readUsage(json: unknown): Usage {
     limit.remaining = Number(limit.remaining);
     limit.resetAfterMs = Number(limit.resetAfterMs);
     limit.retryAfterMs &&= Number(limit.retryAfterMs);
+    limit.overage &&= Number(limit.overage);
   }
   return usage;
 }

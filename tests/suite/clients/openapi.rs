@@ -89,6 +89,11 @@ async fn the_description_has_the_routes_fields_and_statuses_of_the_real_api() {
         }
     }
 
+    // Some fields come only with money, or with a soft limit.
+    let policy = "meters: { usd: { symbol: $ } }\nlimits: { it: { balance: usd, soft: true } }";
+    let answer = Weir::start(policy, &[]).await.v1("check", "a", json!({}), "30s").await;
+    pairs.push((json!({ "$ref": "#/components/schemas/Decision" }), answer));
+
     let schemas = &api.0["components"]["schemas"];
     let answers = |name: &str| {
         let schema = json!({ "$ref": format!("#/components/schemas/{name}") });

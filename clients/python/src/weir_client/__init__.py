@@ -3,7 +3,7 @@
 from .async_client import AsyncClient
 from .errors import InvalidError, RefusedError, UnavailableError, WeirError
 from .lease import AsyncLease
-from .messages import Call, Decision, Limit, Usage
+from .messages import Call, Decision, Limit, Usage, WrittenAmounts
 from .sync_client import Client, Lease
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "UnavailableError",
     "Usage",
     "WeirError",
+    "WrittenAmounts",
 ]

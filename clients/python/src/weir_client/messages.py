@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 Json = dict[str, Any]
@@ -26,12 +26,25 @@ class Call:
 
 
 @dataclass(slots=True)
+class WrittenAmounts:
+    """A limit's amounts as people read them, such as `$12.50`."""
+
+    symbol: str
+    decimals: int
+    """With 6, the numbers of the limit are millionths."""
+    size: str
+    used: str
+    remaining: str
+    overage: str
+
+
+@dataclass(slots=True)
 class Limit:
     """The state of one limit."""
 
     name: str
     kind: str
-    """`SLIDING_WINDOW`, `TOKEN_BUCKET`, `QUOTA`, `PACE` or `CONCURRENT`."""
+    """`SLIDING_WINDOW`, `TOKEN_BUCKET`, `QUOTA`, `PACE`, `CONCURRENT` or `BALANCE`."""
     meter: str
     """This is empty for a limit on requests."""
     description: str
@@ -45,6 +58,10 @@ class Limit:
     retry_after: float | None
     shadow: bool
     shared: bool
+    overage: int | None = None
+    """How far the usage is above the size. Only a soft limit has it."""
+    written: WrittenAmounts | None = None
+    """Only a limit whose meter has a symbol or decimals has it."""
 
 
 @dataclass(slots=True)
@@ -144,7 +161,13 @@ def _read_limit(limit: Json) -> Limit:
         retry_after=_read_retry_time(limit),
         shadow=limit["shadow"],
         shared=limit["shared"],
+        overage=int(limit["overage"]) if "overage" in limit else None,
+        written=_read_written(limit["written"]) if "written" in limit else None,
     )
+
+
+def _read_written(written: Json) -> WrittenAmounts:
+    return WrittenAmounts(*(written[known.name] for known in fields(WrittenAmounts)))
 
 
 def _read_retry_time(message: Json) -> float | None:
