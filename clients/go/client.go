@@ -68,6 +68,13 @@ func (c *Client) Refund(ctx context.Context, call Call) (*Decision, error) {
 // Acquire checks the call and takes a lease under its concurrent limits. It waits up to patience
 // for a free place. The lease outlives ctx, and is renewed until it is released.
 func (c *Client) Acquire(ctx context.Context, call Call, patience time.Duration) (*Lease, error) {
+	if call.DryRun {
+		decision, err := c.WaitUntilAllowed(ctx, call, patience)
+		if err != nil {
+			return nil, err
+		}
+		return &Lease{Decision: decision}, nil
+	}
 	return c.leases.acquire(ctx, call, patience)
 }
 

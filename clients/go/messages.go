@@ -19,7 +19,7 @@ type Call struct {
 	Hits *uint64
 	// Meters says how much the call uses of each meter, such as "tokens".
 	Meters map[string]uint64
-	// DryRun makes a check or a reservation get its answer without being charged.
+	// DryRun makes a call that asks for something get its answer, but be charged nothing and take no place.
 	DryRun bool
 	// IdempotencyKey makes the same call be charged once, however often it is sent.
 	IdempotencyKey string

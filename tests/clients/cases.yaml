@@ -35,6 +35,15 @@ calls:
       - { do: check, call: { idempotency_key: k } }
       - { do: check, call: { idempotency_key: k }, expect: { used: { hour: 1 } } }
 
+  - name: a dry run takes no lease
+    policy: { limits: { hour: 1/hour, jobs: { concurrent: 1 } } }
+    steps:
+      - { do: acquire, call: { dry_run: true }, patience_ms: 50 }
+      - { do: release }
+      - { do: acquire, expect: { used: { hour: 1, jobs: 1 } } }
+      - { do: acquire, call: { dry_run: true }, expect: { error: refused, refused_by: hour } }
+      - { do: release }
+
   - name: an estimate is settled, and a charge refunded
     policy: { limits: { hour: 3/hour, tokens: { rate: 100/hour, meter: tokens } } }
     steps:

@@ -94,7 +94,8 @@ impl Call {
         self
     }
 
-    /// Makes a check or a reservation get its answer without being charged.
+    /// Makes a call that asks for something get its answer, but be charged nothing and take no
+    /// place.
     pub fn dry_run(self) -> Self {
         Self { dry_run: true, ..self }
     }

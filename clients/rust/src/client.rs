@@ -130,6 +130,9 @@ impl Client {
     /// Checks the call and takes a lease under its `concurrent` limits. It waits up to `patience`
     /// for one to be free.
     pub async fn acquire(&self, call: &Call, patience: Duration) -> Result<Lease, Error> {
+        if call.dry_run {
+            return self.wait_until_allowed(call, patience).await.map(Lease::empty);
+        }
         Lease::acquire(&self.connection, &self.releases, call.for_retries(patience), patience).await
     }
 
@@ -139,11 +142,8 @@ impl Client {
         self.connection.send(request, async |mut stub, request| stub.get_usage(request).await).await
     }
 
-    /// Asks about a request for the layer. It takes a lease, unless the call is a dry run.
+    /// Asks about a request for the layer, and takes its lease.
     pub(crate) async fn admit(&self, call: &Call) -> Result<Lease, Error> {
-        if call.dry_run {
-            return self.check(call).await.map(Lease::empty);
-        }
         self.throttled(call, self.acquire(call, Duration::ZERO), |lease| &lease.decision).await
     }
 

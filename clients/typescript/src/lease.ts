@@ -32,17 +32,18 @@ export class Lease implements AsyncDisposable {
   /** The decision that granted the lease. */
   readonly decision: Decision;
   readonly #leases: Leases;
-  readonly #request: LeaseRequest;
+  readonly #request?: LeaseRequest;
   readonly #lost = new AbortController();
   #timer?: NodeJS.Timeout;
   #renewal?: Promise<void>;
   #release?: Promise<void>;
 
-  constructor(leases: Leases, request: LeaseRequest, decision: Decision) {
+  /** A dry run has no `request`, since it holds nothing. */
+  constructor(leases: Leases, request: LeaseRequest | undefined, decision: Decision) {
     this.decision = decision;
     this.#leases = leases;
     this.#request = request;
-    if (decision.expectsRelease || decision.failedOpen) {
+    if (request && (decision.expectsRelease || decision.failedOpen)) {
       leases.held.add(this);
       const waitMs = decision.failedOpen ? RETRY_RENEWAL_MS : decision.leaseMs / 3;
       this.#renewAfter(waitMs, decision.leaseMs ? performance.now() + decision.leaseMs : Infinity);
@@ -92,7 +93,8 @@ export class Lease implements AsyncDisposable {
 
   async #renew(waitMs: number, endsAt: number): Promise<void> {
     const sentAt = performance.now();
-    const renewal = await this.#leases.connection.send("renew", this.#request, readDecision).catch(() => undefined);
+    const request = { ...this.#request };
+    const renewal = await this.#leases.connection.send("renew", request, readDecision).catch(() => undefined);
     if (renewal?.allowed) {
       this.#renewAfter(renewal.leaseMs / 3, sentAt + renewal.leaseMs);
     } else if (!renewal && performance.now() < endsAt) {
@@ -113,6 +115,10 @@ export class Leases {
   constructor(readonly connection: Connection) {}
 
   async acquire(call: Call, patienceMs: number, signal?: AbortSignal): Promise<Lease> {
+    if (call.dryRun) {
+      const check = () => this.connection.ask("check", writeCall(call));
+      return new Lease(this, undefined, await retry(patienceMs, check, { signal }));
+    }
     // The client makes the ID, so that it can release the lease even if no answer arrives.
     const lease = { attributes: { ...call.attributes }, lease: randomUUID() };
     const request = { ...writeCall(forRetries(call, patienceMs)), ...lease };
@@ -128,7 +134,7 @@ export class Leases {
   }
 
   /** While Weir is away, releases take turns, so that they add little to its load. */
-  async release(request: LeaseRequest, isWeirAway: boolean): Promise<void> {
+  async release(request: Partial<LeaseRequest>, isWeirAway: boolean): Promise<void> {
     const send = () => this.connection.send("release", request, readDecision);
     try {
       if (!isWeirAway) return void (await send());

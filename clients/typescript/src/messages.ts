@@ -13,7 +13,7 @@ export interface Call {
   hits?: number;
   /** How much the call uses of each meter, such as `tokens`. */
   meters?: Record<string, number>;
-  /** A check or a reservation gets its answer without being charged. */
+  /** A call that asks for something gets its answer, but is not charged and takes no place. */
   dryRun?: boolean;
   /** The same call with the same key is charged once, however often it is sent. */
   idempotencyKey?: string;

@@ -21,7 +21,9 @@ RELEASE_PATIENCE = 60
 class AsyncLease:
     """A place under `concurrent` limits. It is renewed until its `async with` block ends."""
 
-    def __init__(self, leases: "Leases", request: Json, decision: Decision) -> None:
+    def __init__(
+        self, leases: "Leases", request: Json, decision: Decision, *, is_dry_run: bool = False
+    ) -> None:
         self.decision = decision
         """The decision that granted the lease."""
         self.lost = asyncio.Event()
@@ -30,7 +32,7 @@ class AsyncLease:
         self._request = request
         self._status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._task: asyncio.Task[WeirError | None] | None = None
-        if decision.expects_release or decision.failed_open:
+        if not is_dry_run and (decision.expects_release or decision.failed_open):
             self._task = leases.held[self] = asyncio.create_task(self._hold())
 
     def release_in_background(self, status: int = 0) -> None:
@@ -98,6 +100,9 @@ class Leases:
         self._turn = asyncio.Lock()
 
     async def acquire(self, call: Call, patience: float) -> AsyncLease:
+        if call.dry_run:
+            check = partial(self.connection.ask, "check", write_call(call))
+            return AsyncLease(self, {}, await retry(patience, check), is_dry_run=True)
         # The client makes the ID, so that it can release the lease even if no answer arrives.
         lease = {"attributes": dict(call.attributes), "lease": random_id()}
         request = write_call(for_retries(call, patience)) | lease

@@ -20,7 +20,7 @@ class Call:
     meters: Mapping[str, int] = field(default_factory=dict)
     """How much the call uses of each meter, such as `tokens`."""
     dry_run: bool = False
-    """A check or a reservation gets its answer without being charged."""
+    """A call that asks for something gets its answer, but is not charged and takes no place."""
     idempotency_key: str = ""
     """The same call with the same key is charged once, however often it is sent."""
 
