@@ -15,8 +15,10 @@ const (
 	// A renewal is tried this soon after an acquisition or a renewal that got no answer.
 	retryRenewal = 500 * time.Millisecond
 	// While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
-	maxWaitingReleases = 1000
+	maxWaitingReleases = 2000
 	releasePatience    = time.Minute
+	// Calls that got no answer leave this much room for the releases of leases that were granted.
+	roomForGranted = 1000
 )
 
 // Lease is a place under concurrent limits. It is renewed in the background until it is released.
@@ -153,13 +155,14 @@ func (s *leases) newLease(acquisition request, decision *Decision) *Lease {
 // release sends a release. While Weir is away, releases take turns, so that they add little to its load.
 func (s *leases) release(message request, isWeirAway bool) error {
 	send := func() (*Decision, error) { return s.connection.send(s.open, "release", message) }
-	if !isWeirAway {
-		if _, err := send(); !errors.Is(err, ErrUnavailable) {
-			return err
-		}
+	var keptFree int64
+	if isWeirAway {
+		keptFree = roomForGranted
+	} else if _, err := send(); !errors.Is(err, ErrUnavailable) {
+		return err
 	}
 	defer s.waitingReleases.Add(-1)
-	if s.waitingReleases.Add(1) > maxWaitingReleases {
+	if s.waitingReleases.Add(1)+keptFree > maxWaitingReleases {
 		return fmt.Errorf("%w: too many releases are waiting for it", ErrUnavailable)
 	}
 	s.turn.Lock()

@@ -13,7 +13,7 @@
 #
 # A step's result must have what `expect` has, and no other error. In a text, * and ? are wildcards, and a list gives
 # the values that may be. The result must come within the client's timeout and the step's patience. A call is
-# from 127.0.0.1 unless it has attributes.
+# from 127.0.0.1 unless it has attributes. `times` repeats a step.
 
 calls:
   - name: a call is charged until its limit refuses it
@@ -254,6 +254,8 @@ faults:
       - { do: kill }
       - { do: check, expect: { error: unavailable } }
       - { do: wait, patience_ms: 50, expect: { error: unavailable } }
+      # The releases of these calls must not crowd out that of the lease.
+      - { do: acquire, times: 1000, expect: { error: unavailable } }
       - { do: release, expect: { error: unavailable } }
       - { do: wait, patience_ms: 20000, meanwhile: [do: start] }
       - { do: used, expect: { hour: 2, jobs: 0 } }

@@ -9,8 +9,10 @@ use crate::{connection::Connection, error::Error, proto::LeaseRequest, retry::re
 
 /// While Weir is away, so many releases wait for it, each for so long. Other leases end by
 /// themselves.
-const MAX_WAITING: usize = 1000;
+const MAX_WAITING: usize = 2000;
 const PATIENCE: Duration = Duration::from_secs(60);
+/// Calls that got no answer leave this much room for the releases of leases that were granted.
+const ROOM_FOR_GRANTED: usize = 1000;
 
 /// The releases of a client and its clones. While Weir is away they take turns, so that they add
 /// little to its load.
@@ -39,8 +41,11 @@ impl Releases {
                 answer => return answer.map(drop),
             }
         }
-        let full = |_| Status::unavailable("too many releases are waiting for it");
-        let _place = self.waiting.try_acquire().map_err(full)?;
+        let kept_free = if is_weir_away { ROOM_FOR_GRANTED } else { 0 };
+        let place = self.waiting.try_acquire().ok();
+        let _place = place
+            .filter(|_| self.waiting.available_permits() >= kept_free)
+            .ok_or_else(|| Status::unavailable("too many releases are waiting for it"))?;
         let _turn = self.turn.lock().await;
         retry(PATIENCE, attempt).await.map(drop)
     }

@@ -18,8 +18,10 @@ import { retry } from "./retry.js";
 /** A renewal is tried this soon after an acquisition or a renewal that got no answer. */
 const RETRY_RENEWAL_MS = 500;
 /** While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves. */
-const MAX_WAITING_RELEASES = 1000;
+const MAX_WAITING_RELEASES = 2000;
 const RELEASE_PATIENCE_MS = 60_000;
+/** Calls that got no answer leave this much room for the releases of leases that were granted. */
+const ROOM_FOR_GRANTED = 1000;
 
 interface LeaseRequest {
   attributes: Attributes;
@@ -141,7 +143,8 @@ export class Leases {
     } catch (error) {
       if (!(error instanceof UnavailableError)) throw error;
     }
-    if (this.#waitingReleases >= MAX_WAITING_RELEASES) {
+    const keptFree = isWeirAway ? ROOM_FOR_GRANTED : 0;
+    if (this.#waitingReleases + keptFree >= MAX_WAITING_RELEASES) {
       throw new UnavailableError("too many releases are waiting for it");
     }
     this.#waitingReleases += 1;

@@ -74,6 +74,7 @@ struct ClientSettings {
 struct Step {
     #[serde(rename = "do")]
     action: String,
+    times: Option<usize>,
     call: Map<String, Value>,
     /// The call has an attribute of this length.
     filler_bytes: usize,
@@ -180,7 +181,9 @@ impl CaseRun<'_> {
         for step in steps {
             // No case needs a whole minute, so a step with that much patience must give up early.
             let allowed = Duration::from_millis(timeout_ms + step.patience_ms).min(PATIENCE);
-            self.take(step, allowed + SLACK).await;
+            for _ in 0..step.times.unwrap_or(1) {
+                self.take(step, allowed + SLACK).await;
+            }
         }
     }
 

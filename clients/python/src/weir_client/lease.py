@@ -14,8 +14,10 @@ from .retry import retry
 # A renewal is tried this soon after an acquisition or a renewal that got no answer.
 RETRY_RENEWAL = 0.5
 # While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
-MAX_WAITING_RELEASES = 1000
+MAX_WAITING_RELEASES = 2000
 RELEASE_PATIENCE = 60
+# Calls that got no answer leave this much room for the releases of leases that were granted.
+ROOM_FOR_GRANTED = 1000
 
 
 class AsyncLease:
@@ -120,7 +122,8 @@ class Leases:
             with suppress(UnavailableError):
                 await send()
                 return
-        if self._waiting_releases >= MAX_WAITING_RELEASES:
+        kept_free = ROOM_FOR_GRANTED if is_weir_away else 0
+        if self._waiting_releases + kept_free >= MAX_WAITING_RELEASES:
             raise UnavailableError("too many releases are waiting for it")
         self._waiting_releases += 1
         try:
