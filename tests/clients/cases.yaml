@@ -4,6 +4,7 @@
 # A step is carried out by the client (see drivers.rs beside cases.rs), or is one of these:
 #   get                   An end client makes a request to `path`, and reads the response.
 #   open, read, leave     An end client sends a request to `path`, waits for a first "tick", and hangs up.
+#   pipeline              That end client sends a further request, without waiting for a response.
 #   used                  Waits until Weir shows this usage for `call`.
 #   count                 Says how many calls have gone through the relay.
 #   pause                 Lets `ms` pass.
@@ -194,6 +195,17 @@ middleware:
       - { do: used, expect: { hour: 2, jobs: 0 } }
       - { do: open, path: /wait }
       - { do: used, expect: { hour: 3, jobs: 1 } }
+      - { do: leave }
+      - { do: used, expect: { jobs: 0 } }
+
+  # The other servers take up the requests of a connection one by one.
+  - name: the leases of pipelined requests are released when their end client leaves
+    only: TypeScriptExpress
+    policy: { limits: { jobs: { concurrent: 5, lease: 1hour } } }
+    steps:
+      - { do: open, path: /wait }
+      - { do: pipeline, path: /status/200, times: 2 }
+      - { do: used, expect: { jobs: 3 } }
       - { do: leave }
       - { do: used, expect: { jobs: 0 } }
 

@@ -45,11 +45,17 @@ export function rateLimit<Incoming extends ExpressRequest>(
 
     // Until a status is sent, `statusCode` is 200, which would give a failed guess its hit back.
     const release = () => outcome.releaseInBackground(response.headersSent ? response.statusCode : 0);
-    if (response.closed) {
+    // A pipelined response that still waits for its socket is never closed if the end client leaves.
+    const awaitedSocket = response.socket ? undefined : request.socket;
+    if (response.closed || awaitedSocket?.destroyed) {
       release();
       return false;
     }
-    response.once("close", release);
+    awaitedSocket?.setMaxListeners(0).once("close", release);
+    response.once("close", () => {
+      awaitedSocket?.off("close", release);
+      release();
+    });
     for (const [name, value] of Object.entries(outcome.decision.headers)) response.setHeader(name, value);
     return true;
   }

@@ -48,6 +48,7 @@ async fn no_client_hangs_leaks_or_charges_twice_when_weir_fails() {
 #[serde(deny_unknown_fields)]
 struct Case {
     name: String,
+    only: Option<Variant>,
     #[serde(default)]
     policy: Map<String, Value>,
     #[serde(default)]
@@ -91,7 +92,9 @@ struct Step {
 impl Case {
     fn is_for(&self, variant: Variant) -> bool {
         let makes_requests = self.steps.iter().any(|step| ["get", "open"].contains(&&*step.action));
-        if makes_requests { variant.has_middleware() } else { variant.has_own_client() }
+        let suits =
+            if makes_requests { variant.has_middleware() } else { variant.has_own_client() };
+        suits && self.only.is_none_or(|only| only == variant)
     }
 }
 
@@ -198,6 +201,7 @@ impl CaseRun<'_> {
             "pass" => return self.relay.hold_answers(false),
             "pause" => return sleep(Duration::from_millis(step.ms)).await,
             "open" => return self.open(&step.path).await,
+            "pipeline" => return self.send_request(&step.path).await,
             "read" => return timeout(allowed, self.read_until_tick()).await.expect(&title),
             "leave" => return self.end_client = None,
             "count" => Ok(json!({ "calls": self.relay.calls_to(&self.domain) })),
@@ -234,10 +238,13 @@ impl CaseRun<'_> {
     }
 
     async fn open(&mut self, path: &str) {
-        let mut socket = TcpStream::connect(&self.driver.address).await.unwrap();
+        self.end_client = Some(TcpStream::connect(&self.driver.address).await.unwrap());
+        self.send_request(path).await;
+    }
+
+    async fn send_request(&mut self, path: &str) {
         let request = format!("GET {path} HTTP/1.1\r\nHost: App.Test.:81\r\n\r\n");
-        socket.write_all(request.as_bytes()).await.unwrap();
-        self.end_client = Some(socket);
+        self.end_client.as_mut().unwrap().write_all(request.as_bytes()).await.unwrap();
     }
 
     async fn read_until_tick(&mut self) {

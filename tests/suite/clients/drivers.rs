@@ -21,13 +21,14 @@
 //! | `/stream` | Sends "tick" until the end client leaves. |
 //! | `/wait` | Sends nothing until the end client leaves. |
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Language, rust_driver};
 use crate::support::{eventually, free_port, process::Process, try_http};
 
 /// One way to use one of the clients.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 pub enum Variant {
     PythonSync,
     PythonAsgi,
