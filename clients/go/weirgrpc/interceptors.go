@@ -63,8 +63,16 @@ func limit(ctx context.Context, client *weir.Client, describe Describe, method s
 	reported := 0
 	defer func() { lease.ReleaseInBackground(reported) }()
 	err = handle()
-	reported = httpStatuses[status.Code(err)]
+	reported = httpStatuses[codeOf(err)]
 	return err
+}
+
+// codeOf returns the code that the server sends for a handler's error, which may be a context's.
+func codeOf(err error) codes.Code {
+	if known, isStatus := status.FromError(err); isStatus {
+		return known.Code()
+	}
+	return status.FromContextError(err).Code()
 }
 
 func rejection(ctx context.Context, err error) error {

@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// service refuses the name "secret", and keeps a stream open until its client leaves.
+// service refuses the name "secret", gives up on "cancelled", and keeps a stream open until its client leaves.
 type service struct {
 	health.UnimplementedHealthServer
 }
@@ -28,6 +28,9 @@ type service struct {
 func (service) Check(_ context.Context, request *health.HealthCheckRequest) (*health.HealthCheckResponse, error) {
 	if request.Service == "secret" {
 		return nil, status.Error(codes.Unauthenticated, "wrong guess")
+	}
+	if request.Service == "cancelled" {
+		return nil, context.Canceled
 	}
 	return &health.HealthCheckResponse{}, nil
 }
@@ -90,6 +93,15 @@ func TestOnlyFailedCallsCountAndARefusalIsResourceExhausted(t *testing.T) {
 	expect(t, status.Code(err), codes.ResourceExhausted)
 	expect(t, strings.HasPrefix(status.Convert(err).Message(), "The limit 'guesses'"), true)
 	expect(t, len(headers.Get("Retry-After")), 1)
+}
+
+func TestAHandlerThatReturnsItsContextsErrorKeepsTheHit(t *testing.T) {
+	client := clientOf("guesses")
+	_, err := serve(t, client).Check(t.Context(), &health.HealthCheckRequest{Service: "cancelled"})
+	expect(t, status.Code(err), codes.Canceled)
+	// This waits for the release.
+	client.Close()
+	untilUsed(t, "guesses", "guesses=1")
 }
 
 func TestAStreamHoldsItsLeaseUntilItsClientLeaves(t *testing.T) {

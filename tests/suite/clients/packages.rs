@@ -98,7 +98,7 @@ async fn grpc_go_calls_weir_and_the_interceptors_limit_a_grpc_server() {
     let mut tests = Language::Go.command("bin/driver.test").await;
     tests.env("WEIR_GRPC", &weir.grpc).env("WEIR_URL", format!("http://{}", weir.http));
     tests.env("STOPPED_WEIR_URL", format!("http://127.0.0.1:{}", free_port()));
-    assert_eq!(output_of(tests.arg("-test.v")).matches("--- PASS").count(), 8);
+    assert_eq!(output_of(tests.arg("-test.v")).matches("--- PASS").count(), 9);
 }
 
 #[tokio::test]
