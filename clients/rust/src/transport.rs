@@ -11,14 +11,23 @@ use std::{
 };
 
 use bytes::Bytes;
-use h2::client::{Builder, SendRequest};
+use h2::{
+    Ping, PingPong,
+    client::{Builder, SendRequest},
+};
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
-use tokio::{net::TcpStream, sync::Mutex, time::timeout};
+use tokio::{
+    net::TcpStream,
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 use tonic::{body::Body, codegen::BoxFuture, transport::Channel};
 use tower::{BoxError, Service};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A connection gets a ping this often, and is closed if the answer takes as long.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// Weir may send this much that the client has not read, on all streams together.
 const WINDOW_BYTES: u32 = 4 << 20;
 
@@ -67,7 +76,7 @@ async fn exchange(
 ) -> Result<Response<Body>, BoxError> {
     let (head, message) = request.into_parts();
     let message = message.collect().await?.to_bytes();
-    let mut sender = open_sender(&shared, &head.uri).await?;
+    let mut sender = open_sender(shared, &head.uri).await?;
     let (response, mut stream) = sender.send_request(Request::from_parts(head, ()), false)?;
     stream.send_data(message, true)?;
 
@@ -82,29 +91,47 @@ async fn exchange(
 }
 
 /// Gives a handle on the connection. It connects afresh if that has failed, or Weir is closing it.
-async fn open_sender(shared: &SharedSender, uri: &Uri) -> Result<SendRequest<Bytes>, BoxError> {
-    let mut latest = shared.lock().await;
+async fn open_sender(shared: SharedSender, uri: &Uri) -> Result<SendRequest<Bytes>, BoxError> {
+    let mut latest = shared.lock_owned().await;
     if let Some(sender) = latest.clone()
         && let Ok(sender) = sender.ready().await
     {
         return Ok(sender);
     }
-    // In a box, the large state of connecting is no part of every call.
-    let sender = Box::pin(timeout(CONNECT_TIMEOUT, connect(uri))).await??;
-    Ok(latest.insert(sender).clone())
+    let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+    // This outlives the call, whose timeout may be shorter than the time that connecting takes.
+    let connecting = tokio::spawn(async move {
+        let sender = timeout(CONNECT_TIMEOUT, connect(address)).await??;
+        Ok(latest.insert(sender).clone())
+    });
+    connecting.await?
 }
 
-async fn connect(uri: &Uri) -> Result<SendRequest<Bytes>, BoxError> {
-    let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+async fn connect(address: String) -> Result<SendRequest<Bytes>, BoxError> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
-    let (sender, connection) = Builder::new()
+    let (sender, mut connection) = Builder::new()
         .initial_connection_window_size(WINDOW_BYTES)
         // After a stall, the late answers to calls that have timed out must not pass for an attack.
         .data_frame_budget(u32::MAX as usize)
         .max_local_error_reset_streams(None)
         .handshake(socket)
         .await?;
-    tokio::spawn(connection);
+    let pings = connection.ping_pong().expect("a new connection still has its pings");
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            _ = connection => {}
+            () = until_silent(pings) => {}
+        }
+    });
     Ok(sender)
+}
+
+/// Returns when a ping gets no answer. If Weir's host has gone, TCP takes many minutes to notice.
+async fn until_silent(mut pings: PingPong) {
+    loop {
+        sleep(PING_INTERVAL).await;
+        let Ok(Ok(_)) = timeout(PING_INTERVAL, pings.ping(Ping::opaque())).await else { return };
+    }
 }

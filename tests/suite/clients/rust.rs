@@ -2,6 +2,12 @@
 
 use std::{convert::Infallible, future::ready, sync::atomic::Ordering::SeqCst, time::Duration};
 
+use futures_util::FutureExt;
+use tokio::{
+    io::AsyncReadExt,
+    net::TcpListener,
+    time::{self, timeout},
+};
 use tower::{Layer, ServiceExt, service_fn};
 use weir_client::{Call, Client, Error, RateLimitLayer};
 
@@ -36,6 +42,25 @@ async fn a_retry_after_a_lost_answer_is_charged_once() {
 }
 
 #[tokio::test]
+async fn a_connection_outlives_its_first_call_and_is_replaced_if_it_stays_silent() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let client = Client::new(&listener.local_addr().unwrap().to_string(), "api").unwrap();
+    for _ in 0..2 {
+        // The call gives up before the connection is made.
+        assert!(client.check(&Call::new()).now_or_never().is_none());
+        let (mut socket, _) = timeout(PATIENCE, listener.accept()).await.unwrap().unwrap();
+        let mut preface = [0; 14];
+        timeout(PATIENCE, socket.read_exact(&mut preface)).await.unwrap().unwrap();
+        assert_eq!(&preface, b"PRI * HTTP/2.0");
+
+        time::pause();
+        time::sleep(Duration::from_secs(11)).await;
+        time::resume();
+        timeout(PATIENCE, socket.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_lease_is_lost_when_its_renewal_is_refused() {
     let weir =
         Weir::start("limits: { hour: 5/hour, jobs: { concurrent: 2, lease: 1s } }", &[]).await;
@@ -45,7 +70,7 @@ async fn a_lease_is_lost_when_its_renewal_is_refused() {
     assert_eq!(used(&client).await, 1);
     let no_place = "domain: api\nlimits: { closed: { concurrent: 0 } }";
     std::fs::write(weir.process.path("weir.yaml"), no_place).unwrap();
-    tokio::time::timeout(PATIENCE, lease.lost()).await.unwrap();
+    timeout(PATIENCE, lease.lost()).await.unwrap();
 }
 
 #[tokio::test]
