@@ -20,7 +20,7 @@ async fn the_axum_service_answers_429_and_outlives_weir() {
     let weir = Weir::with_examples(&[]).await;
     let address = format!("127.0.0.1:{}", free_port());
     let mut command = Command::new(example("axum_service"));
-    let _service =
+    let service =
         Process::start(command.args([&weir.grpc, &address]), tempfile::tempdir().unwrap());
     eventually("it listens", async || std::net::TcpStream::connect(&address).is_ok()).await;
 
@@ -38,7 +38,10 @@ async fn the_axum_service_answers_429_and_outlives_weir() {
     assert!(refusal.number("retry-after").is_some());
 
     drop(weir);
-    assert_eq!(get(&url).await.body, "Hello\n");
+    for _ in 0..2 {
+        assert_eq!(get(&url).await.body, "Hello\n");
+    }
+    assert_eq!(service.log().matches("Weir is unavailable").count(), 1);
 }
 
 #[tokio::test]

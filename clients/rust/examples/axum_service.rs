@@ -25,6 +25,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let [_, weir, listen] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("give Weir's gRPC address, and one to listen on".into());
     };
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let weir = Client::new(weir, "api")?.on_failure(OnFailure::Open).adaptive_throttling();
     let app = Router::new()
         .route("/", get(async || "Hello\n"))

@@ -35,9 +35,9 @@ impl Client {
     ///
     /// It connects on first use, and again after a failure. Call this within a Tokio runtime.
     pub fn new(address: &str, domain: &str) -> Result<Self, Error> {
-        let not_an_address = |_| Status::invalid_argument(format!("`{address}` is not HOST:PORT"));
-        let origin = format!("http://{}", address.trim_start_matches("http://"));
-        let origin: Uri = origin.parse().map_err(not_an_address)?;
+        let not_an_address = || Status::invalid_argument(format!("`{address}` is not HOST:PORT"));
+        let origin = format!("http://{}", address.trim_start_matches("http://")).parse().ok();
+        let origin = origin.filter(|uri: &Uri| uri.port().is_some()).ok_or_else(not_an_address)?;
         Ok(Self::with_stub(LimiterClient::with_origin(Transport::direct(), origin), domain))
     }
 

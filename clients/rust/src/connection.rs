@@ -1,6 +1,9 @@
 //! Sends one request to Weir, with the client's token and timeout.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use tonic::{Request, Response, Status, metadata::AsciiMetadataValue};
 
@@ -11,6 +14,7 @@ use crate::{
 };
 
 const TOKEN_HEADER: &str = "weir-token";
+const TIME_BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 /// What becomes of a call that asks for something, when Weir gives no decision.
 ///
@@ -47,8 +51,8 @@ impl Connection {
         }
         // The channel's own timeout does not cover the wait for a connection.
         let answer = tokio::time::timeout(self.timeout, method(self.stub.clone(), request)).await;
-        let answer = answer.map_err(|_| Status::deadline_exceeded("it did not answer in time"))?;
-        Ok(answer?.into_inner())
+        let answer = answer.map_err(|_| Status::deadline_exceeded("it did not answer in time"));
+        answer.and_then(|it| it).map(Response::into_inner).map_err(Error::from).inspect_err(warn)
     }
 
     /// Sends a message that asks for something. A refusal becomes an error, and `on_failure` says
@@ -65,5 +69,15 @@ impl Connection {
             }
             answer => answer,
         }
+    }
+}
+
+/// Logs a failure, which may go unseen otherwise.
+fn warn(error: &Error) {
+    static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut warned_at = WARNED_AT.lock().unwrap_or_else(PoisonError::into_inner);
+    if warned_at.is_none_or(|at| at.elapsed() >= TIME_BETWEEN_WARNINGS) {
+        *warned_at = Some(Instant::now());
+        tracing::warn!("{error}");
     }
 }

@@ -98,7 +98,7 @@ async fn open_sender(shared: SharedSender, uri: &Uri) -> Result<SendRequest<Byte
     {
         return Ok(sender);
     }
-    let address = format!("{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(80));
+    let address = uri.authority().ok_or("the request names no address")?.to_string();
     // This outlives the call, whose timeout may be shorter than the time that connecting takes.
     let connecting = tokio::spawn(async move {
         let sender = timeout(CONNECT_TIMEOUT, connect(address)).await??;

@@ -41,6 +41,13 @@ async fn a_retry_after_a_lost_answer_is_charged_once() {
     assert_eq!((lost_answers, used(&client(&weir)).await), (Some(1.0), 1));
 }
 
+#[test]
+fn an_address_that_could_never_work_is_an_error_at_once() {
+    for address in ["https://127.0.0.1:8081", "127.0.0.1", "127.0.0.1:80811", ""] {
+        assert!(matches!(Client::new(address, "api"), Err(Error::Invalid(_))), "{address}");
+    }
+}
+
 #[tokio::test]
 async fn a_connection_outlives_its_first_call_and_is_replaced_if_it_stays_silent() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
