@@ -15,10 +15,8 @@ const (
 	// A renewal is tried this soon after an acquisition or a renewal that got no answer.
 	retryRenewal = 500 * time.Millisecond
 	// While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
-	maxWaitingReleases = 2000
+	maxWaitingReleases = 1000
 	releasePatience    = time.Minute
-	// Calls that got no answer leave this much room for the releases of leases that were granted.
-	roomForGranted = 1000
 )
 
 // Lease is a place under concurrent limits. It is renewed in the background until it is released.
@@ -108,10 +106,10 @@ type leases struct {
 	// The keys are of type *Lease.
 	held sync.Map
 	// This context ends when the client is closed.
-	open            context.Context
-	cancel          context.CancelFunc
-	waitingReleases atomic.Int64
-	turn            sync.Mutex
+	open   context.Context
+	cancel context.CancelFunc
+	// Each call that gets no answer adds a release, and those must not hold up the granted leases.
+	unanswered, granted releaseQueue
 }
 
 func newLeases(connection *connection) *leases {
@@ -152,23 +150,16 @@ func (s *leases) newLease(acquisition request, decision *Decision) *Lease {
 	return lease
 }
 
-// release sends a release. While Weir is away, releases take turns, so that they add little to its load.
+// release sends a release, which waits in a queue if Weir is away.
 func (s *leases) release(message request, isWeirAway bool) error {
 	send := func() (*Decision, error) { return s.connection.send(s.open, "release", message) }
-	var keptFree int64
 	if isWeirAway {
-		keptFree = roomForGranted
-	} else if _, err := send(); !errors.Is(err, ErrUnavailable) {
+		return s.unanswered.send(s.open, send)
+	}
+	if _, err := send(); !errors.Is(err, ErrUnavailable) {
 		return err
 	}
-	defer s.waitingReleases.Add(-1)
-	if s.waitingReleases.Add(1)+keptFree > maxWaitingReleases {
-		return fmt.Errorf("%w: too many releases are waiting for it", ErrUnavailable)
-	}
-	s.turn.Lock()
-	defer s.turn.Unlock()
-	_, err := retry(s.open, releasePatience, send)
-	return err
+	return s.granted.send(s.open, send)
 }
 
 // close releases every lease, and gives up on those that Weir does not confirm in time.
@@ -179,4 +170,21 @@ func (s *leases) close() {
 	}
 	releases.Wait()
 	s.cancel()
+}
+
+// releaseQueue has releases that wait while Weir is away. They take turns, to add little to its load.
+type releaseQueue struct {
+	waiting atomic.Int64
+	turn    sync.Mutex
+}
+
+func (q *releaseQueue) send(ctx context.Context, attempt func() (*Decision, error)) error {
+	defer q.waiting.Add(-1)
+	if q.waiting.Add(1) > maxWaitingReleases {
+		return fmt.Errorf("%w: too many releases are waiting for it", ErrUnavailable)
+	}
+	q.turn.Lock()
+	defer q.turn.Unlock()
+	_, err := retry(ctx, releasePatience, attempt)
+	return err
 }

@@ -266,11 +266,23 @@ faults:
       - { do: kill }
       - { do: check, expect: { error: unavailable } }
       - { do: wait, patience_ms: 50, expect: { error: unavailable } }
-      # The releases of these calls must not crowd out that of the lease.
-      - { do: acquire, times: 1000, expect: { error: unavailable } }
       - { do: release, expect: { error: unavailable } }
       - { do: wait, patience_ms: 20000, meanwhile: [do: start] }
       - { do: used, expect: { hour: 2, jobs: 0 } }
+
+  - name: the release of a granted lease does not wait behind those of calls that got no answer
+    policy: *policy
+    client: { timeout_ms: 250, relay: true }
+    steps:
+      - { do: acquire, patience_ms: 20000 }
+      - { do: kill }
+      - { do: acquire, expect: { error: unavailable } }
+      - { do: release, expect: { error: unavailable } }
+      # With no answer, the first release keeps its turn.
+      - { do: hold }
+      - { do: start }
+      - { do: used, expect: { hour: 1, jobs: 0 } }
+      - { do: pass }
 
   - name: with Weir frozen, a client fails closed, and waiting is charged once
     policy: *policy

@@ -9,21 +9,26 @@ use crate::{connection::Connection, error::Error, proto::LeaseRequest, retry::re
 
 /// While Weir is away, so many releases wait for it, each for so long. Other leases end by
 /// themselves.
-const MAX_WAITING: usize = 2000;
+const MAX_WAITING: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(60);
-/// Calls that got no answer leave this much room for the releases of leases that were granted.
-const ROOM_FOR_GRANTED: usize = 1000;
 
-/// The releases of a client and its clones. While Weir is away they take turns, so that they add
-/// little to its load.
+/// The releases of a client and its clones.
 pub struct Releases {
+    /// Each call that gets no answer adds a release, and those must not hold up the granted leases.
+    unanswered: ReleaseQueue,
+    granted: ReleaseQueue,
+}
+
+/// Releases that wait while Weir is away. They take turns, to add little to its load.
+struct ReleaseQueue {
     waiting: Semaphore,
     turn: Mutex<()>,
 }
 
 impl Releases {
     pub fn new() -> Self {
-        Self { waiting: Semaphore::new(MAX_WAITING), turn: Mutex::new(()) }
+        let queue = || ReleaseQueue { waiting: Semaphore::new(MAX_WAITING), turn: Mutex::new(()) };
+        Self { unanswered: queue(), granted: queue() }
     }
 
     pub async fn send(
@@ -41,12 +46,10 @@ impl Releases {
                 answer => return answer.map(drop),
             }
         }
-        let kept_free = if is_weir_away { ROOM_FOR_GRANTED } else { 0 };
-        let place = self.waiting.try_acquire().ok();
-        let _place = place
-            .filter(|_| self.waiting.available_permits() >= kept_free)
-            .ok_or_else(|| Status::unavailable("too many releases are waiting for it"))?;
-        let _turn = self.turn.lock().await;
+        let queue = if is_weir_away { &self.unanswered } else { &self.granted };
+        let full = |_| Status::unavailable("too many releases are waiting for it");
+        let _place = queue.waiting.try_acquire().map_err(full)?;
+        let _turn = queue.turn.lock().await;
         retry(PATIENCE, attempt).await.map(drop)
     }
 }

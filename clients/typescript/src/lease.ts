@@ -18,10 +18,8 @@ import { retry } from "./retry.js";
 /** A renewal is tried this soon after an acquisition or a renewal that got no answer. */
 const RETRY_RENEWAL_MS = 500;
 /** While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves. */
-const MAX_WAITING_RELEASES = 2000;
+const MAX_WAITING_RELEASES = 1000;
 const RELEASE_PATIENCE_MS = 60_000;
-/** Calls that got no answer leave this much room for the releases of leases that were granted. */
-const ROOM_FOR_GRANTED = 1000;
 
 interface LeaseRequest {
   attributes: Attributes;
@@ -107,12 +105,28 @@ export class Lease implements AsyncDisposable {
   }
 }
 
+/** Releases that wait while Weir is away. They take turns, to add little to its load. */
+class ReleaseQueue {
+  #waiting = 0;
+  #lastTurn: Promise<unknown> = Promise.resolve();
+
+  async send(attempt: () => Promise<Decision>, signal: AbortSignal): Promise<void> {
+    if (this.#waiting >= MAX_WAITING_RELEASES) throw new UnavailableError("too many releases are waiting for it");
+    this.#waiting += 1;
+    // A release that waits does not keep the process from ending.
+    const takeTurn = () => retry(RELEASE_PATIENCE_MS, attempt, { signal, ref: false });
+    this.#lastTurn = this.#lastTurn.then(takeTurn, takeTurn).finally(() => (this.#waiting -= 1));
+    await this.#lastTurn;
+  }
+}
+
 /** The leases of one connection, from their acquisition until Weir confirms their release. */
 export class Leases {
   readonly held = new Set<Lease>();
   readonly #closed = new AbortController();
-  #waitingReleases = 0;
-  #lastTurn: Promise<unknown> = Promise.resolve();
+  // Each call that gets no answer adds a release, and those must not hold up the granted leases.
+  readonly #unanswered = new ReleaseQueue();
+  readonly #granted = new ReleaseQueue();
 
   constructor(readonly connection: Connection) {}
 
@@ -135,23 +149,16 @@ export class Leases {
     }
   }
 
-  /** While Weir is away, releases take turns, so that they add little to its load. */
+  /** Sends a release, which waits in a queue if Weir is away. */
   async release(request: Partial<LeaseRequest>, isWeirAway: boolean): Promise<void> {
     const send = () => this.connection.send("release", request, readDecision);
+    if (isWeirAway) return this.#unanswered.send(send, this.#closed.signal);
     try {
-      if (!isWeirAway) return void (await send());
+      await send();
     } catch (error) {
       if (!(error instanceof UnavailableError)) throw error;
+      await this.#granted.send(send, this.#closed.signal);
     }
-    const keptFree = isWeirAway ? ROOM_FOR_GRANTED : 0;
-    if (this.#waitingReleases + keptFree >= MAX_WAITING_RELEASES) {
-      throw new UnavailableError("too many releases are waiting for it");
-    }
-    this.#waitingReleases += 1;
-    // A release that waits does not keep the process from ending.
-    const takeTurn = () => retry(RELEASE_PATIENCE_MS, send, { signal: this.#closed.signal, ref: false });
-    this.#lastTurn = this.#lastTurn.then(takeTurn, takeTurn).finally(() => (this.#waitingReleases -= 1));
-    await this.#lastTurn;
   }
 
   /** Releases every lease, and gives up on those that Weir does not confirm in time. */

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -14,10 +15,8 @@ from .retry import retry
 # A renewal is tried this soon after an acquisition or a renewal that got no answer.
 RETRY_RENEWAL = 0.5
 # While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
-MAX_WAITING_RELEASES = 2000
+MAX_WAITING_RELEASES = 1000
 RELEASE_PATIENCE = 60
-# Calls that got no answer leave this much room for the releases of leases that were granted.
-ROOM_FOR_GRANTED = 1000
 
 
 class AsyncLease:
@@ -92,14 +91,32 @@ class AsyncLease:
                 self.lost.set()
 
 
+class ReleaseQueue:
+    """Releases that wait while Weir is away. They take turns, to add little to its load."""
+
+    def __init__(self) -> None:
+        self._waiting = 0
+        self._turn = asyncio.Lock()
+
+    async def send(self, attempt: Callable[[], Awaitable[Decision]]) -> None:
+        if self._waiting >= MAX_WAITING_RELEASES:
+            raise UnavailableError("too many releases are waiting for it")
+        self._waiting += 1
+        try:
+            async with self._turn:
+                await retry(RELEASE_PATIENCE, attempt)
+        finally:
+            self._waiting -= 1
+
+
 class Leases:
     """The leases of one connection, from their acquisition until Weir confirms their release."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.held: dict[AsyncLease, asyncio.Task[WeirError | None]] = {}
-        self._waiting_releases = 0
-        self._turn = asyncio.Lock()
+        # Each call that gets no answer adds a release, and those must not hold up the granted leases.
+        self._unanswered, self._granted = ReleaseQueue(), ReleaseQueue()
 
     async def acquire(self, call: Call, patience: float) -> AsyncLease:
         if call.dry_run:
@@ -116,21 +133,14 @@ class Leases:
         return AsyncLease(self, lease, decision)
 
     async def release(self, request: Json, *, is_weir_away: bool) -> None:
-        """While Weir is away, releases take turns, so that they add little to its load."""
+        """Sends a release, which waits in a queue if Weir is away."""
         send = partial(self.connection.send, "release", request, read_decision)
-        if not is_weir_away:
-            with suppress(UnavailableError):
-                await send()
-                return
-        kept_free = ROOM_FOR_GRANTED if is_weir_away else 0
-        if self._waiting_releases + kept_free >= MAX_WAITING_RELEASES:
-            raise UnavailableError("too many releases are waiting for it")
-        self._waiting_releases += 1
+        if is_weir_away:
+            return await self._unanswered.send(send)
         try:
-            async with self._turn:
-                await retry(RELEASE_PATIENCE, send)
-        finally:
-            self._waiting_releases -= 1
+            await send()
+        except UnavailableError:
+            await self._granted.send(send)
 
     async def close(self) -> None:
         """Releases every lease, and gives up on those that Weir does not confirm in time."""
