@@ -12,16 +12,23 @@ use crate::{connection::Connection, error::Error, proto::LeaseRequest, retry::re
 const MAX_WAITING: usize = 1000;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The releases of a client and its clones. While Weir is away they take turns, so that they add
-/// little to its load.
+/// The releases of a client and its clones.
 pub struct Releases {
+    /// Each call that gets no answer adds a release, and those must not hold up the granted leases.
+    unanswered: ReleaseQueue,
+    granted: ReleaseQueue,
+}
+
+/// Releases that wait while Weir is away. They take turns, to add little to its load.
+struct ReleaseQueue {
     waiting: Semaphore,
     turn: Mutex<()>,
 }
 
 impl Releases {
     pub fn new() -> Self {
-        Self { waiting: Semaphore::new(MAX_WAITING), turn: Mutex::new(()) }
+        let queue = || ReleaseQueue { waiting: Semaphore::new(MAX_WAITING), turn: Mutex::new(()) };
+        Self { unanswered: queue(), granted: queue() }
     }
 
     pub async fn send(
@@ -39,9 +46,10 @@ impl Releases {
                 answer => return answer.map(drop),
             }
         }
+        let queue = if is_weir_away { &self.unanswered } else { &self.granted };
         let full = |_| Status::unavailable("too many releases are waiting for it");
-        let _place = self.waiting.try_acquire().map_err(full)?;
-        let _turn = self.turn.lock().await;
+        let _place = queue.waiting.try_acquire().map_err(full)?;
+        let _turn = queue.turn.lock().await;
         retry(PATIENCE, attempt).await.map(drop)
     }
 }
