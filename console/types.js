@@ -15,7 +15,7 @@
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
  * @typedef {{ used: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
- * @typedef {Rule & { from: string, shared: boolean, shadow: boolean, size: number, usage: Usage | null }} Limit
+ * @typedef {Rule & { from: string, shared: boolean, can_reset: boolean, shadow: boolean, size: number, usage: Usage | null }} Limit
  * @typedef {{ key: string, from: Source, revoked: boolean }} Key
  * @typedef {{ subject: string, limit: string, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
  * @typedef {{ subject: string, endpoint: string | null, until: string | null, reason: string, no_effect: string | null }} Block

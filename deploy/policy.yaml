@@ -2,6 +2,11 @@
 domain: api
 help: https://example.com/limits
 
+# The configs for nginx, Caddy and Traefik overwrite these headers on every route.
+forward_auth:
+  attributes: { tenant: X-Org, user: X-User }
+  hits: X-Cost
+
 endpoints:
   login: POST /v1/login
   health: /healthz

@@ -14,6 +14,7 @@ build = {
   modules = {
     ["kong.plugins.weir.handler"] = "kong/plugins/weir/handler.lua",
     ["kong.plugins.weir.http"] = "kong/plugins/weir/http.lua",
+    ["kong.plugins.weir.releases"] = "kong/plugins/weir/releases.lua",
     ["kong.plugins.weir.schema"] = "kong/plugins/weir/schema.lua",
   },
 }

@@ -10,14 +10,32 @@ http:
         # With `cors`, a browser's preflights are free and its page may read a 429.
         address: http://127.0.0.1:8080/auth/traefik/api/cors
         # Behind a load balancer this must be true. The load balancer must then drop any
-        # X-Forwarded-Method and X-Forwarded-Uri that a client sends, or the client picks its endpoint.
+        # X-Forwarded-Method, -Uri and -Host that a client sends, or the client picks its endpoint.
+        trustForwardHeader: false
+        maxResponseBodySize: 65536
+
+    # Removes each header under the policy's `forward_auth`, or a client could forge it.
+    # Every router that asks Weir must begin with this.
+    drop-identity:
+      headers:
+        customRequestHeaders: { X-Org: "", X-User: "", X-Cost: "" }
+
+    # An authentication service says who the client is.
+    authenticate:
+      forwardAuth:
+        address: http://127.0.0.1:4180/auth
+        authResponseHeaders: [X-Org, X-User, X-Cost]
         trustForwardHeader: false
         maxResponseBodySize: 65536
 
   routers:
     app:
       rule: PathPrefix(`/`)
-      middlewares: [weir]
+      middlewares: [drop-identity, weir]
+      service: app
+    with-auth:
+      rule: PathPrefix(`/with-auth/`)
+      middlewares: [drop-identity, authenticate, weir]
       service: app
 
   services:

@@ -259,7 +259,7 @@ components:
       name: client
       in: path
       required: true
-      description: As /top and the metrics name it. That is a tenant, an IP address, key:HASH or anonymous.
+      description: As /top and the metrics name it. That is a tenant, an IP address, a network, key:HASH or anonymous.
       schema: { type: string }
 
   requestBodies:
@@ -478,6 +478,7 @@ components:
               sentence: { type: string }
               from: { type: string, examples: [limits, tier pro, tenant acme, shared, override] }
               shared: { type: boolean }
+              can_reset: { type: boolean, description: A reset of this client clears it }
               shadow: { type: boolean }
               size: { type: integer }
               usage:
@@ -490,7 +491,7 @@ components:
                   in_cooldown: { type: boolean }
                   retry_after_ms: { type: [integer, "null"] }
         overrides: { type: array, items: { $ref: "#/components/schemas/Override" } }
-        blocks: { type: array, items: { $ref: "#/components/schemas/Block" }, description: Its own and its tier's }
+        blocks: { type: array, items: { $ref: "#/components/schemas/Block" }, description: "Its own, its networks' and its tier's" }
         refusals: { type: array, items: { $ref: "#/components/schemas/TopRow" } }
         unreadable: { type: array, items: { enum: [usage, refusals] }, description: What is missing because the store did not answer }
         notes: { type: array, items: { type: string } }

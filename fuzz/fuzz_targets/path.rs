@@ -72,13 +72,29 @@ fn as_servers_see(target: &str) -> Vec<Vec<String>> {
     seen
 }
 
+/// Keeps every place in the segment that the part of the pattern so far can reach.
+fn fits_segment(mut part: &str, segment: &str) -> bool {
+    let mut reached = vec![0];
+    loop {
+        let (text, rest) = part.split_at(part.find(['*', '{']).unwrap_or(part.len()));
+        let text = decode(text);
+        reached.retain(|&at| segment[at..].starts_with(&text));
+        let Some(first) = reached.first().map(|at| at + text.len()) else { return false };
+        if rest.is_empty() {
+            return reached.iter().any(|at| at + text.len() == segment.len());
+        }
+        let is_name = rest.starts_with('{');
+        part = if is_name { rest.split_once('}').unwrap().1 } else { &rest[1..] };
+        let places = first + usize::from(is_name)..=segment.len();
+        reached = places.filter(|&at| segment.is_char_boundary(at)).collect();
+    }
+}
+
 /// Keeps every place in the path that the pattern so far can reach.
 fn matches_plainly(pattern: &str, path: &[String]) -> bool {
     let mut reached = vec![0];
     for part in pattern.split('/').filter(|part| !part.is_empty()) {
-        let fits = |at: usize| {
-            at < path.len() && (part == "*" || part.starts_with('{') || decode(part) == path[at])
-        };
+        let fits = |at: usize| at < path.len() && fits_segment(part, &path[at]);
         reached = match reached.first() {
             Some(&first) if part == "**" => (first..=path.len()).collect(),
             _ => reached.into_iter().filter(|&at| fits(at)).map(|at| at + 1).collect(),

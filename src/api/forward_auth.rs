@@ -1,6 +1,6 @@
 //! `/auth/GATEWAY/DOMAIN`: a gateway asks, before each request, whether to let it through.
 
-use std::{borrow::Cow, time::Duration};
+use std::{borrow::Cow, num::IntErrorKind, time::Duration};
 
 use axum::{
     body::Body,
@@ -15,8 +15,8 @@ use crate::{
     decision::{Ask, Attributes, Call, Decision, Intent},
     directory::parse_address,
     policy::{
-        Addresses,
-        attribute::{API_KEY, CORS_ORIGIN, CORS_PREFLIGHT, METHOD, PATH, REMOTE_ADDRESS},
+        Addresses, ForwardAuth,
+        attribute::{API_KEY, CORS_ORIGIN, CORS_PREFLIGHT, HOST, METHOD, PATH, REMOTE_ADDRESS},
     },
     proto::{PROBLEM_JSON, envoy::as_text},
 };
@@ -39,6 +39,7 @@ struct Gateway {
     address: HeaderName,
     method: HeaderName,
     uri: HeaderName,
+    host: HeaderName,
     /// It passes on our status and body.
     relays_refusals: bool,
 }
@@ -47,12 +48,14 @@ static NGINX: Gateway = Gateway {
     address: HeaderName::from_static("x-real-ip"),
     method: HeaderName::from_static("x-original-method"),
     uri: HeaderName::from_static("x-original-uri"),
+    host: HeaderName::from_static("x-original-host"),
     relays_refusals: false,
 };
 static TRAEFIK_OR_CADDY: Gateway = Gateway {
     address: HeaderName::from_static("x-forwarded-for"),
     method: HeaderName::from_static("x-forwarded-method"),
     uri: HeaderName::from_static("x-forwarded-uri"),
+    host: HeaderName::from_static("x-forwarded-host"),
     relays_refusals: true,
 };
 static KEY_HEADERS: [HeaderName; 2] = [HeaderName::from_static("x-api-key"), header::AUTHORIZATION];
@@ -108,16 +111,22 @@ pub async fn check(
         }
     };
     let domain = percent_decode_str(domain).decode_utf8_lossy();
-    let intent = Intent::Ask(Ask { hits: Some(1), ..Ask::default() });
     let options = match PathOptions::parse(frontend, segments) {
         Ok(options) => options,
         Err(error) => return error.into_response(),
     };
-    let attributes = gateway.attributes(headers, trusted_proxies, options.cors);
-    let timeout = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT));
-    let call = Call { timeout, ..Call::new(&domain, attributes, intent) };
-    match frontend.decide(&frontend.policy(), &call).await {
-        Ok(decision) => gateway.answer(&decision, headers),
+    let active = frontend.policy();
+    let answer = async {
+        let domain = frontend.native_domain(&active, &domain)?;
+        let named = &domain.forward_auth;
+        let attributes = gateway.attributes(headers, trusted_proxies, named, options.cors);
+        let intent = Intent::Ask(Ask { hits: Some(hits(headers, named)), ..Ask::default() });
+        let timeout = Some(options.timeout.unwrap_or(DEFAULT_TIMEOUT));
+        let call = Call { timeout, ..Call::new(&domain.name, attributes, intent) };
+        Ok(gateway.answer(&frontend.decide_in(&active, domain, &call).await?, headers))
+    };
+    match answer.await {
+        Ok(response) => response,
         // The calls of an unknown domain are not limited.
         Err(CallError::NotFound(_)) => Response::default(),
         // The gateway shows this to the end client.
@@ -126,11 +135,33 @@ pub async fn check(
     }
 }
 
+/// Gives a header's last value, which is the gateway's own if it has added to a client's.
+fn last_value<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<Cow<'a, str>> {
+    headers.get_all(name).iter().next_back().map(|value| as_text(value.as_bytes()))
+}
+
+/// Gives the number of hits that a request counts as. Anything but a whole number counts as 1.
+fn hits(headers: &HeaderMap, named: &ForwardAuth) -> u64 {
+    let cost = named.hits.as_ref().and_then(|name| last_value(headers, name));
+    cost.map_or(1, |cost| match cost.parse::<u64>() {
+        Ok(hits) => hits,
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => u64::MAX,
+        Err(_) => 1,
+    })
+}
+
+/// Reduces the spellings of a host to one, with no port, no final dot and no capital letters.
+fn plain_host(host: &str) -> String {
+    let port = host.rsplit_once(':').filter(|(_, port)| !port.contains(']'));
+    port.map_or(host, |(name, _)| name).trim_end_matches('.').to_ascii_lowercase()
+}
+
 impl Gateway {
     fn attributes<'a>(
         &self,
         headers: &'a HeaderMap,
         trusted_proxies: &Addresses,
+        named: &'a ForwardAuth,
         reads_cors: bool,
     ) -> Attributes<'a> {
         let all = |name| headers.get_all(name).iter().map(HeaderValue::as_bytes);
@@ -144,13 +175,16 @@ impl Gateway {
                 break;
             }
         }
-        let last = |name| all(name).next_back().map(as_text);
+        let last = |name| last_value(headers, name);
         let request =
             [(REMOTE_ADDRESS, address), (METHOD, last(&self.method)), (PATH, last(&self.uri))];
         let keys = KEY_HEADERS.iter().flat_map(all).map(|key| (API_KEY, Some(as_text(key))));
         let cors =
             CORS_HEADERS.iter().filter(|_| reads_cors).map(|(name, header)| (*name, last(header)));
-        let pairs = request.into_iter().chain(keys).chain(cors);
+        let host =
+            named.needs_host.then(|| (HOST, last(&self.host).map(|it| plain_host(&it).into())));
+        let own = named.attributes.iter().map(|(name, header)| (&**name, last(header)));
+        let pairs = request.into_iter().chain(keys).chain(cors).chain(host).chain(own);
         pairs.filter_map(|(name, value)| Some((Cow::from(name), value?))).collect()
     }
 

@@ -55,11 +55,20 @@ impl Frontend {
         active: &'a ActivePolicy,
         call: &'a Call<'a>,
     ) -> Result<Decision<'a>, CallError> {
-        match active.policy.domain(call.domain) {
-            Some(AnyDomain::Native(domain)) => self.decide_in(active, domain, call).await,
+        self.decide_in(active, self.native_domain(active, call.domain)?, call).await
+    }
+
+    /// Finds the domain for a call of such a protocol, and counts the call if there is none.
+    pub(super) fn native_domain<'a>(
+        &self,
+        active: &'a ActivePolicy,
+        name: &str,
+    ) -> Result<&'a Domain, CallError> {
+        match active.policy.domain(name) {
+            Some(AnyDomain::Native(domain)) => Ok(domain),
             Some(AnyDomain::Descriptors(_)) => Err(self.invalid(NEEDS_DESCRIPTORS)),
             None => {
-                self.count_unknown_domain(active, call.domain)?;
+                self.count_unknown_domain(active, name)?;
                 Err(CallError::NotFound("no policy has this domain".into()))
             }
         }

@@ -162,7 +162,7 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
         let status = statuses.find_map(|status| ResponseStatus::parse(&status));
         Intent::Report(UsageReport { reservation: lease, status, ..report })
     } else {
-        Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease })
+        Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease, status: None })
     })
 }
 
@@ -170,7 +170,8 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
 fn to_response(decision: &Decision<'_>, descriptors: usize) -> RateLimitResponse {
     let problem = decision.problem();
     let code = if problem.is_some() { Code::OverLimit } else { Code::Ok }.into();
-    let status = DescriptorStatus { code, ..decision.binding().map(to_status).unwrap_or_default() };
+    let status =
+        DescriptorStatus { code, ..decision.shown_binding().map(to_status).unwrap_or_default() };
     let headers =
         decision.headers().into_iter().map(|(name, value)| HeaderValue { key: name.into(), value });
     // The content type goes only with a body, since on an allowed call Envoy would add it to the

@@ -54,8 +54,8 @@ async fn ask(
     let ask = Ask {
         hits,
         meters: amounts(&request.meters),
-        lease: None,
         reservation: reservation.map(Cow::from),
+        ..Ask::default()
     };
     let idempotency_key =
         request_fingerprint(reservation.unwrap_or("check"), &request.idempotency_key, request);
@@ -125,7 +125,7 @@ pub async fn acquire(
         hits,
         meters: amounts(&request.meters),
         lease: Some(Cow::from(&lease)),
-        reservation: None,
+        ..Ask::default()
     };
     let call = checked_call(frontend, &request.domain, &request.attributes, Intent::Ask(ask))?;
     decide(frontend, Call { idempotency_key, timeout, ..call }).await

@@ -1,7 +1,8 @@
 //! Reads what one client has used of each of its limits, and resets them, for the admin API.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::hash_map::Entry, sync::Arc, time::Duration};
 
+use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
@@ -96,13 +97,23 @@ impl<'a> Account<'a> {
         (limits.collect(), error)
     }
 
+    /// Says whether a reset of the client clears what it has used under this rule. Of
+    /// the shared rules, that holds only for a network's, where one counter is all its own.
+    pub fn can_reset(&self, rule: &Rule) -> bool {
+        let sized = rule.shared_by().zip(self.subject.client.network());
+        let is_own_network = sized.is_some_and(|(size, network)| size.is_size_of(network));
+        !rule.shared || is_own_network && rule.options.per.len() == 1 && !rule.options.fair
+    }
+
     /// Gives the rules that a reset of this limit clears, or of all limits if none is named. The
     /// rules of every tier are among them, since the client's calls may bring another tier.
     pub fn resettable(&self, limit: Option<&str>) -> Vec<&'a Rule> {
-        let Subject { domain, tenant, .. } = self.subject;
+        let Subject { domain, tenant, client, .. } = self.subject;
         let own_limits = tenant.map(|tenant| &tenant.limits);
         let layers = own_limits.into_iter().chain(&domain.tiers).chain([&domain.limits]);
-        let rules = layers.flat_map(|layer| layer.rules());
+        let layers = layers.filter(|_| !matches!(client, Client::Network(_)));
+        let rules = layers.chain([&domain.shared]).flat_map(|layer| layer.rules());
+        let rules = rules.filter(|rule| self.can_reset(rule));
         let wanted = limit.map(|name| domain.limit_names.find(name));
         let rules = rules.filter(|rule| wanted.is_none_or(|number| number == Some(rule.number)));
         rules.unique_by(|rule| (rule.counter, rule.options.per.is_empty())).collect()
@@ -111,15 +122,21 @@ impl<'a> Account<'a> {
     /// Clears the client's counters under these rules, with those for `per` values and leases.
     pub async fn reset(&self, limiter: &Limiter, rules: &[&Rule]) -> Result<(), StoreError> {
         let own_key = self.subject.client.key(&self.subject.domain.name);
-        let has_more_keys = |rule: &Rule| !rule.options.per.is_empty() || rule.needs_lease();
-        let all_keys = if rules.iter().any(|rule| has_more_keys(rule)) {
-            limiter.store.keys_beside(own_key).await?
-        } else {
-            Vec::new()
-        };
+        let mut keys_by_tag = HashMap::<Key, Vec<Key>>::default();
         for rule in rules {
+            let mut key = own_key;
+            if rule.shared {
+                planner::each_key(rule, &self.subject, own_key, |of_network| key = of_network);
+            }
+            let keys = if rule.options.per.is_empty() && !rule.needs_lease() {
+                std::slice::from_ref(&key)
+            } else {
+                match keys_by_tag.entry(key) {
+                    Entry::Occupied(found) => found.into_mut(),
+                    Entry::Vacant(place) => place.insert(limiter.store.keys_beside(key).await?),
+                }
+            };
             let clear = |&key: &Key| Counter::new(key, rule.counter, rule.limit, Op::Clear, 0);
-            let keys = if has_more_keys(rule) { &all_keys } else { std::slice::from_ref(&own_key) };
             for keys in keys.chunks(MAX_COUNTERS) {
                 let plan = Plan::applying(keys.iter().map(clear).collect());
                 limiter.store.exact().apply(Arc::new(plan), None).await?;

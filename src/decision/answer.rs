@@ -8,9 +8,9 @@ use super::Attributes;
 use crate::{
     activity::Verdict,
     counters::{Cause, Fit, Reading},
-    directory::{BlockEnd, Client},
+    directory::{BlockEnd, Client, parse_address},
     limit::{Kind, Millis},
-    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Rule},
+    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Rule, attribute::REMOTE_ADDRESS},
     storage::system_time,
 };
 
@@ -112,6 +112,9 @@ impl<'a> LimitState<'a> {
         let advice = advice(self.wait());
         let message =
             options.message.as_ref().map(|message| format!(" {message}")).unwrap_or_default();
+        if options.is_hidden() {
+            return format!("A limit has refused this call. {advice}{message}");
+        }
         format!(
             "The limit '{name}' ({}) {cause}. {advice}{message}",
             limit.describe(options.meter.as_deref())
@@ -161,6 +164,24 @@ impl<'a> Decision<'a> {
     /// Gives the limit that speaks for the call.
     pub fn binding(&self) -> Option<&LimitState<'a>> {
         LimitState::binding(self.enforced())
+    }
+
+    /// Gives the limit that speaks for the call among those that the end client may hear of. A call
+    /// that a hidden limit refuses has none.
+    pub fn shown_binding(&self) -> Option<&LimitState<'a>> {
+        let is_shown = |state: &&LimitState<'a>| !state.rule.options.is_hidden();
+        let states = self.enforced().filter(|state| is_shown(state) || state.reading.refuses());
+        LimitState::binding(states).filter(is_shown)
+    }
+
+    /// Gives the name under which the call is listed if this limit refuses it. That is its client,
+    /// or its network where all the clients of a network are counted together.
+    pub(super) fn listed_as(&self, limit: &str) -> Client<'a> {
+        let rule = self.limits.iter().map(|state| state.rule).find(|rule| *rule.name == *limit);
+        let network = rule.and_then(Rule::shared_by).and_then(|size| {
+            Some(size.around(self.attributes.values(REMOTE_ADDRESS).find_map(parse_address)?))
+        });
+        network.map_or(self.client, Client::of_network)
     }
 
     /// Gives the name of what refused the call, or None if it may pass.

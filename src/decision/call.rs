@@ -59,6 +59,8 @@ pub struct Ask<'a> {
     pub lease: Option<Cow<'a, str>>,
     /// An ID marks the meters' amounts as estimates, which a report may replace.
     pub reservation: Option<Cow<'a, str>>,
+    /// The status of the response, which is known beforehand only when a log is replayed.
+    pub status: Option<ResponseStatus>,
 }
 
 /// What a call says was spent, is given back or has ended.

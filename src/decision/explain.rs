@@ -10,7 +10,7 @@ use crate::{
     limit::{Calendar, Kind},
     policy::{
         Domain, Rule,
-        attribute::{API_KEY, ENDPOINT, RELEASE, REMOTE_ADDRESS, SPENT, TIER},
+        attribute::{API_KEY, ENDPOINT, LEASE, RELEASE, REMOTE_ADDRESS, SPENT, TIER, needed_for},
     },
     storage::system_time,
 };
@@ -95,7 +95,17 @@ impl<'a> Explanation<'a> {
                 rule.options.per.iter().filter(|name| subject.counted_values(name).is_empty())
             {
                 self.notes.push(format!(
-                    "The call has no `{name}`, so `{}` counts it by its client.",
+                    "The call has no `{}`, so `{}` counts it by its client.",
+                    needed_for(name),
+                    rule.name
+                ));
+            }
+            for network in rule.options.network_size().iter().flat_map(|&it| subject.networks(it)) {
+                self.notes.push(format!("`{}` counts it in the network {network}.", rule.name));
+            }
+            if rule.options.statuses.is_some() && !subject.has(LEASE) {
+                self.notes.push(format!(
+                    "The call has no `lease`, so `{}` counts it whatever its status.",
                     rule.name
                 ));
             }

@@ -9,7 +9,7 @@ use super::{
     Account, AccountLimit, DecideError, LimitState, Limiter, Subject,
     account::USAGE_TIMEOUT,
     answer::Bar,
-    planner::Planned,
+    planner::{self, Planned},
     prepared::Prepared,
     rules,
     sample::{CounterPlace, RefusedCall, depends_on_attributes},
@@ -54,7 +54,7 @@ enum Refuses {
 pub enum Barrier {
     /// The `deny` list has the client, or else this address or endpoint of its calls.
     Denied { address: Option<String>, endpoint: Option<String> },
-    /// The subject is the client, its tier, or an address that its calls come from.
+    /// The subject is the client, its tier, or an address or network that its calls come from.
     Blocked { subject: Arc<str>, block: Block },
     /// The client's calls name two tenants or keys.
     Conflict,
@@ -237,12 +237,13 @@ impl Account<'_> {
 
         let own_key = client.key(&domain.name);
         for (counter, rule) in counters.iter_mut().zip(&rules) {
-            if let Some(CounterPlace::Key(name)) = call.place_under(rule)
-                && let Some(key) = own_key.sibling(name)
-            {
-                counter.key = key;
-                let extras = counter.extras.iter_mut();
-                extras.for_each(|extras| extras.client_key = extras.client_key.and(Some(key)));
+            let key = match call.place_under(rule) {
+                Some(CounterPlace::Key(name)) => own_key.sibling(name),
+                Some(&CounterPlace::Pool(key)) => Some(key),
+                Some(CounterPlace::Usual) | None => None,
+            };
+            if let Some(key) = key {
+                planner::move_counter(counter, rule, key, own_key);
             }
         }
         let timeout = call.timeout.map(Duration::from_millis);
@@ -260,12 +261,7 @@ impl Account<'_> {
             rules.iter().zip(readings).zip(amounts).filter_map(|((rule, reading), amount)| {
                 Some((LimitState { rule: as_written(rule)?.1, reading }, amount))
             });
-        let pools = own_rules.iter().filter_map(|&(_, rule)| {
-            let reading = call.pool_reading(rule)?;
-            let shadow = self.subject.is_in_shadow(Some(rule));
-            Some((LimitState { rule, reading: Reading { shadow, ..reading } }, 1))
-        });
-        let refusing = states.chain(pools).filter(|(state, _)| state.reading.refuses());
+        let refusing = states.filter(|(state, _)| state.reading.refuses());
         let refusing = refusing.sorted_by_key(|(state, _)| std::cmp::Reverse(state.reading.fit));
         Ok(refusing.map(|(state, amount)| Barrier::of_limit(state, amount)).collect())
     }
@@ -279,7 +275,7 @@ impl Account<'_> {
             let (matches, excepts, per) = Default::default();
             let place = call.place_under(rule);
             Rule {
-                unlimited: matches!(place, None | Some(CounterPlace::Pool { .. })),
+                unlimited: place.is_none(),
                 // A shared limit counts a call that lacks its `per` under the client's own key.
                 shared: rule.shared && !matches!(place, Some(CounterPlace::Key(_))),
                 options: Options { matches, excepts, per, ..rule.options.clone() },
@@ -346,16 +342,5 @@ impl RefusedCall {
     /// Says where this call was counted under the rule, if the sample has that.
     fn place_under(&self, rule: &Rule) -> Option<&CounterPlace> {
         self.counters.iter().find(|met| *met.limit == *rule.name).map(|met| &met.place)
-    }
-
-    /// Gives the reading of a shared counter with `per`, if it has refused this call, has kept its
-    /// size and still has no room.
-    fn pool_reading(&self, rule: &Rule) -> Option<Reading> {
-        let &CounterPlace::Pool { size, fits_at } = self.place_under(rule)? else { return None };
-        let at = system_time();
-        let wait =
-            |fits_at: Millis| fits_at.checked_sub(at).filter(|&wait| wait > 0).map(Fit::After);
-        let fit = fits_at.map_or(Some(Fit::Never), wait).filter(|_| size == rule.limit.size())?;
-        Some(Reading { at, used: size, fit, ..Reading::default() })
     }
 }

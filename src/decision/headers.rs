@@ -25,17 +25,29 @@ const MAX_IETF_POLICIES: usize = 8;
 /// A scheme, the longest name of a host, and a port fit in this.
 const MAX_ORIGIN_BYTES: usize = 300;
 
+/// These are each draft's names for what is left of a limit, and for the time that this holds for.
+const DRAFT_11: [char; 2] = ['r', 't'];
+const DRAFT_12: [char; 2] = ['a', 'w'];
+
+/// The families that write the same headers.
+type Families = &'static [HeaderFamily];
+const X_RATELIMIT: Families = &[HeaderFamily::XRateLimit];
+const IETF: Families = &[HeaderFamily::Ietf, HeaderFamily::Ietf12];
+
 type ResponseHeader = (Cow<'static, str>, String);
 
 impl<'a> Decision<'a> {
     /// Gives the headers for the end client, in the families that the policy has chosen.
     pub fn headers(&self) -> Vec<ResponseHeader> {
         let mut headers = Vec::with_capacity(4);
-        if self.domain.headers.contains(&HeaderFamily::XRateLimit) {
-            headers.extend(self.binding_by_meter().flat_map(x_ratelimit));
+        // Beside a refusal by a limit that a family leaves out, what the others have left misleads.
+        let refusing = self.enforced().filter(|state| state.reading.refuses());
+        let refusing = LimitState::binding(refusing);
+        if refusing.is_none_or(|state| self.is_in(X_RATELIMIT, state)) {
+            headers.extend(self.binding_by_meter(X_RATELIMIT).flat_map(x_ratelimit));
         }
-        if self.domain.headers.contains(&HeaderFamily::Ietf) && self.enforced().next().is_some() {
-            headers.extend(self.ietf());
+        if self.shown_in(IETF).next().is_some() && refusing.is_none_or(|it| self.is_in(IETF, it)) {
+            headers.extend(self.ietf(refusing));
         }
         headers.extend(self.wait().map(|wait| (RETRY_AFTER.into(), seconds(wait).to_string())));
         if let Some(origin) = self.refused_by().and_then(|_| self.origin()) {
@@ -52,27 +64,43 @@ impl<'a> Decision<'a> {
         })
     }
 
+    /// Says whether any of these families tells of a limit.
+    fn is_in(&self, families: Families, state: &LimitState<'_>) -> bool {
+        let own = state.rule.options.headers.as_deref().unwrap_or(&self.domain.headers);
+        own.iter().any(|family| families.contains(family))
+    }
+
+    fn shown_in(&self, families: Families) -> impl Iterator<Item = &LimitState<'a>> {
+        self.enforced().filter(move |state| self.is_in(families, state))
+    }
+
     /// Gives the limit that speaks for requests, and then the one that speaks for each meter.
-    fn binding_by_meter(&self) -> impl Iterator<Item = &LimitState<'a>> {
+    fn binding_by_meter(&self, families: Families) -> impl Iterator<Item = &LimitState<'a>> {
         let meter_of = |state: &LimitState<'a>| state.rule.options.meter.as_deref();
         let meters = self.enforced().filter_map(meter_of).sorted_unstable().dedup();
         iter::once(None).chain(meters.map(Some)).filter_map(move |meter| {
-            LimitState::binding(self.enforced().filter(|state| meter_of(state) == meter))
+            LimitState::binding(self.shown_in(families).filter(|state| meter_of(state) == meter))
         })
     }
 
-    /// Writes the two headers of draft-ietf-httpapi-ratelimit-headers-11.
-    fn ietf(&self) -> [ResponseHeader; 2] {
+    /// Writes the two headers of draft-ietf-httpapi-ratelimit-headers.
+    fn ietf(&self, refusing: Option<&LimitState<'a>>) -> [ResponseHeader; 2] {
         // `Retry-After` may not come before the end of a window that is named.
-        let states = match self.refused_by() {
-            Some(_) => self.binding().into_iter().collect_vec(),
-            None => self.binding_by_meter().take(MAX_IETF_POLICIES).collect_vec(),
+        let states = match refusing {
+            Some(state) => vec![state],
+            None => self.binding_by_meter(IETF).take(MAX_IETF_POLICIES).collect_vec(),
         };
         let policies =
-            states.iter().copied().chain(self.enforced()).unique_by(|state| state.rule.number);
+            states.iter().copied().chain(self.shown_in(IETF)).unique_by(|state| state.rule.number);
+        let mut items = states.iter().map(|state| {
+            ietf_state(
+                state,
+                if self.is_in(&[HeaderFamily::Ietf12], state) { DRAFT_12 } else { DRAFT_11 },
+            )
+        });
         [
             (IETF_POLICY.into(), policies.take(MAX_IETF_POLICIES).map(ietf_policy).join(", ")),
-            (IETF_STATE.into(), states.into_iter().map(ietf_state).join(", ")),
+            (IETF_STATE.into(), items.join(", ")),
         ]
     }
 }
@@ -137,12 +165,13 @@ fn ietf_policy(state: &LimitState<'_>) -> String {
     format!("{name};q={size}{window}{}", unit.unwrap_or_default())
 }
 
-fn ietf_state(state: &LimitState<'_>) -> String {
+fn ietf_state(state: &LimitState<'_>, [left_key, time_key]: [char; 2]) -> String {
     let (name, left) = (quoted(&state.rule.name), state.remaining().min(IETF_MAX));
     match state.rule.limit.kind {
-        Kind::Concurrent => format!("{name};r={left}"),
+        Kind::Concurrent => format!("{name};{left_key}={left}"),
         _ => {
-            format!("{name};r={left};t={}", seconds(state.wait().unwrap_or(state.reading.full_in)))
+            let time = seconds(state.wait().unwrap_or(state.reading.full_in));
+            format!("{name};{left_key}={left};{time_key}={time}")
         }
     }
 }

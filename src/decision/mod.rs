@@ -120,6 +120,7 @@ impl Limiter {
             Prepared::new(&subject, &call.intent, metrics)?;
         let _permit = self.waiting_room.admit(&mut planned.counters, call.timeout);
         if matches!(call.intent, Intent::Usage) {
+            planned.leave_out_hidden();
             let scopes = planned.rules.iter().map(|rule| rules::describe_scope(&subject, rule));
             decision.scopes = scopes.collect();
             decision.limits = look(&self.store, planned, call.timeout).await?;
@@ -203,7 +204,8 @@ impl Limiter {
         traces::describe(&subject.domain.name, verdict, limit);
         if let Some(limit) = limit {
             let endpoint = subject.endpoint_names().next();
-            self.metrics.refused(verdict, metrics, &subject.client.shown(), endpoint, limit);
+            let client = decision.listed_as(limit).shown();
+            self.metrics.refused(verdict, metrics, &client, endpoint, limit);
         }
         // A client that is refused is on a list already.
         if !matches!(verdict, Verdict::Limited) {

@@ -25,6 +25,12 @@ impl Planned<'_> {
     fn with_capacity(counters: usize) -> Self {
         Self { counters: Vec::with_capacity(counters), rules: Vec::with_capacity(counters) }
     }
+
+    /// Drops the limits that the end client is not to hear of.
+    pub fn leave_out_hidden(&mut self) {
+        let pairs = self.counters.drain(..).zip(self.rules.drain(..));
+        (self.counters, self.rules) = pairs.filter(|(_, rule)| !rule.options.is_hidden()).unzip();
+    }
 }
 
 /// What a call does under one rule.
@@ -152,6 +158,12 @@ fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Ope
         (None, Some(hits)) => match (hits, cost(rule, subject)) {
             (_, 0) => None,
             (0, cost) => Operation::look(cost),
+            // To take the hit and give it back at once is to take nothing.
+            (hits, cost)
+                if rule.options.statuses.as_ref().is_some_and(|it| !it.count(ask.status)) =>
+            {
+                Operation::new(Op::Check, hits.saturating_mul(cost), None)
+            }
             (hits, cost) => {
                 // The hit is taken at once, so that requests in flight cannot pass the limit.
                 let lease = ask.lease.as_deref().filter(|_| rule.options.statuses.is_some());
@@ -203,7 +215,7 @@ fn cost(rule: &Rule, subject: &Subject<'_>) -> u64 {
 
 /// Hands the key of each of the rule's counters to `found`. If the call lacks an attribute of the
 /// rule's `per`, it hands over none and returns false.
-fn each_key(
+pub fn each_key(
     rule: &Rule,
     subject: &Subject<'_>,
     client_key: Key,
@@ -231,6 +243,29 @@ fn each_key(
     !values.iter().any(Vec::is_empty)
 }
 
+/// Makes a key that goes with a counter's. No `per` attribute is named "", so it is no counter's.
+fn companion_key(key: Key, purpose: &str, name: &str) -> Key {
+    key.beside(["", purpose, key.as_str(), name])
+}
+
+fn receipt_key(key: Key, id: &str) -> Key {
+    companion_key(key, "note", id)
+}
+
+/// Gives the key of a client's cooldown and fair share under the counter that has this `key`.
+fn key_of_client_under(rule: &Rule, key: Key, client_key: Key) -> Key {
+    if rule.shared { companion_key(key, "client", client_key.as_str()) } else { key }
+}
+
+/// Moves a counter to another key. Its lease becomes one that no caller holds.
+pub fn move_counter(counter: &mut Counter, rule: &Rule, key: Key, client_key: Key) {
+    counter.key = key;
+    if let Some(extras) = &mut counter.extras {
+        extras.receipt_key = extras.receipt_key.map(|_| receipt_key(key, ""));
+        extras.client_key = extras.client_key.map(|_| key_of_client_under(rule, key, client_key));
+    }
+}
+
 fn counter(
     rule: &Rule,
     subject: &Subject<'_>,
@@ -239,16 +274,13 @@ fn counter(
     operation: &Operation<'_>,
 ) -> Counter {
     let Rule { limit, options, .. } = rule;
-    // No `per` attribute is named "", so these keys are no counter's.
-    let beside = |purpose: &str, name: &str| key.beside(["", purpose, key.as_str(), name]);
     let of_tier = |weight: &&Factor| Some(weight.number) == subject.tier;
     let weight = || options.weights.iter().find(of_tier).map_or(1, |weight| weight.factor);
     let keeps_client_apart = options.cooldown.is_some() || options.fair;
     let extras = Extras {
         shadow: subject.is_in_shadow(Some(rule)),
-        receipt_key: operation.id.map(|id| beside("note", id)),
-        client_key: keeps_client_apart
-            .then(|| if rule.shared { beside("client", client_key.as_str()) } else { key }),
+        receipt_key: operation.id.map(|id| receipt_key(key, id)),
+        client_key: keeps_client_apart.then(|| key_of_client_under(rule, key, client_key)),
         cooldown: options
             .cooldown
             .map(|cooldown| if operation.only_looks { 0 } else { cooldown.length() }),

@@ -5,9 +5,12 @@ use std::iter;
 use smallvec::SmallVec;
 
 use super::Subject;
-use crate::policy::{
-    Condition, Layer, Options, Origin, Rule,
-    attribute::{CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, TENANT, TIER},
+use crate::{
+    directory::Client,
+    policy::{
+        Condition, Layer, Options, Origin, Rule,
+        attribute::{CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, TENANT, TIER},
+    },
 };
 
 /// Rules, each with where the policy has it.
@@ -66,14 +69,17 @@ pub fn describe_scope(subject: &Subject<'_>, rule: &Rule) -> String {
     rule.describe_scope(matches.iter().filter(is_open), excepts)
 }
 
-/// Gives the rules that are not ruled out by conditions on the attributes that are `known`.
+/// Gives the rules that are not ruled out by conditions on the attributes that are `known`. A
+/// network has only those that count all of it together.
 fn possible<'a>(subject: &Subject<'a>, known: impl Fn(&str) -> bool + Copy) -> Rules<'a> {
+    let is_possible = |rule: &&Rule| match subject.client {
+        Client::Network(network) => rule.shared_by().is_some_and(|size| size.is_size_of(network)),
+        _ => may_apply(rule, subject, known),
+    };
     let mut rules = Rules::new();
     each_layer(subject, |origin, layer, is_overridden| {
         let active = layer.rules().iter().filter(|rule| !rule.unlimited && !is_overridden(rule));
-        rules.extend(
-            active.filter(|rule| may_apply(rule, subject, known)).map(|rule| (origin, rule)),
-        );
+        rules.extend(active.filter(is_possible).map(|rule| (origin, rule)));
     });
     rules
 }

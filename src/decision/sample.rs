@@ -10,14 +10,14 @@ use super::{
     Amounts, Ask, Attributes, Call, Decision, Intent, Limiter, Subject, answer::Bar, planner,
 };
 use crate::{
-    counters::{Cause, Fit},
+    counters::Cause,
     directory::{Client, parse_address},
     limit::Millis,
     policy::{
         Rule,
         attribute::{ENDPOINT, REMOTE_ADDRESS, TENANT, TIER},
     },
-    storage::system_time,
+    storage::Key,
     telemetry::DomainMetrics,
 };
 
@@ -61,9 +61,8 @@ pub(super) enum CounterPlace {
     Usual,
     /// The counter has a key beside the client's. This is its name, a hash of the `per` values.
     Key(String),
-    /// The counter is shared, and has `per` values. Nothing but time frees it for one client, so it
-    /// is enough to keep the size that it had and when the call fits, or None for never.
-    Pool { size: u64, fits_at: Option<Millis> },
+    /// The counter is shared, and has this key, which is a hash of its `per` values.
+    Pool(Key),
 }
 
 /// Says whether it takes more than the client, its tier and the call's endpoints to tell which of
@@ -125,7 +124,7 @@ impl RefusedCall {
             meters: Amounts(meters.collect()),
             // It stands for a new lease, so no caller may hold it.
             lease: self.has_lease.then(|| crate::id::random_id().into()),
-            reservation: None,
+            ..Ask::default()
         })
     }
 }
@@ -144,20 +143,16 @@ fn met_counters(
     let met = decision.limits.iter().zip(planned.counters);
     let met = met.filter(|(state, _)| depends_on_attributes(state.rule));
     let met = met.sorted_by_key(|(state, _)| !state.reading.refuses());
-    let met = met.unique_by(|(state, _)| state.rule.number).filter_map(|(state, counter)| {
+    let met = met.unique_by(|(state, _)| state.rule.number).map(|(state, counter)| {
         let rule = state.rule;
         let place = if rule.options.per.is_empty() {
             CounterPlace::Usual
         } else if !rule.shared || counter.key == own_key {
             CounterPlace::Key(counter.key.as_str().into())
-        } else if state.reading.fit == Fit::Now {
-            return None;
         } else {
-            // The time is rounded, so that the refusals of a flood make one sample.
-            let fits_at = state.wait().map(|wait| (system_time() + wait).next_multiple_of(100));
-            CounterPlace::Pool { size: rule.limit.size(), fits_at }
+            CounterPlace::Pool(counter.key)
         };
-        Some(MetCounter { limit: rule.name.to_string(), place })
+        MetCounter { limit: rule.name.to_string(), place }
     });
     met.take(MAX_ITEMS).collect()
 }
@@ -208,6 +203,9 @@ impl Limiter {
         {
             let sample = RefusedCall::new(subject, call, ask, decision, by);
             let sample = json(serde_json::to_string(&sample));
+            if let network @ Client::Network(_) = decision.listed_as(by) {
+                activity.refusals.add(&domain.name, network.to_string(), sample.clone());
+            }
             activity.refusals.add(&domain.name, client.to_string(), sample);
         }
     }

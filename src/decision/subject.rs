@@ -179,6 +179,7 @@ impl<'a> Subject<'a> {
             }
             Client::Key(_) => domain.default_tier,
             Client::Address(_) | Client::Anonymous => domain.anonymous_tier,
+            Client::Network(_) => None,
         };
         self.flaws.has_unknown_tier = has_unknown_tier.get();
     }
@@ -270,7 +271,7 @@ impl<'a> Subject<'a> {
 
     fn is_denied(&self) -> bool {
         let deny = &self.domain.deny;
-        self.is_tenant_in(deny)
+        self.is_client_in(deny)
             || self.endpoints.iter().any(|endpoint| deny.endpoints.contains(endpoint))
             || self.addresses.iter().any(|&address| deny.addresses.contains(address))
     }
@@ -279,14 +280,18 @@ impl<'a> Subject<'a> {
     /// since it could be the forged one.
     fn is_exempt(&self) -> bool {
         let allow = &self.domain.allow;
-        self.is_tenant_in(allow)
+        self.is_client_in(allow)
             || self.is_certainly_at(|endpoint| allow.endpoints.contains(&endpoint))
             || !self.addresses.is_empty()
                 && self.addresses.iter().all(|&address| allow.addresses.contains(address))
     }
 
-    fn is_tenant_in(&self, list: &AccessList) -> bool {
-        matches!(self.client, Client::Tenant(name) if list.tenants.contains(name))
+    fn is_client_in(&self, list: &AccessList) -> bool {
+        match self.client {
+            Client::Tenant(name) => list.tenants.contains(name),
+            Client::Network(network) => list.addresses.covers(network),
+            _ => false,
+        }
     }
 
     /// Whether every server would take the call for an endpoint that passes the test. Only then may

@@ -9,7 +9,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    policy::{KeyHash, Mistake, check_name, lowercase, unwrap_ipv4},
+    policy::{KeyHash, Mistake, NetworkSize, check_name, lowercase, parse_network, unwrap_ipv4},
     storage::Key,
     telemetry::OTHER,
 };
@@ -32,6 +32,8 @@ pub enum Client<'a> {
     /// start of its hash, so that it can be named as it is shown.
     Key([u8; 12]),
     Address(ClientNetwork),
+    /// All the addresses of a wider network. No call has this client, but blocks and lists name it.
+    Network(IpNet),
     /// All the calls that say nothing of who makes them.
     Anonymous,
 }
@@ -39,6 +41,23 @@ pub enum Client<'a> {
 impl<'a> Client<'a> {
     pub fn of_key(hash: KeyHash) -> Self {
         Self::Key(std::array::from_fn(|index| hash.0[index]))
+    }
+
+    /// Gives the client that stands for a network, which may be as small as one address.
+    pub fn of_network(network: IpNet) -> Self {
+        let address = Self::Address(ClientNetwork::of(network.addr()));
+        if address.network() == Some(network) { address } else { Self::Network(network) }
+    }
+
+    /// Gives the addresses that the client stands for, if it goes by its addresses.
+    pub fn network(&self) -> Option<IpNet> {
+        match *self {
+            Self::Address(ClientNetwork(address)) => {
+                Some(IpNet::new_assert(address, if address.is_ipv4() { 32 } else { 64 }))
+            }
+            Self::Network(network) => Some(network),
+            Self::Tenant(_) | Self::Key(_) | Self::Anonymous => None,
+        }
     }
 
     /// Reads a client as it is shown. Any address of a network stands for that network.
@@ -57,6 +76,7 @@ impl<'a> Client<'a> {
             _ if shown == OTHER || !looks_like_another_client(shown) => {
                 check_name(shown).map(Self::Tenant)
             }
+            _ if shown.parse::<IpNet>().is_ok() => Self::parse_network(shown),
             _ => Err(Mistake::new(
                 format!("`{shown}` does not name one client"),
                 format!(
@@ -64,6 +84,16 @@ impl<'a> Client<'a> {
                 ),
             )),
         }
+    }
+
+    fn parse_network(shown: &str) -> Result<Self, Mistake> {
+        let network = Some(parse_network(shown)?.trunc()).filter(|&it| NetworkSize::is_usable(it));
+        network.map(Self::of_network).ok_or_else(|| {
+            Mistake::new(
+                format!("the network `{shown}` is too wide, or is only a part of one client"),
+                "write /8 to /32 for IPv4, or /16 to /64 for IPv6; the policy's `deny` takes any",
+            )
+        })
     }
 
     /// Gives the name of the tenant that is shown in this way.
@@ -77,6 +107,7 @@ impl<'a> Client<'a> {
             Self::Tenant(name) => Key::new([domain, "tenant", name]),
             Self::Key(hash) => Key::new([domain, "key", &hex::encode(hash)]),
             Self::Address(network) => Key::new([domain, "address", &network.to_string()]),
+            Self::Network(network) => Key::new([domain, "network", &network.to_string()]),
             Self::Anonymous => Key::new([domain, "anonymous"]),
         }
     }
@@ -95,6 +126,7 @@ impl<'a> Client<'a> {
             Self::Tenant(name) => name.into(),
             Self::Key(hash) => format!("key:{}", hex::encode(hash)).into(),
             Self::Address(network) => network.to_string().into(),
+            Self::Network(network) => network.to_string().into(),
             Self::Anonymous => "anonymous".into(),
         }
     }

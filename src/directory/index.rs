@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Client, DirectoryRecord, IndexEntry};
+use super::{Client, DirectoryRecord, IndexEntry, blocks::BlockedSizes};
 use crate::policy::{Domain, KeyHash, lowercase};
 
 /// With this many shards, each is small enough that its growth stalls no call.
@@ -31,6 +31,7 @@ pub struct TenantIndex {
     keys: DashMap<u64, Arc<IndexEntry>, RandomState>,
     /// This counts the entries that have a block.
     with_blocks: AtomicUsize,
+    pub(super) blocked_sizes: BlockedSizes,
     writes: AtomicUsize,
     summary: Mutex<IndexSummary>,
 }
@@ -49,6 +50,7 @@ impl Default for TenantIndex {
             entries: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
             keys: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
             with_blocks: AtomicUsize::new(0),
+            blocked_sizes: BlockedSizes::default(),
             writes: AtomicUsize::new(0),
             summary: Mutex::default(),
         }
@@ -151,6 +153,9 @@ impl TenantIndex {
 
         let [old, new] = [&old, &new].map(|entry| entry.as_ref().map(|entry| &entry.record));
         let has_blocks = |record: &DirectoryRecord| !record.blocks.is_empty();
+        if new.is_some_and(has_blocks) {
+            self.blocked_sizes.note(subject);
+        }
         self.with_blocks.fetch_add(new.is_some_and(has_blocks).into(), Relaxed);
         self.with_blocks.fetch_sub(old.is_some_and(has_blocks).into(), Relaxed);
         self.summary.lock().replace(subject, old, new);

@@ -26,12 +26,13 @@ impl Addresses {
 
     /// An IPv6 address that carries an IPv4 one is in the set if either of the two is.
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.has(address) || address.is_ipv6() && self.has(unwrap_ipv4(address))
+        self.covers(address.into()) || address.is_ipv6() && self.covers(unwrap_ipv4(address).into())
     }
 
-    fn has(&self, address: IpAddr) -> bool {
-        let after = self.networks.partition_point(|network| network.network() <= address);
-        self.networks[..after].last().is_some_and(|network| network.contains(&address))
+    /// Says whether all of a network is in the set.
+    pub fn covers(&self, network: IpNet) -> bool {
+        let after = self.networks.partition_point(|own| own.network() <= network.addr());
+        self.networks[..after].last().is_some_and(|own| own.contains(&network))
     }
 }
 

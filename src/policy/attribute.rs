@@ -1,11 +1,15 @@
 //! The attributes that mean something to Weir. Any other is just text to `match` and `per`.
 
+use super::NetworkSize;
+
 pub const TENANT: &str = "tenant";
 pub const TIER: &str = "tier";
 pub const API_KEY: &str = "api_key";
 pub const REMOTE_ADDRESS: &str = "remote_address";
 pub const METHOD: &str = "method";
 pub const PATH: &str = "path";
+/// Forward auth sends the host that a request is for. In any other call it is the user's own.
+pub const HOST: &str = "host";
 pub const ENDPOINT: &str = "endpoint";
 /// A browser's `Origin` header, which a refusal repeats so that the page may read it.
 pub const CORS_ORIGIN: &str = "cors_origin";
@@ -17,6 +21,11 @@ pub const LEASE: &str = "lease";
 pub const RELEASE: &str = "release";
 /// Beside `release`, the status of the response. In any other call it is the user's own.
 pub const STATUS: &str = "status";
+
+/// Gives the attribute that a call must bring for a name under `per`.
+pub fn needed_for(name: &str) -> &str {
+    if NetworkSize::of(name).is_some() { REMOTE_ADDRESS } else { name }
+}
 
 /// Says whether the attribute is one that tells what a `ShouldRateLimit` call does, and not who
 /// makes it.

@@ -70,7 +70,10 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
              usage back, write {was} again, which callers may spell either way"
         ))
     });
-    let [was, is] = [old, new].map(|domain| format!("{}, on {}", domain.shadow, domain.calendar));
+    let [was, is] = [old, new].map(|domain| {
+        let headers = domain.forward_auth.describe().map(|headers| format!(", with {headers}"));
+        format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
+    });
     let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
     respelt.into_iter().chain(settings.map(PolicyChange::plain))
 }

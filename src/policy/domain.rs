@@ -3,6 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
+use http::HeaderName;
+use itertools::Itertools;
 
 use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
 use crate::limit::{Calendar, Millis, OnStoreFailure};
@@ -16,7 +18,9 @@ pub struct Domain {
 
     /// The body of each refusal repeats this text.
     pub help: Option<Box<str>>,
+    /// These headers tell of each limit that names none of its own.
     pub headers: Vec<HeaderFamily>,
+    pub forward_auth: ForwardAuth,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
     pub unknown_keys_are_clients: bool,
     pub calendar: Calendar,
@@ -44,7 +48,44 @@ pub struct Domain {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeaderFamily {
     XRateLimit,
+    /// The fields of draft-ietf-httpapi-ratelimit-headers-11.
     Ietf,
+    /// The same fields, with the names that draft 12 gives their parameters.
+    Ietf12,
+}
+
+impl HeaderFamily {
+    pub(super) const ALL: [Self; 3] = [Self::XRateLimit, Self::Ietf, Self::Ietf12];
+
+    /// Gives the family's name in a policy.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::XRateLimit => "x-ratelimit",
+            Self::Ietf => "ietf",
+            Self::Ietf12 => "ietf-12",
+        }
+    }
+}
+
+/// What forward auth reads of a request, beside what it always does.
+#[derive(Debug, Default, PartialEq)]
+pub struct ForwardAuth {
+    /// Each attribute's name is in lower case, and comes with the header that holds it.
+    pub attributes: Vec<(Box<str>, HeaderName)>,
+    /// This header says how many hits a request counts as.
+    pub hits: Option<HeaderName>,
+    /// Some limit depends on the request's host.
+    pub needs_host: bool,
+}
+
+impl ForwardAuth {
+    /// Words which headers are read, or gives None if the policy names none.
+    pub fn describe(&self) -> Option<String> {
+        let attributes = self.attributes.iter().map(|(name, header)| (&**name, header));
+        let all = attributes.chain(self.hits.iter().map(|header| ("hits", header)));
+        let all = all.map(|(name, header)| format!("`{name}` from the header `{header}`"));
+        Some(all.sorted().join(" and ")).filter(|words| !words.is_empty())
+    }
 }
 
 /// A named client, with the settings and limits that it has of its own.

@@ -5,10 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{
-    Names, RequestPath,
-    route::{Route, Segment},
-};
+use super::{Names, RequestPath, route::Route, segment::Segment};
 
 /// A domain's endpoints, with the patterns that lead to them.
 #[derive(Debug, Default)]
@@ -36,6 +33,7 @@ pub struct Matches<'a> {
 #[derive(Debug, Default)]
 struct Branch {
     literals: HashMap<Box<str>, Branch>,
+    /// Every segment that has a wildcard leads here.
     any: Option<Box<Branch>>,
     /// Patterns that end here or go on with `**`, each with its endpoint.
     routes: Vec<(Route, usize)>,
@@ -76,8 +74,7 @@ impl Endpoints {
                 } else if let Some(captures) = route.matches(segments) {
                     found.push(*endpoint);
                     if !matches.endpoints.contains(endpoint) {
-                        let values =
-                            captures.iter().map(|&(name, at)| (name, segments[at].clone()));
+                        let values = captures.iter().map(|it| (it.name, it.value(segments)));
                         matches.captures.extend(values);
                     }
                 }
@@ -98,9 +95,9 @@ impl Endpoints {
 impl Branch {
     fn captures(&self, name: &str) -> bool {
         let mut segments = self.routes.iter().flat_map(|(route, _)| &route.segments);
-        segments.any(
-            |segment| matches!(segment, Segment::One(Some(own)) if own.eq_ignore_ascii_case(name)),
-        ) || self.literals.values().chain(self.any.as_deref()).any(|child| child.captures(name))
+        let is_it = |own: &str| own.eq_ignore_ascii_case(name);
+        segments.any(|segment| matches!(segment, Segment::One(one) if one.names().any(is_it)))
+            || self.literals.values().chain(self.any.as_deref()).any(|child| child.captures(name))
     }
 
     /// Hands `candidate` each pattern that could match the `rest` of a path.

@@ -13,11 +13,13 @@ pub mod files;
 mod key_hash;
 mod names;
 pub mod native;
+mod network_size;
 mod path;
 mod problem;
 mod rate;
 mod route;
 mod rule;
+mod segment;
 mod statuses;
 pub mod yaml;
 
@@ -25,11 +27,12 @@ pub use self::{
     addresses::{Addresses, parse_network, unwrap_ipv4},
     changes::{PolicyChange, changes},
     condition::{Condition, Glob},
-    domain::{AccessList, ApiKey, Domain, HeaderFamily, Origin, Tenant},
+    domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
     key_hash::KeyHash,
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
+    network_size::NetworkSize,
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_timeout},

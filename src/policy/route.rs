@@ -1,20 +1,10 @@
 //! One pattern of an endpoint, such as `POST /v1/reports/{report}/export`.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
-use super::{attribute, path::normalize_segment, problem::Mistake};
+use super::{problem::Mistake, segment::Segment};
 
 const MAX_SEGMENTS: usize = 64;
-
-/// What a pattern has between two slashes.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Segment {
-    Literal(Box<str>),
-    /// `*` or `{name}` matches any one segment.
-    One(Option<Box<str>>),
-    /// `**` matches any number of segments.
-    Many,
-}
 
 /// A pattern of paths, with the method that it is for if it names one.
 #[derive(Debug)]
@@ -23,8 +13,22 @@ pub struct Route {
     pub(super) segments: Vec<Segment>,
 }
 
-/// The name of a `{name}` segment, and the index of the path's segment that it matched.
-pub type Capture<'a> = (&'a str, usize);
+/// What a `{name}` has matched: this part of the path's segment with this index.
+pub struct Capture<'a> {
+    pub name: &'a str,
+    segment: usize,
+    part: Range<usize>,
+}
+
+impl Capture<'_> {
+    /// Takes the value from the path that was matched.
+    pub fn value<'p>(&self, path: &[Cow<'p, str>]) -> Cow<'p, str> {
+        match &path[self.segment] {
+            Cow::Borrowed(segment) => Cow::Borrowed(&segment[self.part.clone()]),
+            Cow::Owned(segment) => Cow::Owned(segment[self.part.clone()].to_owned()),
+        }
+    }
+}
 
 impl Route {
     pub(super) fn parse(text: &str) -> Result<Self, Mistake> {
@@ -57,7 +61,7 @@ impl Route {
             ));
         }
         let segments = path.split('/').filter(|segment| !segment.is_empty());
-        let segments: Vec<Segment> = segments.map(parse_segment).collect::<Result<_, _>>()?;
+        let segments: Vec<Segment> = segments.map(Segment::parse).collect::<Result<_, _>>()?;
         if segments.len() > MAX_SEGMENTS {
             return Err(mistake(
                 &format!("has more than {MAX_SEGMENTS} segments"),
@@ -84,15 +88,17 @@ impl Route {
         let (mut next, mut at) = (0, 0);
         let mut latest_many = None;
         loop {
+            let capture = |name, part| captures.push(Capture { name, segment: at, part });
             match (self.segments.get(next), path.get(at)) {
                 (None, None) => return Some(captures),
                 (Some(Segment::Many), _) if next + 1 == self.segments.len() => {
                     return Some(captures);
                 }
                 (Some(Segment::Many), _) => latest_many = Some((next, at, captures.len())),
-                (Some(Segment::One(name)), Some(_)) => {
-                    captures.extend(name.as_deref().map(|name| (name, at)));
-                    at += 1;
+                (Some(Segment::One(template)), Some(segment))
+                    if template.matches(segment, capture).is_some() =>
+                {
+                    at += 1
                 }
                 (Some(Segment::Literal(literal)), Some(segment)) if **literal == **segment => {
                     at += 1
@@ -110,37 +116,6 @@ impl Route {
     }
 }
 
-fn parse_segment(segment: &str) -> Result<Segment, Mistake> {
-    let mistake = |cause: &str, suggestion: &str| {
-        Err(Mistake::new(format!("`{segment}` {cause}"), suggestion))
-    };
-    let name = segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-    match (segment, name) {
-        ("*", _) => Ok(Segment::One(None)),
-        ("**", _) => Ok(Segment::Many),
-        (_, Some(name)) if attribute::is_reserved(name) => mistake(
-            "would let a caller set that attribute through the path",
-            &format!("give it another name, like `{{{name}_id}}`"),
-        ),
-        (_, Some(name))
-            if !name.is_empty()
-                && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c)) =>
-        {
-            Ok(Segment::One(Some(name.into())))
-        }
-        _ if segment.contains(['*', '{', '}']) => mistake(
-            "has a wildcard in part of a segment",
-            "a segment is plain text, `*`, `**` or `{name}`",
-        ),
-        _ if segment.starts_with(':') => mistake(
-            "looks like a parameter",
-            &format!("write `{{{}}}`, or %3A for a colon", &segment[1..]),
-        ),
-        ("." | "..", _) => mistake("never appears in a path once it is normalised", "remove it"),
-        _ => Ok(Segment::Literal(normalize_segment(segment).into())),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -150,7 +125,7 @@ mod tests {
         let (route, path) = (Route::parse(pattern).unwrap(), RequestPath::new(path));
         let found = route.matches(path.segments())?;
         Some(itertools::join(
-            found.iter().map(|(name, at)| format!("{name}={}", path.segments()[*at])),
+            found.iter().map(|it| format!("{}={}", it.name, it.value(path.segments()))),
             " ",
         ))
     }
@@ -174,7 +149,30 @@ mod tests {
     }
 
     #[test]
+    fn wildcards_match_parts_of_a_segment() {
+        for (pattern, path, expected) in [
+            ("/login.*", "/Login.JSON", Some("")),
+            ("/login.*", "/login", None),
+            ("/login*", "/login", Some("")),
+            ("/login.*", "/login.a/b", None),
+            ("/a*a", "/a", None),
+            ("/a%2A*", "/ab", None),
+            ("/{model}:generate", "/Large-2%3Agenerate", Some("model=large-2")),
+            ("/{model}:generate", "/a:b:generate", Some("model=a:b")),
+            ("/{model}:generate", "/:generate", None),
+            ("/{file}.{type}", "/a.tar.gz", Some("type=gz file=a.tar")),
+            ("/{file}.{type}", "/a.é.", Some("type=é. file=a")),
+            ("/v{version}", "/v", None),
+            ("/**/{a}-{b}.x/end", "/-1.x/2-3.x/end", Some("b=3 a=2")),
+        ] {
+            assert_eq!(captures(pattern, path).as_deref(), expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
     fn many_wildcards_on_a_long_path_finish() {
         assert_eq!(captures(&format!("{}/b", "/**/a".repeat(30)), &"/a".repeat(20_000)), None);
+        let segment = format!("/{}", "a".repeat(100_000));
+        assert_eq!(captures(&format!("/b{}", "*a".repeat(30)), &segment), None);
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{Condition, Statuses};
+use super::{Condition, HeaderFamily, NetworkSize, Statuses};
 use crate::limit::{CounterId, Kind, Limit, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
@@ -40,6 +40,8 @@ pub struct Options {
     /// The attributes whose values each get a counter. The names are in lower case, and sorted.
     pub per: Arc<[Box<str>]>,
     pub message: Option<Arc<str>>,
+    /// The headers that tell the end client of this limit. With None, the domain's setting holds.
+    pub headers: Option<Arc<[HeaderFamily]>>,
     /// What a request to an endpoint counts for, sorted by the endpoint's number.
     pub costs: Arc<[Factor]>,
     /// The name of what is counted, in lower case. With None, requests are counted.
@@ -53,6 +55,24 @@ pub struct Options {
     pub shadow: Shadow,
     /// With None, the domain's setting holds.
     pub on_store_failure: Option<OnStoreFailure>,
+}
+
+impl Options {
+    /// Says whether `match`, `except` or `per` has this attribute.
+    pub(super) fn names_attribute(&self, name: &str) -> bool {
+        let conditions = self.matches.iter().chain(&*self.excepts).map(|it| &it.attribute);
+        conditions.chain(&*self.per).any(|own| **own == *name)
+    }
+
+    /// Gives the size of the networks that `per` counts by, if it does.
+    pub fn network_size(&self) -> Option<NetworkSize> {
+        self.per.iter().find_map(|name| NetworkSize::of(name))
+    }
+
+    /// Says whether the end client is told nothing of the limit's size and usage.
+    pub fn is_hidden(&self) -> bool {
+        self.headers.as_ref().is_some_and(|families| families.is_empty())
+    }
 }
 
 /// The cost of one endpoint, or the weight of one tier.
@@ -102,6 +122,11 @@ impl Rule {
         self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
     }
 
+    /// Gives the size of the networks whose clients are all counted together, if the rule has such.
+    pub fn shared_by(&self) -> Option<NetworkSize> {
+        self.options.network_size().filter(|_| self.shared)
+    }
+
     /// Words the rule's statuses, its endpoints and these of its conditions, as clauses that each
     /// begin with a comma.
     pub fn describe_scope<'a>(
@@ -138,11 +163,13 @@ impl fmt::Display for Rule {
             weights,
             shadow,
             on_store_failure,
+            headers,
             message: _,
         } = &self.options;
         f.write_str(&self.limit.describe(meter.as_deref()))?;
         if !per.is_empty() {
-            write!(f, " for each {}", per.join(" and "))?;
+            let words = |name: &str| NetworkSize::of(name).map_or(name.into(), |it| it.to_string());
+            write!(f, " for each {}", per.iter().map(|name| words(name)).format(" and "))?;
         }
         if self.shared {
             f.write_str(if *fair {
@@ -164,6 +191,14 @@ impl fmt::Display for Rule {
         }
         if let Some(cooldown) = cooldown {
             write!(f, ", with a cooldown of {}", cooldown.with_count())?;
+        }
+        match headers.as_deref() {
+            None => {}
+            Some([]) => f.write_str(", hidden from clients")?,
+            Some(families) => {
+                let names = families.iter().map(|family| family.name());
+                write!(f, ", shown in the {} headers", names.format(" and "))?;
+            }
         }
         if shadow.on.is_some() {
             write!(f, ", {shadow}")?;

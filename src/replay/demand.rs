@@ -46,13 +46,15 @@ impl Demand {
     }
 
     /// Charges a call. `key` names the counter of a limit with `per`, and `period_end` is called
-    /// when a quota starts a new period.
+    /// when a quota starts a new period. An amount that comes back at once still needs room, as
+    /// one that `stays` does.
     pub fn add(
         &mut self,
         limit: &Limit,
         key: Option<Key>,
         at: Millis,
         amount: u64,
+        stays: bool,
         period_end: impl FnOnce() -> Millis,
     ) {
         // Counters that have run out are dropped before the map would grow.
@@ -61,7 +63,8 @@ impl Demand {
             self.per_key.reserve(self.per_key.len());
         }
         let counter = key.map_or(&mut self.counter, |key| self.per_key.entry(key).or_default());
-        let used = counter.charge(limit, at, amount, period_end);
+        let kept = if stays { amount } else { 0 };
+        let used = counter.charge(limit, at, kept, period_end) + u128::from(amount - kept);
         self.peak = self.peak.max(used.try_into().unwrap_or(u64::MAX));
     }
 }

@@ -8,7 +8,6 @@ use smallvec::SmallVec;
 use super::{counts::CallCounts, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
     activity::Verdict,
-    counters::Op,
     decision::{Call, Intent, offline::Decided},
     directory::{Client, TenantIndex},
     limit::Millis,
@@ -161,12 +160,12 @@ impl<'a> ReplayTally<'a> {
                 let amount = match &options.meter {
                     Some(meter) => ask.meters.of(meter),
                     None if options.costs.is_empty() => ask.hits,
-                    None => Some(&counters[number])
-                        .filter(|counter| counter.op == Op::Take)
-                        .map(|counter| counter.amount),
+                    None if ask.hits == Some(0) => None,
+                    None => Some(counters[number].amount),
                 };
                 let period_end = || counters[number].calendar.around(limit.rate.period, at).end;
-                client.demand(index).add(limit, key, at, amount.unwrap_or(0), period_end);
+                let stays = options.statuses.as_ref().is_none_or(|it| it.count(ask.status));
+                client.demand(index).add(limit, key, at, amount.unwrap_or(0), stays, period_end);
             }
             if cause == Some(&state.rule.name) {
                 index_of_cause = Some(index);

@@ -8,7 +8,7 @@ use crate::{
     limit::Kind,
     policy::{
         Origin, Rule,
-        attribute::{API_KEY, ENDPOINT, PATH, TENANT, TIER},
+        attribute::{API_KEY, ENDPOINT, PATH, TENANT, TIER, needed_for},
     },
 };
 
@@ -52,10 +52,12 @@ fn reason(
     if let Some(meter) = options.meter.as_ref().filter(|meter| !log.has_meter(meter)) {
         return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
     }
-    let conditions =
-        options.matches.iter().chain(&*options.excepts).map(|condition| &condition.attribute);
-    if let Some(name) = options.per.iter().chain(conditions).find(|name| !has_attribute(name)) {
-        let effect = if options.per.contains(name) { ", so it was counted by client" } else { "" };
+    if options.statuses.is_some() && !log.has_statuses() {
+        return Some("the log has no statuses, so every call counted; give --status-field".into());
+    }
+    let per = options.per.iter().map(|name| (needed_for(name), ", so it was counted by client"));
+    let conditions = options.matches.iter().chain(&*options.excepts).map(|it| (&*it.attribute, ""));
+    if let Some((name, effect)) = per.chain(conditions).find(|(name, _)| !has_attribute(name)) {
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
     }
     if counts.requests == 0 {

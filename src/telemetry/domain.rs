@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     activity::{Activity, DomainActivity, Verdict},
-    policy::{Domain, Rule},
+    policy::{Domain, Rule, attribute::needed_for},
 };
 
 /// Has a slot for each of a policy's numbered names and one for no name. A slot is filled when it
@@ -145,7 +145,8 @@ impl DomainMetrics {
 
     /// Counts a call that lacked an attribute of the rule's `per`.
     pub fn per_missing(&self, rule: &Rule) {
-        let need = || Need::Attributes(rule.options.per.iter().map(ToString::to_string).collect());
+        let names = rule.options.per.iter().map(|name| needed_for(name).to_owned());
+        let need = || Need::Attributes(names.collect());
         self.count_lack(&self.per_missing, "weir_per_missing_total", rule, need);
     }
 

@@ -145,4 +145,10 @@ function gateway.header_filter()
   end
 end
 
+function gateway.log()
+  if ngx.ctx.conf then
+    handler:log(ngx.ctx.conf)
+  end
+end
+
 return gateway

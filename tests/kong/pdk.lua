@@ -62,6 +62,7 @@ return {
     get_path = function() return normalize(ngx.var.request_uri:match("^[^?]*")) end,
   },
   response = {
+    get_status = function() return ngx.status end,
     set_headers = set_headers,
     -- In the access phase Kong keeps the answer for later, and never resumes the plugin.
     exit = function(status, body, headers)

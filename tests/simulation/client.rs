@@ -172,6 +172,7 @@ impl Client {
             meters: Amounts(estimate.map(|tokens| ("tokens".into(), tokens)).into_iter().collect()),
             lease: (self.kind == Kind::Leases).then(|| id.as_str().into()),
             reservation: estimate.map(|_| id.as_str().into()),
+            status: None,
         };
         let once = (self.twist == Twist::Named).then(|| id.as_str().into());
         let call = Call { idempotency_key: once, ..self.call(Intent::Ask(ask)) };

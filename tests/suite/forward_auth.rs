@@ -1,7 +1,12 @@
 //! Forward auth: by itself, and behind real nginx, Caddy and Traefik on the configs in deploy/.
 
-use std::{fs, process::Command};
+use std::{fs, process::Command, sync::LazyLock};
 
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode},
+    response::{AppendHeaders, IntoResponse},
+};
 use rustix::process::Signal;
 
 use crate::support::{
@@ -22,12 +27,89 @@ http {
     include weir.conf;
 }";
 
+/// On deploy/policy.yaml, with limits by user and by host for the tenant `hooli`.
 async fn weir() -> Weir {
-    Weir::start("", &["--policy", &format!("{DEPLOY}/policy.yaml")]).await
+    let hooli = "tenants:
+  hooli:
+    limits:
+      minute: 20/min
+      each-user: { rate: 4/min, per: [user] }
+      one-host: { rate: 0/min, match: { host: closed.example } }";
+    let policy = config("policy.yaml").1.replace("domain: api\n", "").replace("tenants:", hooli);
+    Weir::start(&policy, &[]).await
 }
 
+/// The port of an authentication service. It takes a cookie like `hooli/ann/3` for a tenant, a
+/// user and a cost, of which it names those that are not empty.
+static AUTHENTICATION_PORT: LazyLock<u16> = LazyLock::new(|| {
+    let answer = async |headers: HeaderMap| {
+        let Some(cookie) = headers.get("cookie") else {
+            return StatusCode::UNAUTHORIZED.into_response();
+        };
+        let parts =
+            ["x-org", "x-user", "x-cost"].into_iter().zip(cookie.to_str().unwrap().split('/'));
+        AppendHeaders(parts.filter(|(_, value)| !value.is_empty())).into_response()
+    };
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    listener.set_nonblocking(true).unwrap();
+    // It has a thread of its own, since it outlives the test that starts it.
+    std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let serve = async {
+            axum::serve(
+                tokio::net::TcpListener::from_std(listener)?,
+                Router::new().fallback(answer),
+            )
+            .await
+        };
+        runtime.block_on(serve)
+    });
+    port
+});
+
 fn config(file: &'static str) -> (&'static str, String) {
-    (file.rsplit('/').next().unwrap(), fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap())
+    let text = fs::read_to_string(format!("{DEPLOY}/{file}")).unwrap();
+    (file.rsplit('/').next().unwrap(), text.replace(":4180", &format!(":{}", *AUTHENTICATION_PORT)))
+}
+
+/// For a gateway whose anonymous client has used up its limit.
+async fn only_authentication_says_who_is_counted(gateway: &Gateway) {
+    let refuser = async |cookie: &str, header: (&str, &str)| {
+        let headers = [("cookie", cookie.as_bytes()), (header.0, header.1.as_bytes())];
+        let answer = gateway.request("GET /with-auth/a", &headers).await;
+        assert!([200, 429].contains(&answer.status), "{cookie} {header:?}: {}", answer.status);
+        (answer.status == 429).then(|| answer.json()["limit"].as_str().unwrap().to_owned())
+    };
+    let plain = ("accept", "*/*");
+    assert_eq!(gateway.request("GET /with-auth/a", &[("x-org", b"hooli")]).await.status, 401);
+    assert_eq!(refuser("hooli/ann/3", ("x-org", "acme")).await, None);
+    let seen = gateway.app.requests.lock().last().unwrap().1.to_lowercase();
+    assert!(seen.contains("x-org: hooli") && !seen.contains("acme"), "{seen}");
+    assert_eq!(refuser("hooli/ann/2", plain).await.unwrap(), "each-user");
+
+    let forged = [
+        ("x-org", "acme"),
+        ("x-user", "bob"),
+        ("x-cost", "0"),
+        ("connection", "x-org"),
+        ("connection", "x-user"),
+        ("connection", "x-cost"),
+    ];
+    for header in forged {
+        assert_eq!(refuser("hooli/ann/2", header).await.unwrap(), "each-user", "{header:?}");
+        // The service lets this client in, and names no tenant.
+        assert_eq!(refuser("//", header).await.unwrap(), "minute", "{header:?}");
+    }
+    assert_eq!(refuser("hooli/ann/", ("x-cost", "0")).await, None);
+    assert_eq!(refuser("hooli/ann/", plain).await.unwrap(), "each-user");
+
+    for name in ["x-forwarded-host", "x-original-host"] {
+        assert_eq!(refuser("hooli/bob/", (name, "closed.example")).await, None);
+    }
+    for host in ["closed.example", "CLOSED.example.:8443"] {
+        assert_eq!(refuser("hooli/bob/", ("host", host)).await.unwrap(), "one-host");
+    }
 }
 
 async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
@@ -50,13 +132,15 @@ async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
     let many: Vec<String> = (0..120).map(|number| format!("x-filler-{number}")).collect();
     let many: Vec<(&str, &[u8])> = many.iter().map(|name| (&**name, &b"1"[..])).collect();
     assert_eq!(gateway.request("GET /", &many).await.status, 429);
-    let forged: [(&str, &[u8]); 10] = [
+    let forged: [(&str, &[u8]); 12] = [
         ("x-forwarded-for", b"203.0.113.9"),
         ("x-real-ip", b"203.0.113.9"),
         ("x-forwarded-uri", b"/healthz"),
         ("x-original-uri", b"/healthz"),
         ("tenant", b"acme"),
         ("x-tenant", b"acme"),
+        ("x-org", b"acme"),
+        ("x_org", b"acme"),
         ("x-api-key", b"made-up-\xff"),
         ("connection", b"x-forwarded-for, x-real-ip, x-forwarded-uri, x-original-uri"),
         ("upgrade", b"websocket"),
@@ -81,6 +165,7 @@ async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
     assert_eq!(use_up("POST /v1//Login?a=1", &bearer, 2).await.json()["limit"], "login");
     assert_eq!(gateway.app.requests.lock().len(), 3 + 1 + 5 + 2);
     gateway.check_cors("/").await;
+    only_authentication_says_who_is_counted(gateway).await;
 }
 
 /// On weir.conf with this edit, and with these further files.
@@ -180,6 +265,18 @@ async fn the_client_is_the_last_hop_that_is_not_trusted() {
         ("nginx/api/cors/timeout=2s/", 200),
     ] {
         assert_eq!(ask(&weir, route, &[]).await.status, status, "{route}");
+    }
+}
+
+#[tokio::test]
+async fn a_cost_that_is_not_a_whole_number_counts_as_one() {
+    let weir = Weir::start("forward_auth: { hits: X-Cost }\nlimits: { hour: 20/hour }", &[]).await;
+    let too_many = "9".repeat(30);
+    let costs = [("5", 15), ("0", 15), ("-3", 14), ("2.5", 13), ("", 12), ("lots", 11)];
+    for (cost, left) in costs.into_iter().chain([(&*too_many, 11)]) {
+        let answer = ask(&weir, "caddy/api", &[("x-cost", cost.as_bytes())]).await;
+        assert_eq!(answer.number("x-ratelimit-remaining"), Some(left), "{cost}");
+        assert_eq!(answer.status == 429, cost == too_many, "{cost}");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The Kong plugin, in real nginx over the stand-in in tests/kong.
 
-use std::{fs, process::Command};
+use std::{fs, process::Command, sync::atomic::Ordering::SeqCst};
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -87,6 +87,32 @@ async fn browsers_and_grpc_clients_can_read_a_refusal() {
     kong.use_up("GET /", &[], 3, 1).await;
     kong.check_cors("/").await;
     check_grpc_refusal(grpc_port).await;
+}
+
+#[tokio::test]
+async fn only_failures_count_and_a_place_is_held_until_the_response_ends() {
+    let (kong, weir) = start().await;
+    let until_unused =
+        async |limit| eventually(limit, async || weir.used("acme", limit).await.0 == 0).await;
+    let unlock = async |status: &str| {
+        kong.request("POST /v1/unlock", &[ACME[0], ("x-answer-with", status.as_bytes())]).await
+    };
+    for _ in 0..3 {
+        assert_eq!(unlock("200").await.status, 200);
+        until_unused("guesses").await;
+    }
+    let guesses = join_all((0..5).map(|_| unlock("401"))).await;
+    assert_eq!(guesses.iter().filter(|answer| answer.status == 401).count(), 2);
+
+    let export = async || kong.request("POST /v1/exports", &ACME).await;
+    kong.app.streaming.store(true, SeqCst);
+    tokio::join!(export(), async {
+        kong.app.until_it_has(3 + 2 + 1).await;
+        assert_eq!(export().await.json()["limit"], "exports");
+        kong.app.streaming.store(false, SeqCst);
+    });
+    until_unused("exports").await;
+    assert_eq!(unlock("200").await.json()["limit"], "guesses");
 }
 
 #[tokio::test]

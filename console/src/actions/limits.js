@@ -65,7 +65,7 @@ export const blockClient = (context, { client }) => block(context, "client", nam
 /** @param {Context} context */
 export const blockAnyClient = (context) =>
   block(context, "client", "one client",
-    field("Client", input("client", { required: true }), ["A tenant or its API key, an IP address, ", code("key:HASH"), " or ", code("anonymous"), "."]));
+    field("Client", input("client", { required: true }), ["A tenant or its API key, an IP address or network, ", code("key:HASH"), " or ", code("anonymous"), "."]));
 
 /** @param {Context} context */
 export const blockTier = (context) =>

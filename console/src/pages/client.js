@@ -42,7 +42,7 @@ export const clientPage = {
 
     return [
       pageHeader(nameText(client.client), [kindOf(client), tierBadge(client.tier.value)],
-        !isUnseen && client.limits.some((limit) => !limit.shared) && actionButton(context, "Reset all", () => resetUsage(context, client)),
+        !isUnseen && client.limits.some((limit) => limit.can_reset) && actionButton(context, "Reset all", () => resetUsage(context, client)),
         actionButton(context, "Block", () => blockClient(context, client), { variant: "danger" }),
         client.is_removable &&
           actionButton(context, "Remove", () => removeTenant(context, client), { variant: "danger", ariaLabel: "Remove tenant" })),
@@ -66,6 +66,7 @@ export const clientPage = {
 function kindOf({ client, is_tenant: isTenant, is_listed: isListed }) {
   if (isTenant) return isListed ? "Tenant" : "Tenant that is not listed";
   if (client === "anonymous") return "Calls with no tenant, key or address";
+  if (client.includes("/") && !client.endsWith("/64")) return "Network, with all clients that call from it";
   return client.startsWith("key:") ? "Unknown API key" : "Anonymous client, by its address";
 }
 

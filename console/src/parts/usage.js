@@ -38,7 +38,7 @@ function limitRow(context, client, limit) {
       originBadge(from),
       shadow && badge("In shadow"),
       usage?.exceeded && !shadow && badge(usage.in_cooldown ? "In a cooldown" : "Used up", client.preview_tier ? "neutral" : "bad"),
-      !shared && !client.preview_tier && client.verdict.state !== "unseen" && h("div", { class: "tools" },
+      limit.can_reset && !client.preview_tier && client.verdict.state !== "unseen" && h("div", { class: "tools" },
         client.is_tenant && actionButton(context, "Override", () => overrideLimit(context, client, limit), { variant: "quiet", ariaLabel: `Override ${name}` }),
         actionButton(context, "Reset", () => resetUsage(context, client, limit), { variant: "quiet", ariaLabel: `Reset ${name}` }))),
     h("p", { class: "muted" }, capitalised(groupDigits(sentence))),

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     counters::{Cause, Fit},
     decision::{Account, AccountLimit, Attributes},
-    directory::{Baseline, Client, DirectoryRecord, PinnedTenant, TenantIndex, tier_subject},
+    directory::{Baseline, Client, DirectoryRecord, PinnedTenant, TenantIndex},
     policy::{Domain, KeyHash, Origin, Tenant, attribute::TIER},
 };
 
@@ -61,6 +61,10 @@ pub async fn show(
         forecast: account.forecast(limiter, &limits, &recent.refused).await,
         refusals: can_read_recent.then_some(&recent.refusals),
         has_samples: !recent.refused.is_empty(),
+        was_refused_with_network: recent.refused.iter().any(|(call, _)| {
+            let rule = domain.limit_names.find(&call.by).and_then(|it| domain.shared.get(it));
+            rule.is_some_and(|rule| rule.shared_by().is_some())
+        }),
     });
     let verdict = match revoked_key {
         Some(key) => verdict.for_revoked_key(domain, key),
@@ -114,30 +118,27 @@ pub async fn show(
             "from": source(record.cycle_day.is_some(), calendar.cycle_day != usual.cycle_day),
         },
         "keys": keys(domain, &record, policy_entry),
-        "limits": limits.map(|limit| describe_limit(limit, policy_entry)).collect_vec(),
+        "limits": limits.map(|limit| describe_limit(&account, limit, policy_entry)).collect_vec(),
         "overrides": overrides.collect_vec(),
-        "blocks": blocks(domain, &index, &subject, &account),
+        "blocks": blocks(domain, &index, client, &account),
         "refusals": recent.refusals[..recent.refusals.len().min(MAX_REFUSAL_ROWS)],
         "unreadable": unreadable.into_iter().flatten().collect_vec(),
         "notes": notes,
     })))
 }
 
-/// Lists the client's own blocks, and those of its tier unless it is on the `allow` list.
+/// Lists the client's own blocks, those of the networks that it lies in, and those of its tier
+/// unless it is on the `allow` list.
 fn blocks(
     domain: &Domain,
     index: &TenantIndex,
-    subject: &str,
+    client: Client<'_>,
     account: &Account<'_>,
 ) -> Vec<Value> {
-    let of_tier = account.tier().filter(|_| !account.is_exempt()).map(tier_subject);
-    let subjects = [Some(subject), of_tier.as_deref()].into_iter().flatten();
-    let blocks = subjects.flat_map(|subject| {
-        index
-            .current_record(subject)
-            .blocks
-            .into_iter()
-            .map(|block| of_block(domain, subject, &block))
+    let tier = account.tier().filter(|_| !account.is_exempt());
+    let blocks = index.blocking(client, &[], tier).flat_map(|entry| {
+        let blocks = index.current_record(&entry.subject).blocks.into_iter();
+        blocks.map(move |block| of_block(domain, &entry.subject, &block))
     });
     blocks.collect()
 }
@@ -156,6 +157,7 @@ fn keys(domain: &Domain, record: &DirectoryRecord, policy_entry: Option<&Tenant>
 }
 
 fn describe_limit(
+    account: &Account<'_>,
     AccountLimit { origin, rule, shadow, state }: &AccountLimit<'_>,
     policy_entry: Option<&Tenant>,
 ) -> Value {
@@ -175,6 +177,7 @@ fn describe_limit(
         "sentence": rule.to_string(),
         "from": if is_overridden { "override".to_owned() } else { origin.to_string() },
         "shared": rule.shared,
+        "can_reset": account.can_reset(rule),
         "shadow": shadow,
         "size": rule.limit.size(),
         "usage": usage,

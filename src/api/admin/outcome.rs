@@ -254,6 +254,7 @@ impl ChangedSubject<'_> {
         let is_on = |list: &AccessList| match client {
             Some(Client::Tenant(name)) => list.tenants.contains(name),
             Some(Client::Address(network)) => list.addresses.contains(network.into()),
+            Some(Client::Network(network)) => list.addresses.covers(network),
             _ => false,
         };
         let tier = client.filter(|_| !is_on(&domain.allow)).and_then(|client| match client {
@@ -262,9 +263,13 @@ impl ChangedSubject<'_> {
             }
             Client::Key(_) => domain.default_tier,
             Client::Address(_) | Client::Anonymous => domain.anonymous_tier,
+            Client::Network(_) => None,
         });
         let tier = tier.map(|tier| tier_subject(domain.tier_names.get(tier)));
+        let network = client.and_then(|client| client.network());
+        let wider = network.into_iter().flat_map(|it| self.index.blocking_around(it)).collect_vec();
         let subjects = [Some(self.subject), tier.as_deref()].into_iter().flatten();
+        let subjects = subjects.chain(wider.iter().map(|entry| &*entry.subject));
         let blocks = subjects.flat_map(|subject| {
             self.index.current_record(subject).blocks.into_iter().map(move |block| {
                 let on = block.endpoint.map(|name| format!(" on `{name}`")).unwrap_or_default();

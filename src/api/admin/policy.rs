@@ -241,5 +241,8 @@ fn settings(domain: &Domain) -> Vec<Sentence<'static>> {
     };
     let others = [("unknown_keys", unknown_keys), ("on_store_failure", on_store_failure)];
     let others = others.map(|(name, sentence)| Sentence::new(name, sentence));
-    has_quotas.then_some(calendar).into_iter().chain(others).collect()
+    let forward_auth = domain.forward_auth.describe().map(|headers| {
+        Sentence::new("forward_auth", format_args!("nginx, Caddy and Traefik give {headers}"))
+    });
+    has_quotas.then_some(calendar).into_iter().chain(others).chain(forward_auth).collect()
 }

@@ -47,6 +47,11 @@ pub async fn reset(
         return Err(Mistake::unknown("limit", name, known.iter().map(|rule| &*rule.name)).into());
     }
 
+    if rules.is_empty() && matches!(client, Client::Network(_)) {
+        let cause = format!("no limit has one counter for all of `{client}`; see `weir top`");
+        return Err(ApiError::invalid(cause));
+    }
+
     let (limits, _) = account.limits(limiter).await;
     account.reset(limiter, &rules).await?;
     let mut change = AuditEntry::new(&author, &client.to_string());

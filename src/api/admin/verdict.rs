@@ -77,6 +77,8 @@ pub struct Evidence<'a> {
     pub refusals: Option<&'a [TopRow]>,
     /// Some of its refused calls were kept, and could be tried again.
     pub has_samples: bool,
+    /// A limit on its network refused one of those, which is listed under that network.
+    pub was_refused_with_network: bool,
 }
 
 impl ClientVerdict {
@@ -136,6 +138,10 @@ fn without_cause(evidence: &Evidence<'_>) -> (VerdictState, &'static str, String
             (VerdictState::Unknown, "may still be refused.", detail)
         }
         Some(summary) => (VerdictState::Allowed, "is not being refused now.", summary),
+        None if evidence.was_refused_with_network => {
+            let detail = "A limit on its network refused it lately. `weir top` lists that network.";
+            (VerdictState::Allowed, "is not being refused now.", detail.into())
+        }
         None if is_exempt => {
             let detail = "It is on the policy's `allow` list, so no limit applies to it.";
             (VerdictState::Allowed, "is not being refused.", detail.into())
@@ -238,7 +244,11 @@ impl RefusalCause {
         let (scope, what) = match subject.strip_prefix(TIER_PREFIX) {
             Some(tier) => (on, format!("tier `{tier}`")),
             None if subject == evidence.subject => (on, "it".into()),
-            None => (format!(" from `{subject}`{on}"), "that address".into()),
+            None => {
+                let is_network = matches!(Client::parse(subject), Ok(Client::Network(_)));
+                let what = if is_network { "that network" } else { "that address" };
+                (format!(" from `{subject}`{on}"), what.into())
+            }
         };
         let wait = block
             .until
@@ -327,12 +337,12 @@ fn remedies(
     LimitState { rule, reading }: &LimitState<'_>,
 ) -> Vec<&'static str> {
     // A cooldown runs its course whatever the limit's size.
-    let can_grow = evidence.is_tenant && reading.cause != Cause::Cooldown;
+    let can_grow = evidence.is_tenant && !rule.shared && reading.cause != Cause::Cooldown;
     let has_better_tier = evidence.account.has_better_tier(rule);
     let remedies = [
-        ("reset", reading.fit != Fit::Never),
+        ("reset", reading.fit != Fit::Never && evidence.account.can_reset(rule)),
         ("override", can_grow),
         ("tier", can_grow && has_better_tier),
     ];
-    remedies.into_iter().filter(|&(_, helps)| helps && !rule.shared).map(|(name, _)| name).collect()
+    remedies.into_iter().filter(|&(_, helps)| helps).map(|(name, _)| name).collect()
 }

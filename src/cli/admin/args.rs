@@ -29,6 +29,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   weir block 203.0.113.7 --for 1h
+  weir block 198.51.100.0/24 --endpoint login
   weir block --tier free --endpoint export --for 10min")]
     Block(WithService<BlockArgs>),
     /// End a block. Without --endpoint, all of the client's or tier's
@@ -168,7 +169,7 @@ pub struct OverrideArgs {
 
 #[derive(Args)]
 pub struct BlockTarget {
-    /// A tenant or its API key, an address, or any other name that `weir top` lists
+    /// A tenant or its API key, an address, a network, or any other name that `weir top` lists
     #[arg(required_unless_present = "tier", conflicts_with = "tier")]
     pub client: Option<String>,
     #[arg(long)]

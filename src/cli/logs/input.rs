@@ -18,7 +18,7 @@ use crate::{
         attribute::{API_KEY, REMOTE_ADDRESS, TENANT, TIER},
         parse_network, parse_zone,
     },
-    replay::log::{Log, LogOptions},
+    replay::log::{Log, LogOptions, RESPONSE_STATUS},
 };
 
 const MAX_TENANTS_BYTES: u64 = 256 << 20;
@@ -58,6 +58,10 @@ struct FieldArgs {
     /// The field that says how many hits a call counts for
     #[arg(long, value_name = "FIELD")]
     cost_field: Option<String>,
+
+    /// The field that holds the status of the response, for limits with `count`
+    #[arg(long, value_name = "FIELD")]
+    status_field: Option<String>,
 
     /// The field that holds the client's address
     #[arg(long, value_name = "FIELD")]
@@ -148,6 +152,7 @@ impl FieldArgs {
             (API_KEY, &self.key_field),
             (TIER, &self.tier_field),
             ("cost", &self.cost_field),
+            (RESPONSE_STATUS, &self.status_field),
             (REMOTE_ADDRESS, &self.address_field),
             ("time", &self.time_field),
         ];

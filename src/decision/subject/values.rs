@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
+use ipnet::IpNet;
 use itertools::Itertools;
 
 use super::Subject;
 use crate::{
     directory::{Client, ClientNetwork},
     policy::{
-        Condition, RequestPath,
+        Condition, NetworkSize, RequestPath,
         attribute::{API_KEY, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER},
         lowercase, unwrap_ipv4,
     },
@@ -68,14 +69,26 @@ impl<'a> Subject<'a> {
                 paths.map(|path| path.to_string().into()).collect()
             }
             ENDPOINT => self.endpoint_names().take(1).map(lowercase).collect(),
-            _ => {
-                let (exact, caseless) = self.values(name);
-                exact.into_iter().chain(caseless).collect()
-            }
+            _ => match NetworkSize::of(name) {
+                Some(size) => self.networks(size).map(|it| it.to_string().into()).collect(),
+                None => {
+                    let (exact, caseless) = self.values(name);
+                    exact.into_iter().chain(caseless).collect()
+                }
+            },
         };
         values.sort_unstable();
         values.dedup();
         values
+    }
+
+    /// Gives the networks of this size that the call comes from, or the one that is looked up.
+    pub fn networks(&self, size: NetworkSize) -> impl Iterator<Item = IpNet> {
+        let looked_up = match self.client {
+            Client::Network(network) if size.is_size_of(network) => Some(network),
+            _ => None,
+        };
+        self.addresses.iter().map(move |&address| size.around(address)).chain(looked_up)
     }
 
     /// Gives an attribute's values in two lists: those whose letter case matters, and in lower case

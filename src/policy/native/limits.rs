@@ -16,7 +16,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 23] = [
     "rate",
     "quota",
     "pace",
@@ -29,6 +29,7 @@ const KEYS: [&str; 22] = [
     "except",
     "per",
     "message",
+    "headers",
     "cost",
     "meter",
     "count",
@@ -135,6 +136,14 @@ fn read_rule(
 
     let shared = level == Level::Shared;
     value.check(check(&limit, &options, shared))?;
+    let is_for_strangers = level == Level::Top
+        || level == Level::Tier && domain.anonymous_tier == Some(domain.tiers.len());
+    if is_for_strangers && options.network_size().is_some() {
+        value.warn(
+            format!("`{name}` counts each client alone, and an anonymous client is one address"),
+            "to count all the addresses of a network together, move it under `shared`".into(),
+        );
+    }
     Some(Rule {
         name: domain.limit_names.get(number).clone(),
         stored_name: lowercase(name).into(),

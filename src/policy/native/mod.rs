@@ -3,6 +3,7 @@
 //! One YAML document comes in, and a [`Domain`] goes out. Each reader reports what is wrong and
 //! goes on with the rest, so that the user sees all mistakes at once.
 
+mod forward_auth;
 mod kinds;
 mod limits;
 mod options;
@@ -50,6 +51,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         name,
         help,
         headers,
+        forward_auth,
         unknown_keys,
         endpoints,
         limits,
@@ -70,6 +72,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "domain",
             "help",
             "headers",
+            "forward_auth",
             "unknown_keys",
             "endpoints",
             "limits",
@@ -88,7 +91,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     );
     let mut domain = Domain {
         help: help.and_then(|help| help.text("help: https://example.com/limits")).map(Into::into),
-        headers: headers.map_or_else(|| vec![HeaderFamily::XRateLimit], read_headers),
+        headers: headers.map_or_else(|| vec![HeaderFamily::XRateLimit], settings::read_headers),
         unknown_keys_are_clients: unknown_keys.is_some_and(read_unknown_keys),
         calendar: settings::read_calendar(timezone, cycle_day, Calendar::default()),
         shadow: settings::read_shadow(shadow, enforce_for, Shadow::default()),
@@ -123,6 +126,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     }
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
+    domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);
 
@@ -220,15 +224,6 @@ fn read_endpoints(endpoints: Option<Node<'_>>, domain: &mut Domain) {
             domain.endpoints.add_route(number, route);
         }
     }
-}
-
-fn read_headers(families: Node<'_>) -> Vec<HeaderFamily> {
-    let family = |word: &str| match &*word.to_lowercase() {
-        "x-ratelimit" => Ok(HeaderFamily::XRateLimit),
-        "ietf" => Ok(HeaderFamily::Ietf),
-        _ => Err(Mistake::unknown("family of headers", word, ["x-ratelimit", "ietf"])),
-    };
-    families.items().filter_map(|item| item.parse("headers: [x-ratelimit, ietf]", family)).collect()
 }
 
 /// Says whether each unknown API key is to be a client of its own.

@@ -6,12 +6,13 @@ use itertools::Itertools;
 
 use super::{
     refer,
-    settings::{read_on_store_failure, read_shadow},
+    settings::{read_headers, read_on_store_failure, read_shadow},
 };
 use crate::{
     limit::{Kind, Limit, MAX_AMOUNT},
     policy::{
-        Addresses, Condition, Domain, Factor, Mistake, Names, Options, RequestPath, Statuses,
+        Addresses, Condition, Domain, Factor, Mistake, Names, NetworkSize, Options, RequestPath,
+        Statuses,
         addresses::parse_network,
         attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TIER, is_instruction},
         rate::{parse_amount, parse_duration},
@@ -25,13 +26,14 @@ const MAX_METER_BYTES: usize = 64;
 
 /// Reads a limit's options over those that it overrides. An option that is not restated keeps what
 /// `options` has, and one that is restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 14], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
         excepts,
         per,
         message,
+        headers,
         costs,
         meter,
         count,
@@ -55,11 +57,14 @@ pub fn read(fields: [Option<Node<'_>>; 14], options: &mut Options, domain: &Doma
         options.excepts = read_conditions(excepts, domain);
     }
     if let Some(per) = per {
-        let names = per.items().filter_map(|item| read_attribute(item, "per: [user]"));
+        let names = per.items().filter_map(read_counted_attribute);
         options.per = names.map(Into::into).sorted().dedup().collect();
     }
     if let Some(message) = message {
         options.message = message.text("message: Upgrade to lift this limit.").map(Into::into);
+    }
+    if let Some(headers) = headers {
+        options.headers = Some(read_headers(headers).into());
     }
     if let Some(costs) = costs {
         options.costs = read_factors(
@@ -200,6 +205,21 @@ fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
     Ok(name.to_ascii_lowercase().into())
 }
 
+/// Reads one name under `per`, which may also be a size of network.
+fn read_counted_attribute(node: Node<'_>) -> Option<String> {
+    const EXAMPLE: &str = "per: [user]";
+    match network_prefixes(node.text(EXAMPLE)?) {
+        Some(prefixes) => node.check(NetworkSize::parse(prefixes)).map(NetworkSize::name),
+        None => read_attribute(node, EXAMPLE),
+    }
+}
+
+/// Gives what follows `remote_address/`, if the name begins with that.
+fn network_prefixes(name: &str) -> Option<&str> {
+    let (start, prefixes) = name.split_once('/')?;
+    start.trim_end().eq_ignore_ascii_case(REMOTE_ADDRESS).then_some(prefixes)
+}
+
 fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
     let name = node.parse(example, parse_attribute)?;
     if name.contains(char::is_whitespace) {
@@ -219,12 +239,8 @@ fn parse_attribute(name: &str) -> Result<String, Mistake> {
             "tells Weir what a call does, so it cannot tell calls apart",
             "send your attribute under another name",
         )
-    } else if lower.split_once('/').is_some_and(|(start, _)| start.trim_end() == REMOTE_ADDRESS) {
-        (
-            "asks for counting by network, which Weir does not do",
-            "write `remote_address`, which is an IPv4 address or an IPv6 /64; or have the gateway \
-             send the network as an attribute, as Envoy's `masked_remote_address` does",
-        )
+    } else if network_prefixes(name).is_some() {
+        ("is a size of network, which only `per` takes", "write `remote_address: 192.0.2.0/24`")
     } else if name.contains([',', '*']) {
         ("is not the name of one attribute", "write each name in full, like `[user, project]`")
     } else {

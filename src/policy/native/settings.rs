@@ -4,12 +4,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use clap::ValueEnum;
+use itertools::Itertools;
 use jiff::tz::{self, TimeZone};
 
 use super::read_tenant_name;
 use crate::{
     limit::{Calendar, OnStoreFailure},
-    policy::{Mistake, Shadow, yaml::Node},
+    policy::{HeaderFamily, Mistake, Shadow, yaml::Node},
 };
 
 pub fn read_calendar(
@@ -71,6 +72,23 @@ pub fn read_shadow(on: Option<Node<'_>>, enforce_for: Option<Node<'_>>, beneath:
     let names = tenants.items().filter_map(|item| read_tenant_name(item, "enforce_for: [acme]"));
     let names: BTreeSet<_> = names.collect();
     Shadow { on, enforce_for: (!names.is_empty()).then(|| Arc::new(names)) }
+}
+
+pub fn read_headers(list: Node<'_>) -> Vec<HeaderFamily> {
+    let parse = |word: &str| {
+        let known = HeaderFamily::ALL;
+        let family = known.into_iter().find(|family| family.name().eq_ignore_ascii_case(word));
+        family.ok_or_else(|| {
+            Mistake::unknown("family of headers", word, known.map(HeaderFamily::name))
+        })
+    };
+    let families =
+        list.items().filter_map(|item| item.parse("headers: [x-ratelimit, ietf]", parse));
+    let families = families.collect_vec();
+    if families.contains(&HeaderFamily::Ietf) && families.contains(&HeaderFamily::Ietf12) {
+        list.complain("`ietf` and `ietf-12` are two versions of one header", "keep one of the two");
+    }
+    families
 }
 
 pub fn read_on_store_failure(choice: Node<'_>) -> Option<OnStoreFailure> {

@@ -1,7 +1,7 @@
 //! Parses a block of lines into the calls in it.
 
 use super::{
-    fields::{COST, Fields},
+    fields::{Fields, STATUS},
     line::Parser,
     source::LineBlock,
     spool::{Records, Stamp},
@@ -24,7 +24,7 @@ pub fn parse(block: &LineBlock, fields: &Fields, stats: &mut ReadStats) -> Recor
         match parser.parse(text) {
             Ok(line) => {
                 stats.count(block.file, &line);
-                records.push(Stamp::new(line.time, block.file, number), &line.values[COST..]);
+                records.push(Stamp::new(line.time, block.file, number), &line.values[STATUS..]);
             }
             // An empty row of CSV, or a bracket around a list of JSON, is not a damaged call.
             Err(_) if text.iter().all(|byte| b" \t\r\n,;|\"[]".contains(byte)) => {}

@@ -8,25 +8,29 @@ use crate::{
     policy::{Addresses, attribute},
 };
 
-/// These are indexes among a line's values. Those from `COST` on are kept, and the user's come
+/// These are indexes among a line's values. Those from `STATUS` on are kept, and the user's come
 /// last.
 pub const TIME: usize = 0;
 pub const DATE: usize = 1;
 pub const FORWARDED: usize = 2;
 pub const LOGGER: usize = 3;
-pub const COST: usize = 4;
-pub const ADDRESS: usize = 5;
-pub const TENANT: usize = 6;
-pub const KEY: usize = 7;
+pub const STATUS: usize = 4;
+pub const COST: usize = 5;
+pub const ADDRESS: usize = 6;
+pub const TENANT: usize = 7;
+pub const KEY: usize = 8;
 /// A request may have a key in `Authorization` beside the one in `X-API-Key`.
-pub const SECOND_KEY: usize = 8;
-pub const METHOD: usize = 9;
-pub const PATH: usize = 10;
-pub const ENDPOINT: usize = 11;
+pub const SECOND_KEY: usize = 9;
+pub const METHOD: usize = 10;
+pub const PATH: usize = 11;
+pub const ENDPOINT: usize = 12;
+
+/// The name of the value at `STATUS`. `status` is left for an attribute of the user's own.
+pub const RESPONSE_STATUS: &str = "the response's status";
 
 /// Each value has a name, and those of its usual fields, best first. Only letters and digits count
 /// in a field's name, so `request.client_ip` is `requestclientip`.
-const USUAL: [(&str, &str); 13] = [
+const USUAL: [(&str, &str); 14] = [
     (
         "time",
         "msec starttime startutc startedat timeiso8601 timelocal ts timestamp datetime time \
@@ -39,6 +43,11 @@ const USUAL: [(&str, &str); 13] = [
          requestxforwardedfor",
     ),
     ("logger", "logger"),
+    (
+        RESPONSE_STATUS,
+        "downstreamstatus responsecode responsestatus responsestatuscode httpstatuscode \
+         httpstatus statuscode status",
+    ),
     ("cost", "hitsaddend cost hits"),
     (
         attribute::REMOTE_ADDRESS,
@@ -73,7 +82,7 @@ const MAX_VALUE_BYTES: usize = 8192;
 /// What the user says about a log.
 #[derive(Clone, Default)]
 pub struct LogOptions {
-    /// `time`, `cost` or an attribute, each with its field. The field `none` switches one off.
+    /// `time`, `cost`, [`RESPONSE_STATUS`] or an attribute, each with its field. The field `none` switches one off.
     pub fields: Vec<(String, String)>,
     /// Meters, each with its field.
     pub meters: Vec<(String, String)>,

@@ -8,7 +8,7 @@ use super::{
     csv_rows::CsvRows,
     fields::{
         ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, LineValues, METHOD, PATH,
-        SECOND_KEY, TENANT, TIME,
+        SECOND_KEY, STATUS, TENANT, TIME,
     },
     json, text,
     time::TimeParser,
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     directory::{parse_address, rows::CsvHeader},
     limit::Millis,
-    policy::parse_amount,
+    policy::{ResponseStatus, parse_amount},
 };
 
 const MAX_HOST_BYTES: usize = 253;
@@ -88,6 +88,7 @@ impl<'a> Parser<'a> {
         {
             return Err(Unreadable::NoClient);
         }
+        self.normalise_status();
         let has_bad_amount = self.normalise_amounts();
         Ok(Line { time, values: &self.values.text, has_bad_amount })
     }
@@ -181,6 +182,15 @@ impl<'a> Parser<'a> {
             && self.scratch.chars().all(is_in_name)
         {
             mem::swap(&mut text[TENANT], &mut self.scratch);
+        }
+    }
+
+    /// Leaves only the number of a status like `401 Unauthorized`, and drops what is no status.
+    fn normalise_status(&mut self) {
+        let text = &mut self.values.text[STATUS];
+        text.truncate(text.bytes().take_while(u8::is_ascii_digit).count());
+        if ResponseStatus::parse(text).is_none() {
+            text.clear();
         }
     }
 

@@ -25,13 +25,13 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 
 use self::{
-    fields::{ADDRESS, COST},
+    fields::{ADDRESS, COST, STATUS},
     source::BlockReader,
     spool::{Merge, Spool},
     stats::ReadStats,
 };
 pub use self::{
-    fields::{Fields, LogOptions},
+    fields::{Fields, LogOptions, RESPONSE_STATUS},
     line::{Line, Parser, Unreadable},
     spool::Stamp,
     stats::UnreadableLine,
@@ -42,6 +42,7 @@ use crate::{
         offline::{advance, threads},
     },
     limit::Millis,
+    policy::ResponseStatus,
 };
 
 /// A chunk is small enough to stay in a core's cache while it is planned and decided.
@@ -162,6 +163,10 @@ impl Log {
         self.filled[COST] > 0
     }
 
+    pub fn has_statuses(&self) -> bool {
+        self.filled[STATUS] > 0
+    }
+
     fn has_at(&self, index: usize, name: &str) -> bool {
         self.filled[index] > 0 && self.fields.names[index] == name
     }
@@ -207,9 +212,10 @@ impl Log {
         done.into_iter().collect()
     }
 
-    /// Makes a call of the values that the spool kept: the cost, the attributes and then the
-    /// meters.
+    /// Makes a call of the values that the spool kept: the status, the cost, the attributes and
+    /// then the meters.
     fn call<'a>(&'a self, mut values: impl Iterator<Item = &'a str>) -> Call<'a> {
+        let status = values.next().and_then(ResponseStatus::parse);
         let hits = values.next().and_then(|cost| cost.parse().ok()).or(Some(1));
         let (attributes, meters) = self.fields.names.split_at(self.fields.first_meter);
         let attributes =
@@ -217,7 +223,7 @@ impl Log {
         let meters = meters.iter().zip(values);
         let meters =
             meters.filter_map(|(name, amount)| Some((Cow::from(name), amount.parse().ok()?)));
-        let ask = Ask { hits, meters: Amounts(meters.collect()), ..Ask::default() };
+        let ask = Ask { hits, meters: Amounts(meters.collect()), status, ..Ask::default() };
         // The domain is left empty, since the code that decides the call has chosen one.
         Call::new("", attributes, Intent::Ask(ask))
     }

@@ -1,3 +1,6 @@
 //! Who is counted, and for what.
 
 mod failures;
+mod login;
+mod networks;
+mod shown;

@@ -146,3 +146,32 @@ fn names_stay_text_and_keys_show_nowhere() {
     desk.write("suggested.yaml", desk.run("suggest log").out);
     assert_eq!(desk.run("validate suggested.yaml").code, 0);
 }
+
+#[test]
+fn a_limit_with_count_goes_by_the_statuses_in_the_log() {
+    let desk = Desk::new(
+        "limits: { guesses: { rate: 2/min, count: { status: 401 } } }
+shared: { network: { rate: 99/min, per: [remote_address/24] } }",
+    );
+    let statuses = ["200", "200", "200", "401", "200", "499", "200"];
+    let formats = [
+        r#"192.0.2.1 - - [10/Mar/2027:12:00:00 +0000] "POST /login HTTP/1.1" STATUS 5"#,
+        r#"[2027-03-10T12:00:00Z] "POST / HTTP/2" STATUS - 0 5 3 2 "192.0.2.1" "x" "id" "host" "-""#,
+        r#"{"ts":1804680000,"ip":"192.0.2.1","response":{"status":STATUS}}"#,
+        r#"{"ts":1804680000,"ip":"192.0.2.1","status":"info","status_code":"STATUS Words"}"#,
+    ];
+    let results = |arguments| column(&desk.decisions(arguments), "result").join(" ");
+    let expected = "allowed ".repeat(6) + "limited";
+    for format in formats {
+        desk.write("a.log", statuses.map(|status| format.replace("STATUS", status)).join("\n"));
+        assert_eq!(results("a.log"), expected, "{format}");
+    }
+    let report = desk.json("replay a.log");
+    assert_eq!(report["limits"][0]["peaks"]["max"], 3, "{report}");
+    assert!(!report.to_string().contains("the log has no"), "{report}");
+
+    let rows = statuses.map(|status| format!("1804680000,192.0.2.1,failed,{status}"));
+    desk.write("a.csv", format!("time,ip,status,answer\n{}", rows.join("\n")));
+    assert!(desk.run("replay a.csv").out.contains("the log has no statuses"));
+    assert_eq!(results("--status-field answer a.csv"), expected);
+}

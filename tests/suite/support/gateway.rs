@@ -20,13 +20,15 @@ use super::{HttpAnswer, eventually, free_port, process::Process, try_http, weir:
 
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
 
-/// The app behind a gateway.
+/// The app behind a gateway. It answers with the status in a request's `X-Answer-With`, or 200.
 #[derive(Default)]
 pub struct App {
     /// The head of each request, and when it came.
     pub requests: Mutex<Vec<(Instant, String)>>,
     /// While set, responses begin but do not end.
     pub streaming: AtomicBool,
+    /// While set, responses do not begin.
+    pub silent: AtomicBool,
 }
 
 impl App {
@@ -47,8 +49,12 @@ impl App {
         while !request.windows(4).any(|it| it == b"\r\n\r\n")
             && socket.read_buf(&mut request).await? > 0
         {}
-        self.requests.lock().push((Instant::now(), String::from_utf8_lossy(&request).into()));
-        let head = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\nx-tokens-used: 600\r\n";
+        let request = String::from_utf8_lossy(&request);
+        self.requests.lock().push((Instant::now(), request.to_string()));
+        eventually("the app may answer", async || !self.silent.load(SeqCst)).await;
+        let status = request.split_once("x-answer-with: ").map_or("200", |(_, rest)| &rest[..3]);
+        let head =
+            format!("HTTP/1.1 {status} X\r\ncontent-type: text/plain\r\nx-tokens-used: 600\r\n");
         socket
             .write_all(format!("{head}content-length: 2\r\nconnection: close\r\n\r\nh").as_bytes())
             .await?;

@@ -76,9 +76,11 @@ pub async fn try_http(
 
     let request =
         hyper::Request::builder().method(method).uri(url.path_and_query().unwrap().as_str());
-    let request = headers
-        .iter()
-        .fold(request.header("host", host), |request, &(name, value)| request.header(name, value));
+    let usual_host = [("host", host.as_bytes())];
+    let usual_host = usual_host.iter().filter(|_| headers.iter().all(|(name, _)| *name != "host"));
+    let request = usual_host
+        .chain(headers)
+        .fold(request, |request, &(name, value)| request.header(name, value));
     let request = request.body(Full::new(bytes::Bytes::copy_from_slice(body))).unwrap();
     let (head, body) = sender.send_request(request).await.ok()?.into_parts();
     let body = String::from_utf8(body.collect().await.ok()?.to_bytes().into()).unwrap();

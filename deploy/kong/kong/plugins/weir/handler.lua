@@ -1,5 +1,6 @@
 local cjson = require "cjson.safe"
 local http = require "kong.plugins.weir.http"
+local releases = require "kong.plugins.weir.releases"
 
 -- Far below what Weir refuses as too large, which would count as a failure and might pass.
 local MAX_TARGET_BYTES = 16 * 1024
@@ -58,9 +59,8 @@ local function escape(bytes)
 end
 
 -- Returns Weir's decision, or nil and the cause.
-local function ask(conf, attributes)
-  local call = cjson.encode({ domain = conf.domain, attributes = attributes })
-  local answer, cause = http.post(conf, "/v1/check", call)
+local function ask(conf, call)
+  local answer, cause = http.post(conf, "/v1/acquire", cjson.encode(call))
   if not answer then
     return nil, cause
   end
@@ -80,9 +80,7 @@ end
 local logged, logged_in = {}, nil
 
 -- Each line at most once a second, so that an outage does not fill the disk.
-local function log_failure(conf, cause)
-  local line = ("no decision from Weir at %s, failing %s: %s")
-    :format(conf.url, conf.on_failure, cause)
+local function log(line)
   if logged_in ~= ngx.time() then
     logged, logged_in = {}, ngx.time()
   end
@@ -91,6 +89,10 @@ local function log_failure(conf, cause)
     -- Outside a timer nginx would add the request line, whose query may hold an API key.
     ngx.timer.at(0, function() kong.log.err(line) end)
   end
+end
+
+local function log_lost_release(conf, cause)
+  log(("a release did not reach Weir at %s: %s"):format(conf.url, cause))
 end
 
 local function header(name)
@@ -125,7 +127,7 @@ function Weir.access(_, conf)
   end
 
   local tenant, tier = identify(conf)
-  local decision, cause = ask(conf, {
+  local attributes = {
     tenant = tenant,
     tier = tier,
     remote_address = kong.client.get_forwarded_ip(),
@@ -135,10 +137,17 @@ function Weir.access(_, conf)
     service = name_of(kong.router.get_service()),
     cors_origin = header("origin"),
     cors_preflight = header("access-control-request-method"),
-  })
+  }
+  -- nginx makes this ID at random, whatever the request's headers say.
+  local call = { domain = conf.domain, attributes = attributes, lease = ngx.var.request_id }
+  local decision, cause = ask(conf, call)
+  -- Weir may have granted a lease whose answer came too late.
+  if decision and decision.expectsRelease == true or cause == "timeout" then
+    kong.ctx.plugin.to_release = call
+  end
 
   if not decision then
-    log_failure(conf, cause)
+    log(("no decision from Weir at %s, failing %s: %s"):format(conf.url, conf.on_failure, cause))
     if conf.on_failure == "closed" then
       return fail(503, "Service Unavailable")
     end
@@ -154,6 +163,15 @@ function Weir.header_filter()
   local headers = kong.ctx.plugin.headers
   if headers then
     kong.response.set_headers(headers)
+  end
+end
+
+-- Frees the request's place under `concurrent` limits, and tells those with `count` its status.
+function Weir.log(_, conf)
+  local call = kong.ctx.plugin.to_release
+  if call then
+    call.status = kong.response.get_status()
+    releases.add(conf, cjson.encode(call), log_lost_release)
   end
 end
 
