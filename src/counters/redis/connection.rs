@@ -37,9 +37,9 @@ use crate::{
 /// would only wait in Redis, where Weir's own queue would pass for a slow Redis.
 const COUNTERS_PER_MILLISECOND: usize = 768;
 const MAX_COUNTERS_IN_FLIGHT: usize = 16_384;
-/// A pipeline counts as at least this many counters, so that calls gather into larger batches
-/// before very many small ones are in flight.
-const MIN_PIPELINE_COUNTERS: usize = 48;
+/// A pipeline counts as at least this many counters, so that few small ones are in flight. When
+/// Redis gets busy, calls then gather into larger batches, which cost it less.
+const MIN_PIPELINE_COUNTERS: usize = 384;
 /// A reply is awaited this long after its calls were decided without it, since only the reply
 /// can tell what Redis charged.
 const LATEST_REPLY: Duration = Duration::from_secs(180);
@@ -239,8 +239,9 @@ impl Connection {
         };
         for (Run { batch, packed, has_undeclared_keys }, reply) in runs.into_iter().zip(replies) {
             match reply {
-                Value::BulkString(reply) => {
-                    if let Some((reply, jobs)) = batch.read(&packed, &reply) {
+                Value::Array(parts) => {
+                    let parts: Vec<Vec<u8>> = parts.into_iter().map_while(into_bytes).collect();
+                    if let Some((reply, jobs)) = batch.read(&packed, &parts) {
                         let fallback = self.counters.fallback();
                         self.counters.redis().time().correct(reply.now, sent.elapsed());
                         fallback.learn_and_answer(
@@ -254,7 +255,7 @@ impl Connection {
                 Value::ServerError(error) => {
                     batch.fail(&self.explain(&error.into(), has_undeclared_keys));
                 }
-                _ => batch.fail(&StoreError::failed("the script's reply is not a string")),
+                _ => batch.fail(&StoreError::failed("the script's reply is not a list")),
             }
         }
     }
@@ -314,6 +315,11 @@ pub async fn watch_for_silence<Answer>(
         answer = answer => answer,
         never = measure => never,
     }
+}
+
+fn into_bytes(part: Value) -> Option<Vec<u8>> {
+    let Value::BulkString(bytes) = part else { return None };
+    Some(bytes)
 }
 
 fn replaced(address: &str) -> StoreError {
