@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    limit::{Calendar, CounterId, Limit, Millis, OnStoreFailure},
+    limit::{Calendar, Cooldowns, CounterId, Limit, Millis, OnStoreFailure},
     storage::Key,
 };
 
@@ -178,9 +178,9 @@ pub struct Extras {
     pub receipt_key: Option<Key>,
     /// This key holds the client's cooldown and its share of a fair pool.
     pub client_key: Option<Key>,
-    /// A refusal keeps the client out for this long. With 0, a cooldown that is running still
-    /// counts.
-    pub cooldown: Option<Millis>,
+    /// A refusal keeps the client out for this long. With no lengths, a cooldown that is running
+    /// still counts.
+    pub cooldowns: Option<Cooldowns>,
     /// The longest that the call can wait for its turn.
     pub max_delay: Millis,
     /// The client has this weight in a fair pool. It is 0 for any other counter.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Ask, DecideError, Intent, Subject, UsageReport, rules};
 use crate::{
     counters::{Counter, Extras, MAX_COUNTERS, Op},
-    limit::{Kind, Millis},
+    limit::{Cooldowns, Kind, Millis},
     policy::{
         Factor, Rule,
         attribute::{ENDPOINT, PATH},
@@ -276,14 +276,13 @@ fn counter(
     let Rule { limit, options, .. } = rule;
     let of_tier = |weight: &&Factor| Some(weight.number) == subject.tier;
     let weight = || options.weights.iter().find(of_tier).map_or(1, |weight| weight.factor);
-    let keeps_client_apart = options.cooldown.is_some() || options.fair;
+    let keeps_client_apart = !options.cooldowns.is_empty() || options.fair;
     let extras = Extras {
         shadow: subject.is_in_shadow(Some(rule)),
         receipt_key: operation.id.map(|id| receipt_key(key, id)),
         client_key: keeps_client_apart.then(|| key_of_client_under(rule, key, client_key)),
-        cooldown: options
-            .cooldown
-            .map(|cooldown| if operation.only_looks { 0 } else { cooldown.length() }),
+        cooldowns: (!options.cooldowns.is_empty())
+            .then(|| Cooldowns::new(if operation.only_looks { &[] } else { &options.cooldowns })),
         // The waiting room lowers this to what the caller's deadline allows.
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },

@@ -21,6 +21,24 @@ pub const MAX_AMOUNT: u64 = 1 << 53;
 /// A paced call whose turn is further off than this is refused.
 pub const MAX_HOLD: Millis = 300_000;
 
+/// How long a client's first offence keeps it out, then its second, and so on. The last length
+/// holds for all further ones. With none, an offence starts no cooldown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cooldowns([Millis; Self::MAX]);
+
+impl Cooldowns {
+    pub const MAX: usize = 6;
+
+    pub fn new(periods: &[Period]) -> Self {
+        Self(std::array::from_fn(|place| periods.get(place).map_or(0, |period| period.length())))
+    }
+
+    /// Gives the lengths, which are a single 0 if there are none.
+    pub fn lengths(&self) -> &[Millis] {
+        &self.0[..self.0.partition_point(|&length| length > 0).max(1)]
+    }
+}
+
 /// A number of hits in a period, such as 60 a minute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {

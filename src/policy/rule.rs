@@ -48,7 +48,8 @@ pub struct Options {
     pub meter: Option<Arc<str>>,
     /// Only responses with these statuses count. With None, every request does.
     pub statuses: Option<Statuses>,
-    pub cooldown: Option<Period>,
+    /// How long each of a client's offences in turn keeps it out.
+    pub cooldowns: Arc<[Period]>,
     pub fair: bool,
     /// The shares of a fair pool that a client of a tier gets, sorted by the tier's number.
     pub weights: Arc<[Factor]>,
@@ -158,7 +159,7 @@ impl fmt::Display for Rule {
             per,
             costs,
             meter,
-            cooldown,
+            cooldowns,
             fair,
             weights,
             shadow,
@@ -189,8 +190,9 @@ impl fmt::Display for Rule {
             });
             write!(f, ", where a client of {}", shares.format(" and one of "))?;
         }
-        if let Some(cooldown) = cooldown {
-            write!(f, ", with a cooldown of {}", cooldown.with_count())?;
+        if !cooldowns.is_empty() {
+            let lengths = cooldowns.iter().map(|length| length.with_count());
+            write!(f, ", with a cooldown of {}", lengths.format(", then "))?;
         }
         match headers.as_deref() {
             None => {}

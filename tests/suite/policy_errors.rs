@@ -108,6 +108,8 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
         ),
         ("limits:\n  a: { rate: 5/s, cost: 2 }", 4, "found a single value", "cost: { export: 10 }"),
         ("limits:\n  a: { rate: 5/s, meter: my tokens }", 4, "cannot name a meter", "input-tokens"),
+        ("limits:\n  a: { rate: 5/s, cooldown: [1s,2s,3s,4s,5s,6s,7s] }", 4, "at most 6", "remove"),
+        ("limits:\n  a: { rate: 5/s, cooldown: [0s, 1min] }", 4, "`0s`", ""),
         ("limits:\n  a: { rate: 5/s, cooldown: 30 }", 4, "`30` is not a period", "`10s`"),
         ("limits:\n  a: { rate: 5/s, cooldown: 1month }", 4, "no fixed length", "30days"),
         ("limits:\n  a: { rate: 5/s, fair: true }", 4, "only a `shared` limit", "move it"),

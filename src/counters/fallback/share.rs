@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::OUTAGE_WAIT;
 use crate::{
     counters::{Cause, Counter, Extras, Fit, Op, Reading},
-    limit::{CounterId, Kind, Limit, MAX_AMOUNT, Millis, OnStoreFailure, Period},
+    limit::{Cooldowns, CounterId, Kind, Limit, MAX_AMOUNT, Millis, OnStoreFailure, Period},
 };
 
 /// The replicas that share Redis, as the heartbeat last counted them.
@@ -141,7 +141,9 @@ impl Share {
         if let Some(extras) = &mut projected.extras {
             extras.ahead = self.scaled(extras.ahead);
             // Only a limit that is known to be exceeded starts a cooldown.
-            extras.cooldown = extras.cooldown.map(|it| if self.is_presumed(now) { 0 } else { it });
+            if self.is_presumed(now) {
+                extras.cooldowns = extras.cooldowns.and(Some(Cooldowns::default()));
+            }
         }
         (projected, None)
     }

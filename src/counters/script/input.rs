@@ -7,12 +7,12 @@ use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use super::protocol::{
-    ActionCode, CallEntry, ChargeEntry, Entry, Header, LateEntry, LimitEntry, StepEntry, Tag, U48,
-    slot_width,
+    ActionCode, CallEntry, ChargeEntry, CooldownEntry, Entry, Header, LateEntry, LimitEntry,
+    StepEntry, Tag, U48, slot_width,
 };
 use crate::{
     counters::{Action, Counter, Extras, Op, Plan, Reading},
-    limit::{Kind, MAX_AMOUNT, Millis},
+    limit::{Cooldowns, Kind, MAX_AMOUNT, Millis},
     storage::Key,
 };
 
@@ -144,6 +144,7 @@ impl<'a> Packer<'a> {
                 position
             }
         };
+        let cooldowns = extras.cooldowns.as_ref().map_or(&[][..], Cooldowns::lengths);
         let step = StepEntry {
             key,
             limit: U48(limit),
@@ -151,13 +152,16 @@ impl<'a> Packer<'a> {
             client_key: self.number_of(extras.client_key.as_ref()),
             was_granted: extras.was_granted,
             may_be_early: extras.may_be_early,
-            has_cooldown: extras.cooldown.is_some(),
+            cooldown_count: cooldowns.len() as u8,
             is_late: extras.late.is_some(),
-            cooldown: extras.cooldown.unwrap_or(0) as f64,
+            cooldown: cooldowns.first().map_or(0.0, |&length| length as f64),
             max_delay: extras.max_delay as f64,
             weight: extras.weight as f64,
         };
         step.put(&mut self.entries);
+        for &length in cooldowns.iter().skip(1) {
+            CooldownEntry { length: length as f64 }.put(&mut self.entries);
+        }
         if let Some(&Reading { at, full_in, used, delay, .. }) = charge {
             let [at, ends, used, turn] = [at, at + full_in, used, at + delay].map(|it| it as f64);
             ChargeEntry { at, ends, used, turn }.put(&mut self.entries);

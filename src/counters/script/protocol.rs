@@ -166,7 +166,8 @@ layouts! {
         step_count: u16,
     }
 
-    /// A [`ChargeEntry`] follows in a give-back, and otherwise a [`LateEntry`] if it `is_late`.
+    /// A [`CooldownEntry`] follows for each cooldown after the first. Then comes a [`ChargeEntry`]
+    /// in a give-back, and otherwise a [`LateEntry`] if it `is_late`.
     StepEntry as "STEP" {
         key: u16,
         /// The position of its limit.
@@ -175,11 +176,16 @@ layouts! {
         client_key: u16,
         was_granted: bool,
         may_be_early: bool,
-        has_cooldown: bool,
+        cooldown_count: u8,
         is_late: bool,
+        /// The length of the first cooldown.
         cooldown: f64,
         max_delay: f64,
         weight: f64,
+    }
+
+    CooldownEntry as "COOLDOWN" {
+        length: f64,
     }
 
     /// The charge that a step gives back.
@@ -268,6 +274,7 @@ pub fn names() -> Vec<(String, String)> {
         ("COMPANION.MEMBERSHIP", 2.0),
         ("COMPANION.USAGE", 3.0),
         ("COMPANION.LEAD", 4.0),
+        ("COMPANION.OFFENCES", 5.0),
         ("COMPANION.FIRST_LOSS", FIRST_LOSS as f64),
         // These lie in a fair pool's key, where older replicas keep number 4.
         ("COMPANION.MEMBERS", 2.0),

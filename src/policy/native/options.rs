@@ -9,7 +9,7 @@ use super::{
     settings::{read_headers, read_on_store_failure, read_shadow},
 };
 use crate::{
-    limit::{Kind, Limit, MAX_AMOUNT},
+    limit::{Cooldowns, Kind, Limit, MAX_AMOUNT, Period},
     policy::{
         Addresses, Condition, Domain, Factor, Mistake, Names, NetworkSize, Options, RequestPath,
         Statuses,
@@ -86,9 +86,7 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
         options.statuses = read_statuses(count);
     }
     if let Some(cooldown) = cooldown {
-        let none = ["0", "0s"].iter().any(|zero| cooldown.is_word(zero));
-        options.cooldown =
-            if none { None } else { cooldown.parse("cooldown: 30s", parse_duration) };
+        options.cooldowns = read_cooldowns(cooldown);
     }
     options.fair = fair.and_then(Node::switch).unwrap_or(options.fair);
     options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
@@ -180,6 +178,17 @@ fn read_factors(
         })
     });
     factors.sorted_by_key(|factor| factor.number).collect()
+}
+
+fn read_cooldowns(list: Node<'_>) -> Arc<[Period]> {
+    if list.is_word("0") || list.is_word("0s") {
+        return Arc::default();
+    }
+    if list.items().len() > Cooldowns::MAX {
+        let cause = format!("a cooldown may have at most {} lengths", Cooldowns::MAX);
+        list.complain(cause, "remove some; the last holds for all further offences");
+    }
+    list.items().filter_map(|item| item.parse("cooldown: [1min, 1hour]", parse_duration)).collect()
 }
 
 /// Reads the value of `count`. It gives None if that is empty, and so every request counts.

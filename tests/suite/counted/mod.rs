@@ -1,5 +1,6 @@
 //! Who is counted, and for what.
 
+mod cooldowns;
 mod failures;
 mod login;
 mod networks;

@@ -51,21 +51,25 @@ impl App {
         {}
         let request = String::from_utf8_lossy(&request);
         self.requests.lock().push((Instant::now(), request.to_string()));
-        eventually("the app may answer", async || !self.silent.load(SeqCst)).await;
+        while_set(&self.silent).await;
         let status = request.split_once("x-answer-with: ").map_or("200", |(_, rest)| &rest[..3]);
         let head =
             format!("HTTP/1.1 {status} X\r\ncontent-type: text/plain\r\nx-tokens-used: 600\r\n");
         socket
             .write_all(format!("{head}content-length: 2\r\nconnection: close\r\n\r\nh").as_bytes())
             .await?;
-        while self.streaming.load(SeqCst) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
+        while_set(&self.streaming).await;
         socket.write_all(b"i").await
     }
 
     pub async fn until_it_has(&self, requests: usize) {
         eventually("requests reach the app", async || self.requests.lock().len() >= requests).await;
+    }
+}
+
+async fn while_set(flag: &AtomicBool) {
+    while flag.load(SeqCst) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 

@@ -62,7 +62,7 @@ local function read_plain_call(at)
 end
 
 local function read_step(action, at)
-  local key, limit, receipt_key, client_key, was_granted, may_be_early, has_cooldown, is_late,
+  local key, limit, receipt_key, client_key, was_granted, may_be_early, cooldown_count, is_late,
     cooldown, max_delay, weight, after = read(LAYOUT.STEP, batch, at)
   local step = new_step(key, limit_at(limit))
   if receipt_key > 0 then
@@ -70,7 +70,13 @@ local function read_step(action, at)
     step.was_granted, step.may_be_early = was_granted == 1, may_be_early == 1
   end
   if client_key > 0 then step.client_key = records.open_key(client_key) end
-  if has_cooldown == 1 then step.cooldown = cooldown end
+  if cooldown_count > 0 then
+    step.cooldown = cooldown
+    if cooldown_count > 1 then step.cooldowns = { cooldown } end
+    for place = 2, cooldown_count do
+      step.cooldowns[place], after = read(LAYOUT.COOLDOWN, batch, after)
+    end
+  end
   if weight > 0 then step.weight = weight end
   if step.limit.kind == KIND.PACE then step.max_delay = max_delay end
 

@@ -5,6 +5,7 @@
 --   receipt_key  the key that remembers what its lease or reservation has taken; see receipts.lua
 --   client_key   the key of its client's cooldown, and of its share of a fair pool
 --   cooldown     how long a refusal keeps the client out; with 0, only a running cooldown counts
+--   cooldowns    where the cooldown grows, its length for each offence in turn
 --   weight       its client's weight in a fair pool; see fair.lua
 --   max_delay    how long it can wait for its turn under a pace; see pace.lua
 --   charge       the earlier charge that it gives back
@@ -15,6 +16,8 @@ local max, min = math.max, math.min
 
 -- An idempotency key is known for this long.
 local RETRY_MEMORY = 600000
+-- A client's offences are forgotten this long after its last cooldown has ended.
+local OFFENCE_MEMORY = 86400000
 
 local fair, late, pace, receipts
 
@@ -36,6 +39,29 @@ end
 -- Returns the record that shows a cooldown, or that a hit has gone over a tally.
 local function penalty(step, key)
   return records.open_companion(key, step.counter, COMPANION.PENALTY)
+end
+
+-- Returns the record whose `used` is the number of cooldowns that the client has had in a row.
+local function offences(step, key)
+  return records.open_companion(key, step.counter, COMPANION.OFFENCES)
+end
+
+-- Returns the length of the cooldown for the client's latest offence, after so many `more`.
+local function cooldown_length(step, more)
+  local lengths = step.cooldowns
+  if not lengths then return step.cooldown end
+  return lengths[min(max(offences(step, step.client_key).used + more, 1), #lengths)]
+end
+
+local function start_cooldown(step)
+  local length = cooldown_length(step, 1)
+  records.mark(penalty(step, step.client_key), length)
+  if step.cooldowns then
+    local record = offences(step, step.client_key)
+    local count = record.used + 1
+    records.mark(record, length + OFFENCE_MEMORY)
+    record.used = count
+  end
 end
 
 -- Loads the modules that the step needs, and brings its records up to date. Returns true if the
@@ -60,15 +86,14 @@ local function weigh_cooldown(call, step, wait)
   local cooldown = penalty(step, step.client_key)
   if cooldown.used > 0 then
     -- The clock has stepped back, or the policy has shortened the cooldown.
-    if step.cooldown > 0 and cooldown.ends > run.now + step.cooldown then
-      records.mark(cooldown, step.cooldown)
-    end
+    local length = cooldown_length(step, 0)
+    if length > 0 and cooldown.ends > run.now + length then records.mark(cooldown, length) end
     step.cause = CAUSE.COOLDOWN
     return max(wait, cooldown.ends - run.now)
   end
   step.starts_cooldown = wait > 0 and step.cooldown > 0 and step.cause ~= CAUSE.DEADLINE
     and call.action == ACTION.APPLY
-  return step.starts_cooldown and max(wait, step.cooldown) or wait
+  return step.starts_cooldown and max(wait, cooldown_length(step, 1)) or wait
 end
 
 local function weigh_request(call, step)
@@ -189,6 +214,7 @@ local function apply(call, step)
   elseif op == OP.CLEAR then
     records.remove(step.counter)
     records.remove(penalty(step, step.key))
+    records.remove(offences(step, step.key))
   end
 end
 
@@ -200,7 +226,7 @@ local function carry_out(call, step)
   local retry = call.retry
   if call.is_retry and call.fits then retry.was_repeated, retry.is_changed = 1, true end
   if step.is_retry then return end
-  if step.starts_cooldown then records.mark(penalty(step, step.client_key), step.cooldown) end
+  if step.starts_cooldown then start_cooldown(step) end
   if step.limit.op == OP.TALLY then return tally(call, step) end
   if not call.fits and not step.limit.is_unconditional then return end
 
