@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{counts::CallCounts, log::Log, tally::ReplayTally};
+use super::{counts::CallCounts, log::Log, tally::ReplayTally, words::counted};
 use crate::{
     limit::Kind,
     policy::{
@@ -52,8 +52,11 @@ fn reason(
     if let Some(meter) = options.meter.as_ref().filter(|meter| !log.has_meter(meter)) {
         return Some(format!("the log has no amount of {meter}; give --meter {meter}=FIELD"));
     }
-    if options.statuses.is_some() && !log.has_statuses() {
-        return Some("the log has no statuses, so every call counted; give --status-field".into());
+    if options.statuses.is_some() && log.calls_without_status() > 0 {
+        let calls = counted(log.calls_without_status(), "call");
+        return Some(format!(
+            "the log has no status for {calls}, which counted; see --status-field"
+        ));
     }
     let per = options.per.iter().map(|name| (needed_for(name), ", so it was counted by client"));
     let conditions = options.matches.iter().chain(&*options.excepts).map(|it| (&*it.attribute, ""));

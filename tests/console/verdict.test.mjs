@@ -53,6 +53,15 @@ scenario("calls that are too large, or from a denied address, are told with thei
   assert.match(await card("Verdict").getAttribute("class"), /warning/);
 }, { policy: AMOUNTS, date: "2027-03-10T12:00:00Z" });
 
+scenario("a network is shown with its own limits, and can be reset", async (weir, { card, verdict, visit, act }) => {
+  for (const host of [1, 2]) await weir.passes({ remote_address: `198.51.100.${host}` }, 1);
+  await visit(`client?name=${encodeURIComponent("198.51.100.0/24")}`);
+  await shows(verdict, /^198\.51\.100\.0\/24 is being refused.*: the shared limit networks is used up\.$/);
+  assert.deepEqual(await card("Usage").locator("h3").allTextContents(), ["networks"]);
+  await act("Reset networks");
+  await shows(card("Usage").locator(".meter"), /^0 of 1 used/);
+}, { policy: "domain: api\nlimits: { own: 9/hour }\nshared: { networks: { rate: 1/hour, per: [remote_address/24] } }" });
+
 scenario("a tier that calls bring counts, and the allow list spares a tenant its tier's block", async (weir, { card, verdict, button, visit }) => {
   assert.equal(await weir.passes({ tenant: "guest", tier: "pro" }, 30), 30);
   await visit("client?name=guest");

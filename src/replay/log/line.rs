@@ -16,7 +16,7 @@ use super::{
 use crate::{
     directory::{parse_address, rows::CsvHeader},
     limit::Millis,
-    policy::{ResponseStatus, parse_amount},
+    policy::parse_amount,
 };
 
 const MAX_HOST_BYTES: usize = 253;
@@ -189,7 +189,8 @@ impl<'a> Parser<'a> {
     fn normalise_status(&mut self) {
         let text = &mut self.values.text[STATUS];
         text.truncate(text.bytes().take_while(u8::is_ascii_digit).count());
-        if ResponseStatus::parse(text).is_none() {
+        // Envoy logs 0 where there was no response.
+        if text.len() != 3 && text != "0" {
             text.clear();
         }
     }

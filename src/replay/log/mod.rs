@@ -163,8 +163,8 @@ impl Log {
         self.filled[COST] > 0
     }
 
-    pub fn has_statuses(&self) -> bool {
-        self.filled[STATUS] > 0
+    pub fn calls_without_status(&self) -> u64 {
+        self.calls - self.filled[STATUS]
     }
 
     fn has_at(&self, index: usize, name: &str) -> bool {

@@ -172,6 +172,6 @@ shared: { network: { rate: 99/min, per: [remote_address/24] } }",
 
     let rows = statuses.map(|status| format!("1804680000,192.0.2.1,failed,{status}"));
     desk.write("a.csv", format!("time,ip,status,answer\n{}", rows.join("\n")));
-    assert!(desk.run("replay a.csv").out.contains("the log has no statuses"));
+    assert!(desk.run("replay a.csv").out.contains("the log has no status for 7 calls"));
     assert_eq!(results("--status-field answer a.csv"), expected);
 }
