@@ -97,8 +97,8 @@ impl<'a> Account<'a> {
         (limits.collect(), error)
     }
 
-    /// Says whether a reset of the client clears what it has used under this rule. Of
-    /// the shared rules, that holds only for a network's, where one counter is all its own.
+    /// Says whether a reset of the client clears what it has used under this rule. A shared rule
+    /// is cleared only for a network, and only if one counter holds all that the network has used.
     pub fn can_reset(&self, rule: &Rule) -> bool {
         let sized = rule.shared_by().zip(self.subject.client.network());
         let is_own_network = sized.is_some_and(|(size, network)| size.is_size_of(network));

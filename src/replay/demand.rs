@@ -46,8 +46,8 @@ impl Demand {
     }
 
     /// Charges a call. `key` names the counter of a limit with `per`, and `period_end` is called
-    /// when a quota starts a new period. An amount that comes back at once still needs room, as
-    /// one that `stays` does.
+    /// when a quota starts a new period. Unless the amount `stays`, it needs room only for an
+    /// instant, as a hit does that `count` gives back.
     pub fn add(
         &mut self,
         limit: &Limit,
