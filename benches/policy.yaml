@@ -19,3 +19,5 @@ tiers:
 --- { domain: fair, shared: { it: { rate: 100_000_000/s, fair: true } } }
 --- { domain: pool, limits: { it: 1_000_000/hour }, shared: { pool: 100_000_000/s } }
 --- { domain: refused, limits: { it: 1/hour } }
+# Every client stays at its threshold. It needs --webhook to cost anything.
+--- { domain: notify, limits: { it: { rate: 1/hour, notify: [100%] } } }

@@ -14,6 +14,8 @@
  * @typedef {{ at: string, allowed: number, limited: number, shadow: number }} Point
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
+ * @typedef {{ at: string, until?: string, calls: number, limit: string, endpoint?: string, usage?: { text: string }, per?: Facts, request_id?: string }} RefusedCall
+ * @typedef {{ refusals: RefusedCall[], total: number, notes: string[] }} RefusedCalls
  * @typedef {{ used: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
  * @typedef {Rule & { from: string, shared: boolean, can_reset: boolean, shadow: boolean, size: number, usage: Usage | null }} Limit
  * @typedef {{ key: string, from: Source, revoked: boolean }} Key

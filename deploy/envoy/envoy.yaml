@@ -32,6 +32,11 @@ static_resources:
                             - remote_address: {}
                             - request_headers: { header_name: ":method", descriptor_key: method }
                             - request_headers: { header_name: ":path", descriptor_key: path }
+                            # A 429 names this ID, and `weir refusals` finds the request by it.
+                            - request_headers:
+                                header_name: x-request-id
+                                descriptor_key: request_id
+                                skip_if_absent: true
                             - request_headers:
                                 header_name: x-api-key
                                 descriptor_key: api_key

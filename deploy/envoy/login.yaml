@@ -50,6 +50,8 @@ static_resources:
                                         metadata_key: { key: login, path: [{ key: account }] }
                                         skip_if_absent: true
                                     - request_headers: { header_name: x-request-id, descriptor_key: lease }
+                                    - &id
+                                      request_headers: { header_name: x-request-id, descriptor_key: request_id }
                                 # The report. A request that got no response has no status, and stays counted.
                                 - apply_on_stream_done: true
                                   actions:
@@ -71,7 +73,7 @@ static_resources:
                           route:
                             cluster: app
                             rate_limits:
-                              - actions: [{ remote_address: {} }, *method, *path]
+                              - actions: [{ remote_address: {} }, *method, *path, *id]
                 http_filters:
                   # Finds the account in a login form. It runs only on the route that names it.
                   - name: account

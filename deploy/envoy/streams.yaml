@@ -33,6 +33,8 @@ static_resources:
                                 - actions:
                                     - remote_address: {}
                                     - request_headers: { header_name: ":method", descriptor_key: method }
+                                    - &id
+                                      request_headers: { header_name: x-request-id, descriptor_key: request_id }
                                     # With these, a browser's preflights are free and its page may read a 429.
                                     - &origin
                                       request_headers: { header_name: origin, descriptor_key: cors_origin, skip_if_absent: true }
@@ -65,6 +67,7 @@ static_resources:
                                     - request_headers: { header_name: ":method", descriptor_key: method }
                                     - request_headers: { header_name: ":path", descriptor_key: path }
                                     - request_headers: { header_name: x-request-id, descriptor_key: lease }
+                                    - *id
                                     - *origin
                                     - *preflight
                                 - apply_on_stream_done: true
@@ -85,6 +88,7 @@ static_resources:
                                 - actions:
                                     - remote_address: {}
                                     - request_headers: { header_name: ":method", descriptor_key: method }
+                                    - *id
                                     - *origin
                                     - *preflight
                 # Envoy keeps the X-Request-Id of a client that it takes for internal. This makes it

@@ -148,6 +148,23 @@ tests:
               summary: More than 1% of decisions take over 20 ms.
               runbook: docs/guides/alerts.md#weirslowdecisions
 
+  - name: webhooks alert when they wait long or are lost, and not when one try fails
+    interval: 1m
+    input_series:
+      - { series: 'weir_webhook_oldest_seconds{job="late"}', values: 0+60x20 }
+      - { series: 'weir_webhooks_total{job="full", result="dropped"}', values: 0x17 3x3 }
+      - { series: 'weir_webhooks_total{job="retried", result="failed"}', values: 0+1x20 }
+    alert_rule_test:
+      - { alertname: WeirWebhooksUndelivered, eval_time: 15m }
+      - alertname: WeirWebhooksUndelivered
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: late }
+            exp_annotations: &undelivered
+              summary: Webhooks have waited for over 15 minutes, or have been given up.
+              runbook: docs/guides/alerts.md#weirwebhooksundelivered
+          - { exp_labels: { severity: warning, job: full }, exp_annotations: *undelivered }
+
   - name: overload alerts when it lasts
     interval: 15s
     input_series:

@@ -69,6 +69,16 @@ groups:
           summary: The policy did not load on {{ $value }} of the replicas.
           runbook: docs/guides/alerts.md#weirreloadfailed
 
+      # The outbox is shared, so each replica shows the same age.
+      - alert: WeirWebhooksUndelivered
+        expr: |
+          max by (namespace, job) (weir_webhook_oldest_seconds) > 900
+          or sum by (namespace, job) (increase(weir_webhooks_total{result=~"expired|dropped"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Webhooks have waited for over 15 minutes, or have been given up.
+          runbook: docs/guides/alerts.md#weirwebhooksundelivered
+
       # Envoy gives up after 20 ms by default.
       - alert: WeirSlowDecisions
         expr: |

@@ -78,6 +78,20 @@ paths:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Client" } } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /clients/{client}/refusals:
+    get:
+      summary: A client's refused calls of the last week, on all replicas
+      parameters:
+        - $ref: "#/components/parameters/client"
+        - $ref: "#/components/parameters/domain"
+        - { name: from, in: query, description: "A time, a date, today, yesterday, or an age like 2h. With no offset it is in UTC", schema: { type: string } }
+        - { name: to, in: query, description: "The same. A day counts to its end", schema: { type: string } }
+        - { name: request_id, in: query, description: Lists only the calls with this ID, schema: { type: string } }
+        - $ref: "#/components/parameters/count"
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Refusals" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
   /clients/{client}/reset:
     post:
       summary: Forget what a client has used of one limit, or of all its own
@@ -433,6 +447,30 @@ components:
               allowed: { type: integer }
               limited: { type: integer }
               shadow: { type: integer, description: "Allowed, but a limit in shadow would have refused them" }
+
+    Refusals:
+      type: object
+      properties:
+        client: { type: string }
+        calls: { type: integer, description: "The refused calls in that time, with all of each sum whose hour reaches into it" }
+        total: { type: integer, description: How many rows there are without `count` }
+        is_complete: { type: boolean, description: False if calls may have been dropped and not even summed }
+        notes: { type: array, items: { type: string }, description: Sentences on what was summed or dropped }
+        refusals:
+          type: array
+          description: Newest first. A sum comes before the listed calls of its hour, and does not count them.
+          items:
+            type: object
+            required: [at, calls, limit]
+            properties:
+              at: { type: string, format: date-time }
+              until: { type: string, format: date-time, description: Only a sum has it }
+              calls: { type: integer }
+              limit: { type: string }
+              endpoint: { type: string }
+              usage: { type: object, properties: { used: { type: integer }, size: { type: integer }, text: { type: string } } }
+              per: { type: object, additionalProperties: { type: string } }
+              request_id: { type: string }
 
     TopRow:
       type: object

@@ -27,9 +27,9 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// top of a list.
 const ROWS_READ: usize = 500;
 const SECOND: Millis = 1000;
-const MINUTE: Millis = 60 * SECOND;
+pub(super) const MINUTE: Millis = 60 * SECOND;
 const HOUR: Millis = 60 * MINUTE;
-const DAY: Millis = 24 * HOUR;
+pub(super) const DAY: Millis = 24 * HOUR;
 /// A domain's samples of one kind are spread over this many boards, so that a client's are read
 /// fast.
 const SAMPLE_BOARDS: u16 = 64;
@@ -130,12 +130,12 @@ fn sample_board(domain: &str, kind: SampleKind, number: u16) -> String {
 }
 
 /// Gives the number of the board that has a client's samples.
-fn board_number(client: &str) -> u16 {
+pub(super) fn board_number(client: &str) -> u16 {
     Key::new([client]).slot() % SAMPLE_BOARDS
 }
 
 /// Gives the text with which each row about this client begins.
-fn start_of_rows(client: &str) -> String {
+pub(super) fn start_of_rows(client: &str) -> String {
     format!("[{},", serde_json::json!(client))
 }
 
@@ -151,6 +151,9 @@ impl History {
         let mut failing = false;
         while !stopped {
             stopped = tokio::time::timeout(REPORT_EVERY, &mut stop).await.is_ok();
+            if stopped {
+                activity.refusal_recorder.hurry();
+            }
             let reported = self.report(activity).await;
             if !failing && let Err(error) = &reported {
                 tracing::warn!("activity waits here until the store takes it: {error}");
@@ -168,7 +171,13 @@ impl History {
         {
             samples.take().into_iter().for_each(|sample| backlog.add(update_of(kind, sample)));
         }
+        activity.refusal_recorder.take_updates().into_iter().for_each(|update| backlog.add(update));
         backlog.write(&mut *self.leaderboards.lock().await).await
+    }
+
+    /// Reads all rows of one board, highest first.
+    pub(super) async fn read_board(&self, board: String) -> Result<Scores, StoreError> {
+        self.leaderboards.lock().await.read(vec![board], usize::MAX).await
     }
 
     /// Reads the samples of a client's refused calls that are no older than `age`, newest first,
@@ -180,7 +189,7 @@ impl History {
         age: Millis,
     ) -> Result<Vec<(T, Millis)>, StoreError> {
         let board = sample_board(domain, SampleKind::Refusal, board_number(client));
-        let rows = self.leaderboards.lock().await.read(vec![board], usize::MAX).await?;
+        let rows = self.read_board(board).await?;
         let start = start_of_rows(client);
         let since = system_time() - age;
         let rows = rows.into_iter().filter(|(row, at)| row.starts_with(&start) && *at >= since);

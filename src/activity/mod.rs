@@ -1,12 +1,13 @@
 //! Keeps the history and the top lists that the console and `weir top` show.
 //!
 //! Each decision comes in to a buffer in memory. Once a second the buffer is added to leaderboards
-//! in the store, which all replicas share. Totals, top clients and samples of refused calls go out.
+//! in the store, which all replicas share. Totals, top clients and refused calls go out.
 
 mod backlog;
 mod buffer;
 pub mod history;
 mod leaderboards;
+pub mod refusals;
 pub mod samples;
 mod score_table;
 

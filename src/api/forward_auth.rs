@@ -16,7 +16,9 @@ use crate::{
     directory::parse_address,
     policy::{
         Addresses, ForwardAuth,
-        attribute::{API_KEY, CORS_ORIGIN, CORS_PREFLIGHT, HOST, METHOD, PATH, REMOTE_ADDRESS},
+        attribute::{
+            API_KEY, CORS_ORIGIN, CORS_PREFLIGHT, HOST, METHOD, PATH, REMOTE_ADDRESS, REQUEST_ID,
+        },
     },
     proto::{PROBLEM_JSON, envoy::as_text},
 };
@@ -59,6 +61,7 @@ static TRAEFIK_OR_CADDY: Gateway = Gateway {
     relays_refusals: true,
 };
 static KEY_HEADERS: [HeaderName; 2] = [HeaderName::from_static("x-api-key"), header::AUTHORIZATION];
+static REQUEST_ID_HEADER: HeaderName = HeaderName::from_static("x-request-id");
 static CORS_HEADERS: [(&str, HeaderName); 2] =
     [(CORS_ORIGIN, header::ORIGIN), (CORS_PREFLIGHT, header::ACCESS_CONTROL_REQUEST_METHOD)];
 
@@ -176,8 +179,12 @@ impl Gateway {
             }
         }
         let last = |name| last_value(headers, name);
-        let request =
-            [(REMOTE_ADDRESS, address), (METHOD, last(&self.method)), (PATH, last(&self.uri))];
+        let request = [
+            (REMOTE_ADDRESS, address),
+            (METHOD, last(&self.method)),
+            (PATH, last(&self.uri)),
+            (REQUEST_ID, last(&REQUEST_ID_HEADER)),
+        ];
         let keys = KEY_HEADERS.iter().flat_map(all).map(|key| (API_KEY, Some(as_text(key))));
         let cors =
             CORS_HEADERS.iter().filter(|_| reads_cors).map(|(name, header)| (*name, last(header)));

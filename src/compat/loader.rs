@@ -76,7 +76,8 @@ impl Loader {
             return Some(());
         }
         let (domain, named_at) = native::read(root)?;
-        let domain = Domain { number: self.sources.len(), ..domain };
+        let secret_attributes = self.policy.settings.secret_keys.clone();
+        let domain = Domain { number: self.sources.len(), secret_attributes, ..domain };
         let domain = AnyDomain::Native(domain.with_defaults(shadow, on_store_failure).into());
         named_at.check(self.add_domain(domain, file))
     }

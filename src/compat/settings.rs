@@ -53,7 +53,8 @@ pub struct FormatSettings {
     #[arg(long, env = "WEIR_CALENDAR_MONTHS")]
     pub calendar_months: bool,
 
-    /// More descriptor keys whose values are hashed in metrics and logs
+    /// More descriptor keys whose values are hashed in metrics and logs. In Weir's format, more
+    /// attributes whose values are hashed in refusals and webhooks
     #[arg(long, env = "WEIR_SECRET_KEYS", value_name = "KEY[,KEY]", value_delimiter = ',')]
     pub secret_keys: Vec<String>,
 

@@ -133,6 +133,8 @@ pub struct ProblemDetails<'a> {
     retry_after: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     help: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<&'a str>,
 }
 
 impl ProblemDetails<'_> {
@@ -242,6 +244,7 @@ impl<'a> Decision<'a> {
             limit,
             retry_after,
             help: self.domain.help.as_deref(),
+            request_id: self.attributes.request_id(),
         })
     }
 }

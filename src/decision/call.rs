@@ -2,7 +2,12 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use crate::{directory::PinnedTenant, policy::ResponseStatus};
+use crate::{
+    directory::PinnedTenant,
+    policy::{ResponseStatus, attribute::REQUEST_ID},
+};
+
+const MAX_REQUEST_ID_BYTES: usize = 128;
 
 /// One question to the limiter.
 #[derive(Debug)]
@@ -119,6 +124,15 @@ impl Attributes<'_> {
             .iter()
             .filter(move |(other, _)| other.eq_ignore_ascii_case(name))
             .map(|(_, value)| &**value)
+    }
+
+    /// Gives the request's ID. A client may have chosen it, so one that is not short and plain text
+    /// is ignored.
+    pub fn request_id(&self) -> Option<&str> {
+        let is_plain = |id: &&str| {
+            id.len() <= MAX_REQUEST_ID_BYTES && id.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        self.values(REQUEST_ID).filter(is_plain).last()
     }
 }
 

@@ -9,11 +9,13 @@ mod account;
 mod answer;
 mod call;
 mod credential;
+mod evidence;
 mod explain;
 mod flaws;
 mod forecast;
 pub mod headers;
 mod inspect;
+mod notify;
 pub mod offline;
 mod overload;
 mod pacing;
@@ -47,6 +49,7 @@ use crate::{
     policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
+    webhooks::Crossings,
 };
 
 /// Why a call got no decision.
@@ -72,12 +75,13 @@ pub struct Limiter {
     pub store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
+    crossings: Option<Arc<Crossings>>,
 }
 
 impl Limiter {
     pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { metrics, indexes, store, waiting_room, overload }
+        Self { metrics, indexes, store, waiting_room, overload, crossings: None }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -143,6 +147,7 @@ impl Limiter {
             }
             decision.limits.extend(states(&rules, &outcome));
         }
+        self.notify(&subject, call, &decision);
         match &call.intent {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, metrics);

@@ -179,7 +179,8 @@ impl Hash for RefusalShape<'_> {
 }
 
 impl Limiter {
-    /// Takes a sample of a call that has been decided, if it tells something new.
+    /// Takes a sample of a call that has been decided, if it tells something new. A refused call is
+    /// also listed for `weir refusals`.
     pub fn sample(&self, subject: &Subject<'_>, call: &Call<'_>, decision: &Decision<'_>) {
         let Subject { domain, client, .. } = subject;
         let activity = &self.metrics.activity;
@@ -198,15 +199,16 @@ impl Limiter {
                 activity.tiers.add(&domain.name, client.to_string(), tier);
             }
         }
-        if let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), &call.intent)
-            && activity.refusals.is_due(RefusalShape(subject, call, decision), (), REFUSAL_EVERY)
-        {
+        let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), &call.intent) else { return };
+        let network = Some(decision.listed_as(by)).filter(|it| matches!(it, Client::Network(_)));
+        let clients = network.into_iter().chain([*client]);
+        clients.clone().for_each(|client| self.list_refusal(client, by, subject, decision));
+        if activity.refusals.is_due(RefusalShape(subject, call, decision), (), REFUSAL_EVERY) {
             let sample = RefusedCall::new(subject, call, ask, decision, by);
             let sample = json(serde_json::to_string(&sample));
-            if let network @ Client::Network(_) = decision.listed_as(by) {
-                activity.refusals.add(&domain.name, network.to_string(), sample.clone());
+            for client in clients {
+                activity.refusals.add(&domain.name, client.to_string(), sample.clone());
             }
-            activity.refusals.add(&domain.name, client.to_string(), sample);
         }
     }
 }

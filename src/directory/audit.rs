@@ -16,7 +16,7 @@ pub struct Author<'a> {
 /// An entry of the audit log. As JSON, it is the stored format.
 #[derive(Serialize)]
 pub struct AuditEntry {
-    at: Timestamp,
+    pub at: Timestamp,
     who: String,
     action: String,
     pub subject: String,

@@ -9,6 +9,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
+    activity::refusals::ClientClass,
     policy::{KeyHash, Mistake, NetworkSize, check_name, lowercase, parse_network, unwrap_ipv4},
     storage::Key,
     telemetry::OTHER,
@@ -47,6 +48,14 @@ impl<'a> Client<'a> {
     pub fn of_network(network: IpNet) -> Self {
         let address = Self::Address(ClientNetwork::of(network.addr()));
         if address.network() == Some(network) { address } else { Self::Network(network) }
+    }
+
+    pub fn class(&self) -> ClientClass {
+        match self {
+            Self::Tenant(_) => ClientClass::Tenant,
+            Self::Network(_) => ClientClass::Network,
+            Self::Key(_) | Self::Address(_) | Self::Anonymous => ClientClass::Stranger,
+        }
     }
 
     /// Gives the addresses that the client stands for, if it goes by its addresses.

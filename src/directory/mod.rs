@@ -227,6 +227,17 @@ impl Directory {
             .map(drop)
     }
 
+    /// Adds an audit entry that other replicas may add too. If `find_same` gives a value for one of
+    /// the subject's latest entries, nothing is added, and the value of the oldest such is returned.
+    pub async fn log_once<T>(
+        &self,
+        domain: &str,
+        change: &AuditEntry,
+        find_same: &(impl Fn(&str) -> Option<T> + Sync),
+    ) -> Result<Option<T>, StoreError> {
+        self.mirror.lock().await.store.log_once(change.to_stored(domain), find_same).await
+    }
+
     /// Reads a page of the audit log, newest first, with each entry as JSON.
     pub async fn audit(
         &self,

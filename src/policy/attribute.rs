@@ -15,6 +15,8 @@ pub const ENDPOINT: &str = "endpoint";
 pub const CORS_ORIGIN: &str = "cors_origin";
 /// A browser's `Access-Control-Request-Method` header, which marks a preflight.
 pub const CORS_PREFLIGHT: &str = "cors_preflight";
+/// The ID by which a refused request is found again. No limit may depend on it.
+pub const REQUEST_ID: &str = "request_id";
 pub const METER: &str = "meter";
 pub const SPENT: &str = "spent";
 pub const LEASE: &str = "lease";

@@ -1,6 +1,9 @@
-//! Says in sentences what differs between two versions of a policy, for the log of a reload.
+//! Says in sentences what differs between two versions of a policy, for the log and the audit log.
 
-use std::{borrow::Cow, fmt::Display};
+use std::{
+    borrow::Cow,
+    fmt::{self, Display},
+};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -8,9 +11,12 @@ use itertools::Itertools;
 use super::{Domain, Origin, Rule, lowercase};
 
 /// One difference between two versions of a policy.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct PolicyChange {
-    pub sentence: String,
+    pub domain: String,
+    /// This names the limit or the domain, and `what` ends the sentence.
+    pub subject: String,
+    pub what: String,
     /// Clients' usage is forgotten, which whoever made the edit may not have meant.
     pub loses_usage: bool,
 }
@@ -31,16 +37,22 @@ impl PolicyChange {
             (Some(_), None) => removal(rule, added_beside),
             (None, _) => Self::plain(format!("added: {rule}")),
         };
-        let sentence = format!("limit {} ({domain}, {origin}) {}", rule.name, change.sentence);
-        Some(Self { sentence, ..change })
+        let subject = format!("limit {} ({domain}, {origin})", rule.name);
+        Some(Self { domain: domain.into(), subject, ..change })
     }
 
-    fn plain(sentence: String) -> Self {
-        Self { sentence, loses_usage: false }
+    fn plain(what: String) -> Self {
+        Self { what, ..Self::default() }
     }
 
-    fn lossy(sentence: String) -> Self {
-        Self { sentence, loses_usage: true }
+    fn lossy(what: String) -> Self {
+        Self { loses_usage: true, ..Self::plain(what) }
+    }
+}
+
+impl Display for PolicyChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.subject, self.what)
     }
 }
 
@@ -66,7 +78,7 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
     let (was, name) = (&old.name, &new.name);
     let respelt = (was != name).then(|| {
         PolicyChange::lossy(format!(
-            "domain {was} is now written {name}, so every count in it starts afresh; to get the \
+            "is now written {name}, so every count in it starts afresh; to get the \
              usage back, write {was} again, which callers may spell either way"
         ))
     });
@@ -74,8 +86,12 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         let headers = domain.forward_auth.describe().map(|headers| format!(", with {headers}"));
         format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
     });
-    let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
-    respelt.into_iter().chain(settings.map(PolicyChange::plain))
+    let settings = (was != is).then(|| format!("changed from {was} to {is}"));
+    let changes = [(&old.name, respelt), (name, settings.map(PolicyChange::plain))];
+    changes.into_iter().filter_map(|(called, change)| {
+        let subject = format!("domain {called}");
+        Some(PolicyChange { domain: new.name.to_string(), subject, ..change? })
+    })
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {
@@ -134,6 +150,6 @@ fn difference(old: &Rule, new: &Rule) -> Option<PolicyChange> {
             .then(|| "changed its message".to_owned()),
         is_afresh.then(|| "its count starts afresh".to_owned()),
     ];
-    let sentence = parts.iter().flatten().join("; ");
-    (!sentence.is_empty()).then_some(PolicyChange { sentence, loses_usage: is_afresh })
+    let what = parts.iter().flatten().join("; ");
+    (!what.is_empty()).then(|| PolicyChange { loses_usage: is_afresh, ..PolicyChange::plain(what) })
 }

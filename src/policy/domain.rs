@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
+use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow, attribute};
 use crate::limit::{Calendar, Millis, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.
@@ -43,6 +43,10 @@ pub struct Domain {
     pub keys: HashMap<KeyHash, ApiKey>,
     pub allow: AccessList,
     pub deny: AccessList,
+    /// Some limit has `notify`.
+    pub has_thresholds: bool,
+    /// The values of these attributes are secret, though their names do not suggest it.
+    pub secret_attributes: Vec<String>,
 }
 
 /// A set of headers that tells the end client of its limits.
@@ -140,6 +144,12 @@ impl Domain {
         self.shadow.on = self.shadow.on.or(in_shadow.then_some(true));
         self.on_store_failure.get_or_insert(on_store_failure);
         self
+    }
+
+    /// Says whether the values of an attribute, whose name is in lower case, must not be shown.
+    pub fn is_secret(&self, name: &str) -> bool {
+        let mut named = self.secret_attributes.iter();
+        attribute::is_secret(name) || named.any(|other| other.trim().eq_ignore_ascii_case(name))
     }
 
     /// Gives the longest that any of its limits holds a call.

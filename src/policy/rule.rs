@@ -50,6 +50,8 @@ pub struct Options {
     pub statuses: Option<Statuses>,
     /// How long each of a client's offences in turn keeps it out.
     pub cooldowns: Arc<[Period]>,
+    /// A webhook is sent at each of these percentages of the size, which are in rising order.
+    pub notify: Arc<[u16]>,
     pub fair: bool,
     /// The shares of a fair pool that a client of a tier gets, sorted by the tier's number.
     pub weights: Arc<[Factor]>,
@@ -160,6 +162,7 @@ impl fmt::Display for Rule {
             costs,
             meter,
             cooldowns,
+            notify,
             fair,
             weights,
             shadow,
@@ -193,6 +196,9 @@ impl fmt::Display for Rule {
         if !cooldowns.is_empty() {
             let lengths = cooldowns.iter().map(|length| length.with_count());
             write!(f, ", with a cooldown of {}", lengths.format(", then "))?;
+        }
+        if !notify.is_empty() {
+            write!(f, ", notifying at {}%", notify.iter().format("% and "))?;
         }
         match headers.as_deref() {
             None => {}

@@ -39,7 +39,7 @@ use self::{
     health::Health,
     listener::{ListenAddress, Listener},
     settings::Port,
-    source::{PolicyHolder, files::Reloader},
+    source::{PolicyHolder, audit::ReloadAuditor, files::Reloader},
     stores::Stores,
     worker::{Worker, WorkerContext},
 };
@@ -52,7 +52,9 @@ use crate::{
     api::{admin::Admin, gate::CallerTokens},
     compat::{Statistics, Statsd, Subscription},
     policy::Addresses,
+    storage::Clock,
     telemetry::{Exporter, traces},
+    webhooks::Webhooks,
 };
 
 /// One Redis is busy well before this many workers are, and each holds a connection to each node.
@@ -72,14 +74,18 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let callers = CallerTokens::new(&settings.caller_token, settings.caller_token_file.as_deref())?;
     let statistics =
         Arc::new(Statistics::new(Arc::clone(&exporter.calls), settings.max_limited_series));
-    let holder = PolicyHolder::new(
-        settings.format.clone(),
-        Arc::clone(&exporter.calls),
-        Arc::clone(&statistics),
-    );
+    if let Some(lines) = settings.log_refusals {
+        exporter.calls.activity.refusal_recorder.log_at_most(lines);
+    }
+    let (auditor, reloads) = ReloadAuditor::new();
+    let holder =
+        PolicyHolder::new(&settings, Arc::clone(&exporter.calls), Arc::clone(&statistics), auditor);
     let source = follow_policy(&settings, &holder)?;
     let stores = Stores::open(&settings, &holder.active.load_full()).await?;
     let leftovers = Arc::clone(&stores.leftovers);
+    tokio::spawn(reloads.run(Arc::clone(&stores.directory)));
+    let webhooks =
+        Webhooks::open(&settings.webhooks, &stores.backend, Clock::default(), &settings.data)?;
     let bind = |address: &ListenAddress, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
@@ -102,6 +108,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         indexes: Arc::clone(&stores.directory.indexes),
         metrics: Arc::clone(&exporter.calls),
         statistics: Arc::clone(&statistics),
+        crossings: webhooks.as_ref().map(|webhooks| Arc::clone(&webhooks.crossings)),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
         trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
@@ -131,6 +138,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
             Arc::clone(&exporter.calls),
             stopped.clone(),
         ))),
+        webhooks.map(|webhooks| tokio::spawn(webhooks.run(stopped.clone()))),
         Statsd::new(&settings.statsd, &statistics)
             .map(|statsd| tokio::spawn(statsd.run(async move { stopped.changed().await }))),
     ];

@@ -13,6 +13,7 @@ use crate::{
     storage::RedisSettings,
     telemetry::{MIN_SERIES, logs},
     tls::{Acceptor, ServerFiles},
+    webhooks::WebhookSettings,
 };
 
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:6070";
@@ -137,8 +138,17 @@ pub struct Settings {
     #[arg(long, env = "WEIR_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
 
+    /// Log refused calls as JSON, in at most this many lines a second. The rest are summed
+    #[arg(
+        long, env = "WEIR_LOG_REFUSALS", value_name = "LINES", num_args = 0..=1, default_missing_value = "100",
+        value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(10..=10_000),
+    )]
+    pub log_refusals: Option<usize>,
+
     #[command(flatten)]
     pub redis: RedisSettings,
+    #[command(flatten)]
+    pub webhooks: WebhookSettings,
     #[command(flatten)]
     pub tls: TlsSettings,
     #[command(flatten)]

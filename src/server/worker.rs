@@ -21,6 +21,7 @@ use crate::{
     policy::Addresses,
     storage::Clock,
     telemetry::CallMetrics,
+    webhooks::Crossings,
 };
 
 /// What all workers share.
@@ -30,6 +31,7 @@ pub struct WorkerContext {
     pub indexes: Arc<TenantIndexes>,
     pub metrics: Arc<CallMetrics>,
     pub statistics: Arc<Statistics>,
+    pub crossings: Option<Arc<Crossings>>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
@@ -43,6 +45,7 @@ impl WorkerContext {
     pub fn limiter(&self) -> Limiter {
         let store = self.backend.open(Clock::default());
         Limiter::new(Arc::clone(&self.indexes), store, Arc::clone(&self.metrics))
+            .with_crossings(self.crossings.clone())
     }
 }
 

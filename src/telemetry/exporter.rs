@@ -68,6 +68,9 @@ fn describe() {
     describe_counter!("weir_unauthenticated_total", "Calls that lacked the callers' token.");
     describe_counter!("weir_evicted_total", "Keys that were dropped to stay within --max-memory.");
     describe_counter!("weir_debts_lost_total", "Charges made without Redis that it will not get.");
+    describe_counter!("weir_webhooks_total", "Webhooks and tries to send them, by their result.");
+    describe_gauge!("weir_webhooks_waiting", "Webhooks in the outbox, which all replicas share.");
+    describe_gauge!("weir_webhook_oldest_seconds", "How long the oldest of those has waited.");
     describe_gauge!("weir_debts", "Charges made without Redis that wait to be written to it.");
     describe_gauge!("weir_replicas", "Replicas that divide each limit while Redis is away.");
     describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");

@@ -57,6 +57,9 @@ scenario("a client's page says why it is refused, and each remedy lets it in", a
   assert.equal(await weir.passes(ACME, 5), 3);
   await shows(verdict, "acme is being refused: the limit hour is used up.");
   await shows(rows("Refusals in the last hour"), "hour 2");
+  await card("Refused calls").getByRole("button", { name: "Show the week" }).click();
+  await shows(card("Refused calls").locator("header p"), "The last week");
+  await shows(rows("Refused calls"), ...Array(2).fill(/^\d\d:\d\d:\d\d \w+ \d+ hour 5 of 5$/));
   assert.equal(await bar.getAttribute("width"), "100%");
 
   await act("Raise limit", { "New size": "8", Duration: "4h" });

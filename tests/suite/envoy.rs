@@ -143,10 +143,13 @@ async fn shipped() -> (Gateway, [Weir; 2], RedisServer) {
 
 #[tokio::test]
 async fn a_users_token_may_come_with_a_key_and_only_two_tenants_conflict() {
-    let (envoy, _replicas, _redis) = shipped().await;
+    let (envoy, replicas, _redis) = shipped().await;
     let key: (&str, &[u8]) = ("x-api-key", b"example-globex");
     let refusal = envoy.use_up("GET /", &[key, ("authorization", b"Bearer a.b.c")], 5, 1).await;
     assert_eq!(refusal.json()["limit"], "minute");
+    let find =
+        format!("refusals globex --request-id {}", refusal.json()["request_id"].as_str().unwrap());
+    eventually("the request is listed", async || replicas[0].json(&find)["total"] == 1).await;
     let refusal = envoy.request("GET /", &[key, ("authorization", b"Bearer example-acme")]).await;
     assert_eq!(refusal.json()["limit"], "conflicting-identity");
 }

@@ -12,7 +12,7 @@ async fn a_flood_hardly_reaches_redis_and_its_answers_stay_true() {
     for elapsed in (0..60_000).step_by(10) {
         let wait = weir.call("tenant=a").await.retry_after();
         assert_eq!(wait, Some((60_000_u64 - elapsed).div_ceil(1000)));
-        assert_eq!(weir.passes("tenant=a", 5).await, 0);
+        assert_eq!(weir.passes(&format!("tenant=a request_id={elapsed}"), 5).await, 0);
         stores.wait(10);
     }
     assert!(stores.servers[0].script_runs() < 360);

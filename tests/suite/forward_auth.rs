@@ -129,6 +129,14 @@ async fn limits_hold(gateway: &Gateway, passes_headers: bool) {
         (Some(3), &"minute".into())
     );
 
+    let named = gateway.request("GET /", &[("x-request-id", b"r-1")]).await;
+    assert_eq!(named.json()["request_id"], "r-1");
+    // Traefik, which is also the one to pass no headers, makes no ID of its own.
+    assert_eq!(
+        refusal.json()["request_id"].as_str().is_some_and(|id| id.len() >= 32),
+        passes_headers
+    );
+
     let many: Vec<String> = (0..120).map(|number| format!("x-filler-{number}")).collect();
     let many: Vec<(&str, &[u8])> = many.iter().map(|name| (&**name, &b"1"[..])).collect();
     assert_eq!(gateway.request("GET /", &many).await.status, 429);

@@ -43,6 +43,7 @@ async fn consumers_get_their_tiers_and_strangers_gain_nothing_by_forging() {
     let (kong, _weir) = start().await;
     let refusal = kong.use_up("GET /", &[], 3, 1).await;
     assert!(refusal.number("retry-after").is_some() && refusal.json()["limit"] == "minute");
+    assert_eq!(refusal.json()["request_id"].as_str().unwrap().len(), 32);
     for name in ["x-forwarded-for", "x-real-ip", "x-consumer-username", "tenant", "apikey"] {
         for value in ["acme", "203.0.113.9"] {
             assert_eq!(

@@ -14,6 +14,7 @@ mod directory;
 mod drop_in;
 mod durability;
 mod envoy;
+mod events;
 mod examples;
 mod fair;
 mod faults;

@@ -234,9 +234,13 @@ async fn the_manual_lists_all_that_the_redis_user_needs() {
     let redis = RedisServer::start().await;
     redis.tell(&format!("ACL SETUSER weir on >pw {}", rules.trim().replace('\n', " ")));
     let url = format!("weir:pw@127.0.0.1:{}/2", redis.port);
-    let mut weir = replica("limits: { hour: { rate: 2/hour, per: user } }", &url).await;
+    let receiver = crate::support::receiver::WebhookReceiver::start().await;
+    let flags = [["--redis", &url], ["--redis-timeout", "20s"], receiver.flags()].concat();
+    let policy = "limits: { hour: { rate: 2/hour, per: user, notify: 100% } }";
+    let mut weir = Weir::start(policy, &flags).await;
     assert_eq!(weir.passes("tenant=a user=u", 3).await, 2);
-    for command in ["block b", "unblock b", "reset a", "audit", "top"] {
+    receiver.until_it_has(1).await;
+    for command in ["block b", "unblock b", "reset a", "audit", "top", "refusals a"] {
         weir.tell(command);
     }
     weir.process.signal(Signal::TERM);

@@ -13,6 +13,7 @@ import { blocksTable, overridesTable } from "../parts/exception-tables.js";
 import { select, withValue } from "../parts/fields.js";
 import { tierInRoute } from "../parts/filters.js";
 import { SOURCES, nameText, shortKey, tierBadge } from "../parts/names.js";
+import { fetchRefusedCalls, refusedCallsCard } from "../parts/refused-calls.js";
 import { topTable } from "../parts/top-table.js";
 import { usageCard } from "../parts/usage.js";
 import { verdict } from "../parts/verdict.js";
@@ -30,10 +31,11 @@ export const clientPage = {
     const name = query.get("name");
     if (!name) throw new Error("This address names no client. Find one with the search box.");
     const { tier, remark } = tierInRoute(context);
-    const [client, changes] = await Promise.all([
+    const [client, changes, refusedCalls] = await Promise.all([
       api.client(name, { tier, revoked_key: query.get("revoked") }),
       // The rest of the page is of use even while the store, which holds the log, is away.
       context.status.store_up ? api.audit({ subject: name, count: RECENT_CHANGES }).catch(() => null) : null,
+      fetchRefusedCalls(context, name),
     ]);
     // The URL may have named the client by an API key, which must not stay there.
     if (client.client !== name && currentRoute().query.get("name") === name) updateRouteQuery({ name: client.client, revoked: client.revoked_key });
@@ -54,6 +56,7 @@ export const clientPage = {
           usageCard(context, client, tierPreview(context, client)),
           blocks.length > 0 && card({ title: "Blocks" }, blocksTable(context, blocks)),
           overrides.length > 0 && card({ title: "Overrides" }, overridesTable(context, overrides, { showsTenant: false })),
+          refusedCallsCard(context, refusedCalls),
           historyCard(context, client, changes)),
         stack(
           refusalsCard(context, client),

@@ -19,6 +19,7 @@ const ACTION_LABELS = {
   block: "Blocked",
   unblock: "Unblocked",
   reset: "Usage reset",
+  "policy reload": "Policy reloaded",
 };
 
 /** @type {Record<string, string>} */
@@ -34,7 +35,7 @@ function differences(change) {
       muted(Object.hasOwn(FIELD_LABELS, name) ? FIELD_LABELS[name] : name),
       old && h("del", { class: "badge bad" }, h("span", { class: "visually-hidden" }, "was "), inLocalTime(old)),
       old && now && icon("arrow"),
-      now && h("ins", { class: "badge good" }, h("span", { class: "visually-hidden" }, "now "), inLocalTime(now)));
+      now && h("ins", { class: `badge ${change.action.endsWith("failed") ? "bad" : "good"}` }, h("span", { class: "visually-hidden" }, "now "), inLocalTime(now)));
   });
   return lines.length ? h("ul", { class: "differences" }, lines) : muted("Only the reason");
 }
@@ -47,7 +48,7 @@ export function auditTable(context, changes, { showsSubject }) {
       kind: "tight",
       cell: ({ at, who }) => withDetail(h("time", { datetime: at, title: fullTime(at) }, dayAndClock(at)), `by ${who}`),
     },
-    showsSubject && { title: "Subject", cell: ({ subject }) => subjectLink(context, subject) },
+    showsSubject && { title: "Subject", cell: ({ subject, action }) => (action.startsWith("policy") ? muted("Policy") : subjectLink(context, subject)) },
     { title: "Action", cell: ({ action, reason }) => withDetail(ACTION_LABELS[action] ?? capitalised(action), reason) },
     { title: "Change", cell: differences },
   ]);

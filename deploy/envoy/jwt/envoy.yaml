@@ -50,6 +50,7 @@ static_resources:
                                   - remote_address: {}
                                   - request_headers: { header_name: ":method", descriptor_key: method }
                                   - request_headers: { header_name: ":path", descriptor_key: path }
+                                  - request_headers: { header_name: x-request-id, descriptor_key: request_id, skip_if_absent: true }
                                   - request_headers: { header_name: origin, descriptor_key: cors_origin, skip_if_absent: true }
                                   - request_headers:
                                       header_name: access-control-request-method

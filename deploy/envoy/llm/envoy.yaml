@@ -78,6 +78,7 @@ static_resources:
                             - actions: &call
                                 - remote_address: {}
                                 - request_headers: { header_name: x-request-id, descriptor_key: lease }
+                                - request_headers: { header_name: x-request-id, descriptor_key: request_id }
                                 - metadata:
                                     descriptor_key: api_key
                                     metadata_key: { key: llm, path: [{ key: authorization }] }

@@ -30,6 +30,8 @@ secrets:
   tls: ""
   # Key `ca.crt`: with `tls`, callers need a certificate that it has signed.
   clientCa: ""
+  # Keys `url` and `secret`: where the webhooks of `notify` go, and the whsec_ secret that signs them.
+  webhook: ""
 
 # Only these peers may connect, each written as in a NetworkPolicy's `from`. An empty list lets
 # nobody in.
@@ -82,6 +84,8 @@ host: 0.0.0.0
 ports: { grpc: 8081, http: 8080, admin: 6070 }
 
 logFormat: json
+# Refused calls are logged in at most this many lines a second, from 10 up. With 0, none is.
+logRefusals: 0
 
 # Any other flag of `weir serve`, as a container's variable: [{ name: WEIR_WORKERS, value: "2" }]
 extraEnv: []

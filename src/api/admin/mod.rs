@@ -17,6 +17,7 @@ mod outcome;
 mod pasted_key;
 mod policy;
 mod recent_calls;
+mod refusals;
 mod request;
 mod reset;
 mod state;
@@ -42,6 +43,7 @@ use self::{
     request::{ApiError, QueryNames},
 };
 pub use self::{
+    doctor::PartHashes,
     import::ImportProgress,
     state::Admin,
     tokens::{LocalToken, Tokens},
@@ -70,6 +72,10 @@ pub fn routes(admin: Admin) -> Router {
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))
         .route("/clients/{client}", view(client::show, &["tier", "revoked_key"]))
+        .route(
+            "/clients/{client}/refusals",
+            view(refusals::list, &["from", "to", "request_id", "count"]),
+        )
         .route("/clients/{client}/reset", post(reset::reset))
         .route(
             "/tenants",

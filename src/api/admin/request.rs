@@ -99,6 +99,9 @@ pub struct QueryParameters {
     pub after: Option<String>,
     tier: Option<String>,
     pub subject: Option<String>,
+    pub from: Option<String>,
+    pub to: Option<String>,
+    pub request_id: Option<String>,
     /// This is the start of the hash of a revoked key, by which the console has found the tenant.
     pub revoked_key: Option<String>,
 }

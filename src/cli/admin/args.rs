@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::connection::ServiceArgs;
+use super::{connection::ServiceArgs, refusals::RefusalsArgs};
 use crate::activity::{TopList, history::Window};
 
 #[derive(Subcommand)]
@@ -38,6 +38,12 @@ Examples:
     Reset(WithService<ResetArgs>),
     /// List who is refused most, or is near a limit
     Top(WithService<TopArgs>),
+    /// List a client's refused calls of the last week
+    #[command(after_help = "\
+Examples:
+  weir refusals acme --from yesterday --to yesterday
+  weir refusals 203.0.113.7 --from 2h")]
+    Refusals(WithService<RefusalsArgs>),
     /// List the blocks and overrides in force
     Exceptions(WithService<ExceptionsArgs>),
     /// List the latest changes, with who made them and why

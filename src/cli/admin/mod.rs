@@ -5,6 +5,7 @@
 
 mod args;
 mod connection;
+mod refusals;
 mod tables;
 mod transfer;
 
@@ -137,6 +138,9 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
             let (list, window) = (name_of(&args.list), name_of(&args.window));
             let query = json!({ "list": list, "window": window, "count": args.count.count });
             view(&service, &["top"], query, |rows| tables::top(rows, args.list)).await?;
+        }
+        AdminCommand::Refusals(WithService { args, service }) => {
+            refusals::run(args, &service).await?
         }
         AdminCommand::Exceptions(WithService { args, service }) => {
             let query = json!({ "search": args.search, "count": args.count.count });

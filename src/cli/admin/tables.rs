@@ -10,7 +10,7 @@ use tabwriter::TabWriter;
 use crate::{activity::TopList, replay::words::counted};
 
 /// Writes a value with no control characters, since a client's name must not drive the terminal.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),
         Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
@@ -18,17 +18,17 @@ fn text(value: &Value) -> String {
     }
 }
 
-fn time(value: &Value) -> String {
+pub fn time(value: &Value) -> String {
     let time = value.as_str().and_then(|text| text.parse::<Timestamp>().ok());
     time.map_or("no end".to_owned(), |time| format!("{time:.0}"))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
 /// Writes a list in aligned columns. The text is empty if there is no row.
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     header: [&str; N],
     list: &Value,
     row: impl Fn(&Value) -> [String; N],
@@ -42,7 +42,7 @@ fn table<const N: usize>(
     String::from_utf8_lossy(&aligned.into_inner().unwrap_or_default()).into()
 }
 
-fn or_else(text: String, if_empty: &str) -> String {
+pub fn or_else(text: String, if_empty: &str) -> String {
     if text.is_empty() { if_empty.to_owned() } else { text }
 }
 
@@ -165,7 +165,7 @@ fn exception_tables(of: &Value) -> [String; 2] {
     ]
 }
 
-fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).join("\n")
 }
 

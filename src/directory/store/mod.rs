@@ -66,6 +66,19 @@ impl DirectoryStore {
         }
     }
 
+    /// Does what [`Directory::log_once`](super::Directory::log_once) describes.
+    pub async fn log_once<T>(
+        &mut self,
+        entry: StoredAuditEntry,
+        find_same: &(impl Fn(&str) -> Option<T> + Sync),
+    ) -> Result<Option<T>, StoreError> {
+        match self {
+            // The embedded store has no other writer.
+            Self::Embedded(store) => store.commit(Vec::new(), vec![entry]).await.map(|_| None),
+            Self::Redis(store) => store.log_once(entry, find_same).await,
+        }
+    }
+
     /// Says whether all commits so far would survive a failover, where there can be one.
     pub async fn is_replicated(&mut self) -> Result<bool, StoreError> {
         match self {

@@ -137,6 +137,28 @@ impl RedisStore {
         Ok(if self.wait_for_replica(&info).await { Commit::Done } else { Commit::Unreplicated })
     }
 
+    pub async fn log_once<T>(
+        &mut self,
+        entry: StoredAuditEntry,
+        find_same: &(impl Fn(&str) -> Option<T> + Sync),
+    ) -> Result<Option<T>, StoreError> {
+        let key = self.audit_key(&entry.domain, Some(&entry.subject));
+        let (mut read, mut write) = (pipe(), pipe());
+        read.cmd("WATCH").arg(&key).ignore().lrange(&key, 0, -1);
+        self.add_audit(write.atomic(), &[entry]);
+        // A round fails only if another replica has added an entry, most likely the same one.
+        loop {
+            let (latest,): (Vec<String>,) = self.connection.ask(&read).await?;
+            if let Some(same) = latest.iter().rev().find_map(|text| find_same(text)) {
+                self.connection.go_on::<()>(pipe().cmd("UNWATCH")).await?;
+                return Ok(Some(same));
+            }
+            if self.connection.go_on::<Option<Vec<Value>>>(&write).await?.is_some() {
+                return Ok(None);
+            }
+        }
+    }
+
     pub async fn is_replicated(&mut self) -> Result<bool, StoreError> {
         // WAIT waits for this connection's last write, and so for all before it.
         let mut write = pipe();

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "rate",
     "quota",
     "pace",
@@ -34,6 +34,7 @@ const KEYS: [&str; 23] = [
     "meter",
     "count",
     "cooldown",
+    "notify",
     "fair",
     "weight",
     "shadow",
@@ -86,6 +87,7 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
         if let Some(meter) = &rule.options.meter {
             domain.meter_names.add(meter);
         }
+        domain.has_thresholds |= !rule.options.notify.is_empty();
         Some(rule)
     });
     Layer::new(rules.collect())

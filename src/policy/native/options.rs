@@ -14,7 +14,7 @@ use crate::{
         Addresses, Condition, Domain, Factor, Mistake, Names, NetworkSize, Options, RequestPath,
         Statuses,
         addresses::parse_network,
-        attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TIER, is_instruction},
+        attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, REQUEST_ID, TIER, is_instruction},
         rate::{parse_amount, parse_duration},
         statuses::parse_range,
         yaml::{Entry, Node},
@@ -23,10 +23,12 @@ use crate::{
 
 const MAX_WEIGHT: u64 = 1_000_000;
 const MAX_METER_BYTES: usize = 64;
+const MAX_THRESHOLDS: usize = 10;
+const MAX_PERCENT: u16 = 1_000;
 
 /// Reads a limit's options over those that it overrides. An option that is not restated keeps what
 /// `options` has, and one that is restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 16], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
@@ -38,6 +40,7 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
         meter,
         count,
         cooldown,
+        notify,
         fair,
         weights,
         shadow,
@@ -88,6 +91,9 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
     if let Some(cooldown) = cooldown {
         options.cooldowns = read_cooldowns(cooldown);
     }
+    if let Some(notify) = notify {
+        options.notify = read_thresholds(notify);
+    }
     options.fair = fair.and_then(Node::switch).unwrap_or(options.fair);
     options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
     options.on_store_failure =
@@ -124,6 +130,11 @@ pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), M
             options.statuses.is_some() && (is_concurrent || is_paced),
             "only a `rate` or a `quota` can have `count`",
             "remove `count`",
+        ),
+        (
+            !options.notify.is_empty() && (is_concurrent || is_paced),
+            "only a `rate` or a `quota` can have `notify`",
+            "remove `notify`, or in an override write `notify: []`",
         ),
         (
             options.fair && !shared,
@@ -191,6 +202,24 @@ fn read_cooldowns(list: Node<'_>) -> Arc<[Period]> {
     list.items().filter_map(|item| item.parse("cooldown: [1min, 1hour]", parse_duration)).collect()
 }
 
+fn read_thresholds(list: Node<'_>) -> Arc<[u16]> {
+    if list.items().len() > MAX_THRESHOLDS {
+        let cause = format!("`notify` may have at most {MAX_THRESHOLDS} thresholds");
+        list.complain(cause, "remove some");
+    }
+    let parse = |text: &str| {
+        let percent = text.strip_suffix('%').and_then(|number| number.trim_end().parse().ok());
+        percent.filter(|percent| (1..=MAX_PERCENT).contains(percent)).ok_or_else(|| {
+            Mistake::new(
+                format!("`{text}` is not a threshold"),
+                format!("write whole percentages from 1% to {MAX_PERCENT}%, like `[80%, 100%]`"),
+            )
+        })
+    };
+    let thresholds = list.items().filter_map(|item| item.parse("notify: [80%, 100%]", parse));
+    thresholds.sorted().dedup().collect()
+}
+
 /// Reads the value of `count`. It gives None if that is empty, and so every request counts.
 fn read_statuses(count: Node<'_>) -> Option<Statuses> {
     const EXAMPLE: &str = "count: { status: [401, 403] }";
@@ -247,6 +276,11 @@ fn parse_attribute(name: &str) -> Result<String, Mistake> {
         (
             "tells Weir what a call does, so it cannot tell calls apart",
             "send your attribute under another name",
+        )
+    } else if lower == REQUEST_ID {
+        (
+            "names one request in the list of refusals, and a client may choose it",
+            "send or capture your attribute under another name",
         )
     } else if network_prefixes(name).is_some() {
         ("is a size of network, which only `per` takes", "write `remote_address: 192.0.2.0/24`")

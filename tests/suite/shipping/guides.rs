@@ -36,7 +36,9 @@ async fn the_commands_in_the_jwt_guide_work() {
 
 #[tokio::test]
 async fn the_commands_in_the_guides_work() {
-    for guide in ["choosing-limits", "monitoring", "securing", "services", "support", "tenants"] {
+    for guide in
+        ["choosing-limits", "monitoring", "securing", "services", "support", "tenants", "webhooks"]
+    {
         follow(&format!("docs/guides/{guide}.md")).await;
     }
 }

@@ -89,8 +89,11 @@ impl Release {
         command.env_clear().env("HOME", root.path());
         command.args(items(&self.container()["command"]).skip(1).map(text));
         for variable in items(&self.container()["env"]) {
+            let from = &variable["valueFrom"]["secretKeyRef"];
+            let secret = secrets.iter().find(|it| from["name"] == it.0 && from["key"] == it.1);
+            let value = secret.map_or_else(|| text(&variable["value"]), |it| &it.2);
             // The process's own folder is its root.
-            command.env(text(&variable["name"]), text(&variable["value"]).trim_start_matches('/'));
+            command.env(text(&variable["name"]), value.trim_start_matches('/'));
         }
         let pod = Process::start(&mut command, root);
         until_healthy(&self.address(&"admin".into())).await;
@@ -215,7 +218,7 @@ async fn a_pod_follows_its_config_map_outlives_redis_and_serves_while_it_drains(
 async fn a_pod_takes_each_of_its_secrets() {
     let redis = RedisServer::start_on(free_port(), &["--requirepass", "for-redis"]).await;
     let names = "secrets.redisAuth=r,secrets.adminTokens=a,secrets.callerToken=c,\
-                 secrets.tls=t,secrets.clientCa=ca";
+                 secrets.tls=t,secrets.clientCa=ca,secrets.webhook=w,logRefusals=20";
     let release = Release::with(&[&on_loopback(&redis), &policy(5), names]);
     let (ours, theirs) = (Authority::new(), Authority::new());
     let ([cert, key], [callers_cert, callers_key]) =
@@ -228,10 +231,13 @@ async fn a_pod_takes_each_of_its_secrets() {
             ("t", "tls.crt", read(cert)),
             ("t", "tls.key", read(key)),
             ("ca", "ca.crt", read(theirs.ca())),
+            ("w", "url", format!("http://127.0.0.1:{}/", free_port())),
+            ("w", "secret", format!("whsec_{}", "A".repeat(32))),
         ])
         .await;
 
     let [http, admin] = ["http", "admin"].map(|port| release.address(&port.into()));
+    assert!(get(&format!("http://{admin}/metrics")).await.body.contains("weir_webhooks_total"));
     run(shell("weir audit")
         .envs([("WEIR_ADMIN", &*admin), ("WEIR_ADMIN_TOKEN", "for-administrators")]));
     let call = |proof: &str| {

@@ -8,6 +8,7 @@ pub mod llm;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;
+pub mod receiver;
 pub mod redis;
 pub mod resp;
 pub mod weir;

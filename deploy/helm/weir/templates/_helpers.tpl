@@ -38,6 +38,9 @@ tls: { name: {{ quote . }}, keys: { WEIR_TLS_CERT: tls.crt, WEIR_TLS_KEY: tls.ke
 {{- with .Values.secrets.clientCa }}
 client-ca: { name: {{ quote . }}, keys: { WEIR_TLS_CLIENT_CA: ca.crt } }
 {{- end }}
+{{- with .Values.secrets.webhook }}
+webhook: { name: {{ quote . }}, keys: { WEIR_WEBHOOK_SECRET_FILE: secret } }
+{{- end }}
 {{- end -}}
 
 {{/* Names every mistake in the values at once. */}}

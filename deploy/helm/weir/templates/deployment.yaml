@@ -50,6 +50,12 @@ spec:
             - { name: {{ $variable }}, value: /run/secrets/{{ $volume }}/{{ $key }} }
             {{- end }}
             {{- end }}
+            {{- with .Values.secrets.webhook }}
+            - { name: WEIR_WEBHOOK, valueFrom: { secretKeyRef: { name: {{ quote . }}, key: url } } }
+            {{- end }}
+            {{- with .Values.logRefusals }}
+            - { name: WEIR_LOG_REFUSALS, value: {{ quote . }} }
+            {{- end }}
             {{- if .Values.secrets.tls }}
             # Probes and Prometheus have no certificate.
             - { name: WEIR_TLS_ON, value: "grpc,http" }

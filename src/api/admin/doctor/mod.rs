@@ -19,6 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+pub use self::fingerprint::PartHashes;
 use self::{
     directory::DirectoryCheck,
     finding::{Finding, Severity},

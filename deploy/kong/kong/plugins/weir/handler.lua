@@ -135,6 +135,7 @@ function Weir.access(_, conf)
     path = escape(path),
     route = name_of(kong.router.get_route()),
     service = name_of(kong.router.get_service()),
+    request_id = header("x-request-id") or ngx.var.request_id,
     cors_origin = header("origin"),
     cors_preflight = header("access-control-request-method"),
   }
