@@ -87,11 +87,13 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
     });
     let settings = (was != is).then(|| format!("changed from {was} to {is}"));
-    let changes = [(&old.name, respelt), (name, settings.map(PolicyChange::plain))];
-    changes.into_iter().filter_map(|(called, change)| {
-        let subject = format!("domain {called}");
-        Some(PolicyChange { domain: new.name.to_string(), subject, ..change? })
-    })
+    let about = |called: &str, change| PolicyChange {
+        domain: name.to_string(),
+        subject: format!("domain {called}"),
+        ..change
+    };
+    let respelt = respelt.map(|change| about(&old.name, change));
+    respelt.into_iter().chain(settings.map(|what| about(name, PolicyChange::plain(what))))
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {

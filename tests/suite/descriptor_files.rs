@@ -14,7 +14,7 @@ fn parse(text: &str) -> Result<Policy, Problems> {
 }
 
 fn rules(policy: &Policy) -> Vec<String> {
-    changes(&Policy::default(), policy).into_iter().map(|change| change.sentence).collect()
+    changes(&Policy::default(), policy).into_iter().map(|change| change.to_string()).collect()
 }
 
 #[test]

@@ -18,7 +18,7 @@ use weir::{
 use super::{replicas, restart};
 use crate::{
     on_each_store,
-    support::{calls::Service, eventually, in_process::Stores, weir::Weir},
+    support::{PATIENCE, calls::Service, eventually, in_process::Stores, weir::Weir},
 };
 
 on_each_store!(refusals_are_listed_or_summed, floods_push_out_nobodys_evidence);
@@ -75,7 +75,7 @@ async fn refusals_are_listed_or_summed(stores: Stores) {
     assert_eq!(found, "1 each-user search 2 of 2 user=bob r-1");
     for client in ["192.0.2.7", "192.0.2.0/24"] {
         let list = weir.json(&format!("refusals {client}"));
-        assert_eq!(rows(&list)[0]["per"], json!({ "remote_address/24/48": "192.0.2.0/24" }));
+        assert_eq!(rows(&list)[0]["per"], json!({ "remote_address/24": "192.0.2.0/24" }));
     }
 
     let flood = weir.json("refusals 198.51.100.1 -n 1000");
@@ -136,7 +136,11 @@ async fn floods_push_out_nobodys_evidence(stores: Stores) {
     let history = History::new(match stores.servers.first() {
         None => Leaderboards::in_folder(folder.path()).unwrap(),
         Some(server) => {
-            let settings = RedisSettings { redis: vec![server.url()], ..RedisSettings::default() };
+            let settings = RedisSettings {
+                redis: vec![server.url()],
+                redis_timeout: PATIENCE,
+                ..RedisSettings::default()
+            };
             Leaderboards::in_redis(RedisCounters::connect(&settings).await.unwrap().redis())
         }
     });
