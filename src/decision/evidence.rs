@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Decision, LimitState, Limiter, Subject};
 use crate::{
     activity::refusals::{RefusalDetails, RefusalTopic, RefusalUsage},
-    counters::{Cause, Fit},
+    counters::Cause,
     directory::Client,
     policy::KeyHash,
 };
@@ -40,18 +40,19 @@ fn describe(subject: &Subject<'_>, decision: &Decision<'_>) -> RefusalDetails {
     }
 }
 
-fn usage(LimitState { rule, reading }: &LimitState<'_>) -> RefusalUsage {
+fn usage(state: &LimitState<'_>) -> RefusalUsage {
+    let LimitState { rule, reading } = state;
     let (used, size) = (reading.used, rule.limit.size());
-    let meter = rule.options.meter.as_ref().map(|meter| format!(" {meter}")).unwrap_or_default();
-    let cause = match (reading.fit, reading.cause) {
-        (Fit::Never, _) if size > 0 => ", too large a call",
-        (_, Cause::Full | Cause::Outage) => "",
-        (_, Cause::Cooldown) => ", in a cooldown",
-        (_, Cause::Share) => ", above its share",
-        (_, Cause::Deadline) => ", past its deadline",
+    let whole = rule.options.notation.show_with_meter(size, rule.options.meter.as_deref());
+    let cause = match reading.cause {
+        _ if state.is_too_small() && size > 0 => ", too large a call",
+        Cause::Full | Cause::Outage => "",
+        Cause::Cooldown => ", in a cooldown",
+        Cause::Share => ", above its share",
+        Cause::Deadline => ", past its deadline",
     };
     let outage = if reading.degraded { ", without Redis" } else { "" };
-    RefusalUsage { used, size, text: format!("{used} of {size}{meter}{cause}{outage}") }
+    RefusalUsage { used, size, text: format!("{} of {whole}{cause}{outage}", rule.show(used)) }
 }
 
 /// Gives the `per` values of the counter at this place among the decision's limits, each with its

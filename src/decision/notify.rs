@@ -1,4 +1,5 @@
-//! Notices the calls that leave a counter at or above a threshold of its limit's `notify`.
+//! Notices the calls that leave a counter at or above a threshold of its limit's `notify`, or
+//! that empty a balance.
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,19 +31,20 @@ impl Limiter {
     /// Hands over each counter that a webhook may be due for. It goes by the level and not by the
     /// step that the call has made, so any later call makes up for a crossing that was missed.
     pub(super) fn notify(&self, subject: &Subject<'_>, call: &Call<'_>, decision: &Decision<'_>) {
-        let is_wanted = subject.domain.has_thresholds && !call.dry_run;
+        let is_wanted = subject.domain.sends_webhooks() && !call.dry_run;
         let Some(crossings) = self.crossings.as_ref().filter(|_| is_wanted) else { return };
+        let intent = decision.intent(call);
         for (place, LimitState { rule, reading }) in decision.limits.iter().enumerate() {
-            if rule.options.notify.is_empty() || reading.shadow {
+            if rule.thresholds().is_empty() || reading.shadow {
                 continue;
             }
-            let reached = Reached::new(&rule.options.notify, &rule.limit, reading);
-            let is_refused = is_refused_for_room(reading);
+            let reached = Reached::new(rule.thresholds(), &rule.limit, reading);
+            let is_refused = is_refused_for_room(&rule.limit, reading);
             let evidence = match reached {
                 // Other replicas may have admitted more, or less, than this one presumes.
                 _ if reading.degraded => Evidence::LookAfter(Duration::ZERO),
                 None => continue,
-                Some(_) if is_provisional(rule, &call.intent) => {
+                Some(_) if is_provisional(rule, intent) => {
                     let wait = if is_refused { REFUSAL_WAIT } else { SETTLEMENT_WAIT };
                     let period = Duration::from_millis(rule.limit.rate.period.length());
                     Evidence::LookAfter(wait.min(period / 10))
@@ -54,14 +56,17 @@ impl Limiter {
             let client = Some(subject.client).filter(|_| !is_pool);
             let is_stranger = !matches!(client, Some(Client::Tenant(_)))
                 && (client.is_some() || !values.is_empty());
-            let name = (&subject.domain.name, client, rule.counter, values, is_refused);
+            let name =
+                (&subject.domain.name, client, rule.counter, rule.limit.size(), values, is_refused);
             crossings.add(name, reached, evidence, is_stranger, || {
-                let planned = planner::plan(subject, &call.intent, &DomainMetrics::silent());
+                let planned = planner::plan(subject, intent, &DomainMetrics::silent());
                 let counter = planned.ok()?.counters.into_iter().nth(place)?;
                 let amount = if is_refused { counter.amount } else { 1 };
                 Some(Crossing {
                     counter: Counter { op: Op::Check, amount, extras: None, ..counter },
-                    thresholds: Arc::clone(&rule.options.notify),
+                    thresholds: rule.thresholds().into(),
+                    notation: rule.options.notation.clone(),
+                    is_outdated: self.watch_record(subject),
                     owner: CounterOwner {
                         domain: Arc::clone(&subject.domain.name),
                         client: client.map(|client| client.to_string()),
@@ -75,6 +80,17 @@ impl Limiter {
                 })
             });
         }
+    }
+
+    /// Makes a test of whether the tenant's record has changed since now, as by a credit or an
+    /// override.
+    fn watch_record(&self, subject: &Subject<'_>) -> Box<dyn Fn() -> bool + Send + Sync> {
+        let Client::Tenant(tenant) = subject.client else { return Box::new(|| false) };
+        let (indexes, domain) = (Arc::clone(&self.indexes), Arc::clone(&subject.domain.name));
+        let tenant = tenant.to_owned();
+        let version = move || Some(indexes.of(&domain)?.of_tenant(&tenant)?.version);
+        let first = version();
+        Box::new(move || version() != first)
     }
 }
 

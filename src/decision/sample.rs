@@ -39,6 +39,7 @@ pub struct RefusedCall {
     /// The addresses are kept only if a block or the `deny` list refused the call.
     pub(super) addresses: Vec<String>,
     hits: Option<u64>,
+    /// What the call costs is among these, since its price is not known without its attributes.
     meters: Vec<(String, u64)>,
     has_lease: bool,
     /// The timeout is kept only if a paced limit would have delayed the call beyond it.
@@ -105,7 +106,7 @@ impl RefusedCall {
             meters: meters.take(MAX_ITEMS).collect(),
             has_lease: ask.lease.is_some(),
             timeout: call.timeout.filter(|_| is_late).map(|timeout| timeout.as_millis() as Millis),
-            counters: met_counters(subject, &call.intent, decision),
+            counters: met_counters(subject, decision.intent(call), decision),
         }
     }
 
@@ -199,7 +200,9 @@ impl Limiter {
                 activity.tiers.add(&domain.name, client.to_string(), tier);
             }
         }
-        let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), &call.intent) else { return };
+        let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), decision.intent(call)) else {
+            return;
+        };
         let network = Some(decision.listed_as(by)).filter(|it| matches!(it, Client::Network(_)));
         let clients = network.into_iter().chain([*client]);
         clients.clone().for_each(|client| self.list_refusal(client, by, subject, decision));

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     fmt::{self, Display},
+    sync::Arc,
 };
 
 use foldhash::HashMap;
@@ -86,14 +87,25 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         let headers = domain.forward_auth.describe().map(|headers| format!(", with {headers}"));
         format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
     });
-    let settings = (was != is).then(|| format!("changed from {was} to {is}"));
-    let about = |called: &str, change| PolicyChange {
-        domain: name.to_string(),
-        subject: format!("domain {called}"),
-        ..change
+    let settings = (was != is).then(|| PolicyChange::plain(format!("changed from {was} to {is}")));
+    let about =
+        |subject: String, change| PolicyChange { domain: name.to_string(), subject, ..change };
+    let respelt = respelt.map(|change| about(format!("domain {}", old.name), change));
+    let settings = settings.map(|change| about(format!("domain {name}"), change));
+    let [was, is] = [old, new].map(|domain| {
+        let meters = domain.meters.iter();
+        meters.flat_map(|it| it.sentences().map(|price| (&it.name, price))).collect_vec()
+    });
+    let only_in = |prices: &[(&Arc<str>, String)], others: &[_], fate: &str| {
+        let only = prices.iter().filter(|price| !others.contains(*price));
+        let changes = only.map(|(meter, price)| {
+            let change = PolicyChange::plain(format!("{fate}: {price}"));
+            about(format!("price in {meter} ({name})"), change)
+        });
+        changes.collect_vec()
     };
-    let respelt = respelt.map(|change| about(&old.name, change));
-    respelt.into_iter().chain(settings.map(|what| about(name, PolicyChange::plain(what))))
+    let (removed, added) = (only_in(&was, &is, "removed"), only_in(&is, &was, "added"));
+    respelt.into_iter().chain(settings).chain(removed).chain(added)
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {
@@ -151,6 +163,8 @@ fn difference(old: &Rule, new: &Rule) -> Option<PolicyChange> {
         (was == is && old.options.message != new.options.message)
             .then(|| "changed its message".to_owned()),
         is_afresh.then(|| "its count starts afresh".to_owned()),
+        (is_afresh && old.limit.is_balance())
+            .then(|| "its credits are set aside until this edit is undone".to_owned()),
     ];
     let what = parts.iter().flatten().join("; ");
     (!what.is_empty()).then(|| PolicyChange { loses_usage: is_afresh, ..PolicyChange::plain(what) })

@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow, attribute};
-use crate::limit::{Calendar, Millis, OnStoreFailure};
+use super::{Addresses, Endpoints, KeyHash, Layer, Meter, Names, Rule, Shadow, attribute};
+use crate::limit::{Calendar, Millis, Notation, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.
 #[derive(Debug, Default)]
@@ -28,12 +28,16 @@ pub struct Domain {
     pub shadow: Shadow,
     pub on_store_failure: Option<OnStoreFailure>,
     pub endpoints: Endpoints,
+    /// These are the entries of `meters`. A meter that only a limit or a price names has none.
+    pub meters: Vec<Meter>,
     pub meter_names: Names,
     pub limit_names: Names,
     /// These limits hold for every client, unless its tier or its own limits override them.
     pub limits: Layer,
     /// These limits are counted across clients.
     pub shared: Layer,
+    /// This has one rule for each balance, wherever it is written.
+    pub balances: Vec<Rule>,
     pub tier_names: Names,
     /// The limits of each tier, in the order of `tier_names`.
     pub tiers: Vec<Layer>,
@@ -150,6 +154,17 @@ impl Domain {
     pub fn is_secret(&self, name: &str) -> bool {
         let mut named = self.secret_attributes.iter();
         attribute::is_secret(name) || named.any(|other| other.trim().eq_ignore_ascii_case(name))
+    }
+
+    /// Says how the amounts of this meter are written.
+    pub fn notation(&self, meter: &str) -> &Notation {
+        let declared = self.meters.iter().find(|other| other.name.eq_ignore_ascii_case(meter));
+        declared.map_or(Notation::PLAIN, |declared| &declared.notation)
+    }
+
+    /// Says whether any of its limits can send a webhook.
+    pub fn sends_webhooks(&self) -> bool {
+        self.has_thresholds || !self.balances.is_empty()
     }
 
     /// Gives the longest that any of its limits holds a call.

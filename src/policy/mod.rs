@@ -7,10 +7,12 @@ mod addresses;
 pub mod attribute;
 mod changes;
 mod condition;
+mod decimal;
 mod domain;
 mod endpoints;
 pub mod files;
 mod key_hash;
+mod meter;
 mod names;
 pub mod native;
 mod network_size;
@@ -30,13 +32,14 @@ pub use self::{
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
     key_hash::KeyHash,
+    meter::{Meter, Price, PriceInput, Rounding},
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
     network_size::NetworkSize,
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_timeout},
-    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, NO_PRICE, Options, Rule, Shadow},
     statuses::{ResponseStatus, Statuses},
 };
 

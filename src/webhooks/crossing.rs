@@ -9,7 +9,7 @@ use serde_json::json;
 use super::outbox::{Message, WebhookEvent};
 use crate::{
     counters::{Cause, Counter, Fit, Reading},
-    limit::{Kind, Limit, Millis},
+    limit::{FOREVER, Kind, Limit, Millis, Notation},
     policy::KeyHash,
 };
 
@@ -18,17 +18,22 @@ const MIN_PERIOD: Millis = 60_000;
 /// That a webhook was made is remembered for one more period, and at most this long, for the sake
 /// of a replica that comes late with the same one.
 const MAX_GRACE: Millis = 86_400_000;
+/// A balance has no period, so that it was empty is remembered for this long.
+const BALANCE_MEMORY: Millis = 400 * 86_400_000;
 
 /// A counter that a webhook may be due for.
 pub struct Crossing {
     /// This only looks. Its amount is that of the call if the counter refused it.
     pub counter: Counter,
     /// These are percentages of the limit's size, in rising order.
-    pub thresholds: Arc<[u16]>,
+    pub thresholds: Box<[u16]>,
+    pub notation: Notation,
     pub owner: CounterOwner,
     /// Anyone can make more such counters, as by calling from another address.
     pub is_stranger: bool,
     pub evidence: Evidence,
+    /// This says whether the limit's size may have changed, so that a new reading would mislead.
+    pub is_outdated: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// How it is known where a counter stands.
@@ -52,9 +57,14 @@ pub struct CounterOwner {
     pub meter: Option<Arc<str>>,
 }
 
-/// Says whether a counter has refused a call that would have fitted if less were used.
-pub fn is_refused_for_room(reading: &Reading) -> bool {
-    matches!(reading.fit, Fit::After(_)) && matches!(reading.cause, Cause::Full | Cause::Outage)
+/// Says whether a counter has refused a call that would have fitted if more were left.
+pub fn is_refused_for_room(limit: &Limit, reading: &Reading) -> bool {
+    let could_fit = match reading.fit {
+        Fit::Now => false,
+        Fit::After(_) => true,
+        Fit::Never => limit.is_balance(),
+    };
+    could_fit && matches!(reading.cause, Cause::Full | Cause::Outage)
 }
 
 /// The thresholds that a counter has reached, at one size and in one period.
@@ -72,7 +82,7 @@ impl Reached {
         let (used, size) = (reading.used, limit.size());
         // Calls of one size are refused only once more than half is used, whatever that size is.
         // A refusal before then tells of a very large call, and not of a limit that is used up.
-        let is_used_up = is_refused_for_room(reading) && used > size / 2;
+        let is_used_up = is_refused_for_room(limit, reading) && used > size / 2;
         let is_reached = |percent: u16| {
             used > 0 && u128::from(used) * 100 >= u128::from(size) * u128::from(percent)
                 || percent == 100 && is_used_up
@@ -90,6 +100,7 @@ fn period_length(limit: &Limit) -> Millis {
 /// A window or a bucket has no periods of its own, so it gets those of the clock, in UTC.
 fn period_end(limit: &Limit, reading: &Reading) -> Millis {
     match limit.kind {
+        _ if limit.is_balance() => FOREVER,
         Kind::Quota => reading.at + reading.full_in,
         _ => (reading.at + 1).next_multiple_of(period_length(limit)),
     }
@@ -114,22 +125,28 @@ impl Crossing {
     fn event(&self, percent: u16, reached: Reached, reading: &Reading) -> WebhookEvent {
         let (Counter { key, id, limit, .. }, Reached { size, period_end, .. }) =
             (&self.counter, reached);
-        // The ID has nothing in it of the replica, of its Redis or of the moment of the crossing.
-        let topic = format!("{} {} {percent} {period_end}", key.as_str(), hex::encode(id.0));
-        let id = hex::encode(&KeyHash::of(format!("{topic} {size}").as_bytes()).0[..16]);
         let mut data = json!(self.owner);
-        data["threshold"] = percent.into();
-        data["used"] = reading.used.into();
-        data["size"] = size.into();
-        data["period_end"] = json!(timestamp(period_end));
-        let body =
-            json!({ "type": "limit.threshold", "timestamp": timestamp(reading.at), "data": data });
-        WebhookEvent {
-            topic,
-            size,
-            memory: period_end - reading.at + period_length(limit).min(MAX_GRACE),
-            is_stranger: self.is_stranger,
-            message: Message { id: format!("msg_{id}"), body: body.to_string() },
-        }
+        let (kind, period, memory) = if limit.is_balance() {
+            let left = size as i64 - reading.used as i64;
+            data["left"] = left.into();
+            data["left_text"] = self.notation.show_signed(left).into();
+            // Each sum of credits is a period of its own, also one that a correction has lowered.
+            ("balance.empty", size, BALANCE_MEMORY)
+        } else {
+            data["threshold"] = percent.into();
+            for (name, amount) in [("used", reading.used), ("size", size)] {
+                data[name] = amount.into();
+                data[format!("{name}_text")] = self.notation.show(amount).into();
+            }
+            data["period_end"] = json!(timestamp(period_end));
+            let memory = period_end - reading.at + period_length(limit).min(MAX_GRACE);
+            ("limit.threshold", period_end, memory)
+        };
+        // The ID has nothing in it of the replica, of its Redis or of the moment of the crossing.
+        let topic = format!("{} {} {percent} {period}", key.as_str(), hex::encode(id.0));
+        let id = hex::encode(&KeyHash::of(format!("{topic} {size}").as_bytes()).0[..16]);
+        let body = json!({ "type": kind, "timestamp": timestamp(reading.at), "data": data });
+        let message = Message { id: format!("msg_{id}"), body: body.to_string() };
+        WebhookEvent { topic, size, memory, is_stranger: self.is_stranger, message }
     }
 }

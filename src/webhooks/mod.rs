@@ -1,4 +1,5 @@
-//! Sends a signed webhook when a client reaches a threshold of a limit's `notify`.
+//! Sends a signed webhook when a client reaches a threshold of a limit's `notify`, or empties a
+//! balance.
 //!
 //! Workers hand in a [`Crossing`] for each counter that is at a threshold, and never wait. A task
 //! on the main thread makes each into messages, and puts those that no replica has made before into
@@ -124,10 +125,11 @@ impl Collector {
         // Until this replica has written back what it admitted alone, Redis shows too little.
         let can_look = self.backend.is_up();
         self.crossings.take_due(can_look, &mut self.taken);
+        let is_read = |crossing: &Crossing| matches!(crossing.evidence, Evidence::Read(_));
+        self.taken.retain(|crossing| is_read(crossing) || !(crossing.is_outdated)());
         if can_look {
             join_all(self.taken.iter_mut().map(|crossing| look(&self.store, crossing))).await;
         }
-        let is_read = |crossing: &Crossing| matches!(crossing.evidence, Evidence::Read(_));
         if !self.taken.iter().any(is_read) {
             return false;
         }

@@ -24,7 +24,8 @@ const MIN_SECRET_BYTES: usize = 24;
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Webhooks")]
 pub struct WebhookSettings {
-    /// Where to post a webhook when a client reaches a threshold of a limit's `notify`
+    /// Where to post a webhook when a client reaches a threshold of a limit's `notify`, or
+    /// empties a balance
     #[arg(
         long,
         env = "WEIR_WEBHOOK",

@@ -1,14 +1,14 @@
 //! Lays refusals out on leaderboards, which bound their number and let them expire, and reads them
 //! back.
 //!
-//! The clients of a domain are spread over a few shards, and each shard has two boards for each day:
+//! The clients of a domain are spread over a few shards, each of which has two boards a day:
 //! - `calls` lists single calls. A client's first call of the day has the highest score, so a full
 //!   board drops the later calls of those that have most.
-//! - `sums` counts all calls by client, hour, limit and endpoint. What `calls` lacks of such a count
-//!   is shown as a sum.
+//! - `sums` counts all calls by client, hour, limit and endpoint. What `calls` lacks of such a
+//!   count is shown as a sum.
 //!
-//! A board of `totals` counts the calls of each shard and hour. Where a shard's sums add up to less,
-//! some have been dropped, and the reader is told so.
+//! A board of `totals` counts the calls of each shard and hour. Where a shard's sums add up to
+//! less, some have been dropped, and the reader is told so.
 
 use std::{
     cmp::Reverse,

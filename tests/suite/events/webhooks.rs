@@ -22,7 +22,11 @@ use crate::{
     },
 };
 
-on_each_store!(each_threshold_notifies_once, a_webhook_is_retried_and_survives_a_restart);
+on_each_store!(
+    each_threshold_notifies_once,
+    a_webhook_is_retried_and_survives_a_restart,
+    a_balance_notifies_each_time_that_it_runs_out
+);
 
 const POLICY: &str = "
 limits:
@@ -104,9 +108,38 @@ async fn each_threshold_notifies_once(stores: Stores) {
     assert!(month_end.as_str().unwrap().ends_with("-01T00:00:00Z"));
     let data = json!({
         "domain": "api", "client": "reported", "tier": null, "limit": "tokens", "meter": "tokens",
-        "per": { "project": "q" }, "threshold": 80, "used": 85, "size": 100, "period_end": month_end,
+        "per": { "project": "q" }, "threshold": 80, "period_end": month_end,
+        "used": 85, "used_text": "85", "size": 100, "size_text": "100",
     });
     assert_eq!((&body["type"], &body["data"]), (&json!("limit.threshold"), &data));
+}
+
+async fn a_balance_notifies_each_time_that_it_runs_out(stores: Stores) {
+    let policy = "meters: { usd: { symbol: $, prices: { output: 1/1k } } }
+limits:
+  credits: { balance: usd }
+  budget: { quota: $2/month, meter: usd, soft: true, notify: 125% }";
+    let receiver = WebhookReceiver::start().await;
+    let fleet = replicas(&stores, policy, &receiver.flags()).await;
+    let weir = &fleet[0];
+    assert!(!weir.call("tenant=never-credited").await.allowed());
+    weir.tell("credit acme credits $1 --id first");
+    assert!(weir.call("tenant=acme | meter=output #hits=900").await.allowed());
+    assert_eq!(weir.passes("tenant=acme | meter=output #hits=200", 3).await, 0);
+    receiver.until_it_has(1).await;
+    weir.tell("credit acme credits $1 --id second");
+    assert!(weir.call("tenant=acme lease=1 | meter=output #hits=200").await.allowed());
+    weir.call("tenant=acme lease=1 | spent=output #hits=1600").await;
+
+    let posts = receiver.until_it_has(3).await.into_iter().map(|post| {
+        let texts =
+            ["client", "left_text", "used_text", "size_text"].map(|it| &post.body["data"][it]);
+        [&post.body["type"]].into_iter().chain(texts).filter_map(|it| it.as_str()).join(" ")
+    });
+    let expected =
+        ["balance.empty acme $0.10", "balance.empty acme -$0.50", "limit.threshold acme $2.50 $2"];
+    assert_eq!(posts.sorted().collect_vec(), expected);
+    assert_eq!(weir.json("refusals acme")["refusals"][0]["usage"]["text"], "$0.90 of $1");
 }
 
 async fn a_webhook_is_retried_and_survives_a_restart(stores: Stores) {

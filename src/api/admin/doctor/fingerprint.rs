@@ -75,6 +75,10 @@ fn each_fact(domain: &Domain, add: &mut dyn FnMut(Arguments<'_>)) {
     add(format_args!("{calendar} {shadow} {on_store_failure:?} {unknown_keys_are_clients}"));
     add(format_args!("default {:?}", tier(domain.default_tier)));
     domain.forward_auth.describe().iter().for_each(|headers| add(format_args!("{headers}")));
+    for meter in &domain.meters {
+        let prices = meter.sentences().collect::<Vec<_>>();
+        add(format_args!("meter {} {:?} {prices:?}", meter.name, meter.notation));
+    }
     domain.tier_names.iter().for_each(|name| add(format_args!("tier {name}")));
     domain.rules().for_each(|(origin, rule)| add(format_args!("{origin} {} {rule}", rule.name)));
 }
