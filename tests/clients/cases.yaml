@@ -4,6 +4,7 @@
 # A step is carried out by the client (see drivers.rs beside cases.rs), or is one of these:
 #   get                   An end client makes a request to `path`, and reads the response.
 #   open, read, leave     An end client sends a request to `path`, waits for a first "tick", and hangs up.
+#   pipeline              That end client sends a further request, without waiting for a response.
 #   used                  Waits until Weir shows this usage for `call`.
 #   count                 Says how many calls have gone through the relay.
 #   pause                 Lets `ms` pass.
@@ -13,7 +14,7 @@
 #
 # A step's result must have what `expect` has, and no other error. In a text, * and ? are wildcards, and a list gives
 # the values that may be. The result must come within the client's timeout and the step's patience. A call is
-# from 127.0.0.1 unless it has attributes.
+# from 127.0.0.1 unless it has attributes. `times` repeats a step.
 
 calls:
   - name: a call is charged until its limit refuses it
@@ -34,6 +35,15 @@ calls:
       - { do: check, call: { hits: 0 } }
       - { do: check, call: { idempotency_key: k } }
       - { do: check, call: { idempotency_key: k }, expect: { used: { hour: 1 } } }
+
+  - name: a dry run takes no lease
+    policy: { limits: { hour: 1/hour, jobs: { concurrent: 1 } } }
+    steps:
+      - { do: acquire, call: { dry_run: true }, patience_ms: 50 }
+      - { do: release }
+      - { do: acquire, expect: { used: { hour: 1, jobs: 1 } } }
+      - { do: acquire, call: { dry_run: true }, expect: { error: refused, refused_by: hour } }
+      - { do: release }
 
   - name: an estimate is settled, and a charge refunded
     policy: { limits: { hour: 3/hour, tokens: { rate: 100/hour, meter: tokens } } }
@@ -188,6 +198,17 @@ middleware:
       - { do: leave }
       - { do: used, expect: { jobs: 0 } }
 
+  # The other servers take up the requests of a connection one by one.
+  - name: the leases of pipelined requests are released when their end client leaves
+    only: TypeScriptExpress
+    policy: { limits: { jobs: { concurrent: 5, lease: 1hour } } }
+    steps:
+      - { do: open, path: /wait }
+      - { do: pipeline, path: /status/200, times: 2 }
+      - { do: used, expect: { jobs: 3 } }
+      - { do: leave }
+      - { do: used, expect: { jobs: 0 } }
+
   - name: a response that streams holds its lease to the end
     policy: { limits: { jobs: { concurrent: 1, lease: 1hour } } }
     steps:
@@ -248,6 +269,20 @@ faults:
       - { do: release, expect: { error: unavailable } }
       - { do: wait, patience_ms: 20000, meanwhile: [do: start] }
       - { do: used, expect: { hour: 2, jobs: 0 } }
+
+  - name: the release of a granted lease does not wait behind those of calls that got no answer
+    policy: *policy
+    client: { timeout_ms: 250, relay: true }
+    steps:
+      - { do: acquire, patience_ms: 20000 }
+      - { do: kill }
+      - { do: acquire, expect: { error: unavailable } }
+      - { do: release, expect: { error: unavailable } }
+      # With no answer, the first release keeps its turn.
+      - { do: hold }
+      - { do: start }
+      - { do: used, expect: { hour: 1, jobs: 0 } }
+      - { do: pass }
 
   - name: with Weir frozen, a client fails closed, and waiting is charged once
     policy: *policy

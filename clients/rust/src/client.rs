@@ -35,9 +35,9 @@ impl Client {
     ///
     /// It connects on first use, and again after a failure. Call this within a Tokio runtime.
     pub fn new(address: &str, domain: &str) -> Result<Self, Error> {
-        let not_an_address = |_| Status::invalid_argument(format!("`{address}` is not HOST:PORT"));
-        let origin = format!("http://{}", address.trim_start_matches("http://"));
-        let origin: Uri = origin.parse().map_err(not_an_address)?;
+        let not_an_address = || Status::invalid_argument(format!("`{address}` is not HOST:PORT"));
+        let origin = format!("http://{}", address.trim_start_matches("http://")).parse().ok();
+        let origin = origin.filter(|uri: &Uri| uri.port().is_some()).ok_or_else(not_an_address)?;
         Ok(Self::with_stub(LimiterClient::with_origin(Transport::direct(), origin), domain))
     }
 
@@ -130,6 +130,9 @@ impl Client {
     /// Checks the call and takes a lease under its `concurrent` limits. It waits up to `patience`
     /// for one to be free.
     pub async fn acquire(&self, call: &Call, patience: Duration) -> Result<Lease, Error> {
+        if call.dry_run {
+            return self.wait_until_allowed(call, patience).await.map(Lease::empty);
+        }
         Lease::acquire(&self.connection, &self.releases, call.for_retries(patience), patience).await
     }
 
@@ -139,11 +142,8 @@ impl Client {
         self.connection.send(request, async |mut stub, request| stub.get_usage(request).await).await
     }
 
-    /// Asks about a request for the layer. It takes a lease, unless the call is a dry run.
+    /// Asks about a request for the layer, and takes its lease.
     pub(crate) async fn admit(&self, call: &Call) -> Result<Lease, Error> {
-        if call.dry_run {
-            return self.check(call).await.map(Lease::empty);
-        }
         self.throttled(call, self.acquire(call, Duration::ZERO), |lease| &lease.decision).await
     }
 

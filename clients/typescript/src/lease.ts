@@ -32,17 +32,18 @@ export class Lease implements AsyncDisposable {
   /** The decision that granted the lease. */
   readonly decision: Decision;
   readonly #leases: Leases;
-  readonly #request: LeaseRequest;
+  readonly #request?: LeaseRequest;
   readonly #lost = new AbortController();
   #timer?: NodeJS.Timeout;
   #renewal?: Promise<void>;
   #release?: Promise<void>;
 
-  constructor(leases: Leases, request: LeaseRequest, decision: Decision) {
+  /** A dry run has no `request`, since it holds nothing. */
+  constructor(leases: Leases, request: LeaseRequest | undefined, decision: Decision) {
     this.decision = decision;
     this.#leases = leases;
     this.#request = request;
-    if (decision.expectsRelease || decision.failedOpen) {
+    if (request && (decision.expectsRelease || decision.failedOpen)) {
       leases.held.add(this);
       const waitMs = decision.failedOpen ? RETRY_RENEWAL_MS : decision.leaseMs / 3;
       this.#renewAfter(waitMs, decision.leaseMs ? performance.now() + decision.leaseMs : Infinity);
@@ -92,7 +93,8 @@ export class Lease implements AsyncDisposable {
 
   async #renew(waitMs: number, endsAt: number): Promise<void> {
     const sentAt = performance.now();
-    const renewal = await this.#leases.connection.send("renew", this.#request, readDecision).catch(() => undefined);
+    const request = { ...this.#request };
+    const renewal = await this.#leases.connection.send("renew", request, readDecision).catch(() => undefined);
     if (renewal?.allowed) {
       this.#renewAfter(renewal.leaseMs / 3, sentAt + renewal.leaseMs);
     } else if (!renewal && performance.now() < endsAt) {
@@ -103,16 +105,36 @@ export class Lease implements AsyncDisposable {
   }
 }
 
+/** Releases that wait while Weir is away. They take turns, to add little to its load. */
+class ReleaseQueue {
+  #waiting = 0;
+  #lastTurn: Promise<unknown> = Promise.resolve();
+
+  async send(attempt: () => Promise<Decision>, signal: AbortSignal): Promise<void> {
+    if (this.#waiting >= MAX_WAITING_RELEASES) throw new UnavailableError("too many releases are waiting for it");
+    this.#waiting += 1;
+    // A release that waits does not keep the process from ending.
+    const takeTurn = () => retry(RELEASE_PATIENCE_MS, attempt, { signal, ref: false });
+    this.#lastTurn = this.#lastTurn.then(takeTurn, takeTurn).finally(() => (this.#waiting -= 1));
+    await this.#lastTurn;
+  }
+}
+
 /** The leases of one connection, from their acquisition until Weir confirms their release. */
 export class Leases {
   readonly held = new Set<Lease>();
   readonly #closed = new AbortController();
-  #waitingReleases = 0;
-  #lastTurn: Promise<unknown> = Promise.resolve();
+  // Each call that gets no answer adds a release, and those must not hold up the granted leases.
+  readonly #unanswered = new ReleaseQueue();
+  readonly #granted = new ReleaseQueue();
 
   constructor(readonly connection: Connection) {}
 
   async acquire(call: Call, patienceMs: number, signal?: AbortSignal): Promise<Lease> {
+    if (call.dryRun) {
+      const check = () => this.connection.ask("check", writeCall(call));
+      return new Lease(this, undefined, await retry(patienceMs, check, { signal }));
+    }
     // The client makes the ID, so that it can release the lease even if no answer arrives.
     const lease = { attributes: { ...call.attributes }, lease: randomUUID() };
     const request = { ...writeCall(forRetries(call, patienceMs)), ...lease };
@@ -127,22 +149,16 @@ export class Leases {
     }
   }
 
-  /** While Weir is away, releases take turns, so that they add little to its load. */
-  async release(request: LeaseRequest, isWeirAway: boolean): Promise<void> {
+  /** Sends a release, which waits in a queue if Weir is away. */
+  async release(request: Partial<LeaseRequest>, isWeirAway: boolean): Promise<void> {
     const send = () => this.connection.send("release", request, readDecision);
+    if (isWeirAway) return this.#unanswered.send(send, this.#closed.signal);
     try {
-      if (!isWeirAway) return void (await send());
+      await send();
     } catch (error) {
       if (!(error instanceof UnavailableError)) throw error;
+      await this.#granted.send(send, this.#closed.signal);
     }
-    if (this.#waitingReleases >= MAX_WAITING_RELEASES) {
-      throw new UnavailableError("too many releases are waiting for it");
-    }
-    this.#waitingReleases += 1;
-    // A release that waits does not keep the process from ending.
-    const takeTurn = () => retry(RELEASE_PATIENCE_MS, send, { signal: this.#closed.signal, ref: false });
-    this.#lastTurn = this.#lastTurn.then(takeTurn, takeTurn).finally(() => (this.#waitingReleases -= 1));
-    await this.#lastTurn;
   }
 
   /** Releases every lease, and gives up on those that Weir does not confirm in time. */

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -21,7 +22,9 @@ RELEASE_PATIENCE = 60
 class AsyncLease:
     """A place under `concurrent` limits. It is renewed until its `async with` block ends."""
 
-    def __init__(self, leases: "Leases", request: Json, decision: Decision) -> None:
+    def __init__(
+        self, leases: "Leases", request: Json, decision: Decision, *, is_dry_run: bool = False
+    ) -> None:
         self.decision = decision
         """The decision that granted the lease."""
         self.lost = asyncio.Event()
@@ -30,7 +33,7 @@ class AsyncLease:
         self._request = request
         self._status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._task: asyncio.Task[WeirError | None] | None = None
-        if decision.expects_release or decision.failed_open:
+        if not is_dry_run and (decision.expects_release or decision.failed_open):
             self._task = leases.held[self] = asyncio.create_task(self._hold())
 
     def release_in_background(self, status: int = 0) -> None:
@@ -88,16 +91,37 @@ class AsyncLease:
                 self.lost.set()
 
 
+class ReleaseQueue:
+    """Releases that wait while Weir is away. They take turns, to add little to its load."""
+
+    def __init__(self) -> None:
+        self._waiting = 0
+        self._turn = asyncio.Lock()
+
+    async def send(self, attempt: Callable[[], Awaitable[Decision]]) -> None:
+        if self._waiting >= MAX_WAITING_RELEASES:
+            raise UnavailableError("too many releases are waiting for it")
+        self._waiting += 1
+        try:
+            async with self._turn:
+                await retry(RELEASE_PATIENCE, attempt)
+        finally:
+            self._waiting -= 1
+
+
 class Leases:
     """The leases of one connection, from their acquisition until Weir confirms their release."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.held: dict[AsyncLease, asyncio.Task[WeirError | None]] = {}
-        self._waiting_releases = 0
-        self._turn = asyncio.Lock()
+        # Each call that gets no answer adds a release, and those must not hold up the granted leases.
+        self._unanswered, self._granted = ReleaseQueue(), ReleaseQueue()
 
     async def acquire(self, call: Call, patience: float) -> AsyncLease:
+        if call.dry_run:
+            check = partial(self.connection.ask, "check", write_call(call))
+            return AsyncLease(self, {}, await retry(patience, check), is_dry_run=True)
         # The client makes the ID, so that it can release the lease even if no answer arrives.
         lease = {"attributes": dict(call.attributes), "lease": random_id()}
         request = write_call(for_retries(call, patience)) | lease
@@ -109,20 +133,14 @@ class Leases:
         return AsyncLease(self, lease, decision)
 
     async def release(self, request: Json, *, is_weir_away: bool) -> None:
-        """While Weir is away, releases take turns, so that they add little to its load."""
+        """Sends a release, which waits in a queue if Weir is away."""
         send = partial(self.connection.send, "release", request, read_decision)
-        if not is_weir_away:
-            with suppress(UnavailableError):
-                await send()
-                return
-        if self._waiting_releases >= MAX_WAITING_RELEASES:
-            raise UnavailableError("too many releases are waiting for it")
-        self._waiting_releases += 1
+        if is_weir_away:
+            return await self._unanswered.send(send)
         try:
-            async with self._turn:
-                await retry(RELEASE_PATIENCE, send)
-        finally:
-            self._waiting_releases -= 1
+            await send()
+        except UnavailableError:
+            await self._granted.send(send)
 
     async def close(self) -> None:
         """Releases every lease, and gives up on those that Weir does not confirm in time."""
