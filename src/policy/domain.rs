@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, KeyHash, Layer, Meter, Names, Rule, Shadow};
+use super::{Addresses, Endpoints, KeyHash, Layer, Meter, Names, Rule, Shadow, attribute};
 use crate::limit::{Calendar, Millis, Notation, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.
@@ -47,6 +47,10 @@ pub struct Domain {
     pub keys: HashMap<KeyHash, ApiKey>,
     pub allow: AccessList,
     pub deny: AccessList,
+    /// Some limit has `notify`.
+    pub has_thresholds: bool,
+    /// The values of these attributes are secret, though their names do not suggest it.
+    pub secret_attributes: Vec<String>,
 }
 
 /// A set of headers that tells the end client of its limits.
@@ -146,10 +150,21 @@ impl Domain {
         self
     }
 
+    /// Says whether the values of an attribute, whose name is in lower case, must not be shown.
+    pub fn is_secret(&self, name: &str) -> bool {
+        let mut named = self.secret_attributes.iter();
+        attribute::is_secret(name) || named.any(|other| other.trim().eq_ignore_ascii_case(name))
+    }
+
     /// Says how the amounts of this meter are written.
     pub fn notation(&self, meter: &str) -> &Notation {
         let declared = self.meters.iter().find(|other| other.name.eq_ignore_ascii_case(meter));
         declared.map_or(Notation::PLAIN, |declared| &declared.notation)
+    }
+
+    /// Says whether any of its limits can send a webhook.
+    pub fn sends_webhooks(&self) -> bool {
+        self.has_thresholds || !self.balances.is_empty()
     }
 
     /// Gives the longest that any of its limits holds a call.

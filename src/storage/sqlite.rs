@@ -110,6 +110,7 @@ fn damaged(file: &Path, cause: impl Display) -> String {
             "Usage then starts afresh, and the tenants stay. So what was spent of any balances can be spent again"
         }
         Some("directory") => "The tenants and the audit log are then gone, and usage stays",
+        Some("webhooks") => "Webhooks that wait are then lost, and sent ones may come again",
         _ => "Only the console's lists then start afresh",
     };
     format!(
