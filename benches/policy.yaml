@@ -7,6 +7,10 @@ tiers:
     bucket: { rate: 1_000/hour, burst: 100_000_000 }
     daily: { quota: 1_000_000_000/day }
 
+# The same with no usage history, and with one by two attributes.
+--- { domain: no-history, history: false, limits: { minute: 100_000_000/min, bucket: { rate: 1_000/hour, burst: 100_000_000 }, daily: { quota: 1_000_000_000/day } } }
+--- { domain: by-model, history: { by: [model, project] }, limits: { minute: 100_000_000/min, bucket: { rate: 1_000/hour, burst: 100_000_000 }, daily: { quota: 1_000_000_000/day } } }
+
 # One limit of each kind, chosen with --domain.
 --- { domain: bucket, limits: { it: { rate: 1_000/hour, burst: 100_000_000 } } }
 --- { domain: window, limits: { it: 1_000_000/hour } }

@@ -3,7 +3,8 @@
 
 /**
  * @typedef {"directory" | "policy" | "default" | "calls"} Source
- * @typedef {{ name: string, has_descriptors: boolean, tiers: string[], endpoints: string[], warnings: string[] }} Domain
+ * @typedef {{ name: string, has_descriptors: boolean, keeps_history: boolean, tiers: string[], endpoints: string[], warnings: string[] }} Domain
+ * @typedef {{ from: string, to: string, timezone: string, columns: { name: string }[], rows: Record<string, string | number>[] }} UsageHistory
  * @typedef {{ name: string, sentence: string, note?: string | null }} Rule
  * @typedef {{ kind: "limits" | "tier" | "shared" | "descriptors", tier: string | null, limits: Rule[] }} Section
  * @typedef {{ title: string, rows: Rule[] }} Group

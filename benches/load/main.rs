@@ -6,6 +6,7 @@ mod caller;
 mod cpu;
 mod drive;
 mod mix;
+mod seed;
 
 use std::{
     net::SocketAddr,
@@ -77,6 +78,8 @@ struct Args {
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
+    #[command(flatten)]
+    seed: seed::SeedArgs,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -86,6 +89,9 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if args.seed.seed_days.is_some() {
+        return runtime.block_on(seed::seed(&args.seed, &args.domain, args.clients.get()));
+    }
     tokio::task::LocalSet::new().block_on(&runtime, measure(args))
 }
 

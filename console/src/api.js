@@ -1,6 +1,6 @@
 // Calls the admin API, which docs/reference/openapi.yaml describes.
 
-/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, Values } from "../types.js" */
+/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, UsageHistory, Values } from "../types.js" */
 
 import { queryString } from "./route.js";
 import { token } from "./token.js";
@@ -75,6 +75,8 @@ export function domainApi(domain) {
     top: (query) => get("top", query),
     /** @type {(name: string, query?: Values) => Promise<Client>} */
     client: (name, query) => get(`clients/${segment(name)}`, query),
+    /** @type {(query: Values) => Promise<UsageHistory>} */
+    usage: (query) => get("usage", query),
     /** @type {(query: Values) => Promise<Tenants>} */
     tenants: (query) => get("tenants", query),
     /** @type {(query: Values) => Promise<Exceptions>} */

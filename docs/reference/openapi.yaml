@@ -66,6 +66,33 @@ paths:
         "200": { description: Highest first, content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/TopRow" } } } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /usage:
+    get:
+      summary: What tenants have used on each day, on all replicas
+      parameters:
+        - $ref: "#/components/parameters/domain"
+        - $ref: "#/components/parameters/usageTenant"
+        - $ref: "#/components/parameters/usageBy"
+        - $ref: "#/components/parameters/usageFrom"
+        - $ref: "#/components/parameters/usageTo"
+        - { name: count, in: query, description: "The most rows to give. Default: all", schema: { type: integer } }
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/UsageHistory" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /usage.csv:
+    get:
+      summary: The rows of /usage as CSV. Text that a spreadsheet would run as a formula has a ' before it
+      parameters:
+        - $ref: "#/components/parameters/domain"
+        - $ref: "#/components/parameters/usageTenant"
+        - $ref: "#/components/parameters/usageBy"
+        - $ref: "#/components/parameters/usageFrom"
+        - $ref: "#/components/parameters/usageTo"
+      responses:
+        "200": { description: OK, content: { text/csv: {} } }
+        default: { $ref: "#/components/responses/Error" }
+
   /clients/{client}:
     get:
       summary: Whether a client is being refused, its settings with their sources, its live usage, and its refusals of the last hour
@@ -253,6 +280,10 @@ components:
     count: { name: count, in: query, description: "At most 10,000, except for tenants", schema: { type: integer, default: 50 } }
     skip: { name: skip, in: query, schema: { type: integer, default: 0 } }
     search: { name: search, in: query, description: "Words that must all occur, whatever their letter case and accents", schema: { type: string } }
+    usageTenant: { name: tenant, in: query, description: "Default: all tenants", schema: { type: string } }
+    usageBy: { name: by, in: query, description: "Any of tenant, day, month and the attributes under the policy's `history`, separated by commas", schema: { type: string, default: "tenant,day" } }
+    usageFrom: { name: from, in: query, description: "The first day or month. Default: 30 days up to `to`", schema: { type: string, examples: ["2027-03-01", "2027-03"] } }
+    usageTo: { name: to, in: query, description: "The last day or month, which is included. Default: today", schema: { type: string } }
     reason: { name: reason, in: query, schema: { type: string } }
     tenant: { name: tenant, in: path, required: true, description: "As a client is named", schema: { type: string } }
     client:
@@ -347,9 +378,29 @@ components:
               has_descriptors:
                 type: boolean
                 description: In envoyproxy/ratelimit's format, for which there are only /policy, /traffic and /top
+              keeps_history: { type: boolean, description: Whether /usage has anything for it }
               tiers: { type: array, items: { type: string } }
               endpoints: { type: array, items: { type: string } }
               warnings: { type: array, items: { type: string }, description: "Tiers, overrides and blocks that have no effect" }
+
+    UsageHistory:
+      type: object
+      properties:
+        from: { type: string, format: date }
+        to: { type: string, format: date }
+        timezone: { type: string, description: "The tenant's, or for all tenants the policy's. A tenant's days are always in its own" }
+        by: { type: array, items: { type: string } }
+        columns:
+          type: array
+          description: "The numbers that each row has: requests, refusals, each meter, and NAME_overage for what went over a soft limit"
+          items:
+            type: object
+            properties:
+              name: { type: string }
+        rows:
+          type: array
+          description: Sorted by the values under `by`. An attribute that the calls lacked is null.
+          items: { type: object, additionalProperties: { type: [string, number, "null"] } }
 
     Examination:
       type: object
@@ -366,7 +417,8 @@ components:
               check:
                 enum: [policy-not-loaded, policies-differ, lease-missing, attribute-missing, unknown-domain, unknown-meter,
                   unknown-endpoint, unknown-tier, method-missing, identity-missing, caller-token, invalid-calls, overloaded,
-                  replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence]
+                  replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence,
+                  history-waiting, history-lost]
               domain: { type: [string, "null"] }
               summary: { type: string }
               remedy: { type: string, description: What to do }

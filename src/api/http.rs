@@ -219,10 +219,10 @@ async fn should_rate_limit(
 ) -> Result<Response, CallError> {
     let answer = tokio::select! {
         biased;
+        answer = rls::should_rate_limit(&frontend, &request, timeout) => answer?,
         () = caller.closed(), if !rls::is_report(&frontend, &request) => {
             return Err(CallError::Unavailable("the caller has left".into()));
         }
-        answer = rls::should_rate_limit(&frontend, &request, timeout) => answer?,
     };
     // That content type is of the body inside the answer, not of this one.
     let headers = answer.response_headers_to_add.iter().filter(|header| header.key != CONTENT_TYPE);

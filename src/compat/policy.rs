@@ -9,6 +9,7 @@ use super::{DescriptorDomain, FormatSettings};
 use crate::{
     policy::{self, DEFAULT_DOMAIN, Domain, Mistake, PolicyChange, Problem, Rule, lowercase},
     telemetry::DomainMetrics,
+    usage::KeptDays,
 };
 
 /// A domain in one of the two formats.
@@ -158,5 +159,13 @@ impl ActivePolicy {
     /// Says whether some domain can have tenants, which only Weir's own format has.
     pub fn has_tenants(&self) -> bool {
         self.policy.native_domains().next().is_some()
+    }
+
+    /// Says for how long each domain keeps its usage history, or gives None if none can have one.
+    pub fn kept_days(&self) -> Option<KeptDays> {
+        let domains = self.policy.native_domains();
+        let days =
+            domains.filter_map(|it| Some((lowercase(&it.name).into(), it.history.as_ref()?.days)));
+        self.has_tenants().then(|| days.collect())
     }
 }

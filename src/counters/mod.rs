@@ -30,7 +30,7 @@ use self::{
 };
 use crate::{
     limit::Millis,
-    storage::{Clock, Key, StoreError, redis::AuxConnection},
+    storage::{Clock, Key, Redis, StoreError, redis::AuxConnection},
 };
 
 const MAX_KEYS_BESIDE: usize = 1_000_000;
@@ -58,6 +58,11 @@ impl Backend {
             inner: Arc::new(StoreInner { route, clock, refusals: RefusalCache::default() }),
             falls_back: true,
         }
+    }
+
+    pub fn redis(&self) -> Option<&Redis> {
+        let Self::Redis(counters) = self else { return None };
+        Some(counters.redis())
     }
 
     pub fn name(&self) -> &'static str {
@@ -113,6 +118,14 @@ impl Store {
     /// Returns the same store, except that it fails where this one would decide without Redis.
     pub fn exact(&self) -> Self {
         Self { falls_back: false, ..self.clone() }
+    }
+
+    /// Gives the time by the store's clock, as far as that is known without asking it.
+    pub fn now(&self) -> Millis {
+        match (&self.inner.route, &self.inner.clock) {
+            (Route::Redis(router), Clock::Store) => router.redis().time().now(),
+            (_, clock) => clock.local_time(),
+        }
     }
 
     /// Does what [`Self::apply`] does, except that a call which keeps being refused may get its

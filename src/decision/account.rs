@@ -52,7 +52,7 @@ impl<'a> Account<'a> {
     }
 
     pub fn calendar(&self) -> &'a Calendar {
-        self.subject.tenant.map_or(&self.subject.domain.calendar, |tenant| &tenant.calendar)
+        self.subject.own_calendar()
     }
 
     /// Says whether the policy's `allow` list has the client. Its calls then meet no limit, and

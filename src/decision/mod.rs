@@ -22,6 +22,7 @@ mod prepared;
 mod rules;
 mod sample;
 mod subject;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -47,6 +48,7 @@ use crate::{
     policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
+    usage::UsageBuffer,
 };
 
 /// Why a call got no decision.
@@ -72,12 +74,13 @@ pub struct Limiter {
     pub store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
+    usage: Option<Arc<UsageBuffer>>,
 }
 
 impl Limiter {
     pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { metrics, indexes, store, waiting_room, overload }
+        Self { metrics, indexes, store, waiting_room, overload, usage: None }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -143,6 +146,7 @@ impl Limiter {
             }
             decision.limits.extend(states(&rules, &outcome));
         }
+        self.add_to_history(&subject, call, &decision);
         match &call.intent {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, metrics);

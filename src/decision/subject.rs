@@ -209,9 +209,12 @@ impl<'a> Subject<'a> {
 
     /// A tenant's own calendar serves for its own quotas, and the policy's for shared ones.
     pub fn calendar(&self, rule: &Rule) -> &'a Calendar {
-        self.tenant
-            .filter(|_| !rule.shared)
-            .map_or(&self.domain.calendar, |tenant| &tenant.calendar)
+        if rule.shared { &self.domain.calendar } else { self.own_calendar() }
+    }
+
+    /// Gives the tenant's calendar, or the policy's for any other client.
+    pub fn own_calendar(&self) -> &'a Calendar {
+        self.tenant.map_or(&self.domain.calendar, |tenant| &tenant.calendar)
     }
 
     pub fn endpoint_names(&self) -> impl Iterator<Item = &'a str> + Clone {

@@ -21,6 +21,13 @@ pub const MAX_AMOUNT: u64 = 1 << 53;
 /// A paced call whose turn is further off than this is refused.
 pub const MAX_HOLD: Millis = 300_000;
 
+/// An idempotency key is known for this long.
+pub const RETRY_MEMORY: Millis = 600_000;
+/// An estimate can be replaced for this long.
+pub const RESERVATION_MEMORY: Millis = 3_600_000;
+/// A report is remembered this long for a charge that has yet to reach the store.
+pub const EARLY_REPORT_MEMORY: Millis = 600_000;
+
 /// How long a client's first offence keeps it out, then its second, and so on. The last length
 /// holds for all further ones. With none, an offence starts no cooldown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -75,7 +75,16 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
     });
     let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
-    respelt.into_iter().chain(settings.map(PolicyChange::plain))
+    let history = (old.history != new.history).then(|| {
+        let [was, is] =
+            [old, new].map(|it| it.history.as_ref().map_or("off".into(), ToString::to_string));
+        let days = old.history.as_ref().zip(new.history.as_ref());
+        let loses_usage = days.is_some_and(|(old, new)| new.days < old.days);
+        let effect = if loses_usage { ", so its older days are deleted" } else { "" };
+        let sentence = format!("the history of domain {name} changed from {was} to {is}{effect}");
+        PolicyChange { sentence, loses_usage }
+    });
+    respelt.into_iter().chain(settings.map(PolicyChange::plain)).chain(history)
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {

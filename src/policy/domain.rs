@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
+use super::{Addresses, Endpoints, HistorySettings, KeyHash, Layer, Names, Rule, Shadow};
 use crate::limit::{Calendar, Millis, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.
@@ -22,6 +22,8 @@ pub struct Domain {
     /// These headers tell of each limit that names none of its own.
     pub headers: Vec<HeaderFamily>,
     pub forward_auth: ForwardAuth,
+    /// This is None if the domain keeps no usage history.
+    pub history: Option<HistorySettings>,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
     pub unknown_keys_are_clients: bool,
     pub calendar: Calendar,
@@ -75,7 +77,7 @@ pub struct ForwardAuth {
     pub attributes: Vec<(Box<str>, HeaderName)>,
     /// This header says how many hits a request counts as.
     pub hits: Option<HeaderName>,
-    /// Some limit depends on the request's host.
+    /// Some limit, or the usage history, depends on the request's host.
     pub needs_host: bool,
 }
 

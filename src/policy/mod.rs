@@ -10,6 +10,7 @@ mod condition;
 mod domain;
 mod endpoints;
 pub mod files;
+mod history;
 mod key_hash;
 mod names;
 pub mod native;
@@ -29,6 +30,7 @@ pub use self::{
     condition::{Condition, Glob},
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
+    history::{HistoryAttribute, HistorySettings},
     key_hash::KeyHash,
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},

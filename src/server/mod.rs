@@ -102,6 +102,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         indexes: Arc::clone(&stores.directory.indexes),
         metrics: Arc::clone(&exporter.calls),
         statistics: Arc::clone(&statistics),
+        usage: stores.usage.buffer(),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
         trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
@@ -122,6 +123,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         backend: stores.backend.clone(),
         directory: Arc::clone(&stores.directory),
         history: Arc::clone(&stores.history),
+        usage: Arc::clone(&stores.usage),
         tokens,
     });
     let (stop_writing, mut stopped) = watch::channel(());

@@ -1,9 +1,10 @@
-//! Opens where counters, the directory and the activity are kept, and keeps them up to date.
+//! Opens where counters, the directory, the activity and the usage history are kept, and keeps them
+//! up to date.
 
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use futures_util::future::{OptionFuture, join4};
+use futures_util::future::{OptionFuture, join5};
 use itertools::Itertools;
 use tokio::sync::watch;
 
@@ -15,6 +16,7 @@ use crate::{
     directory::{Directory, Snapshot, store::DirectoryStore},
     storage::RedisSettings,
     telemetry::{CallMetrics, label},
+    usage::UsageHistory,
 };
 
 const CHECK_TIERS_EVERY: Duration = Duration::from_millis(500);
@@ -24,6 +26,7 @@ pub struct Stores {
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
+    pub usage: Arc<UsageHistory>,
     pub leftovers: Arc<Leftovers>,
     journal: Option<Journal>,
     snapshot: Option<Snapshot>,
@@ -83,7 +86,8 @@ impl Stores {
         leftovers.check(&active.policy).await?;
         let leftovers = Arc::new(leftovers);
         let history = Arc::new(History::new(leaderboards));
-        Ok(Self { backend, directory, history, leftovers, journal, snapshot })
+        let usage = Arc::new(UsageHistory::open(&settings.data, backend.redis())?);
+        Ok(Self { backend, directory, history, usage, leftovers, journal, snapshot })
     }
 
     /// Keeps the stores up to date. Once `stop` is closed, it writes what is left and ends.
@@ -114,8 +118,9 @@ impl Stores {
             )
         }));
         let keep_history = self.history.follow(&metrics.activity, stopped());
+        let keep_usage = self.usage.keep_up(|| active.load().kept_days(), stopped());
         tokio::select! {
-            _ = join4(journal, with_redis, keep_history, keep_snapshot) => {}
+            _ = join5(journal, with_redis, keep_history, keep_usage, keep_snapshot) => {}
             _ = self.directory.follow(is_wanted) => {}
             _ = report_lost_tiers(&self.directory, &active) => {}
         }

@@ -21,6 +21,7 @@ use crate::{
     policy::Addresses,
     storage::Clock,
     telemetry::CallMetrics,
+    usage::UsageBuffer,
 };
 
 /// What all workers share.
@@ -30,6 +31,7 @@ pub struct WorkerContext {
     pub indexes: Arc<TenantIndexes>,
     pub metrics: Arc<CallMetrics>,
     pub statistics: Arc<Statistics>,
+    pub usage: Arc<UsageBuffer>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
@@ -43,6 +45,7 @@ impl WorkerContext {
     pub fn limiter(&self) -> Limiter {
         let store = self.backend.open(Clock::default());
         Limiter::new(Arc::clone(&self.indexes), store, Arc::clone(&self.metrics))
+            .with_history(Arc::clone(&self.usage))
     }
 }
 

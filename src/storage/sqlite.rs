@@ -108,6 +108,7 @@ fn damaged(file: &Path, cause: impl Display) -> String {
     let loss = match file.file_stem().and_then(|name| name.to_str()) {
         Some("counters") => "Usage then starts afresh, and the tenants stay",
         Some("directory") => "The tenants and the audit log are then gone, and usage stays",
+        Some("usage") => "The history of usage by day is then gone, and the counters stay",
         _ => "Only the console's lists then start afresh",
     };
     format!(

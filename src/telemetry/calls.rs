@@ -83,7 +83,7 @@ impl CallMetrics {
             ),
             unknown_meter: UnknownNames::new(
                 "weir_unknown_meter_total",
-                "no limit has this meter, so its amounts are not counted",
+                "the policy has no such meter, so no limit counts its amounts",
             ),
             unknown_endpoint: UnknownNames::new(
                 "weir_unknown_endpoint_total",

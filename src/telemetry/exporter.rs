@@ -58,7 +58,7 @@ fn describe() {
         "weir_lease_missing_total",
         "Requests without the lease that a concurrent limit or one with count needs."
     );
-    describe_counter!("weir_unknown_meter_total", "Amounts of a meter that no limit has.");
+    describe_counter!("weir_unknown_meter_total", "Amounts of a meter that the policy lacks.");
     describe_counter!("weir_unknown_endpoint_total", "Calls that name an unknown endpoint.");
     describe_counter!("weir_unknown_tier_total", "Calls that bring an unknown tier.");
     describe_counter!("weir_method_missing_total", "Calls that lack their endpoint's method.");
@@ -68,6 +68,12 @@ fn describe() {
     describe_counter!("weir_unauthenticated_total", "Calls that lacked the callers' token.");
     describe_counter!("weir_evicted_total", "Keys that were dropped to stay within --max-memory.");
     describe_counter!("weir_debts_lost_total", "Charges made without Redis that it will not get.");
+    describe_counter!("weir_history_lost_total", "Times that some usage history was lost.");
+    describe_counter!(
+        "weir_history_forgotten_total",
+        "Estimates and idempotency keys that the usage history had no room to remember."
+    );
+    describe_gauge!("weir_history_waiting_bytes", "Usage history that waits for the store.");
     describe_gauge!("weir_debts", "Charges made without Redis that wait to be written to it.");
     describe_gauge!("weir_replicas", "Replicas that divide each limit while Redis is away.");
     describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");

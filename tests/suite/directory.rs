@@ -395,7 +395,7 @@ async fn the_lists_cover_all_replicas() {
         redis
             .ask::<Vec<String>>("KEYS *")
             .iter()
-            .all(|key| redis.ask::<i64>(&format!("PTTL {key}")) > 0)
+            .all(|key| key.contains(":usage:") || redis.ask::<i64>(&format!("PTTL {key}")) > 0)
     );
 }
 

@@ -41,5 +41,6 @@ mod shares;
 mod shipping;
 mod support;
 mod tls;
+mod usage;
 mod v1;
 mod xds;

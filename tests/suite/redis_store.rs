@@ -236,7 +236,7 @@ async fn the_manual_lists_all_that_the_redis_user_needs() {
     let url = format!("weir:pw@127.0.0.1:{}/2", redis.port);
     let mut weir = replica("limits: { hour: { rate: 2/hour, per: user } }", &url).await;
     assert_eq!(weir.passes("tenant=a user=u", 3).await, 2);
-    for command in ["block b", "unblock b", "reset a", "audit", "top"] {
+    for command in ["block b", "unblock b", "reset a", "audit", "top", "usage"] {
         weir.tell(command);
     }
     weir.process.signal(Signal::TERM);

@@ -9,6 +9,7 @@ import { addKey, changeBillingDay, changeTier, changeTimeZone, removeTenant, rev
 import { h } from "../dom.js";
 import { auditTable } from "../parts/audit-table.js";
 import { apiText, badge, card, code, emptyLine, notice, pageHeader, stack, withDetail } from "../parts/common.js";
+import { dailyUsageCard } from "../parts/daily-usage.js";
 import { blocksTable, overridesTable } from "../parts/exception-tables.js";
 import { select, withValue } from "../parts/fields.js";
 import { tierInRoute } from "../parts/filters.js";
@@ -39,6 +40,7 @@ export const clientPage = {
     if (client.client !== name && currentRoute().query.get("name") === name) updateRouteQuery({ name: client.client, revoked: client.revoked_key });
     const { blocks, overrides, notes } = client;
     const isUnseen = client.verdict.state === "unseen";
+    const dailyUsage = await dailyUsageCard(context, client);
 
     return [
       pageHeader(nameText(client.client), [kindOf(client), tierBadge(client.tier.value)],
@@ -52,6 +54,7 @@ export const clientPage = {
       h("div", { class: "columns with-aside", "data-key": "details" },
         stack(
           usageCard(context, client, tierPreview(context, client)),
+          dailyUsage,
           blocks.length > 0 && card({ title: "Blocks" }, blocksTable(context, blocks)),
           overrides.length > 0 && card({ title: "Overrides" }, overridesTable(context, overrides, { showsTenant: false })),
           historyCard(context, client, changes)),

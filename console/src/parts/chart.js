@@ -5,7 +5,7 @@ import { clock, clockWithSeconds, compact, day, dayAndClock, number } from "../f
 
 /**
  * @typedef {{ label: string, colour: "allowed" | "refused" | "shadow", values: number[] }} Series
- * @typedef {{ shape: "lines" | "bars", times: number[], stepSeconds: number, series: Series[] }} ChartData
+ * @typedef {{ shape: "lines" | "bars", times: number[], stepSeconds: number, series: Series[], format?: (value: number) => string }} ChartData
  * @typedef {{ x: (index: number) => number, y: (value: number) => number, stepWidth: number }} Scale
  */
 
@@ -167,12 +167,12 @@ class TimeChart extends HTMLElement {
 }
 
 /** Draws the tooltip, with one step's time and values. @param {ChartData} model @param {number} index */
-function tooltip({ times, stepSeconds, series }, index) {
-  const format = stepSeconds < MINUTE ? clockWithSeconds : stepSeconds === MINUTE ? clock : dayAndClock;
-  const end = index === times.length - 1 ? "now" : format(times[index + 1]);
+function tooltip({ times, stepSeconds, series, format = number }, index) {
+  const time = stepSeconds < MINUTE ? clockWithSeconds : stepSeconds === MINUTE ? clock : dayAndClock;
+  const end = index === times.length - 1 ? "now" : time(times[index + 1]);
   return h("div", { class: "read-out" },
-    h("div", { class: "muted" }, `${format(times[index])} – ${end}`),
-    series.map((one) => h("div", {}, legendEntry(one), h("strong", {}, number(one.values[index])))));
+    h("div", { class: "muted" }, stepSeconds === DAY ? day(times[index]) : `${time(times[index])} – ${end}`),
+    series.map((one) => h("div", {}, legendEntry(one), h("strong", {}, format(one.values[index])))));
 }
 
 customElements.define("time-chart", TimeChart);

@@ -22,6 +22,7 @@ mod reset;
 mod state;
 mod tenants;
 mod tokens;
+mod usage;
 mod verdict;
 mod views;
 mod words;
@@ -66,6 +67,8 @@ pub fn routes(admin: Admin) -> Router {
         .route("/policy", view(policy::show, &[]))
         .route("/traffic", view(views::traffic, &["window"]))
         .route("/top", view(views::top, &["window", "list", "count"]))
+        .route("/usage", view(usage::as_json, &["tenant", "by", "from", "to", "count"]))
+        .route("/usage.csv", view(usage::as_csv, &["tenant", "by", "from", "to"]))
         .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))

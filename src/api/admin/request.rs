@@ -89,7 +89,7 @@ impl From<tokio::task::JoinError> for ApiError {
 #[serde(default, deny_unknown_fields)]
 pub struct QueryParameters {
     domain: Option<String>,
-    count: Option<usize>,
+    pub count: Option<usize>,
     pub skip: u32,
     pub window: Window,
     pub list: TopList,
@@ -99,6 +99,10 @@ pub struct QueryParameters {
     pub after: Option<String>,
     tier: Option<String>,
     pub subject: Option<String>,
+    pub tenant: Option<String>,
+    pub by: Option<String>,
+    pub from: Option<String>,
+    pub to: Option<String>,
     /// This is the start of the hash of a revoked key, by which the console has found the tenant.
     pub revoked_key: Option<String>,
 }

@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use super::tokens::Tokens;
 use crate::{
     activity::history::History, compat::ActivePolicy, counters::Backend, decision::Limiter,
-    directory::Directory, storage::StoreError,
+    directory::Directory, storage::StoreError, usage::UsageHistory,
 };
 
 /// The state that all handlers of the admin API share.
@@ -17,6 +17,7 @@ pub struct Admin {
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
+    pub usage: Arc<UsageHistory>,
     pub tokens: Tokens,
 }
 

@@ -37,6 +37,7 @@ pub async fn status(
         json!({
             "name": domain.name(),
             "has_descriptors": native.is_none(),
+            "keeps_history": native.is_some_and(|it| it.history.is_some()),
             "tiers": native.iter().flat_map(|it| it.tier_names.iter()).collect_vec(),
             "endpoints": native.iter().flat_map(|it| it.endpoints.names.iter()).collect_vec(),
             "warnings": warnings.map(|it| &it.summary).collect_vec(),

@@ -10,6 +10,7 @@ mod unary;
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use h2::{RecvStream, server::SendResponse};
 use http::{HeaderMap, Request, header::CONTENT_TYPE};
 use itertools::Itertools;
@@ -136,10 +137,16 @@ impl GrpcServices {
                     }
                     _ => timeout,
                 };
+                if !is_report && let Some(status) = unary::cancellation(&mut respond).now_or_never()
+                {
+                    return Err(status);
+                }
+                // Once the store has answered, the call stays charged, so it must be finished for
+                // the usage history to have it too.
                 tokio::select! {
                     biased;
-                    status = unary::cancellation(&mut respond), if !is_report => Err(status),
                     answer = method(frontend, request, time_left) => Ok(answer?),
+                    status = unary::cancellation(&mut respond), if !is_report => Err(status),
                 }
             };
             match answer.await {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::connection::ServiceArgs;
+use super::{connection::ServiceArgs, usage::UsageArgs};
 use crate::activity::{TopList, history::Window};
 
 #[derive(Subcommand)]
@@ -38,6 +38,12 @@ Examples:
     Reset(WithService<ResetArgs>),
     /// List who is refused most, or is near a limit
     Top(WithService<TopArgs>),
+    /// Export what tenants have used on each day
+    #[command(after_help = "\
+Examples:
+  weir usage acme --by day,model
+  weir usage --by tenant --from 2027-03 --to 2027-03 --csv > march.csv")]
+    Usage(WithService<UsageArgs>),
     /// List the blocks and overrides in force
     Exceptions(WithService<ExceptionsArgs>),
     /// List the latest changes, with who made them and why

@@ -7,6 +7,7 @@ mod args;
 mod connection;
 mod tables;
 mod transfer;
+mod usage;
 
 use std::{io, process::ExitCode};
 
@@ -138,6 +139,7 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
             let query = json!({ "list": list, "window": window, "count": args.count.count });
             view(&service, &["top"], query, |rows| tables::top(rows, args.list)).await?;
         }
+        AdminCommand::Usage(WithService { args, service }) => usage::run(args, &service).await?,
         AdminCommand::Exceptions(WithService { args, service }) => {
             let query = json!({ "search": args.search, "count": args.count.count });
             view(&service, &["exceptions"], query, tables::exceptions).await?;

@@ -10,7 +10,7 @@ use tabwriter::TabWriter;
 use crate::{activity::TopList, replay::words::counted};
 
 /// Writes a value with no control characters, since a client's name must not drive the terminal.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),
         Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
@@ -23,7 +23,7 @@ fn time(value: &Value) -> String {
     time.map_or("no end".to_owned(), |time| format!("{time:.0}"))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 

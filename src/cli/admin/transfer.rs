@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::Method;
+use reqwest::{Method, Response};
 
 use super::connection::{AdminClient, ServiceArgs};
 use crate::{api::admin::ImportProgress, cli::print};
@@ -71,9 +71,12 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
 
 pub async fn export(args: &ServiceArgs, format: &str) -> anyhow::Result<()> {
     let service = AdminClient::new(args)?;
-    let mut response = service
-        .send(service.request(Method::GET, &["export"]).query(&[("format", format)]))
-        .await?;
+    let request = service.request(Method::GET, &["export"]).query(&[("format", format)]);
+    print_body(service.send(request).await?).await
+}
+
+/// Prints an export as it arrives.
+pub async fn print_body(mut response: Response) -> anyhow::Result<()> {
     while let Some(chunk) = response.chunk().await.context("the export was cut short")? {
         match io::stdout().write_all(&chunk) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,

@@ -1,7 +1,7 @@
 //! Keeps what a replica knows of Redis's counters in the data folder, across its own restart.
 //!
 //! Stored format 1: `replica-REDIS-NAME.bin` has a line that says so, and then a [`Header`] and
-//! each item of the fallback in the postcard encoding, each after its length in four bytes.
+//! each item of the fallback, as `storage::files` writes items.
 //! `replicas-REDIS` has the number of replicas as text.
 //!
 //! Several replicas may use one folder. A starting replica learns from every file that a stopped
@@ -11,20 +11,21 @@
 
 use std::{
     fs::{self, File},
-    io::{self, BufRead, BufReader, BufWriter, Read, Write},
-    os::unix::fs::DirBuilderExt,
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
 };
 
 use itertools::Itertools;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tempfile::NamedTempFile;
+use serde::{Deserialize, Serialize};
 
 use super::RedisCounters;
 use crate::{
     counters::fallback::{Fleet, SavedItem},
-    storage::redis::{CHECK_GAP, Checkpoint, RedisSetupError},
+    storage::{
+        files::{read_item, write_item, write_whole},
+        redis::{CHECK_GAP, Checkpoint, RedisSetupError},
+    },
 };
 
 const HEADING: &[u8] = b"weir replica 1\n";
@@ -68,7 +69,7 @@ impl SavedFiles {
     /// Saves the number of replicas whenever it changes, so that it also outlives a kill.
     pub fn save_replicas(&self, replicas: u32) {
         // The snapshot of the directory reports a folder that cannot be written.
-        let _ = self.write(&self.replicas_file(), |file| writeln!(file, "{replicas}"));
+        let _ = write_whole(&self.replicas_file(), |file| writeln!(file, "{replicas}"));
     }
 
     /// Lists the files that stopped replicas have left, oldest first.
@@ -84,21 +85,6 @@ impl SavedFiles {
     /// Removes the file that has been claimed. Until then, a start that fails loses nothing.
     pub fn remove_claimed(&self) {
         self.claimed.lock().take().into_iter().for_each(SavedFile::remove);
-    }
-
-    /// Writes a file whole or not at all.
-    fn write<T>(
-        &self,
-        path: &Path,
-        fill: impl FnOnce(&mut dyn Write) -> io::Result<T>,
-    ) -> io::Result<T> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let mut file = BufWriter::new(NamedTempFile::new_in(&self.folder)?);
-        let result = fill(&mut file)?;
-        let file = file.into_inner()?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(result)
     }
 }
 
@@ -201,14 +187,14 @@ impl RedisCounters {
         let header =
             Header { replica_name, replicas, place, checkpoint: self.redis().checkpoint() };
         let debts = self.fallback().debt_count();
-        let saved = files.write(&path, |file| {
+        let saved = write_whole(&path, |file| {
             file.write_all(HEADING)?;
             write_item(file, &header)?;
             self.fallback().save(|item| write_item(file, &item))
         });
         match (saved, debts) {
             (_, 0) => {}
-            (Ok(debts), _) => tracing::warn!(
+            (Ok((_, debts)), _) => tracing::warn!(
                 debts,
                 "saved the usage that Redis has not got, for the next start with this --data"
             ),
@@ -218,17 +204,4 @@ impl RedisCounters {
             ),
         }
     }
-}
-
-fn write_item(file: &mut dyn Write, item: &impl Serialize) -> io::Result<()> {
-    let bytes = postcard::to_stdvec(item).map_err(io::Error::other)?;
-    file.write_all(&(bytes.len() as u32).to_le_bytes())?;
-    file.write_all(&bytes)
-}
-
-fn read_item<T: DeserializeOwned>(reader: &mut impl Read) -> io::Result<T> {
-    let (mut length, mut bytes) = ([0; 4], Vec::new());
-    reader.read_exact(&mut length)?;
-    reader.take(u32::from_le_bytes(length).into()).read_to_end(&mut bytes)?;
-    postcard::from_bytes(&bytes).map_err(io::Error::other)
 }

@@ -10,7 +10,9 @@ use bytes::{Buf, BufMut};
 use super::record::{SLOT_BYTES, record_layout, slot_layout};
 use crate::{
     counters::{Cause, Op},
-    limit::{CounterId, Kind, MAX_AMOUNT, Millis},
+    limit::{
+        CounterId, EARLY_REPORT_MEMORY, Kind, MAX_AMOUNT, Millis, RESERVATION_MEMORY, RETRY_MEMORY,
+    },
 };
 
 /// A key outlives its last record by this long.
@@ -266,6 +268,9 @@ pub fn names() -> Vec<(String, String)> {
         ("CONST.LINGER_ON_CALLERS_TIME", LINGER_ON_CALLERS_TIME as f64),
         ("CONST.LONGEST_WAIT", LONGEST_WAIT as f64),
         ("CONST.MAX_AMOUNT", MAX_AMOUNT as f64),
+        ("CONST.EARLY_REPORT_MEMORY", EARLY_REPORT_MEMORY as f64),
+        ("CONST.RESERVATION_MEMORY", RESERVATION_MEMORY as f64),
+        ("CONST.RETRY_MEMORY", RETRY_MEMORY as f64),
         ("CONST.SLOT_BYTES", SLOT_BYTES as f64),
         ("CONST.WINDOW_SLOTS", WINDOW_SLOTS as f64),
         // The companions' numbers are part of stored format 1. Those of one key must differ.

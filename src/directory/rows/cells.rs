@@ -33,7 +33,9 @@ const NO_KEY: [&str; 9] = ["", "-", "#n/a", "n/a", "na", "nan", "nil", "none", "
 /// Says whether a cell needs a `'` before it to be taken as it is, and not as a formula or as
 /// empty.
 pub fn is_risky(cell: &str) -> bool {
-    cell.starts_with(['=', '+', '-', '@', '\'']) || NULLS.contains(&cell) || is_rounded(cell)
+    cell.starts_with(['=', '+', '-', '@', '\'', '\t', '\r', '\n'])
+        || NULLS.contains(&cell)
+        || is_rounded(cell)
 }
 
 /// Says whether a cell is a long number as a spreadsheet writes it, such as `1.23457E+11`.

@@ -16,5 +16,5 @@ pub use self::{
     header::{CsvHeader, plain},
     read::TenantFile,
     row::TenantRow,
-    write::{ExportFormat, write},
+    write::{ExportFormat, guarded, write},
 };

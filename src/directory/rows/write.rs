@@ -66,6 +66,6 @@ fn cells(entry: &IndexEntry, domain: &Domain) -> [Value; HEADER.len()] {
 }
 
 /// Keeps a spreadsheet from running a cell as a formula.
-fn guarded(cell: String) -> String {
+pub fn guarded(cell: String) -> String {
     if is_risky(&cell) { format!("'{cell}") } else { cell }
 }

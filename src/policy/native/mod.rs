@@ -4,6 +4,7 @@
 //! goes on with the rest, so that the user sees all mistakes at once.
 
 mod forward_auth;
+mod history;
 mod kinds;
 mod limits;
 mod options;
@@ -52,6 +53,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         help,
         headers,
         forward_auth,
+        history,
         unknown_keys,
         endpoints,
         limits,
@@ -73,6 +75,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "help",
             "headers",
             "forward_auth",
+            "history",
             "unknown_keys",
             "endpoints",
             "limits",
@@ -126,6 +129,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     }
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
+    domain.history = history::read(history, &mut domain);
     domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);

@@ -229,7 +229,7 @@ fn network_prefixes(name: &str) -> Option<&str> {
     start.trim_end().eq_ignore_ascii_case(REMOTE_ADDRESS).then_some(prefixes)
 }
 
-fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
+pub(super) fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
     let name = node.parse(example, parse_attribute)?;
     if name.contains(char::is_whitespace) {
         node.warn(

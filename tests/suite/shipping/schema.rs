@@ -37,6 +37,7 @@ fn it_has_the_keys_and_choices_that_the_reader_has() {
         ("/definitions/limit/properties", "limits: { a: { WORD: 1 } }"),
         ("/definitions/limit/properties/count/properties", "limits: { a: { count: { WORD: 1 } } }"),
         ("/properties/forward_auth/properties", "forward_auth: { WORD: 1 }"),
+        ("/properties/history/properties", "history: { WORD: 1 }"),
         ("/definitions/tenant/properties", "tenants: { a: { WORD: 1 } }"),
         ("/definitions/keyWithAttributes/properties", "tenants: { a: { keys: [{ WORD: 1 }] } }"),
         ("/definitions/accessList/properties", "allow: { WORD: 1 }"),

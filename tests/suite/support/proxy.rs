@@ -22,6 +22,8 @@ use super::resp::take_command;
 pub struct Faults {
     /// Closes the connection in place of the next reply to a script.
     pub cut_next_reply: AtomicBool,
+    /// Closes the connection in place of the next reply to a transaction with `LPUSH`.
+    pub cut_next_push: AtomicBool,
     pub hold_replies: AtomicBool,
     pub scripts_answered: AtomicU64,
     /// Every reply comes this many milliseconds late.
@@ -66,6 +68,7 @@ async fn relay(
     let ((mut from_weir, mut to_weir), (mut from_redis, mut to_redis)) =
         (weir.split(), redis.split());
     let (awaits_script, (replies, mut due)) = (AtomicBool::new(false), mpsc::unbounded_channel());
+    let is_cut = AtomicBool::new(false);
     let forward = async {
         let mut buffer = BytesMut::with_capacity(1 << 16);
         while from_weir.read_buf(&mut buffer).await? > 0 {
@@ -75,6 +78,8 @@ async fn relay(
                     words[0].starts_with(b"EVAL") && !words[1].ends_with(b"return 1"),
                     SeqCst,
                 );
+                let cuts = words[0] == b"LPUSH" && faults.cut_next_push.swap(false, SeqCst);
+                is_cut.fetch_or(cuts, SeqCst);
                 let words =
                     if disguise.refuses(&words) { vec![b"REFUSED".to_vec()] } else { words };
                 to_redis.write_all(&redis::Cmd::new().arg(words).get_packed_command()).await?;
@@ -100,7 +105,7 @@ async fn relay(
             if time > Instant::now() {
                 sleep_until(time).await;
             }
-            if is_of_script && !faults.lets_reply_through().await {
+            if is_cut.load(SeqCst) || is_of_script && !faults.lets_reply_through().await {
                 break;
             }
             to_weir.write_all(&reply).await?;

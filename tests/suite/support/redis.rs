@@ -71,13 +71,14 @@ impl RedisServer {
         self.ask::<redis::Value>(command);
     }
 
-    /// All but the sorted sets, which are the console's score boards, the heartbeats and the markers.
+    /// All but the usage history and the sorted sets, which are the console's score boards, the
+    /// heartbeats and the markers.
     pub fn keys(&self) -> Vec<String> {
         let keys = self.ask::<Vec<String>>("KEYS *").into_iter();
         let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
         let mut kind =
             |key: &str| redis::cmd("TYPE").arg(key).query::<String>(&mut connection).unwrap();
-        keys.filter(|key| kind(key) != "zset").collect()
+        keys.filter(|key| !key.contains(":usage:") && kind(key) != "zset").collect()
     }
 
     /// Each run of one slot reads its keys with one MGET.

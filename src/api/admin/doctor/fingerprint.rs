@@ -35,6 +35,7 @@ fn each_fact(domain: &Domain, add: &mut dyn FnMut(Arguments<'_>)) {
     add(format_args!("{calendar} {shadow} {on_store_failure:?} {unknown_keys_are_clients}"));
     add(format_args!("default {:?}", tier(domain.default_tier)));
     domain.forward_auth.describe().iter().for_each(|headers| add(format_args!("{headers}")));
+    domain.history.iter().for_each(|history| add(format_args!("history {history}")));
     domain.tier_names.iter().for_each(|name| add(format_args!("tier {name}")));
     domain.endpoints.names.iter().for_each(|name| add(format_args!("endpoint {name}")));
     for (endpoint, pattern) in &domain.endpoints.patterns {

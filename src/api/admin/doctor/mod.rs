@@ -6,6 +6,7 @@
 mod directory;
 mod finding;
 mod fingerprint;
+mod history;
 mod redis;
 mod replicas;
 
@@ -50,8 +51,7 @@ pub struct Doctor {
 }
 
 fn inspector(backend: &Backend) -> Option<Inspector> {
-    let Backend::Redis(counters) = backend else { return None };
-    Some(Inspector::new(counters.redis()))
+    backend.redis().map(Inspector::new)
 }
 
 impl Doctor {
@@ -123,7 +123,8 @@ impl Doctor {
             *known_policy = Arc::downgrade(&active);
         }
         let since_call = self.since_last_call().await;
-        ReplicaReport::new(&self.id, known, &active, &self.admin.limiter.metrics, since_call)
+        let Admin { limiter, usage, .. } = &*self.admin;
+        ReplicaReport::new(&self.id, known, &active, &limiter.metrics, since_call, usage.faults())
     }
 
     /// Reads the reports of the other replicas of this service, and the facts of each primary.
@@ -166,6 +167,7 @@ pub async fn examine(
     // Where Redis does not answer, that finding says so already.
     if findings.iter().all(|it| it.check != "redis-down") {
         findings.extend(replicas::unchecked(unchecked));
+        findings.extend(history::findings(&reports));
     }
     reports.sort_by(|one, other| one.name.cmp(&other.name));
     findings.extend(replicas::findings(&reports));

@@ -17,6 +17,7 @@ use crate::{
         CallMetrics,
         symptoms::{Need, Sighting},
     },
+    usage::HistoryFaults,
 };
 
 /// A report names this many of its replica's domains, by which its peers know it.
@@ -26,7 +27,7 @@ const MAX_SIGNS: usize = 100;
 const MAX_NAMES: usize = 20;
 const MAX_PROBLEMS: usize = 5;
 /// A sign that has not shown for this long is only a warning, since its cause may have been mended.
-const RECENT: Millis = 300_000;
+pub const RECENT: Millis = 300_000;
 /// A service with no call for this long counts as having no traffic at all.
 const QUIET: Millis = 3_600_000;
 
@@ -65,6 +66,7 @@ pub struct ReplicaReport {
     signs: Vec<(Sign, Sighting)>,
     /// This is the time since its last call, or None if it has decided no call since it started.
     idle_millis: Option<Millis>,
+    pub history: HistoryFaults,
 }
 
 impl ReplicaReport {
@@ -76,6 +78,7 @@ impl ReplicaReport {
         active: &ActivePolicy,
         metrics: &CallMetrics,
         since_call: Option<Duration>,
+        history: HistoryFaults,
     ) -> Self {
         let domains = active.policy.domains();
         let lacks = active.policy.native_domains().flat_map(|domain| {
@@ -125,6 +128,7 @@ impl ReplicaReport {
                 .collect(),
             signs: failures.chain(lacks).chain(unknown).take(MAX_SIGNS).collect(),
             idle_millis: idle.map(|idle| idle.as_millis() as Millis),
+            history,
         }
     }
 
@@ -239,10 +243,9 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
         ),
         Sign::UnknownMeter(name) => finding(
             "unknown-meter",
-            format!(
-                "Calls name the meter `{name}`, which no limit has, so its amounts are not counted"
-            ),
-            "Correct the meter in the caller, or give a limit that `meter`.",
+            format!("Calls name the meter `{name}`, which the policy lacks, so no limit counts it"),
+            "Correct the meter in the caller, or give a limit that `meter`. If it is only for \
+             `weir usage`, list it in `meters` under `history`.",
         ),
         Sign::UnknownEndpoint(name) => finding(
             "unknown-endpoint",

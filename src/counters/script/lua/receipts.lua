@@ -8,11 +8,6 @@
 
 local run, records, charge, refund = ...
 
--- An estimate can be replaced for this long.
-local RESERVATION_MEMORY = 3600000
--- A report is remembered this long for a charge that has yet to be written back.
-local REPORT_MEMORY = 600000
-
 -- `position` says where in the counter the charge lies. For a bucket that is how much was used just
 -- after it, and for the others when it comes back.
 local RECEIPT = { first = "position", second = "taken_at" }
@@ -41,7 +36,7 @@ function receipts.write(step, due)
   local receipt, kind = step.receipt, step.limit.kind
   receipt.used, receipt.taken_at, receipt.is_changed = step.limit.amount, run.now, true
   receipt.position = kind == KIND.BUCKET and step.counter.used or due
-  receipt.ends = kind == KIND.LEASES and due or run.now + RESERVATION_MEMORY
+  receipt.ends = kind == KIND.LEASES and due or run.now + CONST.RESERVATION_MEMORY
 end
 
 function receipts.renew(step)
@@ -65,7 +60,7 @@ function receipts.settle(step, spent)
   local is_early = held == 0 and (spent > 0 or step.was_granted or step.may_be_early)
   if is_early or step.may_be_early and kind == KIND.LEASES then
     local report = early_report(step)
-    records.mark(report, REPORT_MEMORY)
+    records.mark(report, CONST.EARLY_REPORT_MEMORY)
     report.reported_at = math.max(report.reported_at, step.late and step.late.at or run.now)
   end
 end

@@ -14,8 +14,6 @@
 local run, records, counters = ...
 local max, min = math.max, math.min
 
--- An idempotency key is known for this long.
-local RETRY_MEMORY = 600000
 -- A client's offences are forgotten this long after its last cooldown has ended.
 local OFFENCE_MEMORY = 86400000
 
@@ -231,7 +229,7 @@ local function carry_out(call, step)
   if not call.fits and not step.limit.is_unconditional then return end
 
   if retry then
-    records.mark(retry, RETRY_MEMORY)
+    records.mark(retry, CONST.RETRY_MEMORY)
     if not step.limit.is_shadow then retry.turn = max(retry.turn, run.now + step.delay) end
   end
   apply(call, step)
