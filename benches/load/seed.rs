@@ -63,6 +63,8 @@ fn sums(args: &SeedArgs, random: &mut fastrand::Rng) -> UsageSums {
     let requests = 100_000_f64.powf(random.f64()) as i64;
     let refusals = if random.u8(..20) == 0 { random.i64(0..=requests) } else { 0 };
     let names = if args.seed_llm { &["input", "cached", "output", "usd"][..] } else { &[] };
-    let meters = names.iter().map(|name| MeterSums::new(name, random.i64(1..requests * 2_000)));
+    let meters = names.iter().map(|name| {
+        MeterSums::new(name, if *name == "usd" { 6 } else { 0 }, random.i64(1..requests * 2_000))
+    });
     UsageSums { requests, refusals, overage: 0, meters: meters.collect() }
 }

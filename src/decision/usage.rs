@@ -1,6 +1,6 @@
 //! Tells the usage history what a call has used.
 
-use std::sync::Arc;
+use std::{cmp::max_by_key, sync::Arc};
 
 use compact_str::{CompactString, format_compact};
 use itertools::Itertools;
@@ -13,18 +13,19 @@ use super::{
 use crate::{
     directory::Client,
     limit::{Kind, MAX_AMOUNT},
-    policy::{HistoryAttribute, KeyHash, lowercase},
-    usage::{ANONYMOUS, CallUsage, Day, Link, MeterSums, ReservationStep, UsageBuffer},
+    policy::{Domain, HistoryAttribute, KeyHash, lowercase},
+    usage::{ANONYMOUS, CallUsage, CostPart, Day, Link, MeterSums, ReservationStep, UsageBuffer},
 };
 
 /// A longer value or name of a meter is kept as its start and a hash.
 const MAX_TEXT_BYTES: usize = 128;
 
 /// What a call adds to its row.
-#[derive(Default)]
 struct Used<'a> {
+    domain: &'a Domain,
     requests: i64,
     refusals: i64,
+    overage: i64,
     meters: SmallVec<[MeterSums; 6]>,
     reservation: Option<(&'a str, ReservationStep)>,
 }
@@ -65,27 +66,37 @@ impl Limiter {
             attributes: &attributes.collect::<SmallVec<[_; 4]>>(),
             requests: used.requests,
             refusals: used.refusals,
-            overage: 0,
+            overage: used.overage,
             meters: &used.meters,
-            link: is_linked.then_some(Link { at, idempotency_key, reservation }),
+            link: is_linked.then(|| Link {
+                at,
+                idempotency_key,
+                reservation,
+                parts: cost_parts(decision),
+            }),
         });
     }
 }
 
 impl<'a> Used<'a> {
+    fn nothing(domain: &'a Domain) -> Self {
+        let (requests, refusals, overage, meters, reservation) = Default::default();
+        Self { domain, requests, refusals, overage, meters, reservation }
+    }
+
     /// Gives None for a call that leaves no trace.
-    fn by(subject: &Subject<'_>, call: &'a Call<'_>, decision: &Decision<'_>) -> Option<Self> {
-        let mut used = Self::default();
-        match &call.intent {
+    fn by(subject: &Subject<'a>, call: &'a Call<'a>, decision: &'a Decision<'a>) -> Option<Self> {
+        let mut used = Self::nothing(subject.domain);
+        match decision.intent(call) {
             Intent::Ask(ask) if !call.dry_run => {
                 used.requests = signed(ask.hits.unwrap_or(0));
-                used.add_meters(&ask.meters);
+                used.add_amounts(&ask.meters);
                 used.meters.retain(|meter| meter.amount > 0);
                 let estimate = ask.reservation.as_deref().filter(|_| !used.meters.is_empty());
                 used.reservation = estimate.map(|id| (id, ReservationStep::Estimate));
             }
             Intent::Report(report) if !matches!(subject.standing(), Standing::Conflicting) => {
-                used.add_meters(&report.spent);
+                used.add_amounts(&report.spent);
                 let settled = report.reservation.as_deref().filter(|_| !used.meters.is_empty());
                 used.reservation = settled.map(|id| (id, ReservationStep::Settlement));
                 used.add_refunds(report, &decision.limits);
@@ -96,36 +107,80 @@ impl<'a> Used<'a> {
             return None;
         }
         if decision.refused_by().is_some() {
-            return Some(Self { refusals: 1, ..Self::default() });
+            return Some(Self { refusals: 1, ..Self::nothing(subject.domain) });
         }
+        used.add_overage(&decision.limits);
         // Only a client with no tenant can send a preflight, which is free.
         let is_free = !matches!(subject.client, Client::Tenant(_)) && subject.is_preflight();
         (!is_free).then_some(used)
     }
 
-    fn add_meters(&mut self, amounts: &Amounts<'_>) {
+    /// Gives the sums of a meter, and adds them if they are new.
+    fn meter(&mut self, name: &str) -> &mut MeterSums {
+        let new =
+            MeterSums::new(&bounded(&lowercase(name)), self.domain.notation(name).decimals, 0);
+        let place = self.meters.iter().position(|meter| meter.is_like(&new)).unwrap_or_else(|| {
+            self.meters.push(new);
+            self.meters.len() - 1
+        });
+        &mut self.meters[place]
+    }
+
+    fn add_amounts(&mut self, amounts: &Amounts<'_>) {
         for (name, amount) in &amounts.0 {
-            self.meters.push(MeterSums::new(&bounded(&lowercase(name)), signed(*amount)));
+            let meter = self.meter(name);
+            meter.amount = meter.amount.saturating_add(signed(*amount));
         }
     }
 
     fn add_refunds(&mut self, report: &UsageReport<'_>, limits: &[LimitState<'_>]) {
         self.requests = -given_back(report.refunded_hits, None, limits);
-        let meters = report.refunded.0.iter().map(|(name, _)| lowercase(name)).unique();
-        for name in meters {
-            let amount = given_back(report.refunded.of(&name).unwrap_or(0), Some(&name), limits);
-            self.meters.extend((amount > 0).then(|| MeterSums::new(&bounded(&name), -amount)));
+        // As for the counters, a meter that is also spent is not given back.
+        let refunded = report.refunded.0.iter().filter(|(name, _)| report.spent.of(name).is_none());
+        for (name, _) in refunded {
+            let asked = report.refunded.of(name).unwrap_or(0);
+            if let amount @ 1.. = given_back(asked, Some(&lowercase(name)), limits) {
+                self.meter(name).amount = -amount;
+            }
         }
     }
+
+    /// An amount that goes over several of the client's soft limits is overage only once.
+    fn add_overage(&mut self, limits: &[LimitState<'_>]) {
+        let soft = limits.iter().filter(|it| it.rule.options.soft && is_clients_own(it));
+        for state in soft.filter(|state| state.added_overage() != 0) {
+            let overage = match &state.rule.options.meter {
+                Some(meter) => &mut self.meter(meter).overage,
+                None => &mut self.overage,
+            };
+            *overage = max_by_key(*overage, state.added_overage(), |amount| amount.abs());
+        }
+    }
+}
+
+fn is_clients_own(LimitState { rule, reading }: &LimitState<'_>) -> bool {
+    !rule.shared && !reading.shadow
+}
+
+fn cost_parts(decision: &Decision<'_>) -> Vec<CostPart> {
+    let parts = decision.parts.iter().flat_map(|(meter, parts)| {
+        parts.iter().map(|part| CostPart {
+            meter: (*meter.name).into(),
+            tag: part.tag,
+            amount: signed(part.amount),
+        })
+    });
+    parts.collect()
 }
 
 /// Says how much of a refund counts. A client's quota knows how much was used, so a refund counts
 /// as far as one has given it back. Where none can tell, it counts in full.
 fn given_back(amount: u64, meter: Option<&str>, limits: &[LimitState<'_>]) -> i64 {
-    let can_tell = |LimitState { rule, reading, .. }: &&LimitState<'_>| {
+    let can_tell = |state @ LimitState { rule, reading }: &&LimitState<'_>| {
         rule.limit.kind == Kind::Quota
-            && !(rule.shared || reading.shadow || reading.degraded || rule.needs_lease())
-            && rule.options.meter.as_deref().map(lowercase).as_deref() == meter
+            && rule.options.meter.as_deref() == meter
+            && is_clients_own(state)
+            && !reading.degraded
     };
     let most = limits.iter().filter(can_tell).map(|state| -state.reading.change).max();
     signed(amount).min(most.unwrap_or(i64::MAX))

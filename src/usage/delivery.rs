@@ -120,7 +120,7 @@ impl Delivery {
     /// Sends the store all of this replica's batches for a partition that it lacks.
     pub async fn send(&self, store: &UsageStore, partition: Partition) -> Result<(), StoreError> {
         let sent = self.send_from(self.outbox(partition), store, partition).await;
-        self.faults.note(Chore::Deliver, partition, &sent);
+        self.faults.note(Chore::Deliver(partition), &sent);
         sent
     }
 
@@ -161,6 +161,12 @@ impl Delivery {
     /// Sends the store what stopped replicas have left in the data folder.
     pub async fn adopt(&self, store: &UsageStore) -> Result<(), StoreError> {
         let _adopting = self.adopting.lock().await;
+        let sent = self.send_unclaimed(store).await;
+        self.faults.note(Chore::Adopt, &sent);
+        sent
+    }
+
+    async fn send_unclaimed(&self, store: &UsageStore) -> Result<(), StoreError> {
         for file in self.spool.iter().flat_map(Spool::list).filter_map(SpoolFile::claim) {
             let (read, file) = in_background(move || Ok((file.read(), file))).await?;
             // Once its receipt may have expired, a batch could count twice.

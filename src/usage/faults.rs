@@ -17,15 +17,16 @@ pub struct HistoryFaults {
     pub loss: Option<(String, Millis)>,
 }
 
-/// Work that is done again and again for each partition.
+/// Work that is done again and again.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Chore {
-    Deliver,
-    Fold,
+    Deliver(Partition),
+    Fold(Partition),
+    Adopt,
 }
 
 pub struct FaultLog {
-    failures: Mutex<BTreeMap<(Chore, Partition), StoreError>>,
+    failures: Mutex<BTreeMap<Chore, StoreError>>,
     last_loss: Mutex<Option<(&'static str, Instant)>>,
     losses: metrics::Counter,
     loss_log: Throttle,
@@ -42,16 +43,16 @@ impl Default for FaultLog {
 
 impl FaultLog {
     /// Notes how a chore has ended. The first of a series of failures is logged.
-    pub fn note(&self, chore: Chore, partition: Partition, result: &Result<(), StoreError>) {
+    pub fn note(&self, chore: Chore, result: &Result<(), StoreError>) {
         let mut failures = self.failures.lock();
         let Err(error) = result else {
-            failures.remove(&(chore, partition));
+            failures.remove(&chore);
             return;
         };
         if failures.is_empty() {
             tracing::warn!("the usage history waits until the store takes it: {error}");
         }
-        failures.insert((chore, partition), error.clone());
+        failures.insert(chore, error.clone());
     }
 
     /// Notes that the history is no longer exact. The `cause` goes on from "since".

@@ -134,7 +134,7 @@ impl UsageHistory {
     async fn keep_adopting(&self) {
         loop {
             if self.is_reachable() {
-                // A file stays until it has been sent.
+                // The failure is noted, and a file stays until it has been sent.
                 let _ = self.delivery.adopt(&self.store).await;
             }
             sleep(CHECK_EVERY).await;
@@ -154,7 +154,7 @@ impl UsageHistory {
                     false => Ok(()),
                 }
             };
-            self.delivery.faults.note(Chore::Fold, partition, &folded.await);
+            self.delivery.faults.note(Chore::Fold(partition), &folded.await);
         }
     }
 
@@ -193,7 +193,7 @@ impl UsageHistory {
         self.delivery.seal().await?;
         self.delivery.send(&self.store, partition).await?;
         let folded = fold(&mut *self.store.partition(partition).await, partition, kept_days).await;
-        self.delivery.faults.note(Chore::Fold, partition, &folded);
+        self.delivery.faults.note(Chore::Fold(partition), &folded);
         *last = folded.is_ok().then(|| began..Instant::now());
         folded
     }

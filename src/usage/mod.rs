@@ -29,7 +29,7 @@ mod totals;
 
 pub use self::{
     buffer::UsageBuffer,
-    entry::{CallUsage, Link, ReservationStep},
+    entry::{CallUsage, CostPart, Link, ReservationStep},
     faults::HistoryFaults,
     fold::KeptDays,
     history::{UsageHistory, UsageQuery},

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Link, MeterSums, ReservationStep, UsageSums,
+    CostPart, Link, MeterSums, ReservationStep, UsageSums,
     entry::{EntrySums, UsageEntry},
 };
 use crate::limit::{EARLY_REPORT_MEMORY, Millis, RESERVATION_MEMORY, RETRY_MEMORY};
@@ -42,7 +42,7 @@ struct Remembered<T> {
 pub struct OpenCalls {
     /// Each idempotency key has the time of its call.
     keys: HashMap<u64, Remembered<Millis>>,
-    /// Each estimate has only the meters that have not been settled yet.
+    /// Each estimate has only the amounts that have not been settled yet.
     estimates: HashMap<u64, Remembered<UsageEntry>>,
     /// These settlements have met no estimate.
     early: HashMap<u64, Remembered<Vec<UsageEntry>>>,
@@ -51,7 +51,7 @@ pub struct OpenCalls {
 impl OpenCalls {
     /// Adds to `changes` what one call changes in the history.
     pub fn add(&mut self, entry: UsageEntry, now: Millis, changes: &mut EntrySums) {
-        let Some(Link { at, idempotency_key, reservation }) = entry.link else {
+        let Some(Link { at, idempotency_key, reservation, .. }) = entry.link else {
             return changes.add(entry);
         };
         if let Some(key) = idempotency_key {
@@ -79,7 +79,7 @@ impl OpenCalls {
         for settlement in self.early.remove(&id).into_iter().flat_map(|early| early.value) {
             if is_in_time(&estimate, &settlement) {
                 add_to_row(&settlement, settlement.sums.negated(), changes);
-                settle(&mut estimate, settlement.sums, changes);
+                settle(&mut estimate, settlement, changes);
             }
         }
         self.estimates.insert(id, Remembered { value: estimate, until: now + RESERVATION_MEMORY });
@@ -95,7 +95,7 @@ impl OpenCalls {
     ) {
         let estimate = self.estimates.get_mut(&id).map(|estimate| &mut estimate.value);
         if let Some(estimate) = estimate.filter(|estimate| is_in_time(estimate, &settlement)) {
-            settle(estimate, settlement.sums, changes);
+            settle(estimate, settlement, changes);
             return self.close_if_settled(id);
         }
         add_to_row(&settlement, settlement.sums.clone(), changes);
@@ -133,19 +133,26 @@ fn forget_old<T>(calls: &mut HashMap<u64, Remembered<T>>, most: usize, now: Mill
 }
 
 fn is_in_time(estimate: &UsageEntry, settlement: &UsageEntry) -> bool {
-    let [estimated, settled] = [estimate, settlement].map(|it| it.link.map_or(0, |link| link.at));
+    let [estimated, settled] = [estimate, settlement].map(UsageEntry::at);
     (estimated.saturating_sub(CLOCK_SKEW)..estimated + RESERVATION_MEMORY).contains(&settled)
 }
 
 /// Counts what was spent in the estimate's row, in place of the estimates for the same meters. A
 /// negative amount is a refund that has come in the same call, and replaces nothing.
-fn settle(estimate: &mut UsageEntry, mut spent: UsageSums, changes: &mut EntrySums) {
-    let is_replaced = |held: &mut MeterSums| {
-        spent.meters.iter().any(|meter| meter.name == held.name && meter.amount >= 0)
-    };
-    let replaced = estimate.sums.meters.extract_if(.., is_replaced);
-    let taken_off = replaced.map(|held| MeterSums::new(&held.name, -held.amount)).collect_vec();
-    spent.meters.extend(taken_off);
+fn settle(estimate: &mut UsageEntry, settlement: UsageEntry, changes: &mut EntrySums) {
+    let UsageEntry { sums: mut spent, link, .. } = settlement;
+    let named = link.map(|link| link.parts).unwrap_or_default();
+    let Some(Link { parts, .. }) = &mut estimate.link else { return };
+    for held in &mut estimate.sums.meters {
+        let is_settled = |meter: &&mut MeterSums| meter.is_like(held) && meter.amount >= 0;
+        let Some(settled) = spent.meters.iter_mut().find(is_settled) else { continue };
+        let is_own = |part: &&CostPart| part.meter == held.name;
+        let tags = named.iter().filter(is_own).map(|part| part.tag).collect_vec();
+        parts.retain(|part| !is_own(&part) || !tags.is_empty() && !tags.contains(&part.tag));
+        let kept: i64 = parts.iter().filter(is_own).map(|part| part.amount).sum();
+        settled.amount -= held.amount - kept;
+        held.amount = kept;
+    }
     add_to_row(estimate, spent, changes);
 }
 
@@ -162,11 +169,16 @@ mod tests {
 
     fn call(at: Millis, step: ReservationStep, meters: &[(&str, i64)]) -> UsageEntry {
         let day = Day((at / MIDNIGHT) as i32);
-        let meters = meters.iter().map(|&(name, amount)| MeterSums::new(name, amount)).collect();
+        let meters = meters.iter().map(|&(name, amount)| MeterSums::new(name, 0, amount)).collect();
         UsageEntry {
             address: RowAddress { domain: "api".into(), day, key: RowKey::of("acme") },
             sums: UsageSums { meters, ..UsageSums::default() },
-            link: Some(Link { at, idempotency_key: Some(at), reservation: Some((7, step)) }),
+            link: Some(Link {
+                at,
+                idempotency_key: Some(at),
+                reservation: Some((7, step)),
+                parts: Vec::new(),
+            }),
         }
     }
 
@@ -190,6 +202,27 @@ mod tests {
         for order in calls.into_iter().permutations(5) {
             assert_eq!(sums(order), ["day 0: 2 images", "day 0: 320 out", "day 0: 5 cached"]);
         }
+    }
+
+    #[test]
+    fn a_priced_estimate_is_replaced_input_by_input_in_every_order() {
+        let priced = |at, step, amount, parts: &[(u64, i64)]| {
+            let mut entry = call(at, step, &[("usd", amount)]);
+            let parts =
+                parts.iter().map(|&(tag, amount)| CostPart { meter: "usd".into(), tag, amount });
+            entry.link.as_mut().unwrap().parts = parts.collect();
+            entry
+        };
+        let estimate = priced(1, Estimate, 1_321, &[(1, 1), (2, 20), (3, 300)]);
+        let calls = [
+            estimate.clone(),
+            priced(2, Settlement, 5, &[(1, 5)]),
+            priced(3, Settlement, 0, &[(3, 0)]),
+        ];
+        for order in calls.into_iter().permutations(3) {
+            assert_eq!(sums(order), ["day 0: 25 usd"]);
+        }
+        assert_eq!(sums([estimate, priced(2, Settlement, 7, &[])]), ["day 0: 7 usd"]);
     }
 
     #[test]

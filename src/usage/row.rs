@@ -90,14 +90,21 @@ pub struct UsageSums {
 pub struct MeterSums {
     /// The name is in lower case.
     pub name: CompactString,
+    /// The amounts count units of this many decimals, whatever the policy says later.
+    pub decimals: u8,
     pub amount: i64,
     /// The part of the amount that went over a soft limit.
     pub overage: i64,
 }
 
 impl MeterSums {
-    pub fn new(name: &str, amount: i64) -> Self {
-        Self { name: name.into(), amount, overage: 0 }
+    pub fn new(name: &str, decimals: u8, amount: i64) -> Self {
+        Self { name: name.into(), decimals, amount, overage: 0 }
+    }
+
+    /// Says whether both count the same meter in the same units.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.name, self.decimals) == (&other.name, other.decimals)
     }
 
     pub fn is_zero(&self) -> bool {
@@ -111,19 +118,21 @@ impl UsageSums {
         self.refusals = self.refusals.saturating_add(other.refusals);
         self.overage = self.overage.saturating_add(other.overage);
         for added in other.meters.iter().filter(|meter| !meter.is_zero()) {
-            let meter = self.meter(&added.name);
+            let meter = self.meter(added);
             meter.amount = meter.amount.saturating_add(added.amount);
             meter.overage = meter.overage.saturating_add(added.overage);
         }
     }
 
     /// Gives the sums in which this meter counts, and adds them if they are new.
-    pub fn meter(&mut self, name: &str) -> &mut MeterSums {
-        match self.meters.iter().position(|meter| meter.name == name) {
+    pub fn meter(&mut self, like: &MeterSums) -> &mut MeterSums {
+        match self.meters.iter().position(|meter| meter.is_like(like)) {
             Some(place) => &mut self.meters[place],
-            None if self.meters.len() >= MAX_METERS && name != OTHER => self.meter(OTHER),
+            None if self.meters.len() >= MAX_METERS && like.name != OTHER => {
+                self.meter(&MeterSums::new(OTHER, 0, 0))
+            }
             None => {
-                self.meters.push(MeterSums::new(name, 0));
+                self.meters.push(MeterSums::new(&like.name, like.decimals, 0));
                 self.meters.last_mut().expect("one has just been added")
             }
         }
@@ -137,9 +146,9 @@ impl UsageSums {
     /// Gives the sums that cancel these.
     pub fn negated(&self) -> Self {
         let negated = |meter: &MeterSums| MeterSums {
-            name: meter.name.clone(),
             amount: -meter.amount,
             overage: -meter.overage,
+            ..meter.clone()
         };
         Self {
             requests: -self.requests,
@@ -168,12 +177,14 @@ mod tests {
 
     #[test]
     fn meters_beyond_the_bound_are_summed() {
-        let meters = (0..100).map(|number| MeterSums::new(&format!("m{number}"), 2)).collect();
+        let meters = (0..100).map(|number| MeterSums::new(&format!("m{number}"), 0, 2)).collect();
         let (mut sums, added) =
             (UsageSums::default(), UsageSums { meters, ..UsageSums::default() });
         sums.add(&added);
         sums.add(&added);
-        assert_eq!(sums.meters.len(), 65);
-        assert_eq!((sums.meter("m63").amount, sums.meter(OTHER).amount), (4, 36 * 4));
+        assert_eq!(
+            sums.meters[63..],
+            [MeterSums::new("m63", 0, 4), MeterSums::new(OTHER, 0, 36 * 4)]
+        );
     }
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Day, UsageRow, UsageSums,
+    Day, MeterSums, UsageRow, UsageSums,
     packing::{pack, unpack},
 };
 use crate::storage::StoreError;
@@ -70,9 +70,9 @@ pub struct Totals {
 
 impl Totals {
     /// These `meters` come first in the overall sums, whether or not any row has them.
-    pub fn new<'a>(by: Vec<Dimension>, meters: impl Iterator<Item = &'a str>) -> Self {
+    pub fn new(by: Vec<Dimension>, meters: impl Iterator<Item = MeterSums>) -> Self {
         let mut overall = UsageSums::default();
-        meters.for_each(|meter| _ = overall.meter(meter));
+        meters.for_each(|meter| _ = overall.meter(&meter));
         Self { by, overall, last_day: None, table: HashMap::default(), runs: Vec::new() }
     }
 

@@ -4,7 +4,7 @@
 /** @import { Client, Context, UsageHistory } from "../../types.js" */
 
 import { h } from "../dom.js";
-import { number } from "../format.js";
+import { amountFormat } from "../format.js";
 import { chart, legend } from "./chart.js";
 import { card, emptyLine } from "./common.js";
 import { select, withValue } from "./fields.js";
@@ -25,15 +25,15 @@ export async function dailyUsageCard({ api, domain, status, query, updateQuery }
   const chosen = choices.find(({ name }) => name === query.get("measure")) ?? choices[0];
   const dates = datesOf(usage);
   /** @param {string} column */
-  const values = (column) => dates.map((date) => Number(usage.rows.find((row) => row.day === date)?.[column] ?? 0));
+  const values = (column) => dates.map((date) => Number(usage.rows.find((row) => row.day === date)?.[column] ?? 0) / 10 ** chosen.decimals);
   /** @type {Series[]} */
   const series = chosen.name === "requests"
     ? [{ label: "Requests", colour: "allowed", values: values("requests") }, { label: "Refusals", colour: "refused", values: values("refusals") }]
     : [{ label: chosen.name, colour: "allowed", values: values(chosen.name) }];
 
-  const format = number;
+  const format = amountFormat(chosen);
   const total = series[0].values.reduce((sum, value) => sum + value, 0);
-  const about = `${format(total)} ${chosen.name} in ${dates.length} days, by the calendar of ${usage.timezone}`;
+  const about = `${format(total)}${chosen.symbol ? "" : ` ${chosen.name}`} in ${dates.length} days, by the calendar of ${usage.timezone}`;
   const picker = choices.length > 1 &&
     h("label", { class: "inline-field" }, "Show",
       select("measure", choices.map(({ name }) => name), chosen.name, { onchange: withValue((measure) => updateQuery({ measure })) }));

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -10,6 +11,7 @@ use super::{
     transfer::print_body,
     view, without_nulls,
 };
+use crate::limit::Notation;
 
 /// A table is for reading, so it has no more rows than this.
 const MAX_TABLE_ROWS: usize = 10_000;
@@ -64,7 +66,9 @@ fn table(answer: &Value) -> String {
         cells.iter().map(|cell| format!("{cell:<width$}")).collect_vec()
     });
     let numbers = items(&answer["columns"]).map(|measure| {
-        let (cells, width) = column(&measure["name"], &text);
+        let notation = Notation::deserialize(measure).unwrap_or_default();
+        let (cells, width) =
+            column(&measure["name"], &|cell| notation.show_signed(cell.as_i64().unwrap_or(0)));
         cells.iter().map(|cell| format!("{cell:>width$}")).collect_vec()
     });
     let columns = texts.chain(numbers).collect_vec();

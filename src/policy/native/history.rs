@@ -2,25 +2,20 @@
 
 use itertools::Itertools;
 
-use super::{checked_name, options::read_attribute};
-use crate::policy::{
-    Domain, HistoryAttribute, HistorySettings, Mistake, attribute::is_secret, yaml::Node,
-};
+use super::options::read_attribute;
+use crate::policy::{HistoryAttribute, HistorySettings, Mistake, attribute::is_secret, yaml::Node};
 
 const MAX_ATTRIBUTES: usize = 4;
 const MAX_DAYS: u16 = 3_660;
 
 /// Gives None if the policy turns the history off.
-pub fn read(section: Option<Node<'_>>, domain: &mut Domain) -> Option<HistorySettings> {
+pub fn read(section: Option<Node<'_>>) -> Option<HistorySettings> {
     let usual = HistorySettings::default();
     let Some(section) = section.filter(|section| !section.is_empty()) else { return Some(usual) };
     if !section.is_map() {
         return section.switch()?.then_some(usual);
     }
-    let [by, days, meters] = section.fields("by: [model]", ["by", "days", "meters"]);
-    for meter in meters.into_iter().flat_map(Node::items) {
-        checked_name(meter, "meters: [images]").map(|name| domain.meter_names.add(name));
-    }
+    let [by, days] = section.fields("by: [model]", ["by", "days"]);
     Some(HistorySettings {
         by: by.map(read_attributes).unwrap_or_default(),
         days: days.and_then(|days| days.parse("days: 90", parse_days)).unwrap_or(usual.days),

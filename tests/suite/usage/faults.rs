@@ -5,6 +5,7 @@ use std::{env, fs, path::PathBuf, sync::atomic::Ordering::SeqCst};
 use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use rustix::process::Signal;
+use weir::limit::Notation;
 
 use crate::support::{
     calls::Service,
@@ -57,8 +58,13 @@ impl Stream {
         }
     }
 
-    fn cost(&self) -> u64 {
+    fn tokens(&self) -> u64 {
         self.spent.unwrap_or(self.estimate)
+    }
+
+    /// In millionths of a dollar.
+    fn cost(&self) -> u64 {
+        (self.tokens() * 3).div_ceil(10)
     }
 
     async fn send(&self, replica: &Weir, key: &str, amount: u64) {
@@ -85,7 +91,8 @@ async fn run_phase(replicas: &[Weir], settled: &[Stream], reserved: &[Stream]) {
 async fn it_agrees_with_the_counters_through_an_outage_and_a_restart() {
     let mut cluster = Cluster::start().await;
     let flags = ["--redis", &cluster.url(), "--redis-timeout", "20s"];
-    let policy = "limits: { output: { quota: 1000G/year, meter: output } }";
+    let policy = "meters: { usd: { symbol: $, prices: { output: 0.30/1M } } }\n\
+                  limits: { budget: { quota: $1M/year, meter: usd } }";
     let mut replicas = fleet(2, policy, &flags).await;
     let count = env::var("WEIR_USAGE_CALLS").map_or(400, |calls| calls.parse().unwrap());
     let calls = (0..count).map(Stream::seeded).collect_vec();
@@ -106,12 +113,14 @@ async fn it_agrees_with_the_counters_through_an_outage_and_a_restart() {
     run_phase(&replicas, phases[2], phases[3]).await;
     run_phase(&replicas, phases[3], &[]).await;
 
-    let mut lines = vec!["tenant,requests,refusals,output".to_owned()];
+    let mut lines = vec!["tenant,requests,refusals,output,usd".to_owned()];
     for tenant in 0..3 {
-        let costs = calls.iter().filter(|call| call.tenant == tenant).map(Stream::cost);
-        let (requests, cost) = (costs.clone().count(), costs.sum());
-        until_charged(&replicas, &format!("t{tenant}"), "output", cost).await;
-        lines.push(format!("t{tenant},{requests},0,{cost}"));
+        let own = calls.iter().filter(|call| call.tenant == tenant).collect_vec();
+        let [tokens, cost] =
+            [Stream::tokens, Stream::cost].map(|of| own.iter().map(|it| of(it)).sum());
+        until_charged(&replicas, &format!("t{tenant}"), "budget", cost).await;
+        let dollars = Notation { symbol: "$".into(), decimals: 6 }.number(cost);
+        lines.push(format!("t{tenant},{},0,{tokens},{dollars}", own.len()));
     }
     replicas[1].until_usage("--by tenant", &lines.iter().map(|line| &**line).collect_vec()).await;
     eventually("the files are gone", async || {
@@ -161,18 +170,25 @@ async fn it_waits_through_a_missing_right_and_a_kill_and_the_doctor_says_what_to
     assert!(said.contains("'lpush'") && said.contains("+lpush"), "{said}");
     assert!(weir.run("usage").1.contains("'lpush'"));
 
+    redis.tell("ACL SETUSER default +lpush");
+    until_requests(&weir, 3).await;
+    assert_eq!((unsent_files(&weir), finding(&weir, "history-waiting")), (vec![], None));
+
+    redis.tell("ACL SETUSER default -lpush");
+    weir.call("tenant=acme #hits=2").await;
+    eventually("the usage is saved", async || !unsent_files(&weir).is_empty()).await;
     let weir = weir.restart(Signal::KILL, &["--redis", &redis.url()]).await;
     let file = unsent_files(&weir).remove(0);
     let saved = fs::read(&file).unwrap();
     redis.tell("ACL SETUSER default +lpush");
-    until_requests(&weir, 3).await;
-    assert_eq!((file.exists(), finding(&weir, "history-waiting")), (false, None));
+    until_requests(&weir, 5).await;
+    assert!(!file.exists());
 
     // A file that comes back, as from a backup, counts once. A damaged one is reported.
     for (bytes, is_lost) in [(&saved[..], false), (&saved[..9], true)] {
         fs::write(weir.process.path("restored"), bytes).unwrap();
         fs::rename(weir.process.path("restored"), &file).unwrap();
-        until_requests(&weir, 3).await;
+        until_requests(&weir, 5).await;
         assert_eq!((file.exists(), finding(&weir, "history-lost").is_some()), (false, is_lost));
     }
 }

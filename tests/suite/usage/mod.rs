@@ -2,6 +2,7 @@
 
 mod days;
 mod faults;
+mod money;
 
 use std::time::Duration;
 
@@ -18,7 +19,8 @@ use crate::support::{
 };
 
 const POLICY: &str = "
-history: { by: [model, api_key], meters: [images] }
+history: { by: [model, api_key] }
+meters: { images: {} }
 limits:
   month: { quota: 5/month }
   output: { quota: 1000/month, meter: output }

@@ -245,7 +245,7 @@ fn of_sign(sign: &Sign, Sighting { calls, millis_ago }: Sighting) -> Finding {
             "unknown-meter",
             format!("Calls name the meter `{name}`, which the policy lacks, so no limit counts it"),
             "Correct the meter in the caller, or give a limit that `meter`. If it is only for \
-             `weir usage`, list it in `meters` under `history`.",
+             `weir usage`, name it under `meters`.",
         ),
         Sign::UnknownEndpoint(name) => finding(
             "unknown-endpoint",

@@ -22,7 +22,7 @@ use self::{columns::Columns, question::Question};
 use super::request::{AdminRequest, ApiError};
 use crate::{
     policy::lowercase,
-    usage::{Group, Totals, TotalsError},
+    usage::{Group, MeterSums, Totals, TotalsError},
 };
 
 /// The answer is written and sent in pieces of this many rows.
@@ -61,10 +61,10 @@ impl UsageExport {
         let kept_days = request.active.kept_days().unwrap_or_default();
         history.catch_up(question.tenant.as_deref(), &kept_days).await?;
 
-        let meters = domain.meter_names.iter().map(lowercase).collect_vec();
-        let totals = Totals::new(question.by.clone(), meters.iter().map(|meter| &**meter));
+        let unused = |name| MeterSums::new(&lowercase(name), domain.notation(name).decimals, 0);
+        let totals = Totals::new(question.by.clone(), domain.meter_names.iter().map(unused));
         let totals = question.query(&domain.name).add_to(totals, &history.store).await?;
-        let columns = Columns::new(&question.by, &totals.overall);
+        let columns = Columns::new(domain, &question.by, &totals.overall);
         Ok(Self { question, columns, totals, permit })
     }
 }
