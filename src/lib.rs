@@ -22,3 +22,4 @@ pub mod storage;
 pub mod telemetry;
 pub mod tls;
 pub mod webhooks;
+pub mod usage;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::{Attributes, Call, Intent};
+use super::{Attributes, Call, Intent, pricing::PricedParts};
 use crate::{
     activity::Verdict,
     counters::{Cause, Fit, Reading},
@@ -28,6 +28,8 @@ pub struct Decision<'a> {
     pub(super) bar_in_shadow: Option<&'static str>,
     /// The call's intent with its costs added, if it has any.
     pub(super) priced: Option<Box<Intent<'a>>>,
+    /// Only an estimate or its settlement has these.
+    pub(super) parts: PricedParts<'a>,
     /// There is one state for each counter that the call met.
     pub limits: Vec<LimitState<'a>>,
     /// For each of the `limits`, this says which calls it applies to. Only an answer about usage

@@ -27,6 +27,7 @@ mod revoked;
 mod rules;
 mod sample;
 mod subject;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -54,6 +55,7 @@ use crate::{
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
     webhooks::Crossings,
+    usage::UsageBuffer,
 };
 
 /// Why a call got no decision.
@@ -80,12 +82,13 @@ pub struct Limiter {
     waiting_room: WaitingRoom,
     overload: Overload,
     crossings: Option<Arc<Crossings>>,
+    usage: Option<Arc<UsageBuffer>>,
 }
 
 impl Limiter {
     pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { metrics, indexes, store, waiting_room, overload, crossings: None }
+        Self { metrics, indexes, store, waiting_room, overload, crossings: None, usage: None }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -158,6 +161,7 @@ impl Limiter {
             decision.limits.extend(states(&rules, &outcome));
         }
         self.notify(&subject, call, &decision);
+        self.add_to_history(&subject, call, &decision);
         match decision.intent(call) {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, metrics);

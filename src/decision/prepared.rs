@@ -65,6 +65,7 @@ impl<'a> Prepared<'a> {
             bar,
             bar_in_shadow,
             priced: pricing.intent,
+            parts: pricing.parts,
             limits: Vec::new(),
             scopes: Vec::new(),
             delay: 0,

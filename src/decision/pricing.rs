@@ -13,6 +13,9 @@ use crate::{
 /// The amount of each of a meter's inputs, or None where the call does not name it.
 type Inputs = SmallVec<[Option<u64>; 4]>;
 
+/// Priced meters, each with what the inputs of a call add to it.
+pub type PricedParts<'a> = SmallVec<[(&'a Meter, ThinVec<Part>); 1]>;
+
 /// What the policy's prices make of a call.
 #[derive(Default)]
 pub struct Pricing<'a> {
@@ -21,7 +24,7 @@ pub struct Pricing<'a> {
     /// The call asks for something, and no price matches its value of this attribute.
     pub unmatched: Option<&'a str>,
     /// For an estimate or its settlement, this says what each input adds to each priced meter.
-    parts: SmallVec<[(&'a Meter, ThinVec<Part>); 1]>,
+    pub parts: PricedParts<'a>,
 }
 
 /// The prices of one meter that could be a call's.

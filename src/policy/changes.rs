@@ -92,6 +92,15 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         |subject: String, change| PolicyChange { domain: name.to_string(), subject, ..change };
     let respelt = respelt.map(|change| about(format!("domain {}", old.name), change));
     let settings = settings.map(|change| about(format!("domain {name}"), change));
+    let history = (old.history != new.history).then(|| {
+        let [was, is] =
+            [old, new].map(|it| it.history.as_ref().map_or("off".into(), ToString::to_string));
+        let days = old.history.as_ref().zip(new.history.as_ref());
+        let loses_usage = days.is_some_and(|(old, new)| new.days < old.days);
+        let effect = if loses_usage { ", so its older days are deleted" } else { "" };
+        let change = PolicyChange::plain(format!("changed from {was} to {is}{effect}"));
+        about(format!("the history of domain {name}"), PolicyChange { loses_usage, ..change })
+    });
     let [was, is] = [old, new].map(|domain| {
         let meters = domain.meters.iter();
         meters.flat_map(|it| it.sentences().map(|price| (&it.name, price))).collect_vec()
@@ -105,7 +114,7 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         changes.collect_vec()
     };
     let (removed, added) = (only_in(&was, &is, "removed"), only_in(&is, &was, "added"));
-    respelt.into_iter().chain(settings).chain(removed).chain(added)
+    respelt.into_iter().chain(settings).chain(removed).chain(added).chain(history)
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {

@@ -11,6 +11,7 @@ mod decimal;
 mod domain;
 mod endpoints;
 pub mod files;
+mod history;
 mod key_hash;
 mod meter;
 mod names;
@@ -31,6 +32,7 @@ pub use self::{
     condition::{Condition, Glob},
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
+    history::{HistoryAttribute, HistorySettings},
     key_hash::KeyHash,
     meter::{Meter, Price, PriceInput, Rounding},
     names::{Names, lowercase},

@@ -109,6 +109,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         metrics: Arc::clone(&exporter.calls),
         statistics: Arc::clone(&statistics),
         crossings: webhooks.as_ref().map(|webhooks| Arc::clone(&webhooks.crossings)),
+        usage: stores.usage.buffer(),
         grpc_health: health.grpc.clone(),
         healthy: health.http.subscribe(),
         trusted_proxies: Addresses::new(settings.trusted_proxies.clone()),
@@ -129,6 +130,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         backend: stores.backend.clone(),
         directory: Arc::clone(&stores.directory),
         history: Arc::clone(&stores.history),
+        usage: Arc::clone(&stores.usage),
         tokens,
     });
     let (stop_writing, mut stopped) = watch::channel(());

@@ -22,6 +22,7 @@ use crate::{
     storage::Clock,
     telemetry::CallMetrics,
     webhooks::Crossings,
+    usage::UsageBuffer,
 };
 
 /// What all workers share.
@@ -32,6 +33,7 @@ pub struct WorkerContext {
     pub metrics: Arc<CallMetrics>,
     pub statistics: Arc<Statistics>,
     pub crossings: Option<Arc<Crossings>>,
+    pub usage: Arc<UsageBuffer>,
     pub grpc_health: HealthReporter,
     pub healthy: watch::Receiver<bool>,
     pub trusted_proxies: Addresses,
@@ -46,6 +48,7 @@ impl WorkerContext {
         let store = self.backend.open(Clock::default());
         Limiter::new(Arc::clone(&self.indexes), store, Arc::clone(&self.metrics))
             .with_crossings(self.crossings.clone())
+            .with_history(Arc::clone(&self.usage))
     }
 }
 

@@ -111,6 +111,7 @@ fn damaged(file: &Path, cause: impl Display) -> String {
         }
         Some("directory") => "The tenants and the audit log are then gone, and usage stays",
         Some("webhooks") => "Webhooks that wait are then lost, and sent ones may come again",
+        Some("usage") => "The history of usage by day is then gone, and the counters stay",
         _ => "Only the console's lists then start afresh",
     };
     format!(

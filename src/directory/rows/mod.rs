@@ -16,5 +16,5 @@ pub use self::{
     header::{CsvHeader, plain},
     read::TenantFile,
     row::TenantRow,
-    write::{ExportFormat, OpeningBalances, write},
+    write::{ExportFormat, OpeningBalances, guarded, write},
 };

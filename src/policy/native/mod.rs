@@ -4,6 +4,7 @@
 //! goes on with the rest, so that the user sees all mistakes at once.
 
 mod forward_auth;
+mod history;
 mod kinds;
 mod limits;
 mod meters;
@@ -53,6 +54,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         help,
         headers,
         forward_auth,
+        history,
         unknown_keys,
         endpoints,
         meters,
@@ -75,6 +77,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "help",
             "headers",
             "forward_auth",
+            "history",
             "unknown_keys",
             "endpoints",
             "meters",
@@ -131,6 +134,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
     domain.balances = limits::balances(&domain);
+    domain.history = history::read(history);
     domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);
