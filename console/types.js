@@ -15,9 +15,11 @@
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
  * @typedef {{ used: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
- * @typedef {Rule & { from: string, shared: boolean, can_reset: boolean, shadow: boolean, size: number, usage: Usage | null }} Limit
- * @typedef {{ key: string, from: Source, revoked: boolean }} Key
- * @typedef {{ subject: string, limit: string, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
+ * @typedef {{ sentence: string, from: string, size: number | null, usage: Usage | null }} Size
+ * @typedef {Size & { where: string | null }} ValueUsage
+ * @typedef {Rule & Size & { shared: boolean, can_reset: boolean, shadow: boolean, per: string[], values: ValueUsage[], total_values: number }} Limit
+ * @typedef {{ key: string, from: Source, revoked: boolean, attributes: Record<string, string>, self_service: boolean }} Key
+ * @typedef {{ subject: string, limit: string, where: string | null, self_service: boolean, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
  * @typedef {{ subject: string, endpoint: string | null, until: string | null, reason: string, no_effect: string | null }} Block
  * @typedef {Pick<Block, "subject" | "endpoint">} BlockName
  * @typedef {{ overrides: Override[], blocks: Block[], total_overrides: number, total_blocks: number }} Exceptions
@@ -25,7 +27,7 @@
  * @typedef {{ total: number, next: string | null, tenants: Tenant[] }} Tenants
  * @typedef {{ client: string | null, is_key: boolean, revoked_key: string | null, similar: Tenant[] }} Found
  * @typedef {"reset" | "override" | "tier" | "unblock"} Remedy
- * @typedef {{ limit: string, headline: string, detail: string, remedies: Remedy[], block: BlockName | null }} Cause
+ * @typedef {{ limit: string, where: string | null, headline: string, detail: string, remedies: Remedy[], block: BlockName | null }} Cause
  * @typedef {{ state: "refused" | "was_refused" | "revoked" | "allowed" | "unseen" | "unknown", headline: string, detail: string, causes: Cause[] }} Verdict
  * @typedef {Change & { holds: string[], warnings: string[] }} ChangeResult
  * @typedef {Record<string, string>} Facts
@@ -37,6 +39,7 @@
  * @property {string} version
  * @property {string} now
  * @property {string} who
+ * @property {"read" | "full" | "self-service"} role
  * @property {boolean} can_change
  * @property {string} store
  * @property {boolean} store_up

@@ -12,6 +12,8 @@ import { icon } from "./parts/icons.js";
 import { searchBox } from "./parts/search.js";
 import { routeUrl } from "./route.js";
 
+const ROLES = { read: "Read only", full: "Full access", "self-service": "Self-service" };
+
 export const brand = () => h("div", { class: "brand" }, h("img", { src: "images/logo.svg", alt: "", width: 26, height: 26 }), "Weir");
 
 /**
@@ -31,7 +33,7 @@ export function shell(context, { pageName, visit, problem, signOut }, content) {
       domainSwitch(context, pageName),
       navigation(context, pageName),
       h("div", { class: "account" },
-        h("div", {}, withDetail(h("strong", {}, status.who), status.can_change ? "Full access" : "Read only")),
+        h("div", {}, withDetail(h("strong", {}, status.who), ROLES[status.role])),
         button(icon("leave"), signOut, { class: "button quiet", "aria-label": "Sign out", title: "Sign out" }))),
     h("div", { class: "workspace" },
       h("header", { class: "top-bar" },

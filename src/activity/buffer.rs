@@ -11,7 +11,7 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{ScoreTable, Scores, samples::Samples};
+use super::{ScoreTable, Scores, samples::Samples, used_values::UsedValues};
 use crate::per_worker::{Counts, PerWorker};
 
 /// Each worker holds this many rows of each list of each domain.
@@ -119,6 +119,7 @@ pub struct Activity {
     domains: Mutex<HashMap<Arc<str>, Arc<DomainActivity>>>,
     pub refusals: Samples,
     pub tiers: Samples,
+    pub values: UsedValues,
     /// This is when a report last held a decision.
     last_decision: Mutex<Option<Instant>>,
 }

@@ -16,6 +16,7 @@ use super::{
     backlog::ScoreBacklog,
     buffer::ActivityReport,
     samples::{Sample, SampleKind},
+    used_values::{MAX_VALUES, ValueList, fullest_rows},
 };
 use crate::{
     limit::Millis,
@@ -168,7 +169,18 @@ impl History {
         {
             samples.take().into_iter().for_each(|sample| backlog.add(update_of(kind, sample)));
         }
+        backlog.write(&mut *self.leaderboards.lock().await).await?;
+        // Each client has its own boards of these, so they wait in their bounded buffer until the
+        // store is known to answer.
+        activity.values.take().into_iter().for_each(|update| backlog.add(update));
         backlog.write(&mut *self.leaderboards.lock().await).await
+    }
+
+    /// Reads the rows that have been noted in these lists, those that were fullest first.
+    pub async fn used_values(&self, lists: &[ValueList]) -> Result<Vec<String>, StoreError> {
+        let boards = lists.iter().flat_map(ValueList::current_boards).unique().collect();
+        let rows = self.leaderboards.lock().await.read(boards, MAX_VALUES).await?;
+        Ok(fullest_rows(rows))
     }
 
     /// Reads the samples of a client's refused calls that are no older than `age`, newest first,

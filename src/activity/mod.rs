@@ -9,6 +9,7 @@ pub mod history;
 mod leaderboards;
 pub mod samples;
 mod score_table;
+pub mod used_values;
 
 pub use self::{
     buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
-    Attributes, DecideError, Intent, LimitState, Limiter, Subject, look, planner, rules,
+    Attributes, DecideError, Intent, LimitState, Limiter, Subject, ValueUsage, look, planner, rules,
     subject::Standing,
 };
 use crate::{
@@ -33,6 +33,8 @@ pub struct AccountLimit<'a> {
     pub shadow: bool,
     /// This is None if the client alone does not name one counter, or if the store has failed.
     pub state: Option<LimitState<'a>>,
+    /// For a limit with `per`, `add_values` puts the usage of each value here, fullest first.
+    pub by_value: Vec<ValueUsage<'a>>,
 }
 
 impl<'a> Account<'a> {
@@ -93,6 +95,7 @@ impl<'a> Account<'a> {
             rule,
             shadow: subject.is_in_shadow(Some(rule)),
             state: states.iter().find(|state| state.rule.number == rule.number).copied(),
+            by_value: Vec::new(),
         });
         (limits.collect(), error)
     }
@@ -113,7 +116,7 @@ impl<'a> Account<'a> {
         let layers = own_limits.into_iter().chain(&domain.tiers).chain([&domain.limits]);
         let layers = layers.filter(|_| !matches!(client, Client::Network(_)));
         let rules = layers.chain([&domain.shared]).flat_map(|layer| layer.rules());
-        let rules = rules.filter(|rule| self.can_reset(rule));
+        let rules = rules.flat_map(Rule::with_value_rules).filter(|rule| self.can_reset(rule));
         let wanted = limit.map(|name| domain.limit_names.find(name));
         let rules = rules.filter(|rule| wanted.is_none_or(|number| number == Some(rule.number)));
         rules.unique_by(|rule| (rule.counter, rule.options.per.is_empty())).collect()
@@ -126,7 +129,7 @@ impl<'a> Account<'a> {
         for rule in rules {
             let mut key = own_key;
             if rule.shared {
-                planner::each_key(rule, &self.subject, own_key, |of_network| key = of_network);
+                planner::each_key(rule, &self.subject, own_key, |of_network, _| key = of_network);
             }
             let keys = if rule.options.per.is_empty() && !rule.needs_lease() {
                 std::slice::from_ref(&key)

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use smallvec::{SmallVec, smallvec};
 
 use crate::{
-    directory::{IndexEntry, TenantIndex},
+    directory::{IndexEntry, KeyAttributes, TenantIndex},
     policy::{ApiKey, Domain, KeyHash},
 };
 
@@ -18,6 +18,8 @@ pub struct Credential<'a> {
     pub known: Option<&'a ApiKey>,
     /// Its tenant's entry, if the directory has the key.
     pub listed: Option<Arc<IndexEntry>>,
+    /// The attributes that the directory gives it.
+    pub attributes: Option<Arc<KeyAttributes>>,
 }
 
 /// The texts in a value that may be its API key. If no tenant has any of them, the last one counts.
@@ -47,13 +49,14 @@ impl<'a> Credential<'a> {
             let hash = KeyHash::of(key.as_bytes());
             let known = domain.keys.get(&hash);
             match index.and_then(|index| index.with_key(hash)) {
-                None => Self { key, known, listed: None },
+                None => Self { key, known, listed: None, attributes: None },
                 Some(entry) if entry.record.revoked.contains(&hash) => {
-                    Self { key, known: None, listed: None }
+                    Self { key, known: None, listed: None, attributes: None }
                 }
                 Some(entry) => Self {
                     key,
                     known: known.filter(|key| *key.tenant == *entry.tenant_name()),
+                    attributes: entry.record.attributes_of(hash).cloned(),
                     listed: Some(entry),
                 },
             }

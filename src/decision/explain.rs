@@ -83,7 +83,8 @@ impl<'a> Explanation<'a> {
     fn add_limits(&mut self, subject: &Subject<'a>) {
         let rules = rules::applying(subject);
         for &(origin, rule) in &rules {
-            self.limits.push(AppliedLimit::new(origin, rule));
+            let sized = subject.rules_of_counters(rule);
+            self.limits.extend(sized.into_iter().map(|rule| AppliedLimit::new(origin, rule)));
             if rule.options.shadow.on.is_none() && subject.is_in_shadow(Some(rule)) {
                 self.notes.push(format!(
                     "For this client, `{}` is in shadow and refuses nothing.",

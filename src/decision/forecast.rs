@@ -7,13 +7,13 @@ use compact_str::CompactString;
 use itertools::Itertools;
 
 use super::{
-    Account, AccountLimit, DecideError, LimitState, Limiter, Subject,
+    Account, AccountLimit, CounterValues, DecideError, LimitState, Limiter, Subject,
     account::USAGE_TIMEOUT,
     answer::Bar,
     planner::{self, Planned},
     prepared::Prepared,
     rules,
-    sample::{CounterPlace, RefusedCall, depends_on_attributes},
+    sample::{CounterPlace, MetCounter, RefusedCall, depends_on_attributes},
     subject::Standing,
 };
 use crate::{
@@ -65,6 +65,8 @@ pub enum Barrier {
         reading: Reading,
         /// The call asks this much of the limit.
         amount: u64,
+        /// These are the `per` values of the counter, as far as they are known.
+        values: CounterValues,
     },
 }
 
@@ -90,8 +92,8 @@ impl Barrier {
         }
     }
 
-    fn of_limit(LimitState { rule, reading }: LimitState<'_>, amount: u64) -> Self {
-        Self::Limit { rule: Box::new(rule.clone()), reading, amount }
+    fn of_limit(LimitState { rule, reading }: LimitState<'_>, amount: u64, values: CounterValues) -> Self {
+        Self::Limit { rule: Box::new(rule.clone()), reading, amount, values }
     }
 }
 
@@ -149,12 +151,17 @@ impl Account<'_> {
                 forecast.add(Refuses::CallAt(*at), found);
             }
         }
-        let states = limits.iter().filter(|_| !self.is_exempt()).filter_map(|limit| limit.state);
+        let states = limits.iter().filter(|_| !self.is_exempt()).flat_map(|limit| {
+            // Other clients may be the ones that use a pool's value now.
+            let own_values = limit.by_value.iter().filter(|_| !limit.rule.shared);
+            let by_value = own_values.filter_map(|it| Some((it.state?, Some(&it.values))));
+            limit.state.map(|state| (state, None)).into_iter().chain(by_value)
+        });
         // A limit of 0 on one endpoint is not reported until it has refused a call.
-        let used_up = states.filter(|LimitState { reading, .. }| {
+        let used_up = states.filter(|(LimitState { reading, .. }, _)| {
             reading.refuses() && (reading.used > 0 || reading.cause == Cause::Cooldown)
         });
-        let used_up = used_up.map(|state| Barrier::of_limit(state, 1));
+        let used_up = used_up.map(|(state, values)| Barrier::of_limit(state, 1, values.cloned().unwrap_or_default()));
         forecast.add(Refuses::SomeCalls, Ok(used_up.collect()));
         for endpoint in self.endpoints_to_try(limits) {
             if forecast.failure.is_none() {
@@ -238,7 +245,7 @@ impl Account<'_> {
 
         let own_key = client.key(&domain.name);
         for (counter, rule) in counters.iter_mut().zip(&rules) {
-            let key = match call.place_under(rule) {
+            let key = match call.counter_under(rule).map(|met| &met.place) {
                 Some(CounterPlace::Key(name)) => own_key.sibling(name),
                 Some(&CounterPlace::Pool(key)) => Some(key),
                 Some(CounterPlace::Usual) | None => None,
@@ -260,11 +267,16 @@ impl Account<'_> {
         let as_written = |rule: &Rule| own_rules.iter().find(|(_, own)| own.number == rule.number);
         let states =
             rules.iter().zip(readings).zip(amounts).filter_map(|((rule, reading), amount)| {
-                Some((LimitState { rule: as_written(rule)?.1, reading }, amount))
+                let values = call.counter_under(rule).map(|met| met.values.clone()).unwrap_or_default();
+                let rule = match stand_in {
+                    Some(_) => values.rule_under(as_written(rule)?.1, domain),
+                    None => rule,
+                };
+                Some((LimitState { rule, reading }, amount, values))
             });
-        let refusing = states.filter(|(state, _)| state.reading.refuses());
-        let refusing = refusing.sorted_by_key(|(state, _)| std::cmp::Reverse(state.reading.fit));
-        Ok(refusing.map(|(state, amount)| Barrier::of_limit(state, amount)).collect())
+        let refusing = states.filter(|(state, ..)| state.reading.refuses());
+        let refusing = refusing.sorted_by_key(|(state, ..)| std::cmp::Reverse(state.reading.fit));
+        Ok(refusing.map(|(state, amount, values)| Barrier::of_limit(state, amount, values)).collect())
     }
 
     /// Makes a tenant whose own limits stand in for the attributes that the sample leaves out. A
@@ -274,9 +286,12 @@ impl Account<'_> {
         let stand_ins = rules::of_client(subject).into_iter().map(|(_, rule)| rule);
         let stand_ins = stand_ins.filter(|rule| depends_on_attributes(rule)).map(|rule| {
             let (matches, excepts, per) = Default::default();
-            let place = call.place_under(rule);
+            let met = call.counter_under(rule);
+            let place = met.map(|met| &met.place);
+            let rule = met.map_or(rule, |met| met.values.rule_under(rule, subject.domain));
             Rule {
-                unlimited: place.is_none(),
+                unlimited: rule.unlimited || met.is_none(),
+                by_value: None,
                 // A shared limit counts a call that lacks its `per` under the client's own key.
                 shared: rule.shared && !matches!(place, Some(CounterPlace::Key(_))),
                 options: Options { matches, excepts, per, ..rule.options.clone() },
@@ -340,8 +355,8 @@ fn blocks(
 }
 
 impl RefusedCall {
-    /// Says where this call was counted under the rule, if the sample has that.
-    fn place_under(&self, rule: &Rule) -> Option<&CounterPlace> {
-        self.counters.iter().find(|met| *met.limit == *rule.name).map(|met| &met.place)
+    /// Gives the counter that this call met under the rule, if the sample has that.
+    fn counter_under(&self, rule: &Rule) -> Option<&MetCounter> {
+        self.counters.iter().find(|met| *met.limit == *rule.name)
     }
 }

@@ -7,6 +7,7 @@
 
 mod account;
 mod answer;
+mod by_value;
 mod call;
 mod credential;
 mod explain;
@@ -30,6 +31,7 @@ use tokio::time::Instant;
 pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
+    by_value::{CounterValues, ValueUsage},
     call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
     credential::possible_keys,
     explain::{AppliedLimit, Explanation, describe_current_period},
@@ -134,6 +136,9 @@ impl Limiter {
             let plan =
                 Arc::new(Plan { action, counters, idempotency_key: call.idempotency_key.clone() });
             let mut outcome = self.apply(metrics, &plan, call.timeout).await?;
+            if !call.dry_run {
+                self.note_values(&subject, &rules, &plan, &outcome);
+            }
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());

@@ -2,12 +2,12 @@
 
 use itertools::Itertools;
 
-use super::{Ask, DecideError, Intent, Subject, UsageReport, rules};
+use super::{Ask, DecideError, Intent, Subject, UsageReport, by_value::per_value, rules};
 use crate::{
     counters::{Counter, Extras, MAX_COUNTERS, Op},
     limit::{Cooldowns, Kind, Millis},
     policy::{
-        Factor, Rule,
+        Factor, PerValue, Rule,
         attribute::{ENDPOINT, PATH},
     },
     storage::Key,
@@ -21,9 +21,18 @@ pub struct Planned<'a> {
     pub rules: Vec<&'a Rule>,
 }
 
-impl Planned<'_> {
+impl<'a> Planned<'a> {
     fn with_capacity(counters: usize) -> Self {
         Self { counters: Vec::with_capacity(counters), rules: Vec::with_capacity(counters) }
+    }
+
+    /// Adds a look at the counter that the rule has under this key.
+    pub fn look_at(&mut self, rule: &'a Rule, subject: &Subject<'_>, key: Key) {
+        let client_key = subject.client.key(&subject.domain.name);
+        if let Some(look) = Operation::look(1) {
+            self.counters.push(counter(rule, subject, key, client_key, &look));
+            self.rules.push(rule);
+        }
     }
 
     /// Drops the limits that the end client is not to hear of.
@@ -89,22 +98,28 @@ pub fn plan<'a>(
             }
         };
         if rule.needs_lease()
+            && !rule.unlimited
             && matches!(intent, Intent::Ask(Ask { hits: Some(1..), lease: None, .. }))
         {
             metrics.lease_missing(rule);
         }
         let Some(operation) = operation else { continue };
 
-        let mut add = |key: Key, in_pool: bool| {
-            let part = if in_pool { &mut pools } else { &mut planned };
-            part.counters.push(counter(rule, subject, key, client_key, &operation));
-            part.rules.push(rule);
+        let mut add = |key: Key, rule: &'a Rule, in_pool: bool| {
+            if !rule.unlimited {
+                let part = if in_pool { &mut pools } else { &mut planned };
+                part.counters.push(counter(rule, subject, key, client_key, &operation));
+                part.rules.push(rule);
+            }
         };
-        let has_per = each_key(rule, subject, client_key, |key| add(key, rule.shared));
+        let has_per = each_key(rule, subject, client_key, |key, values| {
+            add(key, rule.for_values(values), rule.shared);
+        });
         if !has_per && !matches!(intent, Intent::Usage) {
-            add(client_key, false);
+            add(client_key, subject.rule_without_per(rule), false);
             // A release that names its endpoint owes no attributes to the limits of other ones.
-            if place < applying || !subject.has(PATH) && !subject.has(ENDPOINT) {
+            let is_owed = place < applying || !subject.has(PATH) && !subject.has(ENDPOINT);
+            if is_owed && !rule.unlimited {
                 metrics.per_missing(rule);
             }
         }
@@ -128,13 +143,8 @@ pub fn plan_pools<'a>(subject: &Subject<'a>) -> Planned<'a> {
     let client_key = subject.client.key(&subject.domain.name);
     let mut planned = Planned::default();
     for (_, rule) in rules::of_usage(subject) {
-        if let Some(look) =
-            Operation::look(1).filter(|_| rule.shared && rule.options.per.is_empty())
-        {
-            each_key(rule, subject, client_key, |key| {
-                planned.counters.push(counter(rule, subject, key, client_key, &look));
-                planned.rules.push(rule);
-            });
+        if rule.shared && rule.options.per.is_empty() {
+            each_key(rule, subject, client_key, |key, _| planned.look_at(rule, subject, key));
         }
     }
     planned
@@ -213,34 +223,38 @@ fn cost(rule: &Rule, subject: &Subject<'_>) -> u64 {
     }
 }
 
-/// Hands the key of each of the rule's counters to `found`. If the call lacks an attribute of the
-/// rule's `per`, it hands over none and returns false.
+/// Hands the key and the `per` values of each of the rule's counters to `found`. If the call lacks
+/// an attribute of the rule's `per`, it hands over none and returns false.
 pub fn each_key(
     rule: &Rule,
     subject: &Subject<'_>,
     client_key: Key,
-    mut found: impl FnMut(Key),
+    mut found: impl FnMut(Key, &[PerValue<'_>]),
 ) -> bool {
-    let key = |per_values: &[&str]| match (rule.shared, per_values) {
-        (false, []) => client_key,
-        (false, _) => client_key.beside(per_values.iter().copied()),
-        (true, _) => Key::new(
-            [&subject.domain.name, "shared", &rule.stored_name]
-                .into_iter()
-                .chain(per_values.iter().copied()),
-        ),
-    };
     let per = &rule.options.per;
     if per.is_empty() {
-        found(key(&[]));
+        found(key_of(rule, subject, client_key, &[]), &[]);
         return true;
     }
     let values = per.iter().map(|name| subject.counted_values(name)).collect_vec();
     for combination in values.iter().multi_cartesian_product().take(MAX_COUNTERS + 1) {
         let pairs = per.iter().zip(combination);
-        found(key(&pairs.flat_map(|(name, value)| [&**name, &**value]).collect_vec()));
+        let values = pairs.map(|(name, text)| per_value(subject, name, text)).collect_vec();
+        found(key_of(rule, subject, client_key, &values), &values);
     }
     !values.iter().any(Vec::is_empty)
+}
+
+/// Gives the key of the rule's counter for these values, which are in the order of its `per`.
+pub fn key_of(rule: &Rule, subject: &Subject<'_>, client_key: Key, values: &[PerValue<'_>]) -> Key {
+    let parts = values.iter().flat_map(|value| [value.attribute, value.text]);
+    match (rule.shared, values) {
+        (false, []) => client_key,
+        (false, _) => client_key.beside(parts),
+        (true, _) => {
+            Key::new([&subject.domain.name, "shared", &rule.stored_name].into_iter().chain(parts))
+        }
+    }
 }
 
 /// Makes a key that goes with a counter's. No `per` attribute is named "", so it is no counter's.

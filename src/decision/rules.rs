@@ -78,7 +78,7 @@ fn possible<'a>(subject: &Subject<'a>, known: impl Fn(&str) -> bool + Copy) -> R
     };
     let mut rules = Rules::new();
     each_layer(subject, |origin, layer, is_overridden| {
-        let active = layer.rules().iter().filter(|rule| !rule.unlimited && !is_overridden(rule));
+        let active = layer.rules().iter().filter(|rule| !rule.is_off() && !is_overridden(rule));
         rules.extend(active.filter(is_possible).map(|rule| (origin, rule)));
     });
     rules

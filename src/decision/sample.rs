@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Ask, Attributes, Call, Decision, Intent, Limiter, Subject, answer::Bar, planner,
+    Amounts, Ask, Attributes, Call, CounterValues, Decision, Intent, Limiter, Subject, answer::Bar, planner,
 };
 use crate::{
     counters::Cause,
@@ -29,7 +29,7 @@ const TIER_EVERY: Millis = 60_000;
 const MAX_ITEMS: usize = 8;
 
 /// A refused call, with as much as it takes to decide it again. It is kept in the store as JSON,
-/// so it holds no API key, path or attribute of the caller's own.
+/// so it holds no secret, and of the caller's own attributes only the values under `per`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RefusedCall {
@@ -52,6 +52,9 @@ pub struct RefusedCall {
 pub(super) struct MetCounter {
     pub limit: String,
     pub place: CounterPlace,
+    /// Its size depends on these. They are left out for a pool that has one size for all values.
+    #[serde(default)]
+    pub values: CounterValues,
 }
 
 /// Says how to find a counter again without the call's attributes.
@@ -152,7 +155,9 @@ fn met_counters(
         } else {
             CounterPlace::Pool(counter.key)
         };
-        MetCounter { limit: rule.name.to_string(), place }
+        let values = (!rule.shared || rule.selector.is_some() || rule.by_value.is_some())
+            .then(|| CounterValues::of_counter(rule, subject, counter.key));
+        MetCounter { limit: rule.name.to_string(), place, values: values.unwrap_or_default() }
     });
     met.take(MAX_ITEMS).collect()
 }

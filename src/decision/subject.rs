@@ -132,6 +132,11 @@ impl<'a> Subject<'a> {
             }
         }
 
+        if let Some(credential) = credential.as_mut().filter(|it| it.attributes.is_some())
+            && vouched_for.is_some_and(|name| credential.owner() != Some(name))
+        {
+            credential.attributes = None;
+        }
         let listed = credential
             .as_mut()
             .and_then(|credential| credential.listed.take())

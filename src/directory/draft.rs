@@ -1,11 +1,11 @@
 //! Defines the changes that can be made to the directory, and checks each against the policy.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Baseline, Block, Client, DirectoryRecord, Override, TIER_PREFIX, TenantIndex};
+use super::{Baseline, Block, Client, DirectoryRecord, KeyAttributes, Override, OverrideTarget, TIER_PREFIX, TenantIndex};
 use crate::{
     policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone},
     storage::StoreError,
@@ -26,6 +26,8 @@ pub enum ChangeError {
     NotFound(String),
     #[error("{0}")]
     Exists(String),
+    #[error("{0}")]
+    Forbidden(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(
@@ -55,8 +57,8 @@ pub enum Unblock<'a> {
 
 /// Collects records as they would be after some changes. It writes nothing.
 pub struct Draft<'a> {
-    domain: &'a Domain,
-    index: &'a TenantIndex,
+    pub(super) domain: &'a Domain,
+    pub(super) index: &'a TenantIndex,
     call_tiers: &'a CallTiers,
     pub now: Timestamp,
     pub(super) records: BTreeMap<String, DirectoryRecord>,
@@ -112,6 +114,16 @@ impl<'a> Draft<'a> {
             .or_insert_with_key(|subject| stored(subject).unwrap_or_default())
     }
 
+    /// Gives the draft's copy of a tenant's record, and the tier of the tenant's latest call.
+    pub(super) fn record_of_tenant(
+        &mut self,
+        tenant: &str,
+    ) -> Result<(&mut DirectoryRecord, Option<usize>), Mistake> {
+        let subject = subject_of(tenant)?;
+        let call_tier = self.call_tiers.get(&subject).copied();
+        Ok((self.record(subject), call_tier))
+    }
+
     /// Adds or changes a tenant. A new tier ends the raises that give less than it does.
     pub fn set_tenant(
         &mut self,
@@ -119,9 +131,7 @@ impl<'a> Draft<'a> {
         settings: &TenantSettings<'_>,
     ) -> Result<(), Mistake> {
         let domain = self.domain;
-        let subject = subject_of(tenant)?;
-        let call_tier = self.call_tiers.get(&subject).copied();
-        let record = self.record(subject);
+        let (record, call_tier) = self.record_of_tenant(tenant)?;
         record.listed = true;
         if let Some(tier) = settings.tier {
             let tier = tier.map(|it| name_in_policy("tier", it, &domain.tier_names)).transpose()?;
@@ -187,8 +197,8 @@ impl<'a> Draft<'a> {
         self.domain.keys.get(&key).map(|key| Client::Tenant(&key.tenant).to_string())
     }
 
-    /// Gives a tenant a key, unless another tenant has it.
-    pub fn add_key(&mut self, tenant: &str, key: KeyHash) -> Result<(), Mistake> {
+    /// Gives a tenant a key, unless another tenant has it. Any `attributes` replace the key's.
+    pub fn add_key(&mut self, tenant: &str, key: KeyHash, attributes: Option<&KeyAttributes>) -> Result<(), Mistake> {
         let subject = subject_of(tenant)?;
         if let Some(other) = self.holder(key).filter(|holder| *holder != subject) {
             let cause = format!("this key is already one of tenant `{other}`'s");
@@ -206,6 +216,7 @@ impl<'a> Draft<'a> {
         if !record.keys.contains(&key) {
             record.keys.push(key);
         }
+        attributes.into_iter().for_each(|attributes| record.set_attributes(attributes));
         if record.keys.len() > MAX_KEYS {
             return Err(too_many_keys());
         }
@@ -217,7 +228,7 @@ impl<'a> Draft<'a> {
     pub fn revoke_key(&mut self, key: KeyHash) -> Result<(), ChangeError> {
         let holder =
             self.holder(key).ok_or(ChangeError::NotFound("no tenant has this key".into()))?;
-        self.record(holder.clone()).keys.retain(|&other| other != key);
+        self.record(holder.clone()).remove_key(key);
         self.remember_revoked(self.holder_in_policy(key).unwrap_or(holder), key);
         Ok(())
     }
@@ -226,7 +237,7 @@ impl<'a> Draft<'a> {
     pub(super) fn revoke_key_of(&mut self, tenant: &str, key: KeyHash) -> Result<(), Mistake> {
         let subject = subject_of(tenant)?;
         if self.holder(key).is_none_or(|holder| holder == subject) {
-            self.record(subject.clone()).keys.retain(|&other| other != key);
+            self.record(subject.clone()).remove_key(key);
             self.remember_revoked(subject, key);
         }
         Ok(())
@@ -246,24 +257,23 @@ impl<'a> Draft<'a> {
     /// stays.
     pub fn set_override(&mut self, tenant: &str, mut new: Override) -> Result<(), Mistake> {
         let domain = self.domain;
-        new.limit = name_in_policy("limit", &new.limit, &domain.limit_names)?.to_owned();
-        let subject = subject_of(tenant)?;
-        let call_tier = self.call_tiers.get(&subject).copied();
-        let record = self.record(subject);
+        let limit = name_in_policy("limit", &new.target.limit, &domain.limit_names)?;
+        new.target.limit = limit.to_owned();
+        let (record, call_tier) = self.record_of_tenant(tenant)?;
         let baseline = Baseline::of(domain, tenant, record);
         // The tier of the latest call may lack a limit that other calls of the tenant meet.
         let mut baselines = [baseline.or_tier(call_tier), baseline].into_iter();
-        if let Some(baseline) = baselines.find(|it| it.rule(&new.limit).is_ok()) {
+        if let Some(baseline) = baselines.find(|it| it.rule(limit).is_ok()) {
             return record.add_override(baseline, new);
         }
-        let number = domain.limit_names.find(&new.limit).unwrap_or_default();
+        let number = domain.limit_names.find(limit).unwrap_or_default();
         Err(match domain.shared.get(number) {
             Some(_) => Mistake::new(
-                format!("`{}` is a shared limit", new.limit),
+                format!("`{limit}` is a shared limit"),
                 "change it in the policy",
             ),
             None => Mistake::new(
-                format!("tenant `{tenant}` has no limit `{}` to override", new.limit),
+                format!("tenant `{tenant}` has no limit `{limit}` to override"),
                 "choose one of its tier's limits, or change its tier",
             ),
         })
@@ -274,17 +284,18 @@ impl<'a> Draft<'a> {
     /// it is imported.
     pub(super) fn import_override(&mut self, tenant: &str, new: Override) -> Result<(), Mistake> {
         let domain = self.domain;
-        let limit = new.limit.clone();
+        let target = new.target.clone();
         let subject = subject_of(tenant)?;
         self.set_override(tenant, new)?;
         let Some(entry) = self.index.get(&subject) else { return Ok(()) };
         let call_tier = self.call_tiers.get(&subject).copied();
-        let mut stored = entry.record.clone();
+        let mut stored = Cow::Borrowed(&entry.record);
         let record = self.record(subject);
         if stored.tier != record.tier {
-            stored.infer_directions(baseline_so_far(domain, tenant, &stored, call_tier));
+            let baseline = baseline_so_far(domain, tenant, &stored, call_tier);
+            stored.to_mut().infer_directions(baseline);
         }
-        let is_lasting = |it: &Override| it.until.is_none() && it.is_of(domain, &limit);
+        let is_lasting = |it: &Override| it.until.is_none() && it.target.is(domain, &target);
         if let Some(old) = stored.overrides.iter().find(|it| is_lasting(it))
             && let Some(new) = record.overrides.iter_mut().find(|it| is_lasting(it))
             && old.value == new.value
@@ -294,14 +305,21 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// Ends the override that takes precedence, so the temporary ones go first.
-    pub fn end_override(&mut self, tenant: &str, limit: &str) -> Result<(), ChangeError> {
+    /// Ends the target's override that takes precedence, so the temporary ones go first.
+    pub fn end_override(&mut self, tenant: &str, target: &OverrideTarget) -> Result<(), ChangeError> {
         let domain = self.domain;
         let overrides = &mut self.record(subject_of(tenant)?).overrides;
-        let position = overrides.iter().rposition(|it| it.is_of(domain, limit));
-        let missing = || format!("the directory has no override of `{limit}` for `{tenant}`");
-        overrides.remove(position.ok_or_else(|| ChangeError::NotFound(missing()))?);
-        Ok(())
+        if let Some(position) = overrides.iter().rposition(|it| it.target.is(domain, target)) {
+            overrides.remove(position);
+            return Ok(());
+        }
+        let owner = if target.is_self_service { "self-service " } else { "" };
+        let other = overrides.iter().find(|it| it.target.is_of(domain, &target.limit));
+        let other = other.map(|it| format!("; it has others, such as `{}`", it.target.to_arguments()));
+        Err(ChangeError::NotFound(format!(
+            "the directory has no {owner}override of {target} for `{tenant}`{}",
+            other.unwrap_or_default()
+        )))
     }
 
     /// Adds a block. It replaces the block of the same endpoint, unless that one lasts longer.

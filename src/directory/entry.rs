@@ -97,11 +97,7 @@ impl IndexEntry {
         let mut rules =
             policy_entry.map(|tenant| tenant.limits.rules().to_vec()).unwrap_or_default();
         let overrides = record.overrides.iter().filter(|it| is_in_force(it.until, now));
-        for rule in (Baseline { domain, policy_entry, tier })
-            .apply_in_order(overrides)
-            .into_iter()
-            .flatten()
-        {
+        for rule in (Baseline { domain, policy_entry, tier }).apply(overrides).rules {
             rules.retain(|other| other.number != rule.number);
             rules.push(rule);
         }

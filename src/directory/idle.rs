@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Baseline, Block, NoEffect, TIER_PREFIX, TenantIndex};
+use super::{Baseline, Block, NoEffect, OverrideTarget, TIER_PREFIX, TenantIndex};
 use crate::policy::Domain;
 
 /// Exceptions that have no effect for the same reason.
@@ -26,6 +26,8 @@ pub struct AffectedSubjects {
     pub count: usize,
     /// This is the first of them by name.
     pub first: String,
+    /// For overrides, this is the target of one that the first subject has.
+    pub target: Option<OverrideTarget>,
 }
 
 impl IdleException {
@@ -55,20 +57,22 @@ impl TenantIndex {
         for entry in self.exceptions_and_removals() {
             let subject = &*entry.subject;
             let record = entry.record.as_of(now);
-            let applied = Baseline::of(domain, entry.tenant_name(), &record)
-                .apply_in_order(&record.overrides);
-            let overrides = record.overrides.iter().zip(applied).filter_map(|(it, rule)| {
-                Some(IdleException::Override { limit: it.limit.clone(), why: rule.err()? })
+            let applied = Baseline::of(domain, entry.tenant_name(), &record).apply(&record.overrides);
+            let overrides = record.overrides.iter().zip(applied.effects).filter_map(|(it, rule)| {
+                // A tenant's own cap is still kept if it gets less than that, so nothing is amiss.
+                let why = rule.err().filter(|&why| why != NoEffect::AbovePlan)?;
+                let limit = it.target.limit.clone();
+                Some((IdleException::Override { limit, why }, Some(&it.target)))
             });
             let blocks =
                 record.blocks.iter().filter_map(|it| IdleException::of_block(domain, subject, it));
-            for idle in overrides.chain(blocks) {
-                let affected = found
-                    .entry(idle)
-                    .or_insert(AffectedSubjects { count: 0, first: subject.into() });
+            for (idle, target) in overrides.chain(blocks.map(|idle| (idle, None))) {
+                let of_subject =
+                    |count| AffectedSubjects { count, first: subject.into(), target: target.cloned() };
+                let affected = found.entry(idle).or_insert_with(|| of_subject(0));
                 affected.count += 1;
                 if subject < &*affected.first {
-                    affected.first = subject.into();
+                    *affected = of_subject(affected.count);
                 }
             }
         }

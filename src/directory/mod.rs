@@ -8,6 +8,7 @@
 //! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. Overrides and
 //! blocks together are called *exceptions*.
 
+mod applied;
 mod audit;
 mod blocks;
 mod client;
@@ -15,13 +16,16 @@ mod draft;
 mod entry;
 mod idle;
 mod index;
+mod key_attributes;
 mod migration;
 mod mirror;
 mod overrides;
 mod record;
 pub mod rows;
+mod self_service;
 mod snapshot;
 pub mod store;
+mod target;
 
 use std::{
     convert::Infallible,
@@ -41,10 +45,12 @@ pub use self::{
     entry::{IndexEntry, PinnedTenant},
     idle::{AffectedSubjects, IdleException},
     index::{KeyOwner, TenantIndex, TenantIndexes},
+    key_attributes::KeyAttributes,
     mirror::RECORDS_PER_COMMIT,
     overrides::{Baseline, NoEffect, gives_more},
     record::{Block, Direction, DirectoryRecord, Facts, Override, is_in_force},
     snapshot::Snapshot,
+    target::OverrideTarget,
 };
 use self::{
     mirror::Mirror,

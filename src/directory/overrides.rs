@@ -3,26 +3,20 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Direction, DirectoryRecord, Override, is_in_force};
+use super::{Direction, DirectoryRecord, Override, OverrideTarget, is_in_force};
 use crate::{
     limit::Kind,
-    policy::{Domain, Mistake, Rule, Tenant, lowercase},
+    policy::{Domain, Mistake, Rule, SizeSource, Tenant},
 };
 
-/// A tenant may have this many temporary overrides of one limit.
+/// A tenant may have this many temporary overrides of one target.
 const MAX_TEMPORARY: usize = 10;
+/// A tenant may have this many overrides with `where` from operators, and as many of its own.
+const MAX_SELECTIVE: usize = 1_000;
 
 impl Override {
-    pub fn new(limit: String, value: String, until: Option<Timestamp>, reason: &str) -> Self {
-        Self { limit, value, until, reason: reason.into(), direction: None }
-    }
-
-    /// Says whether it overrides the limit with this name, which the policy may no longer have.
-    pub fn is_of(&self, domain: &Domain, limit: &str) -> bool {
-        match domain.limit_names.find(limit) {
-            None => lowercase(&self.limit) == lowercase(limit),
-            number => domain.limit_names.find(&self.limit) == number,
-        }
+    pub fn new(target: OverrideTarget, value: String, until: Option<Timestamp>, reason: &str) -> Self {
+        Self { target, value, until, reason: reason.into(), direction: None }
     }
 }
 
@@ -39,6 +33,12 @@ pub enum NoEffect {
     Outgrown,
     /// It lowered the limit, and the policy now gives less than it does.
     Undercut,
+    /// It is from self-service, and operators give less than it does.
+    AbovePlan,
+    /// Its selector no longer suits the limit's `per`.
+    NoSuchValues,
+    /// It must share the limit's counter, which now has another period.
+    OtherPeriod,
 }
 
 impl NoEffect {
@@ -50,6 +50,9 @@ impl NoEffect {
             Self::Unsuited => "the limit is now of a kind that the value does not suit",
             Self::Outgrown => "the policy now gives more",
             Self::Undercut => "it is a cap, and the policy now gives less",
+            Self::AbovePlan => "it is from self-service, and the tenant now gets less",
+            Self::NoSuchValues => "the limit no longer counts those values apart",
+            Self::OtherPeriod => "the limit now has another period",
         }
     }
 }
@@ -93,7 +96,7 @@ impl<'a> Baseline<'a> {
     }
 
     /// Gives a baseline for each tier that the tenant may be in.
-    fn in_possible_tiers(self) -> Vec<Self> {
+    pub(super) fn in_possible_tiers(self) -> Vec<Self> {
         if self.is_tier_known() {
             return vec![self];
         }
@@ -103,9 +106,9 @@ impl<'a> Baseline<'a> {
     /// Says whether an override keeps the tenant below what a tier that it may be in gives.
     pub fn is_held_back_by(&self, exception: &Override) -> bool {
         self.in_possible_tiers().iter().any(|baseline| {
-            let rules =
-                baseline.rule(&exception.limit).ok().zip(baseline.apply_alone(exception).ok());
-            rules.is_some_and(|(usual, overridden)| gives_more(usual, &overridden))
+            let usual = baseline.size_of(&exception.target, []).ok();
+            let rules = usual.zip(baseline.apply_alone(exception).ok());
+            rules.is_some_and(|(usual, overridden)| gives_more(&usual, &overridden))
         })
     }
 
@@ -123,60 +126,32 @@ impl<'a> Baseline<'a> {
         layers.find_map(|layer| layer.get(number)).ok_or(NoEffect::NotInTier)
     }
 
-    /// Applies overrides in order, each on top of those before it, and gives the rule that each
-    /// makes.
-    pub fn apply_in_order<'o>(
-        &self,
-        overrides: impl IntoIterator<Item = &'o Override>,
-    ) -> Vec<Result<Rule, NoEffect>> {
-        let mut applied: Vec<Result<Rule, NoEffect>> = Vec::new();
-        for it in overrides {
-            let rule = self.rule(&it.limit).and_then(|policy_entry| {
-                let earlier =
-                    applied.iter().flatten().rfind(|rule| rule.number == policy_entry.number);
-                let beneath = earlier.unwrap_or(policy_entry);
-                let rule = beneath.resized(&it.value).map_err(|_| NoEffect::Unsuited)?;
-                // An override that gives way in one tier may still hold in another.
-                match it.direction.filter(|_| self.is_tier_known()) {
-                    Some(Direction::Raise) if gives_more(beneath, &rule) => Err(NoEffect::Outgrown),
-                    Some(Direction::Cap)
-                        if gives_more(&rule, beneath) && gives_more(&rule, policy_entry) =>
-                    {
-                        Err(NoEffect::Undercut)
-                    }
-                    _ => Ok(rule),
-                }
-            });
-            applied.push(rule);
-        }
-        applied
-    }
-
     /// Gives the rule that an override would make if it were the only one.
     pub fn apply_alone(&self, exception: &Override) -> Result<Rule, NoEffect> {
-        self.apply_in_order([exception]).remove(0)
+        self.apply([exception]).effects.remove(0)
     }
 
-    /// Gives the rule that these overrides leave in force for one limit.
-    pub fn overridden<'o>(
+    /// Gives the rule that these overrides leave in force for the target's limit and values.
+    pub fn size_of<'o>(
         &self,
-        limit: &str,
+        target: &OverrideTarget,
         overrides: impl IntoIterator<Item = &'o Override>,
     ) -> Result<Rule, NoEffect> {
-        let of_limit = overrides.into_iter().filter(|it| it.is_of(self.domain, limit));
-        let topmost = self.apply_in_order(of_limit).into_iter().flatten().next_back();
-        topmost.map_or_else(|| self.rule(limit).cloned(), Ok)
+        let covering = overrides.into_iter().filter(|it| it.target.covers(self.domain, target));
+        let overridden = self.apply(covering).rules.pop();
+        let rule = overridden.as_ref().map_or_else(|| self.rule(&target.limit), Ok)?;
+        Ok(target.part_of(self.domain, rule).clone())
     }
 
     /// Gives the direction of an override that makes this rule on top of these others. Where the
     /// tier is not known, it is a raise or a cap only if it is so in every tier.
-    fn direction(&self, rule: &Rule, beneath: &[Override]) -> Direction {
+    fn direction(&self, target: &OverrideTarget, rule: &Rule, beneath: &[&Override]) -> Direction {
         let directions = self.in_possible_tiers().into_iter().filter_map(|baseline| {
-            let policy_entry = baseline.rule(&rule.name).ok()?;
-            let in_force = baseline.overridden(&rule.name, beneath).ok()?;
-            Some(if gives_more(policy_entry, rule) || gives_more(&in_force, rule) {
+            let usual = baseline.size_of(target, []).ok()?;
+            let in_force = baseline.size_of(target, beneath.iter().copied()).ok()?;
+            Some(if gives_more(&usual, rule) || gives_more(&in_force, rule) {
                 Direction::Cap
-            } else if gives_more(rule, policy_entry) {
+            } else if gives_more(rule, &usual) {
                 Direction::Raise
             } else {
                 Direction::Fixed
@@ -187,16 +162,25 @@ impl<'a> Baseline<'a> {
 }
 
 impl DirectoryRecord {
-    /// Lists the rules of one limit from now on, each with its end, as the temporary overrides run
+    /// Lists the rules of one target from now on, each with its end, as the temporary overrides run
     /// out.
-    pub fn timeline(&self, baseline: Baseline<'_>, limit: &str) -> Vec<(Rule, Option<Timestamp>)> {
-        let mut timeline = Vec::new();
+    pub fn timeline(
+        &self,
+        baseline: Baseline<'_>,
+        target: &OverrideTarget,
+    ) -> Vec<(Rule, Option<Timestamp>)> {
+        let mut timeline: Vec<(Rule, _)> = Vec::new();
         let mut from = Some(Timestamp::now());
         while let Some(at) = from {
             let holding = self.overrides.iter().filter(|it| is_in_force(it.until, at));
-            let holding = holding.filter(|it| it.is_of(baseline.domain, limit));
+            let holding = holding.filter(|it| it.target.covers(baseline.domain, target));
             from = holding.clone().filter_map(|it| it.until).min();
-            timeline.extend(baseline.overridden(limit, holding).map(|rule| (rule, from)));
+            if let Ok(rule) = baseline.size_of(target, holding) {
+                // What ends beneath a narrower override, or beneath self-service, changes nothing.
+                let lies_on_top = rule.source == SizeSource::SelfService || rule.selector.is_some();
+                timeline.pop_if(|(last, _)| lies_on_top && last.short_form() == rule.short_form());
+                timeline.push((rule, from));
+            }
         }
         timeline
     }
@@ -204,7 +188,7 @@ impl DirectoryRecord {
     /// Lists its overrides that have time left, but that a later version of the record lacks.
     pub fn overrides_ended_in(&self, later: &Self) -> impl Iterator<Item = &Override> {
         let is_kept = |old: &Override| {
-            later.overrides.iter().any(|it| (&it.limit, it.until) == (&old.limit, old.until))
+            later.overrides.iter().any(|it| (&it.target, it.until) == (&old.target, old.until))
         };
         self.overrides
             .iter()
@@ -219,26 +203,37 @@ impl DirectoryRecord {
         mut new: Override,
     ) -> Result<(), Mistake> {
         let domain = baseline.domain;
-        let limit = new.limit.clone();
-        let of_limit = || self.overrides.iter().filter(|old| old.is_of(domain, &limit));
+        let (target, until) = (new.target.clone(), new.until);
+        let is_of_target = |old: &Override| old.target.is(domain, &target);
+        let beneath = self.overrides.iter().filter(|old| old.target.lies_beneath(domain, &target));
+        let mut beneath = beneath.collect_vec();
+        let start = baseline.size_of(&target, beneath.iter().copied());
+        let start = start.expect("the tenant has the limit");
+        target.selector.iter().try_for_each(|selector| selector.check(&start, domain))?;
+
         // A bare number keeps the period of the override that it follows.
-        let follows_lasting = new.until.is_none() && of_limit().any(|old| old.until.is_none());
-        let followed = of_limit().filter(|old| !follows_lasting || old.until.is_none());
-        let rule = baseline.overridden(&limit, followed).expect("the tenant has the limit");
-        let rule = rule.resized(&new.value)?;
+        let of_target = self.overrides.iter().filter(|old| is_of_target(old));
+        let follows_lasting = until.is_none() && of_target.clone().any(|old| old.until.is_none());
+        let followed = of_target.clone().filter(|old| !follows_lasting || old.until.is_none());
+        let rule = baseline.size_of(&target, beneath.iter().copied().chain(followed));
+        let rule = rule.expect("the tenant has the limit").resized(&new.value)?;
+        if baseline.would_count_apart(&new, &rule, &start) {
+            return Err(Mistake::new(
+                format!("`{}` has another period than {target}, whose counter it shares", new.value),
+                format!("write it per {}", start.limit.rate.period),
+            ));
+        }
         new.value = rule.short_form();
 
-        let until = new.until;
         let is_replaced = |old: &Override| {
-            old.is_of(domain, &limit)
-                && old.until.is_some() == until.is_some()
-                && old.until <= until
+            is_of_target(old) && old.until.is_some() == until.is_some() && old.until <= until
         };
+        beneath.extend(of_target.filter(|old| until.is_some() && !is_replaced(old)));
+        new.direction =
+            (!target.is_self_service).then(|| baseline.direction(&target, &rule, &beneath));
+
         let (replaced, mut kept): (Vec<_>, Vec<_>) =
             self.overrides.iter().cloned().partition(is_replaced);
-        let beneath = if new.until.is_some() { &kept[..] } else { &[] };
-        new.direction = Some(baseline.direction(&rule, beneath));
-
         if let Some(old) = replaced.iter().find(|old| old.has_size_and_end_of(&new)) {
             if new.reason.is_empty() {
                 new.reason.clone_from(&old.reason);
@@ -250,10 +245,14 @@ impl DirectoryRecord {
         // A lasting override keeps its position, so that one which is repeated changes nothing.
         let position = self.overrides.iter().position(is_replaced).filter(|_| new.until.is_none());
         kept.insert(position.unwrap_or(kept.len()), new);
-        let temporary = kept.iter().filter(|it| it.is_of(domain, &limit) && it.until.is_some());
-        if temporary.count() > MAX_TEMPORARY {
-            let cause = format!("`{limit}` has {MAX_TEMPORARY} temporary overrides already");
+        if kept.iter().filter(|it| is_of_target(it) && it.until.is_some()).count() > MAX_TEMPORARY {
+            let cause = format!("{target} has {MAX_TEMPORARY} temporary overrides already");
             return Err(Mistake::new(cause, "end one first"));
+        }
+        let selective = kept.iter().filter(|it| it.target.stage() == (target.is_self_service, true));
+        if selective.count() > MAX_SELECTIVE {
+            let cause = format!("a tenant may have {MAX_SELECTIVE} overrides with `where`");
+            return Err(Mistake::new(cause, "end some, or give several values one pattern"));
         }
         kept.sort_by_key(|it| it.until.is_some());
         self.overrides = kept.into();
@@ -266,18 +265,20 @@ impl DirectoryRecord {
         for position in 0..self.overrides.len() {
             let (beneath, rest) = self.overrides.split_at_mut(position);
             let it = &mut rest[0];
-            if it.direction.is_none()
-                && let Ok(in_force) = baseline.overridden(&it.limit, &*beneath)
-                && let Ok(rule) = in_force.resized(&it.value)
-            {
-                it.direction = Some(baseline.direction(&rule, beneath));
+            // Only an operator's override for all values can be as old as that.
+            if it.direction.is_none() && it.target.stage() == (false, false) {
+                let beneath = beneath.iter().filter(|old| old.target.is(baseline.domain, &it.target));
+                let beneath = beneath.collect_vec();
+                let in_force = baseline.size_of(&it.target, beneath.iter().copied()).ok();
+                let rule = in_force.and_then(|in_force| in_force.resized(&it.value).ok());
+                it.direction = rule.map(|rule| baseline.direction(&it.target, &rule, &beneath));
             }
         }
     }
 
     /// After a change of tier, ends the raises that give less than the new tier does.
     pub(super) fn end_outgrown_overrides(&mut self, baseline: Baseline<'_>) {
-        let mut rules = baseline.apply_in_order(&self.overrides).into_iter();
+        let mut rules = baseline.apply(&self.overrides).effects.into_iter();
         self.overrides.retain(|_| rules.next() != Some(Err(NoEffect::Outgrown)));
     }
 }

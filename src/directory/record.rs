@@ -1,7 +1,7 @@
 //! Defines what the directory says of one tenant, other client or tier. As JSON, these types are
 //! the stored format.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use compact_str::CompactString;
 use itertools::Itertools;
@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
+use super::{KeyAttributes, OverrideTarget};
 use crate::{
     limit::Calendar,
     policy::{Domain, KeyHash, Tenant, parse_zone},
@@ -34,10 +35,13 @@ pub struct DirectoryRecord {
     pub cycle_day: Option<i8>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub keys: ThinVec<KeyHash>,
+    /// Some of the keys have attributes. The list is sorted by key.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub key_attributes: ThinVec<Arc<KeyAttributes>>,
     /// These keys no longer count as its own, whether the policy or the directory had them.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub revoked: ThinVec<KeyHash>,
-    /// A limit has at most one lasting override. Its temporary ones follow, with the one that ends
+    /// A target has at most one lasting override. Its temporary ones follow, with the one that ends
     /// soonest last. Each takes precedence over those before it.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub overrides: ThinVec<Override>,
@@ -49,7 +53,8 @@ pub struct DirectoryRecord {
 /// Gives one tenant another size for one limit, until a time or for good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Override {
-    pub limit: String,
+    #[serde(rename = "limit")]
+    pub target: OverrideTarget,
     /// The size is written in the policy's short form, such as `100/minute`.
     pub value: String,
     pub until: Option<Timestamp>,
@@ -151,9 +156,9 @@ impl DirectoryRecord {
     pub(super) fn new_directions(&self, earlier: &Self) -> impl Iterator<Item = (String, String)> {
         self.overrides.iter().filter_map(|new| {
             let mut olds = earlier.overrides.iter();
-            let old = olds.find(|old| old.limit == new.limit && old.has_size_and_end_of(new))?;
+            let old = olds.find(|old| old.target == new.target && old.has_size_and_end_of(new))?;
             let direction = new.direction.filter(|_| new.direction != old.direction)?;
-            Some((format!("kind of override {}", new.limit), direction.describe().into()))
+            Some((format!("kind of {}", new.target.fact()), direction.describe().into()))
         })
     }
 
@@ -169,14 +174,17 @@ impl DirectoryRecord {
             settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         let keys = [(&self.keys, "valid"), (&self.revoked, "revoked")].into_iter();
         let keys = keys.flat_map(|(keys, state)| {
-            keys.iter().map(move |key| (format!("key {}", key.short()), state.to_owned()))
+            keys.iter().map(move |&key| {
+                let attributes = self.attributes_of(key).map(|it| format!(", with {}", it.describe()));
+                (format!("key {}", key.short()), state.to_owned() + &attributes.unwrap_or_default())
+            })
         });
         let overrides = self.overrides.iter().map(|it| match it.until {
             Some(until) => (
-                format!("temporary override {}", it.limit),
+                format!("temporary {}", it.target.fact()),
                 format!("{} until {until:.0}", it.value),
             ),
-            None => (format!("override {}", it.limit), it.value.clone()),
+            None => (it.target.fact(), it.value.clone()),
         });
         let blocks = self.blocks.iter().map(|it| {
             let name = it.endpoint.as_ref().map_or("block".into(), |on| format!("block on {on}"));

@@ -34,7 +34,7 @@ pub fn is_instruction(name: &str) -> bool {
 }
 
 /// Says whether only the gateway may set the attribute, so that a key or a path may not.
-pub(super) fn is_reserved(name: &str) -> bool {
+pub fn is_reserved(name: &str) -> bool {
     let describing = [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT];
     is_instruction(name) || describing.iter().any(|known| known.eq_ignore_ascii_case(name))
 }

@@ -144,7 +144,8 @@ impl Domain {
 
     /// Gives the longest that any of its limits holds a call.
     pub fn longest_hold(&self) -> Millis {
-        let rules = self.rules().map(|(_, rule)| rule).filter(|rule| !rule.unlimited);
+        let rules = self.rules().flat_map(|(_, rule)| rule.with_value_rules());
+        let rules = rules.filter(|rule| !rule.unlimited);
         rules.map(|rule| rule.limit.longest_hold()).max().unwrap_or(0)
     }
 

@@ -14,13 +14,16 @@ mod key_hash;
 mod names;
 pub mod native;
 mod network_size;
+mod pairs;
 mod path;
 mod problem;
 mod rate;
 mod route;
 mod rule;
 mod segment;
+mod selector;
 mod statuses;
+mod value_sizes;
 pub mod yaml;
 
 pub use self::{
@@ -33,11 +36,14 @@ pub use self::{
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
     network_size::NetworkSize,
+    pairs::{parse_pairs, write_pairs},
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_timeout},
     rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    selector::{PerValue, Selector, ValueForm},
     statuses::{ResponseStatus, Statuses},
+    value_sizes::{SizeSource, ValueSize, ValueSizes},
 };
 
 /// A command means this domain when there are several and it names none. The starter policy has it.

@@ -20,6 +20,9 @@ pub struct NetworkSize {
 }
 
 impl NetworkSize {
+    /// One anonymous client holds this much.
+    pub(super) const OF_CLIENT: Self = Self { ipv4: 32, ipv6: 64 };
+
     /// Gives the size in a name that a rule has under `per`, or None for any other attribute.
     pub fn of(name: &str) -> Option<Self> {
         Self::from_prefixes(name.strip_prefix(REMOTE_ADDRESS)?.strip_prefix('/')?)

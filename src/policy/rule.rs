@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{Condition, HeaderFamily, NetworkSize, Statuses};
+use super::{Condition, HeaderFamily, NetworkSize, Selector, SizeSource, Statuses, ValueSizes};
 use crate::limit::{CounterId, Kind, Limit, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
@@ -27,6 +27,11 @@ pub struct Rule {
     /// An override has switched it off. Its options remain for an override of that override.
     pub unlimited: bool,
     pub options: Options,
+    pub source: SizeSource,
+    /// These sizes hold for some of its `per` values, in place of its own.
+    pub by_value: Option<Arc<ValueSizes>>,
+    /// It is one of another rule's sizes by value, and holds for the counters that this picks.
+    pub selector: Option<Selector>,
 }
 
 /// Which calls a rule applies to, and how they count. It is cheap to clone, since each override
@@ -39,6 +44,8 @@ pub struct Options {
     pub excepts: Arc<[Condition]>,
     /// The attributes whose values each get a counter. The names are in lower case, and sorted.
     pub per: Arc<[Box<str>]>,
+    /// The sizes that the policy lists under `where`. Those in force are the rule's `by_value`.
+    pub value_sizes: Option<Arc<ValueSizes>>,
     pub message: Option<Arc<str>>,
     /// The headers that tell the end client of this limit. With None, the domain's setting holds.
     pub headers: Option<Arc<[HeaderFamily]>>,
@@ -144,12 +151,27 @@ impl Rule {
         let clauses = clauses.iter().filter(|(_, list)| !list.is_empty());
         clauses.map(|(word, list)| format!(", {word} {list}")).collect()
     }
+
+    /// Words the values that the rule is for, or else the sizes that the policy gives some values.
+    fn describe_values(&self) -> String {
+        if let Some(selector) = &self.selector {
+            return format!(" where {selector}");
+        }
+        let written = self.with_value_rules().filter(|rule| rule.source == SizeSource::Policy);
+        let mut sizes = written.filter_map(|rule| {
+            Some(format!("{} where {}", rule.short_form(), rule.selector.as_ref()?))
+        });
+        match sizes.join(", or else ") {
+            none if none.is_empty() => none,
+            sizes => format!(" (but {sizes})"),
+        }
+    }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.unlimited {
-            return f.write_str("unlimited");
+            return write!(f, "unlimited{}", self.describe_values());
         }
         let Options {
             endpoints: _,
@@ -157,6 +179,7 @@ impl fmt::Display for Rule {
             matches,
             excepts,
             per,
+            value_sizes: _,
             costs,
             meter,
             cooldowns,
@@ -172,6 +195,7 @@ impl fmt::Display for Rule {
             let words = |name: &str| NetworkSize::of(name).map_or(name.into(), |it| it.to_string());
             write!(f, " for each {}", per.iter().map(|name| words(name)).format(" and "))?;
         }
+        f.write_str(&self.describe_values())?;
         if self.shared {
             f.write_str(if *fair {
                 ", shared fairly by all clients"
@@ -228,7 +252,7 @@ impl Layer {
     pub fn new(mut rules: Vec<Rule>) -> Self {
         rules.sort_unstable_by_key(|rule| rule.number);
         let mut by_endpoint = Vec::new();
-        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.unlimited) {
+        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| !rule.is_off()) {
             let endpoints = &rule.options.endpoints;
             by_endpoint.extend(endpoints.iter().map(|&(endpoint, _)| (Some(endpoint), index)));
             by_endpoint.extend(endpoints.is_empty().then_some((None, index)));

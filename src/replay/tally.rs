@@ -3,11 +3,13 @@
 use std::{cell::LazyCell, ptr, sync::Arc};
 
 use foldhash::HashMap;
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{counts::CallCounts, demand::Demand, log::Log, timeline::Timeline};
 use crate::{
     activity::Verdict,
+    counters::Fit,
     decision::{Call, Intent, offline::Decided},
     directory::{Client, TenantIndex},
     limit::Millis,
@@ -50,7 +52,7 @@ impl ClientTally {
 /// The totals of a replay, overall and by client, limit, endpoint, tier and time.
 pub struct ReplayTally<'a> {
     pub domain: &'a Domain,
-    tenants: Option<Arc<TenantIndex>>,
+    pub tenants: Option<Arc<TenantIndex>>,
     pub counts: CallCounts,
     /// This many calls were held by a pace.
     pub delayed: u64,
@@ -78,7 +80,12 @@ impl<'a> ReplayTally<'a> {
         log: &Log,
         is_comparison: bool,
     ) -> Self {
-        let mut rules: Vec<_> = domain.rules().filter(|(_, rule)| !rule.unlimited).collect();
+        let rules = domain.rules().flat_map(|(origin, rule)| {
+            rule.with_value_rules().map(move |rule| (origin, rule))
+        });
+        // Rules that inherit a `where` share its sizes, which are listed where they are written.
+        let rules = rules.unique_by(|&(_, rule)| ptr::from_ref(rule).addr());
+        let mut rules: Vec<_> = rules.filter(|(_, rule)| !rule.unlimited).collect();
         rules.sort_by_key(|(origin, _)| *origin);
         let index_by_rule =
             rules.iter().enumerate().map(|(index, &(_, rule))| (ptr::from_ref(rule).addr(), index));
@@ -167,7 +174,7 @@ impl<'a> ReplayTally<'a> {
                 let stays = options.statuses.as_ref().is_none_or(|it| it.count(ask.status));
                 client.demand(index).add(limit, key, at, amount.unwrap_or(0), stays, period_end);
             }
-            if cause == Some(&state.rule.name) {
+            if cause == Some(&state.rule.name) && state.reading.fit != Fit::Now {
                 index_of_cause = Some(index);
             }
         }

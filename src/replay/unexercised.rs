@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A limit about which the replay says little, and why.
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct UnexercisedLimit {
     pub limit: String,
     pub from: String,
@@ -21,9 +21,13 @@ pub struct UnexercisedLimit {
 }
 
 pub fn find(tally: &ReplayTally<'_>, log: &Log) -> Vec<UnexercisedLimit> {
-    // A key's attributes and a path's `{name}` segments come from the policy.
+    // A key's attributes and a path's `{name}` segments come from the policy or the tenants.
     let key_attributes = tally.domain.keys.values().flat_map(|key| &key.attributes);
-    let key_attributes = key_attributes.map(|(name, _)| name.to_lowercase()).unique().collect_vec();
+    let entries = tally.tenants.iter().flat_map(|index| index.entries(|_| true)).collect_vec();
+    let of_tenants = entries.iter().flat_map(|entry| &entry.record.key_attributes);
+    let of_tenants = of_tenants.flat_map(|key| key.attributes.keys().cloned());
+    let key_attributes = key_attributes.map(|(name, _)| name.to_lowercase());
+    let key_attributes = key_attributes.chain(of_tenants).unique().collect_vec();
     let has_attribute = |name: &str| {
         [TENANT, TIER, ENDPOINT].contains(&name)
             || log.has(name)
@@ -35,13 +39,14 @@ pub fn find(tally: &ReplayTally<'_>, log: &Log) -> Vec<UnexercisedLimit> {
         let reason = reason(origin, rule, limit.counts, log, &has_attribute)?;
         Some(UnexercisedLimit { limit: limit.name.to_owned(), from: origin.to_string(), reason })
     });
-    limits.collect()
+    // The sizes under one `where` mostly have the same reason as their limit.
+    limits.dedup().collect()
 }
 
 /// Returns why the log cannot test the rule, or `None` if it can.
 fn reason(
     origin: Origin<'_>,
-    Rule { limit, options, .. }: &Rule,
+    Rule { limit, options, selector, .. }: &Rule,
     counts: CallCounts,
     log: &Log,
     has_attribute: &impl Fn(&str) -> bool,
@@ -64,12 +69,13 @@ fn reason(
         return Some(format!("the log has no {name}{effect}; give --field {name}=FIELD"));
     }
     if counts.requests == 0 {
+        let values = selector.as_ref().map(|it| format!(" where {it}")).unwrap_or_default();
         return Some(match origin {
             _ if !options.endpoints.is_empty() && !log.has(PATH) && !log.has(ENDPOINT) => {
                 "the log has no paths".to_owned()
             }
-            Origin::Tier(_) | Origin::Tenant(_) => format!("no call of {origin} met it"),
-            _ => "no call met it".to_owned(),
+            Origin::Tier(_) | Origin::Tenant(_) => format!("no call of {origin} met it{values}"),
+            _ => format!("no call met it{values}"),
         });
     }
     // Nine tenths of the period will do, since a log of one day falls a little short of a day.

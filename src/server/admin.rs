@@ -1,13 +1,13 @@
 //! Decides who may use the admin port.
 
-use std::io::{IsTerminal, stderr};
+use std::{io::{IsTerminal, stderr}, path::Path, sync::Arc};
 
-use super::{listener::ListenAddress, settings::Settings};
+use super::{listener::ListenAddress, settings::Settings, source::files::FileWatch};
 use crate::api::admin::{LocalToken, Tokens};
 
 /// The tokens that the admin port takes.
 pub struct AdminAccess {
-    pub tokens: Tokens,
+    pub tokens: Arc<Tokens>,
     /// What the log says of the console, where the token was made here.
     pub console: Option<String>,
     /// The file that holds a token that was made here, for commands on this machine to find.
@@ -26,13 +26,14 @@ impl AdminAccess {
             tokens.add_full("admin", token)?;
         }
         if let Some(file) = &settings.admin_tokens {
-            tokens.add_file(file)?;
+            let tokens = follow_file(tokens, file)?;
+            return Ok(Self { tokens, console: None, file: None });
         }
         let address = match address {
             ListenAddress::Tcp(address) if address.ip().is_loopback() && tokens.is_empty() => {
                 *address
             }
-            _ => return Ok(Self { tokens, console: None, file: None }),
+            _ => return Ok(Self { tokens: tokens.into(), console: None, file: None }),
         };
         let token = crate::id::random_id();
         tokens.add_full("local", &token)?;
@@ -48,6 +49,23 @@ impl AdminAccess {
         } else {
             format!("`weir console --admin {scheme}://{address}` prints its link")
         };
-        Ok(Self { tokens, console: Some(console), file: file.ok() })
+        Ok(Self { tokens: tokens.into(), console: Some(console), file: file.ok() })
     }
+}
+
+/// Adds the tokens of a file, and takes them again whenever it changes.
+fn follow_file(tokens: Tokens, file: &Path) -> anyhow::Result<Arc<Tokens>> {
+    let (tokens, watch) = (Arc::new(tokens), FileWatch::new(file));
+    tokens.load_file(file)?;
+    // A pipe can be read only once.
+    if file.is_file() {
+        let tokens = Arc::clone(&tokens);
+        watch.follow("weir-tokens", move |file| match tokens.load_file(file) {
+            Ok(count) => tracing::info!(tokens = count, "the admin tokens are reloaded"),
+            Err(error) => {
+                tracing::error!("the admin tokens did not load, so the last good ones stay: {error:#}");
+            }
+        })?;
+    }
+    Ok(tokens)
 }

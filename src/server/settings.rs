@@ -55,7 +55,8 @@ pub struct Settings {
     #[arg(long, env = "WEIR_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     pub admin_token: Option<String>,
 
-    /// A file of named tokens, a line each: NAME, then read or full, then the token or sha256:HEX
+    /// A file of named tokens, which is read again when it changes. Each line has NAME, then read,
+    /// full or self-service, then the token or sha256:HEX, and if you like domain=NAME
     #[arg(long, env = "WEIR_ADMIN_TOKENS", value_name = "FILE")]
     pub admin_tokens: Option<PathBuf>,
 

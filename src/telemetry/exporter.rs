@@ -84,6 +84,10 @@ fn describe() {
         "weir_overrides_without_limit",
         "Overrides of the directory whose limit the policy lacks."
     );
+    describe_gauge!(
+        "weir_admin_tokens_load_ok",
+        "1 if the admin tokens on disk are in force, 0 if they failed to load."
+    );
     describe_gauge!("weir_store_up", "1 while the store answers.");
     describe_gauge!(
         "weir_embedded_keys",

@@ -19,7 +19,7 @@ use crate::support::{
 const POLICY: &str = "limits: { hour: 5/hour }";
 
 /// Each as a method and a path, with `x` for every parameter.
-fn documented_routes() -> Vec<(String, String)> {
+pub fn documented_routes() -> Vec<(String, String)> {
     let api: Value =
         serde_saphyr::from_str(include_str!("../../docs/reference/openapi.yaml")).unwrap();
     let parameter = regex_lite::Regex::new(r"\{\w+\}").unwrap();

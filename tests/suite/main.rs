@@ -4,6 +4,7 @@
 
 mod admin;
 mod behaviour;
+mod by_value;
 mod callers;
 mod cli;
 mod client;

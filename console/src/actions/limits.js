@@ -8,7 +8,7 @@ import { h } from "../dom.js";
 import { groupDigits } from "../format.js";
 import { code } from "../parts/common.js";
 import { field, input, select } from "../parts/fields.js";
-import { nameText, parseSubject, subjectText } from "../parts/names.js";
+import { nameText, parseSubject, subjectText, whereText } from "../parts/names.js";
 
 const USUAL_DURATIONS = ["10min", "1h", "2h", "1d", "7d", "30d"];
 
@@ -19,23 +19,34 @@ const durationField = (value) => [
   h("datalist", { id: "durations" }, USUAL_DURATIONS.map((usual) => h("option", { value: usual }))),
 ];
 
-/** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
-export const overrideLimit = ({ api }, { client }, { name, sentence }) => ({
+/**
+ * @param {Context} context @param {Client} client @param {Limit} limit
+ * @param {string | null} [chosen] The dialog opens with these values. @returns {Action}
+ */
+export const overrideLimit = ({ api }, { client }, { name, sentence, per, values }, chosen) => ({
   title: "Override limit",
-  about: ["Changes the size of ", code(name), " for ", nameText(client), ` alone. It is now: ${groupDigits(sentence)}.`],
+  about: [
+    "Changes the size of ", code(name), " for ", nameText(client),
+    ` alone. It is now: ${groupDigits((chosen && values.find(({ where }) => where === chosen)?.sentence) || sentence)}.`,
+  ],
   fields: [
     field("New size", input("value", { required: true }),
       ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
+    per.length > 0 && field("Only where", input("where", { value: chosen, placeholder: "All values" }),
+      ["Like ", code(`${per[0]}=VALUE`), ". The value may hold ", code("*"), "."]),
     durationField("1d"),
   ],
-  send: ({ value, length, reason }) => api.override(client, name, { value, for: length || undefined, reason }),
+  send: ({ value, where, length, reason }) => api.override(client, name, { value, where: where || undefined, for: length || undefined, reason }),
 });
 
 /** @param {Context} context @param {Override} override @returns {Action} */
-export const endOverride = ({ api }, { subject, limit, value }) => ({
+export const endOverride = ({ api }, { subject, limit, where, self_service: isSelfService, value }) => ({
   title: "End override",
-  about: ["Ends the override of ", code(limit), ` to ${groupDigits(value)} for `, nameText(subject), "."],
-  send: (values) => api.endOverride(subject, limit, values),
+  about: [
+    "Ends the override of ", code(limit), where && [" where ", whereText(where)], ` to ${groupDigits(value)} for `, nameText(subject), ".",
+    isSelfService && " The tenant has set it itself.",
+  ],
+  send: ({ reason }) => api.endOverride(subject, limit, { where, self_service: isSelfService ? "true" : null, reason }),
 });
 
 /** @param {Context} context @param {Client} client @param {{ name: string }} [limit] @returns {Action} */

@@ -65,8 +65,11 @@ export const changeBillingDay = ({ api }, { client, cycle_day }) => ({
 export const addKey = ({ api }, { client }) => ({
   title: "Add key",
   about: ["Calls with this API key will count as those of ", nameText(client), "."],
-  fields: field("API key", input("key", { required: true }), ["The key, or ", code("sha256:"), " and its hash. Only the hash is kept."]),
-  send: (values) => api.addKey(client, values),
+  fields: [
+    field("API key", input("key", { required: true }), ["The key, or ", code("sha256:"), " and its hash. Only the hash is kept."]),
+    field("Attributes", input("attributes", { placeholder: "None" }), ["Like ", code("project=web"), ". They are added to each call with this key."]),
+  ],
+  send: ({ key, attributes, reason }) => api.addKey(client, { key, attributes: attributes || undefined, reason }),
 });
 
 /** @param {Context} context @param {Client} client @param {Key} key @returns {Action} */

@@ -1,7 +1,7 @@
 // The Client page shows one client's verdict, usage, exceptions, settings and keys.
 
 /** @import { Action } from "../actions/dialog.js" */
-/** @import { Change, Client, Context, Page, Source } from "../../types.js" */
+/** @import { Change, Client, Context, Key, Page, Source } from "../../types.js" */
 
 import { actionButton } from "../actions/dialog.js";
 import { blockClient, resetUsage } from "../actions/limits.js";
@@ -12,13 +12,15 @@ import { apiText, badge, card, code, emptyLine, notice, pageHeader, stack, withD
 import { blocksTable, overridesTable } from "../parts/exception-tables.js";
 import { select, withValue } from "../parts/fields.js";
 import { tierInRoute } from "../parts/filters.js";
-import { SOURCES, nameText, shortKey, tierBadge } from "../parts/names.js";
+import { SOURCES, nameText, shortKey, tierBadge, whereText } from "../parts/names.js";
 import { topTable } from "../parts/top-table.js";
 import { usageCard } from "../parts/usage.js";
 import { verdict } from "../parts/verdict.js";
 import { currentRoute, updateRouteQuery } from "../route.js";
 
 const RECENT_CHANGES = 8;
+/** So many values of a limit are listed, until the user asks for more. */
+const FULLEST_VALUES = 10;
 
 /** @type {Page} */
 export const clientPage = {
@@ -29,9 +31,10 @@ export const clientPage = {
     const { api, query } = context;
     const name = query.get("name");
     if (!name) throw new Error("This address names no client. Find one with the search box.");
+    if (context.status.role === "self-service") throw new Error("A self-service token is for programs. The console needs a read or a full one.");
     const { tier, remark } = tierInRoute(context);
     const [client, changes] = await Promise.all([
-      api.client(name, { tier, revoked_key: query.get("revoked") }),
+      api.client(name, { tier, revoked_key: query.get("revoked"), count: query.get("values") || FULLEST_VALUES }),
       // The rest of the page is of use even while the store, which holds the log, is away.
       context.status.store_up ? api.audit({ subject: name, count: RECENT_CHANGES }).catch(() => null) : null,
     ]);
@@ -106,11 +109,17 @@ function settingsCard(context, client) {
       row("Billing day", client.cycle_day, changeBillingDay)));
 }
 
+/** @param {Key} key */
+function attributesOf({ attributes, self_service: isSelfService }) {
+  const pairs = Object.entries(attributes).map(([name, value]) => [whereText(`${name}=${value}`), " "]);
+  return pairs.length > 0 && [pairs, isSelfService && "(self-service)"];
+}
+
 /** @param {Context} context @param {Client} client */
 function keysCard(context, client) {
   const rows = client.keys.map((key) =>
     h("li", { class: "key", "data-key": key.key },
-      h("div", { title: key.key }, withDetail(code(shortKey(key.key)), SOURCES[key.from])),
+      h("div", { title: key.key }, withDetail(withDetail(code(shortKey(key.key)), attributesOf(key)), SOURCES[key.from])),
       key.revoked
         ? badge("Revoked", "bad")
         : actionButton(context, "Revoke", () => revokeKey(context, client, key), { variant: "quiet", ariaLabel: `Revoke ${shortKey(key.key)}` })));

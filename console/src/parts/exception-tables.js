@@ -7,7 +7,7 @@ import { actionButton } from "../actions/dialog.js";
 import { endOverride, unblock } from "../actions/limits.js";
 import { dayAndClock, groupDigits, timeLeft } from "../format.js";
 import { apiText, code, muted, table, withDetail } from "./common.js";
-import { subjectLink } from "./names.js";
+import { subjectLink, whereText } from "./names.js";
 
 /** @type {Column<Block | Override>[]} */
 const END_AND_REASON = [
@@ -35,9 +35,9 @@ export function blocksTable(context, blocks) {
 
 /** @param {Context} context @param {Override[]} overrides @param {{ showsTenant: boolean }} options */
 export function overridesTable(context, overrides, { showsTenant }) {
-  return table(overrides, ({ subject, limit, until }) => [subject, limit, until], [
+  return table(overrides, ({ subject, limit, where, self_service: isSelfService, until }) => [subject, limit, where, isSelfService, until], [
     showsTenant && { title: "Tenant", cell: ({ subject }) => subjectLink(context, subject) },
-    { title: "Limit", cell: ({ limit }) => code(limit) },
+    { title: "Limit", cell: ({ limit, where, self_service: isSelfService }) => withDetail(withDetail(code(limit), where && whereText(where)), isSelfService && "Self-service") },
     { title: "Size", cell: (override) => withDetail(groupDigits(override.value), noEffect(override) || (override.is_covered && "After the temporary one")) },
     ...END_AND_REASON,
     context.status.can_change && {
@@ -45,7 +45,7 @@ export function overridesTable(context, overrides, { showsTenant }) {
       kind: "actions",
       // The API ends the override on top first, so one beneath it cannot be ended yet.
       cell: (override) => !override.is_covered && actionButton(context, "End", () => endOverride(context, override),
-        { variant: "quiet", ariaLabel: `End override of ${override.limit} for ${override.subject}` }),
+        { variant: "quiet", ariaLabel: `End override of ${override.limit}${override.where ? ` where ${override.where}` : ""} for ${override.subject}` }),
     },
   ]);
 }

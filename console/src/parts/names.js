@@ -3,7 +3,7 @@
 /** @import { Context, Source } from "../../types.js" */
 
 import { h } from "../dom.js";
-import { badge, muted } from "./common.js";
+import { badge, code, muted } from "./common.js";
 
 const TIER_PREFIX = "tier:";
 /** This name stands for all clients past a list's bound. A tenant of that name is `tenant:other`. */
@@ -43,6 +43,9 @@ export function subjectLink({ domain, link }, subject) {
 
 /** @param {string | null} tier */
 export const tierBadge = (tier) => (tier ? badge(tier) : muted("No tier"));
+
+/** Shows the values that `where` picks, with any hash cut as short as a key's. @param {string} where */
+export const whereText = (where) => code(where.replace(/sha256:[0-9a-f]{64}/g, shortKey));
 
 /** Shortens a key's hash to as much as the audit log shows. @param {string} key */
 export const shortKey = (key) => `${key.slice(0, "sha256:".length + 12)}…`;

@@ -41,12 +41,12 @@ export function verdict(context, client) {
 }
 
 /** @param {Context} context @param {Client} client @param {Cause} cause */
-function remedies(context, client, { remedies: names, limit: name, block }) {
+function remedies(context, client, { remedies: names, limit: name, where, block }) {
   const limit = client.preview_tier ? undefined : client.limits.find((other) => other.name === name);
   /** @type {Record<Remedy, [label: string, describe?: (() => Action) | null]>} */
   const actions = {
     reset: ["Reset usage", () => resetUsage(context, client, { name })],
-    override: ["Raise limit", limit && (() => overrideLimit(context, client, limit))],
+    override: ["Raise limit", limit && (() => overrideLimit(context, client, limit, where))],
     tier: ["Change tier", () => changeTier(context, client)],
     unblock: ["Unblock", block && (() => unblock(context, block))],
   };

@@ -1,6 +1,8 @@
 //! Handles the requests that change the directory.
 
-use axum::Json;
+use std::collections::BTreeMap;
+
+use axum::{Json, http::StatusCode};
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
@@ -8,13 +10,14 @@ use super::{
     names::Purpose,
     outcome::{ChangeResult, Topic},
     request::{AdminRequest, ApiError, JsonBody, Path},
+    tokens::Role,
 };
 use crate::{
     directory::{
         AuditEntry, Author, Block, CallTiers, ChangeError, Client, DirectoryRecord, Draft,
-        Override, TenantSettings, Unblock, tier_subject,
+        KeyAttributes, Override, OverrideTarget, TenantSettings, Unblock, tier_subject,
     },
-    policy::{Mistake, parse_day, parse_key, parse_timeout},
+    policy::{Mistake, Selector, parse_day, parse_key, parse_pairs, parse_timeout, write_pairs},
 };
 
 /// The response to a change, with one result for each record that changed.
@@ -152,66 +155,149 @@ pub async fn remove_tenant(
         .await
 }
 
-/// An API key, or `sha256:` and its hash, that is to be added or revoked.
+/// Attributes, either as an object or as text like `project=web`.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an object of strings, or a string like `project=web`")]
+enum Pairs {
+    Object(BTreeMap<String, Amount>),
+    Text(String),
+}
+
+impl Pairs {
+    fn into_text(self) -> String {
+        match self {
+            Self::Object(fields) => write_pairs(fields.into_iter().map(|(name, it)| (name, it.into_text()))),
+            Self::Text(text) => text,
+        }
+    }
+}
+
+/// An API key, or `sha256:` and its hash, that is to be added. Any attributes replace the key's.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct KeyBody {
+pub struct NewKeyBody {
     key: String,
+    attributes: Option<Pairs>,
     reason: Option<String>,
 }
 
 pub async fn add_key(
     request: AdminRequest,
     Path(tenant): Path<String>,
-    JsonBody(body): JsonBody<KeyBody>,
+    JsonBody(body): JsonBody<NewKeyBody>,
 ) -> ChangeResponse {
     let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
     let key = parse_key(body.key.trim())?;
+    let is_self_service = request.user.role == Role::SelfService;
+    let checked = |pairs: Pairs| KeyAttributes::new(key, parse_pairs(&pairs.into_text())?, is_self_service);
+    let attributes = body.attributes.map(checked).transpose()?;
     let author = request.author("key add", body.reason.as_deref())?;
-    change(&request, &author, Topic::KeyAdded(key), None, |draft| draft.add_key(tenant, key)).await
+    change(&request, &author, Topic::KeyAdded(key), None, |draft| {
+        if is_self_service {
+            draft.check_own_key(tenant, key, attributes.as_ref())?;
+        }
+        draft.add_key(tenant, key, attributes.as_ref()).map_err(ChangeError::from)
+    })
+    .await
+}
+
+/// An API key, or `sha256:` and its hash, that is to be revoked.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RevokedKeyBody {
+    key: String,
+    /// The key must be this tenant's, as when a customer has named it.
+    tenant: Option<String>,
+    reason: Option<String>,
 }
 
 pub async fn revoke_key(
     request: AdminRequest,
-    JsonBody(body): JsonBody<KeyBody>,
+    JsonBody(body): JsonBody<RevokedKeyBody>,
 ) -> ChangeResponse {
-    let key = request.pasted_key(&body.key)?;
+    let key = request.pasted_key(&body.key);
+    let key = match &body.tenant {
+        None => key?,
+        Some(tenant) => {
+            let subject = request.client_named(tenant, Purpose::Undo).await?;
+            let (domain, index) = (request.native_domain()?, request.index()?);
+            let is_own = |key: &_| index.owner(domain, *key).is_some_and(|it| it.subject == subject);
+            key.ok().filter(is_own).ok_or_else(|| {
+                ApiError::new(StatusCode::NOT_FOUND, format_args!("`{subject}` has no such key"))
+            })?
+        }
+    };
     let author = request.author("key revoke", body.reason.as_deref())?;
     change(&request, &author, Topic::KeyRevoked, None, |draft| draft.revoke_key(key)).await
 }
 
-/// A limit's new size, and how long it lasts if it is temporary.
+/// Says what an override is of. A self-service token can name only the tenant's own overrides.
+fn target_of(
+    request: &AdminRequest,
+    limit: String,
+    selector: Option<Pairs>,
+    self_service: bool,
+) -> Result<OverrideTarget, Mistake> {
+    let selector = selector.map(Pairs::into_text).or_else(|| request.parameters.r#where.clone());
+    Ok(OverrideTarget {
+        limit,
+        selector: selector.as_deref().map(Selector::parse).transpose()?,
+        is_self_service: self_service
+            || request.parameters.self_service
+            || request.user.role == Role::SelfService,
+    })
+}
+
+/// A limit's new size, the values that it is for, and how long it lasts if it is temporary.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OverrideBody {
     value: Amount,
+    r#where: Option<Pairs>,
     r#for: Option<String>,
+    #[serde(default)]
+    self_service: bool,
     reason: Option<String>,
 }
 
 pub async fn set_override(
     request: AdminRequest,
     Path((tenant, limit)): Path<(String, String)>,
-    JsonBody(OverrideBody { value, r#for, reason }): JsonBody<OverrideBody>,
+    JsonBody(body): JsonBody<OverrideBody>,
 ) -> ChangeResponse {
     let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
-    let author = request.author("override", reason.as_deref())?;
-    let new = Override::new(limit, value.into_text(), end_after(r#for.as_deref())?, author.reason);
-    change(&request, &author, Topic::Limit(&new.limit), Some(tenant), |draft| {
-        draft.set_override(tenant, new.clone())
+    let author = request.author("override", body.reason.as_deref())?;
+    let target = target_of(&request, limit, body.r#where, body.self_service)?;
+    let until = end_after(body.r#for.as_deref())?;
+    let new = Override::new(target, body.value.into_text(), until, author.reason);
+    change(&request, &author, Topic::Limit(&new.target), Some(tenant), |draft| {
+        if new.target.is_self_service {
+            draft.check_own_override(tenant, &new)?;
+        }
+        draft.set_override(tenant, new.clone()).map_err(ChangeError::from)
     })
     .await
+}
+
+/// Says which of a limit's overrides is to end. The query may say so in its place.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EndOverrideBody {
+    r#where: Option<Pairs>,
+    self_service: bool,
+    reason: Option<String>,
 }
 
 pub async fn end_override(
     request: AdminRequest,
     Path((tenant, limit)): Path<(String, String)>,
-    JsonBody(body): JsonBody<ReasonBody>,
+    JsonBody(body): JsonBody<EndOverrideBody>,
 ) -> ChangeResponse {
     let tenant = &*request.tenant_named(&tenant, Purpose::Undo).await?;
     let author = request.author("override end", body.reason.as_deref())?;
-    change(&request, &author, Topic::Limit(&limit), Some(tenant), |draft| {
-        draft.end_override(tenant, &limit)
+    let target = target_of(&request, limit, body.r#where, body.self_service)?;
+    change(&request, &author, Topic::Limit(&target), Some(tenant), |draft| {
+        draft.end_override(tenant, &target)
     })
     .await
 }

@@ -1,29 +1,50 @@
 //! Shows one client: its verdict, settings, keys, limits, usage and exceptions.
 
-use axum::Json;
+use std::collections::BTreeMap;
+
+use axum::{Json, http::StatusCode};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::{
-    exceptions::{of_block, of_override},
+    Admin,
+    exceptions::{of_block, of_overrides},
+    limits::describe_limit,
     names::{Purpose, ResolvedClient},
     recent_calls::RecentCalls,
     request::{AdminRequest, ApiError, Path},
+    self_service,
     tenants::source,
+    tokens::Role,
     verdict::{ClientVerdict, Evidence},
 };
 use crate::{
-    counters::{Cause, Fit},
-    decision::{Account, AccountLimit, Attributes},
+    decision::{Account, AccountLimit, Attributes, DecideError},
     directory::{Baseline, Client, DirectoryRecord, PinnedTenant, TenantIndex},
-    policy::{Domain, KeyHash, Origin, Tenant, attribute::TIER},
+    policy::{Domain, KeyHash, PerValue, Tenant, ValueForm, attribute::TIER},
 };
 
+/// These are the parameters of the route.
+pub const QUERY: &[&str] = &["tier", "revoked_key", "count"];
 const MAX_REFUSAL_ROWS: usize = 20;
 
 /// Gives the attributes of a call that brings this tier and nothing else.
 fn with_tier(tier: Option<&str>) -> Attributes<'_> {
     tier.map(|tier| (TIER, tier)).into_iter().collect()
+}
+
+/// Gives the client's limits with their usage, also by value, and the error if the store fails.
+async fn read_limits<'a>(
+    request: &AdminRequest,
+    account: &Account<'a>,
+    record: &DirectoryRecord,
+) -> (Vec<AccountLimit<'a>>, Option<DecideError>) {
+    let Admin { limiter, history, .. } = &*request.admin;
+    let (mut limits, mut error) = account.limits(limiter).await;
+    if error.is_none() && request.admin.check_store().is_ok() {
+        error = account.add_values(limiter, history, record, &mut limits).await.err().map(Into::into);
+    }
+    (limits, error)
 }
 
 pub async fn show(
@@ -41,6 +62,10 @@ pub async fn show(
     let is_asked = |key: &KeyHash| Some(key.short()) == request.parameters.revoked_key;
     let revoked_key = revoked_key.or_else(|| record.revoked.iter().copied().find(is_asked));
     let name = if let Client::Tenant(name) = client { Some(name) } else { None };
+    let is_self_service = request.user.role == Role::SelfService;
+    if is_self_service && name.is_none() {
+        return Err(ApiError::new(StatusCode::FORBIDDEN, self_service::MAY_ONLY));
+    }
     let baseline = Baseline::of(domain, Client::tenant_named(&subject), &record);
     let policy_entry = baseline.policy_entry.filter(|_| name.is_some());
     let calls_bring_tier = name.is_some() && baseline.tier.is_none() && !domain.tiers.is_empty();
@@ -50,7 +75,7 @@ pub async fn show(
     let recent = recent.unwrap_or_default();
     let (attributes, pinned) = (with_tier(recent.tier.as_deref()), PinnedTenant::default());
     let account = Account::new(limiter, domain, client, (&attributes, &pinned));
-    let (limits, usage_error) = account.limits(limiter).await;
+    let (limits, usage_error) = read_limits(&request, &account, &record).await;
     let is_listed = name.is_some_and(|name| index.is_listed(domain, name));
     let is_known = is_listed || recent.shows_activity(&record, &limits);
     let verdict = ClientVerdict::new(&Evidence {
@@ -74,13 +99,18 @@ pub async fn show(
 
     let preview = asked_tier.filter(|&tier| calls_bring_tier && Some(tier) != account.tier());
     let (attributes, pinned) = (with_tier(preview), PinnedTenant::default());
-    let limits = match preview {
-        Some(_) => {
-            Account::new(limiter, domain, client, (&attributes, &pinned)).limits(limiter).await.0
-        }
+    let previewed = preview.map(|_| Account::new(limiter, domain, client, (&attributes, &pinned)));
+    let limits = match &previewed {
+        Some(previewed) => read_limits(&request, previewed, &record).await.0,
         None => limits,
     };
     let limits = limits.iter().filter(|_| !account.is_exempt());
+    let limits = limits.filter(|limit| !is_self_service || self_service::may_see(limit));
+    let limits = limits.map(|limit| {
+        let baseline = Baseline { policy_entry, ..baseline };
+        describe_limit(previewed.as_ref().unwrap_or(&account), limit, baseline, request.count())
+    });
+    let limits = limits.collect_vec();
 
     let has_tier = record.own_tier(domain).is_some();
     let is_brought =
@@ -93,9 +123,7 @@ pub async fn show(
     let call_tier = call_tier.and_then(|tier| domain.tier_names.find(tier));
     let mut notes = notes(&record, baseline.or_tier(call_tier));
     notes.extend(usage_error.map(|error| format!("Its usage cannot be read: {error}.")));
-    let overrides = (0..record.overrides.len())
-        .map(|position| of_override(domain, &subject, &record, position));
-    Ok(Json(json!({
+    let description = json!({
         "client": subject,
         "is_tenant": name.is_some(),
         "is_listed": is_listed,
@@ -118,13 +146,14 @@ pub async fn show(
             "from": source(record.cycle_day.is_some(), calendar.cycle_day != usual.cycle_day),
         },
         "keys": keys(domain, &record, policy_entry),
-        "limits": limits.map(|limit| describe_limit(&account, limit, policy_entry)).collect_vec(),
-        "overrides": overrides.collect_vec(),
+        "limits": limits,
+        "overrides": of_overrides(domain, &subject, &record),
         "blocks": blocks(domain, &index, client, &account),
         "refusals": recent.refusals[..recent.refusals.len().min(MAX_REFUSAL_ROWS)],
         "unreadable": unreadable.into_iter().flatten().collect_vec(),
         "notes": notes,
-    })))
+    });
+    Ok(Json(if is_self_service { self_service::view_of(description) } else { description }))
 }
 
 /// Lists the client's own blocks, those of the networks that it lies in, and those of its tier
@@ -151,37 +180,26 @@ fn keys(domain: &Domain, record: &DirectoryRecord, policy_entry: Option<&Tenant>
     let in_policy = in_policy.sorted_by_key(|key| key.0);
     let keys = record.keys.iter().chain(in_policy).chain(&record.revoked).unique().map(|key| {
         let from = source(record.keys.contains(key) || !domain.keys.contains_key(key), true);
-        json!({ "key": key.to_string(), "from": from, "revoked": record.revoked.contains(key) })
+        json!({
+            "key": key.to_string(),
+            "from": from,
+            "revoked": record.revoked.contains(key),
+            "attributes": attributes(domain, record, *key),
+            "self_service": record.attributes_of(*key).is_some_and(|it| it.self_service),
+        })
     });
     keys.collect()
 }
 
-fn describe_limit(
-    account: &Account<'_>,
-    AccountLimit { origin, rule, shadow, state }: &AccountLimit<'_>,
-    policy_entry: Option<&Tenant>,
-) -> Value {
-    let as_written = policy_entry.and_then(|tenant| tenant.limits.get(rule.number));
-    let is_overridden = matches!(origin, Origin::Tenant(_)) && as_written != Some(rule);
-    let usage = state.map(|state| {
-        json!({
-            "used": state.reading.used,
-            "reset_after_ms": state.reading.full_in,
-            "exceeded": state.reading.fit != Fit::Now,
-            "in_cooldown": state.reading.fit != Fit::Now && state.reading.cause == Cause::Cooldown,
-            "retry_after_ms": state.wait(),
-        })
+/// Gives a key's attributes in the policy and the directory, with the hash in place of a secret.
+fn attributes(domain: &Domain, record: &DirectoryRecord, key: KeyHash) -> BTreeMap<String, String> {
+    let in_policy = domain.keys.get(&key).into_iter().flat_map(|key| &key.attributes);
+    let in_policy = in_policy.map(|(name, text)| {
+        let name = name.to_ascii_lowercase();
+        let shown = PerValue { attribute: &name, text, form: ValueForm::Exact }.shown().into_owned();
+        (name, shown)
     });
-    json!({
-        "name": &*rule.name,
-        "sentence": rule.to_string(),
-        "from": if is_overridden { "override".to_owned() } else { origin.to_string() },
-        "shared": rule.shared,
-        "can_reset": account.can_reset(rule),
-        "shadow": shadow,
-        "size": rule.limit.size(),
-        "usage": usage,
-    })
+    in_policy.chain(record.attributes_of(key).into_iter().flat_map(|it| it.attributes.clone())).collect()
 }
 
 /// Says which parts of the record have no effect, and why.
@@ -196,11 +214,11 @@ fn notes(record: &DirectoryRecord, baseline: Baseline<'_>) -> Vec<String> {
             };
             format!("The policy no longer has its tier `{tier}`, so it gets {instead}.")
         });
-    let applied = record.overrides.iter().zip(baseline.apply_in_order(&record.overrides));
+    let applied = record.overrides.iter().zip(baseline.apply(&record.overrides).effects);
     let idle = applied.filter_map(|(it, rule)| {
         Some(format!(
-            "The override of `{}` has no effect, since {}.",
-            it.limit,
+            "The override of {} has no effect, since {}.",
+            it.target,
             rule.err()?.cause()
         ))
     });

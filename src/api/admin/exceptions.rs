@@ -1,32 +1,36 @@
 //! Lists overrides and blocks, each with whose it is and whether it has an effect.
 
 use axum::Json;
+use foldhash::HashMap;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::request::{AdminRequest, ApiError};
 use crate::{
-    directory::{Baseline, Block, Client, DirectoryRecord, IdleException, Override},
-    policy::Domain,
+    directory::{Baseline, Block, Client, DirectoryRecord, IdleException, NoEffect, Override},
+    policy::{Domain, Selector},
 };
 
-/// Describes the override at this position in a record whose ended exceptions have been left out.
-pub fn of_override(
-    domain: &Domain,
-    subject: &str,
-    record: &DirectoryRecord,
-    position: usize,
-) -> Value {
-    let Override { limit, value, until, reason, .. } = &record.overrides[position];
-    let applied = Baseline::of(domain, Client::tenant_named(subject), record)
-        .apply_in_order(&record.overrides);
-    let no_effect = applied[position].as_ref().err().map(|why| why.cause());
-    let is_covered = record.overrides[position + 1..].iter().any(|it| it.is_of(domain, limit));
-    json!({
-        "subject": subject, "limit": limit, "value": value, "until": until, "reason": reason,
-        "is_covered": is_covered, "no_effect": no_effect,
-    })
+/// Describes each override of a record whose ended exceptions have been left out.
+pub fn of_overrides(domain: &Domain, subject: &str, record: &DirectoryRecord) -> Vec<Value> {
+    let applied = Baseline::of(domain, Client::tenant_named(subject), record).apply(&record.overrides);
+    let overrides = record.overrides.iter().zip(applied.effects).enumerate();
+    let described = overrides.map(|(position, (Override { target, value, until, reason, .. }, rule))| {
+        let later = &record.overrides[position + 1..];
+        json!({
+            "subject": subject,
+            "limit": target.limit,
+            "where": target.selector.as_ref().map(Selector::to_string),
+            "self_service": target.is_self_service,
+            "value": value,
+            "until": until,
+            "reason": reason,
+            "is_covered": later.iter().any(|it| it.target.is(domain, target)),
+            "no_effect": rule.err().map(NoEffect::cause),
+        })
+    });
+    described.collect()
 }
 
 pub fn of_block(domain: &Domain, subject: &str, block: &Block) -> Value {
@@ -51,7 +55,7 @@ struct ExceptionRef<'a> {
 fn page<'a>(
     found: impl Iterator<Item = ExceptionRef<'a>>,
     request: &AdminRequest,
-    describe: impl Fn(ExceptionRef<'a>) -> Value,
+    describe: impl FnMut(ExceptionRef<'a>) -> Value,
 ) -> (usize, Vec<Value>) {
     let skip = request.parameters.skip as usize;
     let found = found.collect_vec();
@@ -74,11 +78,14 @@ pub async fn list(request: AdminRequest) -> Result<Json<Value>, ApiError> {
 
         let overrides = records.iter().flat_map(|(subject, record)| {
             let all = record.overrides.iter().enumerate();
-            let sought = all.filter(|(_, it)| is_sought([subject, &it.limit, &it.reason]));
+            let sought = all.filter(|(_, it)| is_sought([subject, &it.target.to_cell(), &it.reason]));
             sought.map(|(position, it)| ExceptionRef { until: it.until, subject, record, position })
         });
-        let (total_overrides, overrides) =
-            page(overrides, &request, |it| of_override(domain, it.subject, it.record, it.position));
+        let mut described = HashMap::default();
+        let (total_overrides, overrides) = page(overrides, &request, |it| {
+            let of_subject = || of_overrides(domain, it.subject, it.record);
+            described.entry(it.subject).or_insert_with(of_subject)[it.position].take()
+        });
         let blocks = records.iter().flat_map(|(subject, record)| {
             let sought = record.blocks.iter().enumerate().filter(|(_, it)| {
                 is_sought([subject, it.endpoint.as_deref().unwrap_or_default(), &it.reason])

@@ -12,8 +12,10 @@ use axum::{
 use super::{
     Admin,
     request::{ApiError, is_change},
-    tokens::WRONG_TOKEN_GAP,
+    self_service,
+    tokens::{AdminUser, Role, WRONG_TOKEN_GAP},
 };
+use crate::{compat::{AnyDomain, Policy}, policy::lowercase};
 
 /// This route changes nothing. It is a POST because what is sought may be an API key, which no URL
 /// may hold.
@@ -44,13 +46,47 @@ pub async fn guard(
         let error = ApiError::new(StatusCode::UNAUTHORIZED, "the admin token is missing or wrong");
         return Ok(([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response());
     };
-    if !user.can_change && is_change(request.method()) && request.uri().path() != SEARCH_PATH {
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "this token may only read"));
+    let (method, path) = (request.method(), request.uri().path());
+    let refusal = match user.role {
+        Role::Full => None,
+        Role::Read => (is_change(method) && path != SEARCH_PATH).then_some("this token may only read"),
+        Role::SelfService => (!self_service::may_use(method, path)).then_some(self_service::MAY_ONLY),
+    };
+    if let Some(cause) = refusal {
+        return Err(ApiError::new(StatusCode::FORBIDDEN, cause));
     }
-    request.extensions_mut().insert(user.clone());
+    request.extensions_mut().insert(user);
     // The handler has a task of its own, so that a caller that leaves cannot cut a change short.
     let response = tokio::spawn(next.run(request)).await?;
     let headers =
         [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
     Ok((headers, response).into_response())
+}
+
+impl AdminUser {
+    /// Says whether the user may know of this domain.
+    pub fn sees(&self, domain: &str) -> bool {
+        self.domain.as_deref().is_none_or(|own| lowercase(own) == lowercase(domain))
+    }
+
+    /// Finds the domain that a request is about. For a token that is narrowed to one, no error
+    /// tells which others there are.
+    pub fn choose_domain<'a>(
+        &self,
+        policy: &'a Policy,
+        asked: Option<&str>,
+    ) -> Result<&'a AnyDomain, ApiError> {
+        let Some(own) = self.domain.as_deref() else {
+            let chosen = policy.choose_domain(asked);
+            return chosen.map_err(|mistake| ApiError::new(StatusCode::NOT_FOUND, mistake));
+        };
+        if asked.is_some_and(|asked| !self.sees(asked)) {
+            let cause = format!("this token is only for the domain `{own}`");
+            return Err(ApiError::new(StatusCode::FORBIDDEN, cause));
+        }
+        policy.domain(own).ok_or_else(|| {
+            let cause = format!("this token is for the domain `{own}`, which the policy lacks");
+            ApiError::new(StatusCode::NOT_FOUND, cause)
+        })
+    }
 }

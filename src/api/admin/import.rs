@@ -88,10 +88,13 @@ impl ImportProgress {
         let Some(entry) = index.of_tenant(&row.tenant) else { return };
         let call_tier = call_tiers.get(&*entry.subject).copied();
         let baseline = Baseline::of(domain, &row.tenant, &entry.record).or_tier(call_tier);
-        for lasting in entry.record.overrides.iter().filter(|it| it.until.is_none()) {
-            if row.limits.iter().any(|(name, _)| lasting.is_of(domain, name)) {
-                self.idle_overrides += usize::from(baseline.apply_alone(lasting).is_err());
-                self.lowering_overrides += usize::from(baseline.is_held_back_by(lasting));
+        let lasting = entry.record.overrides.iter().filter(|it| it.until.is_none());
+        for (it, rule) in lasting.clone().zip(baseline.apply(lasting).effects) {
+            if row.limits.iter().any(|(target, _)| it.target.is(domain, target)) {
+                self.idle_overrides += usize::from(rule.is_err());
+                // An override of some values, or from self-service, is mostly meant to lower.
+                let is_whole = it.target.selector.is_none() && !it.target.is_self_service;
+                self.lowering_overrides += usize::from(is_whole && baseline.is_held_back_by(it));
             }
         }
     }

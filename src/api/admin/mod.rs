@@ -12,6 +12,7 @@ mod exceptions;
 mod export;
 mod guard;
 mod import;
+mod limits;
 mod names;
 mod outcome;
 mod pasted_key;
@@ -19,6 +20,7 @@ mod policy;
 mod recent_calls;
 mod request;
 mod reset;
+mod self_service;
 mod state;
 mod tenants;
 mod tokens;
@@ -39,7 +41,7 @@ use axum::{
 use self::{
     doctor::Doctor,
     guard::{API_IS_OFF, SEARCH_PATH, guard},
-    request::{ApiError, QueryNames},
+    request::{ApiError, ChangeQueryNames, QueryNames},
 };
 pub use self::{
     import::ImportProgress,
@@ -69,7 +71,7 @@ pub fn routes(admin: Admin) -> Router {
         .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))
-        .route("/clients/{client}", view(client::show, &["tier", "revoked_key"]))
+        .route("/clients/{client}", view(client::show, client::QUERY))
         .route("/clients/{client}/reset", post(reset::reset))
         .route(
             "/tenants",
@@ -77,7 +79,7 @@ pub fn routes(admin: Admin) -> Router {
         )
         .route(
             "/tenants/{tenant}",
-            view(client::show, &["tier", "revoked_key"])
+            view(client::show, client::QUERY)
                 .patch(changes::set_tenant)
                 .delete(changes::remove_tenant),
         )
@@ -85,7 +87,7 @@ pub fn routes(admin: Admin) -> Router {
         .route("/keys/revoke", post(changes::revoke_key))
         .route(
             "/tenants/{tenant}/overrides/{limit}",
-            put(changes::set_override).delete(changes::end_override),
+            put(changes::set_override).delete(changes::end_override.layer(Extension(ChangeQueryNames(&["where", "self_service"])))),
         )
         .route("/block", post(changes::block))
         .route("/unblock", post(changes::unblock))

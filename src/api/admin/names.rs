@@ -135,7 +135,7 @@ impl AdminRequest {
     }
 
     fn domain_with_key(&self, key: KeyHash) -> Option<&str> {
-        let mut domains = self.active.policy.native_domains();
+        let mut domains = self.active.policy.native_domains().filter(|it| self.user.sees(&it.name));
         let found = domains.find(|domain| {
             let index = self.admin.directory.indexes.of(&domain.name);
             domain.keys.contains_key(&key) || index.is_some_and(|it| it.with_key(key).is_some())

@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::words::{moment, until};
 use crate::{
     directory::{
-        AuditEntry, Baseline, Client, Direction, DirectoryRecord, Override, TIER_PREFIX,
+        AuditEntry, Baseline, Client, Direction, DirectoryRecord, NoEffect, Override, OverrideTarget, TIER_PREFIX,
         TenantIndex, gives_more, tier_subject,
     },
-    policy::{AccessList, Domain, KeyHash, Rule},
+    policy::{AccessList, Domain, KeyHash, Rule, SizeSource, write_pairs},
 };
 
 /// An entry of the audit log, as the caller who made it gets it.
@@ -30,7 +30,7 @@ pub enum Topic<'a> {
     Removal,
     KeyAdded(KeyHash),
     KeyRevoked,
-    Limit(&'a str),
+    Limit(&'a OverrideTarget),
     Block,
     Unblock,
     Reset,
@@ -84,8 +84,10 @@ impl ChangedSubject<'_> {
             Topic::Removal => vec![format!("`{subject}` is no longer listed, and has no keys.")],
             // Another tenant, which had revoked the key, may have forgotten it.
             Topic::KeyAdded(key) if !self.after.keys.contains(&key) => return Vec::new(),
-            Topic::KeyAdded(_) => {
-                vec![format!("Calls with this key count as those of `{subject}`.")]
+            Topic::KeyAdded(key) => {
+                let attributes = self.after.attributes_of(key);
+                let with = attributes.map(|it| format!(", with `{}`", write_pairs(&it.attributes)));
+                vec![format!("Calls with this key count as those of `{subject}`{}.", with.unwrap_or_default())]
             }
             Topic::KeyRevoked => {
                 let instead = if self.domain.unknown_keys_are_clients {
@@ -97,8 +99,8 @@ impl ChangedSubject<'_> {
                     "Calls with this key no longer count as those of `{subject}`. {instead}"
                 )]
             }
-            Topic::Limit(limit) => {
-                self.limit(limit).into_iter().chain(self.direction_by_calls()).collect()
+            Topic::Limit(target) => {
+                self.limit(target).into_iter().chain(self.direction_by_calls()).collect()
             }
             Topic::Block | Topic::Unblock | Topic::Reset => Vec::new(),
         };
@@ -198,14 +200,17 @@ impl ChangedSubject<'_> {
         let baseline = self.baseline().or_tier(self.call_tier);
         let ended = self.before.overrides_ended_in(&self.after).map(|it| {
             format!(
-                "Its override of `{}` to {} has ended, since it now gets more without it.",
-                it.limit, it.value
+                "Its override of {} to {} has ended, since it now gets more without it.",
+                it.target, it.value
             )
         });
         let overrides = &self.after.overrides;
-        let kept = overrides.iter().zip(baseline.apply_in_order(overrides)).map(|(it, rule)| {
-            let start = format!("Its override of `{}` to {}", it.limit, it.value);
-            match rule.and_then(|_| baseline.rule(&it.limit)) {
+        let kept = overrides.iter().zip(baseline.apply(overrides).effects);
+        // There may be hundreds for single values, so those are named only if they do not hold.
+        let kept = kept.filter(|(it, rule)| it.target.selector.is_none() || rule.is_err());
+        let kept = kept.map(|(it, rule)| {
+            let start = format!("Its override of {} to {}", it.target, it.value);
+            match rule.and_then(|_| baseline.size_of(&it.target, [])) {
                 Ok(_) if !baseline.is_tier_known() => format!("{start} stays."),
                 Ok(usual) => format!("{start} stays, in place of {}.", usual.short_form()),
                 Err(why) => format!("{start} has no effect, since {}.", why.cause()),
@@ -213,7 +218,9 @@ impl ChangedSubject<'_> {
         });
         let of_tier = Baseline { policy_entry: None, ..baseline };
         let own = baseline.policy_entry.into_iter().flat_map(|tenant| tenant.limits.rules());
-        let own = own.filter(|rule| overrides.iter().all(|it| !it.is_of(domain, &rule.name)));
+        let own = own.filter(|rule| {
+            overrides.iter().all(|it| !it.target.is(domain, &OverrideTarget::whole(&rule.name)))
+        });
         let lower = own.filter_map(|rule| {
             let usual = of_tier.rule(&rule.name).ok().filter(|usual| gives_more(usual, rule))?;
             let [own, usual] = [rule, usual].map(Rule::short_form);
@@ -222,16 +229,15 @@ impl ChangedSubject<'_> {
         ended.chain(kept).chain(lower).collect()
     }
 
-    /// Gives the sizes of one limit from now on, as its temporary overrides run out.
-    fn limit(&self, limit: &str) -> Vec<String> {
-        let subject = self.subject;
+    /// Gives the sizes of one target from now on, as its temporary overrides run out.
+    fn limit(&self, target: &OverrideTarget) -> Vec<String> {
+        let Self { domain, subject, .. } = *self;
         let baseline = self.baseline();
-        let timeline = self.after.timeline(baseline, limit);
+        let timeline = self.after.timeline(baseline, target);
         let Some((now, _)) = timeline.first() else {
-            return vec![format!("`{subject}` has no limit `{limit}`.")];
+            return vec![format!("`{subject}` has no limit `{}`.", target.limit)];
         };
-        let is_lasting = |it: &Override| it.until.is_none() && it.is_of(self.domain, limit);
-        let has_lasting = self.after.overrides.iter().any(is_lasting);
+        let has_lasting = timeline.last().is_some_and(|(rule, _)| rule.source != SizeSource::Policy);
         let mut steps = timeline.iter().map(|(rule, end)| match end {
             Some(end) => format!("{} until {}", rule.short_form(), moment(*end)),
             None if !has_lasting && baseline.tier.is_none() && self.domain.tiers.len() > 1 => {
@@ -239,12 +245,33 @@ impl ChangedSubject<'_> {
             }
             None => rule.short_form(),
         });
-        let sizes = format!("For `{subject}`, `{}` is {}.", now.name, steps.join(", then "));
-        let was = baseline.overridden(limit, &self.before.overrides);
-        let afresh = was.is_ok_and(|was| was.counter != now.counter && !now.unlimited);
-        let afresh =
-            afresh.then(|| "Its period has changed, so what was used does not carry over.".into());
-        [sizes].into_iter().chain(afresh).collect()
+        let named = OverrideTarget { limit: now.name.to_string(), ..target.clone() };
+        let sizes = format!("For `{subject}`, {named} is {}.", steps.join(", then "));
+        let was = baseline.size_of(target, &self.before.overrides);
+        let of_limit = self.after.overrides.iter().filter(|it| it.target.is_of(domain, &now.name));
+        let applied = baseline.apply(of_limit);
+        let in_force = applied.rules.first().unwrap_or(now);
+        let remarks = [
+            (
+                was.is_ok_and(|was| was.counter != now.counter && !now.unlimited),
+                "Its period has changed, so what was used does not carry over.",
+            ),
+            (
+                now.source == SizeSource::SelfService && !target.is_self_service,
+                "It has lowered the limit to that itself, through self-service.",
+            ),
+            (
+                target.selector.is_none() && in_force.by_value.is_some(),
+                "Some of its values have sizes of their own.",
+            ),
+            (
+                applied.effects.contains(&Err(NoEffect::OtherPeriod)),
+                "Its overrides for single values or from self-service have no effect while their \
+                 period differs from the limit's.",
+            ),
+        ];
+        let remarks = remarks.into_iter().filter(|&(holds, _)| holds).map(|(_, it)| it.to_owned());
+        [sizes].into_iter().chain(remarks).collect()
     }
 
     /// Names the blocks and the `deny` list, as far as they apply to the subject.

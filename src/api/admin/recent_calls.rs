@@ -49,7 +49,10 @@ impl RecentCalls {
     pub fn shows_activity(&self, record: &DirectoryRecord, limits: &[AccountLimit<'_>]) -> bool {
         let mut own =
             limits.iter().filter(|limit| !limit.rule.shared || !limit.rule.options.per.is_empty());
-        let has_usage = own.any(|limit| limit.state.is_some_and(|state| state.reading.used > 0));
+        let has_usage = own.any(|limit| {
+            let by_value = limit.by_value.iter().filter_map(|value| value.state);
+            by_value.chain(limit.state).any(|state| state.reading.used > 0)
+        });
         has_usage || !record.is_empty() || self.tier.is_some() || !self.refusals.is_empty()
     }
 }

@@ -60,6 +60,7 @@ impl From<ChangeError> for ApiError {
             ChangeError::Mistake(_) => StatusCode::BAD_REQUEST,
             ChangeError::NotFound(_) => StatusCode::NOT_FOUND,
             ChangeError::Exists(_) => StatusCode::CONFLICT,
+            ChangeError::Forbidden(_) => StatusCode::FORBIDDEN,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
@@ -95,6 +96,8 @@ pub struct QueryParameters {
     pub list: TopList,
     pub format: ExportFormat,
     reason: String,
+    pub r#where: Option<String>,
+    pub self_service: bool,
     pub search: String,
     pub after: Option<String>,
     tier: Option<String>,
@@ -107,12 +110,18 @@ pub struct QueryParameters {
 #[derive(Clone, Copy)]
 pub struct QueryNames(pub &'static [&'static str]);
 
+/// The parameters that a change takes beside `domain` and `reason`.
+#[derive(Clone, Copy)]
+pub struct ChangeQueryNames(pub &'static [&'static str]);
+
 /// Refuses a parameter that the route does not take. If it were ignored, the request would look
 /// like a success.
 fn check_query(parts: &Parts) -> Result<(), ApiError> {
     let of_view = parts.extensions.get::<QueryNames>().filter(|_| !is_change(&parts.method));
     let known = of_view.map_or(&["reason"][..], |names| names.0);
-    let mut given = query::<Vec<(String, String)>>(parts)?.into_iter().map(|(name, _)| name);
+    let of_change = parts.extensions.get::<ChangeQueryNames>().map_or(&[][..], |names| names.0);
+    let given = query::<Vec<(String, String)>>(parts)?.into_iter().map(|(name, _)| name);
+    let mut given = given.filter(|name| !of_change.contains(&&**name));
     let Some(name) = given.find(|name| name != "domain" && !known.contains(&&**name)) else {
         return Ok(());
     };
@@ -143,7 +152,7 @@ pub struct AdminRequest {
     pub admin: Arc<Admin>,
     pub active: Arc<ActivePolicy>,
     pub parameters: QueryParameters,
-    user: AdminUser,
+    pub user: AdminUser,
     domain: usize,
 }
 
@@ -154,10 +163,8 @@ impl FromRequestParts<Arc<Admin>> for AdminRequest {
         check_query(parts)?;
         let parameters: QueryParameters = query(parts)?;
         let active = admin.active.load_full();
-        let domain = active.policy.choose_domain(parameters.domain.as_deref());
-        let domain =
-            domain.map_err(|mistake| ApiError::new(StatusCode::NOT_FOUND, mistake))?.number();
         let user = parts.extensions.get::<AdminUser>().expect("the guard has let it in").clone();
+        let domain = user.choose_domain(&active.policy, parameters.domain.as_deref())?.number();
         Ok(Self { admin: Arc::clone(admin), active, parameters, user, domain })
     }
 }

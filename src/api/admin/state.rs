@@ -17,7 +17,7 @@ pub struct Admin {
     pub backend: Backend,
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
-    pub tokens: Tokens,
+    pub tokens: Arc<Tokens>,
 }
 
 impl Admin {

@@ -11,10 +11,12 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
-use crate::policy::{KeyHash, files, parse_key};
+use crate::policy::{KeyHash, files, lowercase, parse_key};
 
 /// A right token is never kept waiting, so its length is what keeps it from being guessed.
 const MIN_TOKEN_CHARS: usize = 16;
@@ -22,18 +24,46 @@ const MIN_TOKEN_CHARS: usize = 16;
 const WRONG_TOKEN_BURST: u32 = 10;
 pub(super) const WRONG_TOKEN_GAP: Duration = Duration::from_secs(1);
 
+/// What a token may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Read,
+    Full,
+    /// It acts for tenants, and can give them no more than operators have.
+    SelfService,
+}
+
+impl Role {
+    const ALL: [Self; 3] = [Self::Read, Self::Full, Self::SelfService];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Full => "full",
+            Self::SelfService => "self-service",
+        }
+    }
+}
+
 /// The holder of an admin token, by the name that the audit log shows.
 #[derive(Clone)]
 pub struct AdminUser {
     pub name: Arc<str>,
-    pub can_change: bool,
+    pub role: Role,
+    /// The token is narrowed to this domain.
+    pub domain: Option<Arc<str>>,
 }
+
+/// The tokens are held as hashes, so that the time of a look-up tells nothing of them.
+type Users = HashMap<KeyHash, AdminUser>;
 
 /// The admin tokens. With none, the admin API is off.
 #[derive(Default)]
 pub struct Tokens {
-    /// The tokens are held as hashes, so that the time of a look-up tells nothing of them.
-    users: HashMap<KeyHash, AdminUser>,
+    given: Users,
+    in_file: ArcSwap<Users>,
+    /// This says why the file did not load when it was last read.
+    problem: Mutex<Option<String>>,
     /// By this time, the wrong tokens so far will have been forgiven.
     forgiven_at: Mutex<Option<Instant>>,
 }
@@ -46,50 +76,78 @@ fn check_length(token: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Reads one line of a file of tokens. No error may show any of it, since it holds a token.
+fn parse_line(line: &str) -> anyhow::Result<(KeyHash, AdminUser)> {
+    const FORM: &str = "write a name, then `read`, `full` or `self-service`, then the token, and \
+                        then if you like `domain=NAME`";
+    let words = line.split_whitespace().collect_vec();
+    let [name, role, ref rest @ ..] = words[..] else { bail!(FORM) };
+    let role = Role::ALL.into_iter().find(|it| it.name() == lowercase(role).replace('_', "-"));
+    let (domains, tokens): (Vec<&str>, Vec<&str>) =
+        rest.iter().partition(|word| lowercase(word).starts_with("domain="));
+    let domains = domains.iter().filter_map(|word| Some(word.split_once('=')?.1)).collect_vec();
+    let (Some(role), &[token], [] | [_]) = (role, &tokens[..], &domains[..]) else { bail!(FORM) };
+    ensure!(
+        domains.iter().all(|name| !name.is_empty() && !name.contains([',', '*', '"'])),
+        "`domain=` takes the name of one domain; give each domain a token of its own"
+    );
+    ensure!(token.is_ascii(), "this token is not ASCII, so it cannot be sent in a header");
+    let hash = parse_key(token)?;
+    check_length(token)?;
+    Ok((hash, AdminUser { name: name.into(), role, domain: domains.first().map(|&it| it.into()) }))
+}
+
 impl Tokens {
     pub fn is_empty(&self) -> bool {
-        self.users.is_empty()
+        self.given.is_empty() && self.in_file.load().is_empty()
     }
 
     /// Adds a token that may both read and change.
     pub fn add_full(&mut self, name: &str, token: &str) -> anyhow::Result<()> {
         check_length(token.trim())?;
-        let user = AdminUser { name: name.into(), can_change: true };
-        self.users.insert(KeyHash::of(token.trim().as_bytes()), user);
+        let user = AdminUser { name: name.into(), role: Role::Full, domain: None };
+        self.given.insert(KeyHash::of(token.trim().as_bytes()), user);
         Ok(())
     }
 
-    /// Adds the tokens of a file. No error may show a line, since it holds a token.
-    pub fn add_file(&mut self, file: &Path) -> anyhow::Result<()> {
+    /// Takes the file's tokens in place of those that it had, and counts them. If it does not load,
+    /// those stay.
+    pub fn load_file(&self, file: &Path) -> anyhow::Result<usize> {
+        let users = self.read_file(file);
+        *self.problem.lock() = users.as_ref().err().map(|error| format!("{error:#}"));
+        metrics::gauge!("weir_admin_tokens_load_ok").set(u8::from(users.is_ok()));
+        let users = Arc::new(users?);
+        self.in_file.store(Arc::clone(&users));
+        Ok(users.len())
+    }
+
+    fn read_file(&self, file: &Path) -> anyhow::Result<Users> {
         let text = files::read(file)
             .map_err(|problem| anyhow::anyhow!("{}: {}", file.display(), problem.cause))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim_start().starts_with('#'));
-        let before = self.users.len();
+        let mut users = Users::default();
         for (number, line) in lines.filter(|(_, line)| !line.trim().is_empty()) {
             let place = || format!("{}:{number}", file.display());
-            let (name, can_change, token) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-                [name, role, token] if role.eq_ignore_ascii_case("full") => (name, true, token),
-                [name, role, token] if role.eq_ignore_ascii_case("read") => (name, false, token),
-                _ => bail!("{}: write a name, then `read` or `full`, then the token", place()),
-            };
-            if !token.is_ascii() {
-                bail!("{}: this token is not ASCII, so it cannot be sent in a header", place());
-            }
-            let hash = parse_key(token).with_context(place)?;
-            check_length(token).with_context(place)?;
-            if self.users.insert(hash, AdminUser { name: name.into(), can_change }).is_some() {
+            let (hash, user) = parse_line(line).with_context(place)?;
+            if users.insert(hash, user).is_some() || self.given.contains_key(&hash) {
                 bail!("{}: this token is given twice; give each name its own", place());
             }
         }
-        if self.users.len() == before {
+        if users.is_empty() {
             bail!("{} holds no token; write a line like `support full SECRET`", file.display());
         }
-        Ok(())
+        Ok(users)
     }
 
-    pub(super) fn find(&self, token: &str) -> Option<&AdminUser> {
-        self.users.get(&KeyHash::of(token.trim().as_bytes()))
+    /// Says why the tokens in force are not those that the file has now.
+    pub(super) fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
+    }
+
+    pub(super) fn find(&self, token: &str) -> Option<AdminUser> {
+        let hash = KeyHash::of(token.trim().as_bytes());
+        self.given.get(&hash).cloned().or_else(|| self.in_file.load().get(&hash).cloned())
     }
 
     /// Counts a wrong token, unless too many have come lately.

@@ -9,10 +9,10 @@ use super::words::{duration, moment};
 use crate::{
     activity::history::TopRow,
     counters::{Cause, Fit},
-    decision::{Account, Barrier, Forecast, LimitState, Obstacle},
+    decision::{Account, Barrier, CounterValues, Forecast, LimitState, Obstacle},
     directory::{Block, Client, TIER_PREFIX},
     limit::{Kind, Millis},
-    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, KeyHash, Rule},
+    policy::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, KeyHash, Rule, Selector, SizeSource},
     replay::words::{counted, number},
     storage::system_time,
 };
@@ -58,6 +58,8 @@ struct RefusalCause {
     /// This is when it last refused a call, if nothing shows that such calls are still made.
     last_refused_at: Option<Timestamp>,
     retry_after_ms: Option<Millis>,
+    /// This picks the values whose size refuses the call, if that is not the whole limit's size.
+    r#where: Option<String>,
     headline: String,
     detail: String,
     remedies: Vec<&'static str>,
@@ -199,12 +201,23 @@ impl RefusalCause {
                 let detail = "Such a call is always refused. It must send only one.".into();
                 Self::without_remedy(CONFLICTING_IDENTITY, last_met, "", cause, detail)
             }
-            Barrier::Limit { rule, reading, amount } => {
+            Barrier::Limit { rule, reading, amount, values } => {
                 let state = LimitState { rule, reading: *reading };
-                Self::of_limit(evidence, &state, *amount, obstacle)
+                Self::of_limit(evidence, &state, *amount, obstacle).with_values(rule, values)
             }
         };
         Self { all_calls: is_general, ..reason }
+    }
+
+    /// Adds which of a limit's counters refuses the call, and who has set its size.
+    fn with_values(mut self, rule: &Rule, values: &CounterValues) -> Self {
+        if !values.is_empty() {
+            self.detail = format!("This is for `{values}`. {}", self.detail);
+        }
+        if rule.source == SizeSource::SelfService {
+            self.detail.push_str(" The tenant has set this size itself, through self-service.");
+        }
+        Self { r#where: rule.selector.as_ref().map(Selector::to_string), ..self }
     }
 
     /// Makes a cause with no remedy and no wait. Its headline is built from `scope` and `cause`.
@@ -227,6 +240,7 @@ impl RefusalCause {
             all_calls: false,
             last_refused_at: last_met.and_then(|at| Timestamp::from_millisecond(at as i64).ok()),
             retry_after_ms: None,
+            r#where: None,
             headline,
             detail,
             remedies: Vec::new(),
@@ -338,6 +352,7 @@ fn remedies(
 ) -> Vec<&'static str> {
     // A cooldown runs its course whatever the limit's size.
     let can_grow = evidence.is_tenant && !rule.shared && reading.cause != Cause::Cooldown;
+    let can_grow = can_grow && rule.source != SizeSource::SelfService;
     let has_better_tier = evidence.account.has_better_tier(rule);
     let remedies = [
         ("reset", reading.fit != Fit::Never && evidence.account.can_reset(rule)),

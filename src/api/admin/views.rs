@@ -12,7 +12,7 @@ use super::{
     doctor::Doctor,
     names::Purpose,
     request::{AdminRequest, ApiError, QueryParameters},
-    tokens::AdminUser,
+    tokens::{AdminUser, Role},
     words::Search,
 };
 use crate::{
@@ -30,7 +30,13 @@ pub async fn status(
     Extension(doctor): Extension<Arc<Doctor>>,
     Extension(user): Extension<AdminUser>,
 ) -> Json<Value> {
-    let warnings = doctor.directory_findings().await;
+    // Warnings name tenants, and the policy's problems may quote any domain.
+    let is_operator = user.role != Role::SelfService;
+    let warnings = if is_operator { doctor.directory_findings().await } else { Vec::new() };
+    let problems = admin.limiter.metrics.policy_problems.lock().clone();
+    let problems = Some(problems).filter(|_| is_operator && user.domain.is_none());
+    let active = admin.active.load();
+    let domains = active.policy.domains().iter().filter(|domain| user.sees(domain.name()));
     let describe = |domain: &AnyDomain| {
         let warnings = warnings.iter().filter(|it| it.domain.as_deref() == Some(domain.name()));
         let native = domain.as_native();
@@ -46,11 +52,12 @@ pub async fn status(
         "version": env!("CARGO_PKG_VERSION"),
         "now": Timestamp::now(),
         "who": &*user.name,
-        "can_change": user.can_change,
+        "role": user.role.name(),
+        "can_change": user.role == Role::Full,
         "store": admin.backend.name(),
         "store_up": admin.backend.is_reachable(),
-        "policy_problems": *admin.limiter.metrics.policy_problems.lock(),
-        "domains": admin.active.load().policy.domains().iter().map(describe).collect_vec(),
+        "policy_problems": problems.unwrap_or_default(),
+        "domains": domains.map(describe).collect_vec(),
     }))
 }
 

@@ -19,10 +19,11 @@ Examples:
     Tenant(Subcommands<TenantCommand>),
     /// Give a tenant an API key, or revoke one
     Key(Subcommands<KeyCommand>),
-    /// Change a limit's size for one tenant, for a while or for good
+    /// Change a limit's size for one tenant, or for one of its projects, users or models, for a while or for good
     #[command(after_help = "\
 Examples:
   weir override acme minute 1000/min --for 2h --reason 'migration, agreed with sales'
+  weir override acme project 500/month --where project=web
   weir override acme minute --end")]
     Override(WithService<OverrideArgs>),
     /// Refuse a client's or a tier's calls, to one endpoint or to all
@@ -105,6 +106,9 @@ pub enum TenantCommand {
         /// Show its limits as they would be if its calls brought this tier
         #[arg(long)]
         tier: Option<String>,
+        /// The most values to list of each limit that has `per`, fullest first
+        #[arg(long, short = 'n', value_name = "N", default_value_t = 20)]
+        count: usize,
     },
     /// List the tenants of the policy and the directory
     List {
@@ -137,6 +141,10 @@ pub enum KeyCommand {
         tenant: String,
         #[command(flatten)]
         key: KeyArgs,
+        /// Added to each call with the key. Together they replace those that it has, and an empty
+        /// value gives it none
+        #[arg(long = "attribute", value_name = "KEY=VALUE")]
+        attributes: Vec<String>,
     },
     /// Revoke a key, also one that the policy lists
     Revoke(KeyArgs),
@@ -157,6 +165,13 @@ pub struct OverrideArgs {
     /// Like 1000/min, or 1000 for the same period, or unlimited
     #[arg(required_unless_present = "end")]
     pub value: Option<String>,
+    /// Only for this value of an attribute under the limit's `per`. The value may hold *. Repeat
+    /// it for several attributes
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub r#where: Vec<String>,
+    /// Set or end the tenant's own override, as a self-service token does
+    #[arg(long)]
+    pub self_service: bool,
     /// How long it holds [default: until it is ended]
     #[arg(long, value_name = "TIME")]
     pub r#for: Option<String>,
@@ -200,7 +215,7 @@ pub struct UnblockArgs {
 
 #[derive(Args)]
 pub struct ExceptionsArgs {
-    /// Only those with these words in their subject, limit, endpoint or reason
+    /// Only those with these words in their subject, limit, values, endpoint or reason
     pub search: Option<String>,
     #[command(flatten)]
     pub count: CountArg,

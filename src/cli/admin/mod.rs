@@ -25,7 +25,7 @@ use self::{
 use super::print;
 use crate::{
     directory::rows::ExportFormat,
-    policy::{parse_day, parse_key},
+    policy::{Selector, parse_day, parse_key},
 };
 
 impl BlockTarget {
@@ -103,21 +103,27 @@ async fn doctor(args: &ServiceArgs) -> anyhow::Result<ExitCode> {
 pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
     match command {
         AdminCommand::Tenant(Subcommands { command, service }) => tenant(command, &service).await?,
-        AdminCommand::Key(Subcommands { command: KeyCommand::Add { tenant, key }, service }) => {
-            change(&service, Method::POST, &["tenants", &tenant, "keys"], key.body()?).await?;
+        AdminCommand::Key(Subcommands { command: KeyCommand::Add { tenant, key, attributes }, service }) => {
+            let mut body = key.body()?;
+            body["attributes"] = joined(&attributes).into();
+            change(&service, Method::POST, &["tenants", &tenant, "keys"], without_nulls(body)).await?;
         }
         AdminCommand::Key(Subcommands { command: KeyCommand::Revoke(key), service }) => {
             change(&service, Method::POST, &["keys", "revoke"], key.body()?).await?;
         }
         AdminCommand::Override(WithService { args, service }) => {
             let path = ["tenants", &args.tenant, "overrides", &args.limit];
-            let reason = args.why.reason;
-            if args.end {
-                change(&service, Method::DELETE, &path, json!({ "reason": reason })).await?;
-            } else {
-                let body = json!({ "value": args.value, "for": args.r#for, "reason": reason });
-                change(&service, Method::PUT, &path, body).await?;
-            }
+            // Reading the selector here means that only a secret's hash is sent.
+            let selector = joined(&args.r#where).as_deref().map(Selector::parse).transpose()?;
+            let body = json!({
+                "value": args.value,
+                "where": selector.map(|selector| selector.to_string()),
+                "for": args.r#for,
+                "self_service": args.self_service.then_some(true),
+                "reason": args.why.reason,
+            });
+            let method = if args.end { Method::DELETE } else { Method::PUT };
+            change(&service, method, &path, without_nulls(body)).await?;
         }
         AdminCommand::Block(WithService { args: BlockArgs { target, r#for }, service }) => {
             change(&service, Method::POST, &["block"], target.body(r#for.as_deref())).await?;
@@ -155,6 +161,11 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Joins the values of a flag that may be repeated, if it has any.
+fn joined(pairs: &[String]) -> Option<String> {
+    (!pairs.is_empty()).then(|| pairs.join(","))
+}
+
 fn without_nulls(mut query: Value) -> Value {
     query.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
     query
@@ -177,8 +188,9 @@ async fn tenant(command: TenantCommand, args: &ServiceArgs) -> anyhow::Result<()
             }
             change(args, Method::PATCH, &["tenants", &name], body).await
         }
-        TenantCommand::Show { name, tier } => {
-            view(args, &["clients", &name], json!({ "tier": tier }), tables::client).await
+        TenantCommand::Show { name, tier, count } => {
+            let query = json!({ "tier": tier, "count": count });
+            view(args, &["clients", &name], query, tables::client).await
         }
         TenantCommand::List { search, tier } => {
             let service = AdminClient::new(args)?;

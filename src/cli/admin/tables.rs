@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-use crate::{activity::TopList, replay::words::counted};
+use crate::{activity::TopList, policy::write_pairs, replay::words::counted};
 
 /// Writes a value with no control characters, since a client's name must not drive the terminal.
 fn text(value: &Value) -> String {
@@ -138,13 +138,49 @@ fn with_state(cell: String, exception: &Value) -> String {
     }
 }
 
+fn with_where(limit: String, item: &Value) -> String {
+    if item["where"].is_null() { limit } else { format!("{limit} where {}", text(&item["where"])) }
+}
+
+/// Adds to a cell that the tenant has set it for itself, if it has.
+fn with_owner(cell: String, item: &Value) -> String {
+    if item["self_service"] == true { format!("{cell} (self-service)") } else { cell }
+}
+
+/// Gives a row for each limit, and below it one for each of its values.
+fn limit_rows(limits: &Value) -> Value {
+    let rows = items(limits).flat_map(|limit| {
+        let values = items(&limit["values"]).map(|value| {
+            let mut row = value.clone();
+            let lacking = || format!("no {}", items(&limit["per"]).map(text).join(" or "));
+            let name = value["where"].as_str().map_or_else(lacking, Into::into);
+            row["name"] = format!("  {name}").into();
+            row["shadow"] = limit["shadow"].clone();
+            // The limit's own row has the rule.
+            row["sentence"] = "".into();
+            row
+        });
+        [limit.clone()].into_iter().chain(values)
+    });
+    rows.collect()
+}
+
+/// Says of each limit how many of its values are not listed.
+fn values_left_out(limits: &Value) -> String {
+    let mut lines = items(limits).filter_map(|limit| {
+        let more = limit["total_values"].as_u64()?.checked_sub(items(&limit["values"]).count() as u64)?;
+        (more > 0).then(|| format!("More values of {}: {more}. Raise -n.\n", text(&limit["name"])))
+    });
+    lines.join("")
+}
+
 /// Writes a table of the overrides and a table of the blocks.
 fn exception_tables(of: &Value) -> [String; 2] {
     let of_override = |item: &Value| {
         [
             text(&item["subject"]),
-            text(&item["limit"]),
-            with_state(text(&item["value"]), item),
+            with_where(text(&item["limit"]), item),
+            with_state(with_owner(text(&item["value"]), item), item),
             time(&item["until"]),
             text(&item["reason"]),
         ]
@@ -184,7 +220,8 @@ pub fn exceptions(lists: &Value) -> String {
 
 fn verdict(client: &Value) -> String {
     let name = text(&client["client"]);
-    let verdict = &client["verdict"];
+    // A self-service token gets no verdict.
+    let Some(verdict) = client.get("verdict") else { return String::new() };
     let say = |who: &str, item: &Value| {
         format!("{who} {}\n{}\n", text(&item["headline"]), text(&item["detail"]))
     };
@@ -205,7 +242,7 @@ pub fn client(client: &Value) -> String {
         },
     );
     let limits =
-        table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &client["limits"], |item| {
+        table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &limit_rows(&client["limits"]), |item| {
             let usage = &item["usage"];
             let size = text(&item["size"]);
             let state = if usage["exceeded"] != true {
@@ -221,7 +258,13 @@ pub fn client(client: &Value) -> String {
             let wait = wait.map(|millis| {
                 format!("{:#}", SignedDuration::from_secs(millis.div_ceil(1000) as i64))
             });
-            let used = format!("{} of {size}{state}", text(&usage["used"]));
+            let used = if usage.is_null() && items(&item["values"]).next().is_some() {
+                "by value".to_owned()
+            } else if item["size"].is_null() {
+                "unlimited".to_owned()
+            } else {
+                format!("{} of {size}{state}", text(&usage["used"]))
+            };
             [
                 text(&item["name"]),
                 used,
@@ -230,11 +273,14 @@ pub fn client(client: &Value) -> String {
                 text(&item["sentence"]),
             ]
         });
-    let keys = table(["KEY", "STATE", "FROM"], &client["keys"], |item| {
+    let keys = table(["KEY", "STATE", "FROM", "ATTRIBUTES"], &client["keys"], |item| {
+        let attributes = item["attributes"].as_object().into_iter().flatten();
+        let attributes = write_pairs(attributes.map(|(name, value)| (name, text(value))));
         [
             text(&item["key"]),
             if item["revoked"] == true { "revoked" } else { "valid" }.into(),
             text(&item["from"]),
+            with_owner(or_else(text(&attributes.into()), "-"), item),
         ]
     });
     let refusals =
@@ -254,6 +300,7 @@ pub fn client(client: &Value) -> String {
         settings,
         preview.unwrap_or_default(),
         limits,
+        values_left_out(&client["limits"]),
         overrides,
         blocks,
         refusals,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     compat::FormatSettings,
-    policy::{Mistake, Options, Rule, Shadow},
+    policy::{Mistake, Options, Rule, Shadow, SizeSource},
 };
 
 /// One descriptor as the config states it, without those under it.
@@ -136,6 +136,9 @@ impl DescriptorDomain {
                 shared: false,
                 unlimited,
                 options: Options { shadow, ..Options::default() },
+                source: SizeSource::Policy,
+                by_value: None,
+                selector: None,
             },
             window,
             name: name.into(),

@@ -20,11 +20,24 @@ type Values<'a> = Vec<Cow<'a, str>>;
 impl<'a> Subject<'a> {
     /// Whether the call or its key brings this attribute.
     pub fn has(&self, name: &str) -> bool {
-        self.attributes.values(name).chain(self.values_of_key(name)).next().is_some()
+        let of_key = self.values_of_key(name).chain(self.chosen_value(name));
+        self.attributes.values(name).chain(of_key).next().is_some()
+    }
+
+    /// Whether the attribute comes from the call's path, and so is in lower case.
+    pub fn is_captured(&self, name: &str) -> bool {
+        self.captures.iter().any(|(other, _)| other.eq_ignore_ascii_case(name))
     }
 
     /// Whether the call meets the condition for some server's reading of its path.
     pub fn meets(&self, condition: &Condition) -> bool {
+        let chosen = self.chosen_value(&condition.attribute);
+        self.meets_by_trusted_values(condition)
+            || chosen.is_some_and(|value| condition.accepts(value, false))
+    }
+
+    /// Whether the call meets the condition by values that its tenant has not chosen.
+    fn meets_by_trusted_values(&self, condition: &Condition) -> bool {
         let (exact, caseless) = self.values(&condition.attribute);
         exact.iter().any(|value| condition.accepts(value, false))
             || caseless.iter().any(|value| condition.accepts(value, true))
@@ -43,12 +56,12 @@ impl<'a> Subject<'a> {
                         .iter()
                         .all(|reading| accepts(&reading.to_string()))
             }),
-            name if self.captures.iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) => {
+            name if self.is_captured(name) => {
                 self.doubtful_endpoints.is_empty()
                     && self.attributes.values(PATH).all(RequestPath::is_plain)
-                    && self.meets(condition)
+                    && self.meets_by_trusted_values(condition)
             }
-            _ => self.meets(condition),
+            _ => self.meets_by_trusted_values(condition),
         }
     }
 
@@ -73,7 +86,8 @@ impl<'a> Subject<'a> {
                 Some(size) => self.networks(size).map(|it| it.to_string().into()).collect(),
                 None => {
                     let (exact, caseless) = self.values(name);
-                    exact.into_iter().chain(caseless).collect()
+                    let chosen = self.chosen_value(name).map(Cow::from);
+                    exact.into_iter().chain(caseless).chain(chosen).collect()
                 }
             },
         };
@@ -136,12 +150,25 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// The values that the policy gives this attribute on the call's API key.
-    fn values_of_key(&self, name: &str) -> impl Iterator<Item = &'a str> {
+    /// The values that operators give this attribute on the call's API key. The directory's takes
+    /// the place of the policy's.
+    fn values_of_key<'s>(&'s self, name: &str) -> impl Iterator<Item = &'s str> {
+        let in_directory = self.value_in_directory(name, false);
         let keys = self.credential.iter().filter_map(|credential| credential.known);
-        let attributes = keys.flat_map(|key| &key.attributes);
-        attributes
-            .filter(move |(other, _)| other.eq_ignore_ascii_case(name))
-            .map(|(_, value)| &**value)
+        let in_policy = keys.flat_map(|key| &key.attributes);
+        let in_policy = in_policy
+            .filter(move |(other, _)| in_directory.is_none() && other.eq_ignore_ascii_case(name));
+        in_policy.map(|(_, value)| &**value).chain(in_directory)
+    }
+
+    /// The value that the tenant has given this attribute on the call's API key. It counts beside
+    /// the call's own, and never for `except`, so it can only add to the limits that a call meets.
+    fn chosen_value(&self, name: &str) -> Option<&str> {
+        self.value_in_directory(name, true)
+    }
+
+    fn value_in_directory(&self, name: &str, self_service: bool) -> Option<&str> {
+        let attributes = self.credential.as_ref()?.attributes.as_ref();
+        attributes.filter(|it| it.self_service == self_service)?.get(name)
     }
 }

@@ -3,7 +3,7 @@ use std::path::Path;
 use jiff::SignedDuration;
 
 use super::*;
-use crate::directory::{Block, Override};
+use crate::directory::{Block, Override, OverrideTarget};
 
 async fn open(folder: &Path) -> Mirror {
     let mut mirror = Mirror::new(DirectoryStore::in_folder(folder).unwrap(), Arc::default());
@@ -13,7 +13,7 @@ async fn open(folder: &Path) -> Mirror {
 
 fn with_exceptions(ends: &[Option<Timestamp>]) -> DirectoryRecord {
     let of_limit = |&until| Override {
-        limit: "hour".into(),
+        target: OverrideTarget::whole("hour"),
         value: "5/hour".into(),
         until,
         reason: "".into(),

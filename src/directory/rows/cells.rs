@@ -1,10 +1,14 @@
 //! Reads the cells of a row. No message here may show a key.
 
 use itertools::Itertools;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::TenantRow;
-use crate::policy::{KeyHash, Mistake, parse_day, parse_key};
+use crate::{
+    directory::{KeyAttributes, OverrideTarget},
+    policy::{KeyHash, Mistake, parse_day, parse_key, parse_pairs},
+};
 
 /// What a column says of a tenant.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,6 +18,8 @@ pub enum TenantField {
     Timezone,
     CycleDay,
     Keys,
+    /// The cell has the attributes of all the keys in its row.
+    KeyAttributes,
     Revoked,
     Limits,
 }
@@ -27,6 +33,8 @@ impl TenantField {
 
 /// Databases write an empty cell in these ways.
 pub const NULLS: [&str; 2] = ["NULL", "\\N"];
+/// One of these stands between two overrides in a cell.
+pub(super) const LIMIT_SEPARATORS: &str = ";|\n";
 /// These stand for no key. Taken as a key, each would be one that anyone can guess.
 const NO_KEY: [&str; 9] = ["", "-", "#n/a", "n/a", "na", "nan", "nil", "none", "null"];
 
@@ -51,7 +59,7 @@ fn rounded() -> Mistake {
 /// Turns a cell of a CSV file into the value that JSON would have.
 pub fn from_text(field: TenantField, cell: &str) -> Result<Value, Mistake> {
     let cell = cell.trim();
-    let is_list = matches!(field, TenantField::Keys | TenantField::Revoked | TenantField::Limits);
+    let is_list = matches!(field, TenantField::Keys | TenantField::KeyAttributes | TenantField::Revoked | TenantField::Limits);
     Ok(match cell.strip_prefix('\'').filter(|rest| is_risky(rest)) {
         Some(guarded) => guarded.into(),
         None if NULLS.contains(&cell) => Value::Null,
@@ -69,6 +77,7 @@ pub fn to_row(
     cells: impl Iterator<Item = Result<(TenantField, Value), Mistake>>,
 ) -> Result<TenantRow, Mistake> {
     let mut row = TenantRow { line, ..TenantRow::default() };
+    let mut of_all_keys = None;
     for cell in cells {
         let (field, cell) = cell?;
         let text = as_text(&cell);
@@ -82,13 +91,24 @@ pub fn to_row(
             TenantField::Tier => row.tier = Some(text),
             TenantField::Timezone => row.timezone = Some(text),
             TenantField::CycleDay => row.cycle_day = Some(day(&text)?),
-            TenantField::Keys => row.keys = keys(&cell)?,
-            TenantField::Revoked => row.revoked = keys(&cell)?,
-            TenantField::Limits => row.limits = items(&text, ";|\n").map(limit).try_collect()?,
+            TenantField::Keys => (row.keys, row.key_attributes) = keys(&cell)?,
+            TenantField::KeyAttributes => of_all_keys = Some(attributes(&cell)?),
+            TenantField::Revoked => (row.revoked, _) = keys(&cell)?,
+            TenantField::Limits => row.limits = limits(&cell)?,
         }
     }
     if row.tenant.is_empty() {
         return Err(Mistake::new("this row has no tenant", "name it, or remove the row"));
+    }
+    if let Some(pairs) = of_all_keys {
+        if row.keys.is_empty() || !row.key_attributes.is_empty() {
+            return Err(Mistake::new(
+                "`key_attributes` needs keys in its row that have no attributes of their own",
+                "list the keys alone, or leave that cell empty",
+            ));
+        }
+        let of_key = |&key: &KeyHash| KeyAttributes::new(key, pairs.clone(), false);
+        row.key_attributes = row.keys.iter().map(of_key).try_collect()?;
     }
     Ok(row)
 }
@@ -111,15 +131,16 @@ fn items<'a>(text: &'a str, separators: &'static str) -> impl Iterator<Item = &'
     unquoted.filter(|item| !item.is_empty())
 }
 
-fn keys(cell: &Value) -> Result<Vec<KeyHash>, Mistake> {
+/// Reads a list of keys, and the attributes of those that are written as objects.
+fn keys(cell: &Value) -> Result<(Vec<KeyHash>, Vec<KeyAttributes>), Mistake> {
     let list = cell.as_array().map_or(std::slice::from_ref(cell), Vec::as_slice);
-    if list.iter().any(|item| item.is_object() || item.is_array()) {
-        return Err(Mistake::new(
-            "a key is not a string",
-            "list the keys alone; attributes belong in the policy",
-        ));
-    }
+    let (objects, list): (Vec<_>, Vec<_>) = list.iter().partition(|it| it.is_object() || it.is_array());
+    let with_attributes: Vec<_> = objects.into_iter().map(key_with_attributes).try_collect()?;
     let keys = match cell {
+        // Its pieces would otherwise become keys that anyone can guess.
+        Value::String(text) if text.contains("attributes\"") || text.contains("attributes'") => {
+            return Err(not_a_key());
+        }
         Value::String(text) if text.contains('|') => {
             return Err(Mistake::new(
                 "a `|` may be part of a key or stand between two",
@@ -127,17 +148,72 @@ fn keys(cell: &Value) -> Result<Vec<KeyHash>, Mistake> {
             ));
         }
         Value::String(text) => items(text.trim(), ",;\n").map(String::from).collect_vec(),
-        _ => list.iter().map(as_text).collect(),
+        _ => list.into_iter().map(as_text).collect(),
     };
-    let is_key = |key: &&String| !NO_KEY.iter().any(|none| none.eq_ignore_ascii_case(key));
-    keys.iter().filter(is_key).map(|key| parse_key(key)).collect()
+    let plain = keys.iter().filter(|key| is_key(key)).map(|key| parse_key(key));
+    let keys = plain.chain(with_attributes.iter().map(|it| Ok(it.key))).try_collect()?;
+    Ok((keys, with_attributes))
 }
 
-fn limit(text: &str) -> Result<(String, String), Mistake> {
-    let (name, value) = text.split_once('=').ok_or_else(|| {
-        Mistake::new("a limit has no `=`", "write them like `minute=1000/min; daily=unlimited`")
+fn is_key(text: &str) -> bool {
+    !NO_KEY.iter().any(|none| none.eq_ignore_ascii_case(text))
+}
+
+/// A key with attributes, as the policy writes it too.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeyObject {
+    key: String,
+    attributes: Value,
+    #[serde(default)]
+    self_service: bool,
+}
+
+fn not_a_key() -> Mistake {
+    Mistake::new(
+        "a key is not a string, or a JSON object with `key` and `attributes`",
+        r#"write it like {"key": "k-1", "attributes": {"project": "web"}}"#,
+    )
+}
+
+fn key_with_attributes(item: &Value) -> Result<KeyAttributes, Mistake> {
+    let KeyObject { key, attributes: given, self_service } =
+        KeyObject::deserialize(item).ok().filter(|_| item.is_object()).ok_or_else(not_a_key)?;
+    let key = Some(key.trim()).filter(|key| is_key(key)).ok_or_else(not_a_key)?;
+    KeyAttributes::new(parse_key(key)?, attributes(&given)?, self_service)
+}
+
+/// Reads attributes from a JSON object, or from text like `project=web`.
+fn attributes(cell: &Value) -> Result<Vec<(String, String)>, Mistake> {
+    let Value::Object(fields) = cell else { return parse_pairs(&as_text(cell)) };
+    if fields.values().any(|value| value.is_object() || value.is_array() || value.is_f64()) {
+        return Err(Mistake::new("an attribute's value is not text", "give it as a string"));
+    }
+    Ok(fields.iter().map(|(name, value)| (name.clone(), as_text(value))).collect())
+}
+
+/// Reads overrides, and puts them in the order in which they are applied.
+fn limits(cell: &Value) -> Result<Vec<(OverrideTarget, String)>, Mistake> {
+    let mut limits: Vec<_> = match cell {
+        Value::Object(fields) => {
+            let of_field = |(name, size): (&String, _)| Ok((OverrideTarget::from_cell(name)?, as_text(size)));
+            fields.iter().map(of_field).collect::<Result<_, Mistake>>()?
+        }
+        _ => items(&as_text(cell), LIMIT_SEPARATORS).map(limit).try_collect()?,
+    };
+    limits.sort_by_key(|(target, _)| target.stage());
+    Ok(limits)
+}
+
+fn limit(text: &str) -> Result<(OverrideTarget, String), Mistake> {
+    let target_end = text.rfind(']').unwrap_or(0);
+    let (rest, size) = text[target_end..].split_once('=').ok_or_else(|| {
+        Mistake::new(
+            "a limit has no `=`",
+            "write them like `minute=1000/min; daily=unlimited; budget[project=web]=50/month`",
+        )
     })?;
-    Ok((name.trim().to_owned(), value.trim().to_owned()))
+    Ok((OverrideTarget::from_cell(&text[..target_end + rest.len()])?, size.trim().to_owned()))
 }
 
 /// Writes a value as one cell. A list's items, and a map's as `name=value`, have `;` between them.

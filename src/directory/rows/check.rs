@@ -92,16 +92,21 @@ impl EarlierRows {
     fn add(&mut self, row: &TenantRow) -> Result<(), Mistake> {
         let day = row.cycle_day.map(|day| day.to_string());
         let settings = [("tier", &row.tier), ("time zone", &row.timezone), ("billing day", &day)];
-        let settings =
-            settings.into_iter().filter_map(|(what, value)| Some((what, "", value.as_ref()?)));
-        let limits = row.limits.iter().map(|(name, value)| ("size for a limit", &**name, value));
+        let settings = settings.into_iter();
+        let settings = settings.filter_map(|(what, it)| Some((what, String::new(), it.as_ref()?)));
+        let limits = row.limits.iter().map(|(it, value)| ("size for a limit", it.to_cell(), value));
         for (what, limit, value) in settings.chain(limits) {
             self.claim(
                 what,
-                self.topic(&row.tenant, what, limit),
+                self.topic(&row.tenant, what, &limit),
                 self.hash_value(value),
                 row.line,
             )?;
+        }
+        for it in &row.key_attributes {
+            let what = "set of attributes for a key";
+            let topic = self.hasher.hash_one((what, it.key));
+            self.claim(what, topic, self.hasher.hash_one(it.describe()) as u32, row.line)?;
         }
         let tenant = self.hasher.hash_one(&row.tenant) as u32;
         row.keys

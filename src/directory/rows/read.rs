@@ -16,12 +16,13 @@ use crate::policy::Mistake;
 
 /// These are the names that each field's column may have. Where a file has several of a field's
 /// names, the first wins.
-const FIELDS: [(TenantField, &[&str]); 7] = [
+const FIELDS: [(TenantField, &[&str]); 8] = [
     (TenantField::Tenant, &["tenant", "tenantid", "tenantname", "name"]),
     (TenantField::Tier, &["tier", "plan"]),
     (TenantField::Timezone, &["timezone", "tz"]),
     (TenantField::CycleDay, &["cycleday", "billingday"]),
     (TenantField::Keys, &["keys", "apikeys", "apikey", "key"]),
+    (TenantField::KeyAttributes, &["keyattributes", "keyattribute", "apikeyattributes"]),
     (TenantField::Revoked, &["revokedkeys"]),
     (TenantField::Limits, &["limits", "overrides"]),
 ];

@@ -1,7 +1,9 @@
 //! Defines one row of a file of tenants, and the changes that it stands for.
 
+use foldhash::HashMap;
+
 use crate::{
-    directory::{Draft, Override, TenantSettings},
+    directory::{Draft, KeyAttributes, Override, OverrideTarget, TenantSettings},
     policy::{KeyHash, Mistake},
 };
 
@@ -15,9 +17,11 @@ pub struct TenantRow {
     pub timezone: Option<String>,
     pub cycle_day: Option<i8>,
     pub keys: Vec<KeyHash>,
+    /// These replace the attributes of some of the `keys`.
+    pub key_attributes: Vec<KeyAttributes>,
     pub revoked: Vec<KeyHash>,
-    /// Each is the name of a limit and its lasting override.
-    pub limits: Vec<(String, String)>,
+    /// Each is a target and its lasting override, in the order in which they are applied.
+    pub limits: Vec<(OverrideTarget, String)>,
 }
 
 /// Puts the number of a line before a mistake's cause.
@@ -35,16 +39,17 @@ impl TenantRow {
                 cycle_day: self.cycle_day.map(Some),
             };
             draft.set_tenant(&self.tenant, &settings)?;
+            let attributes: HashMap<_, _> = self.key_attributes.iter().map(|it| (it.key, it)).collect();
             for &key in &self.keys {
                 if !draft.is_revoked(&self.tenant, key)? {
-                    draft.add_key(&self.tenant, key)?;
+                    draft.add_key(&self.tenant, key, attributes.get(&key).copied())?;
                 }
             }
             for &key in &self.revoked {
                 draft.revoke_key_of(&self.tenant, key)?;
             }
-            self.limits.iter().cloned().try_for_each(|(limit, value)| {
-                draft.import_override(&self.tenant, Override::new(limit, value, None, reason))
+            self.limits.iter().cloned().try_for_each(|(target, value)| {
+                draft.import_override(&self.tenant, Override::new(target, value, None, reason))
             })
         };
         apply().map_err(|mistake| on_line(self.line, mistake))

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::cells::{as_text, is_risky};
+use super::cells::{LIMIT_SEPARATORS, as_text, is_risky};
 use crate::{
-    directory::{Baseline, IndexEntry, Override},
+    directory::{Baseline, IndexEntry},
     policy::{Domain, KeyHash},
 };
 
@@ -40,7 +41,7 @@ pub fn write(
     }
     let mut writer = csv::Writer::from_writer(Vec::new());
     let header = is_first.then(|| HEADER.map(String::from));
-    let rows = rows.map(|cells| cells.map(|cell| guarded(as_text(&cell))));
+    let rows = rows.map(|cells| cells.map(|cell| guarded(as_cell(&cell))));
     for row in header.into_iter().chain(rows) {
         writer.write_record(row).expect("a list of bytes takes any row");
     }
@@ -49,20 +50,39 @@ pub fn write(
 
 fn cells(entry: &IndexEntry, domain: &Domain) -> [Value; HEADER.len()] {
     let record = &entry.record;
-    let keys = |keys: &[KeyHash]| keys.iter().map(KeyHash::to_string).collect();
+    let valid = record.keys.iter().map(|&key| match record.attributes_of(key) {
+        Some(attributes) => {
+            let mut object = json!(attributes);
+            object["key"] = key.to_string().into();
+            object
+        }
+        None => key.to_string().into(),
+    });
     // An override that a change of tier or policy has left with no effect could not be imported.
-    let baseline = Baseline::of(domain, entry.tenant_name(), record);
-    let has_effect = |it: &Override| baseline.apply_alone(it).is_ok();
-    let lasting = record.overrides.iter().filter(|it| it.until.is_none() && has_effect(it));
+    let lasting = record.overrides.iter().filter(|it| it.until.is_none()).collect_vec();
+    let applied = Baseline::of(domain, entry.tenant_name(), record).apply(lasting.iter().copied());
+    let lasting = lasting.iter().zip(applied.effects).filter(|(_, rule)| rule.is_ok());
     [
         entry.tenant_name().into(),
         json!(record.tier),
         json!(record.timezone),
         record.cycle_day.into(),
-        keys(&record.keys),
-        keys(&record.revoked),
-        lasting.map(|it| (&*it.limit, &*it.value)).collect(),
+        valid.collect(),
+        record.revoked.iter().map(KeyHash::to_string).collect(),
+        lasting.map(|(it, _)| (it.target.to_cell(), &*it.value)).collect(),
     ]
+}
+
+/// Writes a value as a cell of a CSV file. What a plain list cannot hold is written as JSON.
+fn as_cell(value: &Value) -> String {
+    let needs_json = match value {
+        Value::Array(keys) => keys.iter().any(Value::is_object),
+        Value::Object(limits) => {
+            limits.keys().any(|target| target.contains(|it| LIMIT_SEPARATORS.contains(it)))
+        }
+        _ => false,
+    };
+    if needs_json { value.to_string() } else { as_text(value) }
 }
 
 /// Keeps a spreadsheet from running a cell as a formula.

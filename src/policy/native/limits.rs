@@ -5,18 +5,18 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::{UNLIMITED, checked_name, kinds, options, renames};
+use super::{UNLIMITED, checked_name, kinds, options, renames, where_sizes};
 use crate::{
     limit::{CounterId, Kind, Limit, Rate},
     policy::{
-        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, lowercase,
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, SizeSource, lowercase,
         rate::parse_amount,
         yaml::{Entry, Node},
     },
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "rate",
     "quota",
     "pace",
@@ -39,6 +39,7 @@ const KEYS: [&str; 23] = [
     "shadow",
     "enforce_for",
     "on_store_failure",
+    "where",
     "formerly",
 ];
 
@@ -111,14 +112,16 @@ fn read_rule(
         if base.is_none() && !named_before {
             check_unlimited(entry, level, domain);
         }
-        return base.map(|base| Rule { unlimited: true, ..base.clone() });
+        return base.map(|base| base.switched_off());
     }
 
     let (base_limit, base_is_unlimited) = base.map(|base| (base.limit, base.unlimited)).unzip();
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
+    let mut own_sizes = None;
     let (limit, states_size) = if value.is_map() {
-        let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ .., formerly] =
-            value.pick(EXAMPLE, KEYS, reject_key);
+        let [fields @ .., sizes_by_value, formerly] = value.pick(EXAMPLE, KEYS, reject_key);
+        let [rate, quota, pace, concurrent, burst, queue, lease, option_fields @ ..] = fields;
+        own_sizes = sizes_by_value;
         options::read(option_fields, &mut options, domain);
         if let Some(formerly) = formerly {
             renames::read(formerly, number, &mut domain.limit_names);
@@ -144,7 +147,7 @@ fn read_rule(
             "to count all the addresses of a network together, move it under `shared`".into(),
         );
     }
-    Some(Rule {
+    let mut rule = Rule {
         name: domain.limit_names.get(number).clone(),
         stored_name: lowercase(name).into(),
         counter: counter_id(&lowercase(name), &limit, &options),
@@ -152,8 +155,17 @@ fn read_rule(
         limit,
         shared,
         unlimited: !states_size && base_is_unlimited == Some(true),
+        source: SizeSource::Policy,
+        by_value: options.value_sizes.clone(),
+        selector: None,
         options,
-    })
+    };
+    if let Some(own_sizes) = own_sizes {
+        where_sizes::read(own_sizes, &mut rule, domain);
+    } else if let Some(base) = base.filter(|_| rule.by_value.is_some()) {
+        where_sizes::inherit(value, &mut rule, base, domain)?;
+    }
+    Some(rule)
 }
 
 fn reject_key(Entry { name, key, .. }: Entry<'_>) {
@@ -205,8 +217,10 @@ pub fn keep_counters(domain: &mut Domain) {
         layers.chain(&mut domain.tiers).chain(of_tenants).flat_map(|layer| layer.rules_mut())
     {
         if let Some(original) = domain.limit_names.original(rule.number) {
-            rule.stored_name = Arc::clone(original);
-            rule.counter = counter_id(original, &rule.limit, &rule.options);
+            where_sizes::change_all(rule, |rule| {
+                rule.stored_name = Arc::clone(original);
+                rule.counter = counter_id(original, &rule.limit, &rule.options);
+            });
         }
     }
 }
@@ -216,7 +230,7 @@ impl Rule {
     /// period.
     pub fn resized(&self, size: &str) -> Result<Self, Mistake> {
         if size.trim().eq_ignore_ascii_case(UNLIMITED) {
-            return Ok(Self { unlimited: true, ..self.clone() });
+            return Ok(self.switched_off());
         }
         let limit = match parse_amount(size) {
             Ok(count) => kinds::parse_short_form(&short_form(self.limit, count), Some(self.limit))?,
@@ -224,7 +238,13 @@ impl Rule {
         };
         check(&limit, &self.options, self.shared)?;
         let counter = counter_id(&self.stored_name, &limit, &self.options);
-        Ok(Self { limit, counter, unlimited: false, ..self.clone() })
+        let by_value = self.options.value_sizes.clone();
+        Ok(Self { limit, counter, unlimited: false, by_value, ..self.clone() })
+    }
+
+    /// Gives this rule as `unlimited` leaves it, with no size for any value.
+    fn switched_off(&self) -> Self {
+        Self { unlimited: true, by_value: None, ..self.clone() }
     }
 
     /// Writes the rule's size as `resized` reads it.

@@ -10,6 +10,7 @@ mod options;
 mod renames;
 mod settings;
 mod tenants;
+mod where_sizes;
 
 use std::path::Path;
 

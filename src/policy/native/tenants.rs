@@ -10,12 +10,12 @@ use super::{
 };
 use crate::policy::{
     ApiKey, Domain, KeyHash, Mistake, Tenant, attribute,
+    key_hash::HASHED,
     yaml::{Entry, Node},
 };
 
 const EXAMPLE: &str = "acme: { tier: pro, keys: [k-acme-1] }";
 const KEY_EXAMPLE: &str = "{ key: k-acme-1, attributes: { project: a } }";
-const HASHED: &str = "sha256:";
 
 pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
     for entry in tenants.into_iter().flat_map(|tenants| tenants.entries(EXAMPLE)) {

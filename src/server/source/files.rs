@@ -1,4 +1,4 @@
-//! Keeps the policy in force the same as the one on disk.
+//! Keeps the policy in force the same as the one on disk, and watches other files in the same way.
 //!
 //! The files are polled. That sees an edit, a rename and a swapped symlink alike, also on network
 //! and container mounts, where change events go missing.
@@ -61,6 +61,29 @@ impl Debounce {
             self.due.get_or_insert(now);
         }
         self.due.take_if(|due| *due <= now).is_some()
+    }
+}
+
+/// Tells when one file has changed since the watch was made, and has come to rest.
+pub struct FileWatch {
+    file: PathBuf,
+    debounce: Debounce,
+}
+
+impl FileWatch {
+    pub fn new(file: &Path) -> Self {
+        Self { file: file.into(), debounce: Debounce { seen: Fingerprint::of(file, false), due: None } }
+    }
+
+    /// Calls `read` after each change, on a thread that has this name.
+    pub fn follow(mut self, name: &str, read: impl Fn(&Path) + Send + 'static) -> std::io::Result<()> {
+        let watch = move || loop {
+            thread::sleep(POLL_EVERY);
+            if self.debounce.is_due(Fingerprint::of(&self.file, false), false, Instant::now()) {
+                read(&self.file);
+            }
+        };
+        thread::Builder::new().name(name.into()).spawn(watch).map(drop)
     }
 }
 

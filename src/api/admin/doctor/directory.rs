@@ -10,7 +10,7 @@ use super::{Finding, Severity};
 use crate::{
     api::admin::Admin,
     compat::ActivePolicy,
-    directory::{AffectedSubjects, IdleException, NoEffect, TenantIndexes},
+    directory::{AffectedSubjects, IdleException, NoEffect, OverrideTarget, TenantIndexes},
     replay::words::counted,
     telemetry::label,
 };
@@ -107,11 +107,12 @@ fn of_lost_tier(tier: &str, count: usize) -> Finding {
 
 fn of_idle(
     idle: &IdleException,
-    &AffectedSubjects { count, ref first }: &AffectedSubjects,
+    &AffectedSubjects { count, ref first, ref target }: &AffectedSubjects,
 ) -> Finding {
     let (check, what, remedy, severity) = match idle {
         IdleException::Override { limit, why } => {
-            let end = format!("`weir override {first} {limit} --end`");
+            let target = target.as_ref().map_or(limit.clone(), OverrideTarget::to_arguments);
+            let end = format!("`weir override {first} {target} --end`");
             let (severity, remedy) = match why {
                 NoEffect::LimitGone => (
                     Severity::Fault,
@@ -120,10 +121,10 @@ fn of_idle(
                          place, and end the old override, as with {end}."
                     ),
                 ),
-                NoEffect::Unsuited => {
+                NoEffect::Unsuited | NoEffect::NoSuchValues | NoEffect::OtherPeriod => {
                     (Severity::Fault, format!("Give it a new value, or end it, as with {end}."))
                 }
-                NoEffect::NotInTier | NoEffect::Outgrown | NoEffect::Undercut => (
+                NoEffect::NotInTier | NoEffect::Outgrown | NoEffect::Undercut | NoEffect::AbovePlan => (
                     Severity::Warning,
                     format!("Unless it is needed again, end it, as with {end}."),
                 ),

@@ -14,7 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::{Extension, Json, extract::Query, http::StatusCode};
+use axum::{Extension, Json, extract::Query};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -25,7 +26,7 @@ use self::{
     fingerprint::fingerprint,
     replicas::ReplicaReport,
 };
-use super::{Admin, request::ApiError};
+use super::{Admin, request::ApiError, tokens::AdminUser};
 use crate::{
     compat::ActivePolicy,
     counters::Backend,
@@ -123,7 +124,10 @@ impl Doctor {
             *known_policy = Arc::downgrade(&active);
         }
         let since_call = self.since_last_call().await;
-        ReplicaReport::new(&self.id, known, &active, &self.admin.limiter.metrics, since_call)
+        let metrics = &self.admin.limiter.metrics;
+        let mut report = ReplicaReport::new(&self.id, known, &active, metrics, since_call);
+        report.tokens_problem = self.admin.tokens.problem();
+        report
     }
 
     /// Reads the reports of the other replicas of this service, and the facts of each primary.
@@ -149,12 +153,12 @@ pub struct DoctorQuery {
 /// Gathers all findings, the faults first. It needs no policy, since the lack of one is among them.
 pub async fn examine(
     Extension(doctor): Extension<Arc<Doctor>>,
+    Extension(user): Extension<AdminUser>,
     Query(DoctorQuery { domain }): Query<DoctorQuery>,
 ) -> Result<Json<Value>, ApiError> {
     let active = doctor.admin.active.load_full();
     if domain.is_some() && active.is_loaded {
-        let chosen = active.policy.choose_domain(domain.as_deref());
-        chosen.map_err(|mistake| ApiError::new(StatusCode::NOT_FOUND, mistake))?;
+        user.choose_domain(&active.policy, domain.as_deref())?;
     }
     let own = doctor.own_report().await;
     let (mut reports, mut findings): (_, Vec<Finding>) = match doctor.ask_redis(&own).await {
@@ -174,6 +178,10 @@ pub async fn examine(
         (Some(asked), Some(own)) => lowercase(asked) == lowercase(own),
         _ => true,
     });
+    if user.domain.is_some() {
+        let of_user = findings.into_iter().filter_map(|finding| finding.for_narrowed(&user));
+        findings = of_user.unique_by(|it| (it.check, it.summary.clone())).collect();
+    }
     findings.sort_by_key(|finding| finding.severity);
 
     let replicas = reports

@@ -62,6 +62,8 @@ pub struct ReplicaReport {
     domains: Vec<String>,
     /// These say why the latest policy did not load, each with what to do.
     problems: Vec<(String, String)>,
+    /// This says why the file of admin tokens did not load.
+    pub tokens_problem: Option<String>,
     signs: Vec<(Sign, Sighting)>,
     /// This is the time since its last call, or None if it has decided no call since it started.
     idle_millis: Option<Millis>,
@@ -123,6 +125,7 @@ impl ReplicaReport {
                 .take(MAX_PROBLEMS)
                 .map(problem)
                 .collect(),
+            tokens_problem: None,
             signs: failures.chain(lacks).chain(unknown).take(MAX_SIGNS).collect(),
             idle_millis: idle.map(|idle| idle.as_millis() as Millis),
         }
@@ -145,7 +148,7 @@ pub fn findings(reports: &[ReplicaReport]) -> Vec<Finding> {
     }
     let signs = signs.into_iter().map(|(sign, sighting)| of_sign(sign, sighting));
     let policies = not_loaded(reports).into_iter().chain(different_policies(reports));
-    policies.chain(signs).chain(no_traffic(reports)).collect()
+    policies.chain(tokens_not_loaded(reports)).chain(signs).chain(no_traffic(reports)).collect()
 }
 
 fn names<'a>(reports: impl IntoIterator<Item = &'a ReplicaReport>) -> String {
@@ -175,6 +178,16 @@ fn not_loaded(reports: &[ReplicaReport]) -> Vec<Finding> {
         )
     });
     findings.collect()
+}
+
+fn tokens_not_loaded(reports: &[ReplicaReport]) -> impl Iterator<Item = Finding> {
+    reports.iter().filter_map(|report| {
+        let place = if reports.len() > 1 { format!(" on {}", report.name) } else { String::new() };
+        let cause = report.tokens_problem.as_ref()?;
+        let summary = format!("The admin tokens did not load{place}, so the last good ones are in force: {cause}.");
+        let remedy = "Mend the file. A token that you have taken out of it works until then.";
+        Some(Finding::new(Severity::Fault, "tokens-not-loaded", summary, remedy))
+    })
 }
 
 fn different_policies(reports: &[ReplicaReport]) -> Option<Finding> {
