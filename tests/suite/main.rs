@@ -7,7 +7,7 @@ mod behaviour;
 mod by_value;
 mod callers;
 mod cli;
-mod client;
+mod clients;
 mod counted;
 mod descriptor_files;
 mod descriptors;
