@@ -4,6 +4,7 @@ info:
   version: "1"
   description: >
     Served on the admin port. Every call needs a token, and any call but a GET or /search needs a full one.
+    A self-service token may use only /status, this file, the GET of one tenant, and the routes for keys and overrides.
     A change is durable when it is answered, and holds on all replicas within a second.
     Its `reason` may be in the body or the query, and its query takes nothing else but `domain`.
     Wherever a client or a tenant is named, an API key or its `sha256:` means the key's tenant.
@@ -74,6 +75,7 @@ paths:
         - $ref: "#/components/parameters/domain"
         - { name: tier, in: query, description: "Makes `limits` a preview of this tier, for a tenant whose calls bring its tier", schema: { type: string } }
         - { name: revoked_key, in: query, description: "As /search gives it. The verdict is then as if the tenant were named by that key", schema: { type: string } }
+        - { name: count, in: query, description: The most values to list of each limit, schema: { type: integer, default: 50 } }
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Client" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -144,14 +146,34 @@ paths:
     post:
       summary: Give a tenant an API key. Only its SHA-256 is kept
       parameters: [$ref: "#/components/parameters/tenant", $ref: "#/components/parameters/domain"]
-      requestBody: { $ref: "#/components/requestBodies/Key" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [key]
+              properties:
+                key: &key { type: string, description: "The key, or sha256: and its hash" }
+                attributes: { $ref: "#/components/schemas/Pairs", description: They replace the key's. Without them the key's stay }
+                reason: { type: string }
       responses: *changed
 
   /keys/revoke:
     post:
       summary: Revoke an API key, also one that the policy lists
       parameters: [$ref: "#/components/parameters/domain"]
-      requestBody: { $ref: "#/components/requestBodies/Key" }
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [key]
+              properties:
+                key: *key
+                tenant: { type: string, description: "With this, another tenant's key gets a 404" }
+                reason: { type: string }
       responses: *changed
 
   /tenants/{tenant}/overrides/{limit}:
@@ -170,12 +192,17 @@ paths:
               required: [value]
               properties:
                 value: { type: [string, integer], examples: [1000/min, 5000, unlimited] }
+                where: { $ref: "#/components/schemas/Pairs", description: "Only for these values of the limit's `per`. They may hold *" }
+                self_service: { type: boolean, description: "It is the tenant's own override, as it always is with a self-service token" }
                 for: { $ref: "#/components/schemas/For" }
                 reason: { type: string }
       responses: *changed
     delete:
       summary: End the limit's override that lies on top, so the temporary ones go first
-      parameters: [$ref: "#/components/parameters/reason"]
+      parameters:
+        - $ref: "#/components/parameters/reason"
+        - { name: where, in: query, description: As the override has it, schema: { type: string, examples: [project=web] } }
+        - { name: self_service, in: query, description: End the tenant's own override, schema: { type: boolean } }
       responses: *changed
 
   /block:
@@ -263,16 +290,6 @@ components:
       schema: { type: string }
 
   requestBodies:
-    Key:
-      required: true
-      content:
-        application/json:
-          schema:
-            type: object
-            required: [key]
-            properties:
-              key: { type: string, description: "The key, or sha256: and its hash" }
-              reason: { type: string }
     Block:
       required: true
       content:
@@ -306,14 +323,19 @@ components:
                     warnings: { type: array, items: { type: string }, description: Why it may not do what was meant }
     Error:
       description: >
-        400 for a mistake, 401 without a valid token, 403 with a read-only one or while the API is
-        off, 404 for what does not exist, 405 for another method, 408 for a body that stalls, 409 for
+        400 for a mistake, 401 without a valid token, 403 for what the token may not do or while the API
+        is off, 404 for what does not exist, 405 for another method, 408 for a body that stalls, 409 for
         a tenant that exists, 413 for too large a body, 429 for one wrong token too many, and 503 if
         the store failed. After a 503 the change may still have been made.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
   schemas:
     For: { type: string, description: How long it holds. Without it there is no end., examples: [30min, 2h, 7d] }
+    Pairs:
+      type: [object, string]
+      description: Attributes by name. In a string, a value that holds a comma, a semicolon or = has double quotes around it.
+      additionalProperties: { type: string }
+      examples: [{ project: web }, "model=large,project=web"]
     Until: { type: [string, "null"], format: date-time }
     Source:
       enum: [directory, policy, default, calls]
@@ -325,12 +347,13 @@ components:
         version: { type: string }
         now: { type: string, format: date-time }
         who: { type: string, description: The token's name }
-        can_change: { type: boolean }
+        role: { enum: [read, full, self-service] }
+        can_change: { type: boolean, description: It is a full token }
         store: { type: string, examples: [embedded, Redis, Redis Cluster] }
         store_up: { type: boolean }
         policy_problems:
           type: array
-          description: Why this replica's latest policy did not load. Empty if it did.
+          description: Why this replica's latest policy did not load. Empty if it did, and for a self-service or narrowed token.
           items:
             type: object
             properties:
@@ -364,7 +387,7 @@ components:
             properties:
               severity: { enum: [fault, warning] }
               check:
-                enum: [policy-not-loaded, policies-differ, lease-missing, attribute-missing, unknown-domain, unknown-meter,
+                enum: [policy-not-loaded, policies-differ, tokens-not-loaded, lease-missing, attribute-missing, unknown-domain, unknown-meter,
                   unknown-endpoint, unknown-tier, method-missing, identity-missing, caller-token, invalid-calls, overloaded,
                   replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence]
               domain: { type: [string, "null"] }
@@ -444,6 +467,7 @@ components:
 
     Client:
       type: object
+      description: A self-service token gets only client, is_listed, tier, timezone, cycle_day, keys, limits, overrides and unreadable.
       properties:
         client: { type: string }
         is_tenant: { type: boolean, description: "Only a tenant has settings, keys and overrides" }
@@ -469,6 +493,8 @@ components:
               key: { type: string, description: "sha256: and the hash" }
               from: { $ref: "#/components/schemas/Source" }
               revoked: { type: boolean }
+              attributes: &attributes { type: object, additionalProperties: { type: string }, description: A secret is given as its hash }
+              self_service: { type: boolean, description: The tenant has chosen its attributes }
         limits:
           type: array
           items:
@@ -476,20 +502,33 @@ components:
             properties:
               name: { type: string }
               sentence: { type: string }
-              from: { type: string, examples: [limits, tier pro, tenant acme, shared, override] }
+              from: { type: string, examples: [limits, tier pro, tenant acme, shared, override, self-service] }
               shared: { type: boolean }
               can_reset: { type: boolean, description: A reset of this client clears it }
               shadow: { type: boolean }
-              size: { type: integer }
-              usage:
+              size: &size { type: [integer, "null"], description: Null where it is unlimited }
+              usage: &usage
                 type: [object, "null"]
-                description: For a shared limit, that of all clients. Null for a limit with `per`, and while the store is away.
+                description: For a shared limit, that of all clients. Null for a limit that is listed by value, for what is not counted, and while the store is away.
                 properties:
                   used: { type: integer, description: It can be above the size }
                   reset_after_ms: { type: integer, description: Until nothing is used }
                   exceeded: { type: boolean, description: The next call would be refused }
                   in_cooldown: { type: boolean }
                   retry_after_ms: { type: [integer, "null"] }
+              per: { type: array, items: { type: string } }
+              total_values: { type: integer, description: "The values that were read, of which `values` has the fullest" }
+              values:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    where: { type: [string, "null"], description: As an override takes it. Null for the calls that lack an attribute under `per` }
+                    attributes: *attributes
+                    sentence: { type: string }
+                    from: { type: string }
+                    size: *size
+                    usage: *usage
         overrides: { type: array, items: { $ref: "#/components/schemas/Override" } }
         blocks: { type: array, items: { $ref: "#/components/schemas/Block" }, description: "Its own, its networks' and its tier's" }
         refusals: { type: array, items: { $ref: "#/components/schemas/TopRow" } }
@@ -513,6 +552,7 @@ components:
             properties:
               limit: { type: string, description: "A limit, or block, deny, conflicting-identity or revoked-key" }
               last_refused_at: { type: [string, "null"], format: date-time, description: Only for a cause that is history }
+              where: { type: [string, "null"], description: "The values whose size refuses the call, if that is not the whole limit's" }
               all_calls: { type: boolean, description: It refuses even a request with no endpoint and no other attribute }
               retry_after_ms: { type: [integer, "null"] }
               headline: { type: string }
@@ -527,6 +567,8 @@ components:
       properties:
         subject: { type: string }
         limit: { type: string }
+        where: { type: [string, "null"], description: Null for all values }
+        self_service: { type: boolean }
         value: { type: string }
         until: { $ref: "#/components/schemas/Until" }
         reason: { type: string }

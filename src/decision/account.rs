@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{
-    Attributes, DecideError, Intent, LimitState, Limiter, Subject, ValueUsage, look, planner, rules,
-    subject::Standing,
+    Attributes, DecideError, Intent, LimitState, Limiter, Subject, ValueUsage, look, planner,
+    rules, subject::Standing,
 };
 use crate::{
     counters::{Counter, MAX_COUNTERS, Op, Plan},

@@ -43,11 +43,16 @@ impl CounterValues {
             Self(values.iter().map(|it| (it.attribute.into(), it.shown().into())).collect())
         };
         let mut found = None;
-        planner::each_key(rule, subject, subject.client.key(&subject.domain.name), |own, values| {
-            if own == key {
-                found = Some(shown(values));
-            }
-        });
+        planner::each_key(
+            rule,
+            subject,
+            subject.client.key(&subject.domain.name),
+            |own, values| {
+                if own == key {
+                    found = Some(shown(values));
+                }
+            },
+        );
         found.unwrap_or_else(|| subject.with_all_values(rule, shown))
     }
 
@@ -116,8 +121,12 @@ impl Subject<'_> {
 
     fn value_list(&self, rule: &Rule) -> ValueList {
         let counter = hex::encode(rule.counter.0);
-        let parts = ["", "values", &counter].into_iter().chain(rule.options.per.iter().map(|it| &**it));
-        ValueList { name: self.client.key(&self.domain.name).beside(parts), span: span_of(&rule.limit) }
+        let parts =
+            ["", "values", &counter].into_iter().chain(rule.options.per.iter().map(|it| &**it));
+        ValueList {
+            name: self.client.key(&self.domain.name).beside(parts),
+            span: span_of(&rule.limit),
+        }
     }
 }
 
@@ -182,7 +191,9 @@ impl<'a> Account<'a> {
         limits: &mut [AccountLimit<'a>],
     ) -> Result<(), StoreError> {
         let subject = &self.subject;
-        for limit in limits.iter_mut().filter(|it| it.state.is_none() && subject.lists_values_of(it.rule)) {
+        for limit in
+            limits.iter_mut().filter(|it| it.state.is_none() && subject.lists_values_of(it.rule))
+        {
             let counted = limit.rule.with_value_rules().filter(|rule| !rule.unlimited);
             let counted = counted.unique_by(|rule| (rule.counter, span_of(&rule.limit)));
             let lists = counted.map(|rule| subject.value_list(rule)).collect_vec();
@@ -240,7 +251,8 @@ impl<'a> Account<'a> {
     fn named_values(&self, rule: &Rule, record: &DirectoryRecord) -> Vec<CounterValues> {
         let Subject { domain, client, .. } = self.subject;
         let complete = |value_of: &dyn Fn(&str) -> Option<String>| {
-            let pairs = rule.options.per.iter().map(|name| Some((name.to_string(), value_of(name)?)));
+            let pairs =
+                rule.options.per.iter().map(|name| Some((name.to_string(), value_of(name)?)));
             pairs.collect::<Option<_>>().map(CounterValues)
         };
         let selectors = rule.with_value_rules().filter_map(|rule| rule.selector.as_ref());
@@ -251,13 +263,15 @@ impl<'a> Account<'a> {
             })
         });
         let in_directory = record.key_attributes.iter();
-        let in_directory = in_directory.filter_map(|key| complete(&|name| key.get(name).map(Into::into)));
+        let in_directory =
+            in_directory.filter_map(|key| complete(&|name| key.get(name).map(Into::into)));
         let in_policy = domain.keys.iter().filter(|(hash, key)| {
             Client::Tenant(&key.tenant) == client && !record.revoked.contains(hash)
         });
         let in_policy = in_policy.filter_map(|(_, key)| {
             complete(&|name| {
-                let (_, text) = key.attributes.iter().find(|(it, _)| it.eq_ignore_ascii_case(name))?;
+                let (_, text) =
+                    key.attributes.iter().find(|(it, _)| it.eq_ignore_ascii_case(name))?;
                 Some(PerValue { attribute: name, text, form: ValueForm::Exact }.shown().into())
             })
         });

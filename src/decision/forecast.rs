@@ -92,7 +92,11 @@ impl Barrier {
         }
     }
 
-    fn of_limit(LimitState { rule, reading }: LimitState<'_>, amount: u64, values: CounterValues) -> Self {
+    fn of_limit(
+        LimitState { rule, reading }: LimitState<'_>,
+        amount: u64,
+        values: CounterValues,
+    ) -> Self {
         Self::Limit { rule: Box::new(rule.clone()), reading, amount, values }
     }
 }
@@ -161,7 +165,9 @@ impl Account<'_> {
         let used_up = states.filter(|(LimitState { reading, .. }, _)| {
             reading.refuses() && (reading.used > 0 || reading.cause == Cause::Cooldown)
         });
-        let used_up = used_up.map(|(state, values)| Barrier::of_limit(state, 1, values.cloned().unwrap_or_default()));
+        let used_up = used_up.map(|(state, values)| {
+            Barrier::of_limit(state, 1, values.cloned().unwrap_or_default())
+        });
         forecast.add(Refuses::SomeCalls, Ok(used_up.collect()));
         for endpoint in self.endpoints_to_try(limits) {
             if forecast.failure.is_none() {
@@ -267,7 +273,8 @@ impl Account<'_> {
         let as_written = |rule: &Rule| own_rules.iter().find(|(_, own)| own.number == rule.number);
         let states =
             rules.iter().zip(readings).zip(amounts).filter_map(|((rule, reading), amount)| {
-                let values = call.counter_under(rule).map(|met| met.values.clone()).unwrap_or_default();
+                let values =
+                    call.counter_under(rule).map(|met| met.values.clone()).unwrap_or_default();
                 let rule = match stand_in {
                     Some(_) => values.rule_under(as_written(rule)?.1, domain),
                     None => rule,
@@ -276,7 +283,9 @@ impl Account<'_> {
             });
         let refusing = states.filter(|(state, ..)| state.reading.refuses());
         let refusing = refusing.sorted_by_key(|(state, ..)| std::cmp::Reverse(state.reading.fit));
-        Ok(refusing.map(|(state, amount, values)| Barrier::of_limit(state, amount, values)).collect())
+        Ok(refusing
+            .map(|(state, amount, values)| Barrier::of_limit(state, amount, values))
+            .collect())
     }
 
     /// Makes a tenant whose own limits stand in for the attributes that the sample leaves out. A

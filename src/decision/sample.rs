@@ -7,7 +7,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Ask, Attributes, Call, CounterValues, Decision, Intent, Limiter, Subject, answer::Bar, planner,
+    Amounts, Ask, Attributes, Call, CounterValues, Decision, Intent, Limiter, Subject, answer::Bar,
+    planner,
 };
 use crate::{
     counters::Cause,

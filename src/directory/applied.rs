@@ -32,7 +32,11 @@ impl Baseline<'_> {
         for (it, effect) in overrides.into_iter().zip(&mut effects) {
             match self.rule(&it.target.limit) {
                 Ok(usual) => {
-                    by_limit.entry(usual.number).or_insert((usual, Vec::new())).1.push((it, effect));
+                    by_limit
+                        .entry(usual.number)
+                        .or_insert((usual, Vec::new()))
+                        .1
+                        .push((it, effect));
                 }
                 Err(why) => *effect = Err(why),
             }
@@ -59,12 +63,14 @@ impl Baseline<'_> {
         let whole = [Arc::new(rule.clone()), Arc::new(usual.clone())];
         let mut sizes = HashMap::<String, ValueSize>::default();
         for (it, effect) in in_stage(pending, (false, true)) {
-            let [beneath, usual] = whole.each_ref().map(|rule| it.target.part_of(self.domain, rule));
+            let [beneath, usual] =
+                whole.each_ref().map(|rule| it.target.part_of(self.domain, rule));
             let earlier = sizes.get(&selector_text(it)).map(|size| &size.rule);
             **effect = self.resize(it, earlier.unwrap_or(beneath), usual);
             if let Ok(new) = effect {
                 // Among the selected values may be some that get less than the others.
-                let is_cap_of = |rule: &&Arc<Rule>| !gives_more(new, it.target.part_of(self.domain, rule));
+                let is_cap_of =
+                    |rule: &&Arc<Rule>| !gives_more(new, it.target.part_of(self.domain, rule));
                 let ceiling = whole.iter().find(is_cap_of).cloned();
                 sizes.insert(selector_text(it), ValueSize { rule: new.clone(), ceiling });
             }
@@ -119,7 +125,11 @@ impl Baseline<'_> {
             None => beneath.resized(&it.value),
         };
         let rule = Rule { source, ..rule.map_err(|_| NoEffect::Unsuited)? };
-        if self.would_count_apart(it, &rule, beneath) { Err(NoEffect::OtherPeriod) } else { Ok(rule) }
+        if self.would_count_apart(it, &rule, beneath) {
+            Err(NoEffect::OtherPeriod)
+        } else {
+            Ok(rule)
+        }
     }
 
     /// Says whether an override that must keep its limit's counter would get another.

@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::{Baseline, Block, Client, DirectoryRecord, KeyAttributes, Override, OverrideTarget, TIER_PREFIX, TenantIndex};
+use super::{
+    Baseline, Block, Client, DirectoryRecord, KeyAttributes, Override, OverrideTarget, TIER_PREFIX,
+    TenantIndex,
+};
 use crate::{
     policy::{Domain, KeyHash, Mistake, Names, check_name, parse_zone},
     storage::StoreError,
@@ -198,7 +201,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives a tenant a key, unless another tenant has it. Any `attributes` replace the key's.
-    pub fn add_key(&mut self, tenant: &str, key: KeyHash, attributes: Option<&KeyAttributes>) -> Result<(), Mistake> {
+    pub fn add_key(
+        &mut self,
+        tenant: &str,
+        key: KeyHash,
+        attributes: Option<&KeyAttributes>,
+    ) -> Result<(), Mistake> {
         let subject = subject_of(tenant)?;
         if let Some(other) = self.holder(key).filter(|holder| *holder != subject) {
             let cause = format!("this key is already one of tenant `{other}`'s");
@@ -268,10 +276,9 @@ impl<'a> Draft<'a> {
         }
         let number = domain.limit_names.find(limit).unwrap_or_default();
         Err(match domain.shared.get(number) {
-            Some(_) => Mistake::new(
-                format!("`{limit}` is a shared limit"),
-                "change it in the policy",
-            ),
+            Some(_) => {
+                Mistake::new(format!("`{limit}` is a shared limit"), "change it in the policy")
+            }
             None => Mistake::new(
                 format!("tenant `{tenant}` has no limit `{limit}` to override"),
                 "choose one of its tier's limits, or change its tier",
@@ -306,7 +313,11 @@ impl<'a> Draft<'a> {
     }
 
     /// Ends the target's override that takes precedence, so the temporary ones go first.
-    pub fn end_override(&mut self, tenant: &str, target: &OverrideTarget) -> Result<(), ChangeError> {
+    pub fn end_override(
+        &mut self,
+        tenant: &str,
+        target: &OverrideTarget,
+    ) -> Result<(), ChangeError> {
         let domain = self.domain;
         let overrides = &mut self.record(subject_of(tenant)?).overrides;
         if let Some(position) = overrides.iter().rposition(|it| it.target.is(domain, target)) {
@@ -315,7 +326,8 @@ impl<'a> Draft<'a> {
         }
         let owner = if target.is_self_service { "self-service " } else { "" };
         let other = overrides.iter().find(|it| it.target.is_of(domain, &target.limit));
-        let other = other.map(|it| format!("; it has others, such as `{}`", it.target.to_arguments()));
+        let other =
+            other.map(|it| format!("; it has others, such as `{}`", it.target.to_arguments()));
         Err(ChangeError::NotFound(format!(
             "the directory has no {owner}override of {target} for `{tenant}`{}",
             other.unwrap_or_default()

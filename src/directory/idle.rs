@@ -57,18 +57,23 @@ impl TenantIndex {
         for entry in self.exceptions_and_removals() {
             let subject = &*entry.subject;
             let record = entry.record.as_of(now);
-            let applied = Baseline::of(domain, entry.tenant_name(), &record).apply(&record.overrides);
-            let overrides = record.overrides.iter().zip(applied.effects).filter_map(|(it, rule)| {
-                // A tenant's own cap is still kept if it gets less than that, so nothing is amiss.
-                let why = rule.err().filter(|&why| why != NoEffect::AbovePlan)?;
-                let limit = it.target.limit.clone();
-                Some((IdleException::Override { limit, why }, Some(&it.target)))
-            });
+            let applied =
+                Baseline::of(domain, entry.tenant_name(), &record).apply(&record.overrides);
+            let overrides =
+                record.overrides.iter().zip(applied.effects).filter_map(|(it, rule)| {
+                    // A tenant's own cap is still kept if it gets less than that, so nothing is amiss.
+                    let why = rule.err().filter(|&why| why != NoEffect::AbovePlan)?;
+                    let limit = it.target.limit.clone();
+                    Some((IdleException::Override { limit, why }, Some(&it.target)))
+                });
             let blocks =
                 record.blocks.iter().filter_map(|it| IdleException::of_block(domain, subject, it));
             for (idle, target) in overrides.chain(blocks.map(|idle| (idle, None))) {
-                let of_subject =
-                    |count| AffectedSubjects { count, first: subject.into(), target: target.cloned() };
+                let of_subject = |count| AffectedSubjects {
+                    count,
+                    first: subject.into(),
+                    target: target.cloned(),
+                };
                 let affected = found.entry(idle).or_insert_with(|| of_subject(0));
                 affected.count += 1;
                 if subject < &*affected.first {

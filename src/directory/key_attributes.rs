@@ -43,7 +43,8 @@ impl KeyAttributes {
                 return Err(Mistake::new("an attribute is given twice", "give each one value"));
             }
         }
-        if attributes.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_BYTES
+        if attributes.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            > MAX_BYTES
         {
             let cause = format!("a key's attributes may take {MAX_BYTES} bytes");
             return Err(Mistake::new(cause, "give it fewer, or shorter ones"));

@@ -15,7 +15,12 @@ const MAX_TEMPORARY: usize = 10;
 const MAX_SELECTIVE: usize = 1_000;
 
 impl Override {
-    pub fn new(target: OverrideTarget, value: String, until: Option<Timestamp>, reason: &str) -> Self {
+    pub fn new(
+        target: OverrideTarget,
+        value: String,
+        until: Option<Timestamp>,
+        reason: &str,
+    ) -> Self {
         Self { target, value, until, reason: reason.into(), direction: None }
     }
 }
@@ -219,7 +224,10 @@ impl DirectoryRecord {
         let rule = rule.expect("the tenant has the limit").resized(&new.value)?;
         if baseline.would_count_apart(&new, &rule, &start) {
             return Err(Mistake::new(
-                format!("`{}` has another period than {target}, whose counter it shares", new.value),
+                format!(
+                    "`{}` has another period than {target}, whose counter it shares",
+                    new.value
+                ),
                 format!("write it per {}", start.limit.rate.period),
             ));
         }
@@ -249,7 +257,8 @@ impl DirectoryRecord {
             let cause = format!("{target} has {MAX_TEMPORARY} temporary overrides already");
             return Err(Mistake::new(cause, "end one first"));
         }
-        let selective = kept.iter().filter(|it| it.target.stage() == (target.is_self_service, true));
+        let selective =
+            kept.iter().filter(|it| it.target.stage() == (target.is_self_service, true));
         if selective.count() > MAX_SELECTIVE {
             let cause = format!("a tenant may have {MAX_SELECTIVE} overrides with `where`");
             return Err(Mistake::new(cause, "end some, or give several values one pattern"));
@@ -267,7 +276,8 @@ impl DirectoryRecord {
             let it = &mut rest[0];
             // Only an operator's override for all values can be as old as that.
             if it.direction.is_none() && it.target.stage() == (false, false) {
-                let beneath = beneath.iter().filter(|old| old.target.is(baseline.domain, &it.target));
+                let beneath =
+                    beneath.iter().filter(|old| old.target.is(baseline.domain, &it.target));
                 let beneath = beneath.collect_vec();
                 let in_force = baseline.size_of(&it.target, beneath.iter().copied()).ok();
                 let rule = in_force.and_then(|in_force| in_force.resized(&it.value).ok());

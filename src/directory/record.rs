@@ -175,7 +175,8 @@ impl DirectoryRecord {
         let keys = [(&self.keys, "valid"), (&self.revoked, "revoked")].into_iter();
         let keys = keys.flat_map(|(keys, state)| {
             keys.iter().map(move |&key| {
-                let attributes = self.attributes_of(key).map(|it| format!(", with {}", it.describe()));
+                let attributes =
+                    self.attributes_of(key).map(|it| format!(", with {}", it.describe()));
                 (format!("key {}", key.short()), state.to_owned() + &attributes.unwrap_or_default())
             })
         });

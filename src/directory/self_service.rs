@@ -18,7 +18,9 @@ impl Draft<'_> {
         for baseline in baselines {
             let Ok(most) = baseline.size_of(target, beneath.clone()) else { continue };
             if most.options.is_hidden() {
-                return forbidden(format!("{target} is hidden from clients, so it is not theirs to set"));
+                return forbidden(format!(
+                    "{target} is hidden from clients, so it is not theirs to set"
+                ));
             }
             match baseline.apply(beneath.clone().chain([new])).effects.pop() {
                 Some(Err(NoEffect::AbovePlan | NoEffect::OtherPeriod)) => refusal = Some(most),
@@ -47,7 +49,8 @@ impl Draft<'_> {
             return forbidden(format!("`{tenant}` is not listed, and self-service adds no tenant"));
         }
         let is_blocked = !index.current_record(&Client::of_key(key).shown()).blocks.is_empty();
-        let is_taken = |it: KeyOwner| it.has_revoked || it.subject != Client::Tenant(tenant).shown();
+        let is_taken =
+            |it: KeyOwner| it.has_revoked || it.subject != Client::Tenant(tenant).shown();
         if is_blocked || index.owner(domain, key).is_some_and(is_taken) {
             return forbidden("this key is revoked, blocked or another's; make a new one".into());
         }
@@ -59,7 +62,9 @@ impl Draft<'_> {
         }
         for (name, value) in &attributes.attributes {
             if let Some(cause) = why_not_chosen(domain, PerValue::of_shown(domain, name, value)) {
-                return forbidden(format!("self-service may not give a key this `{name}`: {cause}"));
+                return forbidden(format!(
+                    "self-service may not give a key this `{name}`: {cause}"
+                ));
             }
         }
         Ok(())

@@ -90,7 +90,8 @@ impl OverrideTarget {
 
     /// Writes the target as `weir override` takes it.
     pub fn to_arguments(&self) -> String {
-        let quoted = |it: &Selector| format!(" --where '{}'", it.to_string().replace('\'', r"'\''"));
+        let quoted =
+            |it: &Selector| format!(" --where '{}'", it.to_string().replace('\'', r"'\''"));
         let selector = self.selector.as_ref().map(quoted).unwrap_or_default();
         let owner = if self.is_self_service { " --self-service" } else { "" };
         format!("{}{selector}{owner}", self.limit)
@@ -114,7 +115,8 @@ impl fmt::Display for OverrideTarget {
 
 impl From<OverrideTarget> for String {
     fn from(OverrideTarget { limit, selector, is_self_service }: OverrideTarget) -> Self {
-        let further = [selector.map(|it| it.to_string()), is_self_service.then(|| SELF_SERVICE.into())];
+        let further =
+            [selector.map(|it| it.to_string()), is_self_service.then(|| SELF_SERVICE.into())];
         further.into_iter().flatten().fold(limit, |text, line| text + "\n" + &line)
     }
 }

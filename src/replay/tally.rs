@@ -80,9 +80,9 @@ impl<'a> ReplayTally<'a> {
         log: &Log,
         is_comparison: bool,
     ) -> Self {
-        let rules = domain.rules().flat_map(|(origin, rule)| {
-            rule.with_value_rules().map(move |rule| (origin, rule))
-        });
+        let rules = domain
+            .rules()
+            .flat_map(|(origin, rule)| rule.with_value_rules().map(move |rule| (origin, rule)));
         // Rules that inherit a `where` share its sizes, which are listed where they are written.
         let rules = rules.unique_by(|&(_, rule)| ptr::from_ref(rule).addr());
         let mut rules: Vec<_> = rules.filter(|(_, rule)| !rule.unlimited).collect();

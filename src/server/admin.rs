@@ -1,6 +1,10 @@
 //! Decides who may use the admin port.
 
-use std::{io::{IsTerminal, stderr}, path::Path, sync::Arc};
+use std::{
+    io::{IsTerminal, stderr},
+    path::Path,
+    sync::Arc,
+};
 
 use super::{listener::ListenAddress, settings::Settings, source::files::FileWatch};
 use crate::api::admin::{LocalToken, Tokens};
@@ -63,7 +67,9 @@ fn follow_file(tokens: Tokens, file: &Path) -> anyhow::Result<Arc<Tokens>> {
         watch.follow("weir-tokens", move |file| match tokens.load_file(file) {
             Ok(count) => tracing::info!(tokens = count, "the admin tokens are reloaded"),
             Err(error) => {
-                tracing::error!("the admin tokens did not load, so the last good ones stay: {error:#}");
+                tracing::error!(
+                    "the admin tokens did not load, so the last good ones stay: {error:#}"
+                );
             }
         })?;
     }

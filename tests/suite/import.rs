@@ -7,7 +7,10 @@ use tokio::{
     net::TcpStream,
 };
 use weir::{
-    directory::rows::{TenantFile, TenantRow},
+    directory::{
+        OverrideTarget,
+        rows::{TenantFile, TenantRow},
+    },
     policy::KeyHash,
 };
 
@@ -64,7 +67,8 @@ fn json_in_a_cell_is_taken_as_it_is() {
 '1E+5,"[""1|a,b""]","{""hour"": ""1,000/hour"", ""jobs"": 2}""#,
     )[0];
     assert_eq!((&*row.tenant, &row.keys[..]), ("1E+5", &[KeyHash::of(b"1|a,b")][..]));
-    assert_eq!(row.limits, [("hour".into(), "1,000/hour".into()), ("jobs".into(), "2".into())]);
+    let limits = [("hour", "1,000/hour"), ("jobs", "2")];
+    assert_eq!(row.limits, limits.map(|(name, size)| (OverrideTarget::whole(name), size.into())));
 }
 
 #[tokio::test]

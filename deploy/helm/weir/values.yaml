@@ -21,7 +21,7 @@ redis:
 secrets:
   # Key `auth`: Redis's [USER:]PASSWORD.
   redisAuth: ""
-  # Key `tokens`: a line each of NAME, read or full, and the token. Without it the admin API and
+  # Key `tokens`: a line each of NAME, a role such as full, and the token. Without it the admin API and
   # the console are off.
   adminTokens: ""
   # Key `token`: callers must send it in a Weir-Token header.

@@ -166,7 +166,9 @@ enum Pairs {
 impl Pairs {
     fn into_text(self) -> String {
         match self {
-            Self::Object(fields) => write_pairs(fields.into_iter().map(|(name, it)| (name, it.into_text()))),
+            Self::Object(fields) => {
+                write_pairs(fields.into_iter().map(|(name, it)| (name, it.into_text())))
+            }
             Self::Text(text) => text,
         }
     }
@@ -189,7 +191,8 @@ pub async fn add_key(
     let tenant = &*request.tenant_named(&tenant, Purpose::Change).await?;
     let key = parse_key(body.key.trim())?;
     let is_self_service = request.user.role == Role::SelfService;
-    let checked = |pairs: Pairs| KeyAttributes::new(key, parse_pairs(&pairs.into_text())?, is_self_service);
+    let checked =
+        |pairs: Pairs| KeyAttributes::new(key, parse_pairs(&pairs.into_text())?, is_self_service);
     let attributes = body.attributes.map(checked).transpose()?;
     let author = request.author("key add", body.reason.as_deref())?;
     change(&request, &author, Topic::KeyAdded(key), None, |draft| {
@@ -221,7 +224,8 @@ pub async fn revoke_key(
         Some(tenant) => {
             let subject = request.client_named(tenant, Purpose::Undo).await?;
             let (domain, index) = (request.native_domain()?, request.index()?);
-            let is_own = |key: &_| index.owner(domain, *key).is_some_and(|it| it.subject == subject);
+            let is_own =
+                |key: &_| index.owner(domain, *key).is_some_and(|it| it.subject == subject);
             key.ok().filter(is_own).ok_or_else(|| {
                 ApiError::new(StatusCode::NOT_FOUND, format_args!("`{subject}` has no such key"))
             })?

@@ -42,7 +42,8 @@ async fn read_limits<'a>(
     let Admin { limiter, history, .. } = &*request.admin;
     let (mut limits, mut error) = account.limits(limiter).await;
     if error.is_none() && request.admin.check_store().is_ok() {
-        error = account.add_values(limiter, history, record, &mut limits).await.err().map(Into::into);
+        error =
+            account.add_values(limiter, history, record, &mut limits).await.err().map(Into::into);
     }
     (limits, error)
 }
@@ -196,10 +197,13 @@ fn attributes(domain: &Domain, record: &DirectoryRecord, key: KeyHash) -> BTreeM
     let in_policy = domain.keys.get(&key).into_iter().flat_map(|key| &key.attributes);
     let in_policy = in_policy.map(|(name, text)| {
         let name = name.to_ascii_lowercase();
-        let shown = PerValue { attribute: &name, text, form: ValueForm::Exact }.shown().into_owned();
+        let shown =
+            PerValue { attribute: &name, text, form: ValueForm::Exact }.shown().into_owned();
         (name, shown)
     });
-    in_policy.chain(record.attributes_of(key).into_iter().flat_map(|it| it.attributes.clone())).collect()
+    in_policy
+        .chain(record.attributes_of(key).into_iter().flat_map(|it| it.attributes.clone()))
+        .collect()
 }
 
 /// Says which parts of the record have no effect, and why.
@@ -216,11 +220,7 @@ fn notes(record: &DirectoryRecord, baseline: Baseline<'_>) -> Vec<String> {
         });
     let applied = record.overrides.iter().zip(baseline.apply(&record.overrides).effects);
     let idle = applied.filter_map(|(it, rule)| {
-        Some(format!(
-            "The override of {} has no effect, since {}.",
-            it.target,
-            rule.err()?.cause()
-        ))
+        Some(format!("The override of {} has no effect, since {}.", it.target, rule.err()?.cause()))
     });
     lost_tier.chain(idle).collect()
 }

@@ -14,22 +14,24 @@ use crate::{
 
 /// Describes each override of a record whose ended exceptions have been left out.
 pub fn of_overrides(domain: &Domain, subject: &str, record: &DirectoryRecord) -> Vec<Value> {
-    let applied = Baseline::of(domain, Client::tenant_named(subject), record).apply(&record.overrides);
+    let applied =
+        Baseline::of(domain, Client::tenant_named(subject), record).apply(&record.overrides);
     let overrides = record.overrides.iter().zip(applied.effects).enumerate();
-    let described = overrides.map(|(position, (Override { target, value, until, reason, .. }, rule))| {
-        let later = &record.overrides[position + 1..];
-        json!({
-            "subject": subject,
-            "limit": target.limit,
-            "where": target.selector.as_ref().map(Selector::to_string),
-            "self_service": target.is_self_service,
-            "value": value,
-            "until": until,
-            "reason": reason,
-            "is_covered": later.iter().any(|it| it.target.is(domain, target)),
-            "no_effect": rule.err().map(NoEffect::cause),
-        })
-    });
+    let described =
+        overrides.map(|(position, (Override { target, value, until, reason, .. }, rule))| {
+            let later = &record.overrides[position + 1..];
+            json!({
+                "subject": subject,
+                "limit": target.limit,
+                "where": target.selector.as_ref().map(Selector::to_string),
+                "self_service": target.is_self_service,
+                "value": value,
+                "until": until,
+                "reason": reason,
+                "is_covered": later.iter().any(|it| it.target.is(domain, target)),
+                "no_effect": rule.err().map(NoEffect::cause),
+            })
+        });
     described.collect()
 }
 
@@ -78,7 +80,8 @@ pub async fn list(request: AdminRequest) -> Result<Json<Value>, ApiError> {
 
         let overrides = records.iter().flat_map(|(subject, record)| {
             let all = record.overrides.iter().enumerate();
-            let sought = all.filter(|(_, it)| is_sought([subject, &it.target.to_cell(), &it.reason]));
+            let sought =
+                all.filter(|(_, it)| is_sought([subject, &it.target.to_cell(), &it.reason]));
             sought.map(|(position, it)| ExceptionRef { until: it.until, subject, record, position })
         });
         let mut described = HashMap::default();

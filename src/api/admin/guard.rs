@@ -15,7 +15,10 @@ use super::{
     self_service,
     tokens::{AdminUser, Role, WRONG_TOKEN_GAP},
 };
-use crate::{compat::{AnyDomain, Policy}, policy::lowercase};
+use crate::{
+    compat::{AnyDomain, Policy},
+    policy::lowercase,
+};
 
 /// This route changes nothing. It is a POST because what is sought may be an API key, which no URL
 /// may hold.
@@ -49,8 +52,12 @@ pub async fn guard(
     let (method, path) = (request.method(), request.uri().path());
     let refusal = match user.role {
         Role::Full => None,
-        Role::Read => (is_change(method) && path != SEARCH_PATH).then_some("this token may only read"),
-        Role::SelfService => (!self_service::may_use(method, path)).then_some(self_service::MAY_ONLY),
+        Role::Read => {
+            (is_change(method) && path != SEARCH_PATH).then_some("this token may only read")
+        }
+        Role::SelfService => {
+            (!self_service::may_use(method, path)).then_some(self_service::MAY_ONLY)
+        }
     };
     if let Some(cause) = refusal {
         return Err(ApiError::new(StatusCode::FORBIDDEN, cause));

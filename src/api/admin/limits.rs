@@ -20,7 +20,10 @@ pub fn describe_limit(
     let origin = origin_in_policy(account, limit, baseline);
     let values = limit.by_value.iter().take(count).map(|ValueUsage { values, rule, state }| {
         let selector = (!values.is_empty()).then(|| values.to_string());
-        joined(json!({ "where": selector, "attributes": values }), describe_size(rule, *state, origin))
+        joined(
+            json!({ "where": selector, "attributes": values }),
+            describe_size(rule, *state, origin),
+        )
     });
     let rule = limit.state.map_or(limit.rule, |state| state.rule);
     let whole = json!({

@@ -87,7 +87,10 @@ pub fn routes(admin: Admin) -> Router {
         .route("/keys/revoke", post(changes::revoke_key))
         .route(
             "/tenants/{tenant}/overrides/{limit}",
-            put(changes::set_override).delete(changes::end_override.layer(Extension(ChangeQueryNames(&["where", "self_service"])))),
+            put(changes::set_override).delete(
+                changes::end_override
+                    .layer(Extension(ChangeQueryNames(&["where", "self_service"]))),
+            ),
         )
         .route("/block", post(changes::block))
         .route("/unblock", post(changes::unblock))

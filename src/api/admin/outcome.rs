@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::words::{moment, until};
 use crate::{
     directory::{
-        AuditEntry, Baseline, Client, Direction, DirectoryRecord, NoEffect, Override, OverrideTarget, TIER_PREFIX,
-        TenantIndex, gives_more, tier_subject,
+        AuditEntry, Baseline, Client, Direction, DirectoryRecord, NoEffect, Override,
+        OverrideTarget, TIER_PREFIX, TenantIndex, gives_more, tier_subject,
     },
     policy::{AccessList, Domain, KeyHash, Rule, SizeSource, write_pairs},
 };
@@ -87,7 +87,10 @@ impl ChangedSubject<'_> {
             Topic::KeyAdded(key) => {
                 let attributes = self.after.attributes_of(key);
                 let with = attributes.map(|it| format!(", with `{}`", write_pairs(&it.attributes)));
-                vec![format!("Calls with this key count as those of `{subject}`{}.", with.unwrap_or_default())]
+                vec![format!(
+                    "Calls with this key count as those of `{subject}`{}.",
+                    with.unwrap_or_default()
+                )]
             }
             Topic::KeyRevoked => {
                 let instead = if self.domain.unknown_keys_are_clients {
@@ -237,7 +240,8 @@ impl ChangedSubject<'_> {
         let Some((now, _)) = timeline.first() else {
             return vec![format!("`{subject}` has no limit `{}`.", target.limit)];
         };
-        let has_lasting = timeline.last().is_some_and(|(rule, _)| rule.source != SizeSource::Policy);
+        let has_lasting =
+            timeline.last().is_some_and(|(rule, _)| rule.source != SizeSource::Policy);
         let mut steps = timeline.iter().map(|(rule, end)| match end {
             Some(end) => format!("{} until {}", rule.short_form(), moment(*end)),
             None if !has_lasting && baseline.tier.is_none() && self.domain.tiers.len() > 1 => {

@@ -103,10 +103,14 @@ async fn doctor(args: &ServiceArgs) -> anyhow::Result<ExitCode> {
 pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
     match command {
         AdminCommand::Tenant(Subcommands { command, service }) => tenant(command, &service).await?,
-        AdminCommand::Key(Subcommands { command: KeyCommand::Add { tenant, key, attributes }, service }) => {
+        AdminCommand::Key(Subcommands {
+            command: KeyCommand::Add { tenant, key, attributes },
+            service,
+        }) => {
             let mut body = key.body()?;
             body["attributes"] = joined(&attributes).into();
-            change(&service, Method::POST, &["tenants", &tenant, "keys"], without_nulls(body)).await?;
+            change(&service, Method::POST, &["tenants", &tenant, "keys"], without_nulls(body))
+                .await?;
         }
         AdminCommand::Key(Subcommands { command: KeyCommand::Revoke(key), service }) => {
             change(&service, Method::POST, &["keys", "revoke"], key.body()?).await?;

@@ -168,7 +168,8 @@ fn limit_rows(limits: &Value) -> Value {
 /// Says of each limit how many of its values are not listed.
 fn values_left_out(limits: &Value) -> String {
     let mut lines = items(limits).filter_map(|limit| {
-        let more = limit["total_values"].as_u64()?.checked_sub(items(&limit["values"]).count() as u64)?;
+        let more =
+            limit["total_values"].as_u64()?.checked_sub(items(&limit["values"]).count() as u64)?;
         (more > 0).then(|| format!("More values of {}: {more}. Raise -n.\n", text(&limit["name"])))
     });
     lines.join("")
@@ -241,8 +242,10 @@ pub fn client(client: &Value) -> String {
             [text(name), text(&setting["value"]), text(&setting["from"])]
         },
     );
-    let limits =
-        table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &limit_rows(&client["limits"]), |item| {
+    let limits = table(
+        ["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"],
+        &limit_rows(&client["limits"]),
+        |item| {
             let usage = &item["usage"];
             let size = text(&item["size"]);
             let state = if usage["exceeded"] != true {
@@ -272,7 +275,8 @@ pub fn client(client: &Value) -> String {
                 text(&item["from"]),
                 text(&item["sentence"]),
             ]
-        });
+        },
+    );
     let keys = table(["KEY", "STATE", "FROM", "ATTRIBUTES"], &client["keys"], |item| {
         let attributes = item["attributes"].as_object().into_iter().flatten();
         let attributes = write_pairs(attributes.map(|(name, value)| (name, text(value))));

@@ -59,7 +59,10 @@ fn rounded() -> Mistake {
 /// Turns a cell of a CSV file into the value that JSON would have.
 pub fn from_text(field: TenantField, cell: &str) -> Result<Value, Mistake> {
     let cell = cell.trim();
-    let is_list = matches!(field, TenantField::Keys | TenantField::KeyAttributes | TenantField::Revoked | TenantField::Limits);
+    let is_list = matches!(
+        field,
+        TenantField::Keys | TenantField::KeyAttributes | TenantField::Revoked | TenantField::Limits
+    );
     Ok(match cell.strip_prefix('\'').filter(|rest| is_risky(rest)) {
         Some(guarded) => guarded.into(),
         None if NULLS.contains(&cell) => Value::Null,
@@ -134,7 +137,8 @@ fn items<'a>(text: &'a str, separators: &'static str) -> impl Iterator<Item = &'
 /// Reads a list of keys, and the attributes of those that are written as objects.
 fn keys(cell: &Value) -> Result<(Vec<KeyHash>, Vec<KeyAttributes>), Mistake> {
     let list = cell.as_array().map_or(std::slice::from_ref(cell), Vec::as_slice);
-    let (objects, list): (Vec<_>, Vec<_>) = list.iter().partition(|it| it.is_object() || it.is_array());
+    let (objects, list): (Vec<_>, Vec<_>) =
+        list.iter().partition(|it| it.is_object() || it.is_array());
     let with_attributes: Vec<_> = objects.into_iter().map(key_with_attributes).try_collect()?;
     let keys = match cell {
         // Its pieces would otherwise become keys that anyone can guess.
@@ -196,7 +200,8 @@ fn attributes(cell: &Value) -> Result<Vec<(String, String)>, Mistake> {
 fn limits(cell: &Value) -> Result<Vec<(OverrideTarget, String)>, Mistake> {
     let mut limits: Vec<_> = match cell {
         Value::Object(fields) => {
-            let of_field = |(name, size): (&String, _)| Ok((OverrideTarget::from_cell(name)?, as_text(size)));
+            let of_field =
+                |(name, size): (&String, _)| Ok((OverrideTarget::from_cell(name)?, as_text(size)));
             fields.iter().map(of_field).collect::<Result<_, Mistake>>()?
         }
         _ => items(&as_text(cell), LIMIT_SEPARATORS).map(limit).try_collect()?,

@@ -39,7 +39,8 @@ impl TenantRow {
                 cycle_day: self.cycle_day.map(Some),
             };
             draft.set_tenant(&self.tenant, &settings)?;
-            let attributes: HashMap<_, _> = self.key_attributes.iter().map(|it| (it.key, it)).collect();
+            let attributes: HashMap<_, _> =
+                self.key_attributes.iter().map(|it| (it.key, it)).collect();
             for &key in &self.keys {
                 if !draft.is_revoked(&self.tenant, key)? {
                     draft.add_key(&self.tenant, key, attributes.get(&key).copied())?;

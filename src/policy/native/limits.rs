@@ -9,7 +9,8 @@ use super::{UNLIMITED, checked_name, kinds, options, renames, where_sizes};
 use crate::{
     limit::{CounterId, Kind, Limit, Rate},
     policy::{
-        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, SizeSource, lowercase,
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, Options, Rule, SizeSource,
+        lowercase,
         rate::parse_amount,
         yaml::{Entry, Node},
     },

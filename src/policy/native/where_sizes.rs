@@ -44,7 +44,10 @@ pub fn inherit(limit: Node<'_>, rule: &mut Rule, base: &Rule, domain: &Domain) -
             resize(rule, selector, &old.short_form())
         });
         let sized = limit.check(resized.try_collect().map_err(|Mistake { cause, .. }| {
-            Mistake::new(format!("the `where` that this limit inherits does not suit it: {cause}"), REMEDY)
+            Mistake::new(
+                format!("the `where` that this limit inherits does not suit it: {cause}"),
+                REMEDY,
+            )
         }))?;
         set(rule, sized);
     }
@@ -54,7 +57,10 @@ pub fn inherit(limit: Node<'_>, rule: &mut Rule, base: &Rule, domain: &Domain) -
         && let Some((selector, larger)) = written(rule).find(|(_, it)| !it.fits_within(rule))
     {
         let (name, size) = (&rule.name, larger.short_form());
-        limit.warn(format!("`{name}` is lowered here, but stays {size} where {selector}"), REMEDY.into());
+        limit.warn(
+            format!("`{name}` is lowered here, but stays {size} where {selector}"),
+            REMEDY.into(),
+        );
     }
     Some(())
 }
@@ -81,7 +87,10 @@ fn resize(rule: &Rule, selector: &Selector, size: &str) -> Result<Rule, Mistake>
     }
     Err(Mistake::new(
         format!("`{size}` has another period than its limit, whose counter it shares"),
-        format!("write it per {}, or make it a limit of its own with `match`", rule.limit.rate.period),
+        format!(
+            "write it per {}, or make it a limit of its own with `match`",
+            rule.limit.rate.period
+        ),
     ))
 }
 

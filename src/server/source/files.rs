@@ -72,11 +72,18 @@ pub struct FileWatch {
 
 impl FileWatch {
     pub fn new(file: &Path) -> Self {
-        Self { file: file.into(), debounce: Debounce { seen: Fingerprint::of(file, false), due: None } }
+        Self {
+            file: file.into(),
+            debounce: Debounce { seen: Fingerprint::of(file, false), due: None },
+        }
     }
 
     /// Calls `read` after each change, on a thread that has this name.
-    pub fn follow(mut self, name: &str, read: impl Fn(&Path) + Send + 'static) -> std::io::Result<()> {
+    pub fn follow(
+        mut self,
+        name: &str,
+        read: impl Fn(&Path) + Send + 'static,
+    ) -> std::io::Result<()> {
         let watch = move || loop {
             thread::sleep(POLL_EVERY);
             if self.debounce.is_due(Fingerprint::of(&self.file, false), false, Instant::now()) {

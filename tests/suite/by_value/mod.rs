@@ -39,7 +39,8 @@ impl Weir {
     /// Makes a call like `GET status` to the admin API with this token.
     async fn api_as(&self, token: &str, line: &str, body: &str) -> HttpAnswer {
         let (method, path) = line.split_once(' ').unwrap();
-        let (url, header) = (format!("http://{}/api/{path}", self.admin), format!("Bearer {token}"));
+        let (url, header) =
+            (format!("http://{}/api/{path}", self.admin), format!("Bearer {token}"));
         let headers = [("authorization", header.as_bytes())];
         try_http(method, &url, &headers, body.as_bytes()).await.unwrap()
     }

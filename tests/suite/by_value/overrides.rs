@@ -27,7 +27,10 @@ async fn an_override_sizes_one_value_and_sees_what_was_spent() {
     let verdict = &weir.json("tenant show acme")["verdict"];
     assert_eq!(verdict["causes"][0]["where"], "project=web");
     let detail = verdict["detail"].as_str().unwrap();
-    assert!(detail.starts_with("This is for `project=web`. It allows a quota of 42 per"), "{detail}");
+    assert!(
+        detail.starts_with("This is for `project=web`. It allows a quota of 42 per"),
+        "{detail}"
+    );
 
     let said = weir.tell("override acme project 50 --where project=web --for 1h");
     assert!(said.contains("is 50/year until ") && said.contains(", then 42/year."), "{said}");
@@ -79,12 +82,17 @@ async fn overrides_meet_the_policys_sizes_each_other_and_a_new_tier() {
 
     weir.tell("override g project 200 --where project=raised");
     weir.tell("override g project 50 --where project=capped");
-    assert!(weir.tell("tenant set g --tier pro").contains("`project=raised` to 200/year has ended"));
+    assert!(
+        weir.tell("tenant set g --tier pro").contains("`project=raised` to 200/year has ended")
+    );
     assert_eq!(weir.size_for("tenant=g project=raised").await, 300);
     assert_eq!(weir.size_for("tenant=g project=capped").await, 50);
     assert!(weir.tell("tenant set g --tier daily").contains("the limit now has another period"));
     let doctor = weir.run("doctor").1;
-    assert!(doctor.contains("`weir override g project --where 'project=capped' --end`"), "{doctor}");
+    assert!(
+        doctor.contains("`weir override g project --where 'project=capped' --end`"),
+        "{doctor}"
+    );
 }
 
 #[tokio::test]
@@ -129,7 +137,10 @@ async fn an_export_brings_back_overrides_and_attributes_in_csv_and_json() {
         weir.tell(line);
     }
     let state = |weir: &Weir| {
-        weir.tell("tenant export").split([';', '\n', ',']).map(String::from).collect::<BTreeSet<_>>()
+        weir.tell("tenant export")
+            .split([';', '\n', ','])
+            .map(String::from)
+            .collect::<BTreeSet<_>>()
     };
     let exported = state(&weir);
     assert!(exported.contains("self-service:project[project=big]=5/year"), "{exported:?}");
@@ -169,7 +180,8 @@ async fn what_is_stored_reaches_other_replicas_and_names_no_limit_to_an_older_on
     one.tell("key add a k-1 --attribute project=web");
     eventually("the other has it", async || other.size_for("api_key=k-1").await == 7).await;
 
-    let stored: Vec<String> = redis.ask(&format!("HVALS {}:records", Key::new(["directory"]).as_str()));
+    let stored: Vec<String> =
+        redis.ask(&format!("HVALS {}:records", Key::new(["directory"]).as_str()));
     let record: Value = serde_json::from_str(&stored[0]).unwrap();
     let limits = record[1]["overrides"].as_array().unwrap().iter().map(|it| it["limit"].clone());
     assert_eq!(limits.collect::<Value>(), json!(["project\nself-service", "project\nproject=web"]));

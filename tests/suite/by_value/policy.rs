@@ -19,7 +19,9 @@ async fn the_first_size_that_matches_counts_on_the_same_counter(stores: Stores) 
         r#"limits:
   it: { rate: 6/min, per: [model], where: { model=large-2: 4, "model=large-*": 2/min, model=free: unlimited } }"#,
     );
-    for (model, passes) in [("large-1", 1), ("large-2", 4), ("large-3", 2), ("small", 6), ("free", 9)] {
+    for (model, passes) in
+        [("large-1", 1), ("large-2", 4), ("large-3", 2), ("small", 6), ("free", 9)]
+    {
         assert_eq!(weir.passes(&format!("tenant=a model={model}"), 9).await, passes, "{model}");
     }
     let refused = weir.call("tenant=a model=large-3").await;
@@ -73,15 +75,24 @@ tenants:
   again: { tier: "off", limits: { NAME: 7/min } }
   only: { tier: "off", limits: { NAME: { where: { model=small: 1 } } } }"#;
     let weir = stores.replica(&policy.replace("NAME", "old").replace("FORMERLY", ""));
-    let cases = [("larger", 2, 8), ("worded", 2, 6), ("cleared", 6, 6), ("off", 9, 9), ("again", 2, 7), ("only", 9, 1)];
+    let cases = [
+        ("larger", 2, 8),
+        ("worded", 2, 6),
+        ("cleared", 6, 6),
+        ("off", 9, 9),
+        ("again", 2, 7),
+        ("only", 9, 1),
+    ];
     for (name, large, small) in cases {
-        let passes = async |model| weir.passes(&format!("tenant={name} tier={name} model={model}"), 9).await;
+        let passes =
+            async |model| weir.passes(&format!("tenant={name} tier={name} model={model}"), 9).await;
         assert_eq!((passes("large").await, passes("small").await), (large, small), "{name}");
     }
     let refused = weir.call("tenant=worded tier=worded model=large").await;
     assert!(refused.problem()["detail"].as_str().unwrap().ends_with("Ask us."));
 
-    let renamed = stores.replica(&policy.replace("NAME", "new").replace("FORMERLY", "formerly: old"));
+    let renamed =
+        stores.replica(&policy.replace("NAME", "new").replace("FORMERLY", "formerly: old"));
     assert_eq!(renamed.passes("tenant=larger tier=larger model=large", 9).await, 0);
     assert_eq!(renamed.passes("tenant=off tier=off model=large", 9).await, 9);
 }
@@ -99,7 +110,10 @@ fn a_where_that_could_not_hold_as_written_is_a_mistake_and_shows_no_secret() {
         ("per: api_key, where: { api_key=hush-*: 1 }", "takes no `*`"),
         ("per: endpoint, where: { endpoint=nope: 1 }", "unknown endpoint"),
         ("per: remote_address/24, where: { remote_address=10.0.0.1: 1 }", "only a part"),
-        ("per: model, where: { model=a: 1 } } }, tenants: { a: { limits: { it: 9/hour }", "inherits"),
+        (
+            "per: model, where: { model=a: 1 } } }, tenants: { a: { limits: { it: 9/hour }",
+            "inherits",
+        ),
     ] {
         let policy = format!("{{ domain: api, limits: {{ it: {{ rate: 9/min, {limit} }} }} }}");
         let said = Domain::parse(Path::new("weir.yaml"), &policy).unwrap_err().to_string();
@@ -114,12 +128,19 @@ async fn validate_explain_replay_and_usage_tell_the_size_of_the_value() {
 tenants: { low: { limits: { it: 1/hour } } }"#;
     let weir = Weir::start(policy, &[]).await;
     let log = ["large-1", "small"].map(|model| {
-        json!({ "time": "2027-01-01T00:00:00Z", "api_key": "k-1", "model": model }).to_string() + "\n"
+        json!({ "time": "2027-01-01T00:00:00Z", "api_key": "k-1", "model": model }).to_string()
+            + "\n"
     });
     fs::write(weir.process.path("log.jsonl"), log.concat().repeat(6)).unwrap();
     fs::write(weir.process.path("tenants.csv"), "tenant,keys\na,k-1\n").unwrap();
     let replay = "replay log.jsonl --field model=model --tenants tenants.csv";
-    let lines = ["validate", "explain tenant=a model=large-1", "explain tenant=a model=free", "explain tenant=a model=x", replay];
+    let lines = [
+        "validate",
+        "explain tenant=a model=large-1",
+        "explain tenant=a model=free",
+        "explain tenant=a model=x",
+        replay,
+    ];
     let said = lines.map(|line| weir.tell(line)).concat();
     for expected in [
         "`model=large-9` never counts, since `model=large-*` matches first",

@@ -15,7 +15,8 @@ async fn a_narrowed_token_learns_nothing_of_other_domains() {
     let folder = tempfile::tempdir().unwrap();
     let policy = "{ domain: shop }\n---\n{ domain: api, limits: { hush: { rate: 9/min, per: user } }, tenants: { hush: { keys: k-1 } } }";
     fs::write(folder.path().join("weir.yaml"), policy).unwrap();
-    let tokens = format!("ops full {FULL}\nteam full {NARROW} DOMAIN=Shop\nlost read domain=gone {NARROW}2");
+    let tokens =
+        format!("ops full {FULL}\nteam full {NARROW} DOMAIN=Shop\nlost read domain=gone {NARROW}2");
     fs::write(folder.path().join("tokens"), tokens).unwrap();
     let weir = Weir::start_in(folder, &["--admin-tokens", "tokens"]).await;
     weir.call("tenant=hush meter=hush").await;
@@ -24,7 +25,9 @@ async fn a_narrowed_token_learns_nothing_of_other_domains() {
     let is_shown = async || weir.api_as(FULL, "GET status", "").await.body.contains("`hush`");
     eventually("the policy fails to load", is_shown).await;
 
-    for (method, path) in documented_routes().into_iter().filter(|(_, path)| path != "/openapi.yaml") {
+    for (method, path) in
+        documented_routes().into_iter().filter(|(_, path)| path != "/openapi.yaml")
+    {
         let line = format!("{method} {}", &path[1..]);
         let own = weir.api_as(NARROW, &line, "").await;
         assert_ne!(own.status, 403, "{line}");
@@ -32,10 +35,16 @@ async fn a_narrowed_token_learns_nothing_of_other_domains() {
         assert!(other.status == 403 || path == "/status", "{line}");
         let lost = weir.api_as(&format!("{NARROW}2"), &line, "").await;
         for body in [&own.body, &other.body, &lost.body] {
-            assert!(!body.contains("hush") && !body.contains("api\"") && !body.contains("`api`"), "{line}: {body}");
+            assert!(
+                !body.contains("hush") && !body.contains("api\"") && !body.contains("`api`"),
+                "{line}: {body}"
+            );
         }
         if path != "/status" {
-            assert_eq!(weir.api_as(NARROW, &format!("{line}?domain=none"), "").await.body, other.body);
+            assert_eq!(
+                weir.api_as(NARROW, &format!("{line}?domain=none"), "").await.body,
+                other.body
+            );
         }
     }
     let by_key = weir.api_as(NARROW, "GET clients/Bearer%20k-1", "").await;
@@ -55,7 +64,9 @@ async fn the_file_reloads_and_a_bad_one_leaves_the_last_good_tokens() {
     let status = async |token: &str| weir.api_as(token, "GET status", "").await.status;
     let doctor = async || weir.api_as(FULL, "GET doctor", "").await.body;
 
-    for (text, cause) in [("", "holds no token"), ("new full domain=hush-hush-hush-hush", "tokens:1")] {
+    for (text, cause) in
+        [("", "holds no token"), ("new full domain=hush-hush-hush-hush", "tokens:1")]
+    {
         fs::write(weir.process.path("tokens"), text).unwrap();
         eventually("the doctor says so", async || doctor().await.contains(cause)).await;
         assert_eq!(status("hush-hush-hush-old").await, 200);

@@ -19,15 +19,18 @@ async fn any_replica_lists_the_values_fullest_first_from_the_real_counters() {
     other.tell("override acme project 10 --where project=small");
     other.tell("override acme project 20 --where project=idle");
     other.tell("key add acme k-1 --attribute project=new");
-    for call in ["project=web #hits=50", "project=small #hits=9", "project=app #hits=70", "region=eu"] {
+    for call in
+        ["project=web #hits=50", "project=small #hits=9", "project=app #hits=70", "region=eu"]
+    {
         assert!(one.call(&format!("tenant=acme {call}")).await.allowed());
     }
     one.call("tenant=other project=theirs region=eu").await;
 
     let listed = |limit| values_of(&other.json("tenant show acme"), limit);
     eventually("the values are listed", async || !listed("regions").is_empty()).await;
-    let mut expected = ["small 9/10", "app 70/100", "web 50/100", "idle 0/20", "listed 0/100", "new 0/100"]
-        .map(|line| format!("project={line}"));
+    let mut expected =
+        ["small 9/10", "app 70/100", "web 50/100", "idle 0/20", "listed 0/100", "new 0/100"]
+            .map(|line| format!("project={line}"));
     assert_eq!(listed("project"), expected);
     assert_eq!(listed("output"), ["model=vip 0/500"]);
     assert_eq!(listed("regions"), ["region=eu 2/5000"]);
@@ -37,8 +40,14 @@ async fn any_replica_lists_the_values_fullest_first_from_the_real_counters() {
     assert_eq!(listed("project"), expected);
     let shown = other.tell("tenant show acme -n 2");
     let words = shown.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(words.contains("project by value - tier free") && words.contains("project=small 9 of 10"), "{shown}");
-    assert!(shown.contains("More values of project: 4.") && !shown.contains("project=web"), "{shown}");
+    assert!(
+        words.contains("project by value - tier free") && words.contains("project=small 9 of 10"),
+        "{shown}"
+    );
+    assert!(
+        shown.contains("More values of project: 4.") && !shown.contains("project=web"),
+        "{shown}"
+    );
 
     other.tell("reset acme project");
     assert_eq!(listed("project").len(), 4);
@@ -56,10 +65,17 @@ tenants: { a: { keys: [hush-1, hush-2] } }";
     assert_eq!(weir.passes("api_key=hush-1", 3).await, 1);
     assert_eq!(weir.passes("api_key=hush-2 session=hush-3", 3).await, 2);
 
-    let [first, second, session] = ["hush-1", "hush-2", "hush-3"].map(|it| KeyHash::of(it.as_bytes()));
+    let [first, second, session] =
+        ["hush-1", "hush-2", "hush-3"].map(|it| KeyHash::of(it.as_bytes()));
     let client = weir.json("tenant show a");
-    assert_eq!(values_of(&client, "keys"), [format!("api_key={first} 1/1"), format!("api_key={second} 2/3")]);
-    assert_eq!(values_of(&client, "sessions"), [format!("session={session} 2/2"), "none 1/9".into()]);
+    assert_eq!(
+        values_of(&client, "keys"),
+        [format!("api_key={first} 1/1"), format!("api_key={second} 2/3")]
+    );
+    assert_eq!(
+        values_of(&client, "sessions"),
+        [format!("session={session} 2/2"), "none 1/9".into()]
+    );
     assert_eq!(client["verdict"]["causes"].as_array().unwrap().len(), 2);
 
     redis.tell("CONFIG SET rdbcompression no");

@@ -124,7 +124,10 @@ fn of_idle(
                 NoEffect::Unsuited | NoEffect::NoSuchValues | NoEffect::OtherPeriod => {
                     (Severity::Fault, format!("Give it a new value, or end it, as with {end}."))
                 }
-                NoEffect::NotInTier | NoEffect::Outgrown | NoEffect::Undercut | NoEffect::AbovePlan => (
+                NoEffect::NotInTier
+                | NoEffect::Outgrown
+                | NoEffect::Undercut
+                | NoEffect::AbovePlan => (
                     Severity::Warning,
                     format!("Unless it is needed again, end it, as with {end}."),
                 ),

@@ -44,10 +44,17 @@ impl Finding {
     pub fn for_narrowed(self, user: &AdminUser) -> Option<Self> {
         match (&self.domain, self.check) {
             (Some(domain), _) => user.sees(domain).then_some(self),
-            (None, "redis-down" | "redis-evicts" | "redis-persistence" | "replicas-unchecked") => Some(self),
+            (None, "redis-down" | "redis-evicts" | "redis-persistence" | "replicas-unchecked") => {
+                Some(self)
+            }
             (None, "policy-not-loaded") => {
                 let remedy = "A token for all domains shows the cause.";
-                Some(Self::new(self.severity, self.check, "The latest policy did not load.".into(), remedy))
+                Some(Self::new(
+                    self.severity,
+                    self.check,
+                    "The latest policy did not load.".into(),
+                    remedy,
+                ))
             }
             (None, _) => None,
         }

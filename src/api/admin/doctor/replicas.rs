@@ -184,7 +184,9 @@ fn tokens_not_loaded(reports: &[ReplicaReport]) -> impl Iterator<Item = Finding>
     reports.iter().filter_map(|report| {
         let place = if reports.len() > 1 { format!(" on {}", report.name) } else { String::new() };
         let cause = report.tokens_problem.as_ref()?;
-        let summary = format!("The admin tokens did not load{place}, so the last good ones are in force: {cause}.");
+        let summary = format!(
+            "The admin tokens did not load{place}, so the last good ones are in force: {cause}."
+        );
         let remedy = "Mend the file. A token that you have taken out of it works until then.";
         Some(Finding::new(Severity::Fault, "tokens-not-loaded", summary, remedy))
     })
