@@ -19,3 +19,4 @@ tiers:
 --- { domain: fair, shared: { it: { rate: 100_000_000/s, fair: true } } }
 --- { domain: pool, limits: { it: 1_000_000/hour }, shared: { pool: 100_000_000/s } }
 --- { domain: refused, limits: { it: 1/hour } }
+--- { domain: by-value, limits: { it: { quota: 100_000_000/month, per: [project], where: { "project=big-*": 200_000_000 } } } }

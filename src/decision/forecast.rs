@@ -19,7 +19,7 @@ use super::{
 use crate::{
     counters::{Action, Cause, Fit, Plan, Reading},
     directory::{Block, Client, PinnedTenant, parse_address, tier_subject},
-    limit::Millis,
+    limit::{Kind, Millis},
     policy::{CONFLICTING_IDENTITY, Layer, Options, Rule, Tenant, attribute::ENDPOINT},
     storage::system_time,
     telemetry::DomainMetrics,
@@ -156,8 +156,9 @@ impl Account<'_> {
             }
         }
         let states = limits.iter().filter(|_| !self.is_exempt()).flat_map(|limit| {
-            // Other clients may be the ones that use a pool's value now.
-            let own_values = limit.by_value.iter().filter(|_| !limit.rule.shared);
+            // A value's rate is full too often to tell of, and a pool's may be full of others' use.
+            let is_own_quota = !limit.rule.shared && limit.rule.limit.kind == Kind::Quota;
+            let own_values = limit.by_value.iter().filter(move |_| is_own_quota);
             let by_value = own_values.filter_map(|it| Some((it.state?, Some(&it.values))));
             limit.state.map(|state| (state, None)).into_iter().chain(by_value)
         });

@@ -136,11 +136,7 @@ fn items<'a>(text: &'a str, separators: &'static str) -> impl Iterator<Item = &'
 
 /// Reads a list of keys, and the attributes of those that are written as objects.
 fn keys(cell: &Value) -> Result<(Vec<KeyHash>, Vec<KeyAttributes>), Mistake> {
-    let list = cell.as_array().map_or(std::slice::from_ref(cell), Vec::as_slice);
-    let (objects, list): (Vec<_>, Vec<_>) =
-        list.iter().partition(|it| it.is_object() || it.is_array());
-    let with_attributes: Vec<_> = objects.into_iter().map(key_with_attributes).try_collect()?;
-    let keys = match cell {
+    let list: &[Value] = match cell {
         // Its pieces would otherwise become keys that anyone can guess.
         Value::String(text) if text.contains("attributes\"") || text.contains("attributes'") => {
             return Err(not_a_key());
@@ -151,11 +147,20 @@ fn keys(cell: &Value) -> Result<(Vec<KeyHash>, Vec<KeyAttributes>), Mistake> {
                 "put `;` between keys, or write them as a JSON list like [\"1|abc\"]",
             ));
         }
-        Value::String(text) => items(text.trim(), ",;\n").map(String::from).collect_vec(),
-        _ => list.into_iter().map(as_text).collect(),
+        Value::String(text) => &items(text.trim(), ",;\n").map(Value::from).collect_vec(),
+        Value::Array(list) => list,
+        one => std::slice::from_ref(one),
     };
-    let plain = keys.iter().filter(|key| is_key(key)).map(|key| parse_key(key));
-    let keys = plain.chain(with_attributes.iter().map(|it| Ok(it.key))).try_collect()?;
+    let (mut keys, mut with_attributes) = (Vec::new(), Vec::new());
+    for item in list {
+        if item.is_object() || item.is_array() {
+            let attributes = key_with_attributes(item)?;
+            keys.push(attributes.key);
+            with_attributes.push(attributes);
+        } else if let Some(key) = Some(as_text(item)).filter(|key| is_key(key)) {
+            keys.push(parse_key(&key)?);
+        }
+    }
     Ok((keys, with_attributes))
 }
 

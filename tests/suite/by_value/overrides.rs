@@ -1,6 +1,6 @@
 //! `weir override --where`, and the attributes of keys that are added at run time.
 
-use std::{collections::BTreeSet, fs};
+use std::fs;
 
 use serde_json::{Value, json};
 use weir::{directory::IndexEntry, storage::Key};
@@ -80,6 +80,7 @@ async fn overrides_meet_the_policys_sizes_each_other_and_a_new_tier() {
         assert_eq!(sizes(tenant).await, expected, "{lines:?}");
     }
 
+    weir.tell("tenant set g --tier free");
     weir.tell("override g project 200 --where project=raised");
     weir.tell("override g project 50 --where project=capped");
     assert!(
@@ -137,13 +138,11 @@ async fn an_export_brings_back_overrides_and_attributes_in_csv_and_json() {
         weir.tell(line);
     }
     let state = |weir: &Weir| {
-        weir.tell("tenant export")
-            .split([';', '\n', ','])
-            .map(String::from)
-            .collect::<BTreeSet<_>>()
+        let rows = weir.tell("tenant export --json");
+        rows.lines().map(|row| serde_json::from_str(row).unwrap()).collect::<Vec<Value>>()
     };
     let exported = state(&weir);
-    assert!(exported.contains("self-service:project[project=big]=5/year"), "{exported:?}");
+    assert_eq!(exported[0]["limits"]["self-service:project[project=big]"], "5/year");
     for export in ["tenant export", "tenant export --json"] {
         fs::write(weir.process.path("file"), weir.tell(export)).unwrap();
         assert_eq!(weir.json("tenant import file")["changed"], 0);

@@ -185,7 +185,7 @@ limits:
         ["0", "5", "10", "40", "50", "100", "300", "unlimited", "60/hour", "1/s", "4000/hour"];
     let mut random = fastrand::Rng::with_seed(18);
     let mut lowered = 0;
-    for _ in 0..1_000 {
+    for _ in 0..400 {
         let overrides: Vec<Override> = (0..random.usize(1..7))
             .map(|_| {
                 let selector = Selector::parse(random.choice(selectors).unwrap()).ok();

@@ -35,6 +35,11 @@ async fn the_commands_in_the_jwt_guide_work() {
 }
 
 #[tokio::test]
+async fn the_commands_in_the_guide_to_projects_work() {
+    follow("docs/guides/projects.md").await;
+}
+
+#[tokio::test]
 async fn the_commands_in_the_guides_work() {
     for guide in ["choosing-limits", "monitoring", "securing", "services", "support", "tenants"] {
         follow(&format!("docs/guides/{guide}.md")).await;
