@@ -9,7 +9,7 @@ use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::{Baseline, Direction, NoEffect, Override, gives_more};
+use super::{Baseline, Direction, NoEffect, Override, Stage, gives_more};
 use crate::policy::{Rule, Selector, SizeSource, ValueSize, ValueSizes};
 
 /// What some overrides make of a tenant's limits.
@@ -22,6 +22,8 @@ pub struct Applied {
 
 /// An override, and the place for its effect.
 type Pending<'a> = (&'a Override, &'a mut Result<Rule, NoEffect>);
+/// The size that lies on top for each selector, by that selector's text.
+type SizesBySelector = HashMap<String, ValueSize>;
 
 impl Baseline<'_> {
     /// Applies overrides. Of two that have the same target, the later lies on top.
@@ -42,53 +44,62 @@ impl Baseline<'_> {
             }
         }
         let rules = by_limit.into_values().filter_map(|(usual, mut pending)| {
-            let rule = self.apply_to_limit(usual, &mut pending);
+            let rule = self.resize_whole(usual, &mut pending);
+            let rule = self.resize_values(rule, usual, &mut pending);
+            let rule = self.cap_all(&Arc::new(rule), &mut pending);
             pending.iter().any(|(_, effect)| effect.is_ok()).then_some(rule)
         });
         let rules = rules.collect();
         Applied { effects, rules }
     }
 
-    /// Applies the overrides of one limit, whose rule in the policy is `usual`.
-    fn apply_to_limit(&self, usual: &Rule, pending: &mut [Pending<'_>]) -> Rule {
+    /// Applies operators' overrides for all values to the policy's rule, which is `usual`.
+    fn resize_whole(&self, usual: &Rule, pending: &mut [Pending<'_>]) -> Rule {
         let mut rule = usual.clone();
-        for (it, effect) in in_stage(pending, (false, false)) {
-            **effect = self.resize(it, &rule, usual).map(|new| match gives_more(usual, &new) {
-                true => lowered(&new, &new, |sized| gives_more(sized, &new)),
-                false => new,
-            });
-            rule = effect.clone().unwrap_or(rule);
+        for (it, effect) in in_stage(pending, Stage::Whole) {
+            **effect = self.resize(it, &rule, usual);
+            if let Ok(new) = effect {
+                let is_cap = gives_more(usual, new);
+                rule = lowered(new, new, |sized| is_cap && gives_more(sized, new));
+            }
         }
+        rule
+    }
 
+    /// Applies operators' overrides for some values to the rule that `resize_whole` has made.
+    fn resize_values(&self, rule: Rule, usual: &Rule, pending: &mut [Pending<'_>]) -> Rule {
         let whole = [Arc::new(rule.clone()), Arc::new(usual.clone())];
-        let mut sizes = HashMap::<String, ValueSize>::default();
-        for (it, effect) in in_stage(pending, (false, true)) {
-            let [beneath, usual] =
-                whole.each_ref().map(|rule| it.target.part_of(self.domain, rule));
+        let mut sizes = SizesBySelector::default();
+        for (it, effect) in in_stage(pending, Stage::Values) {
+            let parts = whole.each_ref().map(|rule| it.target.part_of(self.domain, rule));
+            let [beneath, usual] = parts;
             let earlier = sizes.get(&selector_text(it)).map(|size| &size.rule);
             **effect = self.resize(it, earlier.unwrap_or(beneath), usual);
             if let Ok(new) = effect {
-                // Among the selected values may be some that get less than the others.
-                let is_cap_of =
-                    |rule: &&Arc<Rule>| !gives_more(new, it.target.part_of(self.domain, rule));
-                let ceiling = whole.iter().find(is_cap_of).cloned();
+                // Among the values that a cap selects may be some that get less still.
+                let capped = whole.iter().zip(parts).find(|(_, part)| !gives_more(new, part));
+                let ceiling = capped.map(|(rule, _)| Arc::clone(rule));
                 sizes.insert(selector_text(it), ValueSize { rule: new.clone(), ceiling });
             }
         }
-        let most = Arc::new(with_sizes_on_top(rule, sizes));
+        with_sizes_on_top(rule, sizes)
+    }
 
-        let mut rule = Rule::clone(&most);
-        for (it, effect) in in_stage(pending, (true, false)) {
-            **effect = self.cap(it, &most);
+    /// Applies self-service overrides to the rule that operators have left, which is the `most`
+    /// that they can give.
+    fn cap_all(&self, most: &Arc<Rule>, pending: &mut [Pending<'_>]) -> Rule {
+        let mut rule = Rule::clone(most);
+        for (it, effect) in in_stage(pending, Stage::OwnWhole) {
+            **effect = self.cap(it, most);
             if let Ok(cap) = effect {
-                rule = lowered(cap, &most, |sized| cap.fits_within(sized));
+                rule = lowered(cap, most, |sized| cap.fits_within(sized));
             }
         }
-        let mut sizes = HashMap::default();
-        for (it, effect) in in_stage(pending, (true, true)) {
-            **effect = self.cap(it, it.target.part_of(self.domain, &most));
+        let mut sizes = SizesBySelector::default();
+        for (it, effect) in in_stage(pending, Stage::OwnValues) {
+            **effect = self.cap(it, it.target.part_of(self.domain, most));
             if let Ok(cap) = effect {
-                let ceiling = Some(Arc::clone(&most));
+                let ceiling = Some(Arc::clone(most));
                 sizes.insert(selector_text(it), ValueSize { rule: cap.clone(), ceiling });
             }
         }
@@ -134,14 +145,13 @@ impl Baseline<'_> {
 
     /// Says whether an override that must keep its limit's counter would get another.
     pub(super) fn would_count_apart(&self, it: &Override, rule: &Rule, beneath: &Rule) -> bool {
-        let must_keep_counter = it.target.is_self_service || it.target.selector.is_some();
-        must_keep_counter && self.is_tier_known() && rule.counts_apart_from(beneath)
+        it.target.stage() != Stage::Whole && self.is_tier_known() && rule.counts_apart_from(beneath)
     }
 }
 
 fn in_stage<'p, 'a>(
     pending: &'p mut [Pending<'a>],
-    stage: (bool, bool),
+    stage: Stage,
 ) -> impl Iterator<Item = &'p mut Pending<'a>> {
     pending.iter_mut().filter(move |(it, _)| it.target.stage() == stage)
 }
@@ -152,16 +162,18 @@ fn selector_text(it: &Override) -> String {
 
 /// Gives the `cap` with the other rule's sizes by value, and lowers those that are above it.
 fn lowered(cap: &Rule, other: &Rule, is_above: impl Fn(&Rule) -> bool) -> Rule {
-    let sizes = other.value_sizes().iter().cloned().map(|size| match is_above(&size.rule) {
-        true => ValueSize { rule: cap.clone().only_for(size.rule.selector.as_ref()), ..size },
-        false => size,
+    let sizes = other.value_sizes().iter().cloned().map(|mut size| {
+        if is_above(&size.rule) {
+            size.rule = cap.clone().only_for(size.rule.selector.as_ref());
+        }
+        size
     });
     Rule { by_value: ValueSizes::new(sizes), ..cap.clone() }
 }
 
 /// Puts these sizes before the rule's own. The narrowest selector comes first, and among equals
 /// the smallest size, so the order in which overrides were set plays no part.
-fn with_sizes_on_top(rule: Rule, sizes: HashMap<String, ValueSize>) -> Rule {
+fn with_sizes_on_top(rule: Rule, sizes: SizesBySelector) -> Rule {
     if sizes.is_empty() {
         return rule;
     }

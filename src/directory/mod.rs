@@ -50,7 +50,7 @@ pub use self::{
     overrides::{Baseline, NoEffect, gives_more},
     record::{Block, Direction, DirectoryRecord, Facts, Override, is_in_force},
     snapshot::Snapshot,
-    target::OverrideTarget,
+    target::{OverrideTarget, Stage},
 };
 use self::{
     mirror::Mirror,

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Direction, DirectoryRecord, Override, OverrideTarget, is_in_force};
+use super::{Direction, DirectoryRecord, Override, OverrideTarget, Stage, is_in_force};
 use crate::{
     limit::Kind,
     policy::{Domain, Mistake, Rule, SizeSource, Tenant},
@@ -257,9 +257,8 @@ impl DirectoryRecord {
             let cause = format!("{target} has {MAX_TEMPORARY} temporary overrides already");
             return Err(Mistake::new(cause, "end one first"));
         }
-        let selective =
-            kept.iter().filter(|it| it.target.stage() == (target.is_self_service, true));
-        if selective.count() > MAX_SELECTIVE {
+        let alike = kept.iter().filter(|it| it.target.stage() == target.stage());
+        if target.selector.is_some() && alike.count() > MAX_SELECTIVE {
             let cause = format!("a tenant may have {MAX_SELECTIVE} overrides with `where`");
             return Err(Mistake::new(cause, "end some, or give several values one pattern"));
         }
@@ -275,7 +274,7 @@ impl DirectoryRecord {
             let (beneath, rest) = self.overrides.split_at_mut(position);
             let it = &mut rest[0];
             // Only an operator's override for all values can be as old as that.
-            if it.direction.is_none() && it.target.stage() == (false, false) {
+            if it.direction.is_none() && it.target.stage() == Stage::Whole {
                 let beneath =
                     beneath.iter().filter(|old| old.target.is(baseline.domain, &it.target));
                 let beneath = beneath.collect_vec();

@@ -22,6 +22,19 @@ pub struct OverrideTarget {
     pub is_self_service: bool,
 }
 
+/// The order in which overrides are applied. Each stage lies on top of those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// An operator has set it for all values.
+    Whole,
+    /// An operator has set it for some values.
+    Values,
+    /// The tenant has set it for all values.
+    OwnWhole,
+    /// The tenant has set it for some values.
+    OwnValues,
+}
+
 impl OverrideTarget {
     /// Makes the target of an operator's override for all values.
     pub fn whole(limit: &str) -> Self {
@@ -43,10 +56,13 @@ impl OverrideTarget {
             && self.is_of(domain, &other.limit)
     }
 
-    /// Gives its place in the order in which overrides are applied. The first place is that of an
-    /// operator's override for all values, and the others lie on top of it.
-    pub(super) fn stage(&self) -> (bool, bool) {
-        (self.is_self_service, self.selector.is_some())
+    pub fn stage(&self) -> Stage {
+        match (self.is_self_service, &self.selector) {
+            (false, None) => Stage::Whole,
+            (false, Some(_)) => Stage::Values,
+            (true, None) => Stage::OwnWhole,
+            (true, Some(_)) => Stage::OwnValues,
+        }
     }
 
     /// Says whether its overrides are for all the counters that the other's are for.

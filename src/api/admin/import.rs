@@ -21,7 +21,8 @@ use tokio::{
 use super::request::{AdminRequest, ApiError, read_body};
 use crate::{
     directory::{
-        AuditEntry, Baseline, CallTiers, ChangeError, Client, RECORDS_PER_COMMIT, TenantIndex,
+        AuditEntry, Baseline, CallTiers, ChangeError, Client, RECORDS_PER_COMMIT, Stage,
+        TenantIndex,
         rows::{self, TenantFile, TenantRow},
     },
     policy::Domain,
@@ -93,7 +94,7 @@ impl ImportProgress {
             if row.limits.iter().any(|(target, _)| it.target.is(domain, target)) {
                 self.idle_overrides += usize::from(rule.is_err());
                 // An override of some values, or from self-service, is mostly meant to lower.
-                let is_whole = it.target.selector.is_none() && !it.target.is_self_service;
+                let is_whole = it.target.stage() == Stage::Whole;
                 self.lowering_overrides += usize::from(is_whole && baseline.is_held_back_by(it));
             }
         }

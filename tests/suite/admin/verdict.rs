@@ -285,10 +285,7 @@ async fn one_replica_tells_of_the_calls_that_another_has_refused() {
     assert_eq!(verdict().await["state"], "allowed");
 
     for (call, passes) in [("api_key=a lease=1", true), ("api_key=b lease=2", false)] {
-        assert_eq!(
-            called.call(&format!("tenant=acme user=ann {call}")).await.allowed(),
-            passes
-        );
+        assert_eq!(called.call(&format!("tenant=acme user=ann {call}")).await.allowed(), passes);
     }
     eventually("it is told", async || verdict().await["causes"][0]["limit"] == "jobs").await;
     called.call("tenant=acme user=ann release=1").await;

@@ -32,6 +32,9 @@ async fn an_override_sizes_one_value_and_sees_what_was_spent() {
         "{detail}"
     );
 
+    let refused = weir.call(web).await;
+    assert!(refused.problem()["detail"].as_str().unwrap().contains("a quota of 42 per year"));
+
     let said = weir.tell("override acme project 50 --where project=web --for 1h");
     assert!(said.contains("is 50/year until ") && said.contains(", then 42/year."), "{said}");
     assert_eq!(weir.json("tenant show acme")["verdict"]["state"], "allowed");
