@@ -11,7 +11,9 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{ScoreTable, Scores, refusals::RefusalRecorder, samples::Samples};
+use super::{
+    ScoreTable, Scores, refusals::RefusalRecorder, samples::Samples, used_values::UsedValues,
+};
 use crate::per_worker::{Counts, PerWorker};
 
 /// Each worker holds this many rows of each list of each domain.
@@ -120,6 +122,7 @@ pub struct Activity {
     pub refusals: Samples,
     pub tiers: Samples,
     pub refusal_recorder: RefusalRecorder,
+    pub values: UsedValues,
     /// This is when a report last held a decision.
     last_decision: Mutex<Option<Instant>>,
 }

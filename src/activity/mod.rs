@@ -10,6 +10,7 @@ mod leaderboards;
 pub mod refusals;
 pub mod samples;
 mod score_table;
+pub mod used_values;
 
 pub use self::{
     buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},

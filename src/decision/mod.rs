@@ -8,6 +8,7 @@
 mod account;
 mod answer;
 mod balances;
+mod by_value;
 mod call;
 mod credential;
 mod evidence;
@@ -37,6 +38,7 @@ pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
     balances::BalanceLeft,
+    by_value::{CounterValues, ValueUsage},
     call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
     credential::possible_keys,
     explain::{AppliedLimit, Explanation, describe_current_period},
@@ -54,8 +56,8 @@ use crate::{
     policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
-    webhooks::Crossings,
     usage::UsageBuffer,
+    webhooks::Crossings,
 };
 
 /// Why a call got no decision.
@@ -151,6 +153,9 @@ impl Limiter {
             let plan =
                 Arc::new(Plan { action, counters, idempotency_key: call.idempotency_key.clone() });
             let mut outcome = self.apply(metrics, &plan, call.timeout).await?;
+            if !call.dry_run {
+                self.note_values(&subject, &rules, &plan, &outcome);
+            }
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
             if decision.delay > 0 && !call.dry_run {
                 took = Some(started.elapsed());

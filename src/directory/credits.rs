@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     limit::{Limit, MAX_AMOUNT, Notation},
-    policy::{Domain, Mistake, Rule},
+    policy::{Domain, Mistake, Rule, SizeSource},
 };
 
 /// The subject of a tenant's credits is this and the tenant's own. It begins as a key's does, so
@@ -120,9 +120,10 @@ impl DirectoryRecord {
         for balance in &self.balances {
             let Some(rule) = balance.rule_in(baseline) else { continue };
             let limit = Limit::balance(balance.credited.max(0).unsigned_abs());
+            let source = SizeSource::Credits;
             match own_rules.iter_mut().find(|own| own.number == rule.number) {
-                Some(own) => own.limit = limit,
-                None => own_rules.push(Rule { limit, ..rule.clone() }),
+                Some(own) => (own.limit, own.source) = (limit, source),
+                None => own_rules.push(Rule { limit, source, ..rule.clone() }),
             }
         }
     }

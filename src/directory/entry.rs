@@ -112,7 +112,7 @@ impl IndexEntry {
             policy_entry.map(|tenant| tenant.limits.rules().to_vec()).unwrap_or_default();
         let overrides = record.overrides.iter().filter(|it| is_in_force(it.until, now));
         let baseline = Baseline { domain, policy_entry, tier };
-        for rule in baseline.apply_in_order(overrides).into_iter().flatten() {
+        for rule in baseline.apply(overrides).rules {
             rules.retain(|other| other.number != rule.number);
             rules.push(rule);
         }

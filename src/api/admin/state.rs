@@ -18,7 +18,7 @@ pub struct Admin {
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
     pub usage: Arc<UsageHistory>,
-    pub tokens: Tokens,
+    pub tokens: Arc<Tokens>,
 }
 
 impl Admin {

@@ -12,6 +12,7 @@ mod options;
 mod renames;
 mod settings;
 mod tenants;
+mod where_sizes;
 
 use std::path::Path;
 

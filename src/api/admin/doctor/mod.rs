@@ -15,7 +15,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::{Extension, Json, extract::Query, http::StatusCode};
+use axum::{Extension, Json, extract::Query};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
@@ -27,7 +28,7 @@ use self::{
     fingerprint::fingerprint,
     replicas::ReplicaReport,
 };
-use super::{Admin, request::ApiError};
+use super::{Admin, request::ApiError, tokens::AdminUser};
 use crate::{
     compat::ActivePolicy,
     counters::Backend,
@@ -124,8 +125,12 @@ impl Doctor {
             *known_policy = Arc::downgrade(&active);
         }
         let since_call = self.since_last_call().await;
-        let Admin { limiter, usage, .. } = &*self.admin;
-        ReplicaReport::new(&self.id, known, &active, &limiter.metrics, since_call, usage.faults())
+        let Admin { limiter, usage, tokens, .. } = &*self.admin;
+        let metrics = &limiter.metrics;
+        let mut report =
+            ReplicaReport::new(&self.id, known, &active, metrics, since_call, usage.faults());
+        report.tokens_problem = tokens.problem();
+        report
     }
 
     /// Reads the reports of the other replicas of this service, and the facts of each primary.
@@ -151,12 +156,12 @@ pub struct DoctorQuery {
 /// Gathers all findings, the faults first. It needs no policy, since the lack of one is among them.
 pub async fn examine(
     Extension(doctor): Extension<Arc<Doctor>>,
+    Extension(user): Extension<AdminUser>,
     Query(DoctorQuery { domain }): Query<DoctorQuery>,
 ) -> Result<Json<Value>, ApiError> {
     let active = doctor.admin.active.load_full();
     if domain.is_some() && active.is_loaded {
-        let chosen = active.policy.choose_domain(domain.as_deref());
-        chosen.map_err(|mistake| ApiError::new(StatusCode::NOT_FOUND, mistake))?;
+        user.choose_domain(&active.policy, domain.as_deref())?;
     }
     let own = doctor.own_report().await;
     let (mut reports, mut findings): (_, Vec<Finding>) = match doctor.ask_redis(&own).await {
@@ -177,6 +182,10 @@ pub async fn examine(
         (Some(asked), Some(own)) => lowercase(asked) == lowercase(own),
         _ => true,
     });
+    if user.domain.is_some() {
+        let of_user = findings.into_iter().filter_map(|finding| finding.for_narrowed(&user));
+        findings = of_user.unique_by(|it| (it.check, it.summary.clone())).collect();
+    }
     findings.sort_by_key(|finding| finding.severity);
 
     let replicas = reports
