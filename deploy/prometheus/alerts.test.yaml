@@ -100,11 +100,17 @@ tests:
     input_series:
       - series: weir_debts_lost_total{job="weir",instance="a"}
         values: 0x4 9x20
+      - series: weir_history_lost_total{job="history",instance="b"}
+        values: 0x4 1x20
     alert_rule_test:
       - { alertname: WeirUsageLost, eval_time: 4m }
       - alertname: WeirUsageLost
         eval_time: 6m
         exp_alerts:
+          - exp_labels: { severity: warning, job: history }
+            exp_annotations:
+              summary: Replicas have dropped usage that Redis never got.
+              runbook: docs/guides/alerts.md#weirusagelost
           - exp_labels: { severity: warning, job: weir }
             exp_annotations:
               summary: Replicas have dropped usage that Redis never got.

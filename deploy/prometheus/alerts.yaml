@@ -55,7 +55,9 @@ groups:
           runbook: docs/guides/alerts.md#weirstoredown
 
       - alert: WeirUsageLost
-        expr: sum by (namespace, job) (increase(weir_debts_lost_total[10m])) > 0
+        expr: >
+          sum by (namespace, job) (increase(weir_debts_lost_total[10m])) > 0
+          or sum by (namespace, job) (increase(weir_history_lost_total[10m])) > 0
         labels: { severity: warning }
         annotations:
           summary: Replicas have dropped usage that Redis never got.

@@ -14,7 +14,7 @@ use crate::{
 type Inputs = SmallVec<[Option<u64>; 4]>;
 
 /// Priced meters, each with what the inputs of a call add to it.
-pub type PricedParts<'a> = SmallVec<[(&'a Meter, ThinVec<Part>); 1]>;
+pub type PricedParts<'a> = Vec<(&'a Meter, ThinVec<Part>)>;
 
 /// What the policy's prices make of a call.
 #[derive(Default)]
