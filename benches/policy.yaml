@@ -24,6 +24,10 @@ tiers:
 --- { domain: pool, limits: { it: 1_000_000/hour }, shared: { pool: 100_000_000/s } }
 --- { domain: refused, limits: { it: 1/hour } }
 
+# These are `window` and `refused` with thresholds, which cost nothing without --webhook.
+--- { domain: window-notify, limits: { it: { rate: 1_000_000/hour, notify: [80%, 100%] } } }
+--- { domain: refused-notify, limits: { it: { rate: 1/hour, notify: [80%, 100%] } } }
+
 # One call without and with a price. docs/reference/performance.md has the command.
 ---
 domain: unpriced

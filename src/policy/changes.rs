@@ -1,6 +1,10 @@
-//! Says in sentences what differs between two versions of a policy, for the log of a reload.
+//! Says in sentences what differs between two versions of a policy, for the log and the audit log.
 
-use std::{borrow::Cow, fmt::Display, sync::Arc};
+use std::{
+    borrow::Cow,
+    fmt::{self, Display},
+    sync::Arc,
+};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -8,9 +12,12 @@ use itertools::Itertools;
 use super::{Domain, Origin, Rule, lowercase};
 
 /// One difference between two versions of a policy.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct PolicyChange {
-    pub sentence: String,
+    pub domain: String,
+    /// This names the limit or the domain, and `what` ends the sentence.
+    pub subject: String,
+    pub what: String,
     /// Clients' usage is forgotten, which whoever made the edit may not have meant.
     pub loses_usage: bool,
 }
@@ -31,16 +38,22 @@ impl PolicyChange {
             (Some(_), None) => removal(rule, added_beside),
             (None, _) => Self::plain(format!("added: {rule}")),
         };
-        let sentence = format!("limit {} ({domain}, {origin}) {}", rule.name, change.sentence);
-        Some(Self { sentence, ..change })
+        let subject = format!("limit {} ({domain}, {origin})", rule.name);
+        Some(Self { domain: domain.into(), subject, ..change })
     }
 
-    fn plain(sentence: String) -> Self {
-        Self { sentence, loses_usage: false }
+    fn plain(what: String) -> Self {
+        Self { what, ..Self::default() }
     }
 
-    fn lossy(sentence: String) -> Self {
-        Self { sentence, loses_usage: true }
+    fn lossy(what: String) -> Self {
+        Self { loses_usage: true, ..Self::plain(what) }
+    }
+}
+
+impl Display for PolicyChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.subject, self.what)
     }
 }
 
@@ -66,7 +79,7 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
     let (was, name) = (&old.name, &new.name);
     let respelt = (was != name).then(|| {
         PolicyChange::lossy(format!(
-            "domain {was} is now written {name}, so every count in it starts afresh; to get the \
+            "is now written {name}, so every count in it starts afresh; to get the \
              usage back, write {was} again, which callers may spell either way"
         ))
     });
@@ -74,15 +87,19 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
         let headers = domain.forward_auth.describe().map(|headers| format!(", with {headers}"));
         format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
     });
-    let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
+    let settings = (was != is).then(|| PolicyChange::plain(format!("changed from {was} to {is}")));
+    let about =
+        |subject: String, change| PolicyChange { domain: name.to_string(), subject, ..change };
+    let respelt = respelt.map(|change| about(format!("domain {}", old.name), change));
+    let settings = settings.map(|change| about(format!("domain {name}"), change));
     let history = (old.history != new.history).then(|| {
         let [was, is] =
             [old, new].map(|it| it.history.as_ref().map_or("off".into(), ToString::to_string));
         let days = old.history.as_ref().zip(new.history.as_ref());
         let loses_usage = days.is_some_and(|(old, new)| new.days < old.days);
         let effect = if loses_usage { ", so its older days are deleted" } else { "" };
-        let sentence = format!("the history of domain {name} changed from {was} to {is}{effect}");
-        PolicyChange { sentence, loses_usage }
+        let change = PolicyChange::plain(format!("changed from {was} to {is}{effect}"));
+        about(format!("the history of domain {name}"), PolicyChange { loses_usage, ..change })
     });
     let [was, is] = [old, new].map(|domain| {
         let meters = domain.meters.iter();
@@ -90,14 +107,14 @@ fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChan
     });
     let only_in = |prices: &[(&Arc<str>, String)], others: &[_], fate: &str| {
         let only = prices.iter().filter(|price| !others.contains(*price));
-        only.map(|(meter, price)| format!("price in {meter} ({name}) {fate}: {price}"))
-            .collect_vec()
+        let changes = only.map(|(meter, price)| {
+            let change = PolicyChange::plain(format!("{fate}: {price}"));
+            about(format!("price in {meter} ({name})"), change)
+        });
+        changes.collect_vec()
     };
-    let prices = [only_in(&was, &is, "removed"), only_in(&is, &was, "added")].concat();
-    respelt
-        .into_iter()
-        .chain(settings.into_iter().chain(prices).map(PolicyChange::plain))
-        .chain(history)
+    let (removed, added) = (only_in(&was, &is, "removed"), only_in(&is, &was, "added"));
+    respelt.into_iter().chain(settings).chain(removed).chain(added).chain(history)
 }
 
 fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {
@@ -158,6 +175,6 @@ fn difference(old: &Rule, new: &Rule) -> Option<PolicyChange> {
         (is_afresh && old.limit.is_balance())
             .then(|| "its credits are set aside until this edit is undone".to_owned()),
     ];
-    let sentence = parts.iter().flatten().join("; ");
-    (!sentence.is_empty()).then_some(PolicyChange { sentence, loses_usage: is_afresh })
+    let what = parts.iter().flatten().join("; ");
+    (!what.is_empty()).then(|| PolicyChange { loses_usage: is_afresh, ..PolicyChange::plain(what) })
 }

@@ -103,6 +103,7 @@ pub struct QueryParameters {
     pub by: Option<String>,
     pub from: Option<String>,
     pub to: Option<String>,
+    pub request_id: Option<String>,
     /// This is the start of the hash of a revoked key, by which the console has found the tenant.
     pub revoked_key: Option<String>,
 }
