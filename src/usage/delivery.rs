@@ -9,10 +9,10 @@ use super::{
     UsageBuffer, UsageStore,
     entry::{EntrySums, UsageEntry},
     faults::{Chore, FaultLog},
-    outbox::Outbox,
+    outbox::UsageOutbox,
     packing::{each_appended, in_background},
-    spool::{Spool, SpoolFile},
-    store::{Partition, RECEIPT_LIFETIME, Shard},
+    spool::{SpoolFile, SpoolFolder},
+    store::{Partition, RECEIPT_LIFETIME, TenantShard},
 };
 use crate::{
     limit::Millis,
@@ -27,7 +27,7 @@ const SAVE_AFTER: Millis = 400;
 
 /// The outbox of one partition, with its file while it has one.
 struct OwnOutbox {
-    outbox: Outbox,
+    outbox: UsageOutbox,
     file: Option<SpoolFile>,
 }
 
@@ -36,7 +36,7 @@ pub struct Delivery {
     pub faults: Arc<FaultLog>,
     outboxes: [Mutex<OwnOutbox>; Partition::COUNT],
     /// Only Redis can be away or lose what it has confirmed, so the embedded store has no spool.
-    spool: Option<Spool>,
+    spool: Option<SpoolFolder>,
     /// This is held from when entries leave the buffer until they are in their outboxes.
     sealing: parking_lot::Mutex<()>,
     /// This is held while the files of stopped replicas are sent.
@@ -47,12 +47,12 @@ pub struct Delivery {
 impl Delivery {
     pub fn new(folder: &Path, redis: Option<&Redis>) -> Self {
         let faults = Arc::<FaultLog>::default();
-        let own = |_| Mutex::new(OwnOutbox { outbox: Outbox::new(), file: None });
+        let own = |_| Mutex::new(OwnOutbox { outbox: UsageOutbox::new(), file: None });
         Self {
             buffer: Arc::new(UsageBuffer::new(Arc::clone(&faults))),
             faults,
             outboxes: std::array::from_fn(own),
-            spool: redis.map(|redis| Spool::new(folder, redis.name())),
+            spool: redis.map(|redis| SpoolFolder::new(folder, redis.name())),
             sealing: parking_lot::Mutex::default(),
             adopting: Mutex::default(),
             spool_log: Throttle::new(),
@@ -75,7 +75,8 @@ impl Delivery {
         for bytes in self.buffer.take() {
             each_appended(&bytes, |entry| sums.add(entry))?;
         }
-        let partition_of = |entry: &UsageEntry| Shard::of(&entry.address.key.tenant).partition();
+        let partition_of =
+            |entry: &UsageEntry| TenantShard::of(&entry.address.key.tenant).partition();
         let entries = sums.into_entries().into_group_map_by(partition_of);
         let (now, mut waiting_bytes) = (system_time(), 0);
         for partition in Partition::all() {
@@ -167,10 +168,10 @@ impl Delivery {
     }
 
     async fn send_unclaimed(&self, store: &UsageStore) -> Result<(), StoreError> {
-        for file in self.spool.iter().flat_map(Spool::list).filter_map(SpoolFile::claim) {
+        for file in self.spool.iter().flat_map(SpoolFolder::list).filter_map(SpoolFile::claim) {
             let (read, file) = in_background(move || Ok((file.read(), file))).await?;
             // Once its receipt may have expired, a batch could count twice.
-            let is_recent = |outbox: &Outbox| {
+            let is_recent = |outbox: &UsageOutbox| {
                 let made_at = outbox.batches.back().map_or(0, |batch| batch.made_at);
                 system_time() < made_at + RECEIPT_LIFETIME / 2
             };

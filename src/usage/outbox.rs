@@ -38,7 +38,7 @@ impl NumberedBatch {
 }
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct UsageOutbox {
     /// This names the outbox in the store.
     pub writer: Arc<str>,
     /// The oldest batch comes first.
@@ -52,7 +52,7 @@ pub struct Outbox {
     newest: u64,
 }
 
-impl Outbox {
+impl UsageOutbox {
     pub fn new() -> Self {
         Self { writer: crate::id::random_id().into(), ..Self::default() }
     }
@@ -152,7 +152,7 @@ mod tests {
     /// A store whose log has each batch's number and requests.
     type Log = Vec<(u64, i64)>;
 
-    fn send(outbox: &mut Outbox, log: &mut Log) {
+    fn send(outbox: &mut UsageOutbox, log: &mut Log) {
         assert!(outbox.take_receipt(log.last().map_or(0, |(number, _)| *number)));
         for batch in outbox.next_to_send() {
             let entries = unpack::<UsageEntry>(&batch.bytes).unwrap();
@@ -172,7 +172,7 @@ mod tests {
     #[test]
     fn each_batch_counts_once_through_lost_answers_outages_and_losses() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut outbox, mut log, mut requests) = (Outbox::new(), Log::new(), 0);
+        let (mut outbox, mut log, mut requests) = (UsageOutbox::new(), Log::new(), 0);
         for _ in 0..12 {
             for _ in 0..random.choice([1, 2, 70]).unwrap() {
                 assert!(outbox.push(&one_request(), 0));
@@ -190,7 +190,7 @@ mod tests {
 
     #[test]
     fn only_confirmed_batches_are_forgotten_and_their_loss_is_told_once() {
-        let mut outbox = Outbox::new();
+        let mut outbox = UsageOutbox::new();
         (0..3).for_each(|_| assert!(outbox.push(&one_request(), 0)));
         outbox.take_receipt(2);
         outbox.forget_beyond(0);

@@ -17,7 +17,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    outbox::{NumberedBatch, Outbox},
+    outbox::{NumberedBatch, UsageOutbox},
     store::Partition,
 };
 use crate::storage::files::{read_item, write_item, write_whole};
@@ -30,7 +30,7 @@ struct SpoolHeader {
 }
 
 /// The files of one Redis.
-pub struct Spool {
+pub struct SpoolFolder {
     folder: PathBuf,
     prefix: String,
 }
@@ -45,7 +45,7 @@ pub struct SpoolFile {
     pub is_outdated: bool,
 }
 
-impl Spool {
+impl SpoolFolder {
     pub fn new(folder: &Path, redis: &str) -> Self {
         Self { folder: folder.into(), prefix: format!("usage-{redis}-") }
     }
@@ -54,7 +54,7 @@ impl Spool {
     pub fn save(
         &self,
         partition: Partition,
-        outbox: &Outbox,
+        outbox: &UsageOutbox,
         saved: &mut Option<SpoolFile>,
     ) -> io::Result<()> {
         let last = outbox.batches.back().map_or(0, |batch| batch.number);
@@ -65,7 +65,7 @@ impl Spool {
             saved.is_outdated = written.is_err();
             return written;
         }
-        let Outbox { writer, forgotten, .. } = outbox;
+        let UsageOutbox { writer, forgotten, .. } = outbox;
         let path = self.folder.join(format!("{}{writer}.unsent", self.prefix));
         let (file, ()) = write_whole(&path, |file| {
             file.get_ref().as_file().lock()?;
@@ -103,11 +103,11 @@ impl SpoolFile {
 
     /// Reads a file that has been claimed. A kill may have cut its last batch short, and that is
     /// left out.
-    pub fn read(&self) -> io::Result<(Partition, Outbox)> {
+    pub fn read(&self) -> io::Result<(Partition, UsageOutbox)> {
         let mut reader = BufReader::new(&self.file);
         let SpoolHeader { partition, writer, forgotten } = read_item(&mut reader)?;
         let batches = iter::from_fn(|| read_item(&mut reader).ok()).collect();
-        Ok((partition, Outbox::resume(writer, forgotten, batches)))
+        Ok((partition, UsageOutbox::resume(writer, forgotten, batches)))
     }
 
     /// Removes the file. If that fails, its batches are offered again, and the store skips them.

@@ -14,9 +14,9 @@ use crate::{limit::Millis, policy::lowercase, storage::Key, usage::Day};
 const SHARDS_PER_PARTITION: u8 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Shard(u8);
+pub struct TenantShard(u8);
 
-impl Shard {
+impl TenantShard {
     pub fn of(tenant: &str) -> Self {
         Self(crc16::State::<crc16::XMODEM>::calculate(tenant.as_bytes()) as u8)
     }
@@ -43,7 +43,7 @@ impl Partition {
 
     /// Gives the partition of one tenant, or with None all of them.
     pub fn all_of(tenant: Option<&str>) -> impl Iterator<Item = Self> + use<> {
-        let own = tenant.map(|tenant| Shard::of(tenant).partition());
+        let own = tenant.map(|tenant| TenantShard::of(tenant).partition());
         Self::all().filter(move |&partition| own.is_none_or(|own| own == partition))
     }
 
@@ -51,8 +51,9 @@ impl Partition {
         usize::from(self.0) % Self::COUNT
     }
 
-    fn shards(self) -> impl Iterator<Item = Shard> {
-        (0..SHARDS_PER_PARTITION).map(move |place| Shard(self.0 * SHARDS_PER_PARTITION + place))
+    fn shards(self) -> impl Iterator<Item = TenantShard> {
+        (0..SHARDS_PER_PARTITION)
+            .map(move |place| TenantShard(self.0 * SHARDS_PER_PARTITION + place))
     }
 }
 
@@ -61,14 +62,14 @@ impl Partition {
 pub struct Piece {
     /// The name is in lower case.
     pub domain: CompactString,
-    pub(super) shard: Shard,
+    pub(super) shard: TenantShard,
     pub day: Day,
 }
 
 impl Piece {
     /// Gives the piece that has a tenant's rows.
     pub fn of(domain: &str, day: Day, tenant: &str) -> Self {
-        Self { domain: lowercase(domain).into(), shard: Shard::of(tenant), day }
+        Self { domain: lowercase(domain).into(), shard: TenantShard::of(tenant), day }
     }
 
     pub(in crate::usage) fn record_name(&self) -> String {

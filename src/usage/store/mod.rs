@@ -11,7 +11,7 @@ use std::path::Path;
 use itertools::Itertools;
 use tokio::sync::{Mutex, MutexGuard};
 
-pub use self::layout::{Partition, Piece, Shard};
+pub use self::layout::{Partition, Piece, TenantShard};
 use self::{layout::PartitionIndex, redis::RedisPartition, sqlite::SqlitePartition};
 use super::{
     Day, UsageRow,
@@ -63,7 +63,7 @@ impl UsageStore {
             let index = self.partition(partition).await.begin().await?;
             pieces.extend(index.domains.iter().flat_map(|(name, it)| it.pieces(name, partition)));
         }
-        if let Some(shard) = tenant.map(Shard::of) {
+        if let Some(shard) = tenant.map(TenantShard::of) {
             pieces.retain(|piece| piece.shard == shard);
         }
         pieces.sort_unstable();

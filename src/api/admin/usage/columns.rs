@@ -15,34 +15,30 @@ use crate::{
 const OVERAGE: &str = "_overage";
 const IN_MEMORY: &str = "a list of bytes takes any row";
 
-/// A column of numbers.
-struct Measure {
+/// The column of a measure, which is something that calls have used.
+struct NumberColumn {
     name: String,
     notation: Notation,
-    source: MeasureSource,
+    source: NumberSource,
 }
 
-enum MeasureSource {
+enum NumberSource {
     /// The function picks one of the sums that are not of a meter.
     Calls(fn(&UsageSums) -> i64),
     /// The function picks one of the sums of this meter.
     Meter(CompactString, fn(&MeterSums) -> i64),
 }
 
-impl Measure {
+impl NumberColumn {
     fn of_calls(name: &str, pick: fn(&UsageSums) -> i64) -> Self {
-        Self {
-            name: name.into(),
-            notation: Notation::default(),
-            source: MeasureSource::Calls(pick),
-        }
+        Self { name: name.into(), notation: Notation::default(), source: NumberSource::Calls(pick) }
     }
 }
 
 /// The columns of the dimensions, and then those of the measures.
 pub struct Columns {
     dimensions: Vec<String>,
-    measures: Vec<Measure>,
+    measures: Vec<NumberColumn>,
     /// These meters have columns, and any further ones count as `other`.
     meters: Vec<CompactString>,
 }
@@ -55,11 +51,12 @@ impl Columns {
         let soft = domain.rules().filter(|(_, rule)| rule.options.soft && !rule.shared);
         let soft = soft.map(|(_, rule)| rule.options.meter.as_deref()).unique().collect_vec();
         let mut measures = vec![
-            Measure::of_calls("requests", |sums| sums.requests),
-            Measure::of_calls("refusals", |sums| sums.refusals),
+            NumberColumn::of_calls("requests", |sums| sums.requests),
+            NumberColumn::of_calls("refusals", |sums| sums.refusals),
         ];
         let has_overage = overall.overage != 0 || soft.contains(&None);
-        let of_requests = Measure::of_calls(&format!("requests{OVERAGE}"), |sums| sums.overage);
+        let of_requests =
+            NumberColumn::of_calls(&format!("requests{OVERAGE}"), |sums| sums.overage);
         let mut overages = Vec::from_iter(has_overage.then_some(of_requests));
 
         let meters = overall.meters.iter().map(|it| it.name.clone()).sorted().dedup().collect_vec();
@@ -67,10 +64,10 @@ impl Columns {
             // A meter has several sums if the policy has changed its decimals.
             let sums = || overall.meters.iter().filter(|sums| sums.name == meter);
             let decimals = sums().map(|sums| sums.decimals).max().unwrap_or(0);
-            let measure = |ending: &str, pick| Measure {
+            let measure = |ending: &str, pick| NumberColumn {
                 name: column_name(meter, &dimensions) + ending,
                 notation: Notation { decimals, ..domain.notation(meter).clone() },
-                source: MeasureSource::Meter(meter.clone(), pick),
+                source: NumberSource::Meter(meter.clone(), pick),
             };
             measures.push(measure("", |sums| sums.amount));
             if soft.contains(&Some(meter)) || sums().any(|sums| sums.overage != 0) {
@@ -83,7 +80,7 @@ impl Columns {
 
     /// Describes the measures.
     pub fn describe(&self) -> Vec<Value> {
-        let describe = |Measure { name, notation, .. }: &Measure| json!({ "name": name, "symbol": notation.symbol, "decimals": notation.decimals });
+        let describe = |NumberColumn { name, notation, .. }: &NumberColumn| json!({ "name": name, "symbol": notation.symbol, "decimals": notation.decimals });
         self.measures.iter().map(describe).collect()
     }
 
@@ -92,10 +89,14 @@ impl Columns {
     }
 
     /// Gives a measure of a group, as a whole number of the column's smallest amount.
-    fn amount(&self, Measure { notation, source, .. }: &Measure, sums: &UsageSums) -> i64 {
+    fn amount(
+        &self,
+        NumberColumn { notation, source, .. }: &NumberColumn,
+        sums: &UsageSums,
+    ) -> i64 {
         let (meter, pick) = match source {
-            MeasureSource::Calls(pick) => return pick(sums),
-            MeasureSource::Meter(meter, pick) => (meter, pick),
+            NumberSource::Calls(pick) => return pick(sums),
+            NumberSource::Meter(meter, pick) => (meter, pick),
         };
         let own = sums.meters.iter().filter(|sums| {
             sums.name == meter || meter == OTHER && !self.meters.contains(&sums.name)
