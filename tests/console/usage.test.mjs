@@ -35,7 +35,6 @@ scenario("a tenant's days are charted by its own calendar, and a settlement coun
   await chart.press("End");
   await chart.press("ArrowLeft");
   await shows(readOut, "Mar 10 usd $1.50");
-  if (process.env.SHOT) await page.screenshot({ path: process.env.SHOT, fullPage: true });
 
   await weir.passes(ACME, 1, "other");
   await visit("client?name=acme&domain=other");
