@@ -243,7 +243,7 @@ fn notes(tally: &ReplayTally<'_>, log: &Log) -> Vec<String> {
         .is_some_and(|name| parse_address(name.trim_end_matches("/64")).is_some());
     let one_address = is_one_address.then(|| {
         "All calls come from one address. If that is a load balancer, name it with \
-         --trusted-proxies."
+         --trusted-proxies, and see that the log has X-Forwarded-For."
             .to_owned()
     });
     let costs = log.has_costs().then(|| {
@@ -256,5 +256,12 @@ fn notes(tally: &ReplayTally<'_>, log: &Log) -> Vec<String> {
             number(log.summary.bad_amounts)
         )
     });
-    [unknown_keys, one_address, costs, bad_amounts].into_iter().flatten().collect()
+    let partly_read = (log.summary.partly_read > 0).then(|| {
+        format!(
+            "Lines with a client and a time but no request that could be read were counted with \
+             no path: {}.",
+            number(log.summary.partly_read)
+        )
+    });
+    [unknown_keys, one_address, costs, bad_amounts, partly_read].into_iter().flatten().collect()
 }

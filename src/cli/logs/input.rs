@@ -18,7 +18,7 @@ use crate::{
         attribute::{API_KEY, REMOTE_ADDRESS, TENANT, TIER},
         parse_network, parse_zone,
     },
-    replay::log::{Log, LogOptions, RESPONSE_STATUS},
+    replay::log::{ChosenFormat, Log, LogOptions, RESPONSE_STATUS},
 };
 
 const MAX_TENANTS_BYTES: u64 = 256 << 20;
@@ -41,9 +41,15 @@ pub struct InputArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where a log has what")]
 struct FieldArgs {
+    /// The logs' format: a name like combined, haproxy or alb, or your own nginx log_format or
+    /// Envoy format string [default: found for each line]
+    #[arg(long, value_name = "FORMAT", value_parser = ChosenFormat::parse)]
+    format: Option<ChosenFormat>,
+
     /// The field that names the tenant. A FIELD is a CSV column, a JSON key like consumer.id, a
-    /// query parameter like ?key, or in a text log `user`, the name of a name=value, or a place
-    /// counted from 1. `none` ignores a field that would be found by its name
+    /// query parameter like ?key, a variable of --format, or in a text log `user`, the name of a
+    /// name=value, or a place counted from 1. `none` ignores a field that would be found by its
+    /// name
     #[arg(long, value_name = "FIELD")]
     tenant_field: Option<String>,
 
@@ -159,6 +165,7 @@ impl FieldArgs {
         let named =
             named.into_iter().filter_map(|(name, field)| Some((name.to_owned(), field.clone()?)));
         LogOptions {
+            format: self.format.clone(),
             fields: named.chain(self.field.iter().cloned()).collect(),
             meters: self.meter.clone(),
             time_format: self.time_format.clone(),

@@ -20,6 +20,7 @@ Exits with 0, with 1 if --fail-above is exceeded, and with 2 on an error.
 Examples:
   weir replay --policy weir.yaml access.log access.log.*.gz
   weir replay --policy new.yaml --against old.yaml --fail-above 1% access.log
+  weir replay --format '$remote_addr [$time_local] \"$request\" $status' access.log
   kubectl logs deploy/gateway | weir replay --tenant-field x-tenant --html report.html -")]
     Replay(Box<replay::ReplayArgs>),
     /// Work out a policy from access logs

@@ -3,6 +3,11 @@
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 
+use super::{
+    format_string::ChosenFormat,
+    formats::{Format, NAMED},
+    pattern::{self, Pattern},
+};
 use crate::{
     directory::rows::{NULLS, plain},
     policy::{Addresses, attribute},
@@ -14,23 +19,32 @@ pub const TIME: usize = 0;
 pub const DATE: usize = 1;
 pub const FORWARDED: usize = 2;
 pub const LOGGER: usize = 3;
-pub const STATUS: usize = 4;
-pub const COST: usize = 5;
-pub const ADDRESS: usize = 6;
-pub const TENANT: usize = 7;
-pub const KEY: usize = 8;
+/// The value at `SIGN` is that of a field which only one format has. Its rank says which.
+pub const SIGN: usize = 4;
+/// This is the query, where a log has it apart from the path.
+pub const QUERY: usize = 5;
+/// Istio's downstream address is the client only of a request that has no X-Forwarded-For.
+pub const SIDECAR_PEER: usize = 6;
+/// A field that is called only `address` may as well hold a server's own.
+pub const BARE_ADDRESS: usize = 7;
+pub const STATUS: usize = 8;
+pub const COST: usize = 9;
+pub const ADDRESS: usize = 10;
+pub const TENANT: usize = 11;
+pub const KEY: usize = 12;
 /// A request may have a key in `Authorization` beside the one in `X-API-Key`.
-pub const SECOND_KEY: usize = 9;
-pub const METHOD: usize = 10;
-pub const PATH: usize = 11;
-pub const ENDPOINT: usize = 12;
+pub const SECOND_KEY: usize = 13;
+pub const METHOD: usize = 14;
+pub const PATH: usize = 15;
+pub const ENDPOINT: usize = 16;
+pub const TIER: usize = 17;
 
 /// The name of the value at `STATUS`. `status` is left for an attribute of the user's own.
 pub const RESPONSE_STATUS: &str = "the response's status";
 
 /// Each value has a name, and those of its usual fields, best first. Only letters and digits count
 /// in a field's name, so `request.client_ip` is `requestclientip`.
-const USUAL: [(&str, &str); 14] = [
+const USUAL: [(&str, &str); 18] = [
     (
         "time",
         "msec starttime startutc startedat timeiso8601 timelocal ts timestamp datetime time \
@@ -43,6 +57,10 @@ const USUAL: [(&str, &str); 14] = [
          requestxforwardedfor",
     ),
     ("logger", "logger"),
+    ("the format's sign", ""),
+    ("the query", "args querystring"),
+    ("the sidecar's peer", "sidecarpeer"),
+    ("the bare address", "address"),
     (
         RESPONSE_STATUS,
         "downstreamstatus responsecode responsestatus responsestatuscode httpstatuscode \
@@ -82,6 +100,8 @@ const MAX_VALUE_BYTES: usize = 8192;
 /// What the user says about a log.
 #[derive(Clone, Default)]
 pub struct LogOptions {
+    /// Without this, each line may be in any of the named formats.
+    pub format: Option<ChosenFormat>,
     /// `time`, `cost`, [`RESPONSE_STATUS`] or an attribute, each with its field. The field `none` switches one off.
     pub fields: Vec<(String, String)>,
     /// Meters, each with its field.
@@ -107,6 +127,8 @@ pub struct Fields {
     /// The fields that the user named, each with the index of its value.
     pub chosen: Vec<(usize, String)>,
     pub first_meter: usize,
+    /// The ways in which a line of text may begin.
+    pub(super) patterns: Vec<Pattern>,
     /// This also holds each prefix of a name, with no target, so that one look-up tells whether a
     /// JSON object is worth entering.
     targets: HashMap<String, Vec<FieldTarget>>,
@@ -138,9 +160,15 @@ impl Fields {
             let is_free = |field: &str| {
                 chosen.iter().all(|(other, taken)| names[*other] != *name && plain(taken) != field)
             };
-            for (rank, field) in usual.split_whitespace().enumerate().filter(|it| is_free(it.1)) {
+            let of_formats = NAMED.iter().flat_map(|format| format.fields);
+            let of_formats = of_formats.filter(|it| it.0 == index).map(|it| &it.1);
+            let known = [usual].into_iter().chain(of_formats).flat_map(|it| it.split_whitespace());
+            for (rank, field) in known.enumerate().filter(|it| is_free(it.1)) {
                 add(field, index, rank);
             }
+        }
+        for (rank, format) in NAMED.iter().enumerate() {
+            format.signs.split_whitespace().for_each(|sign| add(sign, SIGN, rank));
         }
         chosen.retain(|(_, field)| field != "none");
         for (rank, (index, field)) in chosen.iter().enumerate() {
@@ -148,7 +176,16 @@ impl Fields {
                 add(&plain(field), *index, rank);
             }
         }
-        Self { options, names, chosen, first_meter, targets }
+        let fields = Self { options, names, chosen, first_meter, patterns: Vec::new(), targets };
+        Self { patterns: pattern::compile(&fields), ..fields }
+    }
+
+    /// Returns where a field's value goes because the user named that field.
+    pub fn chosen_targets(&self, name: &str) -> impl Iterator<Item = FieldTarget> {
+        let chosen = self.chosen.iter().enumerate();
+        let named =
+            chosen.filter(move |(_, it)| !it.1.starts_with('?') && plain(&it.1) == plain(name));
+        named.map(|(rank, &(index, _))| FieldTarget { index, rank })
     }
 
     /// Returns where a field's value goes, or `None` if no wanted field even starts with this name.
@@ -163,6 +200,16 @@ impl Fields {
     /// Returns the indexes of the values that are numbers.
     pub fn amounts(&self) -> impl Iterator<Item = usize> {
         [COST].into_iter().chain(self.first_meter..self.names.len())
+    }
+}
+
+/// Appends a key's letters and digits to a name, in lower case.
+pub fn push_plain(name: &mut String, key: &str) {
+    if key.is_ascii() {
+        let letters = key.bytes().filter(u8::is_ascii_alphanumeric);
+        name.extend(letters.map(|byte| char::from(byte.to_ascii_lowercase())));
+    } else {
+        name.push_str(&plain(key));
     }
 }
 
@@ -181,6 +228,15 @@ impl LineValues {
     pub fn clear(&mut self) {
         self.text.iter_mut().for_each(String::clear);
         self.ranks.fill(usize::MAX);
+    }
+
+    /// Returns the case of this format that the line has a sign of, or else the format itself.
+    pub fn case_of(&self, general: &'static Format) -> &'static Format {
+        NAMED.get(self.ranks[SIGN]).copied().filter(|format| format.is(general)).unwrap_or(general)
+    }
+
+    pub fn has_any<const N: usize>(&self, indexes: [usize; N]) -> bool {
+        indexes.iter().any(|&index| !self.text[index].is_empty())
     }
 
     pub fn offer(&mut self, targets: &[FieldTarget], value: &str) {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::fields::{Fields, LineValues};
+use super::fields::{Fields, LineValues, push_plain};
 
 /// Kong logs a consumer's tags in this field, and the tag with this prefix names its tier.
 const KONG_TAGS: &str = "consumertags";
@@ -134,12 +134,7 @@ impl Visitor<'_> for KeyAppender<'_> {
     }
 
     fn visit_str<E>(self, key: &str) -> Result<(), E> {
-        if key.is_ascii() {
-            let letters = key.bytes().filter(u8::is_ascii_alphanumeric);
-            self.0.extend(letters.map(|byte| char::from(byte.to_ascii_lowercase())));
-        } else {
-            self.0.push_str(&crate::directory::rows::plain(key));
-        }
+        push_plain(self.0, key);
         Ok(())
     }
 }

@@ -5,18 +5,20 @@ use std::mem;
 use percent_encoding::percent_decode_str;
 
 use super::{
-    csv_rows::CsvRows,
+    amount::LoggedAmount,
     fields::{
-        ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, LineValues, METHOD, PATH,
-        SECOND_KEY, STATUS, TENANT, TIME,
+        ADDRESS, BARE_ADDRESS, DATE, ENDPOINT, FORWARDED, Fields, KEY, LOGGER, LineValues, METHOD,
+        PATH, QUERY, SECOND_KEY, SIDECAR_PEER, STATUS, TENANT, TIME,
     },
-    json, text,
+    format_string::ChosenFormat,
+    formats::{COMMON, CSV, Format, JSON, W3C},
+    reader::{LineReader, Reading},
     time::TimeParser,
+    wrappers::Wrappers,
 };
 use crate::{
     directory::{parse_address, rows::CsvHeader},
     limit::Millis,
-    policy::parse_amount,
 };
 
 const MAX_HOST_BYTES: usize = 253;
@@ -24,31 +26,86 @@ const MAX_HOST_BYTES: usize = 253;
 /// The reason why a line does not count as a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
+    #[error("it fits no format")]
+    NoFormat,
+    #[error("it does not fit --format")]
+    NotAsChosen,
+    #[error("its format is {0}")]
+    OtherFormat(&'static str),
     #[error("it has no time")]
     NoTime,
     #[error("its time is unclear")]
     BadTime,
+    #[error("its date could have the day or the month first")]
+    UnclearDate,
+    #[error("its cost or meter could be more than one number")]
+    UnclearAmount,
     #[error("it names no client")]
     NoClient,
     #[error("it is not an access line")]
     NotAccess,
     #[error("it is a list of several calls")]
     List,
+    #[error("it is a directive")]
+    Directive,
+}
+
+impl Unreadable {
+    /// Returns whether the line is a sound call, so that going on without it would mislead.
+    pub(super) fn is_fatal(self) -> bool {
+        matches!(self, Self::UnclearDate | Self::UnclearAmount)
+    }
+
+    /// Returns what the user can do about a log of such lines.
+    pub(super) fn help(self) -> &'static str {
+        match self {
+            Self::NoFormat => {
+                "give the log's own nginx log_format or Envoy format string with --format, or \
+                 name its fields with --time-field and --address-field or --tenant-field; each \
+                 call must be on one line, as `jq -c '.[]'` writes them"
+            }
+            Self::NotAsChosen | Self::OtherFormat(_) => {
+                "check --format against the log, or leave it out to have the format found"
+            }
+            Self::NoTime => "name the time's field with --time-field",
+            Self::BadTime | Self::UnclearDate => {
+                "say how times are written, like --time-format '%d/%m/%Y %H:%M:%S' for the day \
+                 first, or name another field with --time-field"
+            }
+            Self::UnclearAmount => {
+                "write amounts in plain digits, like 1201, or ignore costs with --cost-field none"
+            }
+            Self::NoClient => {
+                "name the client's field with --tenant-field, --key-field or --address-field"
+            }
+            Self::NotAccess | Self::Directive => {
+                "give a log of requests, or name the client's field with --address-field"
+            }
+            Self::List => "put each call on a line of its own, as `jq -c '.[]'` does",
+        }
+    }
 }
 
 /// The call that one line stands for.
 pub struct Line<'a> {
+    /// The name of the line's format.
+    pub format: &'static str,
+    pub wrappers: Wrappers,
     pub time: Millis,
     /// The values are in the order of [`Fields::names`]. One that the line lacks is empty.
     pub values: &'a [String],
     /// This is true if a cost or a meter's amount was left out, since it was not a whole number.
     pub has_bad_amount: bool,
+    /// This is true if what follows the client and the time was not understood.
+    pub is_partial: bool,
+    /// This is true if the line names no client but one of the trusted proxies.
+    pub is_from_proxy: bool,
 }
 
 /// A parser of lines, which reuses its buffers from one line to the next.
 pub struct Parser<'a> {
     fields: &'a Fields,
-    pub(super) rows: Option<CsvRows<'a>>,
+    pub(super) reader: LineReader<'a>,
     times: TimeParser<'a>,
     values: LineValues,
     scratch: String,
@@ -57,10 +114,10 @@ pub struct Parser<'a> {
 impl<'a> Parser<'a> {
     /// Makes a parser for the rows of CSV under `header`. Without one, each line shows its own
     /// format.
-    pub fn new(fields: &'a Fields, header: Option<&CsvHeader>) -> Self {
+    pub fn new(fields: &'a Fields, header: Option<&'a CsvHeader>) -> Self {
         Self {
             fields,
-            rows: header.map(|header| CsvRows::new(header, fields)),
+            reader: LineReader::new(fields, header),
             times: TimeParser::new(&fields.options),
             values: LineValues::new(fields),
             scratch: String::new(),
@@ -70,27 +127,35 @@ impl<'a> Parser<'a> {
     /// Parses any bytes. A line counts if it has a time and a client, whatever else is damaged.
     pub fn parse(&mut self, line: &[u8]) -> Result<Line<'_>, Unreadable> {
         let (line, _) = encoding_rs::UTF_8.decode_with_bom_removal(line);
-        self.read_values(line.trim_matches(|c: char| c.is_whitespace() || c == '\0'), &line);
-        if self.rows.is_none() && json::is_list(&line) {
-            return Err(Unreadable::List);
+        let Reading { format, wrappers, has_rest } = self.reader.read(&line, &mut self.values)?;
+        if let Some(ChosenFormat::Named(chosen)) = self.fields.options.format
+            && !format.is(chosen)
+        {
+            return Err(Unreadable::OtherFormat(format.name));
         }
-        // Caddy's errors repeat requests that its access lines have too.
-        let logger = &self.values.text[LOGGER];
-        if logger.starts_with("http.") && !logger.starts_with("http.log.access") {
+        if format.is(&JSON) && !self.is_json_of_request() {
             return Err(Unreadable::NotAccess);
         }
-        let time = self.time()?;
+        let time = self.time(format)?;
         self.split_request();
-        self.find_address();
-        if [ADDRESS, TENANT, KEY, SECOND_KEY]
-            .iter()
-            .all(|&index| self.values.text[index].is_empty())
-        {
+        let is_proxy = self.find_address();
+        let is_named = self.values.has_any([TENANT, KEY, SECOND_KEY]);
+        if !is_named && !self.values.has_any([ADDRESS]) {
             return Err(Unreadable::NoClient);
         }
         self.normalise_status();
-        let has_bad_amount = self.normalise_amounts();
-        Ok(Line { time, values: &self.values.text, has_bad_amount })
+        let has_bad_amount = self.normalise_amounts(format)?;
+        Ok(Line {
+            format: format.name,
+            wrappers,
+            time,
+            values: &self.values.text,
+            has_bad_amount,
+            is_partial: has_rest
+                && !self.values.has_any([METHOD, PATH, STATUS])
+                && format.is(&COMMON),
+            is_from_proxy: is_proxy && !is_named,
+        })
     }
 
     /// Returns the API keys of the last line, whether or not it was readable.
@@ -98,31 +163,32 @@ impl<'a> Parser<'a> {
         [KEY, SECOND_KEY].map(|index| &*self.values.text[index])
     }
 
-    /// Reads the line's values in whichever format it has.
-    fn read_values(&mut self, trimmed: &str, whole: &str) {
-        let Self { fields, values, scratch, .. } = self;
-        values.clear();
-        if let Some(rows) = &mut self.rows {
-            rows.read(whole, values);
-        } else if trimmed.starts_with('{') {
-            json::read(trimmed, fields, values, scratch);
-        } else if !text::read(trimmed, fields, values)
-            && let Some(start) = trimmed.find("{\"")
-        {
-            // A container runtime or syslog may put words of its own before the JSON.
-            values.clear();
-            json::read(&trimmed[start..], fields, values, scratch);
-        }
+    /// Returns false for the other things that servers log as JSON with a time and an address.
+    fn is_json_of_request(&self) -> bool {
+        let [logger, bare, address] =
+            [LOGGER, BARE_ADDRESS, ADDRESS].map(|index| &self.values.text[index]);
+        // Caddy's errors repeat requests that its access lines have too.
+        let is_error = logger.starts_with("http.") && !logger.starts_with("http.log.access");
+        let has_only_address = !bare.is_empty()
+            && bare == address
+            && !self.values.has_any([METHOD, PATH, TENANT, KEY, SECOND_KEY]);
+        !is_error && !has_only_address
     }
 
-    fn time(&mut self) -> Result<Millis, Unreadable> {
-        let [time, date] = [TIME, DATE].map(|index| &self.values.text[index]);
+    fn time(&mut self, format: &Format) -> Result<Millis, Unreadable> {
+        let [time, date] = [TIME, DATE].map(|index| &*self.values.text[index]);
         if time.is_empty() {
             return Err(Unreadable::NoTime);
         }
         let is_only_a_clock = !date.is_empty() && time.bytes().take(3).any(|byte| byte == b':');
-        let time = if is_only_a_clock { &format!("{date} {time}") } else { time };
-        self.times.parse(time).ok_or(Unreadable::BadTime)
+        if !is_only_a_clock {
+            return self.times.parse(time);
+        }
+        // The W3C format names no zone, since its times are always in UTC.
+        let is_utc = format.is(&W3C) && self.fields.options.time_format.is_none();
+        self.scratch.clear();
+        self.scratch.extend([date, " ", time, if is_utc { "Z" } else { "" }]);
+        self.times.parse(&self.scratch)
     }
 
     /// Takes the method, the path and any chosen query parameters from the path's field. That may
@@ -139,6 +205,10 @@ impl<'a> Parser<'a> {
             }
             let protocol = rest.rsplit_once(' ').filter(|(_, last)| last.starts_with("HTTP"));
             target = protocol.map_or(rest, |(target, _)| target);
+            // API Gateway may log a route like `ANY /pets` in place of the path.
+            if let Some(route) = target.strip_prefix(method).or(target.strip_prefix("ANY")) {
+                target = route.strip_prefix(' ').unwrap_or(target);
+            }
         }
         let (mut path, query) = target.split_once('?').unwrap_or((target, ""));
         if !path.starts_with('/')
@@ -152,23 +222,32 @@ impl<'a> Parser<'a> {
 
         for (index, field) in &self.fields.chosen {
             let Some(name) = field.strip_prefix('?') else { continue };
+            let query = if query.is_empty() { &values.text[QUERY] } else { query };
             let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
             if let Some((_, value)) = pairs.find(|(other, _)| *other == name) {
-                values.set(*index, &percent_decode_str(value).decode_utf8_lossy());
+                let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+                values.set(*index, &value);
             }
         }
     }
 
     /// Finds the client's address. As in forward auth, it is the last hop that is not a trusted
-    /// proxy.
-    fn find_address(&mut self) {
+    /// proxy. Returns true if the only hop is a trusted proxy.
+    fn find_address(&mut self) -> bool {
+        // A sidecar also logs plain TCP connections, which have no method and are no calls.
+        if !self.values.has_any([FORWARDED, ADDRESS]) && self.values.has_any([METHOD]) {
+            self.values.text.swap(ADDRESS, SIDECAR_PEER);
+        }
         let text = &mut self.values.text;
+        let (mut addresses, mut is_trusted) = (0, false);
         let hops = text[FORWARDED].split(',').chain(text[ADDRESS].split(','));
         self.scratch.clear();
         for hop in hops.rev().filter(|hop| !hop.is_empty()) {
             let Some(address) = parse_address(hop) else { break };
             hop.trim().clone_into(&mut self.scratch);
-            if !self.fields.options.trusted_proxies.contains(address) {
+            addresses += 1;
+            is_trusted = self.fields.options.trusted_proxies.contains(address);
+            if !is_trusted {
                 break;
             }
         }
@@ -183,6 +262,7 @@ impl<'a> Parser<'a> {
         {
             mem::swap(&mut text[TENANT], &mut self.scratch);
         }
+        is_trusted && addresses == 1
     }
 
     /// Leaves only the number of a status like `401 Unauthorized`, and drops what is no status.
@@ -197,18 +277,22 @@ impl<'a> Parser<'a> {
 
     /// Rewrites each amount as plain digits. Returns true if any was not a whole number and was
     /// dropped.
-    fn normalise_amounts(&mut self) -> bool {
+    fn normalise_amounts(&mut self, format: &Format) -> Result<bool, Unreadable> {
         let mut is_bad = false;
         for index in self.fields.amounts() {
             let text = &mut self.values.text[index];
             if !text.is_empty() {
-                // Three zeros are not stripped, since `1.000` is a thousand in some countries.
-                let zeros = [".0", ",0", ".00", ",00"];
-                let whole = zeros.iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-                *text = parse_amount(whole).map(|amount| amount.to_string()).unwrap_or_default();
+                *text = match LoggedAmount::parse(text) {
+                    LoggedAmount::Whole(amount) => amount.to_string(),
+                    // Only CSV comes from spreadsheets. Elsewhere, `1.201` is a fraction.
+                    LoggedAmount::Unclear if format.is(&CSV) => {
+                        return Err(Unreadable::UnclearAmount);
+                    }
+                    LoggedAmount::Unclear | LoggedAmount::Other => String::new(),
+                };
                 is_bad |= text.is_empty();
             }
         }
-        is_bad
+        Ok(is_bad)
     }
 }

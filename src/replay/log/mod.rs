@@ -1,21 +1,33 @@
 //! Reads access logs, and gives back their calls in the order of their times.
 //!
-//! Files or standard input come in, as text, JSON Lines or CSV. `source` cuts them into blocks,
-//! `block` and `line` parse those, and `spool` sorts the calls. A [`Log`] goes out, whose calls can
-//! be gone through any number of times.
+//! Files or standard input come in, and `source` cuts them into blocks of lines. For each line,
+//! `reader` takes off the `wrappers` and finds which of the `formats` it is in, and `line` makes a
+//! call of its values. `spool` sorts the calls. A [`Log`] goes out, whose calls can be gone through
+//! any number of times.
 
+mod amount;
 mod block;
 mod csv_rows;
+mod field_names;
 mod fields;
+mod format_string;
+mod formats;
+mod found;
 mod json;
 mod line;
+mod ltsv;
+mod mask;
+mod pattern;
+mod reader;
 mod source;
 mod spool;
 mod stats;
 mod text;
 mod time;
+mod w3c;
+mod wrappers;
 
-use std::{borrow::Cow, env, panic, path::PathBuf, thread};
+use std::{borrow::Cow, env, panic, path::PathBuf, sync::LazyLock, thread};
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -32,6 +44,8 @@ use self::{
 };
 pub use self::{
     fields::{Fields, LogOptions, RESPONSE_STATUS},
+    format_string::ChosenFormat,
+    found::FormatSummary,
     line::{Line, Parser, Unreadable},
     spool::Stamp,
     stats::UnreadableLine,
@@ -52,10 +66,10 @@ const CHUNK_BYTES: usize = 8 << 20;
 /// Parses one line whose fields have the usual names, and returns its time and its named values.
 /// Other names and CSV need a [`Parser`].
 pub fn parse_line(line: &[u8]) -> Result<(Millis, Vec<(String, String)>), Unreadable> {
-    let fields = Fields::new(LogOptions::default());
-    let mut parser = Parser::new(&fields, None);
+    static FIELDS: LazyLock<Fields> = LazyLock::new(|| Fields::new(LogOptions::default()));
+    let mut parser = Parser::new(&FIELDS, None);
     let Line { time, values, .. } = parser.parse(line)?;
-    let named = fields.names.iter().cloned().zip(values.iter().cloned()).skip(COST);
+    let named = FIELDS.names.iter().cloned().zip(values.iter().cloned()).skip(COST);
     Ok((time, named.filter(|(_, value)| !value.is_empty()).collect()))
 }
 
@@ -68,11 +82,13 @@ pub fn timestamp(time: Millis) -> Timestamp {
 #[derive(Clone, Serialize)]
 pub struct LogSummary {
     pub files: Vec<String>,
+    pub formats: Vec<FormatSummary>,
     pub from: Timestamp,
     pub to: Timestamp,
     pub unreadable: u64,
-    /// The time of the first call.
     pub first_unreadable: Vec<UnreadableLine>,
+    /// On this many lines, only the client and the time were understood.
+    pub partly_read: u64,
     /// This many lines had a cost or a meter that is not a whole number.
     pub bad_amounts: u64,
 }
@@ -81,6 +97,7 @@ pub struct LogSummary {
 pub struct Log {
     pub summary: LogSummary,
     pub calls: u64,
+    /// The time of the first call.
     pub first: Millis,
     /// The time of the last call.
     pub last: Millis,
@@ -144,7 +161,9 @@ impl Log {
             to: timestamp(last),
             unreadable,
             first_unreadable: stats.first_unreadable(None, &files),
+            partly_read: stats.files.iter().map(|file| file.partial).sum(),
             bad_amounts,
+            formats: stats.formats.summaries(&fields, &files),
             files,
         };
         Ok(Self { summary, calls, first, last, fields, filled: stats.filled, spool, progress })

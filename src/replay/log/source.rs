@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use indicatif::ProgressBar;
 
-use super::{fields::Fields, line::Parser};
+use super::{fields::Fields, format_string::ChosenFormat, line::Parser, w3c};
 use crate::directory::rows::CsvHeader;
 
 const BLOCK_BYTES: u64 = 2 << 20;
@@ -29,6 +29,9 @@ pub struct LineBlock {
     pub bytes: Vec<u8>,
     /// The file's header, if it is CSV.
     pub header: Option<Arc<CsvHeader>>,
+    /// The last `#Fields:` line of the file before this block.
+    pub w3c_fields: Option<String>,
+    pub is_first: bool,
 }
 
 fn is_stdin(path: &Path) -> bool {
@@ -81,7 +84,11 @@ impl<'a> BlockReader<'a> {
         if bytes.is_empty() {
             return Ok(None);
         }
-        if first_line == 1
+        let is_first = first_line == 1;
+        let w3c_fields = open.w3c_fields.clone();
+        open.w3c_fields = w3c::last_fields_directive(&bytes).or(open.w3c_fields.take());
+        if is_first
+            && open.w3c_fields.is_none()
             && let Some(header) = find_header(&bytes, self.fields)
         {
             let lines = bytes.split_inclusive(|&byte| byte == b'\n');
@@ -90,12 +97,16 @@ impl<'a> BlockReader<'a> {
             first_line += header.title_lines + 1;
             open.header = Some(Arc::new(header));
         }
-        Ok(Some(LineBlock { file: self.file, first_line, bytes, header: open.header.clone() }))
+        let header = open.header.clone();
+        Ok(Some(LineBlock { file: self.file, first_line, bytes, header, w3c_fields, is_first }))
     }
 }
 
 /// Returns the header of a CSV file, which is the line that names a column of times.
 fn find_header(bytes: &[u8], fields: &Fields) -> Option<CsvHeader> {
+    if matches!(fields.options.format, Some(ChosenFormat::Custom(_))) {
+        return None;
+    }
     let head = String::from_utf8_lossy(&bytes[..bytes.len().min(HEAD_BYTES)]);
     let header = CsvHeader::find(&head, |name| fields.is_time(name))?;
     // A call can look like a header, if its query or user agent holds a list with `time` in it.
@@ -109,6 +120,7 @@ struct OpenFile {
     text: Box<dyn BufRead + Send>,
     next_line: u64,
     header: Option<Arc<CsvHeader>>,
+    w3c_fields: Option<String>,
 }
 
 impl OpenFile {
@@ -122,7 +134,12 @@ impl OpenFile {
             Box::new(raw)
         };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-        Ok(Self { text: Box::new(BufReader::new(text)), next_line: 1, header: None })
+        Ok(Self {
+            text: Box::new(BufReader::new(text)),
+            next_line: 1,
+            header: None,
+            w3c_fields: None,
+        })
     }
 
     /// Reads a block's worth of bytes, and then on to the end of the line.

@@ -1,21 +1,22 @@
 //! Counts what was read from the logs, and keeps examples of what could not be.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::{
+    field_names::FieldNames,
     fields::Fields,
+    found::FoundFormats,
     line::{Line, Unreadable},
+    mask,
+    spool::Stamp,
 };
-use crate::{directory::parse_address, limit::Millis};
+use crate::limit::Millis;
 
 const MAX_SAMPLES: usize = 5;
-const MAX_EXCERPT_CHARS: usize = 72;
-/// A word with more letters than this is masked, since it could be a key.
-const MAX_SHOWN_LETTERS: usize = 10;
 
 /// A line that could not be read, and why.
 #[derive(Clone, Serialize)]
@@ -38,8 +39,21 @@ pub struct ReadStats {
     pub filled: Vec<u64>,
     /// The first few unreadable lines of each file, by file and line number.
     samples: BTreeMap<(usize, u64), (Unreadable, String)>,
-    /// For each file, whether any of its lines was readable.
-    has_calls: Vec<bool>,
+    /// The first line that stops the whole read, by file and line number.
+    first_fatal: Option<((usize, u64), Unreadable, String)>,
+    /// How many calls have no client but one of the trusted proxies.
+    from_proxies: u64,
+    pub formats: FoundFormats,
+    pub files: Vec<FileStats>,
+}
+
+/// What one file held.
+#[derive(Clone, Default)]
+pub struct FileStats {
+    calls: u64,
+    /// How many of the calls are on lines that fit their format only up to the time.
+    pub partial: u64,
+    pub field_names: FieldNames,
 }
 
 impl ReadStats {
@@ -52,14 +66,20 @@ impl ReadStats {
             last: 0,
             filled: vec![0; fields.names.len()],
             samples: BTreeMap::new(),
-            has_calls: vec![false; files],
+            first_fatal: None,
+            from_proxies: 0,
+            formats: FoundFormats::default(),
+            files: vec![FileStats::default(); files],
         }
     }
 
     /// Counts a line that was read.
-    pub fn count(&mut self, file: usize, line: &Line<'_>) {
+    pub fn count(&mut self, stamp: Stamp, line: &Line<'_>) {
         self.calls += 1;
-        self.has_calls[file] = true;
+        self.files[stamp.file()].calls += 1;
+        self.files[stamp.file()].partial += u64::from(line.is_partial);
+        self.from_proxies += u64::from(line.is_from_proxy);
+        self.formats.count(stamp, line);
         self.bad_amounts += u64::from(line.has_bad_amount);
         self.first = self.first.min(line.time);
         self.last = self.last.max(line.time);
@@ -79,7 +99,10 @@ impl ReadStats {
     ) {
         self.unreadable += 1;
         if self.samples.range((file, 0)..(file + 1, 0)).count() < MAX_SAMPLES {
-            self.samples.insert((file, line), (cause, excerpt(text, keys)));
+            self.samples.insert((file, line), (cause, mask::excerpt(text, keys)));
+        }
+        if cause.is_fatal() && self.first_fatal.is_none() {
+            self.first_fatal = Some(((file, line), cause, mask::excerpt(text, keys)));
         }
     }
 
@@ -90,47 +113,57 @@ impl ReadStats {
         self.first = self.first.min(other.first);
         self.last = self.last.max(other.last);
         self.filled.iter_mut().zip(other.filled).for_each(|(own, other)| *own += other);
-        self.has_calls.iter_mut().zip(other.has_calls).for_each(|(own, other)| *own |= other);
+        self.from_proxies += other.from_proxies;
+        self.formats.merge(other.formats);
+        self.first_fatal =
+            self.first_fatal.into_iter().chain(other.first_fatal).min_by_key(|fatal| fatal.0);
+        for (own, other) in self.files.iter_mut().zip(other.files) {
+            own.calls += other.calls;
+            own.partial += other.partial;
+            own.field_names = other.field_names.better(mem::take(&mut own.field_names));
+        }
         self.samples.extend(other.samples);
         self
     }
 
-    /// Fails if a file has no readable line, or if no line has a field that the user named.
+    /// Fails if the logs cannot be read rightly, and says what would help.
     pub fn check(&self, fields: &Fields, files: &[String]) -> anyhow::Result<()> {
+        let failure = |problem: String, file: usize, help: &str| {
+            Err(anyhow!("{problem}\n  {}\n  help: {help}", self.files[file].field_names))
+        };
+        if let Some(((file, line), cause, text)) = &self.first_fatal {
+            let problem = format!("cannot read {}\n  line {line}: {cause}: {text}", files[*file]);
+            return failure(problem, *file, cause.help());
+        }
         if let Some((file, cause)) = self.unreadable_file() {
             let samples = self.first_unreadable(Some(file), files);
-            let samples = samples
+            let mut samples = samples
                 .iter()
                 .map(|sample| format!("  line {}: {}: {}", sample.line, sample.cause, sample.text));
-            let help = match cause {
-                Unreadable::NoTime | Unreadable::NotAccess => {
-                    "give a log with one call on each line, as text, JSON or CSV with a header, plain \
-                 or in gzip, or name the time's field with --time-field"
-                }
-                Unreadable::List => "put each call on a line of its own, as `jq -c '.[]'` does",
-                Unreadable::BadTime => {
-                    "say how times are written, like --time-format '%d/%m/%Y %H:%M:%S' for the day \
-                 first, or name another field with --time-field"
-                }
-                Unreadable::NoClient => {
-                    "name the client's field with --tenant-field, --key-field or --address-field"
-                }
-            };
-            bail!(
-                "no line of {} can be read\n{}\n  help: {help}",
-                files[file],
-                samples.format("\n")
-            );
+            let problem = format!("no line of {} can be read\n{}", files[file], samples.join("\n"));
+            return failure(problem, file, cause.help());
         }
-        if self.calls == 0 {
+        if let Some(file) = self.files.iter().position(|file| file.partial * 2 > file.calls) {
+            let problem =
+                format!("{} begins like the common format, but no request follows", files[file]);
+            return failure(problem, file, Unreadable::NoFormat.help());
+        }
+        let Some(file) = self.files.iter().position(|file| file.calls > 0) else {
             bail!("there is no call in {}", files.join(" or "));
-        }
+        };
         if let Some((index, field)) =
             fields.chosen.iter().find(|(index, _)| self.filled[*index] == 0)
         {
             let name = &fields.names[*index];
-            bail!(
-                "no line has a usable `{field}`, the field named for {name}; check it against the log"
+            let problem = format!("no line has a usable `{field}`, the field named for {name}");
+            return failure(problem, file, "check it against the log");
+        }
+        if self.from_proxies == self.calls {
+            return failure(
+                "every call comes from a trusted proxy, and no forwarded address was found".into(),
+                file,
+                "say where X-Forwarded-For is with --format or --field forwarded_for=FIELD, or \
+                 leave out --trusted-proxies if these addresses are the clients",
             );
         }
         Ok(())
@@ -138,7 +171,7 @@ impl ReadStats {
 
     /// Returns the first file that has lines but no call, and why its last sample is unreadable.
     fn unreadable_file(&self) -> Option<(usize, Unreadable)> {
-        let &(file, _) = self.samples.keys().find(|(file, _)| !self.has_calls[*file])?;
+        let &(file, _) = self.samples.keys().find(|(file, _)| self.files[*file].calls == 0)?;
         let samples = self.samples.range((file, 0)..(file + 1, 0)).take(MAX_SAMPLES);
         samples.last().map(|(_, (cause, _))| (file, *cause))
     }
@@ -160,33 +193,4 @@ impl ReadStats {
             });
         samples.collect()
     }
-}
-
-/// Returns the start of a damaged line. A key could be anywhere in it, so every word that could be
-/// one is masked.
-fn excerpt(line: &[u8], keys: [&str; 2]) -> String {
-    let line = String::from_utf8_lossy(&line[..line.len().min(16 * MAX_EXCERPT_CHARS)]);
-    let keys = keys.into_iter().filter(|key| !key.is_empty());
-    let line = keys.fold(line, |line, key| line.replace(key, "***").into());
-    let runs = line.trim().chars().chunk_by(|&c| c.is_alphanumeric() || "._-+~%".contains(c));
-    let runs = runs.into_iter().map(|(is_word, run)| {
-        let run: String = run.collect();
-        if is_word && could_be_secret(&run) { "***".to_owned() } else { run }
-    });
-    let masked: String = runs.collect();
-    let mut shown = masked.chars().map(|c| if c.is_control() { ' ' } else { c });
-    let start: String = shown.by_ref().take(MAX_EXCERPT_CHARS).collect();
-    if shown.next().is_some() { start + "…" } else { start }
-}
-
-/// Returns false for a short plain word, a part of a time and an IP address.
-fn could_be_secret(word: &str) -> bool {
-    let is_plain = word.len() <= MAX_SHOWN_LETTERS
-        && word.trim_end_matches('.').chars().all(char::is_alphabetic)
-        && (word.chars().skip(1).all(|c| !c.is_uppercase()) || word.to_uppercase() == word);
-    let is_part_of_time = word.len() <= "2027-01-02T04".len()
-        && word
-            .split(['-', '.', '+', 'T', 'Z'])
-            .all(|part| part.len() <= 4 && part.bytes().all(|byte| byte.is_ascii_digit()));
-    !is_plain && !is_part_of_time && parse_address(word).is_none()
 }

@@ -1,82 +1,70 @@
-//! Reads the common and combined formats of nginx, Apache and Traefik, and Envoy's default one.
+//! Reads the words of a line of text: each `name=value`, and the places that the user named.
 
 use std::{borrow::Cow, iter};
 
 use percent_encoding::percent_decode_str;
-use smallvec::SmallVec;
 
-use super::fields::{Fields, LineValues};
-use crate::directory::{parse_address, rows::plain};
+use super::fields::{Fields, LineValues, push_plain};
 
 const MAX_WORDS: usize = 64;
-/// Envoy's X-Forwarded-For is the first quoted word from this far after the time. Istio's format
-/// has more words before it.
-const ENVOY_FORWARDED: usize = 8;
 
 #[derive(Clone, Copy)]
-struct Word<'a> {
+pub struct Word<'a> {
     /// What stands before the `=` in `name=value`.
-    name: &'a str,
-    text: &'a str,
+    pub name: &'a str,
+    pub text: &'a str,
     /// The quote or bracket that it came in, or a space.
     within: u8,
 }
 
-/// Puts the line's wanted fields in `values`. Returns false if it is in none of these formats.
-pub fn read(line: &str, fields: &Fields, values: &mut LineValues) -> bool {
-    let words: SmallVec<[Word; 24]> = words(line).take(MAX_WORDS).collect();
-    let mut offer = |name: &str, text: &str| {
-        if let Some(targets) = fields.targets(name) {
-            values.offer(targets, &unescape(text));
-        }
-    };
-    let time = words.iter().position(is_time);
-    if let Some(time) = time {
-        let (before, after) = (&words[..time], &words[time + 1..]);
-        offer("timelocal", words[time].text);
-        let host = before.len().checked_sub(3).map(|index| &before[index..]);
-        let is_address = |word: &&Word| parse_address(word.text).is_some();
-        // A virtual host or a collector's own words may come first, and a user may have spaces.
-        let client = host.and_then(|it| it.first()).filter(is_address);
-        let client = client.or_else(|| before.iter().rfind(is_address));
-        let client = client.or(host.filter(|it| it[1].text == "-").and_then(|it| it.first()));
-        let names: &[&str] = if let Some(client) = client {
-            offer("remoteaddr", client.text);
-            for name in ["remoteuser", "user"].iter().filter(|_| host.is_some()) {
-                offer(name, before[time - 1].text);
-            }
-            &["request", "status", "bytes", "referer", "useragent", "xforwardedfor"]
-        } else {
-            let quoted = after.iter().skip(ENVOY_FORWARDED - 1).filter(|it| it.within == b'"');
-            let names = ["xforwardedfor", "useragent", "requestid", "authority"];
-            names.iter().zip(quoted).for_each(|(name, word)| offer(name, word.text));
-            &["request", "status"]
-        };
-        names.iter().zip(after).for_each(|(name, word)| offer(name, word.text));
-    }
-    // A `name=value` counts only if the line is in a known format, or the user named some field.
-    if time.is_some() || !fields.chosen.is_empty() {
-        for word in words.iter().filter(|word| !word.name.is_empty()) {
-            offer(&plain(word.name), word.text);
+/// Reads what a line has besides the fields of its format. `rest` is what the format left over,
+/// and `name` is only a buffer to work in.
+pub fn read_extras(
+    line: &str,
+    rest: &str,
+    fields: &Fields,
+    values: &mut LineValues,
+    name: &mut String,
+) {
+    let mut missing = fields.chosen.iter().filter(|(index, _)| values.text[*index].is_empty());
+    let is_whole_line_needed = missing.any(|(_, field)| !field.starts_with('?'));
+    let text = if is_whole_line_needed { line } else { rest };
+    if text.contains('=') {
+        for word in words(text).take(MAX_WORDS).filter(|word| !word.name.is_empty()) {
+            name.clear();
+            push_plain(name, word.name);
+            offer(name, word.text, fields, values);
         }
     }
     for (_, field) in &fields.chosen {
         let index = field.parse::<usize>().ok().and_then(|number| number.checked_sub(1));
-        if let Some(word) = index.and_then(|index| words.get(index)) {
-            offer(field, word.text);
+        if let Some(word) = index.and_then(|index| words(line).nth(index)) {
+            offer(field, word.text, fields, values);
         }
     }
-    time.is_some()
 }
 
-fn is_time(word: &Word<'_>) -> bool {
-    word.within == b'['
-        && word.text.starts_with(|first: char| first.is_ascii_digit())
-        && word.text.contains(['/', '-'])
+/// Reads the two fields that can be told by their looks in a line of no known format: a time in
+/// brackets, and a request line in quotes.
+pub fn read_time_and_request(line: &str, fields: &Fields, values: &mut LineValues) {
+    for Word { text, within, .. } in words(line).take(MAX_WORDS) {
+        let starts_with_digit = text.starts_with(|first: char| first.is_ascii_digit());
+        if within == b'[' && starts_with_digit && text.contains(['/', '-']) {
+            offer("timelocal", text, fields, values);
+        } else if within == b'"' && text.contains(" HTTP/") {
+            offer("request", text, fields, values);
+        }
+    }
 }
 
-/// A quote or bracket that is never closed runs to the end of the line.
-fn words(mut rest: &str) -> impl Iterator<Item = Word<'_>> {
+fn offer(name: &str, text: &str, fields: &Fields, values: &mut LineValues) {
+    if let Some(targets) = fields.targets(name) {
+        values.offer(targets, &unescape(text));
+    }
+}
+
+/// Splits a line into words. A quote or bracket that is never closed runs to the end of the line.
+pub fn words(mut rest: &str) -> impl Iterator<Item = Word<'_>> {
     iter::from_fn(move || {
         rest = Some(rest.trim_ascii_start()).filter(|rest| !rest.is_empty())?;
         let ends_name = |byte: u8| !byte.is_ascii_alphabetic() && !matches!(byte, b'_' | b'-');
@@ -85,11 +73,8 @@ fn words(mut rest: &str) -> impl Iterator<Item = Word<'_>> {
         let within = value.bytes().next().filter(|first| b"\"[".contains(first));
         let value = &value[usize::from(within.is_some())..];
         let bytes = value.as_bytes();
-        let is_unescaped = |&at: &usize| {
-            bytes[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 0
-        };
         let end = match within {
-            Some(b'"') => memchr::memchr_iter(b'"', bytes).find(is_unescaped),
+            Some(b'"') => memchr::memchr_iter(b'"', bytes).find(|&at| !is_escaped(bytes, at)),
             Some(_) => memchr::memchr(b']', bytes),
             None => bytes.iter().position(u8::is_ascii_whitespace),
         };
@@ -99,8 +84,13 @@ fn words(mut rest: &str) -> impl Iterator<Item = Word<'_>> {
     })
 }
 
+/// Returns whether a backslash takes away the meaning of the byte at this place.
+pub fn is_escaped(bytes: &[u8], at: usize) -> bool {
+    bytes[..at].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
+}
+
 /// nginx and Apache write a byte that is not plain ASCII like `\xC3`.
-fn unescape(text: &str) -> Cow<'_, str> {
+pub fn unescape(text: &str) -> Cow<'_, str> {
     if !text.contains('\\') {
         return text.into();
     }

@@ -19,6 +19,7 @@ impl LogReport<'_> {
 
     pub fn html(&self) -> String {
         let [title, source, verdict] = [self.title, &self.source(), &self.verdict].map(escape);
+        let formats = self.formats().iter().map(|line| escape(line)).join("<br>");
         let totals = self.totals.iter().map(total).join("");
         let notes = self.findings.notes.iter();
         let notes = notes.map(|note| format!(r#"<p class="note">{}</p>"#, escape(note))).join("");
@@ -39,7 +40,7 @@ impl LogReport<'_> {
 <title>{title} · Weir</title>
 <style>{THEME}{STYLE}</style>
 <main>
-<header class="top"><p class="brand">{LOGO}Weir</p><h1>{title}</h1><p class="muted">{source}</p></header>
+<header class="top"><p class="brand">{LOGO}Weir</p><h1>{title}</h1><p class="muted">{formats}</p><p class="muted">{source}</p></header>
 <section class="card summary"><p class="verdict">{verdict}</p><dl class="totals">{totals}</dl></section>
 {notes}{traffic}{lead}{peaks}{details}{policy}</main>
 </html>

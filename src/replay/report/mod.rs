@@ -11,9 +11,12 @@ mod of_replay;
 mod of_suggestion;
 mod terminal;
 
+use itertools::Itertools;
+
 pub use super::words::{counted, number};
 use super::{
     findings::Findings,
+    log::FormatSummary,
     words::{minute, printable},
 };
 
@@ -117,6 +120,28 @@ impl ReportTable {
 }
 
 impl LogReport<'_> {
+    /// Says which formats were found, with two lines for each. The second shows a line of the log
+    /// as it was understood.
+    fn formats(&self) -> Vec<String> {
+        let formats = &self.findings.log.formats;
+        let lines = formats.iter().flat_map(|found| {
+            let FormatSummary { format, file, line, time, .. } = found;
+            let wrappers = found.wrappers.iter().rev().map(|it| format!(" in {it}")).join("");
+            let calls = match formats.len() {
+                1 => String::new(),
+                _ => format!(", for {}", counted(found.calls, "call")),
+            };
+            let values = found.values.iter();
+            let values = values
+                .map(|(name, value)| format!("{name}={}", value.as_str().unwrap_or_default()));
+            [
+                format!("Format: {format}{wrappers}{calls}."),
+                format!("{file}:{line} is read as time={time} {}", values.format(" ")),
+            ]
+        });
+        lines.map(|line| printable(&line)).collect()
+    }
+
     /// Says which files, times and domain the report covers.
     fn source(&self) -> String {
         let log = &self.findings.log;

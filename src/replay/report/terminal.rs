@@ -10,7 +10,11 @@ impl LogReport<'_> {
         let opening = format!("Read {}.\n{}", self.source(), self.verdict.replace(". ", ".\n"));
         let tables = self.lead.iter().chain(&self.details).filter(|table| !table.rows.is_empty());
         let notes = self.findings.notes.iter().map(|note| format!("note: {}", printable(note)));
-        [opening].into_iter().chain(tables.map(table)).chain(notes).join("\n\n")
+        [self.formats().join("\n"), opening]
+            .into_iter()
+            .chain(tables.map(table))
+            .chain(notes)
+            .join("\n\n")
     }
 }
 

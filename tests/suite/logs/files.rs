@@ -35,6 +35,8 @@ fn a_table_gives_the_same_however_it_was_saved() {
         ("", format!("Calls in March\n\n{};;;\n\n", CSV.replace(',', ";")).into()),
         ("", CSV.replace("time,tenant", " Timestamp ,Tenant ID").replace(',', "\t").into()),
         ("", CSV.replace("/a,2", "\"/a,\nb\",2").into()),
+        ("", CSV.replace("/a,2", "/a,$2.00").into()),
+        ("", CSV.replace("/a,2", "/a,2.00E+00").into()),
         ("", CSV.replacen("/a,1", "\"/a,1", 1).into()),
         ("", with_dates("10.03.2027,").replace("time,", "Date,Time,").into()),
         ("--time-format %m/%d/%Y␣%T", with_dates("03/10/2027 ").into()),
@@ -85,7 +87,7 @@ fn unreadable_lines_are_counted_and_the_first_shown_with_no_key() {
     assert_eq!(column(list(&report["first_unreadable"]), "line"), ["3", "4", "5", "6", "7"]);
     assert_eq!(column(&desk.decisions("log"), "line"), ["1", "11"]);
     let text = desk.run("replay log").out;
-    assert!(text.contains("log:3  it has no time  lost its time, key=***"), "{text}");
+    assert!(text.contains("log:3  it fits no format  lost its time, key=***"), "{text}");
     assert!(!text.contains("acme") && !text.contains('\u{1b}'));
 }
 
@@ -107,15 +109,25 @@ fn what_cannot_be_read_is_an_error_that_names_its_cause() {
     desk.write("empty", "");
     desk.write("cut.gz", &gzip(CSV)[..40]);
     desk.write("unclear.csv", CSV.replace("2027-03-10T", "03/10/2027 "));
+    let some_unclear = CSV.replacen("2027-03-10T", "13/03/2027 ", 2);
+    desk.write("some.csv", some_unclear.replace("2027-03-10T", "12/03/2027 "));
+    desk.write("points.csv", CSV.replace(',', ";").replace("/a;2", "/a;1.201"));
+    desk.write("rounded.csv", CSV.replace("/a,2", "/a,1.20E+03"));
     desk.write("nobody.csv", CSV.replace("tenant", "who"));
     desk.write("list.json", r#"[{"ts":1804680000,"tenant":"a"}, {"ts":1804680000,"tenant":"b"}]"#);
     desk.write("theirs.yaml", "domain: api\ndescriptors: []");
     for (arguments, cause) in [
-        ("good.csv prose", "no line of prose can be read\n  line 1: it has no time: Dear reader,"),
+        (
+            "good.csv prose",
+            "no line of prose can be read\n  line 1: it fits no format: Dear reader,",
+        ),
         ("empty", "there is no call in empty"),
         ("missing", "cannot read missing: No such file"),
         ("cut.gz", "cannot read cut.gz"),
         ("unclear.csv", "--time-format"),
+        ("some.csv", "line 4: its date could have the day or the month first"),
+        ("points.csv", "line 3: its cost or meter could be more than one number"),
+        ("rounded.csv", "line 3: its cost or meter could be more than one number"),
         ("list.json", "a line of its own"),
         ("nobody.csv", "--tenant-field"),
         ("good.csv good.csv", "named twice"),

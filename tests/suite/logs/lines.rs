@@ -56,9 +56,14 @@ fn times_may_be_spelled_in_many_ways() {
     ] {
         assert_eq!(read(&format!(r#"{{"time":"{time}","tenant":"a"}}"#)), "tenant=a");
     }
-    for time in ["03/10/2027 12:00:00", "2027-03-10", "46456.5", "2027-02-30T12:00:00Z", "NaN"] {
+    for time in ["13/13/2027 12:00:00", "2027-03-10", "46456.5", "2027-02-30T12:00:00Z", "NaN"] {
         let line = format!(r#"{{"time":"{time}","tenant":"a"}}"#);
         assert_eq!(parse_line(line.as_bytes()), Err(Unreadable::BadTime), "{time}");
+    }
+    let on = |date| parse_line(format!(r#"{{"time":"{date} 12:00","tenant":"a"}}"#).as_bytes());
+    assert_eq!(on("03/10/2027"), Err(Unreadable::UnclearDate));
+    for date in ["13/03/2027", "3/13/2027"] {
+        assert_eq!(on(date).unwrap().0, NOON + 3 * 86_400_000, "{date}");
     }
     for millis in 0..1000 {
         let line = format!(r#"{{"ts":1804680000.{millis:03},"tenant":"a"}}"#);
@@ -77,7 +82,7 @@ fn a_line_with_time_and_client_counts_whatever_else_is_damaged() {
     assert_eq!(read(r#"{"ts":1804680000,"tenant":"a","cost":"1,200"}"#), "cost=1200 tenant=a");
     assert_eq!(parse_line(br#"{"ts":1804680000}"#), Err(Unreadable::NoClient));
     assert_eq!(parse_line(b"192.0.2.1 - - [10/Mar"), Err(Unreadable::BadTime));
-    assert_eq!(parse_line(b"nginx is starting"), Err(Unreadable::NoTime));
+    assert_eq!(parse_line(b"nginx is starting"), Err(Unreadable::NoFormat));
 }
 
 #[test]

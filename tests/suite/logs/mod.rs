@@ -1,6 +1,7 @@
 //! `weir replay` and `weir suggest`.
 
 mod files;
+mod formats;
 mod gateways;
 mod lines;
 mod parity;
@@ -76,6 +77,11 @@ impl Desk {
         let lines = self.read("decisions.jsonl");
         lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
+}
+
+/// Returns `--format` with this text, as `Desk::run` takes it.
+fn format_flag(text: &str) -> String {
+    format!("--format {}", text.replace([' ', '\n'], "␣"))
 }
 
 /// Lines of JSON: so many calls with these fields, so far apart, from so long after noon.
