@@ -241,7 +241,9 @@ impl LineValues {
 
     pub fn offer(&mut self, targets: &[FieldTarget], value: &str) {
         let value = value.trim();
-        if BLANKS.contains(&value) || NULLS.contains(&value) {
+        // No blank starts with a digit or a slash, as most values do.
+        let may_be_blank = !matches!(value.as_bytes(), [b'0'..=b'9' | b'/', ..]);
+        if may_be_blank && (BLANKS.contains(&value) || NULLS.contains(&value)) {
             return;
         }
         for &FieldTarget { index, rank } in targets {
@@ -254,9 +256,13 @@ impl LineValues {
 
     /// Sets a value. Its line breaks become spaces, since the spool separates values by them.
     pub fn set(&mut self, index: usize, value: &str) {
-        let end = (0..=value.len().min(MAX_VALUE_BYTES)).rfind(|&end| value.is_char_boundary(end));
-        let (value, text) = (&value[..end.unwrap_or(0)], &mut self.text[index]);
-        value.clone_into(text);
+        let mut end = value.len().min(MAX_VALUE_BYTES);
+        while !value.is_char_boundary(end) {
+            end -= 1;
+        }
+        let text = &mut self.text[index];
+        text.clear();
+        text.push_str(&value[..end]);
         if text.contains('\n') {
             *text = text.replace('\n', " ");
         }

@@ -3,10 +3,11 @@
 //! A format whose fields have names lists those names. A format whose fields have places is among
 //! the [`LAYOUTS`].
 
-use super::fields::{ADDRESS, FORWARDED, KEY, METHOD, PATH, QUERY, SECOND_KEY, STATUS, TIME};
+use std::ptr;
+
+use super::fields::{ADDRESS, DATE, FORWARDED, KEY, METHOD, PATH, QUERY, SECOND_KEY, STATUS, TIME};
 
 /// A format of access logs. Only letters and digits count in the names of its fields.
-#[derive(Debug, PartialEq, Eq)]
 pub struct Format {
     pub name: &'static str,
     /// The more general format that this is a case of.
@@ -28,7 +29,7 @@ impl Format {
 
     /// Returns whether this is the other format, or a case of it.
     pub fn is(&self, other: &Self) -> bool {
-        self.name == other.name || self.case_of.is_some_and(|general| general.is(other))
+        ptr::eq(self, other) || self.case_of.is_some_and(|general| general.is(other))
     }
 }
 
@@ -71,6 +72,7 @@ static API_GATEWAY_CSV: Format = Format::new("api-gateway-csv");
 
 pub static W3C: Format = Format {
     fields: &[
+        (DATE, "datelocal"),
         (ADDRESS, "cip"),
         (FORWARDED, "csxforwardedfor"),
         (KEY, "csxapikey"),
@@ -178,11 +180,11 @@ pub static LAYOUTS: &[Layout] = &[
     layout(&COMMON, "$server_name $client_ip - $remote_user [$time_local]", COMMON_REQUEST),
     layout(&COMMON, "$client_ip $server_name - $remote_user [$time_local]", COMMON_REQUEST),
     layout(&COMMON, "$server_name $remote_addr - $remote_user [$time_local]", COMMON_REQUEST),
+    // Early versions of ingress-nginx repeat the address.
+    layout(&COMMON, "$client_ip - [$real_ip] - $remote_user [$time_local]", COMMON_REQUEST),
     // API Gateway logs the caller where other servers have a dash.
     layout(&COMMON, "$client_ip $caller $remote_user [$time_local]", COMMON_REQUEST),
     layout(&COMMON, "$client_ip $remote_user [$time_local]", COMMON_REQUEST),
-    // Early versions of ingress-nginx repeat the address.
-    layout(&COMMON, "$client_ip - [$real_ip] - $remote_user [$time_local]", COMMON_REQUEST),
     // These are CloudFront's standard fields, for lines that have lost their `#Fields`.
     layout(
         &CLOUDFRONT,

@@ -22,6 +22,8 @@ use crate::{
 };
 
 const MAX_HOST_BYTES: usize = 253;
+/// Envoy and AWS's classic load balancer log this as the request of a plain TCP connection.
+const TCP_REQUEST: &str = "- - -";
 
 /// The reason why a line does not count as a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -137,7 +139,10 @@ impl<'a> Parser<'a> {
             return Err(Unreadable::NotAccess);
         }
         let time = self.time(format)?;
-        self.split_request();
+        if self.values.text[PATH] == TCP_REQUEST {
+            return Err(Unreadable::NotAccess);
+        }
+        self.split_request(format);
         let is_proxy = self.find_address();
         let is_named = self.values.has_any([TENANT, KEY, SECOND_KEY]);
         if !is_named && !self.values.has_any([ADDRESS]) {
@@ -184,8 +189,10 @@ impl<'a> Parser<'a> {
         if !is_only_a_clock {
             return self.times.parse(time);
         }
-        // The W3C format names no zone, since its times are always in UTC.
-        let is_utc = format.is(&W3C) && self.fields.options.time_format.is_none();
+        // The W3C format names no zone, since its times are in UTC.
+        let is_utc = format.is(&W3C)
+            && !self.reader.has_local_times()
+            && self.fields.options.time_format.is_none();
         self.scratch.clear();
         self.scratch.extend([date, " ", time, if is_utc { "Z" } else { "" }]);
         self.times.parse(&self.scratch)
@@ -193,7 +200,7 @@ impl<'a> Parser<'a> {
 
     /// Takes the method, the path and any chosen query parameters from the path's field. That may
     /// hold a whole request line, a URL or an endpoint's name.
-    fn split_request(&mut self) {
+    fn split_request(&mut self, format: &Format) {
         let values = &mut self.values;
         mem::swap(&mut self.scratch, &mut values.text[PATH]);
         let mut target = &*self.scratch;
@@ -206,13 +213,17 @@ impl<'a> Parser<'a> {
             let protocol = rest.rsplit_once(' ').filter(|(_, last)| last.starts_with("HTTP"));
             target = protocol.map_or(rest, |(target, _)| target);
             // API Gateway may log a route like `ANY /pets` in place of the path.
-            if let Some(route) = target.strip_prefix(method).or(target.strip_prefix("ANY")) {
+            if !target.starts_with('/')
+                && let Some(route) = target.strip_prefix(method).or(target.strip_prefix("ANY"))
+            {
                 target = route.strip_prefix(' ').unwrap_or(target);
             }
         }
         let (mut path, query) = target.split_once('?').unwrap_or((target, ""));
+        // In the W3C format, a URL may lack its scheme.
         if !path.starts_with('/')
-            && let Some((_, rest)) = path.split_once("://")
+            && let Some(rest) = (path.split_once("://").map(|(_, rest)| rest))
+                .or(Some(path).filter(|path| format.is(&W3C) && path.contains('/')))
         {
             path = rest.find('/').map_or("/", |start| &rest[start..]);
         }
@@ -234,8 +245,7 @@ impl<'a> Parser<'a> {
     /// Finds the client's address. As in forward auth, it is the last hop that is not a trusted
     /// proxy. Returns true if the only hop is a trusted proxy.
     fn find_address(&mut self) -> bool {
-        // A sidecar also logs plain TCP connections, which have no method and are no calls.
-        if !self.values.has_any([FORWARDED, ADDRESS]) && self.values.has_any([METHOD]) {
+        if self.values.has_any([SIDECAR_PEER]) && !self.values.has_any([FORWARDED, ADDRESS]) {
             self.values.text.swap(ADDRESS, SIDECAR_PEER);
         }
         let text = &mut self.values.text;

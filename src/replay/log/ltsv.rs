@@ -6,14 +6,14 @@ use super::{
 };
 use crate::directory::parse_address;
 
-/// Returns whether the line starts with a label and has a tab.
+/// Returns whether the line starts with two labelled values.
 pub fn is_ltsv(line: &str) -> bool {
     let is_in_label = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c);
     let is_labelled = |cell: &str| {
-        cell.starts_with(|first: char| first.is_ascii_alphabetic())
+        cell.as_bytes().first().is_some_and(u8::is_ascii_alphabetic)
             && cell.trim_start_matches(is_in_label).starts_with(':')
     };
-    is_labelled(line) && line.split_once('\t').is_some_and(|(_, rest)| is_labelled(rest))
+    line.split_once('\t').is_some_and(|(first, rest)| is_labelled(first) && is_labelled(rest))
 }
 
 /// Returns each label with its value.

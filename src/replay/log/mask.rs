@@ -39,11 +39,14 @@ pub fn shortened(text: &str) -> String {
     if shown.next().is_some() { start + "…" } else { start }
 }
 
-/// Returns false for a short plain word, a version like `v1`, a part of a time and an IP address.
+/// Returns false for short plain words as in `index.html`, a version like `v1`, a part of a time
+/// and an IP address.
 fn could_be_secret(word: &str) -> bool {
-    let is_plain = word.len() <= MAX_SHOWN_LETTERS
-        && word.trim_end_matches('.').chars().all(char::is_alphabetic)
-        && (word.chars().skip(1).all(|c| !c.is_uppercase()) || word.to_uppercase() == word);
+    let is_plain = word.split('.').all(|word| {
+        word.len() <= MAX_SHOWN_LETTERS
+            && word.chars().all(char::is_alphabetic)
+            && (word.chars().skip(1).all(|c| !c.is_uppercase()) || word.to_uppercase() == word)
+    });
     let is_part_of_time = word.len() <= "2027-01-02T04".len()
         && word
             .split(['-', '.', '+', 'T', 'Z'])

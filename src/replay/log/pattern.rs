@@ -59,10 +59,12 @@ pub fn read<'a>(
         (patterns, format, rest) =
             (&pattern.then, pattern.format.or(format), after.trim_ascii_start());
     }
-    for (targets, value) in found {
-        values.offer(targets, &unescape(value));
+    let format = format?;
+    let has_escapes = line.contains('\\');
+    for &(targets, value) in &found {
+        values.offer(targets, &if has_escapes { unescape(value) } else { value.into() });
     }
-    Some((format?, rest))
+    Some((format, rest))
 }
 
 impl Pattern {
@@ -245,7 +247,7 @@ impl Shape {
                 let is_field = |word: &str| word == "-" || parse_address(word).is_some();
                 !value.contains(' ') || !value.split(' ').any(is_field)
             }
-            Self::Time => value.bytes().any(|byte| byte.is_ascii_digit()) && !value.contains('"'),
+            Self::Time => value.bytes().any(|byte| byte.is_ascii_digit()),
             // Envoy logs 0 where there was no response, and HAProxy logs -1.
             Self::Status => {
                 value.len() == 3 && is_digits(value) || matches!(value, "-" | "0" | "-1")

@@ -14,6 +14,9 @@ use super::{
 };
 use crate::directory::rows::CsvHeader;
 
+/// An error lists the fields within this much of a line.
+const MAX_LISTED_BYTES: usize = 16 << 10;
+
 /// How a line was read.
 pub struct Reading {
     pub format: &'static Format,
@@ -42,6 +45,11 @@ impl<'a> LineReader<'a> {
     /// Takes note of a directive of the W3C format.
     pub fn follow(&mut self, directive: &str) {
         self.w3c = W3cRows::new(directive, self.fields).or(self.w3c.take());
+    }
+
+    /// Returns whether the W3C columns have local times, as IIS's Advanced Logging can write.
+    pub fn has_local_times(&self) -> bool {
+        self.w3c.as_ref().is_some_and(|rows| rows.names.iter().any(|name| name == "time-local"))
     }
 
     /// Replaces `values` with the line's wanted fields.
@@ -99,7 +107,10 @@ impl<'a> LineReader<'a> {
         let Self { fields, name, .. } = self;
         if !matches!(fields.options.format, Some(ChosenFormat::Custom(_))) {
             // An item of a list may have the list's bracket or comma before it.
-            let item = message.trim_start_matches(['[', ',', ' ']);
+            let item = match message.as_bytes() {
+                [b'[' | b',', ..] => message[1..].trim_ascii_start(),
+                _ => message,
+            };
             if item.starts_with('{') {
                 json::read(item, fields, values, name);
                 return Some((values.case_of(&JSON), false));
@@ -128,7 +139,7 @@ impl<'a> LineReader<'a> {
         if let Some(ChosenFormat::Custom(string)) = &self.fields.options.format {
             return FieldNames::named(string.variables.iter().map(|variable| &variable.name));
         }
-        let line = String::from_utf8_lossy(line);
+        let line = String::from_utf8_lossy(&line[..line.len().min(MAX_LISTED_BYTES)]);
         let in_docker = wrappers::docker_message(trim(&line));
         let line = trim(in_docker.as_deref().unwrap_or(&line));
         let message = wrappers::prefixes(line).last().map_or(line, |(_, message)| *message);

@@ -18,7 +18,8 @@ pub fn is_directive(line: &str) -> bool {
 
 /// Returns the last `#Fields:` line among some whole lines.
 pub fn last_fields_directive(bytes: &[u8]) -> Option<String> {
-    let starts = memchr::memmem::find_iter(bytes, FIELDS);
+    let starts =
+        memchr::memchr_iter(b'#', bytes).filter(|&at| bytes[at..].starts_with(FIELDS.as_bytes()));
     // A client can put the same word in a request, but not at the start of a line.
     let is_first_on_line = |&at: &usize| {
         let mut before = bytes[..at].iter().rev().take_while(|&&byte| byte != b'\n');

@@ -62,12 +62,16 @@ fn prefix(line: &str) -> Option<(Wrapper, &str)> {
 
 /// Splits off the first word.
 fn word(text: &str) -> Option<(&str, &str)> {
-    let (word, rest) = text.split_at(text.bytes().position(|byte| byte == b' ')?);
+    let (word, rest) = text.split_once(' ')?;
     Some((word, rest.trim_ascii_start()))
 }
 
 fn is_timestamp(word: &str) -> bool {
     matches!(word.as_bytes(), [b'0'..=b'9', _, _, _, b'-', _, _, b'-', _, _, b'T', ..])
+}
+
+fn is_month(word: &str) -> bool {
+    word.len() == 3 && MONTHS.contains(&word)
 }
 
 /// Skips the stream and the flag that containerd and CRI-O write after the time.
@@ -79,14 +83,14 @@ fn after_cri_tags(text: &str) -> Option<&str> {
 /// Skips a header of RFC 3164 or RFC 5424. Files mostly lack the priority, like `<134>`.
 fn after_syslog_header<'a>(line: &'a str, first_word: &str) -> Option<&'a str> {
     let Some(rest) = line.strip_prefix('<') else {
-        return MONTHS.contains(&first_word).then(|| after_syslog_tag(skip_words(line, 3)?))?;
+        return is_month(first_word).then(|| after_syslog_tag(skip_words(line, 3)?))?;
     };
     let rest = rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix('>')?;
     match word(rest)? {
         // The version is followed by the time, host, program, process and kind of message.
         ("1", rest) => after_structured_data(skip_words(rest, 5)?),
         (time, rest) if is_timestamp(time) => after_syslog_tag(rest),
-        (month, rest) if MONTHS.contains(&month) => after_syslog_tag(skip_words(rest, 2)?),
+        (month, rest) if is_month(month) => after_syslog_tag(skip_words(rest, 2)?),
         // HAProxy's `format short` has only the priority.
         _ => Some(rest),
     }

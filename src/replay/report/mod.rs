@@ -139,7 +139,10 @@ impl LogReport<'_> {
                 format!("{file}:{line} is read as time={time} {}", values.format(" ")),
             ]
         });
-        lines.map(|line| printable(&line)).collect()
+        let unreadable = self.findings.log.unreadable;
+        let unreadable =
+            (unreadable > 0).then(|| format!("{} could not be read.", counted(unreadable, "line")));
+        lines.map(|line| printable(&line)).chain(unreadable).collect()
     }
 
     /// Says which files, times and domain the report covers.

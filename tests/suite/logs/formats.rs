@@ -45,6 +45,7 @@ const LINES: &[(&str, &str)] = &[
     ("cloudfront", "#Version: 1.0\n#Fields: date time x-edge-location c-ip cs-method cs-uri-stem sc-status\n2027-03-10\t12:00:00\tFRA2\t192.0.2.1\tPOST\t/v1/login\t401"),
     ("iis", "#Fields: date time s-ip cs-method cs-uri-stem cs-uri-query c-ip sc-status sc-substatus\n2027-03-10 12:00:00 10.1.0.2 POST /v1/login a=b 192.0.2.1 401 0"),
     ("w3c", "#Fields: c-ip cs(User-Agent) date time cs-method cs-uri sc-status\n192.0.2.1 \"a b\" 2027-03-10 12:00:00 POST /v1/login 401"),
+    ("w3c", "#Fields: date-local time-local c-ip cs-method cs-uri sc-status\n2027-03-10 12:00:00 192.0.2.1 POST example.com/v1/login 401"),
 ];
 
 fn fields(format: Option<&str>) -> Fields {
