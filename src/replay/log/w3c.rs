@@ -18,14 +18,14 @@ pub fn is_directive(line: &str) -> bool {
 
 /// Returns the last `#Fields:` line among some whole lines.
 pub fn last_fields_directive(bytes: &[u8]) -> Option<String> {
-    let starts =
+    let mut starts =
         memchr::memchr_iter(b'#', bytes).filter(|&at| bytes[at..].starts_with(FIELDS.as_bytes()));
     // A client can put the same word in a request, but not at the start of a line.
     let is_first_on_line = |&at: &usize| {
         let mut before = bytes[..at].iter().rev().take_while(|&&byte| byte != b'\n');
         before.all(|byte| " \t\u{feff}".as_bytes().contains(byte))
     };
-    let line = bytes[starts.filter(is_first_on_line).last()?..].split(|&it| it == b'\n').next()?;
+    let line = bytes[starts.rfind(is_first_on_line)?..].split(|&it| it == b'\n').next()?;
     Some(String::from_utf8_lossy(line).into_owned())
 }
 
