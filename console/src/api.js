@@ -1,6 +1,6 @@
 // Calls the admin API, which docs/reference/openapi.yaml describes.
 
-/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, Status, Tenants, TopRow, Traffic, Values } from "../types.js" */
+/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, RefusedCalls, Status, Tenants, TopRow, Traffic, UsageHistory, Values } from "../types.js" */
 
 import { queryString } from "./route.js";
 import { token } from "./token.js";
@@ -75,6 +75,10 @@ export function domainApi(domain) {
     top: (query) => get("top", query),
     /** @type {(name: string, query?: Values) => Promise<Client>} */
     client: (name, query) => get(`clients/${segment(name)}`, query),
+    /** @type {(name: string, query: Values) => Promise<RefusedCalls>} */
+    refusals: (name, query) => get(`clients/${segment(name)}/refusals`, query),
+    /** @type {(query: Values) => Promise<UsageHistory>} */
+    usage: (query) => get("usage", query),
     /** @type {(query: Values) => Promise<Tenants>} */
     tenants: (query) => get("tenants", query),
     /** @type {(query: Values) => Promise<Exceptions>} */
@@ -98,6 +102,8 @@ export function domainApi(domain) {
     override: (tenant, limit, body) => send("PUT", overridePath(tenant, limit), body),
     /** @param {string} tenant @param {string} limit @param {Values} body */
     endOverride: (tenant, limit, body) => send("DELETE", overridePath(tenant, limit), body),
+    /** @param {string} tenant @param {string} limit @param {Values} body */
+    credit: (tenant, limit, body) => send("POST", `${tenantPath(tenant)}/credits/${encodeURIComponent(limit)}`, body),
     /** @param {Values} body */
     block: (body) => send("POST", "block", body),
     /** @param {Values} body */

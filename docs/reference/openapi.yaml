@@ -66,6 +66,33 @@ paths:
         "200": { description: Highest first, content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/TopRow" } } } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /usage:
+    get:
+      summary: What tenants have used on each day, on all replicas
+      parameters:
+        - $ref: "#/components/parameters/domain"
+        - $ref: "#/components/parameters/usageTenant"
+        - $ref: "#/components/parameters/usageBy"
+        - $ref: "#/components/parameters/usageFrom"
+        - $ref: "#/components/parameters/usageTo"
+        - { name: count, in: query, description: "The most rows to give. Default: all", schema: { type: integer } }
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/UsageHistory" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /usage.csv:
+    get:
+      summary: The rows of /usage as CSV. Text that a spreadsheet would run as a formula has a ' before it
+      parameters:
+        - $ref: "#/components/parameters/domain"
+        - $ref: "#/components/parameters/usageTenant"
+        - $ref: "#/components/parameters/usageBy"
+        - $ref: "#/components/parameters/usageFrom"
+        - $ref: "#/components/parameters/usageTo"
+      responses:
+        "200": { description: OK, content: { text/csv: {} } }
+        default: { $ref: "#/components/responses/Error" }
+
   /clients/{client}:
     get:
       summary: Whether a client is being refused, its settings with their sources, its live usage, and its refusals of the last hour
@@ -76,6 +103,20 @@ paths:
         - { name: revoked_key, in: query, description: "As /search gives it. The verdict is then as if the tenant were named by that key", schema: { type: string } }
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Client" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /clients/{client}/refusals:
+    get:
+      summary: A client's refused calls of the last week, on all replicas
+      parameters:
+        - $ref: "#/components/parameters/client"
+        - $ref: "#/components/parameters/domain"
+        - { name: from, in: query, description: "A time, a date, today, yesterday, or an age like 2h. With no offset it is in UTC", schema: { type: string } }
+        - { name: to, in: query, description: "The same. A day counts to its end", schema: { type: string } }
+        - { name: request_id, in: query, description: Lists only the calls with this ID, schema: { type: string } }
+        - $ref: "#/components/parameters/count"
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Refusals" } } } }
         default: { $ref: "#/components/responses/Error" }
 
   /clients/{client}/reset:
@@ -136,7 +177,7 @@ paths:
                 reason: { type: string }
       responses: *changed
     delete:
-      summary: Remove a tenant's settings, keys and overrides from the directory. Blocks and revocations stay
+      summary: Remove a tenant's settings, keys and overrides from the directory. Blocks, revocations and credits stay
       parameters: [$ref: "#/components/parameters/reason"]
       responses: *changed
 
@@ -176,6 +217,29 @@ paths:
     delete:
       summary: End the limit's override that lies on top, so the temporary ones go first
       parameters: [$ref: "#/components/parameters/reason"]
+      responses: *changed
+
+  /tenants/{tenant}/credits/{limit}:
+    post:
+      summary: Add to a tenant's balance. A repeat with the same ID and amount changes nothing
+      parameters:
+        - $ref: "#/components/parameters/tenant"
+        - { name: limit, in: path, required: true, schema: { type: string } }
+        - $ref: "#/components/parameters/domain"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [amount, id]
+              properties:
+                amount:
+                  type: [string, number]
+                  description: Money needs its symbol or its meter's name. A correction is negative.
+                  examples: [$25, 25.50 usd, -$5, 1000]
+                id: { type: [string, integer], examples: [invoice-1042] }
+                reason: { type: string }
       responses: *changed
 
   /block:
@@ -253,6 +317,10 @@ components:
     count: { name: count, in: query, description: "At most 10,000, except for tenants", schema: { type: integer, default: 50 } }
     skip: { name: skip, in: query, schema: { type: integer, default: 0 } }
     search: { name: search, in: query, description: "Words that must all occur, whatever their letter case and accents", schema: { type: string } }
+    usageTenant: { name: tenant, in: query, description: "Default: all tenants", schema: { type: string } }
+    usageBy: { name: by, in: query, description: "Any of tenant, day, month and the attributes under the policy's `history`, separated by commas", schema: { type: string, default: "tenant,day" } }
+    usageFrom: { name: from, in: query, description: "The first day or month. Default: 30 days up to `to`", schema: { type: string, examples: ["2027-03-01", "2027-03"] } }
+    usageTo: { name: to, in: query, description: "The last day or month, which is included. Default: today", schema: { type: string } }
     reason: { name: reason, in: query, schema: { type: string } }
     tenant: { name: tenant, in: path, required: true, description: "As a client is named", schema: { type: string } }
     client:
@@ -308,7 +376,8 @@ components:
       description: >
         400 for a mistake, 401 without a valid token, 403 with a read-only one or while the API is
         off, 404 for what does not exist, 405 for another method, 408 for a body that stalls, 409 for
-        a tenant that exists, 413 for too large a body, 429 for one wrong token too many, and 503 if
+        a tenant that exists or a credit's ID with another amount,
+        413 for too large a body, 429 for one wrong token too many, and 503 if
         the store failed. After a 503 the change may still have been made.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
@@ -347,9 +416,31 @@ components:
               has_descriptors:
                 type: boolean
                 description: In envoyproxy/ratelimit's format, for which there are only /policy, /traffic and /top
+              keeps_history: { type: boolean, description: Whether /usage has anything for it }
               tiers: { type: array, items: { type: string } }
               endpoints: { type: array, items: { type: string } }
               warnings: { type: array, items: { type: string }, description: "Tiers, overrides and blocks that have no effect" }
+
+    UsageHistory:
+      type: object
+      properties:
+        from: { type: string, format: date }
+        to: { type: string, format: date }
+        timezone: { type: string, description: "The tenant's, or for all tenants the policy's. A tenant's days are always in its own" }
+        by: { type: array, items: { type: string } }
+        columns:
+          type: array
+          description: "The numbers that each row has: requests, refusals, each meter, and NAME_overage for what went over a soft limit"
+          items:
+            type: object
+            properties:
+              name: { type: string }
+              symbol: { type: string, description: Empty unless it is money }
+              decimals: { type: integer, description: "With 6, its numbers are millionths" }
+        rows:
+          type: array
+          description: Sorted by the values under `by`. An attribute that the calls lacked is null.
+          items: { type: object, additionalProperties: { type: [string, integer, "null"] } }
 
     Examination:
       type: object
@@ -366,7 +457,8 @@ components:
               check:
                 enum: [policy-not-loaded, policies-differ, lease-missing, attribute-missing, unknown-domain, unknown-meter,
                   unknown-endpoint, unknown-tier, method-missing, identity-missing, caller-token, invalid-calls, overloaded,
-                  replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence]
+                  replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence,
+                  history-waiting, history-lost]
               domain: { type: [string, "null"] }
               summary: { type: string }
               remedy: { type: string, description: What to do }
@@ -416,7 +508,7 @@ components:
           items: &group
             type: object
             properties: { title: { type: string }, rows: { $ref: "#/components/schemas/Sentences" } }
-        others: { type: array, items: *group, description: "The endpoints, the allow and deny lists, and the settings" }
+        others: { type: array, items: *group, description: "The endpoints, the prices, the allow and deny lists, and the settings" }
         omitted: { type: integer, description: "Limits, endpoints and tenants past the first 2,000" }
 
     Traffic:
@@ -433,6 +525,30 @@ components:
               allowed: { type: integer }
               limited: { type: integer }
               shadow: { type: integer, description: "Allowed, but a limit in shadow would have refused them" }
+
+    Refusals:
+      type: object
+      properties:
+        client: { type: string }
+        calls: { type: integer, description: "The refused calls in that time, with all of each sum whose hour reaches into it" }
+        total: { type: integer, description: How many rows there are without `count` }
+        is_complete: { type: boolean, description: False if calls may have been dropped and not even summed }
+        notes: { type: array, items: { type: string }, description: Sentences on what was summed or dropped }
+        refusals:
+          type: array
+          description: Newest first. A sum comes before the listed calls of its hour, and does not count them.
+          items:
+            type: object
+            required: [at, calls, limit]
+            properties:
+              at: { type: string, format: date-time }
+              until: { type: string, format: date-time, description: Only a sum has it }
+              calls: { type: integer }
+              limit: { type: string }
+              endpoint: { type: string }
+              usage: { type: object, properties: { used: { type: integer }, size: { type: integer }, text: { type: string } } }
+              per: { type: object, additionalProperties: { type: string } }
+              request_id: { type: string }
 
     TopRow:
       type: object
@@ -476,17 +592,30 @@ components:
             properties:
               name: { type: string }
               sentence: { type: string }
-              from: { type: string, examples: [limits, tier pro, tenant acme, shared, override] }
+              from: { type: string, examples: [limits, tier pro, tenant acme, shared, override, credits] }
               shared: { type: boolean }
               can_reset: { type: boolean, description: A reset of this client clears it }
               shadow: { type: boolean }
-              size: { type: integer }
+              soft: { type: boolean }
+              is_balance: { type: boolean }
+              size: { type: integer, description: "For a balance, the sum of its credits" }
+              written:
+                type: [object, "null"]
+                description: The amounts as text, such as $12.50, for a meter that has a symbol or decimals.
+                properties:
+                  symbol: { type: string }
+                  decimals: { type: integer, description: "With 6, the limit's numbers are millionths" }
+                  size: { type: string }
+                  used: { type: [string, "null"] }
+                  remaining: { type: [string, "null"] }
+                  overage: { type: [string, "null"] }
               usage:
                 type: [object, "null"]
                 description: For a shared limit, that of all clients. Null for a limit with `per`, and while the store is away.
                 properties:
                   used: { type: integer, description: It can be above the size }
-                  reset_after_ms: { type: integer, description: Until nothing is used }
+                  overage: { type: integer, description: How far it is above the size }
+                  reset_after_ms: { type: integer, description: Until nothing is used. 0 for a balance }
                   exceeded: { type: boolean, description: The next call would be refused }
                   in_cooldown: { type: boolean }
                   retry_after_ms: { type: [integer, "null"] }
@@ -511,13 +640,13 @@ components:
           items:
             type: object
             properties:
-              limit: { type: string, description: "A limit, or block, deny, conflicting-identity or revoked-key" }
+              limit: { type: string, description: "A limit, or block, deny, conflicting-identity, no-price or revoked-key" }
               last_refused_at: { type: [string, "null"], format: date-time, description: Only for a cause that is history }
               all_calls: { type: boolean, description: It refuses even a request with no endpoint and no other attribute }
               retry_after_ms: { type: [integer, "null"] }
               headline: { type: string }
               detail: { type: string }
-              remedies: { type: array, items: { enum: [reset, override, tier, unblock] } }
+              remedies: { type: array, items: { enum: [reset, override, credit, tier, unblock] } }
               block:
                 type: [object, "null"]
                 properties: { subject: { type: string }, endpoint: { type: [string, "null"] } }
@@ -570,7 +699,7 @@ components:
         at: { type: string, format: date-time }
         who: { type: string }
         action:
-          enum: [tenant set, tenant remove, key add, key revoke, override, override end, block, unblock, reset, import, restore]
+          enum: [tenant set, tenant remove, key add, key revoke, override, override end, credit, block, unblock, reset, import, restore]
         subject: { type: string, description: "A client, tier:NAME, or empty for the directory as a whole" }
         reason: { type: string }
         before: &facts
@@ -592,5 +721,6 @@ components:
         ended_overrides: { type: integer, description: Overrides that ended because a new tier gives more }
         idle_overrides: { type: integer, description: The file's overrides that have no effect in their tenants' tiers }
         lowering_overrides: { type: integer, description: The file's overrides that can keep a tenant below its tier }
+        balances_already_open: { type: integer, description: Opening balances left out because there are credits }
         finished: { type: boolean }
         error: { type: [string, "null"] }

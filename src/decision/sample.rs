@@ -39,6 +39,7 @@ pub struct RefusedCall {
     /// The addresses are kept only if a block or the `deny` list refused the call.
     pub(super) addresses: Vec<String>,
     hits: Option<u64>,
+    /// What the call costs is among these, since its price is not known without its attributes.
     meters: Vec<(String, u64)>,
     has_lease: bool,
     /// The timeout is kept only if a paced limit would have delayed the call beyond it.
@@ -105,7 +106,7 @@ impl RefusedCall {
             meters: meters.take(MAX_ITEMS).collect(),
             has_lease: ask.lease.is_some(),
             timeout: call.timeout.filter(|_| is_late).map(|timeout| timeout.as_millis() as Millis),
-            counters: met_counters(subject, &call.intent, decision),
+            counters: met_counters(subject, decision.intent(call), decision),
         }
     }
 
@@ -179,7 +180,8 @@ impl Hash for RefusalShape<'_> {
 }
 
 impl Limiter {
-    /// Takes a sample of a call that has been decided, if it tells something new.
+    /// Takes a sample of a call that has been decided, if it tells something new. A refused call is
+    /// also listed for `weir refusals`.
     pub fn sample(&self, subject: &Subject<'_>, call: &Call<'_>, decision: &Decision<'_>) {
         let Subject { domain, client, .. } = subject;
         let activity = &self.metrics.activity;
@@ -198,15 +200,18 @@ impl Limiter {
                 activity.tiers.add(&domain.name, client.to_string(), tier);
             }
         }
-        if let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), &call.intent)
-            && activity.refusals.is_due(RefusalShape(subject, call, decision), (), REFUSAL_EVERY)
-        {
+        let (Some(by), Intent::Ask(ask)) = (decision.refused_by(), decision.intent(call)) else {
+            return;
+        };
+        let network = Some(decision.listed_as(by)).filter(|it| matches!(it, Client::Network(_)));
+        let clients = network.into_iter().chain([*client]);
+        clients.clone().for_each(|client| self.list_refusal(client, by, subject, decision));
+        if activity.refusals.is_due(RefusalShape(subject, call, decision), (), REFUSAL_EVERY) {
             let sample = RefusedCall::new(subject, call, ask, decision, by);
             let sample = json(serde_json::to_string(&sample));
-            if let network @ Client::Network(_) = decision.listed_as(by) {
-                activity.refusals.add(&domain.name, network.to_string(), sample.clone());
+            for client in clients {
+                activity.refusals.add(&domain.name, client.to_string(), sample.clone());
             }
-            activity.refusals.add(&domain.name, client.to_string(), sample);
         }
     }
 }

@@ -7,8 +7,8 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, KeyHash, Layer, Names, Rule, Shadow};
-use crate::limit::{Calendar, Millis, OnStoreFailure};
+use super::{Addresses, Endpoints, HistorySettings, KeyHash, Layer, Meter, Names, Rule, Shadow, attribute};
+use crate::limit::{Calendar, Millis, Notation, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.
 #[derive(Debug, Default)]
@@ -22,18 +22,24 @@ pub struct Domain {
     /// These headers tell of each limit that names none of its own.
     pub headers: Vec<HeaderFamily>,
     pub forward_auth: ForwardAuth,
+    /// This is None if the domain keeps no usage history.
+    pub history: Option<HistorySettings>,
     /// An unknown API key is a client of its own in the default tier, and not anonymous.
     pub unknown_keys_are_clients: bool,
     pub calendar: Calendar,
     pub shadow: Shadow,
     pub on_store_failure: Option<OnStoreFailure>,
     pub endpoints: Endpoints,
+    /// These are the entries of `meters`. A meter that only a limit or a price names has none.
+    pub meters: Vec<Meter>,
     pub meter_names: Names,
     pub limit_names: Names,
     /// These limits hold for every client, unless its tier or its own limits override them.
     pub limits: Layer,
     /// These limits are counted across clients.
     pub shared: Layer,
+    /// This has one rule for each balance, wherever it is written.
+    pub balances: Vec<Rule>,
     pub tier_names: Names,
     /// The limits of each tier, in the order of `tier_names`.
     pub tiers: Vec<Layer>,
@@ -43,6 +49,10 @@ pub struct Domain {
     pub keys: HashMap<KeyHash, ApiKey>,
     pub allow: AccessList,
     pub deny: AccessList,
+    /// Some limit has `notify`.
+    pub has_thresholds: bool,
+    /// The values of these attributes are secret, though their names do not suggest it.
+    pub secret_attributes: Vec<String>,
 }
 
 /// A set of headers that tells the end client of its limits.
@@ -75,7 +85,7 @@ pub struct ForwardAuth {
     pub attributes: Vec<(Box<str>, HeaderName)>,
     /// This header says how many hits a request counts as.
     pub hits: Option<HeaderName>,
-    /// Some limit depends on the request's host.
+    /// Some limit, or the usage history, depends on the request's host.
     pub needs_host: bool,
 }
 
@@ -140,6 +150,23 @@ impl Domain {
         self.shadow.on = self.shadow.on.or(in_shadow.then_some(true));
         self.on_store_failure.get_or_insert(on_store_failure);
         self
+    }
+
+    /// Says whether the values of an attribute, whose name is in lower case, must not be shown.
+    pub fn is_secret(&self, name: &str) -> bool {
+        let mut named = self.secret_attributes.iter();
+        attribute::is_secret(name) || named.any(|other| other.trim().eq_ignore_ascii_case(name))
+    }
+
+    /// Says how the amounts of this meter are written.
+    pub fn notation(&self, meter: &str) -> &Notation {
+        let declared = self.meters.iter().find(|other| other.name.eq_ignore_ascii_case(meter));
+        declared.map_or(Notation::PLAIN, |declared| &declared.notation)
+    }
+
+    /// Says whether any of its limits can send a webhook.
+    pub fn sends_webhooks(&self) -> bool {
+        self.has_thresholds || !self.balances.is_empty()
     }
 
     /// Gives the longest that any of its limits holds a call.

@@ -7,10 +7,13 @@ mod addresses;
 pub mod attribute;
 mod changes;
 mod condition;
+mod decimal;
 mod domain;
 mod endpoints;
 pub mod files;
+mod history;
 mod key_hash;
+mod meter;
 mod names;
 pub mod native;
 mod network_size;
@@ -29,14 +32,16 @@ pub use self::{
     condition::{Condition, Glob},
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
+    history::{HistoryAttribute, HistorySettings},
     key_hash::KeyHash,
+    meter::{Meter, Price, PriceInput, Rounding},
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
     network_size::NetworkSize,
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_timeout},
-    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
+    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, NO_PRICE, Options, Rule, Shadow},
     statuses::{ResponseStatus, Statuses},
 };
 

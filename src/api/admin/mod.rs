@@ -17,11 +17,13 @@ mod outcome;
 mod pasted_key;
 mod policy;
 mod recent_calls;
+mod refusals;
 mod request;
 mod reset;
 mod state;
 mod tenants;
 mod tokens;
+mod usage;
 mod verdict;
 mod views;
 mod words;
@@ -42,6 +44,7 @@ use self::{
     request::{ApiError, QueryNames},
 };
 pub use self::{
+    doctor::PartHashes,
     import::ImportProgress,
     state::Admin,
     tokens::{LocalToken, Tokens},
@@ -66,10 +69,16 @@ pub fn routes(admin: Admin) -> Router {
         .route("/policy", view(policy::show, &[]))
         .route("/traffic", view(views::traffic, &["window"]))
         .route("/top", view(views::top, &["window", "list", "count"]))
+        .route("/usage", view(usage::as_json, &["tenant", "by", "from", "to", "count"]))
+        .route("/usage.csv", view(usage::as_csv, &["tenant", "by", "from", "to"]))
         .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))
         .route("/clients/{client}", view(client::show, &["tier", "revoked_key"]))
+        .route(
+            "/clients/{client}/refusals",
+            view(refusals::list, &["from", "to", "request_id", "count"]),
+        )
         .route("/clients/{client}/reset", post(reset::reset))
         .route(
             "/tenants",
@@ -87,6 +96,7 @@ pub fn routes(admin: Admin) -> Router {
             "/tenants/{tenant}/overrides/{limit}",
             put(changes::set_override).delete(changes::end_override),
         )
+        .route("/tenants/{tenant}/credits/{limit}", post(changes::credit))
         .route("/block", post(changes::block))
         .route("/unblock", post(changes::unblock))
         .route("/import", post(import::import))

@@ -5,8 +5,10 @@
 
 mod args;
 mod connection;
+mod refusals;
 mod tables;
 mod transfer;
+mod usage;
 
 use std::{io, process::ExitCode};
 
@@ -119,6 +121,11 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
                 change(&service, Method::PUT, &path, body).await?;
             }
         }
+        AdminCommand::Credit(WithService { args, service }) => {
+            let path = ["tenants", &args.tenant, "credits", &args.limit];
+            let body = json!({ "amount": args.amount, "id": args.id, "reason": args.why.reason });
+            change(&service, Method::POST, &path, body).await?;
+        }
         AdminCommand::Block(WithService { args: BlockArgs { target, r#for }, service }) => {
             change(&service, Method::POST, &["block"], target.body(r#for.as_deref())).await?;
         }
@@ -138,6 +145,10 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
             let query = json!({ "list": list, "window": window, "count": args.count.count });
             view(&service, &["top"], query, |rows| tables::top(rows, args.list)).await?;
         }
+        AdminCommand::Refusals(WithService { args, service }) => {
+            refusals::run(args, &service).await?
+        }
+        AdminCommand::Usage(WithService { args, service }) => usage::run(args, &service).await?,
         AdminCommand::Exceptions(WithService { args, service }) => {
             let query = json!({ "search": args.search, "count": args.count.count });
             view(&service, &["exceptions"], query, tables::exceptions).await?;

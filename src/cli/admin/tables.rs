@@ -10,7 +10,7 @@ use tabwriter::TabWriter;
 use crate::{activity::TopList, replay::words::counted};
 
 /// Writes a value with no control characters, since a client's name must not drive the terminal.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".to_owned(),
         Value::String(text) => text.replace(char::is_control, "\u{fffd}"),
@@ -18,17 +18,17 @@ fn text(value: &Value) -> String {
     }
 }
 
-fn time(value: &Value) -> String {
+pub fn time(value: &Value) -> String {
     let time = value.as_str().and_then(|text| text.parse::<Timestamp>().ok());
     time.map_or("no end".to_owned(), |time| format!("{time:.0}"))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
 /// Writes a list in aligned columns. The text is empty if there is no row.
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     header: [&str; N],
     list: &Value,
     row: impl Fn(&Value) -> [String; N],
@@ -42,7 +42,7 @@ fn table<const N: usize>(
     String::from_utf8_lossy(&aligned.into_inner().unwrap_or_default()).into()
 }
 
-fn or_else(text: String, if_empty: &str) -> String {
+pub fn or_else(text: String, if_empty: &str) -> String {
     if text.is_empty() { if_empty.to_owned() } else { text }
 }
 
@@ -165,7 +165,7 @@ fn exception_tables(of: &Value) -> [String; 2] {
     ]
 }
 
-fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+pub fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
     parts.into_iter().filter(|part| !part.is_empty()).join("\n")
 }
 
@@ -194,6 +194,26 @@ fn verdict(client: &Value) -> String {
     [say(&name, verdict)].into_iter().chain(others).chain(similar).collect()
 }
 
+/// Says how much of a limit is used, how much of a balance is left, and how much is over.
+fn used_of(limit: &Value) -> String {
+    let usage = &limit["usage"];
+    let remaining = limit["size"].as_u64().zip(usage["used"].as_u64());
+    let remaining = remaining.map(|(size, used)| size.saturating_sub(used)).into();
+    let written = |name: &str, number: &Value| match &limit["written"][name] {
+        Value::Null => text(number),
+        written => text(written),
+    };
+    let is_balance = limit["is_balance"] == true;
+    let rest = match usage["overage"].as_u64() {
+        Some(1..) if is_balance || limit["soft"] == true => {
+            format!(", {} over", written("overage", &usage["overage"]))
+        }
+        Some(_) if is_balance => format!(", {} left", written("remaining", &remaining)),
+        _ => String::new(),
+    };
+    format!("{} of {}{rest}", written("used", &usage["used"]), written("size", &limit["size"]))
+}
+
 /// Writes all that `weir tenant show` prints.
 pub fn client(client: &Value) -> String {
     let settings = table(
@@ -207,7 +227,6 @@ pub fn client(client: &Value) -> String {
     let limits =
         table(["LIMIT", "USED", "FULL AGAIN IN", "FROM", "RULE"], &client["limits"], |item| {
             let usage = &item["usage"];
-            let size = text(&item["size"]);
             let state = if usage["exceeded"] != true {
                 ""
             } else if item["shadow"] == true {
@@ -221,10 +240,9 @@ pub fn client(client: &Value) -> String {
             let wait = wait.map(|millis| {
                 format!("{:#}", SignedDuration::from_secs(millis.div_ceil(1000) as i64))
             });
-            let used = format!("{} of {size}{state}", text(&usage["used"]));
             [
                 text(&item["name"]),
-                used,
+                format!("{}{state}", used_of(item)),
                 text(&wait.into()),
                 text(&item["from"]),
                 text(&item["sentence"]),

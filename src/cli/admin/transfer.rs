@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::Method;
+use reqwest::{Method, Response};
 
 use super::connection::{AdminClient, ServiceArgs};
 use crate::{api::admin::ImportProgress, cli::print};
@@ -62,6 +62,7 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
         ("Overrides ended because the new tier gives more", progress.ended_overrides),
         ("Overrides that have no effect in the tenant's tier", progress.idle_overrides),
         ("Overrides that can keep a tenant below its tier", progress.lowering_overrides),
+        ("Opening balances left out because there are credits", progress.balances_already_open),
     ];
     let remarks = remarks.iter().filter(|(_, count)| *count > 0);
     let remarks: String = remarks.map(|(what, count)| format!(" {what}: {count}.")).collect();
@@ -71,9 +72,12 @@ pub async fn import(args: &ServiceArgs, file: &Path, reason: &str) -> anyhow::Re
 
 pub async fn export(args: &ServiceArgs, format: &str) -> anyhow::Result<()> {
     let service = AdminClient::new(args)?;
-    let mut response = service
-        .send(service.request(Method::GET, &["export"]).query(&[("format", format)]))
-        .await?;
+    let request = service.request(Method::GET, &["export"]).query(&[("format", format)]);
+    print_body(service.send(request).await?).await
+}
+
+/// Prints an export as it arrives.
+pub async fn print_body(mut response: Response) -> anyhow::Result<()> {
     while let Some(chunk) = response.chunk().await.context("the export was cut short")? {
         match io::stdout().write_all(&chunk) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,

@@ -4,8 +4,10 @@
 //! goes on with the rest, so that the user sees all mistakes at once.
 
 mod forward_auth;
+mod history;
 mod kinds;
 mod limits;
+mod meters;
 mod options;
 mod renames;
 mod settings;
@@ -52,8 +54,10 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         help,
         headers,
         forward_auth,
+        history,
         unknown_keys,
         endpoints,
+        meters,
         limits,
         default_tier,
         tiers,
@@ -73,8 +77,10 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "help",
             "headers",
             "forward_auth",
+            "history",
             "unknown_keys",
             "endpoints",
+            "meters",
             "limits",
             "default_tier",
             "tiers",
@@ -101,6 +107,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
 
     // Names come first, since any limit may refer to them.
     read_endpoints(endpoints, &mut domain);
+    meters::read(meters, &mut domain);
     let tiers = tiers.map(|tiers| {
         declare_names(tiers, "free: { minute: 60/min }", "tier", &mut domain.tier_names)
     });
@@ -126,6 +133,8 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     }
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
+    domain.balances = limits::balances(&domain);
+    domain.history = history::read(history);
     domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);

@@ -3,6 +3,7 @@
 -- A step has its `limit`, which says what to do (`op`) and with what `amount`, and its `counter`.
 -- It may also have:
 --   receipt_key  the key that remembers what its lease or reservation has taken; see receipts.lua
+--   parts        what each input adds to a priced estimate or settlement, packed as slots
 --   client_key   the key of its client's cooldown, and of its share of a fair pool
 --   cooldown     how long a refusal keeps the client out; with 0, only a running cooldown counts
 --   cooldowns    where the cooldown grows, its length for each offence in turn
@@ -14,8 +15,6 @@
 local run, records, counters = ...
 local max, min = math.max, math.min
 
--- An idempotency key is known for this long.
-local RETRY_MEMORY = 600000
 -- A client's offences are forgotten this long after its last cooldown has ended.
 local OFFENCE_MEMORY = 86400000
 
@@ -231,7 +230,7 @@ local function carry_out(call, step)
   if not call.fits and not step.limit.is_unconditional then return end
 
   if retry then
-    records.mark(retry, RETRY_MEMORY)
+    records.mark(retry, CONST.RETRY_MEMORY)
     if not step.limit.is_shadow then retry.turn = max(retry.turn, run.now + step.delay) end
   end
   apply(call, step)
