@@ -2,6 +2,7 @@
 # A Weir policy. A running service picks up changes to it within a second.
 #
 #   weir validate                        checks it
+#   weir test                            runs the cases in weir.test.yaml
 #   weir explain tenant=acme tier=pro    shows which limits a call would get
 #   weir schema > weir.schema.json       lets your editor complete it
 

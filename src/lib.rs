@@ -6,6 +6,7 @@
 
 pub mod activity;
 pub mod api;
+pub mod cases;
 pub mod cli;
 pub mod compat;
 pub mod counters;

@@ -34,7 +34,7 @@ fuzz_target!(|text: &str| {
     let attributes: Attributes = pairs().collect();
     let doubled: Attributes = pairs().chain(pairs()).collect();
     for domain in POLICIES.iter() {
-        let explained = Explanation::new(domain, &attributes);
+        let explained = Explanation::new(domain, &attributes, 0);
         assert!(!explained.limits.is_empty() || !explained.notes.is_empty());
 
         // Support pastes a client's name as it is shown, and must reach that client.
@@ -50,7 +50,7 @@ fuzz_target!(|text: &str| {
         }
 
         // A gateway may repeat its entries in several descriptors.
-        let again = Explanation::new(domain, &doubled);
+        let again = Explanation::new(domain, &doubled, 0);
         assert_eq!(format!("{again:?}"), format!("{explained:?}"));
     }
 });

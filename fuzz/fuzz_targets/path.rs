@@ -12,7 +12,7 @@ use weir_fuzz::{policy, quoted};
 
 fn matches(domain: &Domain, method: &str, path: &str) -> bool {
     let attributes: Attributes = [("method", method), ("path", path)].into_iter().collect();
-    !Explanation::new(domain, &attributes).endpoints.is_empty()
+    !Explanation::new(domain, &attributes, 0).endpoints.is_empty()
 }
 
 /// Without escapes, and in lower case.

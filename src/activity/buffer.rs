@@ -22,7 +22,7 @@ const ROWS_PER_REPORT: usize = 200;
 const DOMAINS_PER_REPORT: usize = 50;
 
 /// How a call was decided.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
     Allowed,
     Limited,

@@ -37,9 +37,7 @@ pub async fn should_rate_limit(
     let active = &*frontend.policy();
     match active.policy.domain(&request.domain) {
         Some(AnyDomain::Native(domain)) => {
-            let attributes: Attributes = entries(request).map(Entry::texts).collect();
-            let intent = to_intent(request).map_err(invalid)?;
-            let call = Call { timeout, ..Call::new(&request.domain, attributes, intent) };
+            let call = Call { timeout, ..to_call(request).map_err(invalid)? };
             let decision = frontend.decide_in(active, domain, &call).await?;
             Ok(to_response(&decision, request.descriptors.len()))
         }
@@ -58,6 +56,12 @@ pub async fn should_rate_limit(
             Ok(answer_unlimited(request, &active.policy.settings))
         }
     }
+}
+
+/// Makes the call that a request stands for in Weir's own format.
+pub fn to_call(request: &RateLimitRequest) -> Result<Call<'_>, String> {
+    let attributes: Attributes = entries(request).map(Entry::texts).collect();
+    Ok(Call::new(&request.domain, attributes, to_intent(request)?))
 }
 
 /// Says whether a request tells of usage, which counts whether or not it is answered in time.
@@ -83,7 +87,8 @@ fn entries(request: &RateLimitRequest) -> impl Iterator<Item = &Entry> {
     request.descriptors.iter().flat_map(|descriptor| &descriptor.entries)
 }
 
-fn check_bounds(request: &RateLimitRequest) -> Result<(), String> {
+/// Says why a request is too empty or too large to be decided, if it is.
+pub fn check_bounds(request: &RateLimitRequest) -> Result<(), String> {
     if request.domain.is_empty() {
         return Err("rate limit domain must not be empty".into());
     }

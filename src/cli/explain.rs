@@ -9,6 +9,7 @@ use crate::{
     compat::{self, AnyDomain},
     decision::{Attributes, Explanation},
     policy::DEFAULT_PATH,
+    storage::system_time,
 };
 
 #[derive(clap::Args)]
@@ -41,19 +42,15 @@ pub fn run(args: &ExplainArgs) -> anyhow::Result<ExitCode> {
     let attributes: Attributes = entries.iter().cloned().collect();
     let explanation = match domain {
         AnyDomain::Descriptors(domain) => compat::explain(domain, &entries),
-        AnyDomain::Native(domain) => Explanation::new(domain, &attributes),
+        AnyDomain::Native(domain) => Explanation::new(domain, &attributes, system_time()),
     };
     print(args.json, &explanation, &sentences(&explanation))?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn sentences(explanation: &Explanation<'_>) -> String {
-    let Explanation { domain, client, tier, endpoints, limits, notes } = explanation;
-    let tier = tier.map(|tier| format!(", in tier {tier}")).unwrap_or_default();
-    let mut lines = vec![format!("In domain {domain}, the client is {client}{tier}.")];
-    if !endpoints.is_empty() {
-        lines.push(format!("The call is to endpoint {}.", endpoints.join(" and ")));
-    }
+    let Explanation { limits, notes, .. } = explanation;
+    let mut lines = explanation.introduction();
     if !limits.is_empty() {
         lines.push("It must fit each of these limits:".to_owned());
     }

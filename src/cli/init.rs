@@ -1,18 +1,19 @@
-//! `weir init`: writes a starter policy.
+//! `weir init`: writes a starter policy and its first test.
 
 use std::{
     fs::File,
-    io::{ErrorKind, Write},
-    path::PathBuf,
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Context, bail};
 
 use super::setup::SCHEMA;
-use crate::policy::DEFAULT_PATH;
+use crate::policy::{DEFAULT_PATH, files};
 
 const STARTER: &str = include_str!("../../config/policy.yaml");
+const STARTER_TESTS: &str = include_str!("../../config/policy.test.yaml");
 
 #[derive(clap::Args)]
 pub struct InitArgs {
@@ -23,7 +24,7 @@ pub struct InitArgs {
 
 pub fn run(args: &InitArgs) -> anyhow::Result<ExitCode> {
     let path = args.path.display();
-    match File::create_new(&args.path).and_then(|mut file| file.write_all(STARTER.as_bytes())) {
+    match write_new(&args.path, STARTER) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!(
                 "{path} already exists, and was left as it is; give another path to write a starter there"
@@ -33,13 +34,26 @@ pub fn run(args: &InitArgs) -> anyhow::Result<ExitCode> {
     }
     // The starter names the schema for editors. A schema that is there already may be newer, so it
     // stays.
-    let schema = File::create_new(args.path.with_file_name("weir.schema.json"));
-    let _ = schema.and_then(|mut file| file.write_all(SCHEMA.as_bytes()));
+    let _ = write_new(&args.path.with_file_name("weir.schema.json"), SCHEMA);
+    let tests = files::tests_of(&args.path);
+    let written = match write_new(&tests, STARTER_TESTS) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => path.to_string(),
+        written => written
+            .map(|()| format!("{path} and {}", tests.display()))
+            .with_context(|| format!("cannot write {}", tests.display()))?,
+    };
     let flag = if args.path.as_os_str() == DEFAULT_PATH {
         String::new()
     } else {
         format!(" --policy {path}")
     };
-    println!("Wrote {path}. Edit it, then run `weir serve{flag}`.");
+    println!(
+        "Wrote {written}. Edit the policy, then run `weir test{flag}` and `weir serve{flag}`."
+    );
     Ok(ExitCode::SUCCESS)
+}
+
+/// Writes a file, and fails if it exists.
+fn write_new(path: &Path, text: &str) -> io::Result<()> {
+    File::create_new(path)?.write_all(text.as_bytes())
 }

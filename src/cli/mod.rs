@@ -5,15 +5,18 @@
 
 mod admin;
 mod check;
+mod diff;
 mod explain;
 mod init;
 mod logs;
 mod migrate;
 mod setup;
+mod test;
 mod validate;
 
 use std::{
-    io::{self, Write},
+    fs::File,
+    io::{self, Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -26,6 +29,8 @@ use crate::{
     server, telemetry,
     tls::ClientFiles,
 };
+
+const MAX_TENANTS_BYTES: u64 = 256 << 20;
 
 /// An exact, fast rate-limit decision service for Envoy and microservices
 #[derive(Parser)]
@@ -47,11 +52,28 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a commented starter policy, never over a file
+    /// Write a commented starter policy and a first test, never over a file
     Init(init::InitArgs),
     /// Check a policy, and name each mistake with its file and line
     #[command(after_help = "Exits with 0 if the policy is valid, and with 1 if it is not.")]
     Validate(validate::ValidateArgs),
+    /// Run a policy's test cases on a moved clock, with no service
+    #[command(after_help = "\
+Exits with 0 if all cases pass, and with 1 otherwise.
+
+Examples:
+  weir test
+  weir test --policy policies/ --untested
+  weir test login.test.yaml --policy policies/")]
+    Test(test::TestArgs),
+    /// Say what changes between two policies, and mark what loses usage or overrides
+    #[command(after_help = "\
+Exits with 0, with 1 where --fail-on says so, and with 2 on an error.
+
+Examples:
+  weir diff weir.yaml new.yaml
+  weir diff <(git show main:weir.yaml) weir.yaml --fail-on loss")]
+    Diff(diff::DiffArgs),
     /// Answer rate-limit calls over gRPC and HTTP
     #[command(after_help = "\
 Examples:
@@ -106,11 +128,13 @@ fn lenient_switch(flag: clap::Arg) -> clap::Arg {
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
     let command = (!variables::runs_as_ratelimit()).then(|| Cli::parse().command);
-    // For `check`, 1 means refused.
-    let failure = if matches!(command, Some(Command::Check(_))) { 2 } else { 1 };
+    // For `check`, 1 means refused, and for `diff` that it has found a change.
+    let failure = if matches!(command, Some(Command::Check(_) | Command::Diff(_))) { 2 } else { 1 };
     let result = match command {
         Some(Command::Init(args)) => init::run(&args),
         Some(Command::Validate(args)) => validate::run(&args),
+        Some(Command::Test(args)) => block_on(test::run(args)),
+        Some(Command::Diff(args)) => diff::run(&args),
         Some(Command::Explain(args)) => explain::run(&args),
         Some(Command::Check(args)) => block_on(check::run(args)),
         Some(Command::Admin(command)) => block_on(admin::run(command)),
@@ -174,6 +198,15 @@ impl LoadArgs {
             &FormatSettings { all_files, merge_domains, ..FormatSettings::default() },
         )
     }
+}
+
+/// Reads a file of tenants, such as `weir tenant export` prints.
+fn read_tenants(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_TENANTS_BYTES + 1).read_to_end(&mut bytes)?;
+    let max_mib = MAX_TENANTS_BYTES >> 20;
+    anyhow::ensure!(bytes.len() as u64 <= MAX_TENANTS_BYTES, "it is larger than {max_mib} MiB");
+    Ok(bytes)
 }
 
 fn parse_attribute(text: &str) -> Result<(String, String), String> {

@@ -13,26 +13,28 @@ use super::{
 };
 use crate::policy::{
     Domain, Mistake, Problem, Problems, files, native,
-    yaml::{self, Node},
+    yaml::{self, Document, Node},
 };
 
 impl Policy {
     /// Reads a file, or a folder of them.
     pub fn load(path: &Path, settings: &FormatSettings) -> Result<Self, Problems> {
-        let mut loader = Loader::new(settings);
-        for file in files::list(path, settings.all_files)? {
-            match files::read(&file) {
-                Ok(text) => loader.add_file(&file, &text),
-                Err(problem) => loader.problems.push(problem),
-            }
-        }
-        loader.finish()
+        let files = files::read_all(files::list(path, settings.all_files)?)?;
+        Self::from_texts(files.iter().map(|(file, text)| (&**file, &**text)), settings)
     }
 
     /// Reads the text of one file. `file` only names the text in problems.
     pub fn parse(file: &Path, text: &str, settings: &FormatSettings) -> Result<Self, Problems> {
+        Self::from_texts([(file, text)], settings)
+    }
+
+    fn from_texts<'a>(
+        files: impl IntoIterator<Item = (&'a Path, &'a str)>,
+        settings: &FormatSettings,
+    ) -> Result<Self, Problems> {
         let mut loader = Loader::new(settings);
-        loader.add_file(file, text);
+        (loader.problems, loader.policy.warnings) =
+            yaml::read_files(files, native::no_policy, |all| loader.add_documents(all));
         loader.finish()
     }
 
@@ -59,26 +61,32 @@ impl Loader {
         Self { policy: Policy::new(settings), sources: Vec::new(), problems: Vec::new() }
     }
 
-    fn add_file(&mut self, file: &Path, text: &str) {
-        let (problems, warnings) = yaml::read_documents(file, text, |root| {
-            self.add_document(file, root);
-        });
-        self.problems.extend(problems);
-        self.policy.warnings.extend(warnings);
+    fn add_documents(&mut self, documents: Vec<Document<'_>>) {
+        let all_files = self.policy.settings.all_files;
+        let (with_descriptors, parts): (Vec<_>, Vec<_>) = documents
+            .into_iter()
+            .partition(|document| descriptor_yaml::is_in_this_format(document.root(), all_files));
+        for document in native::join(parts) {
+            self.add_native(document.root());
+        }
+        for document in with_descriptors {
+            self.add_descriptors(document.root());
+        }
     }
 
-    fn add_document(&mut self, file: &Path, root: Node<'_>) -> Option<()> {
-        let FormatSettings { all_files, shadow, on_store_failure, .. } = *self.policy.settings;
-        if descriptor_yaml::is_in_this_format(root, all_files) {
-            let [named_at, list] = descriptor_yaml::open(root);
-            let (name, named_at) = native::read_domain_name(root, named_at)?;
-            descriptor_yaml::read(list, named_at.check(self.descriptor_domain(name, file))?);
-            return Some(());
-        }
+    fn add_native(&mut self, root: Node<'_>) -> Option<()> {
+        let FormatSettings { shadow, on_store_failure, .. } = *self.policy.settings;
         let (domain, named_at) = native::read(root)?;
         let domain = Domain { number: self.sources.len(), ..domain };
         let domain = AnyDomain::Native(domain.with_defaults(shadow, on_store_failure).into());
-        named_at.check(self.add_domain(domain, file))
+        named_at.check(self.add_domain(domain, named_at.path()))
+    }
+
+    fn add_descriptors(&mut self, root: Node<'_>) -> Option<()> {
+        let [named_at, list] = descriptor_yaml::open(root);
+        let (name, named_at) = native::read_domain_name(root, named_at)?;
+        descriptor_yaml::read(list, named_at.check(self.descriptor_domain(name, root.path()))?);
+        Some(())
     }
 
     fn add_resource(&mut self, config: &RateLimitConfig) {
@@ -118,7 +126,7 @@ impl Loader {
             let first_source = self.sources[other.number()].display();
             let remedy = match (other, &domain) {
                 (AnyDomain::Descriptors(_), AnyDomain::Descriptors(_)) => "set --merge-domains",
-                _ => "rename one",
+                _ => "rename one, since the two formats do not mix",
             };
             return Err(Mistake::new(
                 format!("domain `{}` is also defined in {first_source}", domain.name()),

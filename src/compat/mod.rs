@@ -5,7 +5,7 @@
 //! Policy files or xDS resources come in, and a [`Policy`] goes out, in which each domain is either
 //! in Weir's own format or in this one. For a domain in this format, a `ShouldRateLimit` request
 //! comes in to a [`Decider`], and its response goes out. The rest of Weir keeps the counters, and
-//! knows nothing of this folder but in `api`, `server` and `cli`.
+//! knows nothing of this folder but in `api`, `cases`, `server` and `cli`.
 
 mod decision;
 mod domain;
@@ -19,8 +19,8 @@ mod subscription;
 pub mod variables;
 
 pub use self::{
-    decision::{Decider, DescriptorError, answer_unlimited},
-    domain::{DescriptorDomain, WIRE_UNITS},
+    decision::{Decider, DescriptorError, OWN_LIMIT, answer_unlimited},
+    domain::{DESCRIPTORS, DescriptorDomain, WIRE_UNITS},
     explain::explain,
     policy::{ActivePolicy, AnyDomain, Policy, changes},
     settings::FormatSettings,

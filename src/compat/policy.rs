@@ -1,13 +1,13 @@
 //! A loaded policy. Its domains share one set of names, whichever format each is in.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::{DescriptorDomain, FormatSettings};
 use crate::{
-    policy::{self, DEFAULT_DOMAIN, Domain, Mistake, PolicyChange, Problem, Rule, lowercase},
+    policy::{self, DEFAULT_DOMAIN, Domain, Mistake, PolicyChange, Problem, lowercase},
     telemetry::DomainMetrics,
 };
 
@@ -41,6 +41,13 @@ impl AnyDomain {
         match self {
             Self::Native(domain) => Some(domain),
             Self::Descriptors(_) => None,
+        }
+    }
+
+    fn as_descriptors(&self) -> Option<&DescriptorDomain> {
+        match self {
+            Self::Native(_) => None,
+            Self::Descriptors(domain) => Some(domain),
         }
     }
 }
@@ -77,6 +84,12 @@ impl Policy {
         Some(&self.domains[*number])
     }
 
+    /// Finds the domain that has the name and the format of another policy's.
+    fn version_of(&self, other: &AnyDomain) -> Option<&AnyDomain> {
+        let is_native = |domain: &AnyDomain| domain.as_native().is_some();
+        self.domain(other.name()).filter(|own| is_native(own) == is_native(other))
+    }
+
     /// Finds the domain that a command means. With no name, it is the only one or else the default.
     pub fn choose_domain(&self, name: Option<&str>) -> Result<&AnyDomain, Mistake> {
         let name = match (name, self.domains()) {
@@ -92,7 +105,7 @@ impl Policy {
         })
     }
 
-    /// Gives all domains, in the order in which they were read.
+    /// Gives all domains, in the order of their numbers.
     pub fn domains(&self) -> &[AnyDomain] {
         &self.domains
     }
@@ -102,10 +115,7 @@ impl Policy {
     }
 
     pub fn descriptor_domains(&self) -> impl Iterator<Item = &DescriptorDomain> {
-        self.domains.iter().filter_map(|domain| match domain {
-            AnyDomain::Descriptors(domain) => Some(domain),
-            AnyDomain::Native(_) => None,
-        })
+        self.domains.iter().filter_map(AnyDomain::as_descriptors)
     }
 
     /// Gives the page at /rlconfig, which has a line for each rule in envoyproxy/ratelimit's
@@ -115,20 +125,36 @@ impl Policy {
     }
 }
 
-/// Lists each domain or limit that came, changed or went, in a steady order.
+/// Lists all that differs between two policies, in a steady order.
 pub fn changes(old: &Policy, new: &Policy) -> Vec<PolicyChange> {
-    let mut versions = BTreeMap::<_, [Option<&Rule>; 2]>::new();
-    for (version, policy) in [old, new].into_iter().enumerate() {
-        for domain in policy.descriptor_domains() {
-            for rule in domain.rules() {
-                versions.entry((&domain.name, &rule.name)).or_default()[version] = Some(rule);
-            }
+    let mut changes = Vec::new();
+    for domain in old.domains.iter().sorted_by_key(|domain| domain.name()) {
+        if new.version_of(domain).is_some() {
+            continue;
         }
+        let mut change = PolicyChange::plain(format!("domain {} removed", domain.name()));
+        if new.domain(domain.name()).is_some() {
+            change = change.losing("it comes back in the other format, where counts start afresh");
+        } else {
+            change = change.losing("its calls are no longer counted or limited");
+        }
+        if domain.as_native().is_some() {
+            change = change.dropping("all of its tenants, overrides and blocks");
+        }
+        changes.push(change);
     }
-    let mut changes = policy::changes(old.native_domains(), new.native_domains());
-    changes.extend(versions.into_iter().filter_map(|((domain, _), [old, new])| {
-        PolicyChange::of_limit(domain, "descriptors", old, new, &[])
-    }));
+    for domain in new.domains.iter().sorted_by_key(|domain| domain.name()) {
+        let old = old.version_of(domain);
+        if old.is_none() {
+            changes.push(PolicyChange::plain(format!("domain {} added", domain.name())));
+        }
+        changes.extend(match domain {
+            AnyDomain::Native(new) => policy::changes(old.and_then(AnyDomain::as_native), new),
+            AnyDomain::Descriptors(new) => {
+                new.changes_from(old.and_then(AnyDomain::as_descriptors))
+            }
+        });
+    }
     changes
 }
 

@@ -7,12 +7,11 @@ use serde::Serialize;
 use super::{Attributes, Subject, rules};
 use crate::{
     directory::parse_address,
-    limit::{Calendar, Kind},
+    limit::{Calendar, Kind, Millis},
     policy::{
         Domain, Rule,
         attribute::{API_KEY, ENDPOINT, LEASE, RELEASE, REMOTE_ADDRESS, SPENT, TIER, needed_for},
     },
-    storage::system_time,
 };
 
 /// The client, tier, endpoints and limits that a call would get.
@@ -43,7 +42,7 @@ impl<'a> AppliedLimit<'a> {
 }
 
 impl<'a> Explanation<'a> {
-    pub fn new(domain: &'a Domain, attributes: &'a Attributes<'a>) -> Self {
+    pub fn new(domain: &'a Domain, attributes: &'a Attributes<'a>, now: Millis) -> Self {
         let subject = Subject::new(domain, attributes, None, None);
         let mut explanation = Self {
             domain: &domain.name,
@@ -65,7 +64,7 @@ impl<'a> Explanation<'a> {
                 "With `spent` or `release` the call is a report, so it is always allowed."
             }
             None => {
-                explanation.add_limits(&subject);
+                explanation.add_limits(&subject, now);
                 if !explanation.limits.is_empty() {
                     return explanation;
                 }
@@ -80,7 +79,18 @@ impl<'a> Explanation<'a> {
         explanation
     }
 
-    fn add_limits(&mut self, subject: &Subject<'a>) {
+    /// Says in sentences who the client is, and which endpoints the call is to.
+    pub fn introduction(&self) -> Vec<String> {
+        let Self { domain, client, tier, endpoints, .. } = self;
+        let tier = tier.map(|tier| format!(", in tier {tier}")).unwrap_or_default();
+        let mut sentences = vec![format!("In domain {domain}, the client is {client}{tier}.")];
+        if !endpoints.is_empty() {
+            sentences.push(format!("The call is to endpoint {}.", endpoints.join(" and ")));
+        }
+        sentences
+    }
+
+    fn add_limits(&mut self, subject: &Subject<'a>, now: Millis) {
         let rules = rules::applying(subject);
         for &(origin, rule) in &rules {
             self.limits.push(AppliedLimit::new(origin, rule));
@@ -90,7 +100,7 @@ impl<'a> Explanation<'a> {
                     rule.name
                 ));
             }
-            self.notes.extend(describe_current_period(rule, subject.calendar(rule)));
+            self.notes.extend(describe_current_period(rule, subject.calendar(rule), now));
             for name in
                 rule.options.per.iter().filter(|name| subject.counted_values(name).is_empty())
             {
@@ -119,12 +129,12 @@ impl<'a> Explanation<'a> {
 }
 
 /// Says where a quota's period begins if it has several units, which its name does not tell.
-pub fn describe_current_period(rule: &Rule, calendar: &Calendar) -> Option<String> {
+pub fn describe_current_period(rule: &Rule, calendar: &Calendar, now: Millis) -> Option<String> {
     let period = rule.limit.rate.period;
     if rule.limit.kind != Kind::Quota || period.in_units().0 == 1 {
         return None;
     }
-    let range = calendar.around(period, system_time());
+    let range = calendar.around(period, now);
     Some(format!(
         "`{}` counts in fixed periods of {period}, which do not begin at a client's first call. \
          The current one runs from {} to {}.",

@@ -22,6 +22,7 @@ mod prepared;
 mod rules;
 mod sample;
 mod subject;
+mod summary;
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,6 +36,7 @@ pub use self::{
     explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
+    summary::{DecisionSummary, LimitUsage},
 };
 use self::{
     overload::Overload, pacing::WaitingRoom, planner::Planned, prepared::Prepared, subject::Subject,
@@ -72,17 +74,24 @@ pub struct Limiter {
     pub store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
+    holds_paced_calls: bool,
 }
 
 impl Limiter {
     pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { metrics, indexes, store, waiting_room, overload }
+        Self { metrics, indexes, store, waiting_room, overload, holds_paced_calls: true }
     }
 
     /// Bounds the calls that wait for the store at once.
     pub fn with_max_in_flight(self, calls: u32) -> Self {
         Self { overload: Overload::new(calls), ..self }
+    }
+
+    /// Answers a paced call at once, with the delay that it would have had. That suits a clock which
+    /// its owner moves.
+    pub fn without_holding(self) -> Self {
+        Self { holds_paced_calls: false, ..self }
     }
 
     /// Gives what is left of a call's timeout after it has `waited` for the worker. Returns None,
@@ -135,7 +144,7 @@ impl Limiter {
                 Arc::new(Plan { action, counters, idempotency_key: call.idempotency_key.clone() });
             let mut outcome = self.apply(metrics, &plan, call.timeout).await?;
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
-            if decision.delay > 0 && !call.dry_run {
+            if decision.delay > 0 && !call.dry_run && self.holds_paced_calls {
                 took = Some(started.elapsed());
                 let deadline = call.timeout.and_then(|timeout| started.checked_add(timeout));
                 let held = Box::pin(pacing::hold(&self.store, plan, outcome, deadline)).await;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::{Baseline, Block, NoEffect, TIER_PREFIX, TenantIndex};
@@ -48,6 +49,12 @@ impl IdleException {
 }
 
 impl TenantIndex {
+    /// Lists the tiers that tenants have and the policy lacks, each with its number of tenants.
+    pub fn lost_tiers(&self, domain: &Domain) -> Vec<(Box<str>, usize)> {
+        let tiers = self.tenants_by_tier().into_iter();
+        tiers.filter(|(tier, _)| domain.tier_names.find(tier).is_none()).sorted().collect()
+    }
+
     /// Groups the exceptions that have no effect. It looks at every record that has an exception.
     pub fn idle_exceptions(&self, domain: &Domain) -> BTreeMap<IdleException, AffectedSubjects> {
         let mut found = BTreeMap::new();

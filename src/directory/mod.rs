@@ -240,12 +240,6 @@ impl Directory {
 
     /// Lists the tiers that tenants have and the policy lacks, each with its number of tenants.
     pub fn lost_tiers(&self, domain: &Domain) -> Vec<(Box<str>, usize)> {
-        let tiers =
-            self.indexes.of(&domain.name).map(|index| index.tenants_by_tier()).unwrap_or_default();
-        tiers
-            .into_iter()
-            .filter(|(tier, _)| domain.tier_names.find(tier).is_none())
-            .sorted()
-            .collect()
+        self.indexes.of(&domain.name).map(|index| index.lost_tiers(domain)).unwrap_or_default()
     }
 }

@@ -22,6 +22,9 @@ pub const RELEASE: &str = "release";
 /// Beside `release`, the status of the response. In any other call it is the user's own.
 pub const STATUS: &str = "status";
 
+/// These say who makes a call, and where it goes.
+pub const DESCRIBING: [&str; 7] = [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT];
+
 /// Gives the attribute that a call must bring for a name under `per`.
 pub fn needed_for(name: &str) -> &str {
     if NetworkSize::of(name).is_some() { REMOTE_ADDRESS } else { name }
@@ -35,8 +38,7 @@ pub fn is_instruction(name: &str) -> bool {
 
 /// Says whether only the gateway may set the attribute, so that a key or a path may not.
 pub(super) fn is_reserved(name: &str) -> bool {
-    let describing = [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT];
-    is_instruction(name) || describing.iter().any(|known| known.eq_ignore_ascii_case(name))
+    is_instruction(name) || DESCRIBING.iter().any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// Says whether the name, which is in lower case, suggests values that must never be shown.

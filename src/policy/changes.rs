@@ -1,139 +1,127 @@
-//! Says in sentences what differs between two versions of a policy, for the log of a reload.
+//! Says in sentences what differs between two versions of a domain, for `weir diff` and for the log
+//! of a reload.
 
-use std::{borrow::Cow, fmt::Display};
+mod effects;
+mod limits;
 
-use foldhash::HashMap;
+use std::fmt::Display;
+
+use foldhash::HashSet;
 use itertools::Itertools;
+use serde::Serialize;
 
-use super::{Domain, Origin, Rule, lowercase};
+use self::effects::Holder;
+use super::{Domain, HeaderFamily, Inventory, Topic};
 
 /// One difference between two versions of a policy.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct PolicyChange {
     pub sentence: String,
     /// Clients' usage is forgotten, which whoever made the edit may not have meant.
     pub loses_usage: bool,
+    /// This names what may have been set at run time, and would no longer have an effect.
+    pub drops: Option<String>,
 }
 
 impl PolicyChange {
-    /// Describes what became of one limit, which is written at `origin` in the domain. It is None
-    /// if nothing did. `added_beside` has the limits that are new at the same origin.
-    pub fn of_limit(
+    pub fn plain(sentence: String) -> Self {
+        Self { sentence, loses_usage: false, drops: None }
+    }
+
+    /// Adds to the sentence how usage is lost.
+    pub fn losing(self, how: impl Display) -> Self {
+        Self { sentence: format!("{}; {how}", self.sentence), loses_usage: true, ..self }
+    }
+
+    pub fn dropping(self, what: impl Display) -> Self {
+        Self { drops: Some(what.to_string()), ..self }
+    }
+
+    pub fn is_loss(&self) -> bool {
+        self.loses_usage || self.drops.is_some()
+    }
+
+    /// Describes each topic that came, changed or went, and each list that has another order. The
+    /// change of a topic passes through `add_effects`.
+    pub fn of_inventories(
         domain: &str,
-        origin: impl Display,
-        old: Option<&Rule>,
-        new: Option<&Rule>,
-        added_beside: &[&Rule],
-    ) -> Option<Self> {
-        let rule = new.or(old)?;
-        let change = match (old, new) {
-            (Some(old), Some(new)) => difference(old, new)?,
-            (Some(_), None) => removal(rule, added_beside),
-            (None, _) => Self::plain(format!("added: {rule}")),
-        };
-        let sentence = format!("limit {} ({domain}, {origin}) {}", rule.name, change.sentence);
-        Some(Self { sentence, ..change })
-    }
-
-    fn plain(sentence: String) -> Self {
-        Self { sentence, loses_usage: false }
-    }
-
-    fn lossy(sentence: String) -> Self {
-        Self { sentence, loses_usage: true }
+        [old, new]: [&Inventory; 2],
+        add_effects: impl Fn(&Topic, Self) -> Self,
+    ) -> Vec<Self> {
+        let topics = old.facts.keys().merge(new.facts.keys()).dedup();
+        let of_topics = topics.filter_map(|topic| {
+            let [was, is] = [old, new].map(|it| it.facts.get(topic).map(String::as_str));
+            let what = match (was, is) {
+                _ if was == is => return None,
+                (Some(was), Some(is)) => format!("changed from {was} to {is}"),
+                (None, Some("")) => "added".into(),
+                (None, Some(is)) => format!("added: {is}"),
+                (Some("") | None, None) => "removed".into(),
+                (Some(was), None) => format!("removed; it was {was}"),
+            };
+            Some(add_effects(topic, Self::plain(format!("{topic} ({domain}) {what}"))))
+        });
+        let of_orders = old.orders.iter().filter_map(|(list, was)| {
+            let (earlier, later) = first_swap(was, new.orders.get(list)?)?;
+            let what = format!("{later} now comes before {earlier}, and wins where both match");
+            Some(Self::plain(format!("the order of {list} ({domain}) changed: {what}")))
+        });
+        of_topics.chain(of_orders).collect()
     }
 }
 
-/// A rule's domain, where in it the rule is written, and the name that it keeps through a rename.
-type RuleId<'a> = (Cow<'a, str>, Origin<'a>, &'a str);
-/// Each rule with the name of its domain.
-type RulesById<'a> = HashMap<RuleId<'a>, (&'a str, &'a Rule)>;
-
-/// Lists each domain or limit that came, changed or went, in a steady order.
-pub fn changes<'a>(
-    old: impl Iterator<Item = &'a Domain>,
-    new: impl Iterator<Item = &'a Domain>,
-) -> Vec<PolicyChange> {
-    let old: HashMap<_, _> = old.map(|domain| (lowercase(&domain.name), domain)).collect();
-    let new = new.collect_vec();
-    let pairs = new.iter().filter_map(|domain| Some((old.get(&lowercase(&domain.name))?, domain)));
-    let mut changes = pairs.flat_map(|(old, new)| changed_domain(old, new)).collect_vec();
-    changes.extend(changed_limits(&rules(old.into_values()), &rules(new)));
-    changes
+/// Finds two names that both lists have, but in another order. They are given in the old order.
+fn first_swap<'a>(old: &'a [String], new: &'a [String]) -> Option<(&'a String, &'a String)> {
+    let [in_old, in_new] = [old, new].map(HashSet::from_iter);
+    let kept = old.iter().filter(|name| in_new.contains(name));
+    kept.zip(new.iter().filter(|name| in_old.contains(name))).find(|(was, is)| was != is)
 }
 
-fn changed_domain(old: &Domain, new: &Domain) -> impl Iterator<Item = PolicyChange> {
+/// Lists what differs between two versions of a domain, in a steady order. With no `old` one, it
+/// lists all that the domain has.
+pub fn changes(old: Option<&Domain>, new: &Domain) -> Vec<PolicyChange> {
+    let headers = vec![HeaderFamily::XRateLimit];
+    let bare = Domain { name: new.name.clone(), headers, ..Domain::default() };
+    let old = old.unwrap_or(&bare);
+
     let (was, name) = (&old.name, &new.name);
     let respelt = (was != name).then(|| {
-        PolicyChange::lossy(format!(
-            "domain {was} is now written {name}, so every count in it starts afresh; to get the \
-             usage back, write {was} again, which callers may spell either way"
+        PolicyChange::plain(format!("domain {was} is now written {name}")).losing(format_args!(
+            "every count in it starts afresh; to get the usage back, write {was} again, which \
+             callers may spell either way"
         ))
     });
-    let [was, is] = [old, new].map(|domain| {
-        let headers = domain.forward_auth.describe().map(|headers| format!(", with {headers}"));
-        format!("{}, on {}{}", domain.shadow, domain.calendar, headers.unwrap_or_default())
+    let inventories = [old, new].map(Inventory::of);
+    let of_topics = PolicyChange::of_inventories(name, inventories.each_ref(), |topic, change| {
+        add_effects(topic, change, old, new)
     });
-    let settings = (was != is).then(|| format!("domain {name} changed from {was} to {is}"));
-    respelt.into_iter().chain(settings.map(PolicyChange::plain))
+    respelt.into_iter().chain(of_topics).chain(limits::changes(old, new)).collect()
 }
 
-fn changed_limits(old: &RulesById<'_>, new: &RulesById<'_>) -> Vec<PolicyChange> {
-    let added = new.keys().filter(|id| !old.contains_key(*id)).sorted().collect_vec();
-    let mut added_by_layer = HashMap::<_, Vec<&Rule>>::default();
-    for &id @ (domain, origin, _) in &added {
-        added_by_layer.entry((domain, origin)).or_default().push(new[id].1);
-    }
-    let change_at = |id @ (layer_domain, origin, _): &RuleId<'_>| {
-        let (domain, _) = new.get(id).or_else(|| old.get(id))?;
-        let [old, new] = [old, new].map(|rules| rules.get(id).map(|&(_, rule)| rule));
-        let added_beside = added_by_layer.get(&(layer_domain, origin));
-        PolicyChange::of_limit(domain, origin, old, new, added_beside.map_or(&[], Vec::as_slice))
-    };
-    old.keys().chain(added.iter().copied()).sorted().filter_map(change_at).collect()
-}
-
-fn rules<'a>(domains: impl IntoIterator<Item = &'a Domain>) -> RulesById<'a> {
-    let mut rules = RulesById::default();
-    for domain in domains {
-        for (origin, rule) in domain.rules() {
-            rules
-                .insert((lowercase(&domain.name), origin, &rule.stored_name), (&domain.name, rule));
+/// Adds what the change of a topic does to usage, and to what was set at run time.
+fn add_effects(topic: &Topic, change: PolicyChange, old: &Domain, new: &Domain) -> PolicyChange {
+    let versions = [old, new];
+    match topic {
+        Topic::Tier(name) if new.tier_names.find(name).is_none() => {
+            effects::of_move(change, versions.map(|it| Holder::of_tier(it, name)))
+                .dropping("any tenant's place in the tier, and any block of it")
         }
-    }
-    rules
-}
-
-/// Describes a limit that went. If one like it came in the same place, it has probably been
-/// renamed.
-fn removal(rule: &Rule, added_beside: &[&Rule]) -> PolicyChange {
-    let counts =
-        |rule: &Rule| (rule.limit.kind.code(), rule.limit.rate.period, rule.options.meter.clone());
-    match added_beside.iter().find(|added| counts(added) == counts(rule)) {
-        None => PolicyChange::plain(format!("removed; it was {rule}")),
-        Some(added) => {
-            let former = [&*rule.stored_name, &lowercase(&rule.name)].iter().dedup().join(", ");
-            PolicyChange::lossy(format!(
-                "removed; it was {rule}; if {} is its new name, give that `formerly: [{former}]` \
-                 to keep its usage and overrides",
-                added.name
-            ))
+        Topic::Tier(name) => effects::of_move(change, versions.map(|it| Holder::of_tier(it, name))),
+        Topic::Tenant(name) => {
+            effects::of_move(change, versions.map(|it| Holder::of_tenant(it, name)))
         }
+        Topic::Setting("default_tier") => {
+            effects::of_move(change, versions.map(Holder::by_default))
+        }
+        Topic::Setting("unknown_keys") if old.rules().next().is_some() => {
+            change.losing("calls with an unknown key go on other counters")
+        }
+        Topic::Endpoint(name) if new.endpoints.names.find(name).is_none() => {
+            change.dropping("any block on this endpoint")
+        }
+        Topic::FormerName(name) if new.limit_names.find(name).is_none() => {
+            change.dropping(effects::overrides_of([name]))
+        }
+        _ => change,
     }
-}
-
-fn difference(old: &Rule, new: &Rule) -> Option<PolicyChange> {
-    // The rules are compared as sentences, because the numbers of names shift when others come and
-    // go.
-    let (was, is) = (old.to_string(), new.to_string());
-    let is_afresh = old.counter != new.counter || old.options.per != new.options.per;
-    let parts = [
-        (old.name != new.name).then(|| format!("renamed from {}", old.name)),
-        (was != is).then(|| format!("changed from {was} to {is}")),
-        (was == is && old.options.message != new.options.message)
-            .then(|| "changed its message".to_owned()),
-        is_afresh.then(|| "its count starts afresh".to_owned()),
-    ];
-    let sentence = parts.iter().flatten().join("; ");
-    (!sentence.is_empty()).then_some(PolicyChange { sentence, loses_usage: is_afresh })
 }

@@ -148,6 +148,24 @@ impl Domain {
         rules.map(|rule| rule.limit.longest_hold()).max().unwrap_or(0)
     }
 
+    /// Gives the rule of this limit that holds for a tenant or another client in a tier, with where
+    /// it is written.
+    pub fn rule_for<'a>(
+        &'a self,
+        tenant: Option<&'a Tenant>,
+        tier: Option<usize>,
+        limit: &str,
+    ) -> Option<(Origin<'a>, &'a Rule)> {
+        let number = self.limit_names.find(limit)?;
+        let layers = [
+            tenant.map(|tenant| (Origin::Tenant(&tenant.name), &tenant.limits)),
+            tier.map(|tier| (Origin::Tier(self.tier_names.get(tier)), &self.tiers[tier])),
+            Some((Origin::Limits, &self.limits)),
+            Some((Origin::Shared, &self.shared)),
+        ];
+        layers.into_iter().flatten().find_map(|(origin, layer)| Some((origin, layer.get(number)?)))
+    }
+
     /// Gives the rules of all layers, each with where it is written.
     pub fn rules(&self) -> impl Iterator<Item = (Origin<'_>, &Rule)> {
         let tiers = self.tier_names.iter().map(Origin::Tier).zip(&self.tiers);

@@ -13,7 +13,7 @@ pub struct Endpoints {
     pub names: Names,
     /// Each pattern as it is written, with its endpoint.
     pub patterns: Vec<(usize, Box<str>)>,
-    root: Branch,
+    pub(super) root: Branch,
 }
 
 /// What a path matches.
@@ -31,7 +31,7 @@ pub struct Matches<'a> {
 
 /// A tree of the patterns' segments up to their first `**`.
 #[derive(Debug, Default)]
-struct Branch {
+pub(super) struct Branch {
     literals: HashMap<Box<str>, Branch>,
     /// Every segment that has a wildcard leads here.
     any: Option<Box<Branch>>,

@@ -1,4 +1,4 @@
-//! Finds and reads the files of a policy.
+//! Finds and reads the files of a policy, and those of its tests.
 
 use std::{
     fs::File,
@@ -6,9 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use walkdir::WalkDir;
 
-use super::problem::{Mistake, Problem};
+use super::problem::{Mistake, Problem, Problems};
 
 const MAX_FILES: usize = 10_000;
 /// This bounds files and folders of any kind. The folder is walked at each poll, so it must stay
@@ -17,12 +18,40 @@ const MAX_ENTRIES: usize = 50_000;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Lists the file itself, or in order the YAML files in a folder and its subfolders. With `all`,
-/// files of any name count.
+/// files of any name count. A folder's tests never do.
 pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
+    let files = find(path, |file| (all || is_yaml(file)) && !is_test(file))?;
+    if files.is_empty() && !all {
+        let cause = "this folder holds no .yaml or .yml file with a policy";
+        return Err(Mistake::new(cause, "put a policy in it, or name a file").at(path, None));
+    }
+    Ok(files)
+}
+
+/// Lists the file itself, or in order the tests in a folder and its subfolders. There is at least
+/// one.
+pub fn list_tests(path: &Path) -> Result<Vec<PathBuf>, Problem> {
+    let files = find(path, is_test)?;
+    if files.is_empty() || !path.exists() {
+        let suggestion = "write cases in a file named like `weir.test.yaml`, or name their file";
+        return Err(Mistake::new("there are no tests here", suggestion).at(path, None));
+    }
+    Ok(files)
+}
+
+/// Gives the place of a policy's tests: its own folder, or for `weir.yaml` the file `weir.test.yaml`.
+pub fn tests_of(policy: &Path) -> PathBuf {
+    if policy.is_dir() {
+        return policy.to_owned();
+    }
+    let extension = policy.extension().filter(|_| is_yaml(policy)).unwrap_or("yaml".as_ref());
+    policy.with_extension(format!("test.{}", extension.display()))
+}
+
+fn find(path: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, Problem> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let is_wanted = |file: &Path| all || is_yaml(file);
     let walk = WalkDir::new(path).min_depth(1).follow_links(true).into_iter();
     let mut files = Vec::new();
     for (count, entry) in walk.filter_entry(|entry| !is_hidden(entry.path())).enumerate() {
@@ -42,19 +71,13 @@ pub fn list(path: &Path, all: bool) -> Result<Vec<PathBuf>, Problem> {
             }
         }
     }
+    if files.len() > MAX_FILES {
+        let cause = format!("this folder holds more than {MAX_FILES} files to read");
+        let suggestion = "put several documents in one file, with `---` between them";
+        return Err(Mistake::new(cause, suggestion).at(path, None));
+    }
     files.sort();
-    let mistake = match files.len() {
-        0 if !all => Mistake::new(
-            "this folder holds no .yaml or .yml file",
-            "put a policy in it, or name a file",
-        ),
-        0..=MAX_FILES => return Ok(files),
-        _ => Mistake::new(
-            format!("this folder holds more than {MAX_FILES} policy files"),
-            "put several domains in one file, with `---` between them",
-        ),
-    };
-    Err(mistake.at(path, None))
+    Ok(files)
 }
 
 fn is_yaml(file: &Path) -> bool {
@@ -62,11 +85,23 @@ fn is_yaml(file: &Path) -> bool {
         .is_some_and(|end| ["yaml", "yml"].iter().any(|yaml| end.eq_ignore_ascii_case(yaml)))
 }
 
+fn is_test(file: &Path) -> bool {
+    let inner = file.file_stem().and_then(|stem| Path::new(stem).extension());
+    is_yaml(file) && inner.is_some_and(|inner| inner.eq_ignore_ascii_case("test"))
+}
+
 /// Editors' scratch files and a ConfigMap's inner folders are hidden. So is the folder at the top
 /// of a mounted volume that only root may read.
 fn is_hidden(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default();
     name.as_encoded_bytes().starts_with(b".") || name == "lost+found"
+}
+
+/// Gives each file with its text, or else the problems of all that cannot be read.
+pub fn read_all(files: Vec<PathBuf>) -> Result<Vec<(PathBuf, String)>, Problems> {
+    let read = files.into_iter().map(|file| read(&file).map(|text| (file, text)));
+    let (texts, problems): (Vec<_>, Vec<_>) = read.partition_result();
+    if problems.is_empty() { Ok(texts) } else { Err(Problems(problems)) }
 }
 
 /// Reads a text file, in UTF-8 or in the encoding that its byte order mark names.
@@ -77,7 +112,7 @@ pub fn read(file: &Path) -> Result<String, Problem> {
         .map_err(|error| unreadable(file, &error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         let cause = format!("this file is larger than {} MiB", MAX_FILE_BYTES >> 20);
-        return Err(Mistake::new(cause, "give each domain a file of its own").at(file, None));
+        return Err(Mistake::new(cause, "split it into several files").at(file, None));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {

@@ -1,6 +1,6 @@
 //! Reads a policy, and holds it in a form that is quick to look up.
 //!
-//! YAML text comes in. What goes out is an immutable [`Domain`] for each document, or a list of
+//! YAML text comes in. What goes out is an immutable [`Domain`] for each name, or a list of
 //! [`Problems`], each with its file and line. A reload makes new domains and changes no old one.
 
 mod addresses;
@@ -10,6 +10,7 @@ mod condition;
 mod domain;
 mod endpoints;
 pub mod files;
+mod inventory;
 mod key_hash;
 mod names;
 pub mod native;
@@ -29,13 +30,14 @@ pub use self::{
     condition::{Condition, Glob},
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
+    inventory::{Inventory, Topic, quoted},
     key_hash::KeyHash,
     names::{Names, lowercase},
     native::{check_name, parse_day, parse_key, parse_zone},
     network_size::NetworkSize,
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
-    rate::{parse_amount, parse_duration, parse_timeout},
+    rate::{parse_amount, parse_duration, parse_rate, parse_timeout},
     rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, Options, Rule, Shadow},
     statuses::{ResponseStatus, Statuses},
 };

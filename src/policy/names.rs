@@ -41,6 +41,12 @@ impl Names {
         self.numbers.get(&*lowercase(name)).copied()
     }
 
+    /// Gives each former name, in lower case, with the present one.
+    pub(super) fn former(&self) -> impl Iterator<Item = (&str, &str)> {
+        let all = self.numbers.iter().map(|(name, &number)| (&**name, &*self.as_written[number]));
+        all.filter(|(name, present)| *name != lowercase(present))
+    }
+
     pub fn get(&self, number: usize) -> &Arc<str> {
         &self.as_written[number]
     }

@@ -3,7 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     fmt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use serde::Serialize;
@@ -95,6 +95,10 @@ impl ProblemLog {
         Self { file: file.into(), ..Self::default() }
     }
 
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
     /// Adds a problem. It takes a function, since a suggestion can cost a search of every name.
     pub fn add(&self, line: u64, mistake: impl FnOnce() -> Mistake) {
         self.count.update(|count| count + 1);
@@ -120,9 +124,9 @@ impl ProblemLog {
     }
 
     /// Returns the problems, and the warnings.
-    pub fn finish(self) -> (Vec<Problem>, Vec<Problem>) {
-        let mut problems = self.problems.into_inner();
+    pub fn finish(&self) -> (Vec<Problem>, Vec<Problem>) {
+        let mut problems = self.problems.take();
         problems.sort_by_key(|problem| problem.line);
-        (problems, self.warnings.into_inner())
+        (problems, self.warnings.take())
     }
 }

@@ -59,10 +59,10 @@ pub struct Options {
 }
 
 impl Options {
-    /// Says whether `match`, `except` or `per` has this attribute.
-    pub(super) fn names_attribute(&self, name: &str) -> bool {
+    /// Gives the names that `match`, `except` and `per` have.
+    pub fn attributes(&self) -> impl Iterator<Item = &str> {
         let conditions = self.matches.iter().chain(&*self.excepts).map(|it| &it.attribute);
-        conditions.chain(&*self.per).any(|own| **own == *name)
+        conditions.chain(&*self.per).map(|name| &**name)
     }
 
     /// Gives the size of the networks that `per` counts by, if it does.

@@ -1,11 +1,14 @@
 //! YAML as a tree that remembers its lines. Every scalar stays the text that was typed, so that
 //! a tenant named `010` or a version `1.10` is not taken for a number.
 
+mod join;
+
 use std::{borrow::Cow, fmt, path::Path};
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned, UserMessageFormatter};
 
+pub use self::join::Joining;
 use super::problem::{Mistake, Problem, ProblemLog};
 
 /// A file may have this many nodes once its aliases are expanded. A tenant with a tier and a key
@@ -17,13 +20,26 @@ const MAX_NODES: usize = 10_000_000;
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     tree: &'a Tree<'a>,
-    source: &'a str,
-    problems: &'a ProblemLog,
+    document: &'a Document<'a>,
 }
 
-/// A value with the line that it is on.
+/// One YAML document, or several that have been joined into one.
+pub struct Document<'a> {
+    root: Tree<'a>,
+    files: &'a [SourceFile<'a>],
+}
+
+/// A file's text, with the log of its mistakes.
+struct SourceFile<'a> {
+    text: &'a str,
+    problems: ProblemLog,
+}
+
+/// A value with the file and the line that it is on.
 struct Tree<'a> {
-    line: u64,
+    /// This is an index into the document's `files`.
+    file: u32,
+    line: u32,
     value: YamlValue<'a>,
 }
 
@@ -36,22 +52,60 @@ enum YamlValue<'a> {
     Map(Vec<(Tree<'a>, Tree<'a>)>),
 }
 
-/// Hands each document of a file to `read`. Returns the problems and the warnings that were found.
-pub fn read_documents(
-    file: &Path,
-    source: &str,
-    mut read: impl FnMut(Node<'_>),
+/// Hands the documents of these files, each a path and its text, to `read`. Returns the problems and
+/// the warnings that were found. A file with no document has the mistake `if_empty`.
+///
+/// If a file is not YAML, none is read, since the others may need the names that it defines.
+pub fn read_files<'a>(
+    files: impl IntoIterator<Item = (&'a Path, &'a str)>,
+    if_empty: fn() -> Mistake,
+    read: impl FnOnce(Vec<Document<'_>>),
 ) -> (Vec<Problem>, Vec<Problem>) {
-    let problems = ProblemLog::new(file);
-    let documents = parse(source, &problems).unwrap_or_default();
-    if documents.is_empty() && problems.problems_so_far() == 0 {
-        let suggestion = "begin it with a domain, like `domain: api`";
-        problems.add(1, || Mistake::new("this file holds no policy", suggestion));
+    let open = |(path, text)| SourceFile { text, problems: ProblemLog::new(path) };
+    let files: Vec<SourceFile> = files.into_iter().map(open).collect();
+    let (mut documents, mut are_all_yaml) = (Vec::new(), true);
+    for (index, file) in (0..).zip(&files) {
+        let Some(trees) = parse(file.text, &file.problems) else {
+            are_all_yaml = false;
+            continue;
+        };
+        if trees.is_empty() {
+            file.problems.add(1, if_empty);
+        }
+        for mut root in trees {
+            root.set_file(index);
+            documents.push(Document { root, files: &files });
+        }
     }
-    for tree in &documents {
-        read(Node { tree, source, problems: &problems });
+    if are_all_yaml {
+        read(documents);
     }
-    problems.finish()
+    let (problems, warnings): (Vec<_>, Vec<_>) =
+        files.iter().map(|file| file.problems.finish()).unzip();
+    (problems.concat(), warnings.concat())
+}
+
+impl Document<'_> {
+    pub fn root(&self) -> Node<'_> {
+        Node { tree: &self.root, document: self }
+    }
+}
+
+impl Tree<'_> {
+    /// Calls itself for each level. The parser has bounded the depth.
+    fn set_file(&mut self, file: u32) {
+        self.file = file;
+        match &mut self.value {
+            YamlValue::List(items) => items.iter_mut().for_each(|item| item.set_file(file)),
+            YamlValue::Map(entries) => {
+                for (key, value) in entries {
+                    key.set_file(file);
+                    value.set_file(file);
+                }
+            }
+            YamlValue::Empty | YamlValue::Text(_) | YamlValue::Typed(_) => {}
+        }
+    }
 }
 
 /// Gives the documents of a file. If it is not YAML, this reports the cause and gives None.
@@ -104,13 +158,43 @@ impl<'a> Node<'a> {
         Self { tree, ..self }
     }
 
-    fn line(self) -> u64 {
-        self.tree.line
+    fn file(self) -> &'a SourceFile<'a> {
+        &self.document.files[self.tree.file as usize]
+    }
+
+    pub fn path(self) -> &'a Path {
+        self.file().problems.file()
+    }
+
+    pub fn line(self) -> u64 {
+        self.tree.line.into()
+    }
+
+    /// Names the node's file and line, as in `weir.yaml:7`.
+    fn place(self) -> String {
+        format!("{}:{}", self.path().display(), self.line())
+    }
+
+    /// Says where a section of this node's document has a name, as in ` (a.yaml:7)`. It is empty if
+    /// that is in the node's own file.
+    pub fn place_of(self, [section, name]: [&str; 2]) -> String {
+        let entry = self.document.root().find(section).and_then(|section| section.value.find(name));
+        let key = entry.map(|entry| entry.key).filter(|key| key.tree.file != self.tree.file);
+        key.map(|key| format!(" ({})", key.place())).unwrap_or_default()
+    }
+
+    /// Finds a map's entry whatever its letter case, and reports nothing.
+    pub fn find(self, name: &str) -> Option<Entry<'a>> {
+        let YamlValue::Map(entries) = &self.tree.value else { return None };
+        entries.iter().find_map(|(key, value)| {
+            let (key, value) = (self.child(key), self.child(value));
+            Some(Entry { name: key.as_text().filter(|_| key.is_word(name))?, key, value })
+        })
     }
 
     /// Reports a mistake at this node's line, and gives None for the reader to return.
     pub fn reject<T>(self, mistake: impl FnOnce() -> Mistake) -> Option<T> {
-        self.problems.add(self.line(), mistake);
+        self.file().problems.add(self.line(), mistake);
         None
     }
 
@@ -121,17 +205,17 @@ impl<'a> Node<'a> {
 
     /// Reports a mistake at this node's line.
     pub fn complain(self, cause: impl Into<String>, suggestion: impl Into<String>) {
-        self.problems.add(self.line(), || Mistake::new(cause, suggestion));
+        self.file().problems.add(self.line(), || Mistake::new(cause, suggestion));
     }
 
     /// Reports something that has no effect, and does not keep the policy from loading.
     pub fn warn(self, cause: String, suggestion: String) {
-        self.problems.warn(self.line(), Mistake::new(cause, suggestion));
+        self.file().problems.warn(self.line(), Mistake::new(cause, suggestion));
     }
 
     /// Counts the problems that have been found in the whole file.
     pub fn problems_so_far(self) -> usize {
-        self.problems.problems_so_far()
+        self.file().problems.problems_so_far()
     }
 
     pub fn is_list(self) -> bool {
@@ -155,10 +239,11 @@ impl<'a> Node<'a> {
         self.as_text().is_some_and(|text| text.trim().eq_ignore_ascii_case(word))
     }
 
-    fn as_text(self) -> Option<&'a str> {
+    /// Gives a single value as it stands, and reports nothing.
+    pub fn as_text(self) -> Option<&'a str> {
         match &self.tree.value {
             YamlValue::Text(text) => Some(text),
-            YamlValue::Typed(range) => self.source.get(range.clone()),
+            YamlValue::Typed(range) => self.file().text.get(range.clone()),
             _ => None,
         }
     }
@@ -297,7 +382,7 @@ impl<'de> Deserialize<'de> for Tree<'de> {
             *range =
                 byte_range(defined).ok_or_else(|| de::Error::custom("put this value in quotes"))?;
         }
-        Ok(Self { line: defined.line(), value })
+        Ok(Self { file: 0, line: defined.line() as u32, value })
     }
 }
 

@@ -11,7 +11,7 @@ use crate::support::{
 };
 
 /// The exit code, and all that was printed.
-fn run(folder: &Path, arguments: &str) -> (i32, String) {
+pub fn run(folder: &Path, arguments: &str) -> (i32, String) {
     let output = command().args(arguments.split(' ')).current_dir(folder).output().unwrap();
     (
         output.status.code().unwrap(),
@@ -19,7 +19,7 @@ fn run(folder: &Path, arguments: &str) -> (i32, String) {
     )
 }
 
-fn run_json(folder: &Path, arguments: &str) -> Value {
+pub fn run_json(folder: &Path, arguments: &str) -> Value {
     serde_json::from_str(&run(folder, &format!("{arguments} --json")).1).unwrap()
 }
 

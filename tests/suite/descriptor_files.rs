@@ -14,7 +14,8 @@ fn parse(text: &str) -> Result<Policy, Problems> {
 }
 
 fn rules(policy: &Policy) -> Vec<String> {
-    changes(&Policy::default(), policy).into_iter().map(|change| change.sentence).collect()
+    let sentences = changes(&Policy::default(), policy).into_iter().map(|change| change.sentence);
+    sentences.filter(|sentence| sentence.starts_with("limit")).collect()
 }
 
 #[test]

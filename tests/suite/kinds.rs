@@ -300,7 +300,7 @@ fn explain_says_where_a_period_of_several_units_begins() {
     let text = "domain: api\ntimezone: Asia/Tokyo\nlimits: { a: { quota: 5/10year }, b: { quota: 5/day } }";
     let domain = Domain::parse(Path::new("weir.yaml"), text).unwrap();
     let attributes = Attributes::default();
-    let notes = Explanation::new(&domain, &attributes).notes;
+    let notes = Explanation::new(&domain, &attributes, weir::storage::system_time()).notes;
     let year = jiff::Timestamp::now().in_tz("Asia/Tokyo").unwrap().year() / 10 * 10;
     let period = format!("from {year}-01-01 00:00:00 JST to {}-01-01 00:00:00 JST.", year + 10);
     assert!(notes[0].starts_with("`a`") && notes[0].ends_with(&period), "{notes:?}");

@@ -6,10 +6,12 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Required, one of the two. A change comes into force with no restart.
+# Required, one of the three. A change comes into force with no restart.
 policy:
   # The policy itself: --set-file policy.text=weir.yaml
   text: ""
+  # A policy in several files, each under a name: --set-file policy.files.search=search.yaml
+  files: {}
   # A ConfigMap of your own, whose keys end in .yaml.
   configMap: ""
 

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 
 use crate::{
+    cli::read_tenants,
     policy::{
         Addresses,
         attribute::{API_KEY, REMOTE_ADDRESS, TENANT, TIER},
@@ -20,8 +21,6 @@ use crate::{
     },
     replay::log::{Log, LogOptions, RESPONSE_STATUS},
 };
-
-const MAX_TENANTS_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -125,15 +124,7 @@ impl InputArgs {
 
     /// Returns the contents of the file that `--tenants` names, if there is one.
     pub fn tenants(&self) -> anyhow::Result<Option<Vec<u8>>> {
-        let Some(path) = &self.tenants else { return Ok(None) };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_TENANTS_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| self.tenants_error())?;
-        if bytes.len() as u64 > MAX_TENANTS_BYTES {
-            bail!("{}: it is larger than {} MiB", self.tenants_error(), MAX_TENANTS_BYTES >> 20);
-        }
-        Ok(Some(bytes))
+        self.tenants.as_deref().map(read_tenants).transpose().with_context(|| self.tenants_error())
     }
 
     /// Returns how the message starts for an error in the `--tenants` file.

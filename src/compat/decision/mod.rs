@@ -10,12 +10,13 @@ mod planner;
 mod quotas;
 mod record;
 mod status;
+mod summary;
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-pub use self::{answer::answer_unlimited, planner::calendar};
+pub use self::{answer::answer_unlimited, planner::calendar, status::OWN_LIMIT};
 use self::{descriptor::Descriptor, status::Statuses};
 use super::{DescriptorDomain, Statistics};
 use crate::{
@@ -50,6 +51,19 @@ impl Decider<'_> {
         request: &RateLimitRequest,
         timeout: Option<Duration>,
     ) -> Result<RateLimitResponse, DescriptorError> {
+        let answer = |descriptors: &[Descriptor<'_>], statuses: &Statuses<'_>| {
+            answer::answer(request, descriptors, statuses, &self.domain.settings)
+        };
+        self.decide_and_word(request, timeout, answer).await
+    }
+
+    /// Decides a call, and has `word` say what became of it.
+    async fn decide_and_word<T>(
+        &self,
+        request: &RateLimitRequest,
+        timeout: Option<Duration>,
+        word: impl FnOnce(&[Descriptor<'_>], &Statuses<'_>) -> T,
+    ) -> Result<T, DescriptorError> {
         let descriptors = Descriptor::all_of(request);
         let started = Instant::now();
         let settings = &*self.domain.settings;
@@ -69,7 +83,7 @@ impl Decider<'_> {
         }
         self.record(&descriptors, &statuses);
         self.limiter.metrics.decision_seconds.record(started.elapsed());
-        Ok(answer::answer(request, &descriptors, &statuses, settings))
+        Ok(word(&descriptors, &statuses))
     }
 
     /// Undoes a plan that has passed, and returns its outcome with what is used afterwards.

@@ -7,7 +7,7 @@ use super::{
     status::{Counted, Status},
 };
 use crate::{
-    activity::{Verdict, near_percent},
+    activity::near_percent,
     compat::{
         Event,
         domain::{RuleMatch, Step},
@@ -23,26 +23,16 @@ impl Decider<'_> {
             (descriptor, Status::Counted(counted)) => Some((descriptor, counted)),
             _ => None,
         });
-        for (descriptor, counted) in counted.clone() {
+        for (descriptor, counted) in counted {
             self.count_hits(descriptor, counted);
         }
         if descriptors.iter().all(|descriptor| descriptor.refunds) {
             return;
         }
 
-        let quotas_refuse = statuses.quotas_are_exhausted();
-        let refuses =
-            |counted: &Counted<'_>| counted.is_over() && (!counted.in_quota_mode || quotas_refuse);
-        let refusing = counted
-            .filter(|(_, counted)| refuses(counted) || counted.exceeded && counted.in_shadow)
-            .max_by_key(|(_, counted)| (counted.is_over(), counted.resets_in));
-        let verdict = match refusing {
-            None => Verdict::Allowed,
-            Some(_) if statuses.refused => Verdict::Limited,
-            Some(_) => Verdict::Shadow,
-        };
+        let (verdict, refusing) = statuses.verdict();
         self.metrics.decided(&self.limiter.metrics.activity, None, None, verdict);
-        let Some((descriptor, counted)) = refusing else {
+        let Some((index, counted)) = refusing else {
             return traces::describe(&self.domain.name, verdict, None);
         };
         if counted.is_over() && !statuses.refused {
@@ -50,7 +40,7 @@ impl Decider<'_> {
         }
         let limit = counted.limit_name();
         traces::describe(&self.domain.name, verdict, Some(limit));
-        let client = self.domain.client(&descriptor.entries, counted.found.as_ref());
+        let client = self.domain.client(&descriptors[index].entries, counted.found.as_ref());
         self.limiter.metrics.refused(verdict, self.metrics, &client, None, limit);
     }
 

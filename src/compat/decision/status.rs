@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::{Descriptor, quotas::QuotaGroups};
 use crate::{
+    activity::Verdict,
     compat::{
         FormatSettings,
         domain::{FixedWindow, RuleMatch},
@@ -11,6 +12,9 @@ use crate::{
     counters::{Counter, Fit, Outcome},
     limit::Millis,
 };
+
+/// A limit that a descriptor brings along goes by this name.
+pub const OWN_LIMIT: &str = "override";
 
 /// The decision on a call with descriptors.
 pub struct Statuses<'a> {
@@ -47,9 +51,9 @@ pub struct Counted<'a> {
 }
 
 impl Counted<'_> {
-    /// Names the limit in metrics and logs. One that a descriptor brought along is `override`.
+    /// Names the limit in metrics and logs.
     pub fn limit_name(&self) -> &str {
-        self.found.as_ref().map_or("override", |found| &found.rule.rule.name)
+        self.found.as_ref().map_or(OWN_LIMIT, |found| &found.rule.rule.name)
     }
 
     /// Says whether its status is `OVER_LIMIT`.
@@ -105,7 +109,26 @@ impl<'a> Statuses<'a> {
         })
     }
 
-    fn counted(&self) -> impl DoubleEndedIterator<Item = &Counted<'a>> {
+    /// Gives the call's verdict, and the descriptor that refused it or in shadow would have, with
+    /// its index.
+    pub fn verdict(&self) -> (Verdict, Option<(usize, &Counted<'a>)>) {
+        let quotas_refuse = self.quotas_are_exhausted();
+        let refuses =
+            |counted: &Counted<'_>| counted.is_over() && (!counted.in_quota_mode || quotas_refuse);
+        let counted = self.each.iter().positions(|it| matches!(it, Status::Counted(_)));
+        let refusing = counted
+            .zip(self.counted())
+            .filter(|(_, counted)| refuses(counted) || counted.exceeded && counted.in_shadow)
+            .max_by_key(|(_, counted)| (counted.is_over(), counted.resets_in));
+        let verdict = match refusing {
+            None => Verdict::Allowed,
+            Some(_) if self.refused => Verdict::Limited,
+            Some(_) => Verdict::Shadow,
+        };
+        (verdict, refusing)
+    }
+
+    pub fn counted(&self) -> impl DoubleEndedIterator<Item = &Counted<'a>> {
         self.each.iter().filter_map(|status| match status {
             Status::Counted(counted) => Some(counted),
             Status::Free | Status::Unlimited => None,

@@ -4,6 +4,7 @@
 //! call to at most one rule.
 
 mod build;
+mod changes;
 mod patterns;
 mod window;
 pub(super) mod xds;
@@ -34,6 +35,9 @@ use crate::{
 const MAX_APPLIED_SERIES: usize = 1000;
 /// This is the client of a counter that is the same for everyone.
 const EVERYONE: &str = "all";
+
+/// This stands for the place of a rule in this format, where Weir's own has a tier or a tenant.
+pub const DESCRIPTORS: &str = "descriptors";
 
 /// The keys and values of one descriptor, in order.
 pub type Entries<'a> = [(Cow<'a, str>, Cow<'a, str>)];

@@ -34,6 +34,10 @@ impl Patterns {
         self.in_order.push((pattern.into(), Glob::new(pattern)));
     }
 
+    pub fn in_order(&self) -> impl Iterator<Item = &str> {
+        self.in_order.iter().map(|(pattern, _)| &**pattern)
+    }
+
     /// Gives the pattern that was added first among those that the text matches.
     pub fn first_match(&self, text: &str) -> Option<&str> {
         let matches = self.end_lengths.iter().filter_map(|&(start, end)| {

@@ -49,10 +49,18 @@ impl Embedded {
     /// Makes a store whose keys take at most so much memory. A task on the current runtime frees
     /// idle keys.
     pub fn new(max_bytes: usize) -> Self {
-        let shared =
-            Arc::new(Shared { keyspace: Keyspace::new(max_bytes), locks: KeyLocks::new() });
-        tokio::spawn(sweep(Arc::downgrade(&shared)));
-        Self(shared)
+        let store = Self::of_size(max_bytes);
+        tokio::spawn(sweep(Arc::downgrade(&store.0)));
+        store
+    }
+
+    /// Makes a store that never frees a key, so that the machine's own clock plays no part.
+    pub fn keeping_all_keys() -> Self {
+        Self::of_size(usize::MAX)
+    }
+
+    fn of_size(max_bytes: usize) -> Self {
+        Self(Arc::new(Shared { keyspace: Keyspace::new(max_bytes), locks: KeyLocks::new() }))
     }
 
     fn keyspace(&self) -> &Keyspace {

@@ -18,7 +18,7 @@ pub fn read(section: Option<Node<'_>>, domain: &Domain) -> ForwardAuth {
     let mut forward_auth = ForwardAuth {
         attributes: Vec::new(),
         hits: hits.and_then(|header| header.parse("hits: X-Cost", parse_header)),
-        needs_host: domain.rules().any(|(_, rule)| rule.options.names_attribute(HOST)),
+        needs_host: domain.rules().any(|(_, rule)| rule.options.attributes().any(|it| it == HOST)),
     };
     for Entry { name, key, value } in attributes.into_iter().flat_map(|it| it.entries(EXAMPLE)) {
         let name = key.check(parse_attribute(name));

@@ -69,13 +69,14 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
             });
         }
         let clash = if !seen.insert(number) {
-            Some("is defined twice")
+            Some("is defined twice".into())
         } else if domain.shared.get(number).is_some() {
-            Some("is also a shared limit, which nothing overrides")
+            let place = entry.key.place_of(["shared", name]);
+            Some(format!("is also a shared limit{place}, which nothing overrides"))
         } else {
             [DENIED, BLOCKED, CONFLICTING_IDENTITY]
                 .contains(&&*lowercase(name))
-                .then_some("is a name that Weir uses itself")
+                .then(|| "is a name that Weir uses itself".into())
         };
         if let Some(clash) = clash {
             return entry.key.reject(|| {

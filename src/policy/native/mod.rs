@@ -7,6 +7,7 @@ mod forward_auth;
 mod kinds;
 mod limits;
 mod options;
+mod parts;
 mod renames;
 mod settings;
 mod tenants;
@@ -16,6 +17,7 @@ use std::path::Path;
 use ipnet::IpNet;
 
 pub use self::{
+    parts::join,
     settings::{parse_day, parse_zone},
     tenants::parse_key,
 };
@@ -37,11 +39,18 @@ impl Domain {
     /// Reads a text that holds one domain. `file` only names the text in problems.
     pub fn parse(file: &Path, text: &str) -> Result<Self, Problems> {
         let mut domain = None;
-        let (problems, _) = yaml::read_documents(file, text, |root| {
-            domain = read(root).map(|(domain, _)| domain);
+        let (problems, _) = yaml::read_files([(file, text)], no_policy, |documents| {
+            for document in join(documents) {
+                domain = read(document.root()).map(|(domain, _)| domain);
+            }
         });
         domain.filter(|_| problems.is_empty()).ok_or(Problems(problems))
     }
+}
+
+/// Gives the mistake of a policy file that is empty.
+pub fn no_policy() -> Mistake {
+    Mistake::new("this file holds no policy", "begin it with a domain, like `domain: api`")
 }
 
 /// Reads a domain, and also returns the node that names it. The domain is whole only if nothing was

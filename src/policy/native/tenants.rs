@@ -81,8 +81,9 @@ fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()
     let key = ApiKey { tenant: Arc::clone(tenant), attributes: attributes.collect() };
     let earlier = domain.keys.insert(hash, key)?;
     item.reject(|| {
+        let place = item.place_of(["tenants", &earlier.tenant]);
         Mistake::new(
-            format!("this key is already one of tenant `{}`'s", earlier.tenant),
+            format!("this key is already one of tenant `{}`'s{place}", earlier.tenant),
             "list each key once",
         )
     })

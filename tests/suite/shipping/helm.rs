@@ -128,6 +128,7 @@ fn the_chart_lints_has_our_version_and_names_each_mistake_in_its_values() {
     for (setting, cause) in [
         ("redis.urls={redis://:hush@redis}", "secrets.redisAuth"),
         ("policy.text=domain: api", "give one policy"),
+        ("policy.files.a=domain: api", "give one policy"),
         ("secrets.clientCa=ca", "set secrets.tls"),
         ("secrets.callertoken=token", "callertoken"),
     ] {
@@ -188,7 +189,12 @@ async fn a_pod_follows_its_config_map_outlives_redis_and_serves_while_it_drains(
     let redis = RedisServer::start().await;
     // Longer than any test, so that nothing here races it.
     let settings = on_loopback(&redis) + ",drain.delaySeconds=600";
-    let [old, new] = [1, 9].map(|size| Release::with(&[&settings, &policy(size)]));
+    let old = Release::with(&[&settings, &policy(1)]);
+    let new = Release::with(&[
+        &settings,
+        "policy.files.weir=domain: api\nlimits:\n  hour: 1/hour",
+        "policy.files.sales=domain: api\ndefault_tier: free\ntiers:\n  free:\n    hour: 9/hour",
+    ]);
     assert_eq!(old.spec("Deployment"), new.spec("Deployment"), "a new policy restarts the pods");
     assert!(old.pod()["terminationGracePeriodSeconds"].as_u64().unwrap() > 610);
 

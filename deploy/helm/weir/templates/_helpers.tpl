@@ -52,8 +52,8 @@ client-ca: { name: {{ quote . }}, keys: { WEIR_TLS_CLIENT_CA: ca.crt } }
 {{- if regexMatch "://[^,]*@" (join "," .Values.redis.urls) }}
 {{- $mistakes = append $mistakes "move the login from redis.urls to a Secret, and name it in secrets.redisAuth" }}
 {{- end }}
-{{- if eq (empty .Values.policy.text) (empty .Values.policy.configMap) }}
-{{- $mistakes = append $mistakes "give one policy: --set-file policy.text=weir.yaml, or policy.configMap" }}
+{{- if ne 1 (list .Values.policy.text .Values.policy.files .Values.policy.configMap | compact | len) }}
+{{- $mistakes = append $mistakes "give one policy: --set-file policy.text=weir.yaml, policy.files or policy.configMap" }}
 {{- end }}
 {{- if and .Values.secrets.clientCa (not .Values.secrets.tls) }}
 {{- $mistakes = append $mistakes "set secrets.tls, which secrets.clientCa needs" }}

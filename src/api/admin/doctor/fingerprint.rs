@@ -4,7 +4,7 @@ use std::fmt::Arguments;
 
 use crate::{
     compat::{AnyDomain, Policy},
-    policy::{AccessList, Domain, KeyHash},
+    policy::{Inventory, KeyHash},
 };
 
 /// Gives a text that differs between policies that decide differently. Comments and the names of
@@ -17,39 +17,19 @@ pub fn fingerprint(policy: &Policy) -> String {
             let fact = format!("{} {fact}", domain.name());
             sum = sum.wrapping_add(KeyHash::of(fact.as_bytes()).start());
         };
-        match domain {
-            AnyDomain::Native(domain) => each_fact(domain, &mut add),
-            AnyDomain::Descriptors(domain) => {
-                add(format_args!("descriptors"));
-                domain.rules().for_each(|rule| add(format_args!("{} {rule}", rule.name)));
+        let Inventory { facts, orders } = match domain {
+            AnyDomain::Native(domain) => {
+                let rules = domain.rules();
+                rules.for_each(|(origin, rule)| add(format_args!("{origin} {} {rule}", rule.name)));
+                Inventory::of(domain)
             }
-        }
+            AnyDomain::Descriptors(domain) => {
+                domain.rules().for_each(|rule| add(format_args!("{} {rule}", rule.name)));
+                domain.inventory()
+            }
+        };
+        facts.iter().for_each(|(topic, words)| add(format_args!("{topic} {words}")));
+        add(format_args!("{orders:?}"));
     }
     format!("{:08x}", sum >> 32)
-}
-
-/// Hands each part of the domain that bears on decisions to `add`.
-fn each_fact(domain: &Domain, add: &mut dyn FnMut(Arguments<'_>)) {
-    let tier = |tier: Option<usize>| tier.map(|tier| domain.tier_names.get(tier));
-    let Domain { calendar, shadow, on_store_failure, unknown_keys_are_clients, .. } = domain;
-    add(format_args!("{calendar} {shadow} {on_store_failure:?} {unknown_keys_are_clients}"));
-    add(format_args!("default {:?}", tier(domain.default_tier)));
-    domain.forward_auth.describe().iter().for_each(|headers| add(format_args!("{headers}")));
-    domain.tier_names.iter().for_each(|name| add(format_args!("tier {name}")));
-    domain.endpoints.names.iter().for_each(|name| add(format_args!("endpoint {name}")));
-    for (endpoint, pattern) in &domain.endpoints.patterns {
-        add(format_args!("endpoint {} {pattern}", domain.endpoints.names.get(*endpoint)));
-    }
-    domain.rules().for_each(|(origin, rule)| add(format_args!("{origin} {} {rule}", rule.name)));
-    for it in domain.tenants.values() {
-        add(format_args!("tenant {} {:?} {} {:?}", it.name, tier(it.tier), it.calendar, it.shadow));
-    }
-    domain.keys.iter().for_each(|(hash, key)| add(format_args!("{hash} {key:?}")));
-    for (name, list) in [("allow", &domain.allow), ("deny", &domain.deny)] {
-        let AccessList { addresses, tenants, endpoints } = list;
-        add(format_args!("{name} {addresses:?}"));
-        tenants.iter().for_each(|tenant| add(format_args!("{name} tenant {tenant}")));
-        let endpoints = endpoints.iter().map(|&it| domain.endpoints.names.get(it));
-        endpoints.for_each(|endpoint| add(format_args!("{name} endpoint {endpoint}")));
-    }
 }

@@ -1,0 +1,72 @@
+//! Checks the names in a case against the policy, so that a slip cannot pass as a test.
+
+use super::read::is_step_key;
+use crate::{
+    compat::{AnyDomain, OWN_LIMIT},
+    policy::{
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Mistake, Names,
+        attribute::{self, ENDPOINT, TIER},
+        lowercase,
+    },
+};
+
+/// A name that is this much like another is taken for a misspelling of it.
+const LIKENESS_OF_A_SLIP: f64 = 0.74;
+
+/// Gives the name of a limit as decisions write it.
+pub fn limit(domain: &AnyDomain, name: &str) -> Result<String, Mistake> {
+    match domain {
+        AnyDomain::Native(domain) => among("limit", name, &domain.limit_names),
+        AnyDomain::Descriptors(domain) => {
+            let known = || domain.rules().map(|rule| &*rule.name).chain([OWN_LIMIT]);
+            let found = known().find(|&other| other == name).map(Into::into);
+            found.ok_or_else(|| Mistake::unknown("limit", name, known()))
+        }
+    }
+}
+
+/// Does as `limit` does, but also takes what else can refuse a call.
+pub fn refuser(domain: &AnyDomain, name: &str) -> Result<String, Mistake> {
+    let lower = lowercase(name);
+    let is_no_limit = [DENIED, BLOCKED, CONFLICTING_IDENTITY].contains(&&*lower);
+    if is_no_limit && domain.as_native().is_some() { Ok(lower.into()) } else { limit(domain, name) }
+}
+
+pub fn meter(domain: &Domain, name: &str) -> Result<String, Mistake> {
+    among("meter", name, &domain.meter_names)
+}
+
+fn among(what: &str, name: &str, names: &Names) -> Result<String, Mistake> {
+    let found = names.find(name).map(|number| names.get(number).to_string());
+    found.ok_or_else(|| Mistake::unknown(what, name, names.iter()))
+}
+
+/// Refuses an attribute that the service would ignore, where that is probably not meant.
+pub fn check_attribute(domain: &Domain, name: &str, value: &str) -> Result<(), Mistake> {
+    let name = &*lowercase(name);
+    match name {
+        TIER if !value.is_empty() => return among("tier", value, &domain.tier_names).map(drop),
+        ENDPOINT if !value.is_empty() => {
+            return among("endpoint", value, &domain.endpoints.names).map(drop);
+        }
+        _ => {}
+    }
+    let of_rules = domain.rules().flat_map(|(_, rule)| rule.options.attributes());
+    let mut known = attribute::DESCRIBING.into_iter().chain(of_rules.map(attribute::needed_for));
+    let mut near = None;
+    let is_known = known.any(|other| {
+        if strsim::normalized_damerau_levenshtein(name, other) > LIKENESS_OF_A_SLIP {
+            near = Some(other);
+        }
+        other == name
+    });
+    match near {
+        _ if is_known => Ok(()),
+        _ if is_step_key(name) || attribute::is_instruction(name) => Err(Mistake::new(
+            format!("`{name}` is not an attribute"),
+            "write it beside `call` or `report`, and not inside",
+        )),
+        Some(near) => Err(Mistake::unknown("attribute", name, [near])),
+        None => Ok(()),
+    }
+}

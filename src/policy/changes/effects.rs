@@ -1,0 +1,92 @@
+//! Works out whether clients keep their usage and their overrides when their limits change.
+
+use std::fmt::Display;
+
+use itertools::Itertools;
+
+use super::PolicyChange;
+use crate::policy::{Domain, Origin, Rule, Tenant};
+
+/// A tenant, or any client of a tier, in one version of a domain.
+#[derive(Clone, Copy)]
+pub struct Holder<'a> {
+    domain: &'a Domain,
+    tenant: Option<&'a Tenant>,
+    tier: Option<usize>,
+}
+
+impl<'a> Holder<'a> {
+    pub fn by_default(domain: &'a Domain) -> Self {
+        Self { domain, tenant: None, tier: domain.default_tier }
+    }
+
+    /// Where the domain has no such tier, its clients get the default one.
+    pub fn of_tier(domain: &'a Domain, name: &str) -> Self {
+        Self { domain, tenant: None, tier: domain.tier_names.find(name).or(domain.default_tier) }
+    }
+
+    pub fn of_tenant(domain: &'a Domain, name: &str) -> Self {
+        let tenant = domain.tenants.get(name);
+        Self { domain, tenant, tier: tenant.map_or(domain.default_tier, |tenant| tenant.tier) }
+    }
+
+    /// Gives the old and the new version of each holder that the limits at `origin` are for.
+    pub fn all_at(origin: Origin<'_>, versions @ [_, new]: [&'a Domain; 2]) -> Vec<[Self; 2]> {
+        let of_tier = |name| versions.map(|it| Self::of_tier(it, name));
+        match origin {
+            Origin::Tenant(name) => vec![versions.map(|it| Self::of_tenant(it, name))],
+            Origin::Tier(name) => vec![of_tier(name)],
+            _ if new.tiers.is_empty() => vec![versions.map(Self::by_default)],
+            Origin::Limits | Origin::Shared => new.tier_names.iter().map(of_tier).collect(),
+        }
+    }
+
+    fn rule(self, limit: &str) -> Option<&'a Rule> {
+        self.domain.rule_for(self.tenant, self.tier, limit).map(|(_, rule)| rule)
+    }
+
+    fn tier_name(self) -> Option<&'a str> {
+        self.tier.map(|tier| &**self.domain.tier_names.get(tier))
+    }
+}
+
+/// Says whether two rules of one limit keep their counts in different places.
+pub fn count_apart(old: &Rule, new: &Rule) -> bool {
+    let counter = |rule: &Rule| (rule.counter, rule.shared, rule.options.per.clone());
+    !old.unlimited && !new.unlimited && counter(old) != counter(new)
+}
+
+pub fn starts_afresh([old, new]: [Holder<'_>; 2], limit: &str) -> bool {
+    old.rule(limit).zip(new.rule(limit)).is_some_and(|(old, new)| count_apart(old, new))
+}
+
+/// Says whether an override that suited the old limit finds no limit now, or one that it does not
+/// suit.
+pub fn drops_overrides([old, new]: [Holder<'_>; 2], limit: &str) -> bool {
+    old.rule(limit).is_some_and(|old| {
+        new.rule(&old.name).is_none_or(|new| {
+            let size = Rule { unlimited: false, ..old.clone() }.short_form();
+            old.shared != new.shared || old.counter != new.counter && new.resized(&size).is_err()
+        })
+    })
+}
+
+pub fn overrides_of(limits: impl IntoIterator<Item = impl Display>) -> String {
+    format!("any override of {}", limits.into_iter().format(" or "))
+}
+
+/// Adds what it does to a holder's limits if the change puts it in another tier.
+pub fn of_move(mut change: PolicyChange, versions @ [old, new]: [Holder<'_>; 2]) -> PolicyChange {
+    if old.tier_name() == new.tier_name() {
+        return change;
+    }
+    let layers = [Some(&old.domain.limits), old.tier.map(|tier| &old.domain.tiers[tier])];
+    let layers = layers.into_iter().flatten().chain(old.tenant.map(|tenant| &tenant.limits));
+    let limits = layers.flat_map(|layer| layer.rules()).map(|rule| &*rule.name).sorted().dedup();
+    let afresh = limits.clone().filter(|limit| starts_afresh(versions, limit)).join(" and of ");
+    if !afresh.is_empty() {
+        change = change.losing(format_args!("the count of {afresh} starts afresh"));
+    }
+    let dropped = limits.filter(|limit| drops_overrides(versions, limit)).collect_vec();
+    if dropped.is_empty() { change } else { change.dropping(overrides_of(dropped)) }
+}
