@@ -7,7 +7,7 @@ mod as_code;
 mod behaviour;
 mod callers;
 mod cli;
-mod client;
+mod clients;
 mod counted;
 mod descriptor_files;
 mod descriptors;
