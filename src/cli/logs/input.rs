@@ -1,8 +1,7 @@
 //! The flags that say which logs to read, and how.
 
 use std::{
-    fs::File,
-    io::{self, IsTerminal, Read},
+    io::{self, IsTerminal},
     path::PathBuf,
 };
 

@@ -41,7 +41,7 @@ forward_auth: { attributes: { tenant: X-Org, user: X-User }, hits: X-Cost }";
 
 #[test]
 fn the_parts_make_the_same_domain_in_any_order() {
-    let explained = PARTS.iter().permutations(3).map(|parts| {
+    let mut explained = PARTS.iter().permutations(3).map(|parts| {
         let files = ["a.yaml", "b.yml", "c.yaml"].into_iter().zip(parts.into_iter().copied());
         let folder = folder_with(&files.chain([("a.Test.yml", "not YAML: [")]).collect_vec());
         for all_files in [false, true] {
