@@ -6,19 +6,27 @@ use super::names;
 use crate::{
     activity::Verdict,
     compat::AnyDomain,
-    decision::DecisionSummary,
+    decision::{DecisionSummary, LimitUsage},
     limit::{Millis, Period},
-    policy::{Mistake, parse_amount, parse_duration, yaml::Node},
+    policy::{Mistake, parse_duration, parse_metered, yaml::Node},
 };
 
 /// `verdict` and `by` hold for each of a step's calls, and the rest for its last.
 pub struct Expectation {
     verdict: Option<Verdict>,
     by: Option<String>,
-    /// What is left of each of these limits. None stands for the binding one.
-    remaining: Vec<(Option<String>, u64)>,
+    amounts: Vec<ExpectedAmount>,
     retry_after: Option<ExpectedTime>,
     delay: Option<ExpectedTime>,
+}
+
+/// What is left of a limit, or what is used of it.
+struct ExpectedAmount {
+    /// None stands for the binding limit.
+    limit: Option<String>,
+    is_used: bool,
+    /// It is read once the call has met the limit, whose meter may differ between tiers.
+    written: String,
 }
 
 /// A length of time, a range of them, or `never`.
@@ -30,11 +38,11 @@ struct ExpectedTime {
 impl Expectation {
     pub fn read(
         step: Node<'_>,
-        fields: [Option<Node<'_>>; 5],
+        fields: [Option<Node<'_>>; 6],
         is_report: bool,
         domain: &AnyDomain,
     ) -> Option<Self> {
-        let [expect, by, remaining, retry_after, delay] = fields;
+        let [expect, by, remaining, used, retry_after, delay] = fields;
         let verdict = match (expect, is_report) {
             (Some(expect), false) => Some(expect.parse("expect: allowed", parse_verdict)?),
             (None, true) => None,
@@ -61,20 +69,27 @@ impl Expectation {
         Some(Self {
             verdict,
             by: by.and_then(|by| by.parse("by: minute", |name| names::refuser(domain, name))),
-            remaining: remaining.map(|it| read_remaining(it, domain)).unwrap_or_default(),
+            amounts: [(remaining, false), (used, true)]
+                .into_iter()
+                .filter_map(|(node, is_used)| Some(read_amounts(node?, is_used, domain)))
+                .flatten()
+                .collect(),
             retry_after: retry_after.and_then(|it| it.parse("12s", ExpectedTime::parse)),
             delay: delay.and_then(|it| it.parse("200ms", ExpectedTime::parse)),
         })
     }
 
     pub fn can_fail(&self) -> bool {
-        self.verdict.is_some() || !self.remaining.is_empty()
+        self.verdict.is_some() || !self.amounts.is_empty()
     }
 
     /// Says how a call differs from what is expected, as the rest of a sentence about it.
     pub fn mismatch(&self, decision: &DecisionSummary, is_last: bool) -> Option<String> {
         let (found, expected) = self.verdict_mismatch(decision).or_else(|| {
-            is_last.then(|| self.time_mismatch(decision).or(self.usage_mismatch(decision)))?
+            is_last.then(|| {
+                self.time_mismatch(decision)
+                    .or(self.amounts.iter().find_map(|it| it.mismatch(decision)))
+            })?
         })?;
         Some(format!("{found}, but the step expects {expected}"))
     }
@@ -115,20 +130,27 @@ impl Expectation {
             Some((format!("had a `{key}` of {found}"), expected.written.clone()))
         })
     }
+}
 
-    fn usage_mismatch(&self, decision: &DecisionSummary) -> Option<(String, String)> {
-        self.remaining.iter().find_map(|(limit, expected)| {
-            let Some(limit) = limit.as_ref().or(decision.binding.as_ref()) else {
-                return Some(("met no limit that is enforced".into(), format!("{expected} left")));
-            };
-            let counters = decision.limits.iter().filter(|usage| usage.name == *limit);
-            let found = match counters.map(|usage| usage.remaining).min() {
-                Some(left) if left == *expected => return None,
-                Some(left) => format!("left {left} of `{limit}`"),
-                None => format!("did not meet `{limit}`"),
-            };
-            Some((found, format!("{expected} left")))
-        })
+impl ExpectedAmount {
+    fn mismatch(&self, decision: &DecisionSummary) -> Option<(String, String)> {
+        let state = if self.is_used { "used" } else { "left" };
+        let expected = format!("{} {state}", self.written);
+        let Some(limit) = self.limit.as_ref().or(decision.binding.as_ref()) else {
+            return Some(("met no limit that is enforced".into(), expected));
+        };
+        let counters = decision.limits.iter().filter(|usage| usage.name == *limit);
+        let Some(LimitUsage { used, remaining, meter, notation, .. }) =
+            counters.min_by_key(|usage| usage.remaining)
+        else {
+            return Some((format!("did not meet `{limit}`"), expected));
+        };
+        let amount = if self.is_used { *used } else { *remaining };
+        let found = format!("ended with {} of `{limit}` {state}", notation.show(amount));
+        match parse_metered(&self.written, meter.as_deref().unwrap_or_default(), notation) {
+            Ok(written) => (written != amount).then_some((found, expected)),
+            Err(mistake) => Some((found, format!("{expected} ({mistake})"))),
+        }
     }
 }
 
@@ -170,17 +192,20 @@ fn parse_verdict(text: &str) -> Result<Verdict, Mistake> {
     found.ok_or_else(|| Mistake::unknown("verdict", text, all.map(word)))
 }
 
-fn read_remaining(node: Node<'_>, domain: &AnyDomain) -> Vec<(Option<String>, u64)> {
-    const EXAMPLE: &str = "remaining: { minute: 59 }";
+/// Reads the value of `remaining` or `used`.
+fn read_amounts(node: Node<'_>, is_used: bool, domain: &AnyDomain) -> Vec<ExpectedAmount> {
+    const EXAMPLE: &str = "{ minute: 59 }";
+    let read = |limit, amount: Node<'_>| {
+        Some(ExpectedAmount { limit, is_used, written: amount.text(EXAMPLE)?.into() })
+    };
     if !node.is_map() {
-        return Vec::from_iter(node.parse(EXAMPLE, parse_amount).map(|amount| (None, amount)));
+        return Vec::from_iter(read(None, node));
     }
     if node.entries(EXAMPLE).next().is_none() {
-        node.complain("`remaining` names no limit", format!("write it like `{EXAMPLE}`"));
+        node.complain("this names no limit", format!("write it like `{EXAMPLE}`"));
     }
     let amounts = node.entries(EXAMPLE).filter_map(|entry| {
-        let limit = entry.key.check(names::limit(domain, entry.name))?;
-        Some((Some(limit), entry.value.parse(EXAMPLE, parse_amount)?))
+        read(Some(entry.key.check(names::limit(domain, entry.name))?), entry.value)
     });
     amounts.collect()
 }

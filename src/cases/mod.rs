@@ -25,12 +25,18 @@ pub struct PolicyCase<'p> {
     file: PathBuf,
     line: u64,
     domain: &'p AnyDomain,
-    steps: Vec<CallStep>,
+    /// Each step comes with its line.
+    steps: Vec<(u64, CaseStep)>,
 }
 
-/// A step that makes calls. One that only moves the clock shows in the `start` of the next.
+/// What one step does. A step that only moves the clock shows in the `start` of the next calls.
+enum CaseStep {
+    Calls(Box<CallStep>),
+    Credit { tenant: String, limit: String, amount: String },
+}
+
+/// One request that is sent once or more, with what is expected of it.
 struct CallStep {
-    line: u64,
     start: Millis,
     times: u64,
     /// The time between two of its calls.

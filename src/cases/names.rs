@@ -4,7 +4,7 @@ use super::read::is_step_key;
 use crate::{
     compat::{AnyDomain, OWN_LIMIT},
     policy::{
-        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Mistake, Names,
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Mistake, NO_PRICE, Names,
         attribute::{self, ENDPOINT, TIER},
         lowercase,
     },
@@ -28,7 +28,7 @@ pub fn limit(domain: &AnyDomain, name: &str) -> Result<String, Mistake> {
 /// Does as `limit` does, but also takes what else can refuse a call.
 pub fn refuser(domain: &AnyDomain, name: &str) -> Result<String, Mistake> {
     let lower = lowercase(name);
-    let is_no_limit = [DENIED, BLOCKED, CONFLICTING_IDENTITY].contains(&&*lower);
+    let is_no_limit = [DENIED, BLOCKED, CONFLICTING_IDENTITY, NO_PRICE].contains(&&*lower);
     if is_no_limit && domain.as_native().is_some() { Ok(lower.into()) } else { limit(domain, name) }
 }
 
@@ -52,7 +52,9 @@ pub fn check_attribute(domain: &Domain, name: &str, value: &str) -> Result<(), M
         _ => {}
     }
     let of_rules = domain.rules().flat_map(|(_, rule)| rule.options.attributes());
-    let mut known = attribute::DESCRIBING.into_iter().chain(of_rules.map(attribute::needed_for));
+    let of_prices = domain.meters.iter().filter_map(|meter| meter.by.as_deref());
+    let of_policy = of_rules.map(attribute::needed_for).chain(of_prices);
+    let mut known = attribute::DESCRIBING.into_iter().chain(of_policy);
     let mut near = None;
     let is_known = known.any(|other| {
         if strsim::normalized_damerau_levenshtein(name, other) > LIKENESS_OF_A_SLIP {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::{CallStep, Expectation, PolicyCase, request::Requests};
+use super::{CallStep, CaseStep, Expectation, PolicyCase, request::Requests};
 use crate::{
     compat::{AnyDomain, Policy},
     limit::Millis,
@@ -24,14 +24,16 @@ const DEFAULT_START: Millis = 1_798_761_600_000;
 const CLOCK_RANGE: std::ops::Range<Millis> = 946_684_800_000..7_258_118_400_000;
 const MAX_TIMES: u64 = 1_000_000;
 
-const STEP_KEYS: [&str; 19] = [
+const STEP_KEYS: [&str; 21] = [
     "wait",
     "at",
+    "credit",
     "times",
     "every",
     "expect",
     "by",
     "remaining",
+    "used",
     "retry_after",
     "delay",
     "call",
@@ -80,11 +82,12 @@ fn read_case<'p>(case: Node<'_>, policy: &'p Policy) -> Option<PolicyCase<'p>> {
     let domain = read_domain(case, domain, policy)?;
 
     let mut now = start.map_or(Some(DEFAULT_START), |at| at.parse(TIME_EXAMPLE, parse_time))?;
-    let (mut calls, mut ends_with_a_test) = (Vec::new(), false);
+    let (mut actions, mut ends_with_a_test) = (Vec::new(), false);
     for (index, step) in steps.items().enumerate() {
-        let step = read_step(step, index, domain, &mut now);
-        ends_with_a_test = step.as_ref().is_some_and(|step| step.expectation.can_fail());
-        calls.extend(step);
+        let action = read_step(step, index, domain, &mut now);
+        ends_with_a_test =
+            matches!(&action, Some(CaseStep::Calls(it)) if it.expectation.can_fail());
+        actions.extend(action.map(|action| (step.line(), action)));
     }
     if is_sound() && !ends_with_a_test {
         steps.items().last()?.complain(
@@ -93,7 +96,7 @@ fn read_case<'p>(case: Node<'_>, policy: &'p Policy) -> Option<PolicyCase<'p>> {
         );
     }
     let (file, line) = (case.path().into(), case.line());
-    Some(PolicyCase { name: name.into(), file, line, domain, steps: calls })
+    Some(PolicyCase { name: name.into(), file, line, domain, steps: actions })
 }
 
 fn read_domain<'p>(
@@ -113,29 +116,34 @@ fn read_domain<'p>(
     })
 }
 
-/// Reads a step, and moves `now` to its end. It gives None if the step makes no call.
+/// Reads a step, and moves `now` to its end. It gives None if the step does no more than that.
 fn read_step(
     step: Node<'_>,
     index: usize,
     domain: &AnyDomain,
     now: &mut Millis,
-) -> Option<CallStep> {
+) -> Option<CaseStep> {
     let problems = step.problems_so_far();
     let fields = step.fields(STEP_EXAMPLE, STEP_KEYS);
     if step.problems_so_far() > problems {
         return None;
     }
-    let [wait, at, times, every, expect, by, remaining, retry_after, delay, request @ ..] = fields;
+    let [wait, at, credit, times, every, rest @ ..] = fields;
+    let [expect, by, remaining, used, retry_after, delay, request @ ..] = rest;
+    if wait.or(at).or(credit).is_some() && fields.iter().flatten().count() > 1 {
+        let cause = "a step with `wait`, `at` or `credit` has no other key";
+        return step.reject(|| Mistake::new(cause, "make it two steps"));
+    }
+    if let Some(credit) = credit {
+        return read_credit(credit);
+    }
     if wait.or(at).is_some() {
-        if fields.iter().flatten().count() > 1 {
-            step.complain("a step with `wait` or `at` only moves the clock", "make it two steps");
-        }
         *now = read_new_time(wait, at, *now)?;
         return None;
     }
 
     let Requests { request, report, is_report } = Requests::read(step, index, request, domain)?;
-    let expected = [expect, by, remaining, retry_after, delay];
+    let expected = [expect, by, remaining, used, retry_after, delay];
     let expectation = Expectation::read(step, expected, is_report, domain)?;
     let times = times.map_or(Some(1), |times| times.parse("times: 60", parse_times))?;
     let every = every.map_or(Some(0), |every| {
@@ -146,7 +154,21 @@ fn read_step(
     })?;
     let start = *now;
     *now = step.check(check_time(start + every * (times - 1)))?;
-    Some(CallStep { line: step.line(), start, times, every, request, report, expectation })
+    Some(CaseStep::Calls(CallStep { start, times, every, request, report, expectation }.into()))
+}
+
+/// Reads the words of a credit. The directory checks them when the case runs.
+fn read_credit(credit: Node<'_>) -> Option<CaseStep> {
+    const EXAMPLE: &str = "credit: { tenant: acme, limit: credits, amount: $25 }";
+    let [Some(tenant), Some(limit), Some(amount)] =
+        credit.fields(EXAMPLE, ["tenant", "limit", "amount"])
+    else {
+        let cause = "a credit needs a `tenant`, a `limit` and an `amount`";
+        return credit.reject(|| Mistake::new(cause, format!("write it like `{EXAMPLE}`")));
+    };
+    let [tenant, limit, amount] =
+        [tenant, limit, amount].map(|it| it.text(EXAMPLE).map(Into::into));
+    Some(CaseStep::Credit { tenant: tenant?, limit: limit?, amount: amount? })
 }
 
 /// Says whether this is one of a step's own keys.

@@ -6,9 +6,9 @@ use crate::{
     compat::{AnyDomain, WIRE_UNITS},
     decision::Intent,
     policy::{
-        Domain, Mistake, ResponseStatus,
+        Domain, Mistake, Options, ResponseStatus,
         attribute::{LEASE, METER, RELEASE, SPENT, STATUS},
-        parse_amount, parse_rate,
+        parse_amount, parse_metered, parse_rate,
         yaml::Node,
     },
     proto::envoy::{Entry, RateLimitDescriptor, RateLimitOverride, RateLimitRequest},
@@ -61,7 +61,8 @@ impl Requests {
                 return report.reject(|| Mistake::new(cause, "make a `call` with `hits`"));
             }
             _ => {
-                let suggestion = "give it one of `call`, `report`, `descriptors`, `wait` and `at`";
+                let suggestion =
+                    "give it one of `call`, `report`, `descriptors`, `credit`, `wait` and `at`";
                 return step.reject(|| Mistake::new("a step must do one thing", suggestion));
             }
         };
@@ -233,7 +234,8 @@ fn read_amounts(map: Option<Node<'_>>, key: &str, domain: &Domain) -> Descriptor
     }
     let amounts = map.entries(EXAMPLE).filter_map(|it| {
         let meter = it.key.check(names::meter(domain, it.name))?;
-        let amount = it.value.parse(EXAMPLE, parse_amount)?;
+        let amount =
+            it.value.parse(EXAMPLE, |text| parse_metered(text, &meter, domain.notation(&meter)))?;
         Some(descriptor(vec![Entry::new(key, meter)], Some(amount)))
     });
     amounts.collect()
@@ -256,7 +258,7 @@ fn read_descriptor(item: Node<'_>, hits_of_step: Option<u64>) -> RateLimitDescri
 
 /// Reads the limit that a descriptor brings along.
 fn parse_own_limit(text: &str) -> Result<RateLimitOverride, Mistake> {
-    let rate = parse_rate(text)?;
+    let rate = parse_rate(text, &Options::default())?;
     let (multiplier, unit) = rate.period.in_units();
     let limit = || {
         let &(unit, _) = WIRE_UNITS.iter().find(|(_, own)| *own == unit)?;

@@ -14,13 +14,15 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{CallStep, PolicyCase, read::timestamp, request::numbered};
+use super::{CallStep, CaseStep, PolicyCase, read::timestamp, request::numbered};
 use crate::{
     activity::Verdict,
     api::rls,
     compat::{ActivePolicy, AnyDomain, DESCRIPTORS, Decider, Statistics},
     counters::{Backend, Embedded},
     decision::{DecisionSummary, Explanation, LimitUsage, Limiter},
+    directory::TenantIndexes,
+    policy::lowercase,
     proto::envoy::RateLimitRequest,
     storage::Clock,
     telemetry::CallMetrics,
@@ -67,14 +69,16 @@ pub async fn run(cases: &[PolicyCase<'_>], active: &ActivePolicy) -> anyhow::Res
     let mut failures = Vec::new();
     for case in cases {
         let now = Arc::<AtomicU64>::default();
+        let indexes = Arc::<TenantIndexes>::default();
         let backend = Backend::Embedded(Embedded::keeping_all_keys());
         let store = backend.open(Clock::manual(Arc::clone(&now)));
-        let limiter = Limiter::new(Arc::default(), store, Arc::clone(&metrics)).without_holding();
+        let limiter =
+            Limiter::new(Arc::clone(&indexes), store, Arc::clone(&metrics)).without_holding();
         let (statistics, untested) = (&statistics, &mut untested);
-        let mut run = CaseRun { case, active, statistics, limiter, now, untested };
-        for step in &case.steps {
-            let place = || format!("{}:{}", case.file.display(), step.line);
-            if let Some(failure) = run.take_step(step).await.with_context(place)? {
+        let mut run = CaseRun { case, active, statistics, limiter, indexes, now, untested };
+        for (index, (line, step)) in case.steps.iter().enumerate() {
+            let place = || format!("{}:{line}", case.file.display());
+            if let Some(failure) = run.take_step(index, *line, step).await.with_context(place)? {
                 failures.push(failure);
                 break;
             }
@@ -109,12 +113,37 @@ struct CaseRun<'a> {
     active: &'a ActivePolicy,
     statistics: &'a Statistics,
     limiter: Limiter,
+    indexes: Arc<TenantIndexes>,
     now: Arc<AtomicU64>,
     untested: &'a mut HashSet<UntestedLimit>,
 }
 
 impl CaseRun<'_> {
-    async fn take_step(&mut self, step: &CallStep) -> anyhow::Result<Option<CaseFailure>> {
+    /// Takes the step that has this index in the case.
+    async fn take_step(
+        &mut self,
+        index: usize,
+        line: u64,
+        step: &CaseStep,
+    ) -> anyhow::Result<Option<CaseFailure>> {
+        match step {
+            CaseStep::Calls(calls) => self.make_calls(line, calls).await,
+            CaseStep::Credit { tenant, limit, amount } => {
+                let domain = self.case.domain.as_native();
+                let domain = domain.context("envoyproxy/ratelimit's format has no balances")?;
+                let id = index.to_string();
+                let tenants = self.indexes.of_or_new(&lowercase(&domain.name));
+                tenants.edit_in_memory(domain, |draft| draft.credit(tenant, limit, amount, &id))?;
+                Ok(None)
+            }
+        }
+    }
+
+    async fn make_calls(
+        &mut self,
+        line: u64,
+        step: &CallStep,
+    ) -> anyhow::Result<Option<CaseFailure>> {
         for number in 1..=step.times {
             let now = step.start + step.every * (number - 1);
             self.now.store(now, Relaxed);
@@ -138,7 +167,7 @@ impl CaseRun<'_> {
                     case: self.case.name.clone(),
                     file: self.case.file.clone(),
                     case_line: self.case.line,
-                    line: step.line,
+                    line,
                     at: timestamp(now),
                     cause: format!("{call} {mismatch}."),
                     limits: decision.limits,

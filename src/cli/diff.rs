@@ -21,7 +21,7 @@ use crate::{
 };
 
 const ADVICE: &str = "\
-Overrides, blocks and tiers that were set at run time are in the service, and not in these files.
+Overrides, blocks, credits and tiers that were set at run time are in the service, not in these files.
 To see whether there are any, run `weir exceptions` there, or give the output of `weir tenant export`
 to --tenants. They stay stored, and hold again if the policy is put back.";
 
@@ -33,7 +33,7 @@ pub struct DiffArgs {
     /// The policy as it is to be
     new: PathBuf,
 
-    /// What `weir tenant export` has printed, to name the tenants whose overrides or tier are dropped
+    /// What `weir tenant export` has printed, to name the tenants whose overrides, credits or tier are dropped
     #[arg(long, value_name = "FILE")]
     tenants: Option<PathBuf>,
 
@@ -88,7 +88,7 @@ pub fn run(args: &DiffArgs) -> anyhow::Result<ExitCode> {
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// Says which overrides and tiers of these tenants have an effect under the old policy, and none
+/// Says which overrides, credits and tiers of these tenants have an effect under the old policy, and none
 /// under the new one.
 fn dropped(
     file: &Path,
@@ -100,8 +100,7 @@ fn dropped(
     let old = old.context("a domain in envoyproxy/ratelimit's format has no tenants")?;
     let index = rows::index(&TenantFile::new(&read_tenants(file)?)?, old)?;
     let Some(new) = new.domain(&old.name).and_then(AnyDomain::as_native) else {
-        let tenants = counted(index.size() as u64, "tenant");
-        return Ok(vec![format!("all settings of {tenants}, since the domain is gone")]);
+        return Ok(vec!["all of them, since the domain is gone".into()]);
     };
     let tiers = index.lost_tiers(new).into_iter().map(|(tier, count)| {
         format!("the tier {tier} of {}, since the tier is gone", counted(count as u64, "tenant"))
@@ -115,7 +114,15 @@ fn dropped(
         let (others, cause) = (others.unwrap_or_default(), why.cause());
         Some(format!("the override of {limit} for {first}{others}, since {cause}"))
     });
-    Ok(tiers.chain(overrides).collect())
+    let credited = index.entries(|entry| entry.record.has_credits());
+    let balances = credited.iter().flat_map(|entry| &entry.record.balances);
+    let set_aside = balances.filter(|it| !new.balances.iter().any(|rule| it.is_for(new, rule)));
+    let credits = set_aside.counts_by(|balance| &balance.limit).into_iter().sorted();
+    let credits = credits.map(|(limit, count)| {
+        let tenants = counted(count as u64, "tenant");
+        format!("the credits to {limit} of {tenants}, since that balance is gone or counts afresh")
+    });
+    Ok(tiers.chain(overrides).chain(credits).collect())
 }
 
 impl PolicyDiff {
@@ -136,7 +143,9 @@ impl PolicyDiff {
                 lines.push(ADVICE.into())
             }
             None => {}
-            Some([]) => lines.push("The exported tenants keep their tiers and overrides.".into()),
+            Some([]) => {
+                lines.push("The exported tenants keep their tiers, overrides and credits.".into())
+            }
             Some(dropped) => {
                 lines.push("Of the exported tenants' settings, the new policy drops:".into());
                 lines.extend(dropped.iter().map(|what| format!("! {}", printable(what))));
@@ -149,5 +158,5 @@ impl PolicyDiff {
 fn line(change: &PolicyChange) -> String {
     let mark = if change.is_loss() { '!' } else { ' ' };
     let drops = change.drops.as_ref().map(|what| format!("; this drops {what}"));
-    printable(&format!("{mark} {}{}", change.sentence, drops.unwrap_or_default()))
+    printable(&format!("{mark} {change}{}", drops.unwrap_or_default()))
 }

@@ -84,9 +84,13 @@ fn lines_of_failure(failure: &CaseFailure) -> Vec<String> {
         ),
     ];
     let width = limits.iter().map(|limit| limit.name.chars().count()).max().unwrap_or_default();
-    lines.extend(limits.iter().map(|LimitUsage { name, from, sentence, size, used, .. }| {
-        format!("    {name:width$}  {used} of {size} used; {sentence} (from {from})")
-    }));
+    for LimitUsage { name, from, sentence, size, used, cause, notation, .. } in limits {
+        let [used, size] = [used, size].map(|&amount| notation.show(amount));
+        let cause = cause.map(|cause| format!(", and {cause}")).unwrap_or_default();
+        lines.push(format!(
+            "    {name:width$}  {used} of {size} used{cause}; {sentence} (from {from})"
+        ));
+    }
     lines.extend(notes.iter().map(|note| format!("  {note}")));
     lines.push(String::new());
     lines

@@ -132,21 +132,21 @@ pub fn changes(old: &Policy, new: &Policy) -> Vec<PolicyChange> {
         if new.version_of(domain).is_some() {
             continue;
         }
-        let mut change = PolicyChange::plain(format!("domain {} removed", domain.name()));
+        let mut change = PolicyChange::of_domain(domain.name(), "removed");
         if new.domain(domain.name()).is_some() {
             change = change.losing("it comes back in the other format, where counts start afresh");
         } else {
             change = change.losing("its calls are no longer counted or limited");
         }
         if domain.as_native().is_some() {
-            change = change.dropping("all of its tenants, overrides and blocks");
+            change = change.dropping("all of its tenants, overrides, credits and blocks");
         }
         changes.push(change);
     }
     for domain in new.domains.iter().sorted_by_key(|domain| domain.name()) {
         let old = old.version_of(domain);
         if old.is_none() {
-            changes.push(PolicyChange::plain(format!("domain {} added", domain.name())));
+            changes.push(PolicyChange::of_domain(domain.name(), "added"));
         }
         changes.extend(match domain {
             AnyDomain::Native(new) => policy::changes(old.and_then(AnyDomain::as_native), new),

@@ -2,7 +2,12 @@
 
 use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use crate::{directory::PinnedTenant, policy::ResponseStatus};
+use crate::{
+    directory::PinnedTenant,
+    policy::{ResponseStatus, attribute::REQUEST_ID},
+};
+
+const MAX_REQUEST_ID_BYTES: usize = 128;
 
 /// One question to the limiter.
 #[derive(Debug)]
@@ -35,7 +40,7 @@ impl<'a> Call<'a> {
 }
 
 /// What a call wants done.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Intent<'a> {
     /// It asks whether some work may go ahead, and is charged if so.
     Ask(Ask<'a>),
@@ -47,7 +52,7 @@ pub enum Intent<'a> {
 }
 
 /// What a call asks for.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ask<'a> {
     /// The number of requests, or None if the call is not a request. 0 asks whether one would pass,
     /// and charges nothing.
@@ -64,7 +69,7 @@ pub struct Ask<'a> {
 }
 
 /// What a call says was spent, is given back or has ended.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct UsageReport<'a> {
     pub spent: Amounts<'a>,
     /// The ID of the reservation whose estimates `spent` replaces.
@@ -80,7 +85,7 @@ pub struct UsageReport<'a> {
 }
 
 /// Amounts with the names of their meters. Several for one meter add up.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Amounts<'a>(pub Vec<(Cow<'a, str>, u64)>);
 
 impl Amounts<'_> {
@@ -119,6 +124,15 @@ impl Attributes<'_> {
             .iter()
             .filter(move |(other, _)| other.eq_ignore_ascii_case(name))
             .map(|(_, value)| &**value)
+    }
+
+    /// Gives the request's ID. A client may have chosen it, so one that is not short and plain text
+    /// is ignored.
+    pub fn request_id(&self) -> Option<&str> {
+        let is_plain = |id: &&str| {
+            id.len() <= MAX_REQUEST_ID_BYTES && id.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        self.values(REQUEST_ID).filter(is_plain).last()
     }
 }
 

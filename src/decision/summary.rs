@@ -1,9 +1,16 @@
 //! A decision as plain values, which are the same for a domain in either format.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::{Decision, LimitState};
-use crate::{activity::Verdict, directory::Client, limit::Millis};
+use crate::{
+    activity::Verdict,
+    counters::{Cause, Fit},
+    directory::Client,
+    limit::{Millis, Notation},
+};
 
 /// What became of a call. It outlives the call, so that `weir test` can compare and show it.
 pub struct DecisionSummary {
@@ -29,6 +36,11 @@ pub struct LimitUsage {
     pub size: u64,
     pub used: u64,
     pub remaining: u64,
+    /// Why the limit refuses the call, where its usage does not show that.
+    pub cause: Option<&'static str>,
+    pub meter: Option<Arc<str>>,
+    /// How these amounts are written.
+    pub notation: Notation,
 }
 
 impl Decision<'_> {
@@ -47,6 +59,15 @@ impl Decision<'_> {
                 size: rule.limit.size(),
                 used: reading.used,
                 remaining: state.remaining(),
+                cause: match reading.cause {
+                    _ if reading.fit == Fit::Now => None,
+                    Cause::Cooldown => Some("the client is cooling down"),
+                    Cause::Share => Some("the client is above its share"),
+                    Cause::Deadline => Some("the call's turn is too far off"),
+                    Cause::Full | Cause::Outage => None,
+                },
+                meter: rule.options.meter.clone(),
+                notation: rule.options.notation.clone(),
             }
         };
         let (verdict, by) = self.verdict();

@@ -16,7 +16,7 @@ pub struct Author<'a> {
 /// An entry of the audit log. As JSON, it is the stored format.
 #[derive(Serialize)]
 pub struct AuditEntry {
-    at: Timestamp,
+    pub at: Timestamp,
     who: String,
     action: String,
     pub subject: String,
@@ -54,7 +54,7 @@ impl AuditEntry {
             }
             !is_unchanged
         });
-        after.extend(new.new_directions(old));
+        after.extend(new.new_directions(old).chain(new.new_credits(old)));
         Self { before, after, ..Self::new(author, subject) }
     }
 

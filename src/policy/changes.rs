@@ -1,10 +1,10 @@
 //! Says in sentences what differs between two versions of a domain, for `weir diff` and for the log
-//! of a reload.
+//! and the audit log of a reload.
 
 mod effects;
 mod limits;
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use foldhash::HashSet;
 use itertools::Itertools;
@@ -16,21 +16,35 @@ use super::{Domain, HeaderFamily, Inventory, Topic};
 /// One difference between two versions of a policy.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct PolicyChange {
-    pub sentence: String,
+    pub domain: String,
+    /// This names what has changed, and `what` ends the sentence.
+    pub subject: String,
+    pub what: String,
     /// Clients' usage is forgotten, which whoever made the edit may not have meant.
     pub loses_usage: bool,
     /// This names what may have been set at run time, and would no longer have an effect.
     pub drops: Option<String>,
 }
 
+impl Display for PolicyChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.subject, self.what)
+    }
+}
+
 impl PolicyChange {
-    pub fn plain(sentence: String) -> Self {
-        Self { sentence, loses_usage: false, drops: None }
+    fn new(domain: &str, subject: String, what: String) -> Self {
+        Self { domain: domain.into(), subject, what, loses_usage: false, drops: None }
+    }
+
+    /// Makes the change of a domain as a whole.
+    pub fn of_domain(domain: &str, what: impl Into<String>) -> Self {
+        Self::new(domain, format!("domain {domain}"), what.into())
     }
 
     /// Adds to the sentence how usage is lost.
     pub fn losing(self, how: impl Display) -> Self {
-        Self { sentence: format!("{}; {how}", self.sentence), loses_usage: true, ..self }
+        Self { what: format!("{}; {how}", self.what), loses_usage: true, ..self }
     }
 
     pub fn dropping(self, what: impl Display) -> Self {
@@ -59,12 +73,12 @@ impl PolicyChange {
                 (Some("") | None, None) => "removed".into(),
                 (Some(was), None) => format!("removed; it was {was}"),
             };
-            Some(add_effects(topic, Self::plain(format!("{topic} ({domain}) {what}"))))
+            Some(add_effects(topic, Self::new(domain, format!("{topic} ({domain})"), what)))
         });
         let of_orders = old.orders.iter().filter_map(|(list, was)| {
             let (earlier, later) = first_swap(was, new.orders.get(list)?)?;
-            let what = format!("{later} now comes before {earlier}, and wins where both match");
-            Some(Self::plain(format!("the order of {list} ({domain}) changed: {what}")))
+            let what = format!("changed: {later} now comes before {earlier}");
+            Some(Self::new(domain, format!("the order of {list} ({domain})"), what))
         });
         of_topics.chain(of_orders).collect()
     }
@@ -86,10 +100,12 @@ pub fn changes(old: Option<&Domain>, new: &Domain) -> Vec<PolicyChange> {
 
     let (was, name) = (&old.name, &new.name);
     let respelt = (was != name).then(|| {
-        PolicyChange::plain(format!("domain {was} is now written {name}")).losing(format_args!(
-            "every count in it starts afresh; to get the usage back, write {was} again, which \
+        PolicyChange::new(name, format!("domain {was}"), format!("is now written {name}")).losing(
+            format_args!(
+                "every count in it starts afresh; to get the usage back, write {was} again, which \
              callers may spell either way"
-        ))
+            ),
+        )
     });
     let inventories = [old, new].map(Inventory::of);
     let of_topics = PolicyChange::of_inventories(name, inventories.each_ref(), |topic, change| {
@@ -120,7 +136,7 @@ fn add_effects(topic: &Topic, change: PolicyChange, old: &Domain, new: &Domain) 
             change.dropping("any block on this endpoint")
         }
         Topic::FormerName(name) if new.limit_names.find(name).is_none() => {
-            change.dropping(effects::overrides_of([name]))
+            change.dropping(format_args!("any override that was set for {name}"))
         }
         _ => change,
     }

@@ -8,9 +8,10 @@ use clap::ValueEnum;
 use itertools::Itertools;
 
 use super::{
-    AccessList, ApiKey, Domain, Endpoints, ForwardAuth, KeyHash, Shadow, Tenant, attribute,
+    AccessList, ApiKey, Domain, Endpoints, ForwardAuth, KeyHash, Meter, Price, Shadow, Tenant,
     lowercase,
 };
+use crate::limit::Notation;
 
 /// One thing that a policy says something about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +19,12 @@ pub enum Topic {
     /// A key of the domain, such as `timezone`.
     Setting(&'static str),
     Endpoint(String),
+    Meter(String),
+    /// The price in a meter for the values that match a pattern.
+    Price {
+        meter: String,
+        pattern: String,
+    },
     Tier(String),
     /// A name that a limit had before, in lower case.
     FormerName(String),
@@ -40,6 +47,9 @@ impl fmt::Display for Topic {
         match self {
             Self::Setting(key) => write!(f, "`{key}`"),
             Self::Endpoint(name) => write!(f, "endpoint {name}"),
+            Self::Meter(name) => write!(f, "meter {name}"),
+            Self::Price { meter, pattern } if pattern == "*" => write!(f, "price in {meter}"),
+            Self::Price { meter, pattern } => write!(f, "price of {pattern} in {meter}"),
             Self::Tier(name) => write!(f, "tier {name}"),
             Self::FormerName(name) => write!(f, "former name {name}"),
             Self::Tenant(name) => write!(f, "tenant {name}"),
@@ -76,6 +86,11 @@ impl Inventory {
             number: _,
             meter_names: _,
             anonymous_tier: _,
+            balances: _,
+            has_thresholds: _,
+            // This comes from the service's flags.
+            secret_attributes: _,
+            meters,
             help,
             headers,
             forward_auth: ForwardAuth { attributes, hits, needs_host: _ },
@@ -114,11 +129,14 @@ impl Inventory {
             (Topic::FormerName(former.into()), format!("a name of limit {present}"))
         }));
         facts.extend(tenants.values().map(|tenant| describe_tenant(tenant, domain)));
-        facts.extend(keys.iter().map(|(hash, key)| (Topic::ApiKey(hash.0), describe_key(key))));
+        facts.extend(
+            keys.iter().map(|(hash, key)| (Topic::ApiKey(hash.0), describe_key(key, domain))),
+        );
         let attributes = attributes.iter().map(|(name, header)| format!("{name} from {header}"));
         inventory.add_list("forward_auth.attributes", attributes);
         inventory.add_list("enforce_for", enforce_for.iter().flat_map(|names| names.iter()));
         inventory.add_endpoints(endpoints);
+        meters.iter().for_each(|meter| inventory.add_meter(meter));
         inventory.add_access_list("allow", allow, endpoints);
         inventory.add_access_list("deny", deny, endpoints);
         inventory
@@ -141,6 +159,20 @@ impl Inventory {
         self.orders.insert("the endpoints".into(), names.iter().map(Into::into).collect());
     }
 
+    fn add_meter(&mut self, meter: &Meter) {
+        let Meter { name, notation: Notation { symbol, decimals }, by, prices, inputs: _ } = meter;
+        let symbol = (!symbol.is_empty()).then(|| format!("with the symbol {symbol}"));
+        let by = by.as_ref().map(|by| format!("priced by {by}"));
+        let parts = [Some(format!("counted to {decimals} decimals")), symbol, by];
+        self.facts.insert(Topic::Meter(name.to_string()), parts.into_iter().flatten().join(", "));
+        for Price { pattern, sentence, numerators: _, denominator: _ } in prices {
+            let topic = Topic::Price { meter: name.to_string(), pattern: pattern.to_string() };
+            self.facts.entry(topic).or_insert_with(|| sentence.clone());
+        }
+        let patterns = prices.iter().map(|price| price.pattern.to_string()).unique();
+        self.orders.insert(format!("the prices in {name}"), patterns.collect());
+    }
+
     fn add_access_list(&mut self, key: &str, list: &AccessList, all: &Endpoints) {
         let AccessList { addresses, tenants, endpoints } = list;
         self.add_list(&format!("{key}.addresses"), addresses.networks());
@@ -161,10 +193,10 @@ fn describe_tenant(tenant: &Tenant, domain: &Domain) -> (Topic, String) {
     (Topic::Tenant(name.to_string()), parts.into_iter().flatten().join(", "))
 }
 
-fn describe_key(ApiKey { tenant, attributes }: &ApiKey) -> String {
+fn describe_key(ApiKey { tenant, attributes }: &ApiKey, domain: &Domain) -> String {
     let attributes = attributes.iter().map(|(name, value)| {
         let name = lowercase(name);
-        if attribute::is_secret(&name) {
+        if domain.is_secret(&name) {
             format!(", with {name} of the hash {}", KeyHash::of(value.as_bytes()).short())
         } else {
             format!(", with {name} {}", quoted([value]))

@@ -14,7 +14,8 @@ fn parse(text: &str) -> Result<Policy, Problems> {
 }
 
 fn rules(policy: &Policy) -> Vec<String> {
-    let sentences = changes(&Policy::default(), policy).into_iter().map(|change| change.sentence);
+    let sentences =
+        changes(&Policy::default(), policy).into_iter().map(|change| change.to_string());
     sentences.filter(|sentence| sentence.starts_with("limit")).collect()
 }
 

@@ -17,6 +17,7 @@ mod outcome;
 mod pasted_key;
 mod policy;
 mod recent_calls;
+mod refusals;
 mod request;
 mod reset;
 mod state;
@@ -42,6 +43,7 @@ use self::{
     request::{ApiError, QueryNames},
 };
 pub use self::{
+    doctor::domain_hash,
     import::ImportProgress,
     state::Admin,
     tokens::{LocalToken, Tokens},
@@ -70,6 +72,10 @@ pub fn routes(admin: Admin) -> Router {
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))
         .route("/clients/{client}", view(client::show, &["tier", "revoked_key"]))
+        .route(
+            "/clients/{client}/refusals",
+            view(refusals::list, &["from", "to", "request_id", "count"]),
+        )
         .route("/clients/{client}/reset", post(reset::reset))
         .route(
             "/tenants",
@@ -87,6 +93,7 @@ pub fn routes(admin: Admin) -> Router {
             "/tenants/{tenant}/overrides/{limit}",
             put(changes::set_override).delete(changes::end_override),
         )
+        .route("/tenants/{tenant}/credits/{limit}", post(changes::credit))
         .route("/block", post(changes::block))
         .route("/unblock", post(changes::unblock))
         .route("/import", post(import::import))

@@ -4,6 +4,7 @@ use super::{Decider, DescriptorError, Statuses, status::Counted};
 use crate::{
     compat::DESCRIPTORS,
     decision::{DecisionSummary, LimitUsage},
+    limit::Notation,
     proto::envoy::RateLimitRequest,
 };
 
@@ -38,5 +39,8 @@ fn usage(counted: &Counted<'_>) -> LimitUsage {
         size: counted.window.count.into(),
         used: counted.used,
         remaining: counted.remaining().into(),
+        cause: None,
+        meter: None,
+        notation: Notation::default(),
     }
 }

@@ -1,7 +1,5 @@
 //! Works out whether clients keep their usage and their overrides when their limits change.
 
-use std::fmt::Display;
-
 use itertools::Itertools;
 
 use super::PolicyChange;
@@ -60,8 +58,8 @@ pub fn starts_afresh([old, new]: [Holder<'_>; 2], limit: &str) -> bool {
     old.rule(limit).zip(new.rule(limit)).is_some_and(|(old, new)| count_apart(old, new))
 }
 
-/// Says whether an override that suited the old limit finds no limit now, or one that it does not
-/// suit.
+/// Says whether an override or a credit that suited the old limit finds no limit now, or one that it
+/// does not suit.
 pub fn drops_overrides([old, new]: [Holder<'_>; 2], limit: &str) -> bool {
     old.rule(limit).is_some_and(|old| {
         new.rule(&old.name).is_none_or(|new| {
@@ -71,8 +69,10 @@ pub fn drops_overrides([old, new]: [Holder<'_>; 2], limit: &str) -> bool {
     })
 }
 
-pub fn overrides_of(limits: impl IntoIterator<Item = impl Display>) -> String {
-    format!("any override of {}", limits.into_iter().format(" or "))
+/// Names what a tenant may have been given under this rule at run time.
+pub fn describe_dropped(rule: &Rule) -> String {
+    let what = if rule.limit.is_balance() { "any credits to" } else { "any override of" };
+    format!("{what} {}", rule.name)
 }
 
 /// Adds what it does to a holder's limits if the change puts it in another tier.
@@ -87,6 +87,7 @@ pub fn of_move(mut change: PolicyChange, versions @ [old, new]: [Holder<'_>; 2])
     if !afresh.is_empty() {
         change = change.losing(format_args!("the count of {afresh} starts afresh"));
     }
-    let dropped = limits.filter(|limit| drops_overrides(versions, limit)).collect_vec();
-    if dropped.is_empty() { change } else { change.dropping(overrides_of(dropped)) }
+    let dropped = limits.filter(|limit| drops_overrides(versions, limit));
+    let dropped = dropped.filter_map(|limit| old.rule(limit)).map(describe_dropped).join(" and ");
+    if dropped.is_empty() { change } else { change.dropping(dropped) }
 }

@@ -25,9 +25,14 @@ impl PolicyChange {
             (Some(_), None) => format!("removed; it was {rule}"),
             (None, _) => format!("added: {rule}"),
         };
-        let change = Self::plain(format!("limit {} ({domain}, {origin}) {what}", rule.name));
-        let is_afresh = old.zip(new).is_some_and(|(old, new)| effects::count_apart(old, new));
-        Some(if is_afresh { change.losing(AFRESH) } else { change })
+        let change = Self::new(domain, format!("limit {} ({domain}, {origin})", rule.name), what);
+        Some(match old.zip(new).filter(|(old, new)| effects::count_apart(old, new)) {
+            Some((old, _)) if old.limit.is_balance() => {
+                change.losing("its credits are set aside until this edit is undone")
+            }
+            Some(_) => change.losing(AFRESH),
+            None => change,
+        })
     }
 }
 
@@ -59,7 +64,7 @@ pub fn changes(old: &Domain, new: &Domain) -> Vec<PolicyChange> {
             if let [Some(rule), _] = rules
                 && holders.iter().any(|&it| effects::drops_overrides(it, stored_name))
             {
-                change = change.dropping(effects::overrides_of([&rule.name]));
+                change = change.dropping(effects::describe_dropped(rule));
             }
             if let [Some(removed), None] = rules
                 && new.limit_names.find(&removed.name).is_none()

@@ -6,6 +6,7 @@
 mod forward_auth;
 mod kinds;
 mod limits;
+mod meters;
 mod options;
 mod parts;
 mod renames;
@@ -63,6 +64,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         forward_auth,
         unknown_keys,
         endpoints,
+        meters,
         limits,
         default_tier,
         tiers,
@@ -84,6 +86,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
             "forward_auth",
             "unknown_keys",
             "endpoints",
+            "meters",
             "limits",
             "default_tier",
             "tiers",
@@ -110,6 +113,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
 
     // Names come first, since any limit may refer to them.
     read_endpoints(endpoints, &mut domain);
+    meters::read(meters, &mut domain);
     let tiers = tiers.map(|tiers| {
         declare_names(tiers, "free: { minute: 60/min }", "tier", &mut domain.tier_names)
     });
@@ -135,6 +139,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
     }
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
+    domain.balances = limits::balances(&domain);
     domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);

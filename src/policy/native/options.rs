@@ -14,7 +14,7 @@ use crate::{
         Addresses, Condition, Domain, Factor, Mistake, Names, NetworkSize, Options, RequestPath,
         Statuses,
         addresses::parse_network,
-        attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TIER, is_instruction},
+        attribute::{ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, REQUEST_ID, TIER, is_instruction},
         rate::{parse_amount, parse_duration},
         statuses::parse_range,
         yaml::{Entry, Node},
@@ -23,10 +23,12 @@ use crate::{
 
 const MAX_WEIGHT: u64 = 1_000_000;
 const MAX_METER_BYTES: usize = 64;
+const MAX_THRESHOLDS: usize = 10;
+const MAX_PERCENT: u16 = 1_000;
 
 /// Reads a limit's options over those that it overrides. An option that is not restated keeps what
 /// `options` has, and one that is restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 17], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
@@ -36,8 +38,10 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
         headers,
         costs,
         meter,
+        soft,
         count,
         cooldown,
+        notify,
         fair,
         weights,
         shadow,
@@ -80,13 +84,17 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
             read_factors(weights, "weight: { pro: 3 }", "tier", &domain.tier_names, 1..=MAX_WEIGHT);
     }
     if let Some(meter) = meter {
-        options.meter = meter.parse("meter: tokens", parse_meter);
+        set_meter(options, meter.parse("meter: tokens", parse_meter), domain);
     }
+    options.soft = soft.and_then(Node::switch).unwrap_or(options.soft);
     if let Some(count) = count {
         options.statuses = read_statuses(count);
     }
     if let Some(cooldown) = cooldown {
         options.cooldowns = read_cooldowns(cooldown);
+    }
+    if let Some(notify) = notify {
+        options.notify = read_thresholds(notify);
     }
     options.fair = fair.and_then(Node::switch).unwrap_or(options.fair);
     options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
@@ -94,12 +102,51 @@ pub fn read(fields: [Option<Node<'_>>; 15], options: &mut Options, domain: &Doma
         on_store_failure.and_then(read_on_store_failure).or(options.on_store_failure);
 }
 
+/// Reads the value of `balance`, which names what the balance is counted in.
+pub fn read_balance(balance: Node<'_>, options: &mut Options, domain: &Domain) {
+    let parse = |name: &str| match parse_meter(name) {
+        Ok(meter) if meter.starts_with(char::is_alphabetic) => Ok(meter),
+        _ => Err(Mistake::new(
+            format!("`{name}` is not what a balance is counted in"),
+            "name a meter or `requests`, like `balance: usd`; `weir credit` gives the amount",
+        )),
+    };
+    let meter = balance.parse("balance: usd", parse).filter(|meter| &**meter != "requests");
+    set_meter(options, meter, domain);
+}
+
+fn set_meter(options: &mut Options, meter: Option<Arc<str>>, domain: &Domain) {
+    options.notation = domain.notation(meter.as_deref().unwrap_or_default()).clone();
+    options.meter = meter;
+}
+
 /// Options that would mean nothing together are refused, so that none is silently ignored.
 pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), Mistake> {
     let (has_costs, has_meter) = (!options.costs.is_empty(), options.meter.is_some());
     let is_concurrent = limit.kind == Kind::Concurrent;
     let is_paced = matches!(limit.kind, Kind::Pace { .. });
+    let has_cooldown = !options.cooldowns.is_empty();
     let mixes = [
+        (
+            options.soft && !matches!(limit.kind, Kind::SlidingWindow | Kind::Quota),
+            "only a `quota`, a `balance` or a `rate` with no `burst` can be `soft`",
+            "remove `soft`",
+        ),
+        (
+            options.soft && (options.fair || has_cooldown),
+            "a `soft` limit refuses nothing, so it has no `fair` or `cooldown`",
+            "remove one of the two",
+        ),
+        (
+            limit.is_balance() && (shared || !options.per.is_empty()),
+            "a `balance` is one tenant's, so it cannot be `shared` or have `per`",
+            "write a `quota` in its place",
+        ),
+        (
+            limit.is_balance() && has_cooldown,
+            "a `balance` waits for credit, so it has no `cooldown`",
+            "remove `cooldown`",
+        ),
         (
             has_costs && has_meter,
             "`cost` counts requests, and this limit has a `meter`",
@@ -124,6 +171,16 @@ pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), M
             options.statuses.is_some() && (is_concurrent || is_paced),
             "only a `rate` or a `quota` can have `count`",
             "remove `count`",
+        ),
+        (
+            !options.notify.is_empty() && limit.is_balance(),
+            "a `balance` sends a webhook when it is empty, and has no size to take a part of",
+            "remove `notify`",
+        ),
+        (
+            !options.notify.is_empty() && (is_concurrent || is_paced),
+            "only a `rate` or a `quota` can have `notify`",
+            "remove `notify`, or in an override write `notify: []`",
         ),
         (
             options.fair && !shared,
@@ -191,6 +248,24 @@ fn read_cooldowns(list: Node<'_>) -> Arc<[Period]> {
     list.items().filter_map(|item| item.parse("cooldown: [1min, 1hour]", parse_duration)).collect()
 }
 
+fn read_thresholds(list: Node<'_>) -> Arc<[u16]> {
+    if list.items().len() > MAX_THRESHOLDS {
+        let cause = format!("`notify` may have at most {MAX_THRESHOLDS} thresholds");
+        list.complain(cause, "remove some");
+    }
+    let parse = |text: &str| {
+        let percent = text.strip_suffix('%').and_then(|number| number.trim_end().parse().ok());
+        percent.filter(|percent| (1..=MAX_PERCENT).contains(percent)).ok_or_else(|| {
+            Mistake::new(
+                format!("`{text}` is not a threshold"),
+                format!("write whole percentages from 1% to {MAX_PERCENT}%, like `[80%, 100%]`"),
+            )
+        })
+    };
+    let thresholds = list.items().filter_map(|item| item.parse("notify: [80%, 100%]", parse));
+    thresholds.sorted().dedup().collect()
+}
+
 /// Reads the value of `count`. It gives None if that is empty, and so every request counts.
 fn read_statuses(count: Node<'_>) -> Option<Statuses> {
     const EXAMPLE: &str = "count: { status: [401, 403] }";
@@ -203,7 +278,7 @@ fn read_statuses(count: Node<'_>) -> Option<Statuses> {
 }
 
 /// Reads a meter's name, which must be fit to be part of a header's name.
-fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
+pub fn parse_meter(name: &str) -> Result<Arc<str>, Mistake> {
     if name.len() > MAX_METER_BYTES
         || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     {
@@ -229,7 +304,7 @@ fn network_prefixes(name: &str) -> Option<&str> {
     start.trim_end().eq_ignore_ascii_case(REMOTE_ADDRESS).then_some(prefixes)
 }
 
-fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
+pub fn read_attribute(node: Node<'_>, example: &str) -> Option<String> {
     let name = node.parse(example, parse_attribute)?;
     if name.contains(char::is_whitespace) {
         node.warn(
@@ -247,6 +322,11 @@ fn parse_attribute(name: &str) -> Result<String, Mistake> {
         (
             "tells Weir what a call does, so it cannot tell calls apart",
             "send your attribute under another name",
+        )
+    } else if lower == REQUEST_ID {
+        (
+            "names one request in the list of refusals, and a client may choose it",
+            "send or capture your attribute under another name",
         )
     } else if network_prefixes(name).is_some() {
         ("is a size of network, which only `per` takes", "write `remote_address: 192.0.2.0/24`")

@@ -25,7 +25,8 @@ fn joining(path: &[&str]) -> Joining {
     match path {
         // The letter case of a domain's name is part of each counter's key.
         ["domain"] => Joining::Alike,
-        ["endpoints" | "limits" | "shared" | "tiers" | "allow" | "deny" | "forward_auth"]
+        ["endpoints" | "meters" | "limits" | "shared" | "tiers"]
+        | ["allow" | "deny" | "forward_auth"]
         | ["tiers", _]
         | ["forward_auth", "attributes"] => Joining::Entries,
         ["tenants"] => Joining::ExactEntries,

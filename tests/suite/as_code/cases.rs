@@ -85,6 +85,16 @@ weir.test.yaml:7: the case \"acme gets 20\" (line 3) failed.
 }
 
 #[test]
+fn a_failure_tells_of_a_cooldown_that_the_usage_does_not_show() {
+    let policy = "domain: api\nlimits: { a: { rate: 1/s, cooldown: 1hour } }";
+    let steps = "{ call: {}, expect: allowed }, { call: {}, expect: refused }, { wait: 1min }, \
+                 { call: {}, expect: allowed }";
+    let folder = folder_with(&[("weir.yaml", policy), ("weir.test.yaml", &cases("api", [steps]))]);
+    let (_, said) = run(folder.path(), "test");
+    assert!(said.contains("used, and the client is cooling down"), "{said}");
+}
+
+#[test]
 fn a_step_can_say_all_that_a_call_can() {
     let native = [
         "{ call: { tenant: a }, hits: 3, expect: allowed }, { call: { tenant: a }, hits: 0, expect: refused }, \
@@ -125,6 +135,37 @@ fn a_step_can_say_all_that_a_call_can() {
 }
 
 #[test]
+fn a_case_gives_credits_and_counts_in_dollars() {
+    let policy = "domain: api
+meters: { usd: { symbol: $, by: model, prices: { 'large-*': { output: 75/1M } } } }
+limits:
+  credits: { balance: usd }
+  budget: { quota: $1/month, meter: usd, soft: true }";
+    let text = "\
+- name: credits last until they are spent
+  steps:
+    - { call: &large { tenant: a, model: large-1 }, expect: refused, by: credits, retry_after: never }
+    - { credit: &credit { tenant: a, limit: credits, amount: $2 } }
+    - { call: { tenant: a, model: small }, expect: refused, by: no-price }
+    - { call: *large, spent: { output: 20k }, expect: allowed, remaining: { credits: $0.50 }, used: { budget: $1.50 } }
+    - { credit: *credit }
+    - { report: *large, spent: { usd: $0.25 }, remaining: { credits: $2.25 } }
+- name: the next case has none
+  steps: [{ call: *large, expect: allowed }]
+";
+    let folder = folder_with(&[("weir.yaml", policy), ("weir.test.yaml", text)]);
+    let (_, said) = run(folder.path(), "test");
+    assert!(
+        said.contains("$0 of $1 used") && said.ends_with("1 case passed, and 1 failed.\n"),
+        "{said}"
+    );
+
+    fs::write(folder.path().join("weir.test.yaml"), text.replace("$2 ", "2 ")).unwrap();
+    let (code, said) = run(folder.path(), "test");
+    assert!(code == 1 && said.contains("weir.test.yaml:4: `2` has no currency"), "{said}");
+}
+
+#[test]
 fn each_expectation_can_fail() {
     let failing = [
         ("{ call: {}, expect: refused }", "was allowed, but the step expects it to be refused"),
@@ -132,12 +173,14 @@ fn each_expectation_can_fail() {
         ("{ call: {}, hits: 4, expect: refused, by: jobs }", "it to be refused by `jobs`"),
         ("{ call: {}, hits: 4, expect: shadow }", "it to be refused in shadow"),
         ("{ call: { user: tried }, times: 2, expect: allowed }", "refused in shadow by `trial`"),
-        ("{ call: {}, expect: allowed, remaining: 1 }", "left 2 of `minute`"),
+        ("{ call: {}, expect: allowed, remaining: 1 }", "ended with 2 of `minute` left"),
         ("{ call: {}, expect: allowed, remaining: { guesses: 2 } }", "did not meet `guesses`"),
         ("{ call: { tenant: bad }, expect: refused, remaining: 0 }", "met no limit"),
         ("{ call: {}, hits: 4, expect: refused, retry_after: 1s..1day }", "`retry_after` of never"),
         ("{ call: { user: paced }, times: 2, expect: allowed, delay: 0 }", "`delay` of 1 minute"),
-        ("{ report: {}, spent: { tokens: 1 }, remaining: 1k }", "left 999 of `tokens`"),
+        ("{ report: {}, spent: { tokens: 1 }, remaining: 1k }", "999 of `tokens` left"),
+        ("{ call: {}, expect: allowed, used: 2 }", "1 of `minute` used"),
+        ("{ call: {}, expect: allowed, remaining: two }", "`two` is not a whole number"),
     ];
     let text = cases("api", failing.map(|(steps, _)| steps));
     let folder = folder_with(&[("weir.yaml", POLICY), ("weir.test.yaml", &text)]);
@@ -160,7 +203,7 @@ fn a_case_that_tests_nothing_or_has_a_slip_is_an_error() {
         ("{ expect: allowed }", "must do one thing"),
         ("{ wait: 1s }", "expects nothing"),
         ("{ call: {}, expect: allowed }, { report: {}, release: a }", "expects nothing"),
-        ("{ wait: 1s, expect: allowed }", "only moves the clock"),
+        ("{ wait: 1s, expect: allowed }", "has no other key"),
         ("{ at: 2026-01-01T00:00:00Z }", "already at 2027-01-01T00:00:00Z"),
         ("{ at: 2028-01-01 }", "offset from UTC"),
         ("{ call: {}, times: 0, expect: refused }", "cannot make 0 calls"),

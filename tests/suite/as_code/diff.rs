@@ -64,6 +64,15 @@ fn an_export_tells_whose_overrides_and_tiers_are_dropped() {
 }
 
 #[test]
+fn an_export_tells_whose_credits_are_set_aside() {
+    let policy = |meter: &str| format!("domain: api\nlimits: {{ pack: {{ balance: {meter} }} }}");
+    let tenants = r#"{"tenant":"a","balances":{"pack":"5"}}"#;
+    let folder = folder_with(&[("a.yaml", &policy("x")), ("b.yaml", &policy("y")), ("t", tenants)]);
+    let (code, said) = run(folder.path(), "diff a.yaml b.yaml --tenants t --fail-on loss");
+    assert!(code == 1 && said.contains("! the credits to pack of 1 tenant"), "{said}");
+}
+
+#[test]
 fn a_change_is_marked_only_if_it_loses_something() {
     const TIERS: &str = "tiers: { s: { a: 1/min }, t: { a: 1/hour }, u: { a: 2/min }, v: }";
     let in_tier = |tier| format!("default_tier: s\n{TIERS}\ntenants: {{ x: {{ tier: {tier} }} }}");
@@ -91,6 +100,8 @@ fn a_change_is_marked_only_if_it_loses_something() {
         (&in_tier("s"), &in_tier("t"), "afresh"),
         (&in_tier("s"), &in_tier("v"), "drops"),
         (&by_default("s"), &by_default("t"), "afresh"),
+        ("limits: { a: { balance: x } }", "limits: { a: { balance: y } }", "afresh drops"),
+        ("limits: { a: { balance: x } }", "limits: { b: { balance: x, formerly: a } }", ""),
         ("endpoints: { e: /e }", "", "drops"),
         (plain, "descriptors: []", "afresh drops"),
         (&pattern(""), &pattern("share_threshold: true"), "afresh"),
@@ -121,7 +132,7 @@ fn what_only_follows_from_another_change_is_not_told() {
     };
     let found = changes(&policy("", 1), &policy("a: /a,", 2));
     assert_eq!(
-        found.iter().map(|change| &*change.sentence).collect::<Vec<_>>(),
+        found.iter().map(ToString::to_string).collect::<Vec<_>>(),
         [
             "endpoint a (api) added: \"/a\"",
             "limit y (api, limits) changed from 1 in any second to 2 in any second"

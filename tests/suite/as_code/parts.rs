@@ -16,6 +16,7 @@ const PARTS: [&str; 3] = [
 default_tier: free
 endpoints: { write: POST /**, all: /** }
 tiers: { free: { minute: 5/min }, pro: { minute: 50/min } }
+meters: { usd: { symbol: $ } }
 allow: { tenants: monitoring }
 forward_auth: { attributes: { tenant: X-Org } }",
     "domain: api
@@ -25,6 +26,7 @@ shared: { index: { rate: 9/s, endpoint: [search, write] } }
 allow: { tenants: [crawler], endpoints: [] }
 forward_auth: { attributes: { user: X-User }, hits: X-Cost }",
     "domain: api
+meters: { eur: { symbol: € } }
 tenants: { acme: { tier: free, limits: { search: 7/min } }, Acme: { tier: pro } }",
 ];
 
@@ -36,6 +38,7 @@ tiers:
   pro: { minute: 50/min }
 shared: { index: { rate: 9/s, endpoint: [search, write] } }
 tenants: { acme: { tier: free, limits: { search: 7/min } }, Acme: { tier: pro } }
+meters: { usd: { symbol: $ }, eur: { symbol: € } }
 allow: { tenants: [monitoring, crawler] }
 forward_auth: { attributes: { tenant: X-Org, user: X-User }, hits: X-Cost }";
 

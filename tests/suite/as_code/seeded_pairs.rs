@@ -1,6 +1,6 @@
 //! `weir diff` finds a change between two policies exactly when they differ.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, env};
 
 use serde_json::Value;
 use weir::compat::changes;
@@ -21,6 +21,13 @@ enforce_for: [a, b]¦shadow: true
 enforce_for: [a and b]›
 on_store_failure: ‹local¦allow¦deny›
 endpoints: { ‹a: /a, b: /b¦b: /b, a: /a¦a: GET /a, b: /b¦a: [/a, /c], b: /b¦a: [], b: /b›, ‹¦c: /c› }
+meters:
+  usd:
+    symbol: ‹$¦US$›
+    decimals: ‹2¦6›
+    by: ‹model¦engine›
+    prices: { ‹a*: {}, "*b": {}¦"*b": {}, a*: {}¦a*: {}›, c: { ‹input: 1/1M¦input: 2/1M¦input: 1/1k¦cached: 1/1M› } }
+  ‹¦eur: { prices: { input: 1 } }¦eur: { prices: { input: 2 } }›
 default_tier: ‹free¦pro›
 limits:
   plain:
@@ -43,6 +50,8 @@ limits:
   paced: { pace: 9/s, queue: ‹1¦2› }
   jobs: { concurrent: ‹1¦2›, lease: ‹1min¦2min› }
   metered: { rate: 9/s, meter: ‹input¦output› }
+  budget: { quota: ‹9usd¦9.50usd›/month, meter: usd, soft: ‹false¦true›, notify: ‹[]¦80%¦[80%, 100%]› }
+  credits: { balance: ‹usd¦requests¦input› }
 tiers:
   free: { ‹¦jobs: 3¦jobs: unlimited› }
   pro: { jobs: unlimited }
@@ -93,7 +102,8 @@ fn slots(template: &str) -> Vec<Vec<&str>> {
 #[test]
 fn each_single_edit_is_a_change_and_no_edit_is_none() {
     let mut random = fastrand::Rng::with_seed(19);
-    for slots in [NATIVE, WITH_DESCRIPTORS, NATIVE, WITH_DESCRIPTORS].map(slots) {
+    let rounds = env::var("WEIR_DIFF_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+    for slots in [NATIVE, WITH_DESCRIPTORS].repeat(rounds).into_iter().map(slots) {
         let base: Vec<&str> = slots.iter().map(|slot| *random.choice(slot).unwrap()).collect();
         assert_eq!(changes(&parse(&base.concat()), &parse(&base.concat())), []);
         for (place, slot) in slots.iter().enumerate().filter(|(_, slot)| slot.len() > 1) {

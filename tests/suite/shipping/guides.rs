@@ -35,8 +35,22 @@ async fn the_commands_in_the_jwt_guide_work() {
 }
 
 #[tokio::test]
+async fn the_commands_in_the_guide_to_a_policy_in_a_repository_work() {
+    follow("docs/guides/policy-as-code.md").await;
+}
+
+#[tokio::test]
 async fn the_commands_in_the_guides_work() {
-    for guide in ["choosing-limits", "monitoring", "securing", "services", "support", "tenants"] {
+    for guide in [
+        "budgets",
+        "choosing-limits",
+        "monitoring",
+        "securing",
+        "services",
+        "support",
+        "tenants",
+        "webhooks",
+    ] {
         follow(&format!("docs/guides/{guide}.md")).await;
     }
 }
