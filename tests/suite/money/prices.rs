@@ -139,7 +139,9 @@ async fn a_call_with_no_price_is_refused_and_its_report_pays_the_highest() {
 
     assert!(weir.call("tenant=trial model=odd | meter=output #hits=1000").await.allowed());
     assert_eq!(weir.used("trial", "budget").await.0, 75_000);
-    assert_eq!(weir.json("top shadow")[0]["limit"], "no-price");
+    let is_in_shadow =
+        |line: &str| line.starts_with("weir_shadow_total{") && line.contains("no-price");
+    assert!(weir.metrics().await.lines().any(is_in_shadow));
 
     assert_eq!(weir.json("tenant show idle")["verdict"]["state"], "allowed");
     let verdict = &weir.json("tenant show a")["verdict"];
