@@ -187,7 +187,7 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
         ("unknown_keys: free", 3, "unknown choice `free`", "anonymous, default_tier"),
         ("limits:\n\ta: 5/s", 4, "not valid YAML", "spaces, not tabs"),
         ("help:\u{a0}x\nlimits: {}", 3, "not valid YAML", "no-break spaces"),
-        ("---\ndomain: API", 4, "also defined in weir.yaml", "one place"),
+        ("---\ndomain: API", 4, "is written `api` in weir.yaml:1", "the same way"),
     ] {
         let [problem] = &problems(&format!("{HEAD}{text}"))[..] else {
             panic!("several problems in:\n{text}")

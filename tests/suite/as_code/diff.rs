@@ -66,7 +66,7 @@ fn an_export_tells_whose_overrides_and_tiers_are_dropped() {
 #[test]
 fn an_export_tells_whose_credits_are_set_aside() {
     let policy = |meter: &str| format!("domain: api\nlimits: {{ pack: {{ balance: {meter} }} }}");
-    let tenants = r#"{"tenant":"a","balances":{"pack":"5"}}"#;
+    let tenants = r#"{"tenant":"a","opening_balances":{"pack":"5"}}"#;
     let folder = folder_with(&[("a.yaml", &policy("x")), ("b.yaml", &policy("y")), ("t", tenants)]);
     let (code, said) = run(folder.path(), "diff a.yaml b.yaml --tenants t --fail-on loss");
     assert!(code == 1 && said.contains("! the credits to pack of 1 tenant"), "{said}");

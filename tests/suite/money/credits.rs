@@ -108,7 +108,7 @@ async fn an_edit_that_would_change_what_money_is_worth_sets_the_credits_aside() 
     let renamed = POLICY.replace("credits: { balance", "wallet: { formerly: credits, balance");
     save(&priced(&renamed).replace("75/1M }\n", "80/1M }\n")).unwrap();
     until_left(&weir, "acme", "6").await;
-    let logged = ["its credits are set aside", "price in usd (api) added: $15 for 1M input"];
+    let logged = ["its credits are set aside", "in usd (api) changed from $15 for 1M input"];
     let is_logged = async || logged.iter().all(|words| weir.process.log().contains(words));
     eventually("the edits are logged", is_logged).await;
 }
