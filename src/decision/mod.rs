@@ -28,6 +28,7 @@ mod rules;
 mod sample;
 mod subject;
 mod summary;
+mod usage;
 
 use std::{sync::Arc, time::Duration};
 
@@ -55,6 +56,7 @@ use crate::{
     policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
+    usage::UsageBuffer,
     webhooks::Crossings,
 };
 
@@ -83,6 +85,7 @@ pub struct Limiter {
     overload: Overload,
     crossings: Option<Arc<Crossings>>,
     holds_paced_calls: bool,
+    usage: Option<Arc<UsageBuffer>>,
 }
 
 impl Limiter {
@@ -95,6 +98,7 @@ impl Limiter {
             waiting_room,
             overload,
             crossings: None,
+            usage: None,
             holds_paced_calls: true,
         }
     }
@@ -175,6 +179,7 @@ impl Limiter {
             decision.limits.extend(states(&rules, &outcome));
         }
         self.notify(&subject, call, &decision);
+        self.add_to_history(&subject, call, &decision);
         match decision.intent(call) {
             Intent::Ask(_) if !call.dry_run => {
                 self.record(&subject, &decision, metrics);

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use self::effects::Holder;
-use super::{Domain, HeaderFamily, Inventory, Topic};
+use super::{Domain, HeaderFamily, HistorySettings, Inventory, Topic};
 
 /// One difference between two versions of a policy.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -95,8 +95,9 @@ fn first_swap<'a>(old: &'a [String], new: &'a [String]) -> Option<(&'a String, &
 /// lists all that the domain has.
 pub fn changes(old: Option<&Domain>, new: &Domain) -> Vec<PolicyChange> {
     let headers = vec![HeaderFamily::XRateLimit];
-    let bare = Domain { name: new.name.clone(), headers, ..Domain::default() };
-    let old = old.unwrap_or(&bare);
+    let history = Some(HistorySettings::default());
+    let bare = Domain { name: new.name.clone(), headers, history, ..Domain::default() };
+    let (is_new, old) = (old.is_none(), old.unwrap_or(&bare));
 
     let (was, name) = (&old.name, &new.name);
     let respelt = (was != name).then(|| {
@@ -109,9 +110,13 @@ pub fn changes(old: Option<&Domain>, new: &Domain) -> Vec<PolicyChange> {
     });
     let inventories = [old, new].map(Inventory::of);
     let of_topics = PolicyChange::of_inventories(name, inventories.each_ref(), |topic, change| {
-        add_effects(topic, change, old, new)
+        if is_new { change } else { add_effects(topic, change, old, new) }
     });
     respelt.into_iter().chain(of_topics).chain(limits::changes(old, new)).collect()
+}
+
+fn keeps_fewer_days(old: &Domain, new: &Domain) -> bool {
+    old.history.as_ref().zip(new.history.as_ref()).is_some_and(|(old, new)| new.days < old.days)
 }
 
 /// Adds what the change of a topic does to usage, and to what was set at run time.
@@ -128,6 +133,10 @@ fn add_effects(topic: &Topic, change: PolicyChange, old: &Domain, new: &Domain) 
         }
         Topic::Setting("default_tier") => {
             effects::of_move(change, versions.map(Holder::by_default))
+        }
+        Topic::Setting("history") if keeps_fewer_days(old, new) => {
+            let what = format!("{}, so its older days are deleted", change.what);
+            PolicyChange { what, loses_usage: true, ..change }
         }
         Topic::Setting("unknown_keys") if old.rules().next().is_some() => {
             change.losing("calls with an unknown key go on other counters")

@@ -11,6 +11,7 @@ mod decimal;
 mod domain;
 mod endpoints;
 pub mod files;
+mod history;
 mod inventory;
 mod key_hash;
 mod meter;
@@ -33,6 +34,7 @@ pub use self::{
     decimal::parse_metered,
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
+    history::{HistoryAttribute, HistorySettings},
     inventory::{Inventory, Topic, quoted},
     key_hash::KeyHash,
     meter::{Meter, Price, PriceInput, Rounding},

@@ -240,7 +240,7 @@ async fn the_manual_lists_all_that_the_redis_user_needs() {
     let mut weir = Weir::start(policy, &flags).await;
     assert_eq!(weir.passes("tenant=a user=u", 3).await, 2);
     receiver.until_it_has(1).await;
-    for command in ["block b", "unblock b", "reset a", "audit", "top", "refusals a"] {
+    for command in ["block b", "unblock b", "reset a", "audit", "top", "refusals a", "usage"] {
         weir.tell(command);
     }
     weir.process.signal(Signal::TERM);

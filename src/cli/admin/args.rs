@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{connection::ServiceArgs, refusals::RefusalsArgs};
+use super::{connection::ServiceArgs, refusals::RefusalsArgs, usage::UsageArgs};
 use crate::activity::{TopList, history::Window};
 
 #[derive(Subcommand)]
@@ -50,6 +50,12 @@ Examples:
   weir refusals acme --from yesterday --to yesterday
   weir refusals 203.0.113.7 --from 2h")]
     Refusals(WithService<RefusalsArgs>),
+    /// Export what tenants have used on each day
+    #[command(after_help = "\
+Examples:
+  weir usage acme --by day,model
+  weir usage --by tenant --from 2027-03 --to 2027-03 --csv > march.csv")]
+    Usage(WithService<UsageArgs>),
     /// List the blocks and overrides in force
     Exceptions(WithService<ExceptionsArgs>),
     /// List the latest changes, with who made them and why

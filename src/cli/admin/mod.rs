@@ -8,6 +8,7 @@ mod connection;
 mod refusals;
 mod tables;
 mod transfer;
+mod usage;
 
 use std::{io, process::ExitCode};
 
@@ -147,6 +148,7 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
         AdminCommand::Refusals(WithService { args, service }) => {
             refusals::run(args, &service).await?
         }
+        AdminCommand::Usage(WithService { args, service }) => usage::run(args, &service).await?,
         AdminCommand::Exceptions(WithService { args, service }) => {
             let query = json!({ "search": args.search, "count": args.count.count });
             view(&service, &["exceptions"], query, tables::exceptions).await?;

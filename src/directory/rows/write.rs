@@ -83,6 +83,6 @@ fn cells(entry: &IndexEntry, domain: &Domain, balances: &OpeningBalances) -> [Va
 }
 
 /// Keeps a spreadsheet from running a cell as a formula.
-fn guarded(cell: String) -> String {
+pub fn guarded(cell: String) -> String {
     if is_risky(&cell) { format!("'{cell}") } else { cell }
 }

@@ -102,6 +102,8 @@ fn a_change_is_marked_only_if_it_loses_something() {
         (&by_default("s"), &by_default("t"), "afresh"),
         ("limits: { a: { balance: x } }", "limits: { a: { balance: y } }", "afresh drops"),
         ("limits: { a: { balance: x } }", "limits: { b: { balance: x, formerly: a } }", ""),
+        ("", "history: { days: 7 }", "afresh"),
+        ("", "history: { days: 400 }", ""),
         ("endpoints: { e: /e }", "", "drops"),
         (plain, "descriptors: []", "afresh drops"),
         (&pattern(""), &pattern("share_threshold: true"), "afresh"),

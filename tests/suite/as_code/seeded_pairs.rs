@@ -13,6 +13,7 @@ domain: ‹api¦API¦shop›
 ‹¦help: a¦help: b›
 headers: ‹x-ratelimit¦[]¦[ietf]¦[ietf, x-ratelimit]›
 forward_auth: { attributes: ‹{}¦{ user: X-A }¦{ user: X-B }¦{ team: X-A }›, ‹¦hits: X-Cost› }
+history: ‹true¦false¦{ days: 7 }¦{ by: user }¦{ by: [user, team] }›
 unknown_keys: ‹anonymous¦default_tier›
 timezone: ‹UTC¦Asia/Tokyo›
 cycle_day: ‹1¦2›
