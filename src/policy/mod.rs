@@ -1,6 +1,6 @@
 //! Reads a policy, and holds it in a form that is quick to look up.
 //!
-//! YAML text comes in. What goes out is an immutable [`Domain`] for each document, or a list of
+//! YAML text comes in. What goes out is an immutable [`Domain`] for each name, or a list of
 //! [`Problems`], each with its file and line. A reload makes new domains and changes no old one.
 
 mod addresses;
@@ -12,6 +12,7 @@ mod domain;
 mod endpoints;
 pub mod files;
 mod history;
+mod inventory;
 mod key_hash;
 mod meter;
 mod names;
@@ -33,9 +34,11 @@ pub use self::{
     addresses::{Addresses, parse_network, unwrap_ipv4},
     changes::{PolicyChange, changes},
     condition::{Condition, Glob},
+    decimal::parse_metered,
     domain::{AccessList, ApiKey, Domain, ForwardAuth, HeaderFamily, Origin, Tenant},
     endpoints::Endpoints,
     history::{HistoryAttribute, HistorySettings},
+    inventory::{Inventory, Topic, quoted},
     key_hash::KeyHash,
     meter::{Meter, Price, PriceInput, Rounding},
     names::{Names, lowercase},
@@ -44,7 +47,7 @@ pub use self::{
     pairs::{parse_pairs, write_pairs},
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
-    rate::{parse_amount, parse_duration, parse_timeout},
+    rate::{parse_amount, parse_duration, parse_rate, parse_timeout},
     rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, NO_PRICE, Options, Rule, Shadow},
     selector::{PerValue, Selector, ValueForm},
     statuses::{ResponseStatus, Statuses},

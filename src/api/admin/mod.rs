@@ -46,7 +46,7 @@ use self::{
     request::{ApiError, ChangeQueryNames, QueryNames},
 };
 pub use self::{
-    doctor::PartHashes,
+    doctor::domain_hash,
     import::ImportProgress,
     state::Admin,
     tokens::{LocalToken, Tokens},

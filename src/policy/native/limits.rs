@@ -73,13 +73,14 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
             });
         }
         let clash = if !seen.insert(number) {
-            Some("is defined twice")
+            Some("is defined twice".into())
         } else if domain.shared.get(number).is_some() {
-            Some("is also a shared limit, which nothing overrides")
+            let place = entry.key.place_of(["shared", name]);
+            Some(format!("is also a shared limit{place}, which nothing overrides"))
         } else {
             let is_reserved = [DENIED, BLOCKED, CONFLICTING_IDENTITY].contains(&&*lowercase(name))
                 || name.eq_ignore_ascii_case(NO_PRICE) && !domain.meters.is_empty();
-            is_reserved.then_some("is a name that Weir uses itself")
+            is_reserved.then(|| "is a name that Weir uses itself".into())
         };
         if let Some(clash) = clash {
             return entry.key.reject(|| {

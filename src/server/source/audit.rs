@@ -1,6 +1,6 @@
 //! Puts reloads of the policy into the audit log, once however many replicas make them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::{
-    api::admin::PartHashes,
+    api::admin::domain_hash,
     compat::Policy,
     directory::{AuditEntry, Author, Directory, Facts},
     policy::{KeyHash, PolicyChange, Problem, Problems},
@@ -45,21 +45,15 @@ impl ReloadAuditor {
 
     /// Notes a reload in each domain that it has changed, or in all if it ends a failure.
     pub fn reloaded(&self, old: &Policy, new: &Policy, changes: &[PolicyChange], mends: bool) {
-        let mut versions = BTreeMap::<_, [PartHashes; 2]>::new();
-        for (place, policy) in [old, new].into_iter().enumerate() {
-            for domain in policy.domains() {
-                versions.entry(domain.name()).or_default()[place] = PartHashes::of(domain);
+        let mut changes = changes.iter().into_group_map_by(|change| &*change.domain);
+        let removed = old.domains().iter().filter(|domain| new.domain(domain.name()).is_none());
+        let versions = new.domains().iter().map(|domain| (domain.name(), Some(domain)));
+        for (name, domain) in versions.chain(removed.map(|domain| (domain.name(), None))) {
+            let changes = changes.remove(&**name).unwrap_or_default();
+            if mends || !changes.is_empty() {
+                let facts = changes.iter().map(|it| (it.subject.clone(), it.what.clone()));
+                self.send(name, "policy reload", facts.collect(), domain.map_or(0, domain_hash));
             }
-        }
-        let changes = changes.iter().into_group_map_by(|change| &*change.domain);
-        for (domain, [was, is]) in versions.iter().filter(|(_, [was, is])| was != is || mends) {
-            let changes = changes.get(&***domain).into_iter().flatten();
-            let mut facts = changes.map(|it| (it.subject.clone(), it.what.clone())).collect_vec();
-            // The changes tell of limits and of some settings, and name no other part.
-            let is_told = |part: &&str| *part == PartHashes::LIMITS && !facts.is_empty();
-            let parts = was.differences(is).filter(|part| !is_told(part)).collect_vec();
-            facts.splice(..0, parts.into_iter().map(|part| (part.into(), "changed".into())));
-            self.send(domain, "policy reload", facts, is.sum());
         }
     }
 

@@ -4,6 +4,7 @@ use std::fs;
 
 use itertools::Itertools;
 use rustix::process::Signal;
+use weir::policy::KeyHash;
 
 use super::replicas;
 use crate::{
@@ -43,13 +44,15 @@ async fn each_reload_of_a_fleet_is_audited_once(stores: Stores) {
         let mut facts = facts.map(|(name, fact)| format!("; {name}: {}", fact.as_str().unwrap()));
         format!("{}{}", entry["action"].as_str().unwrap(), facts.join(""))
     });
-    let changed = |from, to| {
+    let changed = |from, to, fate: &str| {
         format!(
-            "policy reload; API keys: changed; limit hour (api, limits): changed from {from} in any \
-             hour to {to} in any hour; tenants: changed"
+            "policy reload; API key {} (api): {fate} a key of tenant a; limit hour (api, limits): \
+             changed from {from} in any hour to {to} in any hour; tenant a (api): {fate} in no tier",
+            KeyHash::of(b"hush").short()
         )
     };
+    let (there, back) = (changed(5, 9, "added:"), changed(9, 5, "removed; it was"));
     let failed = "policy reload failed; weir.yaml:2: unknown unit `huor`";
-    assert_eq!(said.collect_vec(), [&changed(5, 9), failed, "policy reload", &changed(9, 5)]);
+    assert_eq!(said.collect_vec(), [&there, failed, "policy reload", &back]);
     assert_eq!(entries(" --domain other").len(), 2);
 }

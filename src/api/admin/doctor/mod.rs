@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-pub use self::fingerprint::PartHashes;
+pub use self::fingerprint::domain_hash;
 use self::{
     directory::DirectoryCheck,
     finding::{Finding, Severity},
