@@ -6,6 +6,7 @@
 
 pub mod activity;
 pub mod api;
+pub mod backup;
 pub mod cli;
 pub mod compat;
 pub mod counters;

@@ -13,6 +13,7 @@ mod redis;
 mod refusal_cache;
 mod script;
 mod table;
+mod transfer;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,6 +23,7 @@ pub use self::{
     embedded::{Embedded, Journal, OfflineCounters},
     plan::{Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Plan, Reading},
     redis::RedisCounters,
+    transfer::{CounterScan, StoredCounters},
 };
 use self::{
     queue::{Queue, Unanswered, Wait},
@@ -30,7 +32,7 @@ use self::{
 };
 use crate::{
     limit::Millis,
-    storage::{Clock, Key, StoreError, redis::AuxConnection},
+    storage::{Clock, Key, StoreError, redis::KeyScan},
 };
 
 const MAX_KEYS_BESIDE: usize = 1_000_000;
@@ -167,7 +169,13 @@ impl Store {
         let keys = match &self.inner.route {
             Route::Embedded(_, embedded) => embedded.keys_beside(key).await,
             Route::Redis(router) => {
-                AuxConnection::new(router.redis(), key).keys_under_tag(MAX_KEYS_BESIDE).await?
+                let (mut scan, mut keys) = (KeyScan::under_tag(router.redis(), key), Vec::new());
+                while keys.len() <= MAX_KEYS_BESIDE
+                    && let Some(page) = scan.next_keys("string").await?
+                {
+                    keys.extend(page);
+                }
+                keys
             }
         };
         let too_many =

@@ -32,6 +32,10 @@ impl Plan {
         !self.asks() || self.counters.iter().any(|counter| counter.extras().is_unconditional)
     }
 
+    pub(super) fn is_merge(&self) -> bool {
+        matches!(self.action, Action::Merge(_))
+    }
+
     /// Makes a plan that applies these counters, and has no idempotency key.
     pub fn applying(counters: Vec<Counter>) -> Self {
         Self { action: Action::Apply, counters, idempotency_key: None }
@@ -85,6 +89,8 @@ pub enum Action {
     Look,
     /// Undoes what was taken by the `Apply` that had this outcome.
     GiveBack(Box<Outcome>),
+    /// Merges this value from a backup into the key of the plan's one counter.
+    Merge(Arc<Vec<u8>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -53,6 +53,9 @@ impl Fullness {
     /// Passes each key of a plan to `visit`, with its fullness. A key that holds a receipt or an
     /// idempotency key counts as full as the counter that it goes with.
     pub fn of_keys(plan: &Plan, outcome: &Outcome, mut visit: impl FnMut(&Key, Self)) {
+        if plan.is_merge() {
+            return visit(&plan.counters[0].key, Self::UNKNOWN);
+        }
         let mut counters = plan.counters.iter().zip(&outcome.readings).peekable();
         let (mut retry_key, mut of_key) = (plan.retry_key(), Self::default());
         while let Some((counter, reading)) = counters.next() {
@@ -118,6 +121,11 @@ impl<Value: Default + HeapSize> Table<Value> {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Says whether a few more entries could make it drop others.
+    pub fn is_nearly_full(&self) -> bool {
+        self.bytes > self.max_bytes - self.max_bytes / 16
     }
 
     /// Returns the key's entry. That may have expired, if no sweep has reached it.

@@ -270,7 +270,7 @@ impl TenantIndexes {
     }
 
     /// Lists each domain's name, in lower case, with its index.
-    pub(super) fn all(&self) -> Vec<(Box<str>, Arc<TenantIndex>)> {
+    pub fn all(&self) -> Vec<(Box<str>, Arc<TenantIndex>)> {
         HashMap::clone(&self.by_domain.load()).into_iter().collect()
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// The number is the version of the stored format, which pack_record.lua describes.
-const PREFIX: &str = "weir:1:{";
+pub(super) const PREFIX: &str = "weir:1:{";
 /// 112 bits keep a client's key within Redis's 32-byte allocation.
 const HASH_BYTES: usize = 14;
 const HASH_CHARS: usize = 19;
@@ -45,6 +45,17 @@ impl Key {
     /// Makes a key again from what [`Self::as_bytes`] gave.
     pub fn from_bytes(name: &[u8]) -> Option<Self> {
         ArrayString::from(str::from_utf8(name).ok()?).ok().map(Self)
+    }
+
+    /// Says whether [`Self::new`] or [`Self::beside`] could have made a key that was read from
+    /// somewhere.
+    pub fn is_well_formed(&self) -> bool {
+        let is_hash = |text: &str| {
+            let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+            text.len() == HASH_CHARS && text.bytes().all(is_base64)
+        };
+        let hashes = self.0.strip_prefix(PREFIX).and_then(|rest| rest.split_once('}'));
+        hashes.is_some_and(|(tag, rest)| is_hash(tag) && (rest.is_empty() || is_hash(rest)))
     }
 
     pub fn as_bytes(&self) -> &[u8] {

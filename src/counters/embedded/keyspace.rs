@@ -98,9 +98,15 @@ impl Keyspace {
         }
     }
 
-    /// Passes the name of each key in one shard to `visit`.
-    pub fn each_name(&self, shard: usize, mut visit: impl FnMut(&[u8])) {
-        self.shards[shard].lock().table.iter().for_each(|(key, _)| visit(key));
+    /// Passes the name and the value of each key in one shard to `visit`.
+    pub fn each_key(&self, shard: usize, mut visit: impl FnMut(&[u8], &[u8])) {
+        self.shards[shard].lock().table.iter().for_each(|(key, it)| visit(key, &it.value.bytes));
+    }
+
+    /// Says whether the key is here already, or can be added without dropping another.
+    pub fn has_room_for(&self, key: &[u8]) -> bool {
+        let table = &self.shard_of(key).lock().table;
+        !table.is_nearly_full() || table.get(key).is_some()
     }
 
     pub fn save_changes(&self, shard: usize, to: &mut Vec<u8>) {

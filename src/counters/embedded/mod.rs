@@ -14,10 +14,10 @@ use std::{
     time::Duration,
 };
 
-pub use self::{journal::Journal, offline::OfflineCounters};
+pub use self::{journal::Journal, keyspace::SHARDS, offline::OfflineCounters};
 use self::{
     key_locks::KeyLocks,
-    keyspace::{Keyspace, SHARDS, Write},
+    keyspace::{Keyspace, Write},
 };
 use super::{
     Outcome, Plan,
@@ -64,10 +64,23 @@ impl Embedded {
         let mut keys = Vec::new();
         for shard in 0..SHARDS {
             let sibling = |name: &[u8]| key.sibling(str::from_utf8(name).ok()?);
-            self.keyspace().each_name(shard, |name| keys.extend(sibling(name)));
+            self.keyspace().each_key(shard, |name, _| keys.extend(sibling(name)));
             tokio::task::yield_now().await;
         }
         keys
+    }
+
+    /// Lists the keys of one shard, each with its value.
+    pub(super) fn keys_of_shard(&self, shard: usize) -> Vec<(Key, Vec<u8>)> {
+        let mut keys = Vec::new();
+        self.keyspace().each_key(shard, |name, value| {
+            keys.extend(Key::from_bytes(name).map(|key| (key, value.to_vec())));
+        });
+        keys
+    }
+
+    pub(super) fn has_room_for(&self, key: &Key) -> bool {
+        self.keyspace().has_room_for(key.as_bytes())
     }
 
     /// Opens one worker's queue, which a task on the current runtime serves.

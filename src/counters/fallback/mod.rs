@@ -113,6 +113,11 @@ impl Fallback {
         let losses = if self.redis.is_recovering() { losses } else { &[] };
         for job in jobs {
             let result = reply.next_outcome(&job.plan);
+            // A merge names no limits, without which a copy could not be put back.
+            if job.plan.is_merge() {
+                job.answer(result);
+                continue;
+            }
             if let Ok(outcome) = &result {
                 Fullness::of_keys(&job.plan, outcome, |key, fullness| {
                     let (value, micros) = (reply.value_of(key), reply.micros);

@@ -121,6 +121,7 @@ impl<'a> Packer<'a> {
             Action::Apply => (ActionCode::Apply, &[][..]),
             Action::Look => (ActionCode::Look, &[][..]),
             Action::GiveBack(outcome) => (ActionCode::GiveBack, &outcome.readings[..]),
+            Action::Merge(value) => return self.add_merge(self.packed.order[start].key, value),
         };
         let retry_key = self.number_of(plan.retry_key().as_ref());
         Entry { tag: Tag::Steps as u8, key: retry_key, argument: U48(0) }.put(&mut self.entries);
@@ -130,6 +131,12 @@ impl<'a> Packer<'a> {
             let key = self.packed.order[start + place].key;
             self.add_step(counter, key, charges.get(place), calendar_time);
         }
+    }
+
+    fn add_merge(&mut self, key: u16, value: &[u8]) {
+        let length = U48(value.len() as u64);
+        Entry { tag: Tag::Merge as u8, key, argument: length }.put(&mut self.entries);
+        self.entries.extend_from_slice(value);
     }
 
     /// A step that gives back has the `charge` that it undoes.

@@ -52,6 +52,9 @@ pub enum Tag {
     Steps,
     /// The calls after it are decided at the time in its `argument`, as when a log is replayed.
     Time,
+    /// A value from a backup follows, whose length is in its `argument`. It is merged into the key,
+    /// and answered as a plain call is.
+    Merge,
 }
 
 #[derive(Clone, Copy)]
@@ -243,6 +246,7 @@ pub fn names() -> Vec<(String, String)> {
         ("ENTRY.LAST_KEY", f64::from(Tag::LastKey as u8)),
         ("ENTRY.STEPS", f64::from(Tag::Steps as u8)),
         ("ENTRY.TIME", f64::from(Tag::Time as u8)),
+        ("ENTRY.MERGE", f64::from(Tag::Merge as u8)),
         ("KIND.WINDOW", kind(Kind::SlidingWindow)),
         ("KIND.BUCKET", kind(Kind::TokenBucket { burst: 0 })),
         ("KIND.QUOTA", kind(Kind::Quota)),

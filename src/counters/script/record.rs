@@ -31,6 +31,16 @@ impl<'a> Record<'a> {
         std::iter::from_fn(move || Self::read(&mut value))
     }
 
+    /// Says whether the bytes are whole records from their start to their end.
+    pub fn fill(mut value: &'a [u8]) -> bool {
+        while let [2 | 4 | 7, ..] = value {
+            if Self::read(&mut value).is_none_or(|record| record.used == 0) {
+                return false;
+            }
+        }
+        value.is_empty()
+    }
+
     /// Takes the record that the bytes begin with.
     fn read(value: &mut &'a [u8]) -> Option<Self> {
         let width = usize::from(*value.split_off_first()?).min(AMOUNT_BYTES);

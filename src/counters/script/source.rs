@@ -30,6 +30,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "pace",
     "fair",
     "late",
+    "merge",
     "long_division",
 ];
 

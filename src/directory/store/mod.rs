@@ -9,7 +9,7 @@ mod types;
 
 use std::path::{Path, PathBuf};
 
-pub use self::types::{Commit, INDEXED_AUDIT_ENTRIES, RecordWrite, StoreUpdates, StoredAuditEntry};
+pub use self::types::{Commit, INDEXED_AUDIT_ENTRIES, MAX_AUDIT_ENTRIES, RecordWrite, StoreUpdates, StoredAuditEntry};
 use self::{redis::RedisStore, sqlite::SqliteStore};
 use crate::storage::{Redis, StoreError};
 
@@ -63,6 +63,21 @@ impl DirectoryStore {
         match self {
             Self::Embedded(store) => store.commit(writes.to_vec(), audit.to_vec()).await,
             Self::Redis(store) => store.commit(writes, audit).await,
+        }
+    }
+
+    /// Takes the `newest` entries off a domain's audit log, where they come newest first, and adds
+    /// the `new` ones. Nothing is written unless those still are the newest.
+    pub async fn replace_audit(
+        &mut self,
+        domain: &str,
+        newest: &[StoredAuditEntry],
+        new: &[StoredAuditEntry],
+    ) -> Result<Commit, StoreError> {
+        match self {
+            _ if newest.is_empty() => self.commit(&[], new).await,
+            Self::Embedded(store) => store.replace_audit(domain, newest.len(), new.to_vec()).await,
+            Self::Redis(store) => store.replace_audit(domain, newest, new).await,
         }
     }
 

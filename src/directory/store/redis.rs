@@ -200,6 +200,29 @@ impl RedisStore {
         }
     }
 
+    pub async fn replace_audit(
+        &mut self,
+        domain: &str,
+        newest: &[StoredAuditEntry],
+        new: &[StoredAuditEntry],
+    ) -> Result<Commit, StoreError> {
+        let (all, count) = (self.audit_key(domain, None), newest.len() as isize);
+        let (mut read, mut write) = (pipe(), pipe());
+        read.cmd("WATCH").arg(&all).ignore().lrange(&all, 0, count - 1);
+        let (found,): (Vec<String>,) = self.connection.ask(&read).await?;
+        if !found.iter().eq(newest.iter().map(|entry| &entry.text)) {
+            self.connection.go_on::<()>(pipe().cmd("UNWATCH")).await?;
+            return Ok(Commit::Outdated);
+        }
+        write.atomic().ltrim(&all, count, -1);
+        for entry in newest {
+            write.ltrim(self.audit_key(domain, Some(&entry.subject)), 1, -1);
+        }
+        self.add_audit(&mut write, new);
+        let done: Option<Vec<Value>> = self.connection.go_on(&write).await?;
+        Ok(if done.is_some() { Commit::Done } else { Commit::Outdated })
+    }
+
     pub async fn read_audit(
         &mut self,
         domain: &str,

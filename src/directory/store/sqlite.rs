@@ -58,18 +58,25 @@ impl SqliteStore {
                     put.execute((name, value))?;
                 }
             }
-            for StoredAuditEntry { domain, subject, text } in &audit {
-                let number: i64 = connection.query_one(
-                    "INSERT INTO notes SELECT ?1, 1 + ifnull(max(number), 0), ?2, ?3 FROM notes \
-                     WHERE domain = ?1 RETURNING number",
-                    (domain, subject, text),
-                    |row| row.get(0),
-                )?;
-                let dropped = (domain, number - MAX_AUDIT_ENTRIES as i64);
-                connection
-                    .execute("DELETE FROM notes WHERE domain = ? AND number <= ?", dropped)?;
-            }
-            Ok(Commit::Done)
+            add_audit(connection, &audit).map(|()| Commit::Done)
+        };
+        self.0.run(write).await
+    }
+
+    pub async fn replace_audit(
+        &self,
+        domain: &str,
+        count: usize,
+        new: Vec<StoredAuditEntry>,
+    ) -> Result<Commit, StoreError> {
+        let domain = domain.to_owned();
+        let write = move |connection: &rusqlite::Connection| {
+            connection.execute(
+                "DELETE FROM notes WHERE domain = ?1 \
+                 AND number > (SELECT max(number) FROM notes WHERE domain = ?1) - ?2",
+                (domain, count as i64),
+            )?;
+            add_audit(connection, &new).map(|()| Commit::Done)
         };
         self.0.run(write).await
     }
@@ -91,4 +98,17 @@ impl SqliteStore {
         };
         self.0.run(read).await
     }
+}
+
+fn add_audit(connection: &rusqlite::Connection, audit: &[StoredAuditEntry]) -> rusqlite::Result<()> {
+    let mut add = connection.prepare_cached(
+        "INSERT INTO notes SELECT ?1, 1 + ifnull(max(number), 0), ?2, ?3 FROM notes \
+         WHERE domain = ?1 RETURNING number",
+    )?;
+    let mut trim = connection.prepare_cached("DELETE FROM notes WHERE domain = ? AND number <= ?")?;
+    for StoredAuditEntry { domain, subject, text } in audit {
+        let number: i64 = add.query_one((domain, subject, text), |row| row.get(0))?;
+        trim.execute((domain, number - MAX_AUDIT_ENTRIES as i64))?;
+    }
+    Ok(())
 }

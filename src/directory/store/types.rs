@@ -1,7 +1,7 @@
 //! Defines what both kinds of store take and give, and the bounds that they share.
 
 /// A domain's audit log keeps this many entries, and drops older ones.
-pub(super) const MAX_AUDIT_ENTRIES: usize = 100_000;
+pub const MAX_AUDIT_ENTRIES: usize = 100_000;
 /// In any store, this many of a subject's latest audit entries can be read by that subject.
 pub const INDEXED_AUDIT_ENTRIES: usize = 100;
 pub(super) const RECORDS_PER_PAGE: usize = 2_000;

@@ -9,8 +9,6 @@ use crate::storage::{Key, StoreError};
 
 /// This is long enough for a page of a large directory, or for a wait for a replica.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Each step of a search looks at so many keys.
-const KEYS_PER_SCAN: usize = 2_000;
 
 /// A connection to whichever node has the keys of one hash tag.
 pub struct AuxConnection {
@@ -56,22 +54,5 @@ impl AuxConnection {
             self.open = Some((node, connection));
         }
         self.go_on(commands).await
-    }
-
-    /// Lists the keys under the tag, and stops once it has found more than `most`.
-    pub async fn keys_under_tag(&mut self, most: usize) -> Result<Vec<Key>, StoreError> {
-        let (pattern, mut cursor, mut keys) =
-            (format!("*{}*", self.tag.as_str()), 0_u64, Vec::new());
-        loop {
-            let mut scan = redis::pipe();
-            scan.cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(KEYS_PER_SCAN);
-            let ((next, names),): ((u64, Vec<String>),) = self.ask(&scan).await?;
-            let ours = names.iter().filter_map(|name| name.strip_prefix(&self.redis.0.key_prefix));
-            keys.extend(ours.filter_map(|name| self.tag.sibling(name)));
-            if next == 0 || keys.len() > most {
-                return Ok(keys);
-            }
-            cursor = next;
-        }
     }
 }

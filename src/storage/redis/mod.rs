@@ -7,6 +7,7 @@ mod discovery;
 mod inspection;
 mod losses;
 mod monitor;
+mod scan;
 mod seeds;
 mod sentinel;
 mod server_time;
@@ -33,6 +34,7 @@ pub use self::{
     discovery::RedisSetupError,
     inspection::{Inspector, NodeFacts, Persistence},
     losses::Loss,
+    scan::KeyScan,
     server_time::ServerTime,
     settings::RedisSettings,
 };

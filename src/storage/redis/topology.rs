@@ -17,7 +17,7 @@ use crate::{
 pub type Slots = RangeInclusive<u16>;
 
 /// Which node serves which slots.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Layout {
     /// Each range of slots with its node, sorted.
     ranges: Vec<(Slots, Address)>,

@@ -12,7 +12,7 @@
 local batch, first_entry, loaded, now, micros, has_one_clock = ...
 local read, byte, sub = struct.unpack, string.byte, string.sub
 local pack_record = load_module("pack_record")
-local find_record, decide_call
+local find_record, decide_call, merge_value
 
 -- These are by key: its new value, when it must now expire if that is later than before, and
 -- whether it has records that were not read.
@@ -107,6 +107,11 @@ while at < #batch do
   local tag, key, argument, after = read(LAYOUT.ENTRY, batch, at)
   if tag == ENTRY.TIME then
     now = argument
+  elseif tag == ENTRY.MERGE then
+    merge_value = merge_value or load_module("merge", batch, loaded, changed, expiries, partly_read)
+    replied = replied + 1
+    reply[replied] = merge_value(key, after, after + argument, now)
+    after = after + argument
   else
     local replied_before = replied
     after = tag ~= ENTRY.STEPS and charge_plain_call(tag, key, argument, after)

@@ -1,0 +1,97 @@
+//! Reads all counters of a store for a backup, and merges them into another store. Their keys and
+//! values are the same in every store, so neither step needs the policy.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Counter, Op, Plan, Route, Store, embedded::SHARDS, script::Record};
+use crate::{
+    limit::{CounterId, Kind, Limit, Period, Rate},
+    storage::{Key, StoreError, redis::KeyScan, system_time},
+};
+
+/// So many keys keep Redis from deciding calls for about a millisecond.
+const KEYS_AT_ONCE: usize = 128;
+
+/// A key of counters, with its value as pack_record.lua describes it.
+#[derive(Serialize, Deserialize)]
+pub struct StoredCounters {
+    key: Key,
+    value: Vec<u8>,
+}
+
+impl StoredCounters {
+    /// Tells counters from all else that Weir keeps in Redis, none of which is a run of records.
+    fn is_well_formed(&self) -> bool {
+        self.key.is_well_formed() && Record::fill(&self.value)
+    }
+
+    fn into_plan(self) -> Plan {
+        // A plan finds its node and its lock by a counter. The script gets only that counter's key.
+        let limit = Limit { kind: Kind::Quota, rate: Rate { count: 0, period: Period::Fixed(1) } };
+        let counter = Counter::new(self.key, CounterId([0; 5]), limit, Op::Check, 0);
+        Plan { action: Action::Merge(self.value.into()), ..Plan::applying(vec![counter]) }
+    }
+}
+
+/// Goes through all counters of a store, a page at a time. A key that exists all the while comes at
+/// least once.
+pub struct CounterScan<'a>(Pages<'a>);
+
+enum Pages<'a> {
+    Embedded { store: &'a super::Embedded, shards: std::ops::Range<usize> },
+    Redis(KeyScan),
+}
+
+impl CounterScan<'_> {
+    pub async fn next_page(&mut self) -> Result<Option<Vec<StoredCounters>>, StoreError> {
+        let (page, now) = match &mut self.0 {
+            Pages::Embedded { store, shards } => {
+                tokio::task::yield_now().await;
+                (shards.next().map(|shard| store.keys_of_shard(shard)), system_time())
+            }
+            Pages::Redis(scan) => (scan.next_strings().await?, scan.store_time()),
+        };
+        Ok(page.map(|page| {
+            let all = page.into_iter().map(|(key, value)| StoredCounters { key, value });
+            all.filter(|it| it.is_well_formed() && Record::last_end(&it.value) > now).collect()
+        }))
+    }
+}
+
+impl Store {
+    pub fn scan(&self) -> Result<CounterScan<'_>, StoreError> {
+        Ok(CounterScan(match &self.inner.route {
+            Route::Embedded(_, store) => Pages::Embedded { store, shards: 0..SHARDS },
+            Route::Redis(router) => Pages::Redis(KeyScan::of_all(router.redis())?),
+        }))
+    }
+
+    /// Raises each counter to what its copy has used, as merge.lua describes. It is safe to repeat.
+    pub async fn merge(&self, copies: Vec<StoredCounters>) -> Result<(), StoreError> {
+        if !copies.iter().all(StoredCounters::is_well_formed) {
+            return Err(StoreError::failed("the backup has a malformed counter"));
+        }
+        let plans: Vec<_> = copies.into_iter().map(|it| Arc::new(it.into_plan())).collect();
+        for plans in plans.chunks(KEYS_AT_ONCE) {
+            let results = join_all(plans.iter().map(|plan| self.merge_key(plan))).await;
+            results.into_iter().collect::<Result<(), _>>()?;
+        }
+        Ok(())
+    }
+
+    async fn merge_key(&self, plan: &Arc<Plan>) -> Result<(), StoreError> {
+        let outcome = match &self.inner.route {
+            // A full store would drop other counters to make room.
+            Route::Embedded(_, store) if !store.has_room_for(&plan.counters[0].key) => {
+                let cause = "the counters do not fit in memory; give `weir serve` more with --max-memory";
+                return Err(StoreError::failed(cause));
+            }
+            Route::Embedded(queue, _) => queue.run(plan, None, None).await,
+            Route::Redis(router) => router.run(plan, None, router.longest_wait()).await,
+        };
+        outcome.map(drop).map_err(|unanswered| unanswered.error)
+    }
+}
