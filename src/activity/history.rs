@@ -12,7 +12,7 @@ use serde::{
 use tokio::sync::Mutex;
 
 use super::{
-    Activity, Leaderboards, Scores, TopList, Update,
+    Activity, BoardCopy, BoardScan, Leaderboards, Scores, TopList, Update,
     backlog::ScoreBacklog,
     buffer::ActivityReport,
     samples::{Sample, SampleKind},
@@ -169,6 +169,15 @@ impl History {
             samples.take().into_iter().for_each(|sample| backlog.add(update_of(kind, sample)));
         }
         backlog.write(&mut *self.leaderboards.lock().await).await
+    }
+
+    pub async fn scan_boards(&self) -> BoardScan {
+        self.leaderboards.lock().await.scan()
+    }
+
+    /// Merges the boards of a backup into the store's.
+    pub async fn merge_boards(&self, boards: Vec<BoardCopy>) -> Result<(), StoreError> {
+        self.leaderboards.lock().await.merge(boards).await
     }
 
     /// Reads the samples of a client's refused calls that are no older than `age`, newest first,

@@ -5,6 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use redis::pipe;
 
+use super::transfer::adopt_restored_rows;
 use crate::{
     limit::Millis,
     storage::{
@@ -15,6 +16,8 @@ use crate::{
     },
 };
 
+/// In Redis, all boards lie under the hash tag of this name.
+pub(super) const TAG: &str = "activity";
 /// A board may grow to the second size before it is cut to the first, so that a newcomer has time
 /// to rise.
 const KEPT_ROWS: usize = 1_000;
@@ -58,7 +61,7 @@ impl Leaderboards {
     }
 
     pub fn in_redis(redis: &Redis) -> Self {
-        let connection = Box::new(AuxConnection::new(redis, Key::new(["activity"])));
+        let connection = Box::new(AuxConnection::new(redis, Key::new([TAG])));
         Self::Redis {
             receipt: connection.hashed_key(["receipt", &crate::id::random_id()]),
             connection,
@@ -140,6 +143,7 @@ fn add_to_file(connection: &rusqlite::Connection, updates: Vec<Update>) -> rusql
          ON CONFLICT DO UPDATE SET score = iif(?5, max(score, ?3), score + ?3), expires = ?4",
     )?;
     for Update { board, scores, keeps_highest, expires } in updates {
+        adopt_restored_rows(connection, &board)?;
         for (name, score) in scores {
             add.execute((&board, name, score as i64, expires as i64, keeps_highest))?;
         }
@@ -165,6 +169,7 @@ fn read_from_file(
     )?;
     let mut scores = Scores::new();
     for board in leaderboards {
+        adopt_restored_rows(connection, board)?;
         let limit = most.min(MAX_ROWS) as i64;
         for row in query
             .query_map((board, limit), |row| Ok((row.get(0)?, row.get::<_, i64>(1)? as u64)))?

@@ -9,9 +9,11 @@ pub mod history;
 mod leaderboards;
 pub mod samples;
 mod score_table;
+mod transfer;
 
 pub use self::{
     buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},
     leaderboards::{Leaderboards, Scores, Update},
     score_table::ScoreTable,
+    transfer::{BoardCopy, BoardScan},
 };

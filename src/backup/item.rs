@@ -11,7 +11,7 @@ use crate::{
     counters::StoredCounters,
     directory::RecordCopy,
     usage::{Day, UsageRow},
-    webhooks::{NotifiedTopic, WaitingWebhook},
+    webhooks::{NotifiedTopic, Message},
 };
 
 /// One thing in a backup. The variants' order and fields are part of the file's format.
@@ -29,7 +29,7 @@ pub enum Item {
     UsageRows { domain: String, day: Day, rows: Vec<UsageRow> },
     Board(BoardCopy),
     Topic(NotifiedTopic),
-    Webhook(WaitingWebhook),
+    Webhook(Message),
 }
 
 /// How much of each kind a backup holds.

@@ -11,7 +11,7 @@ use crate::{
     directory::{AuditEntry, Author, ChangeError, MergedRecords, RecordCopy},
     policy::Domain,
     usage::{Day, UsageRow},
-    webhooks::{NotifiedTopic, WaitingWebhook},
+    webhooks::{NotifiedTopic, Message},
 };
 
 /// The items of one block, by the part of the store that takes them.
@@ -19,7 +19,7 @@ use crate::{
 struct SortedItems {
     made: Option<Timestamp>,
     topics: Vec<NotifiedTopic>,
-    webhooks: Vec<WaitingWebhook>,
+    webhooks: Vec<Message>,
     counters: Vec<StoredCounters>,
     records: Vec<RecordCopy>,
     audit_logs: BTreeMap<String, Vec<String>>,

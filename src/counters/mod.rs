@@ -169,9 +169,10 @@ impl Store {
         let keys = match &self.inner.route {
             Route::Embedded(_, embedded) => embedded.keys_beside(key).await,
             Route::Redis(router) => {
-                let (mut scan, mut keys) = (KeyScan::under_tag(router.redis(), key), Vec::new());
+                let mut scan = KeyScan::under_tag(router.redis(), key, "string");
+                let mut keys = Vec::new();
                 while keys.len() <= MAX_KEYS_BESIDE
-                    && let Some(page) = scan.next_keys("string").await?
+                    && let Some(page) = scan.next_keys(usize::MAX).await?
                 {
                     keys.extend(page);
                 }

@@ -1,15 +1,15 @@
 //! Reads all counters of a store for a backup, and merges them into another store. Their keys and
 //! values are the same in every store, so neither step needs the policy.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Counter, Op, Plan, Route, Store, embedded::SHARDS, script::Record};
+use super::{Action, Counter, Embedded, Op, Plan, Route, Store, embedded::SHARDS, script::Record};
 use crate::{
     limit::{CounterId, Kind, Limit, Period, Rate},
-    storage::{Key, StoreError, redis::KeyScan, system_time},
+    storage::{Key, StoreError, redis::KeyScan},
 };
 
 /// So many keys keep Redis from deciding calls for about a millisecond.
@@ -41,22 +41,22 @@ impl StoredCounters {
 pub struct CounterScan<'a>(Pages<'a>);
 
 enum Pages<'a> {
-    Embedded { store: &'a super::Embedded, shards: std::ops::Range<usize> },
+    Embedded { store: &'a Embedded, shards: Range<usize> },
     Redis(KeyScan),
 }
 
 impl CounterScan<'_> {
     pub async fn next_page(&mut self) -> Result<Option<Vec<StoredCounters>>, StoreError> {
-        let (page, now) = match &mut self.0 {
+        let page = match &mut self.0 {
             Pages::Embedded { store, shards } => {
                 tokio::task::yield_now().await;
-                (shards.next().map(|shard| store.keys_of_shard(shard)), system_time())
+                shards.next().map(|shard| store.keys_of_shard(shard))
             }
-            Pages::Redis(scan) => (scan.next_strings().await?, scan.store_time()),
+            Pages::Redis(scan) => scan.next_strings().await?,
         };
         Ok(page.map(|page| {
             let all = page.into_iter().map(|(key, value)| StoredCounters { key, value });
-            all.filter(|it| it.is_well_formed() && Record::last_end(&it.value) > now).collect()
+            all.filter(StoredCounters::is_well_formed).collect()
         }))
     }
 }
@@ -65,7 +65,7 @@ impl Store {
     pub fn scan(&self) -> Result<CounterScan<'_>, StoreError> {
         Ok(CounterScan(match &self.inner.route {
             Route::Embedded(_, store) => Pages::Embedded { store, shards: 0..SHARDS },
-            Route::Redis(router) => Pages::Redis(KeyScan::of_all(router.redis())?),
+            Route::Redis(router) => Pages::Redis(KeyScan::of_all(router.redis(), "string")?),
         }))
     }
 

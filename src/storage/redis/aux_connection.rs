@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection};
 
-use super::{Redis, dial::Address, failure};
+use super::{KeyScan, Redis, dial::Address, failure};
 use crate::storage::{Key, StoreError};
 
 /// This is long enough for a page of a large directory, or for a wait for a replica.
@@ -29,7 +29,17 @@ impl AuxConnection {
 
     /// Does what [`Self::key`] does, for parts that hold users' text.
     pub fn hashed_key<'a>(&self, parts: impl IntoIterator<Item = &'a str>) -> String {
-        [&self.redis.0.key_prefix, self.tag.beside(parts).as_str()].concat()
+        self.whole_name(&self.tag.beside(parts))
+    }
+
+    /// Returns a key's name with the user's prefix.
+    pub fn whole_name(&self, key: &Key) -> String {
+        [&self.redis.0.key_prefix, key.as_str()].concat()
+    }
+
+    /// Begins a search for the keys of one Redis type that [`Self::hashed_key`] has named.
+    pub fn scan(&self, redis_type: &'static str) -> KeyScan {
+        KeyScan::under_tag(&self.redis, self.tag, redis_type)
     }
 
     /// Sends commands on the connection that the last ones used, as a transaction needs. Fails if
