@@ -19,6 +19,16 @@ export const number = new Intl.NumberFormat(LOCALE).format;
 export const compact = new Intl.NumberFormat(LOCALE, { notation: "compact", maximumSignificantDigits: 3 }).format;
 
 /**
+ * Returns a function that writes whole units of a meter, as in "1,200" or "$12.50".
+ * @param {{ symbol: string, decimals: number }} notation
+ */
+export function amountFormat({ symbol, decimals }) {
+  const { format } = new Intl.NumberFormat(LOCALE, { minimumFractionDigits: symbol ? Math.min(2, decimals) : 0, maximumFractionDigits: decimals });
+  const gap = /\p{L}$/u.test(symbol) ? " " : "";
+  return (/** @type {number} */ amount) => `${amount < 0 ? "-" : ""}${symbol}${gap}${format(Math.abs(amount))}`;
+}
+
+/**
  * Writes a share as a percentage. It never rounds a few to none, or nearly all to all.
  * @param {number} part @param {number} whole
  */

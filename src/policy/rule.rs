@@ -4,13 +4,14 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use itertools::Itertools;
 
-use super::{Condition, HeaderFamily, NetworkSize, Statuses};
-use crate::limit::{CounterId, Kind, Limit, OnStoreFailure, Period};
+use super::{Condition, HeaderFamily, Mistake, NetworkSize, Statuses, decimal::parse_metered};
+use crate::limit::{CounterId, Kind, Limit, Notation, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
 pub const BLOCKED: &str = "block";
 pub const CONFLICTING_IDENTITY: &str = "conflicting-identity";
+pub const NO_PRICE: &str = "no-price";
 
 /// A limit as one layer of the policy states it.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +47,10 @@ pub struct Options {
     pub costs: Arc<[Factor]>,
     /// The name of what is counted, in lower case. With None, requests are counted.
     pub meter: Option<Arc<str>>,
+    /// How the amounts of that meter are written.
+    pub notation: Notation,
+    /// The limit refuses nothing, and what goes over it is overage.
+    pub soft: bool,
     /// Only responses with these statuses count. With None, every request does.
     pub statuses: Option<Statuses>,
     /// How long each of a client's offences in turn keeps it out.
@@ -59,6 +64,11 @@ pub struct Options {
 }
 
 impl Options {
+    /// Reads an amount of what is counted, such as `10k` or `$12.50`.
+    pub fn parse_amount(&self, text: &str) -> Result<u64, Mistake> {
+        parse_metered(text, self.meter.as_deref().unwrap_or_default(), &self.notation)
+    }
+
     /// Says whether `match`, `except` or `per` has this attribute.
     pub(super) fn names_attribute(&self, name: &str) -> bool {
         let conditions = self.matches.iter().chain(&*self.excepts).map(|it| &it.attribute);
@@ -118,6 +128,16 @@ impl fmt::Display for Shadow {
 }
 
 impl Rule {
+    /// Writes an amount of what the rule counts, as in `60` or `$12.50`.
+    pub fn show(&self, amount: u64) -> String {
+        self.options.notation.show(amount)
+    }
+
+    /// Words the rule's kind and size, without its options.
+    pub fn describe_limit(&self) -> String {
+        self.limit.describe(self.options.meter.as_deref(), &self.options.notation)
+    }
+
     /// Says whether a request holds something under this rule until its lease is released.
     pub fn needs_lease(&self) -> bool {
         self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
@@ -158,7 +178,9 @@ impl fmt::Display for Rule {
             excepts,
             per,
             costs,
-            meter,
+            meter: _,
+            notation: _,
+            soft,
             cooldowns,
             fair,
             weights,
@@ -167,7 +189,7 @@ impl fmt::Display for Rule {
             headers,
             message: _,
         } = &self.options;
-        f.write_str(&self.limit.describe(meter.as_deref()))?;
+        f.write_str(&self.describe_limit())?;
         if !per.is_empty() {
             let words = |name: &str| NetworkSize::of(name).map_or(name.into(), |it| it.to_string());
             write!(f, " for each {}", per.iter().map(|name| words(name)).format(" and "))?;
@@ -189,6 +211,9 @@ impl fmt::Display for Rule {
                 format!("{name} gets {factor} share{}", if *factor == 1 { "" } else { "s" })
             });
             write!(f, ", where a client of {}", shares.format(" and one of "))?;
+        }
+        if *soft {
+            f.write_str(", beyond which calls pass as overage")?;
         }
         if !cooldowns.is_empty() {
             let lengths = cooldowns.iter().map(|length| length.with_count());
