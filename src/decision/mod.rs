@@ -10,11 +10,13 @@ mod answer;
 mod balances;
 mod call;
 mod credential;
+mod evidence;
 mod explain;
 mod flaws;
 mod forecast;
 pub mod headers;
 mod inspect;
+mod notify;
 pub mod offline;
 mod overload;
 mod pacing;
@@ -52,6 +54,7 @@ use crate::{
     policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
+    webhooks::Crossings,
     usage::UsageBuffer,
 };
 
@@ -78,13 +81,14 @@ pub struct Limiter {
     pub store: Store,
     waiting_room: WaitingRoom,
     overload: Overload,
+    crossings: Option<Arc<Crossings>>,
     usage: Option<Arc<UsageBuffer>>,
 }
 
 impl Limiter {
     pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { metrics, indexes, store, waiting_room, overload, usage: None }
+        Self { metrics, indexes, store, waiting_room, overload, crossings: None, usage: None }
     }
 
     /// Bounds the calls that wait for the store at once.
@@ -156,6 +160,7 @@ impl Limiter {
             }
             decision.limits.extend(states(&rules, &outcome));
         }
+        self.notify(&subject, call, &decision);
         self.add_to_history(&subject, call, &decision);
         match decision.intent(call) {
             Intent::Ask(_) if !call.dry_run => {

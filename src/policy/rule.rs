@@ -55,6 +55,8 @@ pub struct Options {
     pub statuses: Option<Statuses>,
     /// How long each of a client's offences in turn keeps it out.
     pub cooldowns: Arc<[Period]>,
+    /// A webhook is sent at each of these percentages of the size, which are in rising order.
+    pub notify: Arc<[u16]>,
     pub fair: bool,
     /// The shares of a fair pool that a client of a tier gets, sorted by the tier's number.
     pub weights: Arc<[Factor]>,
@@ -138,6 +140,11 @@ impl Rule {
         self.limit.describe(self.options.meter.as_deref(), &self.options.notation)
     }
 
+    /// Gives the percentages of the size at which a webhook is sent.
+    pub fn thresholds(&self) -> &[u16] {
+        if self.limit.is_balance() { &[100] } else { &self.options.notify }
+    }
+
     /// Says whether a request holds something under this rule until its lease is released.
     pub fn needs_lease(&self) -> bool {
         self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
@@ -182,6 +189,7 @@ impl fmt::Display for Rule {
             notation: _,
             soft,
             cooldowns,
+            notify,
             fair,
             weights,
             shadow,
@@ -218,6 +226,9 @@ impl fmt::Display for Rule {
         if !cooldowns.is_empty() {
             let lengths = cooldowns.iter().map(|length| length.with_count());
             write!(f, ", with a cooldown of {}", lengths.format(", then "))?;
+        }
+        if !notify.is_empty() {
+            write!(f, ", notifying at {}%", notify.iter().format("% and "))?;
         }
         match headers.as_deref() {
             None => {}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{connection::ServiceArgs, usage::UsageArgs};
+use super::{connection::ServiceArgs, refusals::RefusalsArgs, usage::UsageArgs};
 use crate::activity::{TopList, history::Window};
 
 #[derive(Subcommand)]
@@ -44,6 +44,12 @@ Examples:
     Reset(WithService<ResetArgs>),
     /// List who is refused most, or is near a limit
     Top(WithService<TopArgs>),
+    /// List a client's refused calls of the last week
+    #[command(after_help = "\
+Examples:
+  weir refusals acme --from yesterday --to yesterday
+  weir refusals 203.0.113.7 --from 2h")]
+    Refusals(WithService<RefusalsArgs>),
     /// Export what tenants have used on each day
     #[command(after_help = "\
 Examples:

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 25] = [
+const KEYS: [&str; 26] = [
     "rate",
     "quota",
     "pace",
@@ -36,6 +36,7 @@ const KEYS: [&str; 25] = [
     "soft",
     "count",
     "cooldown",
+    "notify",
     "fair",
     "weight",
     "shadow",
@@ -88,6 +89,7 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
         if let Some(meter) = &rule.options.meter {
             domain.meter_names.add(meter);
         }
+        domain.has_thresholds |= !rule.options.notify.is_empty();
         Some(rule)
     });
     Layer::new(rules.collect())
