@@ -22,5 +22,5 @@ pub mod server;
 pub mod storage;
 pub mod telemetry;
 pub mod tls;
-pub mod webhooks;
 pub mod usage;
+pub mod webhooks;

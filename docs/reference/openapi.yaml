@@ -302,6 +302,34 @@ paths:
         "200": { description: OK, content: { text/csv: {}, application/jsonl: {} } }
         default: { $ref: "#/components/responses/Error" }
 
+  /backup:
+    get:
+      summary: A backup of all that is stored, for all domains. It needs a full token that is not narrowed to a domain
+      responses:
+        "200":
+          description: The file. If the store fails meanwhile, it ends early. `weir backup` checks that it is whole.
+          content: { application/octet-stream: {} }
+        default: { $ref: "#/components/responses/Error" }
+
+  /restore:
+    post:
+      summary: Merge a backup of up to 64 MiB into the store. It is safe to repeat, and a damaged file changes nothing
+      description: It needs a full token that is not narrowed to a domain. `weir restore` takes a file of any size.
+      parameters: [$ref: "#/components/parameters/reason"]
+      requestBody: { required: true, content: { application/octet-stream: {} } }
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  changed_records: { type: integer }
+                  newer_records: { type: integer, description: "Left out, because the store has a newer version that differs" }
+                  newer_subjects: { type: array, items: { type: string }, description: The first ten of those }
+        default: { $ref: "#/components/responses/Error" }
+
   /openapi.yaml:
     get:
       summary: This file

@@ -61,9 +61,10 @@ impl BoardScan {
                 Ok(Some(boards.into_iter().map(|(_, board)| board).collect()))
             }
             Self::Redis(scan) => {
-                let page = scan.next_expiring::<Vec<(String, f64)>>(BOARDS_AT_ONCE, |read, name| {
-                    read.zrevrange_withscores(name, 0, -1)
-                });
+                let page = scan
+                    .next_expiring::<Vec<(String, f64)>>(BOARDS_AT_ONCE, |read, name| {
+                        read.zrevrange_withscores(name, 0, -1)
+                    });
                 let Some(page) = page.await? else { return Ok(None) };
                 let boards = page.into_iter().map(|(key, rows, expires)| {
                     let scores = rows.into_iter().map(|(name, score)| (name, score as u64));
@@ -114,7 +115,9 @@ impl Leaderboards {
         let now = system_time();
         boards.retain(|board| board.expires > now);
         let connection = match self {
-            Self::Embedded(database) => return database.run(|it| merge_into_file(it, boards)).await,
+            Self::Embedded(database) => {
+                return database.run(|it| merge_into_file(it, boards)).await;
+            }
             Self::Redis { connection, .. } => connection,
         };
         for boards in boards.chunks(BOARDS_AT_ONCE) {

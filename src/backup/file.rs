@@ -157,23 +157,3 @@ impl<R: Read> BackupReader<R> {
         Ok(bytes)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::backup::BackupContents;
-
-    #[test]
-    fn any_changed_missing_or_extra_byte_is_noticed() {
-        let mut block = OpenBlock::default();
-        block.push(&Item::Start { made: jiff::Timestamp::UNIX_EPOCH });
-        let file = block.compress().to_file();
-        let is_sound = |file: &[u8]| BackupContents::of(file).is_ok();
-        assert!(is_sound(&file) && !is_sound(&[&file[..], b"\n"].concat()));
-        for place in 0..file.len() {
-            let mut changed = file.clone();
-            changed[place] ^= 1;
-            assert!(!is_sound(&changed) && !is_sound(&file[..place]), "at byte {place}");
-        }
-    }
-}

@@ -11,22 +11,31 @@ use crate::{
     counters::StoredCounters,
     directory::RecordCopy,
     usage::{Day, UsageRow},
-    webhooks::{NotifiedTopic, Message},
+    webhooks::{Message, NotifiedTopic},
 };
 
 /// One thing in a backup. The variants' order and fields are part of the file's format.
 #[derive(Serialize, Deserialize)]
 pub enum Item {
     /// This is the first item of a backup.
-    Start { made: Timestamp },
+    Start {
+        made: Timestamp,
+    },
     /// The service could not go on, for this reason.
     Failure(String),
     Counters(StoredCounters),
     Record(RecordCopy),
     /// A domain's entries come oldest first, each as JSON.
-    AuditEntry { domain: String, text: String },
+    AuditEntry {
+        domain: String,
+        text: String,
+    },
     /// Some of one day's rows of the usage history.
-    UsageRows { domain: String, day: Day, rows: Vec<UsageRow> },
+    UsageRows {
+        domain: String,
+        day: Day,
+        rows: Vec<UsageRow>,
+    },
     Board(BoardCopy),
     Topic(NotifiedTopic),
     Webhook(Message),

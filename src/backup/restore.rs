@@ -11,7 +11,7 @@ use crate::{
     directory::{AuditEntry, Author, ChangeError, MergedRecords, RecordCopy},
     policy::Domain,
     usage::{Day, UsageRow},
-    webhooks::{NotifiedTopic, Message},
+    webhooks::{Message, NotifiedTopic},
 };
 
 /// The items of one block, by the part of the store that takes them.

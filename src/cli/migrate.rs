@@ -28,8 +28,8 @@ pub async fn run(MigrateArgs { data, snapshot, redis }: MigrateArgs) -> anyhow::
         ("", "The audit log and the counters are")
     };
     let balances = if moved.has_left_credits {
-        "\nNor are balances. To move what is left of them, run `weir tenant export` on the old \
-         store, and import that here. The embedded store needs its old file back for that."
+        "\nNor are balances. To move them, run `weir backup` on the old store and `weir restore` \
+         here. The embedded store needs its old file back for that."
     } else {
         ""
     };

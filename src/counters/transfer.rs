@@ -86,7 +86,8 @@ impl Store {
         let outcome = match &self.inner.route {
             // A full store would drop other counters to make room.
             Route::Embedded(_, store) if !store.has_room_for(&plan.counters[0].key) => {
-                let cause = "the counters do not fit in memory; give `weir serve` more with --max-memory";
+                let cause =
+                    "the counters do not fit in memory; give `weir serve` more with --max-memory";
                 return Err(StoreError::failed(cause));
             }
             Route::Embedded(queue, _) => queue.run(plan, None, None).await,

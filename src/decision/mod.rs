@@ -54,8 +54,8 @@ use crate::{
     policy::{Domain, Rule},
     storage::StoreError,
     telemetry::{CallMetrics, DomainMetrics, traces},
-    webhooks::Crossings,
     usage::UsageBuffer,
+    webhooks::Crossings,
 };
 
 /// Why a call got no decision.

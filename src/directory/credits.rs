@@ -88,6 +88,37 @@ impl Balance {
         baseline.rule(&self.limit).ok().filter(|rule| self.is_for(baseline.domain, rule))
     }
 
+    /// Names the limit's counter.
+    fn identity(&self) -> impl PartialEq {
+        (&self.domain, &self.limit, &self.meter, self.notation.decimals)
+    }
+
+    /// Gives the time up to which the IDs of credits may have been forgotten.
+    fn forgotten_until(&self) -> Option<Timestamp> {
+        (self.latest.len() >= MAX_REMEMBERED).then(|| self.latest[0].at)
+    }
+
+    /// Gives the balance that has each credit of this one and of its copy in a backup, once.
+    fn joined_with(&self, copy: &Self) -> Self {
+        // Only the sum of the one that has forgotten more has all that either has forgotten.
+        let starts_here =
+            self.forgotten_until().is_some_and(|it| Some(it) >= copy.forgotten_until());
+        let (mut joined, other) =
+            if starts_here { (self.clone(), copy) } else { (copy.clone(), self) };
+        let forgotten_until = joined.forgotten_until();
+        // An opening balance stands for credits that the backup has one by one.
+        let candidates = other.latest.iter().filter(|credit| credit.id != OPENING_ID);
+        for credit in candidates.filter(|credit| Some(credit.at) > forgotten_until) {
+            if !joined.latest.iter().any(|known| known.id == credit.id) {
+                joined.credited += credit.amount;
+                joined.latest.push(credit.clone());
+            }
+        }
+        joined.latest.sort_by_key(|credit| credit.at);
+        joined.latest.drain(..joined.latest.len().saturating_sub(MAX_REMEMBERED));
+        joined
+    }
+
     fn add(&mut self, credit: Credit) -> Result<(), Mistake> {
         let is_full = self.latest.len() >= MAX_REMEMBERED;
         let memory = SignedDuration::from_hours(24 * MIN_MEMORY_DAYS);
@@ -112,6 +143,18 @@ impl DirectoryRecord {
     /// Says whether the record holds a tenant's credits. It then holds nothing else.
     pub fn has_credits(&self) -> bool {
         !self.balances.is_empty()
+    }
+
+    /// Gives a record with these credits, and with those that only its copy in a backup has.
+    pub(super) fn with_credits_of(&self, copy: &Self) -> Self {
+        let mut both = self.clone();
+        for copied in &copy.balances {
+            match both.balances.iter_mut().find(|own| own.identity() == copied.identity()) {
+                Some(own) => *own = own.joined_with(copied),
+                None => both.balances.push(copied.clone()),
+            }
+        }
+        both
     }
 
     /// Sizes each of a tenant's balances by its credits. `own_rules` are the tenant's own, with its
@@ -270,5 +313,13 @@ mod tests {
         assert_eq!(refusal.cause, "a balance takes 1000 credits in 30 days");
         balance.add(on_day(30)).unwrap();
         assert_eq!((balance.credited, balance.latest.len()), (1_001, 1_000));
+
+        // A backup still has a credit that has been forgotten since, or lacks the latest.
+        let mut later = balance.clone();
+        later.add(on_day(31)).unwrap();
+        assert_eq!(
+            (later.joined_with(&balance), balance.joined_with(&later)),
+            (later.clone(), later)
+        );
     }
 }

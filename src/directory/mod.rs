@@ -44,6 +44,7 @@ pub use self::{
     entry::{IndexEntry, PinnedTenant},
     idle::{AffectedSubjects, IdleException},
     index::{KeyOwner, TenantIndex, TenantIndexes},
+    migration::{MergedRecords, RecordCopy},
     mirror::RECORDS_PER_COMMIT,
     overrides::{Baseline, NoEffect, gives_more},
     record::{Block, Direction, DirectoryRecord, Facts, Override, is_in_force},
@@ -67,6 +68,12 @@ const SNAPSHOT_EVERY: Duration = Duration::from_secs(86_400);
 const CONTENTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// A domain may have this many records.
 const MAX_RECORDS: usize = 10_000_000;
+
+fn directory_is_full() -> ChangeError {
+    let cause = format!("the directory is full, at {MAX_RECORDS} records");
+    Mistake::new(cause, "remove tenants that have left").into()
+}
+
 /// Reads and changes the records of all domains, and keeps this replica's copy of them current.
 pub struct Directory {
     pub indexes: Arc<TenantIndexes>,
@@ -194,8 +201,7 @@ impl Directory {
             for (subject, new) in &draft.records {
                 let old = index.get(subject).map(|entry| entry.record.as_of(draft.now));
                 if old.is_none() && index.size() >= MAX_RECORDS {
-                    let cause = format!("the directory is full, at {MAX_RECORDS} records");
-                    return Err(Mistake::new(cause, "remove tenants that have left").into());
+                    return Err(directory_is_full());
                 }
                 let old = old.unwrap_or_default();
                 if old != *new {

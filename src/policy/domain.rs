@@ -7,7 +7,9 @@ use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 use itertools::Itertools;
 
-use super::{Addresses, Endpoints, HistorySettings, KeyHash, Layer, Meter, Names, Rule, Shadow, attribute};
+use super::{
+    Addresses, Endpoints, HistorySettings, KeyHash, Layer, Meter, Names, Rule, Shadow, attribute,
+};
 use crate::limit::{Calendar, Millis, Notation, OnStoreFailure};
 
 /// The limits, tiers, tenants and settings that hold for the calls that name one domain.

@@ -84,8 +84,9 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let stores = Stores::open(&settings, &holder.active.load_full()).await?;
     let leftovers = Arc::clone(&stores.leftovers);
     tokio::spawn(reloads.run(Arc::clone(&stores.directory)));
+    let store_parts = stores.parts(&settings.data)?;
     let webhooks =
-        Webhooks::open(&settings.webhooks, &stores.backend, Clock::default(), &settings.data)?;
+        Webhooks::open(&settings.webhooks, &stores.backend, Clock::default(), &store_parts.outbox)?;
     let bind = |address: &ListenAddress, flag: &str, port: Port| {
         Listener::bind(address, flag, settings.tls.acceptor(port)?)
     };
@@ -131,6 +132,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
         directory: Arc::clone(&stores.directory),
         history: Arc::clone(&stores.history),
         usage: Arc::clone(&stores.usage),
+        store_parts,
         tokens,
     });
     let (stop_writing, mut stopped) = watch::channel(());

@@ -1,7 +1,7 @@
 //! Opens where counters, the directory, the activity and the usage history are kept, and keeps them
 //! up to date.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use futures_util::future::{OptionFuture, join5};
@@ -11,12 +11,14 @@ use tokio::sync::watch;
 use super::{Settings, leftovers::Leftovers};
 use crate::{
     activity::{Leaderboards, history::History},
+    backup::StoreParts,
     compat::ActivePolicy,
     counters::{Backend, Embedded, Journal, RedisCounters},
     directory::{Directory, Snapshot, store::DirectoryStore},
-    storage::RedisSettings,
+    storage::{Clock, RedisSettings},
     telemetry::{CallMetrics, label},
     usage::UsageHistory,
+    webhooks::Outbox,
 };
 
 const CHECK_TIERS_EVERY: Duration = Duration::from_millis(500);
@@ -88,6 +90,18 @@ impl Stores {
         let history = Arc::new(History::new(leaderboards));
         let usage = Arc::new(UsageHistory::open(&settings.data, backend.redis())?);
         Ok(Self { backend, directory, history, usage, leftovers, journal, snapshot })
+    }
+
+    /// Gives all that a backup has. That includes the webhooks' outbox, which this opens.
+    pub fn parts(&self, data: &Path) -> anyhow::Result<StoreParts> {
+        Ok(StoreParts {
+            backend: self.backend.clone(),
+            counters: self.backend.open(Clock::default()),
+            directory: Arc::clone(&self.directory),
+            usage: Arc::clone(&self.usage),
+            activity: Arc::clone(&self.history),
+            outbox: Outbox::open(&self.backend, data)?,
+        })
     }
 
     /// Keeps the stores up to date. Once `stop` is closed, it writes what is left and ends.

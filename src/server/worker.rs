@@ -21,8 +21,8 @@ use crate::{
     policy::Addresses,
     storage::Clock,
     telemetry::CallMetrics,
-    webhooks::Crossings,
     usage::UsageBuffer,
+    webhooks::Crossings,
 };
 
 /// What all workers share.

@@ -12,7 +12,7 @@ mod delivery;
 mod outbox;
 mod receiver;
 
-use std::{convert::Infallible, path::Path, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tokio::{sync::watch, time::sleep};
@@ -20,11 +20,11 @@ use tokio::{sync::watch, time::sleep};
 pub use self::{
     crossing::{CounterOwner, Crossing, Evidence, Reached, is_refused_for_room},
     crossings::Crossings,
+    outbox::{Message, NotifiedTopic, Outbox},
     receiver::{Secrets, WebhookSettings},
 };
 use self::{
     delivery::{Courier, Fate},
-    outbox::Outbox,
     receiver::Receiver,
 };
 use crate::{
@@ -58,15 +58,15 @@ pub struct Webhooks {
 }
 
 impl Webhooks {
-    /// Checks the settings, and opens the outbox. Gives None if the settings name no receiver.
+    /// Checks the settings. Gives None if they name no receiver.
     pub fn open(
         settings: &WebhookSettings,
         backend: &Backend,
         clock: Clock,
-        data: &Path,
+        outbox: &Outbox,
     ) -> anyhow::Result<Option<Self>> {
         let Some(receiver) = Receiver::new(settings)? else { return Ok(None) };
-        let (crossings, outbox) = (Arc::<Crossings>::default(), Outbox::open(backend, data)?);
+        let (crossings, outbox) = (Arc::<Crossings>::default(), outbox.another());
         let courier = Courier::new(receiver, outbox.another(), backend.clone());
         let collector = Collector {
             crossings: Arc::clone(&crossings),

@@ -50,7 +50,7 @@ async fn every_documented_route_exists_and_needs_the_right_token() {
     .unwrap();
     let weir = Weir::start(POLICY, &["--admin-tokens", file.to_str().unwrap()]).await;
     let routes = documented_routes();
-    assert_eq!(routes.len(), 26);
+    assert_eq!(routes.len(), 30);
     for (method, path) in routes {
         let url = format!("http://{}/api{path}", weir.admin);
         let ask = async |token: &str| {
@@ -61,6 +61,7 @@ async fn every_documented_route_exists_and_needs_the_right_token() {
         assert_eq!(
             ask("support-secret-of-16").await.status,
             match (&*method, &*path) {
+                ("GET", "/backup") => 403,
                 ("GET", _) => 200,
                 (_, "/search") => 400,
                 _ => 403,

@@ -243,6 +243,10 @@ async fn the_manual_lists_all_that_the_redis_user_needs() {
     for command in ["block b", "unblock b", "reset a", "audit", "top", "refusals a", "usage"] {
         weir.tell(command);
     }
+    let for_backups = manual.split("`weir backup` also needs `").nth(1).unwrap();
+    redis.tell(&format!("ACL SETUSER weir {}", for_backups.split('`').next().unwrap()));
+    weir.tell("backup all.weir");
+    weir.tell("restore all.weir");
     weir.process.signal(Signal::TERM);
     weir.process.exit_status().await;
     let denied = format!("{:?}", redis.ask::<Vec<redis::Value>>("ACL LOG"));

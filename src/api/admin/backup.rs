@@ -37,7 +37,7 @@ impl From<BackupFileError> for ApiError {
 
 /// Checks that the user may have the whole store, and waits until no other request has it.
 async fn admit(request: &AdminRequest) -> Result<SemaphorePermit<'static>, ApiError> {
-    if !request.may_do_everything() {
+    if !request.user.can_change {
         let cause = "backups need a `full` token that is not narrowed to a domain";
         return Err(ApiError::new(StatusCode::FORBIDDEN, cause));
     }
@@ -65,13 +65,16 @@ pub async fn back_up(request: AdminRequest) -> Result<impl IntoResponse, ApiErro
 }
 
 /// The body is a whole backup file. `weir restore` makes one of each block of a large file.
-pub async fn restore(request: AdminRequest, http: Request) -> Result<Json<MergedRecords>, ApiError> {
+pub async fn restore(
+    request: AdminRequest,
+    http: Request,
+) -> Result<Json<MergedRecords>, ApiError> {
     let _permit = admit(&request).await?;
     let author = request.author("backup restore", None)?;
     let file = read_body(http, MAX_BLOCK_BYTES).await?;
     let file = spawn_blocking(|| BackupContents::of(&file[..]).map(|_| file)).await??;
 
-    let domains = request.active.policy.native_domains().map(|it| &**it).collect_vec();
+    let domains = request.active.policy.native_domains().collect_vec();
     let (mut reader, mut merged) = (BackupReader::new(&file[..])?, MergedRecords::default());
     while let Some(block) = reader.next_block()? {
         let items = spawn_blocking(move || block.items()).await??;

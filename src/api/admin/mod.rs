@@ -4,6 +4,7 @@
 //! their token, and `request` reads their domain, query and body. JSON goes out: what the policy,
 //! the directory and the history say, or what holds after a change.
 
+mod backup;
 mod changes;
 mod client;
 mod console;
@@ -101,6 +102,8 @@ pub fn routes(admin: Admin) -> Router {
         .route("/unblock", post(changes::unblock))
         .route("/import", post(import::import))
         .route("/export", view(export::export, &["format"]))
+        .route("/backup", view(backup::back_up, &[]))
+        .route("/restore", post(backup::restore))
         .route("/openapi.yaml", get(async || OPENAPI))
         .fallback(async || {
             ApiError::new(StatusCode::NOT_FOUND, "no such route; see /api/openapi.yaml")

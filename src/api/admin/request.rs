@@ -148,7 +148,7 @@ pub struct AdminRequest {
     pub admin: Arc<Admin>,
     pub active: Arc<ActivePolicy>,
     pub parameters: QueryParameters,
-    user: AdminUser,
+    pub user: AdminUser,
     domain: usize,
 }
 

@@ -6,8 +6,8 @@ use arc_swap::ArcSwap;
 
 use super::tokens::Tokens;
 use crate::{
-    activity::history::History, compat::ActivePolicy, counters::Backend, decision::Limiter,
-    directory::Directory, storage::StoreError, usage::UsageHistory,
+    activity::history::History, backup::StoreParts, compat::ActivePolicy, counters::Backend,
+    decision::Limiter, directory::Directory, storage::StoreError, usage::UsageHistory,
 };
 
 /// The state that all handlers of the admin API share.
@@ -18,6 +18,7 @@ pub struct Admin {
     pub directory: Arc<Directory>,
     pub history: Arc<History>,
     pub usage: Arc<UsageHistory>,
+    pub store_parts: StoreParts,
     pub tokens: Tokens,
 }
 

@@ -5,7 +5,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::{connection::ServiceArgs, refusals::RefusalsArgs, usage::UsageArgs};
+use super::{
+    backup::{BackupArgs, RestoreArgs},
+    connection::ServiceArgs,
+    refusals::RefusalsArgs,
+    usage::UsageArgs,
+};
 use crate::activity::{TopList, history::Window};
 
 #[derive(Subcommand)]
@@ -60,6 +65,13 @@ Examples:
     Exceptions(WithService<ExceptionsArgs>),
     /// List the latest changes, with who made them and why
     Audit(WithService<AuditArgs>),
+    /// Write all that a running service has stored to one file: usage, tenants, history and more
+    Backup(WithService<BackupArgs>),
+    /// Merge a backup into a running service, on any store. It is safe to repeat or to interrupt
+    #[command(after_help = "\
+Where the service has usage already, the larger amount stands. Where it has a tenant already, the
+newer version stands.")]
+    Restore(WithService<RestoreArgs>),
     /// Check a running service, its Redis and its traffic for what keeps limits from holding
     #[command(
         after_help = "Exits with 1 if it finds a fault, and with 0 if it finds only warnings."

@@ -4,6 +4,7 @@
 //! with `--json` as it came.
 
 mod args;
+mod backup;
 mod connection;
 mod refusals;
 mod tables;
@@ -156,6 +157,12 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
         AdminCommand::Audit(WithService { args, service }) => {
             let query = json!({ "subject": args.subject, "search": args.search, "count": args.count.count });
             view(&service, &["audit"], query, tables::audit).await?;
+        }
+        AdminCommand::Backup(WithService { args, service }) => {
+            backup::back_up(&args, &service).await?
+        }
+        AdminCommand::Restore(WithService { args, service }) => {
+            backup::restore(&args, &service).await?
         }
         AdminCommand::Doctor(args) => return doctor(&args).await,
         AdminCommand::Console(args) => {

@@ -9,7 +9,9 @@ mod types;
 
 use std::path::{Path, PathBuf};
 
-pub use self::types::{Commit, INDEXED_AUDIT_ENTRIES, MAX_AUDIT_ENTRIES, RecordWrite, StoreUpdates, StoredAuditEntry};
+pub use self::types::{
+    Commit, INDEXED_AUDIT_ENTRIES, MAX_AUDIT_ENTRIES, RecordWrite, StoreUpdates, StoredAuditEntry,
+};
 use self::{redis::RedisStore, sqlite::SqliteStore};
 use crate::storage::{Redis, StoreError};
 

@@ -100,12 +100,16 @@ impl SqliteStore {
     }
 }
 
-fn add_audit(connection: &rusqlite::Connection, audit: &[StoredAuditEntry]) -> rusqlite::Result<()> {
+fn add_audit(
+    connection: &rusqlite::Connection,
+    audit: &[StoredAuditEntry],
+) -> rusqlite::Result<()> {
     let mut add = connection.prepare_cached(
         "INSERT INTO notes SELECT ?1, 1 + ifnull(max(number), 0), ?2, ?3 FROM notes \
          WHERE domain = ?1 RETURNING number",
     )?;
-    let mut trim = connection.prepare_cached("DELETE FROM notes WHERE domain = ? AND number <= ?")?;
+    let mut trim =
+        connection.prepare_cached("DELETE FROM notes WHERE domain = ? AND number <= ?")?;
     for StoredAuditEntry { domain, subject, text } in audit {
         let number: i64 = add.query_one((domain, subject, text), |row| row.get(0))?;
         trim.execute((domain, number - MAX_AUDIT_ENTRIES as i64))?;

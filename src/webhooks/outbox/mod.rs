@@ -5,21 +5,35 @@
 
 mod redis;
 mod sqlite;
+mod transfer;
 
 use std::path::Path;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+pub use self::transfer::NotifiedTopic;
 use self::{redis::RedisOutbox, sqlite::SqliteOutbox};
 use super::receiver::ANSWER_TIMEOUT;
-use crate::{counters::Backend, limit::Millis, storage::StoreError};
+use crate::{
+    counters::Backend,
+    limit::Millis,
+    storage::{Key, StoreError},
+};
 
 /// The outbox holds this many messages. Those about strangers get in only while it is nearly empty.
 const MAX_MESSAGES: usize = 100_000;
 const MAX_MESSAGES_FOR_STRANGERS: usize = 10_000;
 /// A replica has this long to send a message. Then it is taken for dead, and another may try.
 const CLAIM_LENGTH: Millis = 2 * ANSWER_TIMEOUT.as_millis() as Millis;
+
+/// In Redis, all keys of the outbox lie under the hash tag of this name.
+const TAG: &str = "webhooks";
+
+/// Names a topic in either store.
+fn key_of(topic: &str) -> Key {
+    Key::new([TAG]).beside([topic])
+}
 
 /// A webhook, as each try sends it.
 #[derive(Clone, Serialize, Deserialize)]

@@ -6,10 +6,17 @@
 
 use redis::{Value, pipe};
 
-use super::{CLAIM_LENGTH, Message, OutboxBacklog, Parcel, WebhookEvent, pick_news};
+use super::{
+    CLAIM_LENGTH, Message, NotifiedTopic, OutboxBacklog, Parcel, TAG, WebhookEvent, pick_news,
+    transfer::PAGE,
+};
 use crate::{
     limit::Millis,
-    storage::{Key, Redis, StoreError, redis::AuxConnection},
+    storage::{
+        Key, Redis, StoreError,
+        redis::{AuxConnection, KeyScan},
+        system_time,
+    },
 };
 
 /// The members of a sorted set, each with its score.
@@ -34,7 +41,7 @@ fn member(made: Millis, message: &Message) -> String {
 
 impl RedisOutbox {
     pub fn new(redis: &Redis) -> Self {
-        let connection = AuxConnection::new(redis, Key::new(["webhooks"]));
+        let connection = AuxConnection::new(redis, Key::new([TAG]));
         let [due, made] = [":due", ":made"].map(|name| connection.key(name));
         Self { redis: redis.clone(), connection, due, made }
     }
@@ -90,6 +97,48 @@ impl RedisOutbox {
             parcels.clear();
         }
         Ok((parcels, backlog))
+    }
+
+    pub fn scan_topics(&self) -> KeyScan {
+        self.connection.scan("string")
+    }
+
+    pub async fn merge_topics(&mut self, topics: &[NotifiedTopic]) -> Result<(), StoreError> {
+        for topics in topics.chunks(PAGE) {
+            let keys: Vec<_> =
+                topics.iter().map(|it| self.connection.whole_name(&it.key)).collect();
+            let (known,): (Vec<Option<u64>>,) =
+                self.connection.ask(pipe().cmd("MGET").arg(&keys)).await?;
+            let mut write = pipe();
+            for ((topic, key), known) in topics.iter().zip(keys).zip(known) {
+                if Some(topic.size) > known {
+                    let lifetime = topic.expires.saturating_sub(system_time()).max(1);
+                    write.cmd("SET").arg(key).arg(topic.size).arg("PX").arg(lifetime);
+                }
+            }
+            if !write.is_empty() {
+                self.connection.ask::<()>(&write).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn waiting(&mut self) -> Result<Vec<Message>, StoreError> {
+        let (mut messages, mut cursor) = (Vec::new(), 0);
+        loop {
+            let mut scan = pipe();
+            scan.cmd("ZSCAN").arg(&self.due).arg(cursor).arg("COUNT").arg(PAGE);
+            let ((next, members),): ((u64, Members),) = self.connection.ask(&scan).await?;
+            for (text, _) in members {
+                let (_, message): (Millis, _) =
+                    serde_json::from_str(&text).map_err(StoreError::failed)?;
+                messages.push(message);
+            }
+            if next == 0 {
+                return Ok(messages);
+            }
+            cursor = next;
+        }
     }
 
     pub async fn finish(&mut self, tried: &[(Parcel, Option<Millis>)]) -> Result<(), StoreError> {

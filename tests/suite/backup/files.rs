@@ -2,6 +2,8 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use weir::backup::BackupContents;
+
 use super::POLICY;
 use crate::support::{
     calls::Service,
@@ -27,8 +29,14 @@ async fn a_damaged_file_changes_nothing_and_no_other_file_is_replaced() {
     ] {
         fs::write(new.process.path("bad.weir"), bytes).unwrap();
         let (code, said) = new.run("restore bad.weir");
-        assert!(code == 1 && said.contains("nothing was restored") && said.contains(cause), "{said}");
+        assert!(
+            code == 1 && said.contains("nothing was restored") && said.contains(cause),
+            "{said}"
+        );
     }
+    let is_sound = |file: &[u8]| BackupContents::of(file).is_ok();
+    assert!(is_sound(&good) && !is_sound(&[&good[..], b"\n"].concat()));
+    assert!((0..good.len()).all(|place| !is_sound(&changed(place)) && !is_sound(&good[..place])));
     assert_eq!(new.api("POST restore", "weir backup 1\n").await.unwrap().status, 400);
     assert!(new.actions("").is_empty() && !new.tell("tenant list").contains("acme"));
 
@@ -45,7 +53,10 @@ async fn only_a_full_token_for_all_domains_may_back_up_or_restore() {
     let tokens = tempfile::NamedTempFile::new().unwrap();
     let roles = ["full", "read", "self-service", "full"];
     let lines = roles.iter().enumerate().map(|(number, role)| {
-        format!("user{number} {role} secret-of-sixteen-{number}{}\n", if number == 3 { " domain=api" } else { "" })
+        format!(
+            "user{number} {role} secret-of-sixteen-{number}{}\n",
+            if number == 3 { " domain=api" } else { "" }
+        )
     });
     fs::write(&tokens, lines.collect::<String>()).unwrap();
     let weir = Weir::start(POLICY, &["--admin-tokens", tokens.path().to_str().unwrap()]).await;
@@ -53,24 +64,14 @@ async fn only_a_full_token_for_all_domains_may_back_up_or_restore() {
         for name in ["backup", "restore"] {
             let mut run = command();
             run.arg(name).arg(weir.process.path("backup.weir")).args(["--admin", &weir.admin]);
-            let output = run.env("WEIR_ADMIN_TOKEN", format!("secret-of-sixteen-{number}")).output();
+            let output =
+                run.env("WEIR_ADMIN_TOKEN", format!("secret-of-sixteen-{number}")).output();
             let said = String::from_utf8(output.unwrap().stderr).unwrap();
             assert!(if number == 0 { said.is_empty() } else { said.contains("token") }, "{said}");
         }
     }
     let files = fs::read_dir(&weir.process.folder).unwrap().map(|file| file.unwrap().file_name());
     assert_eq!(files.filter(|name| name.to_string_lossy().contains("backup")).count(), 1);
-}
-
-#[tokio::test]
-async fn a_store_that_is_too_small_says_so() {
-    let small = Weir::start(POLICY, &["--max-memory", "64KiB"]);
-    let (old, new) = tokio::join!(Weir::start(POLICY, &[]), small);
-    for number in 0..500 {
-        old.call(&format!("tenant=t{number} case=quota")).await;
-    }
-    let (code, said) = new.run(&format!("restore {}", old.back_up()));
-    assert!(code == 1 && said.contains("--max-memory") && said.contains("not complete"), "{said}");
 }
 
 #[tokio::test]

@@ -1,5 +1,12 @@
 //! A restore into a store that has data of its own.
 
+use std::sync::Arc;
+
+use weir::{
+    counters::{Backend, Embedded, Store},
+    storage::{Clock, StoreError},
+};
+
 use super::POLICY;
 use crate::{
     on_each_store,
@@ -14,6 +21,14 @@ use crate::{
 
 on_each_store!(a_merged_counter_always_has_used_as_much_as_the_fuller_one);
 
+async fn copy_counters(from: &Store, to: &Store) -> Result<(), StoreError> {
+    let mut scan = from.scan()?;
+    while let Some(page) = scan.next_page().await? {
+        to.merge(page).await?;
+    }
+    Ok(())
+}
+
 async fn a_merged_counter_always_has_used_as_much_as_the_fuller_one(stores: Stores) {
     let policy = "
 limits:
@@ -24,7 +39,8 @@ limits:
     source.set_time(stores.now());
     let (old, new) = (source.replica(policy), stores.replica(policy));
     let wait = |millis| [&source, &stores].map(|store| store.wait(millis));
-    let calls = ["window", "bucket", "quota"].map(|case| [0, 1, 2].map(|it| format!("case={case} tenant={it}")));
+    let calls = ["window", "bucket", "quota"]
+        .map(|case| [0, 1, 2].map(|it| format!("case={case} tenant={it}")));
     let calls = calls.as_flattened();
     for _ in 0..150 {
         let (call, hits) = (random.choice(calls).unwrap(), random.u32(1..1000));
@@ -38,12 +54,8 @@ limits:
         wait(random.u64(..1000));
     }
 
-    let (from, to) = (source.open(), stores.open());
     for _ in 0..2 {
-        let mut scan = from.scan().unwrap();
-        while let Some(page) = scan.next_page().await.unwrap() {
-            to.merge(page).await.unwrap();
-        }
+        copy_counters(&source.open(), &stores.open()).await.unwrap();
     }
     for _ in 0..12 {
         for call in calls {
@@ -54,6 +66,20 @@ limits:
         }
         wait(random.u64(..12_000));
     }
+}
+
+#[tokio::test]
+async fn a_store_that_is_too_small_says_so() {
+    let source = Stores::embedded();
+    let old = source.replica("limits: { month: { quota: 10/month } }");
+    for number in 0..300 {
+        old.call(&format!("tenant=t{number}")).await;
+    }
+    // Each of its 256 shards has room for one key.
+    let small =
+        Backend::Embedded(Embedded::new(256)).open(Clock::manual(Arc::new(source.now().into())));
+    let error = copy_counters(&source.open(), &small).await.unwrap_err();
+    assert!(error.to_string().contains("--max-memory"), "{error}");
 }
 
 #[tokio::test]

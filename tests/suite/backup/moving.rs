@@ -17,8 +17,8 @@ use crate::support::{
     weir::{Weir, replica},
 };
 
-/// These fill more than one block of a backup, and several commits.
-const TENANTS: usize = 8_000;
+/// With their long names, these fill more than one block of a backup, and several commits.
+const TENANTS: usize = 4_000;
 const TENANTS_WITH_USAGE: usize = 200;
 const CALLS: [&str; 6] = [
     "api_key=k-acme case=window",
@@ -30,13 +30,13 @@ const CALLS: [&str; 6] = [
 ];
 
 async fn fill(weir: &Weir) {
-    let rows = (0..TENANTS).map(|number| format!("t{number},pro,k-{number}")).join("\n");
+    let rows = (0..TENANTS).map(|number| format!("{number:t>200},pro,k-{number}")).join("\n");
     fs::write(weir.process.path("tenants.csv"), format!("tenant,tier,keys\n{rows}")).unwrap();
     for command in [
         "tenant import tenants.csv",
         "tenant set acme --tier pro --cycle-day 15",
         "key add acme k-acme",
-        "key revoke k-7999",
+        "key revoke k-3999",
         "override acme month 500 --for 2h --reason launch",
         "credit acme pack 100 --id first",
         "block 198.51.100.0/24",
@@ -47,7 +47,7 @@ async fn fill(weir: &Weir) {
         assert!(weir.call(&format!("{call} #hits={hits}")).await.allowed());
     }
     let calls = stream::iter(0..TENANTS_WITH_USAGE).for_each_concurrent(32, |number| async move {
-        weir.call(&format!("tenant=t{number} case=quota #hits={}", number + 1)).await;
+        weir.call(&format!("api_key=k-{number} case=quota #hits={}", number + 1)).await;
     });
     calls.await;
     assert_eq!(weir.passes("tenant=small case=quota #hits=6", 2).await, 1);
@@ -71,8 +71,13 @@ fn contents(weir: &Weir) -> Vec<String> {
     let changes = log.as_array().unwrap().iter().filter(|it| it["action"] != "backup restore");
     let shown = weir.tell("tenant show acme");
     assert!(shown.contains("ann"), "{shown}");
-    let views =
-        ["tenant export", "exceptions --json", "audit acme --json", "usage --csv --by tenant", "top"];
+    let views = [
+        "tenant export",
+        "exceptions --json",
+        "audit acme --json",
+        "usage --csv --by tenant",
+        "top",
+    ];
     let views = views.iter().map(|command| weir.tell(command));
     views.chain([changes.clone().join("\n"), weir.json("refusals small").to_string()]).collect()
 }
@@ -89,10 +94,14 @@ async fn everything_goes_from_the_embedded_store_to_a_cluster_and_back() {
     let mut blocks = BackupReader::new(File::open(&file).unwrap()).unwrap();
     let (block, token) = (blocks.next_block().unwrap().unwrap(), second.local_token());
     let (url, token) = (format!("http://{}/api/restore", second.admin), format!("Bearer {token}"));
-    let answer = try_http("POST", &url, &[("authorization", token.as_bytes())], &block.to_file()).await;
+    let answer =
+        try_http("POST", &url, &[("authorization", token.as_bytes())], &block.to_file()).await;
     let at_first = answer.unwrap().json()["changed_records"].as_u64().unwrap();
     let restored = second.json(&format!("restore {file}"));
-    assert!(at_first < TENANTS as u64 && restored["records"] == TENANTS + 3, "{restored}");
+    assert!(
+        (1..TENANTS as u64).contains(&at_first) && restored["records"] == TENANTS + 3,
+        "{restored}"
+    );
     assert_eq!(restored["changed_records"], TENANTS as u64 + 3 - at_first);
     assert!(contents(&second) == before, "{:#?}\n{:#?}", &contents(&second)[1..], &before[1..]);
 
@@ -109,7 +118,8 @@ async fn keys_keep_their_lifetimes_and_stay_under_their_prefix() {
     let redis = RedisServer::start().await;
     let url = redis.url();
     let under = async |prefix: &str| {
-        Weir::start(POLICY, &["--redis", &url, "--redis-timeout=20s", "--redis-prefix", prefix]).await
+        Weir::start(POLICY, &["--redis", &url, "--redis-timeout=20s", "--redis-prefix", prefix])
+            .await
     };
     let (old, other, new) = tokio::join!(under("[é]*"), under("é"), under("new:"));
     old.tell("credit prepaid pack 100 --id first");
@@ -117,7 +127,7 @@ async fn keys_keep_their_lifetimes_and_stay_under_their_prefix() {
     old.call("tenant=hourly case=window").await;
     other.call("tenant=stranger case=window").await;
     let lease = |id| json!({ "attributes": { "tenant": "worker", "case": "lease" }, "lease": id });
-    assert_eq!(old.v1("check", "worker", lease("job"), "20s").await["allowed"], true);
+    assert_eq!(old.v1("acquire", "worker", lease("job"), "20s").await["allowed"], true);
 
     assert_eq!(new.json(&format!("restore {}", old.back_up()))["counter_keys"], 4);
     let lifetime = |tenant: &str| {
@@ -126,8 +136,8 @@ async fn keys_keep_their_lifetimes_and_stay_under_their_prefix() {
     };
     assert_eq!((lifetime("prepaid"), lifetime("stranger")), (-1, -2));
     assert!((3_500..=3_601).contains(&lifetime("hourly")));
-    assert_ne!(new.v1("check", "worker", lease("next"), "20s").await["allowed"], true);
-    assert_eq!(new.v1("check", "worker", lease("job"), "20s").await["allowed"], true);
+    assert_ne!(new.v1("acquire", "worker", lease("next"), "20s").await["allowed"], true);
+    assert_eq!(new.v1("acquire", "worker", lease("job"), "20s").await["allowed"], true);
     assert_eq!(new.metric("weir_replicas").await, Some(1.0));
 }
 
@@ -155,5 +165,8 @@ async fn a_move_repeats_no_webhook_and_loses_none() {
         new.call(&format!("case=quota tenant={call}")).await;
     }
     let posts = receiver.until_it_has(2).await;
-    assert_eq!(posts.iter().map(|it| &it.body["data"]["client"]).collect_vec(), ["waiting", "last"]);
+    assert_eq!(
+        posts.iter().map(|it| &it.body["data"]["client"]).collect_vec(),
+        ["waiting", "last"]
+    );
 }

@@ -86,7 +86,7 @@ pub async fn try_http(
         .fold(request, |request, &(name, value)| request.header(name, value));
     let request = request.body(Full::new(bytes::Bytes::copy_from_slice(body))).unwrap();
     let (head, body) = sender.send_request(request).await.ok()?.into_parts();
-    let body = String::from_utf8(body.collect().await.ok()?.to_bytes().into()).unwrap();
+    let body = String::from_utf8_lossy(&body.collect().await.ok()?.to_bytes()).into();
     Some(HttpAnswer { status: head.status.as_u16(), headers: head.headers, body })
 }
 
