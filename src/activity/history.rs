@@ -12,7 +12,7 @@ use serde::{
 use tokio::sync::Mutex;
 
 use super::{
-    Activity, Leaderboards, Scores, TopList, Update,
+    Activity, BoardCopy, BoardScan, Leaderboards, Scores, TopList, Update,
     backlog::ScoreBacklog,
     buffer::ActivityReport,
     samples::{Sample, SampleKind},
@@ -185,6 +185,15 @@ impl History {
         let boards = lists.iter().flat_map(ValueList::current_boards).unique().collect();
         let rows = self.leaderboards.lock().await.read(boards, MAX_VALUES).await?;
         Ok(fullest_rows(rows))
+    }
+
+    pub async fn scan_boards(&self) -> BoardScan {
+        self.leaderboards.lock().await.scan()
+    }
+
+    /// Merges the boards of a backup into the store's.
+    pub async fn merge_boards(&self, boards: Vec<BoardCopy>) -> Result<(), StoreError> {
+        self.leaderboards.lock().await.merge(boards).await
     }
 
     /// Reads all rows of one board, highest first.

@@ -11,9 +11,11 @@ pub mod refusals;
 pub mod samples;
 mod score_table;
 pub mod used_values;
+mod transfer;
 
 pub use self::{
     buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},
     leaderboards::{Leaderboards, Scores, Update},
     score_table::ScoreTable,
+    transfer::{BoardCopy, BoardScan},
 };

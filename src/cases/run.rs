@@ -98,7 +98,7 @@ fn limits_of(domain: &AnyDomain) -> Vec<UntestedLimit> {
             domain.rules().map(|rule| (DESCRIPTORS.to_owned(), rule)).collect()
         }
     };
-    let in_force = rules.into_iter().filter(|(_, rule)| !rule.unlimited);
+    let in_force = rules.into_iter().filter(|(_, rule)| !rule.is_off());
     let limits = in_force.map(|(from, rule)| UntestedLimit {
         domain: Arc::clone(domain.name()),
         from,

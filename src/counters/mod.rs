@@ -13,6 +13,7 @@ mod redis;
 mod refusal_cache;
 mod script;
 mod table;
+mod transfer;
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,6 +25,7 @@ pub use self::{
         Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Part, Plan, Reading,
     },
     redis::RedisCounters,
+    transfer::{CounterScan, StoredCounters},
 };
 use self::{
     queue::{Queue, Unanswered, Wait},
@@ -32,7 +34,7 @@ use self::{
 };
 use crate::{
     limit::Millis,
-    storage::{Clock, Key, Redis, StoreError, redis::AuxConnection},
+    storage::{Clock, Key, Redis, StoreError, redis::KeyScan},
 };
 
 const MAX_KEYS_BESIDE: usize = 1_000_000;
@@ -182,7 +184,14 @@ impl Store {
         let keys = match &self.inner.route {
             Route::Embedded(_, embedded) => embedded.keys_beside(key).await,
             Route::Redis(router) => {
-                AuxConnection::new(router.redis(), key).keys_under_tag(MAX_KEYS_BESIDE).await?
+                let mut scan = KeyScan::under_tag(router.redis(), key, "string");
+                let mut keys = Vec::new();
+                while keys.len() <= MAX_KEYS_BESIDE
+                    && let Some(page) = scan.next_keys(usize::MAX).await?
+                {
+                    keys.extend(page);
+                }
+                keys
             }
         };
         let too_many =

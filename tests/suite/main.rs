@@ -4,6 +4,7 @@
 
 mod admin;
 mod as_code;
+mod backup;
 mod behaviour;
 mod by_value;
 mod callers;

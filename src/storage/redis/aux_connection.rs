@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection};
 
-use super::{Redis, dial::Address, failure};
+use super::{KeyScan, Redis, dial::Address, failure};
 use crate::storage::{Key, StoreError};
 
 /// This is long enough for a page of a large directory, or for a wait for a replica.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Each step of a search looks at so many keys.
-const KEYS_PER_SCAN: usize = 2_000;
 
 /// A connection to whichever node has the keys of one hash tag.
 pub struct AuxConnection {
@@ -31,7 +29,17 @@ impl AuxConnection {
 
     /// Does what [`Self::key`] does, for parts that hold users' text.
     pub fn hashed_key<'a>(&self, parts: impl IntoIterator<Item = &'a str>) -> String {
-        [&self.redis.0.key_prefix, self.tag.beside(parts).as_str()].concat()
+        self.whole_name(&self.tag.beside(parts))
+    }
+
+    /// Returns a key's name with the user's prefix.
+    pub fn whole_name(&self, key: &Key) -> String {
+        [&self.redis.0.key_prefix, key.as_str()].concat()
+    }
+
+    /// Begins a search for the keys of one Redis type that [`Self::hashed_key`] has named.
+    pub fn scan(&self, redis_type: &'static str) -> KeyScan {
+        KeyScan::under_tag(&self.redis, self.tag, redis_type)
     }
 
     /// Sends commands on the connection that the last ones used, as a transaction needs. Fails if
@@ -56,22 +64,5 @@ impl AuxConnection {
             self.open = Some((node, connection));
         }
         self.go_on(commands).await
-    }
-
-    /// Lists the keys under the tag, and stops once it has found more than `most`.
-    pub async fn keys_under_tag(&mut self, most: usize) -> Result<Vec<Key>, StoreError> {
-        let (pattern, mut cursor, mut keys) =
-            (format!("*{}*", self.tag.as_str()), 0_u64, Vec::new());
-        loop {
-            let mut scan = redis::pipe();
-            scan.cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(KEYS_PER_SCAN);
-            let ((next, names),): ((u64, Vec<String>),) = self.ask(&scan).await?;
-            let ours = names.iter().filter_map(|name| name.strip_prefix(&self.redis.0.key_prefix));
-            keys.extend(ours.filter_map(|name| self.tag.sibling(name)));
-            if next == 0 || keys.len() > most {
-                return Ok(keys);
-            }
-            cursor = next;
-        }
     }
 }

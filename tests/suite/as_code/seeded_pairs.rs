@@ -48,6 +48,7 @@ limits:
     enforce_for: a›
     ‹¦on_store_failure: local¦on_store_failure: deny›
     formerly: ‹[]¦old¦[old, mid]¦[mid, old]›
+  sized: { rate: 9/s, per: user, where: ‹{}¦{ user=a: 1 }¦{ user=a: 2 }¦{ user=b: 1 }¦{ user=a: unlimited }› }
   paced: { pace: 9/s, queue: ‹1¦2› }
   jobs: { concurrent: ‹1¦2›, lease: ‹1min¦2min› }
   metered: { rate: 9/s, meter: ‹input¦output› }
