@@ -114,6 +114,7 @@ impl Totals {
     }
 
     /// Gives the groups in the order of their values, without those whose sums are all zero.
+    #[allow(clippy::result_large_err, reason = "`coalesce` takes two groups that differ as `Err`")]
     pub fn into_groups(mut self) -> impl Iterator<Item = Group> + Send {
         self.set_run_aside();
         let groups_in = |block: Vec<u8>| unpack::<Group>(&block).expect("it was packed here");
