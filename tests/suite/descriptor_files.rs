@@ -14,7 +14,9 @@ fn parse(text: &str) -> Result<Policy, Problems> {
 }
 
 fn rules(policy: &Policy) -> Vec<String> {
-    changes(&Policy::default(), policy).into_iter().map(|change| change.to_string()).collect()
+    let sentences =
+        changes(&Policy::default(), policy).into_iter().map(|change| change.to_string());
+    sentences.filter(|sentence| sentence.starts_with("limit")).collect()
 }
 
 #[test]

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod admin;
+mod as_code;
 mod behaviour;
+mod by_value;
 mod callers;
 mod cli;
 mod clients;

@@ -10,12 +10,12 @@ use super::{
 };
 use crate::policy::{
     ApiKey, Domain, KeyHash, Mistake, Tenant, attribute,
+    key_hash::HASHED,
     yaml::{Entry, Node},
 };
 
 const EXAMPLE: &str = "acme: { tier: pro, keys: [k-acme-1] }";
 const KEY_EXAMPLE: &str = "{ key: k-acme-1, attributes: { project: a } }";
-const HASHED: &str = "sha256:";
 
 pub fn read(tenants: Option<Node<'_>>, domain: &mut Domain) {
     for entry in tenants.into_iter().flat_map(|tenants| tenants.entries(EXAMPLE)) {
@@ -81,8 +81,9 @@ fn read_key(item: Node<'_>, tenant: &Arc<str>, domain: &mut Domain) -> Option<()
     let key = ApiKey { tenant: Arc::clone(tenant), attributes: attributes.collect() };
     let earlier = domain.keys.insert(hash, key)?;
     item.reject(|| {
+        let place = item.place_of(["tenants", &earlier.tenant]);
         Mistake::new(
-            format!("this key is already one of tenant `{}`'s", earlier.tenant),
+            format!("this key is already one of tenant `{}`'s{place}", earlier.tenant),
             "list each key once",
         )
     })
