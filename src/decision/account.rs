@@ -45,7 +45,7 @@ impl<'a> Account<'a> {
         client: Client<'a>,
         (attributes, pinned): (&'a Attributes<'a>, &'a PinnedTenant),
     ) -> Self {
-        let directory = limiter.indexes.of(&domain.name).map(|index| (index, pinned));
+        let directory = limiter.indexes.handle(&domain.name).map(|index| (index, pinned));
         Self { subject: Subject::new(domain, attributes, Some(client), directory) }
     }
 

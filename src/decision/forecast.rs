@@ -243,7 +243,7 @@ impl Account<'_> {
         }
         let attributes = call.attributes(self.tier());
         let pinned = PinnedTenant::default();
-        let directory = limiter.indexes.of(&domain.name).map(|index| (index, &pinned));
+        let directory = limiter.indexes.handle(&domain.name).map(|index| (index, &pinned));
         let mut subject = Subject::new(domain, &attributes, Some(client), directory);
         subject.tenant = stand_in.or(subject.tenant);
 

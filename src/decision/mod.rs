@@ -145,7 +145,7 @@ impl Limiter {
             }
         }
 
-        let directory = self.indexes.of(&domain.name).map(|index| (index, &call.pinned));
+        let directory = self.indexes.handle(&domain.name).map(|index| (index, &call.pinned));
         let mut subject = Subject::new(domain, &call.attributes, None, directory);
         if matches!(call.intent, Intent::Report(_))
             && subject.has_key_of_nobody()

@@ -131,7 +131,7 @@ impl<'a> Offline<'a> {
         let mut decided = Vec::with_capacity(calls.len());
         let waiting_room = WaitingRoom::new();
         for (at, call) in calls {
-            let directory = self.index.clone().map(|index| (index, &call.pinned));
+            let directory = self.index.clone().map(|index| (index.into(), &call.pinned));
             let subject = Subject::new(self.domain, &call.attributes, None, directory);
             let Prepared { decision, planned: Planned { mut counters, rules } } =
                 Prepared::new(&subject, &call.intent, metrics)?;

@@ -28,7 +28,7 @@ impl Limiter {
         domain: &'a Domain,
         call: &'a Call<'a>,
     ) -> Option<Subject<'a>> {
-        let directory = (self.indexes.of(&domain.name)?, &call.pinned);
+        let directory = (self.indexes.handle(&domain.name)?, &call.pinned);
         let subject = Subject::with_revoked_keys(domain, &call.attributes, directory);
         let Client::Tenant(_) = subject.client else { return None };
         let is_recent = system_time() < call.pinned.entry.get()?.version + GRACE;

@@ -2,14 +2,14 @@
 
 mod values;
 
-use std::{borrow::Cow, cell::Cell, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, cell::Cell, net::IpAddr};
 
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::{Attributes, credential::Credential};
 use crate::{
-    directory::{BlockEnd, Client, PinnedTenant, TenantIndex, parse_address},
+    directory::{BlockEnd, Client, IndexHandle, PinnedTenant, parse_address},
     limit::Calendar,
     policy::{
         AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
@@ -57,7 +57,7 @@ pub struct Subject<'a> {
     doubtful_endpoints: Vec<usize>,
     /// The call names two tenants, by their names or by their keys.
     conflicting: bool,
-    index: Option<Arc<TenantIndex>>,
+    index: Option<IndexHandle>,
     pub attributes: &'a Attributes<'a>,
     addresses: SmallVec<[IpAddr; 1]>,
     credential: Option<Credential<'a>>,
@@ -82,7 +82,7 @@ impl<'a> Subject<'a> {
         domain: &'a Domain,
         attributes: &'a Attributes<'a>,
         given: Option<Client<'a>>,
-        directory: Option<(Arc<TenantIndex>, &'a PinnedTenant)>,
+        directory: Option<(IndexHandle, &'a PinnedTenant)>,
     ) -> Self {
         Self::find(domain, attributes, given, directory, false)
     }
@@ -91,7 +91,7 @@ impl<'a> Subject<'a> {
     pub fn with_revoked_keys(
         domain: &'a Domain,
         attributes: &'a Attributes<'a>,
-        directory: (Arc<TenantIndex>, &'a PinnedTenant),
+        directory: (IndexHandle, &'a PinnedTenant),
     ) -> Self {
         Self::find(domain, attributes, None, Some(directory), true)
     }
@@ -100,7 +100,7 @@ impl<'a> Subject<'a> {
         domain: &'a Domain,
         attributes: &'a Attributes<'a>,
         given: Option<Client<'a>>,
-        directory: Option<(Arc<TenantIndex>, &'a PinnedTenant)>,
+        directory: Option<(IndexHandle, &'a PinnedTenant)>,
         with_revoked_keys: bool,
     ) -> Self {
         let (index, pinned) = directory.unzip();

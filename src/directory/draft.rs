@@ -215,12 +215,12 @@ impl<'a> Draft<'a> {
             if is_in_policy || record.keys.contains(&key) {
                 return Err(Mistake::new(cause, "take it from that tenant first"));
             }
-            record.revoked.retain(|&other| other != key);
+            record.forget_revoked(key);
         }
         self.new_keys.insert(key, subject.clone());
         let record = self.record(subject);
         record.listed = true;
-        record.revoked.retain(|&other| other != key);
+        record.forget_revoked(key);
         if !record.keys.contains(&key) {
             record.keys.push(key);
         }
@@ -236,8 +236,8 @@ impl<'a> Draft<'a> {
     pub fn revoke_key(&mut self, key: KeyHash) -> Result<(), ChangeError> {
         let holder =
             self.holder(key).ok_or(ChangeError::NotFound("no tenant has this key".into()))?;
-        self.record(holder.clone()).remove_key(key);
-        self.remember_revoked(self.holder_in_policy(key).unwrap_or(holder), key);
+        self.remember_revoked(self.holder_in_policy(key).unwrap_or_else(|| holder.clone()), key);
+        self.record(holder).remove_key(key);
         Ok(())
     }
 
@@ -245,8 +245,8 @@ impl<'a> Draft<'a> {
     pub(super) fn revoke_key_of(&mut self, tenant: &str, key: KeyHash) -> Result<(), Mistake> {
         let subject = subject_of(tenant)?;
         if self.holder(key).is_none_or(|holder| holder == subject) {
-            self.record(subject.clone()).remove_key(key);
-            self.remember_revoked(subject, key);
+            self.remember_revoked(subject.clone(), key);
+            self.record(subject).remove_key(key);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{
     borrow::Borrow,
     hash::{Hash, Hasher},
+    ops::Deref,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -15,6 +16,7 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use crate::per_worker::PerWorker;
 use super::{CallTiers, Client, DirectoryRecord, Draft, IndexEntry, blocks::BlockedSizes};
 use crate::policy::{Domain, KeyHash, lowercase};
 
@@ -238,11 +240,38 @@ impl IndexSummary {
     }
 }
 
+/// Keeps an index alive for a call. The outer `Arc` is one worker's own, so that busy workers do not
+/// all write to one reference count.
+#[derive(Clone)]
+#[allow(clippy::redundant_allocation, reason = "the outer reference count is the point")]
+pub struct IndexHandle(Arc<Arc<TenantIndex>>);
+
+impl From<Arc<TenantIndex>> for IndexHandle {
+    fn from(index: Arc<TenantIndex>) -> Self {
+        Self(Arc::new(index))
+    }
+}
+
+impl Deref for IndexHandle {
+    type Target = TenantIndex;
+
+    fn deref(&self) -> &TenantIndex {
+        &self.0
+    }
+}
+
+/// One domain's index, and each worker's handle on it.
+#[derive(Clone, Default)]
+struct DomainIndex {
+    index: Arc<TenantIndex>,
+    handles: Arc<PerWorker<IndexHandle>>,
+}
+
 /// The indexes of all domains.
 #[derive(Default)]
 pub struct TenantIndexes {
     /// The key is the domain's name in lower case. Every call reads this, and takes no lock.
-    by_domain: ArcSwap<HashMap<Box<str>, Arc<TenantIndex>>>,
+    by_domain: ArcSwap<HashMap<Box<str>, DomainIndex>>,
     /// No call is decided until the store has been read, since a paying tenant would look
     /// anonymous.
     pub(super) is_loading: AtomicBool,
@@ -251,17 +280,24 @@ pub struct TenantIndexes {
 impl TenantIndexes {
     /// Gives the domain's index, or None if the domain has no record.
     pub fn of(&self, domain: &str) -> Option<Arc<TenantIndex>> {
-        self.by_domain.load().get(&*lowercase(domain)).cloned()
+        self.by_domain.load().get(&*lowercase(domain)).map(|it| Arc::clone(&it.index))
+    }
+
+    /// Does as [`Self::of`] does, for a call.
+    pub fn handle(&self, domain: &str) -> Option<IndexHandle> {
+        let by_domain = self.by_domain.load();
+        let DomainIndex { index, handles } = by_domain.get(&*lowercase(domain))?;
+        Some(handles.own(|| Arc::clone(index).into()).clone())
     }
 
     /// Gives the index of a domain, whose name is in lower case, and makes it if there is none.
     pub fn of_or_new(&self, domain: &str) -> Arc<TenantIndex> {
         // There is one writer at a time, so no other can add a domain meanwhile.
         self.of(domain).unwrap_or_else(|| {
-            let (index, mut all) = (Arc::default(), HashMap::clone(&self.by_domain.load()));
-            all.insert(domain.into(), Arc::clone(&index));
+            let (new, mut all) = (DomainIndex::default(), HashMap::clone(&self.by_domain.load()));
+            all.insert(domain.into(), new.clone());
             self.by_domain.store(Arc::new(all));
-            index
+            new.index
         })
     }
 
@@ -282,12 +318,12 @@ impl TenantIndexes {
 
     /// Gives a number that rises with each change in any domain.
     pub fn writes(&self) -> usize {
-        self.by_domain.load().values().map(|index| index.writes()).sum()
+        self.by_domain.load().values().map(|it| it.index.writes()).sum()
     }
 
     /// Lists each domain's name, in lower case, with its index.
     pub fn all(&self) -> Vec<(Box<str>, Arc<TenantIndex>)> {
-        HashMap::clone(&self.by_domain.load()).into_iter().collect()
+        self.by_domain.load().iter().map(|(name, it)| (name.clone(), Arc::clone(&it.index))).collect()
     }
 
     /// Says whether a tenant of any domain has credits.
@@ -297,7 +333,7 @@ impl TenantIndexes {
 
     /// Says whether no domain has any entry.
     pub fn is_empty(&self) -> bool {
-        self.by_domain.load().values().all(|index| index.size() == 0)
+        self.by_domain.load().values().all(|it| it.index.size() == 0)
     }
 
     pub fn is_loading(&self) -> bool {

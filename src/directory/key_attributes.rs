@@ -102,9 +102,20 @@ impl DirectoryRecord {
         }
     }
 
-    /// Takes a key and its attributes out of the record.
+    /// Takes a key out of the record. It keeps its attributes while it is known as revoked, so that
+    /// a call that was running is still settled on its project's counters.
     pub(super) fn remove_key(&mut self, key: KeyHash) {
         self.keys.retain(|&other| other != key);
-        self.clear_attributes(key);
+        if !self.revoked.contains(&key) {
+            self.clear_attributes(key);
+        }
+    }
+
+    /// Forgets that a key was revoked, and the attributes that it had.
+    pub(super) fn forget_revoked(&mut self, key: KeyHash) {
+        if self.revoked.contains(&key) {
+            self.revoked.retain(|&other| other != key);
+            self.clear_attributes(key);
+        }
     }
 }

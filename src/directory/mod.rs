@@ -47,7 +47,7 @@ pub use self::{
     draft::{CallTiers, ChangeError, Draft, TenantSettings, Unblock},
     entry::{IndexEntry, PinnedTenant},
     idle::{AffectedSubjects, IdleException},
-    index::{KeyOwner, TenantIndex, TenantIndexes},
+    index::{IndexHandle, KeyOwner, TenantIndex, TenantIndexes},
     key_attributes::KeyAttributes,
     migration::{MergedRecords, RecordCopy},
     mirror::RECORDS_PER_COMMIT,

@@ -38,6 +38,8 @@ static_resources:
                         - openai-project
                         # Some betas use other models, or count tokens outside the usual totals.
                         - anthropic-beta
+                      # These would tell your clients which of the provider's accounts you use.
+                      response_headers_to_remove: [openai-organization, openai-project, anthropic-organization-id]
                       request_headers_to_add:
                         - header: { key: content-type, value: application/json }
                           append_action: OVERWRITE_IF_EXISTS_OR_ADD

@@ -190,3 +190,15 @@ async fn what_is_stored_reaches_other_replicas_and_names_no_limit_to_an_older_on
     // A million of these may be in memory.
     assert_eq!(size_of::<IndexEntry>(), 144);
 }
+
+#[tokio::test]
+async fn a_call_is_settled_for_its_project_though_its_key_has_been_revoked() {
+    let policy = "limits: { project: { quota: 1000/month, meter: tokens, per: [project] } }";
+    let weir = Weir::start(policy, &[]).await;
+    weir.tell("key add acme k-web --attribute project=web");
+    assert!(weir.call("api_key=k-web lease=1 | meter=tokens #hits=900").await.allowed());
+    weir.tell("key revoke k-web");
+    weir.call("api_key=k-web lease=1 | spent=tokens #hits=100").await;
+    let left = weir.call("tenant=acme project=web | meter=tokens #hits=1").await;
+    assert_eq!(left.status().limit_remaining, 899);
+}

@@ -1,5 +1,6 @@
 //! The usage history: what it counts, how it is exported, and what it survives.
 
+mod gateway;
 mod days;
 mod faults;
 mod money;
