@@ -4,7 +4,8 @@ info:
   version: "1"
   description: >
     Served on the admin port. Every call needs a token, and any call but a GET or /search needs a full one.
-    A self-service token may use only /status, this file, the GET of one tenant, and the routes for keys and overrides.
+    A self-service token may use only /status, this file, the GET of one tenant and of its /usage, and the routes for
+    keys and overrides.
     A change is durable when it is answered, and holds on all replicas within a second.
     Its `reason` may be in the body or the query, and its query takes nothing else but `domain`.
     Wherever a client or a tenant is named, an API key or its `sha256:` means the key's tenant.

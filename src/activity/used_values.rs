@@ -25,13 +25,13 @@ use crate::{
 
 /// This many values of one client's limit are read, and as many may wait to be written.
 pub const MAX_VALUES: usize = 1_000;
-/// Between two writes to the store, this many notes can wait. Only urgent ones pass the first bound.
+/// This many notes can wait between two writes to the store. Only urgent ones pass the first bound.
 const MAX_ROUTINE_NOTES: usize = 2_000;
 const MAX_NOTES: usize = 10_000;
 /// This many slots remember what has been noted. Together they take 1 MiB.
 const SLOTS: usize = 1 << 18;
 /// A span is a power of two, so that a small change of a limit keeps its boards. The shortest is
-/// some nine minutes. A value that stays in use is noted again that often, in case its note is lost.
+/// some nine minutes. A value that stays in use is noted again that often, in case a note is lost.
 const MIN_SPAN: Millis = 1 << 19;
 const MAX_SPAN: Millis = 1 << 39;
 /// The low bits of a row's score say how full its counter was, and the others when that runs out.

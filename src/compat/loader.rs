@@ -76,9 +76,8 @@ impl Loader {
 
     fn add_native(&mut self, root: Node<'_>) -> Option<()> {
         let FormatSettings { shadow, on_store_failure, .. } = *self.policy.settings;
-        let (domain, named_at) = native::read(root)?;
-        let secret_attributes = self.policy.settings.secret_keys.clone();
-        let domain = Domain { number: self.sources.len(), secret_attributes, ..domain };
+        let (domain, named_at) = native::read(root, &self.policy.settings.secret_keys)?;
+        let domain = Domain { number: self.sources.len(), ..domain };
         let domain = AnyDomain::Native(domain.with_defaults(shadow, on_store_failure).into());
         named_at.check(self.add_domain(domain, named_at.path()))
     }

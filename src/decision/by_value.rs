@@ -1,6 +1,6 @@
 //! Notes the `per` values that calls use, and reads a client's usage of each from its counters.
 
-use std::{cmp::Reverse, collections::BTreeMap, fmt, ptr};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, fmt, ptr};
 
 use foldhash::HashMap;
 use itertools::Itertools;
@@ -11,6 +11,7 @@ use super::{
     account::USAGE_TIMEOUT,
     look,
     planner::{self, Planned},
+    rules,
 };
 use crate::{
     activity::{
@@ -40,7 +41,8 @@ impl CounterValues {
     /// it gives the others.
     pub(super) fn of_counter(rule: &Rule, subject: &Subject<'_>, key: Key) -> Self {
         let shown = |values: &[PerValue<'_>]| {
-            Self(values.iter().map(|it| (it.attribute.into(), it.shown().into())).collect())
+            let domain = subject.domain;
+            Self(values.iter().map(|it| (it.attribute.into(), it.shown(domain).into())).collect())
         };
         let mut found = None;
         planner::each_key(
@@ -113,7 +115,16 @@ impl Subject<'_> {
         rules.into_iter().unique_by(|&rule| ptr::from_ref(rule)).collect()
     }
 
-    /// Says whether this client's usage of a rule is listed by value. Of a pool, only a tenant's is.
+    /// Says whether the rule's limit counts these values of its `per`, which may be `unlimited`.
+    pub(super) fn counts(&self, rule: &Rule, texts: &[Cow<'_, str>]) -> bool {
+        let pairs = rule.options.per.iter().zip(texts);
+        let values = pairs.map(|(name, text)| per_value(self, name, text)).collect_vec();
+        rules::of_client(self)
+            .into_iter()
+            .any(|(_, whole)| whole.number == rule.number && !whole.for_values(&values).unlimited)
+    }
+
+    /// Says whether this client's usage of a rule is listed by value. A pool lists only tenants'.
     fn lists_values_of(&self, rule: &Rule) -> bool {
         rule.options.per.iter().any(|name| ![TENANT, TIER].contains(&&**name))
             && (!rule.shared || matches!(self.client, Client::Tenant(_)))
@@ -272,7 +283,8 @@ impl<'a> Account<'a> {
             complete(&|name| {
                 let (_, text) =
                     key.attributes.iter().find(|(it, _)| it.eq_ignore_ascii_case(name))?;
-                Some(PerValue { attribute: name, text, form: ValueForm::Exact }.shown().into())
+                let value = PerValue { attribute: name, text, form: ValueForm::Exact };
+                Some(value.shown(domain).into())
             })
         });
         let of_keys = in_directory.chain(in_policy).unique().take(MAX_VALUES);

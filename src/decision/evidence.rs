@@ -66,8 +66,11 @@ pub(super) fn per_values<'a>(
     let names = rule.options.per.iter().map(|name| &**name);
     // A rule's counters are in the order in which the planner has combined their values.
     let earlier = decision.limits[..place].iter().filter(|state| state.rule.number == rule.number);
-    let values = names.clone().map(|name| subject.counted_values(name));
-    let values = values.multi_cartesian_product().nth(earlier.count()).unwrap_or_default();
+    let lists = names.clone().map(|name| subject.counted_values(name)).collect_vec();
+    let is_only_one = lists.iter().all(|list| list.len() == 1);
+    let combinations = lists.into_iter().multi_cartesian_product();
+    let mut counted = combinations.filter(|texts| is_only_one || subject.counts(rule, texts));
+    let values = counted.nth(earlier.count()).unwrap_or_default();
     names.zip(values.into_iter().map(Into::into)).collect()
 }
 

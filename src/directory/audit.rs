@@ -26,6 +26,9 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
+    /// An entry with this action is in every domain's log, and its facts may quote any domain.
+    pub const RELOAD_FAILED: &str = "policy reload failed";
+
     /// Makes an entry that has no facts yet.
     pub fn new(author: &Author<'_>, subject: &str) -> Self {
         Self {

@@ -207,6 +207,7 @@ impl<'a> Draft<'a> {
         key: KeyHash,
         attributes: Option<&KeyAttributes>,
     ) -> Result<(), Mistake> {
+        attributes.into_iter().try_for_each(|attributes| attributes.check_secrets(self.domain))?;
         let subject = subject_of(tenant)?;
         if let Some(other) = self.holder(key).filter(|holder| *holder != subject) {
             let cause = format!("this key is already one of tenant `{other}`'s");

@@ -68,7 +68,7 @@ impl TenantIndex {
                 Baseline::of(domain, entry.tenant_name(), &record).apply(&record.overrides);
             let overrides =
                 record.overrides.iter().zip(applied.effects).filter_map(|(it, rule)| {
-                    // A tenant's own cap is still kept if it gets less than that, so nothing is amiss.
+                    // A tenant that gets less than its own cap stays within it.
                     let why = rule.err().filter(|&why| why != NoEffect::AbovePlan)?;
                     let limit = it.target.limit.clone();
                     Some((IdleException::Override { limit, why }, Some(&it.target)))

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::DirectoryRecord;
 use crate::policy::{
-    KeyHash, Mistake,
-    attribute::{is_reserved, is_secret},
+    Domain, KeyHash, Mistake,
+    attribute::{REQUEST_ID, is_reserved},
     check_name, write_pairs,
 };
 
@@ -52,6 +52,19 @@ impl KeyAttributes {
         Ok(Self { key, attributes, self_service })
     }
 
+    /// Checks that none of the attributes is a secret, since they are stored and shown as they are.
+    pub(super) fn check_secrets(&self, domain: &Domain) -> Result<(), Mistake> {
+        let Some(name) = self.attributes.keys().find(|name| domain.is_secret(name)) else {
+            return Ok(());
+        };
+        Err(Mistake::new(
+            format!(
+                "an attribute named `{name}` is taken for a secret, and the directory keeps none"
+            ),
+            "give the attribute another name",
+        ))
+    }
+
     /// Gives the value of an attribute, whose name is in lower case.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.attributes.get(name).map(String::as_str)
@@ -67,10 +80,8 @@ impl KeyAttributes {
 fn check_attribute(name: &str) -> Result<(), Mistake> {
     let cause = if check_name(name)?.contains([',', ';', '=', '*']) {
         "an attribute's name may not hold `,`, `;`, `=` or `*`".to_owned()
-    } else if is_reserved(name) {
+    } else if is_reserved(name) || name == REQUEST_ID {
         format!("a key may not set `{name}`")
-    } else if is_secret(name) {
-        format!("an attribute named `{name}` is taken for a secret, and the directory keeps none")
     } else {
         return Ok(());
     };

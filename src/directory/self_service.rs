@@ -1,7 +1,7 @@
 //! Checks that a change through self-service gives its tenant no more than operators have.
 
 use super::{Baseline, ChangeError, Client, Draft, KeyAttributes, KeyOwner, NoEffect, Override};
-use crate::policy::{Domain, KeyHash, PerValue, Rule};
+use crate::policy::{Domain, KeyHash, Meter, PerValue, Rule};
 
 fn forbidden<T>(cause: String) -> Result<T, ChangeError> {
     Err(ChangeError::Forbidden(cause))
@@ -73,6 +73,10 @@ impl Draft<'_> {
 
 /// Says why a tenant may not choose this attribute for its keys, or gives None if it may.
 fn why_not_chosen(domain: &Domain, value: PerValue<'_>) -> Option<String> {
+    let is_priced_by_it = |meter: &&Meter| meter.by.as_deref() == Some(value.attribute);
+    if let Some(meter) = domain.meters.iter().find(is_priced_by_it) {
+        return Some(format!("the prices of `{}` go by it", meter.name));
+    }
     let is_counted = |rule: &&Rule| rule.options.per.iter().any(|name| **name == *value.attribute);
     domain.rules().map(|(_, rule)| rule).filter(is_counted).find_map(|rule| {
         let mut larger = rule.with_value_rules().filter(|sized| !sized.fits_within(rule));

@@ -40,7 +40,7 @@ pub enum ValueForm {
 impl<'a> PerValue<'a> {
     /// Makes a value again from what `shown` gave.
     pub fn of_shown(domain: &Domain, attribute: &'a str, text: &'a str) -> Self {
-        let form = if is_secret(attribute) {
+        let form = if domain.is_secret(needed_for(attribute)) {
             ValueForm::Hashed
         } else if domain.endpoints.captures(attribute) {
             ValueForm::Caseless
@@ -51,8 +51,8 @@ impl<'a> PerValue<'a> {
     }
 
     /// Gives the value as it may be stored and shown, which for a secret is its hash.
-    pub fn shown(&self) -> Cow<'a, str> {
-        if is_secret(self.attribute) {
+    pub fn shown(&self, domain: &Domain) -> Cow<'a, str> {
+        if domain.is_secret(needed_for(self.attribute)) {
             self.hashed()
         } else if self.text.len() > MAX_SHOWN_BYTES {
             let start = (0..=MAX_SHOWN_BYTES).rev().find_map(|end| self.text.get(..end));
@@ -99,8 +99,11 @@ impl Term {
         if text.is_empty() {
             return Err(Mistake::new("`where` has an empty value", "write it like `project=web`"));
         }
+        let is_hash = lowercase(text).starts_with(HASHED) && parse_key(text).is_ok();
         let (text, test) = match attribute {
-            _ if is_secret(attribute) => (hash_of_secret(text)?.to_string(), ValueTest::Secret),
+            _ if is_hash || is_secret(attribute) => {
+                (hash_of_secret(text)?.to_string(), ValueTest::Secret)
+            }
             _ if text.len() > MAX_SHOWN_BYTES => {
                 let cause = format!("a value under `where` is longer than {MAX_SHOWN_BYTES} bytes");
                 return Err(Mistake::new(cause, "write its start, and `*` for the rest"));
@@ -135,7 +138,11 @@ impl Term {
                     *self.text == *value.text
                         || is_caseless && lowercase(&self.text) == lowercase(value.text)
                 }
-                ValueTest::Secret => *self.text == *value.hashed(),
+                // An attribute that is no secret may have hashes as its values.
+                ValueTest::Secret => {
+                    *self.text == *value.hashed()
+                        || *self.text == *value.text && !is_secret(&self.attribute)
+                }
                 ValueTest::Pattern(patterns) => {
                     patterns[0].matches(value.text)
                         || is_caseless && patterns[1].matches(&lowercase(value.text))
@@ -185,6 +192,12 @@ impl Selector {
                 return Err(Mistake::new(
                     format!("`where` names an attribute that `{name}` does not have under `per`"),
                     format!("use `{}`", names().join("` or `")),
+                ));
+            }
+            if *test != ValueTest::Secret && domain.is_secret(attribute) {
+                return Err(Mistake::new(
+                    format!("--secret-keys names `{attribute}`, so `where` takes only its hash"),
+                    "write `sha256:` and what `printf %s THE-VALUE | sha256sum` prints",
                 ));
             }
             let known = match (&**attribute, test) {

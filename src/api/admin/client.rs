@@ -201,7 +201,7 @@ fn attributes(domain: &Domain, record: &DirectoryRecord, key: KeyHash) -> BTreeM
     let in_policy = in_policy.map(|(name, text)| {
         let name = name.to_ascii_lowercase();
         let shown =
-            PerValue { attribute: &name, text, form: ValueForm::Exact }.shown().into_owned();
+            PerValue { attribute: &name, text, form: ValueForm::Exact }.shown(domain).into_owned();
         (name, shown)
     });
     in_policy

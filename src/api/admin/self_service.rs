@@ -29,7 +29,7 @@ pub fn may_use(method: &Method, path: &str) -> bool {
     let segments: Vec<&str> = path.split('/').skip(1).collect();
     matches!(
         (method, &segments[..]),
-        ("GET", ["status" | "openapi.yaml"] | ["tenants" | "clients", _])
+        ("GET", ["status" | "openapi.yaml" | "usage" | "usage.csv"] | ["tenants" | "clients", _])
             | ("POST", ["tenants", _, "keys"] | ["keys", "revoke"])
             | ("PUT" | "DELETE", ["tenants", _, "overrides", _])
     )

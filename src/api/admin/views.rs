@@ -18,7 +18,7 @@ use super::{
 use crate::{
     activity::history::{TopRow, Traffic},
     compat::AnyDomain,
-    directory::{TIER_PREFIX, store::INDEXED_AUDIT_ENTRIES},
+    directory::{AuditEntry, TIER_PREFIX, store::INDEXED_AUDIT_ENTRIES},
     policy::lowercase,
 };
 
@@ -93,11 +93,7 @@ pub async fn audit(request: AdminRequest) -> Result<impl IntoResponse, ApiError>
     let subject = subject.as_deref();
     let (skip, count) = (request.parameters.skip, request.count());
     let entries = if request.parameters.search.trim().is_empty() {
-        let indexed = request
-            .admin
-            .directory
-            .audit(request.domain().name(), subject, skip, count as u32)
-            .await?;
+        let indexed = read_audit(&request, subject, skip, count as u32).await?;
         // Redis keeps only a subject's latest entries apart, and the older ones among all others.
         let may_have_more =
             indexed.len() < count && skip as usize + indexed.len() >= INDEXED_AUDIT_ENTRIES;
@@ -112,6 +108,25 @@ pub async fn audit(request: AdminRequest) -> Result<impl IntoResponse, ApiError>
     Ok(([(header::CONTENT_TYPE, "application/json")], format!("[{}]", entries.join(","))))
 }
 
+/// Reads entries as JSON. A token that is narrowed to one domain is not told why a reload failed.
+async fn read_audit(
+    request: &AdminRequest,
+    subject: Option<&str>,
+    skip: u32,
+    count: u32,
+) -> Result<Vec<String>, ApiError> {
+    let directory = &request.admin.directory;
+    let mut entries = directory.audit(request.domain().name(), subject, skip, count).await?;
+    for text in entries.iter_mut().filter(|_| request.user.domain.is_some()) {
+        let mut entry: Value = serde_json::from_str(text).unwrap_or_default();
+        if entry["action"] == AuditEntry::RELOAD_FAILED {
+            entry["after"] = json!({ "cause": "only a token for all domains shows it" });
+            *text = entry.to_string();
+        }
+    }
+    Ok(entries)
+}
+
 /// Reads the log from its newest entry on, until it has the page that is asked for.
 async fn scan_audit(
     request: &AdminRequest,
@@ -121,11 +136,7 @@ async fn scan_audit(
     let (skip, count) = (request.parameters.skip as usize, request.count());
     let mut found = Vec::new();
     for first in (0..).step_by(ENTRIES_PER_READ as usize) {
-        let page = request
-            .admin
-            .directory
-            .audit(request.domain().name(), None, first, ENTRIES_PER_READ)
-            .await?;
+        let page = read_audit(request, None, first, ENTRIES_PER_READ).await?;
         let is_last = page.len() < ENTRIES_PER_READ as usize;
         found.extend(page.into_iter().filter(|text| {
             let entry: Value = serde_json::from_str(text).unwrap_or_default();

@@ -24,7 +24,7 @@ Examples:
     Tenant(Subcommands<TenantCommand>),
     /// Give a tenant an API key, or revoke one
     Key(Subcommands<KeyCommand>),
-    /// Change a limit's size for one tenant, or for one of its projects, users or models, for a while or for good
+    /// Change a limit's size for one tenant or one of its projects, for a while or for good
     #[command(after_help = "\
 Examples:
   weir override acme minute 1000/min --for 2h --reason 'migration, agreed with sales'

@@ -156,6 +156,7 @@ fn limit_rows(limits: &Value) -> Value {
             let name = value["where"].as_str().map_or_else(lacking, Into::into);
             row["name"] = format!("  {name}").into();
             row["shadow"] = limit["shadow"].clone();
+            row["soft"] = limit["soft"].clone();
             // The limit's own row has the rule.
             row["sentence"] = "".into();
             row

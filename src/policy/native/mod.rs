@@ -44,7 +44,7 @@ impl Domain {
         let mut domain = None;
         let (problems, _) = yaml::read_files([(file, text)], no_policy, |documents| {
             for document in join(documents) {
-                domain = read(document.root()).map(|(domain, _)| domain);
+                domain = read(document.root(), &[]).map(|(domain, _)| domain);
             }
         });
         domain.filter(|_| problems.is_empty()).ok_or(Problems(problems))
@@ -58,7 +58,7 @@ pub fn no_policy() -> Mistake {
 
 /// Reads a domain, and also returns the node that names it. The domain is whole only if nothing was
 /// reported.
-pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
+pub fn read<'a>(root: Node<'a>, secret_attributes: &[String]) -> Option<(Domain, Node<'a>)> {
     let [
         name,
         help,
@@ -112,6 +112,7 @@ pub fn read(root: Node<'_>) -> Option<(Domain, Node<'_>)> {
         calendar: settings::read_calendar(timezone, cycle_day, Calendar::default()),
         shadow: settings::read_shadow(shadow, enforce_for, Shadow::default()),
         on_store_failure: on_store_failure.and_then(settings::read_on_store_failure),
+        secret_attributes: secret_attributes.to_vec(),
         ..Domain::default()
     };
 

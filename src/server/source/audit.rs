@@ -68,7 +68,7 @@ impl ReloadAuditor {
         let causes = problems.0.iter().map(|it| format!("{:?} {}", it.line, it.cause)).join("\n");
         let version = KeyHash::of(causes.as_bytes()).start();
         for domain in in_force.domains() {
-            self.send(domain.name(), "policy reload failed", facts.clone(), version);
+            self.send(domain.name(), AuditEntry::RELOAD_FAILED, facts.clone(), version);
         }
     }
 

@@ -188,5 +188,5 @@ async fn what_is_stored_reaches_other_replicas_and_names_no_limit_to_an_older_on
     let limits = record[1]["overrides"].as_array().unwrap().iter().map(|it| it["limit"].clone());
     assert_eq!(limits.collect::<Value>(), json!(["project\nself-service", "project\nproject=web"]));
     // A million of these may be in memory.
-    assert_eq!(size_of::<IndexEntry>(), 144);
+    assert_eq!(size_of::<IndexEntry>(), 152);
 }

@@ -18,8 +18,12 @@ const OWN: &str = "dashboard-token-of-16";
 const FULL: &str = "operator-token-of-16";
 
 async fn start() -> Weir {
+    start_with(POLICY).await
+}
+
+async fn start_with(policy: &str) -> Weir {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("weir.yaml"), format!("domain: api{POLICY}")).unwrap();
+    fs::write(folder.path().join("weir.yaml"), format!("domain: api{policy}")).unwrap();
     fs::write(folder.path().join("tokens"), format!("ops full {FULL}\nportal self-service {OWN}"))
         .unwrap();
     Weir::start_in(folder, &["--admin-tokens", "tokens"]).await
@@ -58,6 +62,8 @@ async fn it_may_use_only_the_routes_that_are_meant_for_it() {
         &weir,
         &[
             (OWN, "GET clients/192.0.2.1", "", 403),
+            (OWN, "GET usage?tenant=acme", "", 200),
+            (OWN, "GET usage?tenant=anonymous", "", 403),
             (FULL, "PUT tenants/acme/overrides/total", r#"{"value":700,"reason":"hush"}"#, 200),
             (FULL, "PUT tenants/acme/overrides/secret", r#"{"value":700}"#, 200),
             (FULL, "POST block", r#"{"client":"acme","reason":"hush"}"#, 200),
@@ -69,6 +75,31 @@ async fn it_may_use_only_the_routes_that_are_meant_for_it() {
     for hidden in ["hush", "secret", "regions"] {
         assert!(!seen.body.contains(hidden), "{hidden}: {}", seen.body);
     }
+}
+
+#[tokio::test]
+async fn it_caps_a_budget_in_money_and_chooses_no_price() {
+    let policy = r#"
+meters: { usd: { symbol: $, decimals: 2, by: model, prices: { "*": { input: 3/1M } } } }
+limits:
+  budget: { quota: $100/month, meter: usd, per: [project], where: { project=web: $50/month } }
+  prepaid: { balance: usd }
+tenants: { acme: { keys: k-policy } }
+"#;
+    let weir = start_with(policy).await;
+    let budget = "PUT tenants/acme/overrides/budget";
+    expect(
+        &weir,
+        &[
+            (OWN, budget, r#"{"value":"$20/month","where":"project=app"}"#, 200),
+            (OWN, budget, r#"{"value":"$50.01","where":"project=web"}"#, 403),
+            (OWN, "PUT tenants/acme/overrides/prepaid", r#"{"value":"unlimited"}"#, 403),
+            (OWN, "POST tenants/acme/keys", r#"{"key":"k-1","attributes":"model=small"}"#, 403),
+        ],
+    )
+    .await;
+    let seen = weir.api_as(OWN, "GET tenants/acme", "").await.json();
+    assert_eq!(values_of(&seen, "budget"), ["project=app 0/2000", "project=web 0/5000"]);
 }
 
 #[tokio::test]

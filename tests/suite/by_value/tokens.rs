@@ -24,13 +24,18 @@ async fn a_narrowed_token_learns_nothing_of_other_domains() {
     fs::write(weir.process.path("weir.yaml"), "{ domain: api, hush: 1 }").unwrap();
     let is_shown = async || weir.api_as(FULL, "GET status", "").await.body.contains("`hush`");
     eventually("the policy fails to load", is_shown).await;
+    let is_logged =
+        async || weir.api_as(FULL, "GET audit?domain=shop", "").await.body.contains("`hush`");
+    eventually("the audit log has the cause", is_logged).await;
+    assert_eq!(weir.api_as(NARROW, "GET audit?search=hush", "").await.body, "[]");
 
     for (method, path) in
         documented_routes().into_iter().filter(|(_, path)| path != "/openapi.yaml")
     {
         let line = format!("{method} {}", &path[1..]);
         let own = weir.api_as(NARROW, &line, "").await;
-        assert_ne!(own.status, 403, "{line}");
+        let is_of_all_domains = ["/backup", "/restore"].contains(&&*path);
+        assert_eq!(own.status == 403, is_of_all_domains, "{line}");
         let other = weir.api_as(NARROW, &format!("{line}?domain=api"), "").await;
         assert!(other.status == 403 || path == "/status", "{line}");
         let lost = weir.api_as(&format!("{NARROW}2"), &line, "").await;

@@ -90,6 +90,29 @@ tenants: { a: { keys: [hush-1, hush-2] } }";
 }
 
 #[tokio::test]
+async fn an_attribute_that_a_flag_calls_secret_goes_only_by_its_hash() {
+    let policy = "limits: { it: { quota: 9/year, per: [customer] } }";
+    let weir = Weir::start(policy, &["--secret-keys", "customer"]).await;
+    let hash = KeyHash::of(b"hush");
+    assert_ne!(weir.run("override a it 2 --where customer=hush").0, 0);
+    assert_ne!(weir.run("key add a k-1 --attribute customer=hush").0, 0);
+    weir.tell(&format!("override a it 2 --where customer={hash}"));
+    assert_eq!(weir.passes("tenant=a customer=hush", 3).await, 2);
+
+    let client = weir.json("tenant show a");
+    assert_eq!(values_of(&client, "it"), [format!("customer={hash} 2/2")]);
+    assert!(!client.to_string().contains("hush"), "{client}");
+}
+
+#[tokio::test]
+async fn a_listed_refusal_names_its_own_value_beside_an_unlimited_one() {
+    let policy = "limits: { it: { quota: 0/year, per: [user], where: { user=ann: unlimited } } }";
+    let weir = Weir::start(policy, &[]).await;
+    assert!(!weir.call("tenant=a user=ann user=bob").await.allowed());
+    assert_eq!(weir.json("refusals a")["refusals"][0]["per"], json!({ "user": "bob" }));
+}
+
+#[tokio::test]
 async fn among_more_values_than_are_read_the_fullest_are_listed() {
     let weir = Weir::start("limits: { it: { quota: 1000/year, per: [user] } }", &[]).await;
     let show = || weir.json("tenant show a -n 2");

@@ -1,5 +1,6 @@
 //! Reads which tenant, days and groups a request for the usage history means.
 
+use axum::http::StatusCode;
 use itertools::Itertools;
 use jiff::{civil::Date, tz::TimeZone};
 
@@ -7,6 +8,8 @@ use crate::{
     api::admin::{
         names::Purpose,
         request::{AdminRequest, ApiError},
+        self_service,
+        tokens::Role,
     },
     decision::{Account, Attributes},
     directory::{Client, PinnedTenant},
@@ -41,6 +44,10 @@ impl Question {
             Some(typed) => find_tenant(request, typed).await.map(|(name, it)| (Some(name), it))?,
             None => (None, domain.calendar.zone.clone()),
         };
+        let is_tenant = |name: &str| matches!(Client::parse(name), Ok(Client::Tenant(_)));
+        if request.user.role == Role::SelfService && !tenant.as_deref().is_some_and(is_tenant) {
+            return Err(ApiError::new(StatusCode::FORBIDDEN, self_service::MAY_ONLY));
+        }
 
         let today = Day::at(system_time(), &zone);
         let oldest = today.plus(1 - i32::from(history.days));
