@@ -11,6 +11,7 @@ pub mod refusals;
 pub mod samples;
 mod score_table;
 mod transfer;
+pub mod used_values;
 
 pub use self::{
     buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},

@@ -8,6 +8,7 @@
 mod account;
 mod answer;
 mod balances;
+mod by_value;
 mod call;
 mod credential;
 mod evidence;
@@ -27,6 +28,7 @@ mod revoked;
 mod rules;
 mod sample;
 mod subject;
+mod summary;
 mod usage;
 
 use std::{sync::Arc, time::Duration};
@@ -37,11 +39,13 @@ pub use self::{
     account::{Account, AccountLimit},
     answer::{Decision, LimitState},
     balances::BalanceLeft,
+    by_value::{CounterValues, ValueUsage},
     call::{Amounts, Ask, Attributes, Call, Intent, UsageReport},
     credential::possible_keys,
     explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
     sample::RefusedCall,
+    summary::{DecisionSummary, LimitUsage},
 };
 use self::{
     overload::Overload, pacing::WaitingRoom, planner::Planned, prepared::Prepared, subject::Subject,
@@ -82,18 +86,34 @@ pub struct Limiter {
     waiting_room: WaitingRoom,
     overload: Overload,
     crossings: Option<Arc<Crossings>>,
+    holds_paced_calls: bool,
     usage: Option<Arc<UsageBuffer>>,
 }
 
 impl Limiter {
     pub fn new(indexes: Arc<TenantIndexes>, store: Store, metrics: Arc<CallMetrics>) -> Self {
         let (waiting_room, overload) = (WaitingRoom::new(), Overload::new(u32::MAX));
-        Self { metrics, indexes, store, waiting_room, overload, crossings: None, usage: None }
+        Self {
+            metrics,
+            indexes,
+            store,
+            waiting_room,
+            overload,
+            crossings: None,
+            usage: None,
+            holds_paced_calls: true,
+        }
     }
 
     /// Bounds the calls that wait for the store at once.
     pub fn with_max_in_flight(self, calls: u32) -> Self {
         Self { overload: Overload::new(calls), ..self }
+    }
+
+    /// Answers a paced call at once, with the delay that it would have had. That suits a clock which
+    /// its owner moves.
+    pub fn without_holding(self) -> Self {
+        Self { holds_paced_calls: false, ..self }
     }
 
     /// Gives what is left of a call's timeout after it has `waited` for the worker. Returns None,
@@ -151,8 +171,11 @@ impl Limiter {
             let plan =
                 Arc::new(Plan { action, counters, idempotency_key: call.idempotency_key.clone() });
             let mut outcome = self.apply(metrics, &plan, call.timeout).await?;
+            if !call.dry_run {
+                self.note_values(&subject, &rules, &plan, &outcome);
+            }
             decision.delay = if outcome.fits() { outcome.delay() } else { 0 };
-            if decision.delay > 0 && !call.dry_run {
+            if decision.delay > 0 && !call.dry_run && self.holds_paced_calls {
                 took = Some(started.elapsed());
                 let deadline = call.timeout.and_then(|timeout| started.checked_add(timeout));
                 let held = Box::pin(pacing::hold(&self.store, plan, outcome, deadline)).await;

@@ -15,7 +15,7 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Client, DirectoryRecord, IndexEntry, blocks::BlockedSizes};
+use super::{CallTiers, Client, DirectoryRecord, Draft, IndexEntry, blocks::BlockedSizes};
 use crate::policy::{Domain, KeyHash, lowercase};
 
 /// With this many shards, each is small enough that its growth stalls no call.
@@ -156,6 +156,22 @@ impl TenantIndex {
         self.summary.lock().tenants_by_tier.clone()
     }
 
+    /// Makes all of `edit`'s changes or none, in an index that no store lies behind.
+    pub fn edit_in_memory<Error>(
+        &self,
+        domain: &Domain,
+        edit: impl FnOnce(&mut Draft<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let no_calls = CallTiers::default();
+        let mut draft = Draft::new(domain, self, &no_calls);
+        edit(&mut draft)?;
+        for (subject, record) in draft.records {
+            let version = self.writes() as u64;
+            self.put(&subject, Some(Arc::new(IndexEntry::new(&subject, version, record))));
+        }
+        Ok(())
+    }
+
     /// Replaces the subject's entry, or with None removes it. A call that is decided meanwhile
     /// finds either the old entry or the new one.
     pub(super) fn put(&self, subject: &str, new: Option<Arc<IndexEntry>>) {
@@ -239,7 +255,7 @@ impl TenantIndexes {
     }
 
     /// Gives the index of a domain, whose name is in lower case, and makes it if there is none.
-    pub(super) fn of_or_new(&self, domain: &str) -> Arc<TenantIndex> {
+    pub fn of_or_new(&self, domain: &str) -> Arc<TenantIndex> {
         // There is one writer at a time, so no other can add a domain meanwhile.
         self.of(domain).unwrap_or_else(|| {
             let (index, mut all) = (Arc::default(), HashMap::clone(&self.by_domain.load()));

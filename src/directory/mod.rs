@@ -8,6 +8,7 @@
 //! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. A tenant's
 //! `credits` have a subject of their own. Overrides and blocks together are called *exceptions*.
 
+mod applied;
 mod audit;
 mod blocks;
 mod client;
@@ -16,13 +17,16 @@ mod draft;
 mod entry;
 mod idle;
 mod index;
+mod key_attributes;
 mod migration;
 mod mirror;
 mod overrides;
 mod record;
 pub mod rows;
+mod self_service;
 mod snapshot;
 pub mod store;
+mod target;
 
 use std::{
     convert::Infallible,
@@ -44,11 +48,13 @@ pub use self::{
     entry::{IndexEntry, PinnedTenant},
     idle::{AffectedSubjects, IdleException},
     index::{KeyOwner, TenantIndex, TenantIndexes},
+    key_attributes::KeyAttributes,
     migration::{MergedRecords, RecordCopy},
     mirror::RECORDS_PER_COMMIT,
     overrides::{Baseline, NoEffect, gives_more},
     record::{Block, Direction, DirectoryRecord, Facts, Override, is_in_force},
     snapshot::Snapshot,
+    target::{OverrideTarget, Stage},
 };
 use self::{
     mirror::Mirror,
@@ -261,12 +267,6 @@ impl Directory {
 
     /// Lists the tiers that tenants have and the policy lacks, each with its number of tenants.
     pub fn lost_tiers(&self, domain: &Domain) -> Vec<(Box<str>, usize)> {
-        let tiers =
-            self.indexes.of(&domain.name).map(|index| index.tenants_by_tier()).unwrap_or_default();
-        tiers
-            .into_iter()
-            .filter(|(tier, _)| domain.tier_names.find(tier).is_none())
-            .sorted()
-            .collect()
+        self.indexes.of(&domain.name).map(|index| index.lost_tiers(domain)).unwrap_or_default()
     }
 }

@@ -173,8 +173,27 @@ impl Domain {
 
     /// Gives the longest that any of its limits holds a call.
     pub fn longest_hold(&self) -> Millis {
-        let rules = self.rules().map(|(_, rule)| rule).filter(|rule| !rule.unlimited);
+        let rules = self.rules().flat_map(|(_, rule)| rule.with_value_rules());
+        let rules = rules.filter(|rule| !rule.unlimited);
         rules.map(|rule| rule.limit.longest_hold()).max().unwrap_or(0)
+    }
+
+    /// Gives the rule of this limit that holds for a tenant or another client in a tier, with where
+    /// it is written.
+    pub fn rule_for<'a>(
+        &'a self,
+        tenant: Option<&'a Tenant>,
+        tier: Option<usize>,
+        limit: &str,
+    ) -> Option<(Origin<'a>, &'a Rule)> {
+        let number = self.limit_names.find(limit)?;
+        let layers = [
+            tenant.map(|tenant| (Origin::Tenant(&tenant.name), &tenant.limits)),
+            tier.map(|tier| (Origin::Tier(self.tier_names.get(tier)), &self.tiers[tier])),
+            Some((Origin::Limits, &self.limits)),
+            Some((Origin::Shared, &self.shared)),
+        ];
+        layers.into_iter().flatten().find_map(|(origin, layer)| Some((origin, layer.get(number)?)))
     }
 
     /// Gives the rules of all layers, each with where it is written.

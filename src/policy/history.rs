@@ -38,7 +38,8 @@ impl Default for HistorySettings {
 
 impl fmt::Display for HistorySettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let by = self.by.iter().map(|attribute| &*attribute.name);
-        write!(f, "{} days by {}", self.days, ["tenant"].into_iter().chain(by).format(", "))
+        let Self { by, days } = self;
+        let by = by.iter().map(|attribute| &*attribute.name);
+        write!(f, "{days} days by {}", ["tenant"].into_iter().chain(by).format(", "))
     }
 }

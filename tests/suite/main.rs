@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod admin;
+mod as_code;
 mod backup;
 mod behaviour;
+mod by_value;
 mod callers;
 mod cli;
 mod clients;

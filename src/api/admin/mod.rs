@@ -13,6 +13,7 @@ mod exceptions;
 mod export;
 mod guard;
 mod import;
+mod limits;
 mod names;
 mod outcome;
 mod pasted_key;
@@ -21,6 +22,7 @@ mod recent_calls;
 mod refusals;
 mod request;
 mod reset;
+mod self_service;
 mod state;
 mod tenants;
 mod tokens;
@@ -42,10 +44,10 @@ use axum::{
 use self::{
     doctor::Doctor,
     guard::{API_IS_OFF, SEARCH_PATH, guard},
-    request::{ApiError, QueryNames},
+    request::{ApiError, ChangeQueryNames, QueryNames},
 };
 pub use self::{
-    doctor::PartHashes,
+    doctor::domain_hash,
     import::ImportProgress,
     state::Admin,
     tokens::{LocalToken, Tokens},
@@ -75,7 +77,7 @@ pub fn routes(admin: Admin) -> Router {
         .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))
-        .route("/clients/{client}", view(client::show, &["tier", "revoked_key"]))
+        .route("/clients/{client}", view(client::show, client::QUERY))
         .route(
             "/clients/{client}/refusals",
             view(refusals::list, &["from", "to", "request_id", "count"]),
@@ -87,7 +89,7 @@ pub fn routes(admin: Admin) -> Router {
         )
         .route(
             "/tenants/{tenant}",
-            view(client::show, &["tier", "revoked_key"])
+            view(client::show, client::QUERY)
                 .patch(changes::set_tenant)
                 .delete(changes::remove_tenant),
         )
@@ -95,7 +97,10 @@ pub fn routes(admin: Admin) -> Router {
         .route("/keys/revoke", post(changes::revoke_key))
         .route(
             "/tenants/{tenant}/overrides/{limit}",
-            put(changes::set_override).delete(changes::end_override),
+            put(changes::set_override).delete(
+                changes::end_override
+                    .layer(Extension(ChangeQueryNames(&["where", "self_service"]))),
+            ),
         )
         .route("/tenants/{tenant}/credits/{limit}", post(changes::credit))
         .route("/block", post(changes::block))

@@ -19,7 +19,7 @@ pub struct Admin {
     pub history: Arc<History>,
     pub usage: Arc<UsageHistory>,
     pub store_parts: StoreParts,
-    pub tokens: Tokens,
+    pub tokens: Arc<Tokens>,
 }
 
 impl Admin {

@@ -1,8 +1,7 @@
 //! The flags that say which logs to read, and how.
 
 use std::{
-    fs::File,
-    io::{self, IsTerminal, Read},
+    io::{self, IsTerminal},
     path::PathBuf,
 };
 
@@ -13,15 +12,14 @@ use itertools::Itertools;
 use jiff::tz::TimeZone;
 
 use crate::{
+    cli::read_tenants,
     policy::{
         Addresses,
         attribute::{API_KEY, REMOTE_ADDRESS, TENANT, TIER},
         parse_network, parse_zone,
     },
-    replay::log::{Log, LogOptions, RESPONSE_STATUS},
+    replay::log::{ChosenFormat, Log, LogOptions, RESPONSE_STATUS},
 };
-
-const MAX_TENANTS_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -41,9 +39,15 @@ pub struct InputArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where a log has what")]
 struct FieldArgs {
+    /// The logs' format: a name like combined, haproxy or alb, or your own nginx log_format or
+    /// Envoy format string [default: found for each line]
+    #[arg(long, value_name = "FORMAT", value_parser = ChosenFormat::parse)]
+    format: Option<ChosenFormat>,
+
     /// The field that names the tenant. A FIELD is a CSV column, a JSON key like consumer.id, a
-    /// query parameter like ?key, or in a text log `user`, the name of a name=value, or a place
-    /// counted from 1. `none` ignores a field that would be found by its name
+    /// query parameter like ?key, a variable of --format, or in a text log `user`, the name of a
+    /// name=value, or a place counted from 1. `none` ignores a field that would be found by its
+    /// name
     #[arg(long, value_name = "FIELD")]
     tenant_field: Option<String>,
 
@@ -125,15 +129,7 @@ impl InputArgs {
 
     /// Returns the contents of the file that `--tenants` names, if there is one.
     pub fn tenants(&self) -> anyhow::Result<Option<Vec<u8>>> {
-        let Some(path) = &self.tenants else { return Ok(None) };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_TENANTS_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| self.tenants_error())?;
-        if bytes.len() as u64 > MAX_TENANTS_BYTES {
-            bail!("{}: it is larger than {} MiB", self.tenants_error(), MAX_TENANTS_BYTES >> 20);
-        }
-        Ok(Some(bytes))
+        self.tenants.as_deref().map(read_tenants).transpose().with_context(|| self.tenants_error())
     }
 
     /// Returns how the message starts for an error in the `--tenants` file.
@@ -159,6 +155,7 @@ impl FieldArgs {
         let named =
             named.into_iter().filter_map(|(name, field)| Some((name.to_owned(), field.clone()?)));
         LogOptions {
+            format: self.format.clone(),
             fields: named.chain(self.field.iter().cloned()).collect(),
             meters: self.meter.clone(),
             time_format: self.time_format.clone(),

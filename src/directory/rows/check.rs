@@ -1,13 +1,13 @@
 //! Checks every row of a file before any is imported.
 
-use std::{hash::BuildHasher, sync::Arc};
+use std::hash::BuildHasher;
 
 use foldhash::{HashMap, fast::RandomState};
 
 use super::{TenantFile, TenantRow, row::on_line};
 use crate::{
     directory::{
-        CallTiers, Draft, IndexEntry, TenantIndex,
+        CallTiers, Draft, TenantIndex,
         draft::{MAX_KEYS, too_many_keys},
     },
     policy::{Domain, KeyHash, Mistake},
@@ -37,12 +37,7 @@ pub fn check(table: &TenantFile, domain: &Domain, index: &TenantIndex) -> Result
 pub fn index(table: &TenantFile, domain: &Domain) -> Result<TenantIndex, Mistake> {
     let index = TenantIndex::default();
     check(table, domain, &index)?;
-    let no_calls = CallTiers::default();
-    let mut draft = Draft::new(domain, &index, &no_calls);
-    table.rows().try_for_each(|row| row?.apply(&mut draft, ""))?;
-    for (subject, record) in draft.records {
-        index.put(&subject, Some(Arc::new(IndexEntry::new(&subject, 0, record))));
-    }
+    index.edit_in_memory(domain, |draft| table.rows().try_for_each(|row| row?.apply(draft, "")))?;
     Ok(index)
 }
 
@@ -92,18 +87,23 @@ impl EarlierRows {
     fn add(&mut self, row: &TenantRow) -> Result<(), Mistake> {
         let day = row.cycle_day.map(|day| day.to_string());
         let settings = [("tier", &row.tier), ("time zone", &row.timezone), ("billing day", &day)];
-        let settings =
-            settings.into_iter().filter_map(|(what, value)| Some((what, "", value.as_ref()?)));
-        let limits = row.limits.iter().map(|(name, value)| ("size for a limit", &**name, value));
+        let settings = settings.into_iter();
+        let settings = settings.filter_map(|(what, it)| Some((what, String::new(), it.as_ref()?)));
+        let limits = row.limits.iter().map(|(it, value)| ("size for a limit", it.to_cell(), value));
         let balances = row.opening_balances.iter();
-        let balances = balances.map(|(name, amount)| ("opening balance", &**name, amount));
+        let balances = balances.map(|(name, amount)| ("opening balance", name.clone(), amount));
         for (what, limit, value) in settings.chain(limits).chain(balances) {
             self.claim(
                 what,
-                self.topic(&row.tenant, what, limit),
+                self.topic(&row.tenant, what, &limit),
                 self.hash_value(value),
                 row.line,
             )?;
+        }
+        for it in &row.key_attributes {
+            let what = "set of attributes for a key";
+            let topic = self.hasher.hash_one((what, it.key));
+            self.claim(what, topic, self.hasher.hash_one(it.describe()) as u32, row.line)?;
         }
         let tenant = self.hasher.hash_one(&row.tenant) as u32;
         row.keys

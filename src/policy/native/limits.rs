@@ -5,18 +5,18 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::{UNLIMITED, checked_name, kinds, options, renames};
+use super::{UNLIMITED, checked_name, kinds, options, renames, where_sizes};
 use crate::{
     limit::{CounterId, Kind, Limit},
     policy::{
         BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Layer, Mistake, NO_PRICE, Options, Rule,
-        lowercase,
+        SizeSource, lowercase,
         yaml::{Entry, Node},
     },
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 26] = [
+const KEYS: [&str; 27] = [
     "rate",
     "quota",
     "pace",
@@ -42,6 +42,7 @@ const KEYS: [&str; 26] = [
     "shadow",
     "enforce_for",
     "on_store_failure",
+    "where",
     "formerly",
 ];
 
@@ -72,13 +73,14 @@ pub fn read(map: Option<Node<'_>>, level: Level, domain: &mut Domain) -> Layer {
             });
         }
         let clash = if !seen.insert(number) {
-            Some("is defined twice")
+            Some("is defined twice".into())
         } else if domain.shared.get(number).is_some() {
-            Some("is also a shared limit, which nothing overrides")
+            let place = entry.key.place_of(["shared", name]);
+            Some(format!("is also a shared limit{place}, which nothing overrides"))
         } else {
             let is_reserved = [DENIED, BLOCKED, CONFLICTING_IDENTITY].contains(&&*lowercase(name))
                 || name.eq_ignore_ascii_case(NO_PRICE) && !domain.meters.is_empty();
-            is_reserved.then_some("is a name that Weir uses itself")
+            is_reserved.then(|| "is a name that Weir uses itself".into())
         };
         if let Some(clash) = clash {
             return entry.key.reject(|| {
@@ -115,24 +117,17 @@ fn read_rule(
         if base.is_none() && !named_before {
             check_unlimited(entry, level, domain);
         }
-        return base.map(|base| Rule { unlimited: true, ..base.clone() });
+        return base.map(|base| base.switched_off());
     }
 
     let (base_limit, base_is_unlimited) = base.map(|base| (base.limit, base.unlimited)).unzip();
     let mut options = base.map(|base| base.options.clone()).unwrap_or_default();
+    let mut own_sizes = None;
     let (limit, states_size) = if value.is_map() {
-        let [
-            rate,
-            quota,
-            pace,
-            concurrent,
-            balance,
-            burst,
-            queue,
-            lease,
-            option_fields @ ..,
-            formerly,
-        ] = value.fields(EXAMPLE, KEYS);
+        let [fields @ .., sizes_by_value, formerly] = value.fields(EXAMPLE, KEYS);
+        let [rate, quota, pace, concurrent, balance, burst, queue, lease, option_fields @ ..] =
+            fields;
+        own_sizes = sizes_by_value;
         let notation_beneath = options.notation.clone();
         options::read(option_fields, &mut options, domain);
         if let Some(balance) = balance {
@@ -168,7 +163,7 @@ fn read_rule(
             "to count all the addresses of a network together, move it under `shared`".into(),
         );
     }
-    Some(Rule {
+    let mut rule = Rule {
         name: domain.limit_names.get(number).clone(),
         stored_name: lowercase(name).into(),
         counter: counter_id(&lowercase(name), &limit, &options),
@@ -176,8 +171,17 @@ fn read_rule(
         limit,
         shared,
         unlimited: !states_size && base_is_unlimited == Some(true),
+        source: SizeSource::Policy,
+        by_value: options.value_sizes.clone(),
+        selector: None,
         options,
-    })
+    };
+    if let Some(own_sizes) = own_sizes {
+        where_sizes::read(own_sizes, &mut rule, domain);
+    } else if let Some(base) = base.filter(|_| rule.by_value.is_some()) {
+        where_sizes::inherit(value, &mut rule, base, domain)?;
+    }
+    Some(rule)
 }
 
 /// An `unlimited` under a name that is new switches nothing off, so the name may be misspelt.
@@ -226,8 +230,10 @@ pub fn keep_counters(domain: &mut Domain) {
         layers.chain(&mut domain.tiers).chain(of_tenants).flat_map(|layer| layer.rules_mut())
     {
         if let Some(original) = domain.limit_names.original(rule.number) {
-            rule.stored_name = Arc::clone(original);
-            rule.counter = counter_id(original, &rule.limit, &rule.options);
+            where_sizes::change_all(rule, |rule| {
+                rule.stored_name = Arc::clone(original);
+                rule.counter = counter_id(original, &rule.limit, &rule.options);
+            });
         }
     }
 }
@@ -237,7 +243,7 @@ impl Rule {
     /// period.
     pub fn resized(&self, size: &str) -> Result<Self, Mistake> {
         if size.trim().eq_ignore_ascii_case(UNLIMITED) {
-            return Ok(Self { unlimited: true, ..self.clone() });
+            return Ok(self.switched_off());
         }
         let has_period = size.contains('/') || lowercase(size).contains(" per ");
         let size = match self.options.parse_amount(size) {
@@ -250,7 +256,13 @@ impl Rule {
         let limit = kinds::parse_short_form(&size, Some(self.limit), &self.options)?;
         check(&limit, &self.options, self.shared)?;
         let counter = counter_id(&self.stored_name, &limit, &self.options);
-        Ok(Self { limit, counter, unlimited: false, ..self.clone() })
+        let by_value = self.options.value_sizes.clone();
+        Ok(Self { limit, counter, unlimited: false, by_value, ..self.clone() })
+    }
+
+    /// Gives this rule as `unlimited` leaves it, with no size for any value.
+    fn switched_off(&self) -> Self {
+        Self { unlimited: true, by_value: None, ..self.clone() }
     }
 
     /// Writes the rule's size as `resized` reads it.

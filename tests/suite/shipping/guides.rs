@@ -35,6 +35,16 @@ async fn the_commands_in_the_jwt_guide_work() {
 }
 
 #[tokio::test]
+async fn the_commands_in_the_guide_to_projects_work() {
+    follow("docs/guides/projects.md").await;
+}
+
+#[tokio::test]
+async fn the_commands_in_the_guide_to_a_policy_in_a_repository_work() {
+    follow("docs/guides/policy-as-code.md").await;
+}
+
+#[tokio::test]
 async fn the_commands_in_the_guides_work() {
     for guide in [
         "budgets",
