@@ -180,6 +180,13 @@ impl History {
         backlog.write(&mut *self.leaderboards.lock().await).await
     }
 
+    /// Reads the rows that have been noted in these lists, those that were fullest first.
+    pub async fn used_values(&self, lists: &[ValueList]) -> Result<Vec<String>, StoreError> {
+        let boards = lists.iter().flat_map(ValueList::current_boards).unique().collect();
+        let rows = self.leaderboards.lock().await.read(boards, MAX_VALUES).await?;
+        Ok(fullest_rows(rows))
+    }
+
     pub async fn scan_boards(&self) -> BoardScan {
         self.leaderboards.lock().await.scan()
     }
@@ -187,13 +194,6 @@ impl History {
     /// Merges the boards of a backup into the store's.
     pub async fn merge_boards(&self, boards: Vec<BoardCopy>) -> Result<(), StoreError> {
         self.leaderboards.lock().await.merge(boards).await
-    }
-
-    /// Reads the rows that have been noted in these lists, those that were fullest first.
-    pub async fn used_values(&self, lists: &[ValueList]) -> Result<Vec<String>, StoreError> {
-        let boards = lists.iter().flat_map(ValueList::current_boards).unique().collect();
-        let rows = self.leaderboards.lock().await.read(boards, MAX_VALUES).await?;
-        Ok(fullest_rows(rows))
     }
 
     /// Reads all rows of one board, highest first.

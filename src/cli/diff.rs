@@ -108,7 +108,7 @@ fn dropped(
     // An import takes no override that is without effect, so all of these are new.
     let overrides = index.idle_exceptions(new).into_iter().filter_map(|(idle, affected)| {
         let IdleException::Override { limit, why } = idle else { return None };
-        let AffectedSubjects { count, first } = affected;
+        let AffectedSubjects { count, first, .. } = affected;
         let others = Some(count - 1).filter(|&others| others > 0);
         let others = others.map(|count| format!(" and {}", counted(count as u64, "other")));
         let (others, cause) = (others.unwrap_or_default(), why.cause());

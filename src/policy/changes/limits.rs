@@ -8,7 +8,7 @@ use super::{
     PolicyChange,
     effects::{self, Holder},
 };
-use crate::policy::{Domain, Factor, Options, Origin, Rule, lowercase};
+use crate::policy::{Domain, Factor, Options, Origin, Rule, ValueSize, ValueSizes, lowercase};
 
 const AFRESH: &str = "its count starts afresh";
 
@@ -132,12 +132,22 @@ fn comparable(rule: &Rule) -> Rule {
         let factors = factors.iter().map(|factor| Factor { number: 0, ..factor.clone() });
         factors.sorted_by(|one, other| one.name.cmp(&other.name)).collect()
     };
-    let Options { endpoints, costs, weights, .. } = &rule.options;
+    // The rule of a value repeats the limit's options, and only its size is its own.
+    let sizes_alone = |sizes: &Option<Arc<ValueSizes>>| {
+        ValueSizes::new(sizes.iter().flat_map(|it| it.sizes()).map(|ValueSize { rule, .. }| {
+            let Options { meter, notation, .. } = rule.options.clone();
+            let options = Options { meter, notation, ..Options::default() };
+            ValueSize { rule: comparable(&Rule { options, ..rule.clone() }), ceiling: None }
+        }))
+    };
+    let Options { endpoints, costs, weights, value_sizes, .. } = &rule.options;
     let options = Options {
         endpoints: endpoints.iter().map(|(_, name)| (0, Arc::clone(name))).sorted().collect(),
         costs: by_name(costs),
         weights: by_name(weights),
+        value_sizes: sizes_alone(value_sizes),
         ..rule.options.clone()
     };
-    Rule { name: Arc::default(), number: 0, options, ..rule.clone() }
+    let by_value = sizes_alone(&rule.by_value);
+    Rule { name: Arc::default(), number: 0, options, by_value, ..rule.clone() }
 }
