@@ -30,7 +30,7 @@ async fn a_narrowed_token_learns_nothing_of_other_domains() {
     {
         let line = format!("{method} {}", &path[1..]);
         let own = weir.api_as(NARROW, &line, "").await;
-        assert_ne!(own.status, 403, "{line}");
+        assert_eq!(own.status == 403, ["/backup", "/restore"].contains(&&*path), "{line}");
         let other = weir.api_as(NARROW, &format!("{line}?domain=api"), "").await;
         assert!(other.status == 403 || path == "/status", "{line}");
         let lost = weir.api_as(&format!("{NARROW}2"), &line, "").await;
