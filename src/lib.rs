@@ -6,8 +6,8 @@
 
 pub mod activity;
 pub mod api;
-pub mod cases;
 pub mod backup;
+pub mod cases;
 pub mod cli;
 pub mod compat;
 pub mod counters;

@@ -10,8 +10,8 @@ mod leaderboards;
 pub mod refusals;
 pub mod samples;
 mod score_table;
-pub mod used_values;
 mod transfer;
+pub mod used_values;
 
 pub use self::{
     buffer::{Activity, DomainActivity, TopList, Verdict, near_percent},
