@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::{Call, Limiter, Subject, prepared::Prepared};
 use crate::{
-    counters::{Action, Counter, Op, Plan},
+    counters::{Action, Counter, Fit, Op, Plan, Reading},
     directory::Client,
     limit::{Limit, Millis},
     policy::Domain,
@@ -39,9 +39,12 @@ impl Limiter {
         if looks.is_empty() {
             return is_recent.then_some(subject);
         }
-        let plan = Arc::new(Plan { action: Action::Look, ..Plan::applying(looks) });
+        let idempotency_key = call.idempotency_key.clone();
+        let plan = Arc::new(Plan { action: Action::Look, counters: looks, idempotency_key });
+        // A look fits only if the report is a retry, whose first try has used the receipt up.
+        let is_known = |receipt: &Reading| receipt.used > 0 || receipt.fit == Fit::Now;
         let is_own = match self.store.apply(plan, call.timeout).await {
-            Ok(outcome) if outcome.readings.iter().any(|receipt| receipt.used > 0) => true,
+            Ok(outcome) if outcome.readings.iter().any(is_known) => true,
             Ok(outcome) if !outcome.is_degraded() => false,
             _ => is_recent,
         };
@@ -53,5 +56,5 @@ impl Limiter {
 /// balance, since nothing of a balance comes back with time.
 fn look_at_receipt(counter: &Counter) -> Option<Counter> {
     let key = counter.extras.as_ref()?.receipt_key?;
-    Some(Counter::new(key, counter.id, Limit::balance(0), Op::Check, 0))
+    Some(Counter::new(key, counter.id, Limit::balance(0), Op::Check, 1))
 }

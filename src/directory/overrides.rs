@@ -222,7 +222,11 @@ impl DirectoryRecord {
         let followed = of_target.clone().filter(|old| !follows_lasting || old.until.is_none());
         let rule = baseline.size_of(&target, beneath.iter().copied().chain(followed));
         let rule = rule.expect("the tenant has the limit").resized(&new.value)?;
-        if baseline.would_count_apart(&new, &rule, &start) {
+        let in_each_tier = baseline.in_possible_tiers().into_iter().filter_map(|baseline| {
+            let start = baseline.size_of(&target, beneath.iter().copied()).ok()?;
+            Some(baseline.would_count_apart(&new, &rule, &start))
+        });
+        if in_each_tier.dedup().eq([true]) {
             return Err(Mistake::new(
                 format!(
                     "`{}` has another period than {target}, whose counter it shares",

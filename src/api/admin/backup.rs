@@ -17,7 +17,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::request::{AdminRequest, ApiError, read_body};
+use super::{
+    request::{AdminRequest, ApiError, read_body},
+    tokens::Role,
+};
 use crate::{
     backup::{BackupContents, BackupFileError, BackupReader, MAX_BLOCK_BYTES},
     directory::MergedRecords,
@@ -37,7 +40,7 @@ impl From<BackupFileError> for ApiError {
 
 /// Checks that the user may have the whole store, and waits until no other request has it.
 async fn admit(request: &AdminRequest) -> Result<SemaphorePermit<'static>, ApiError> {
-    if !request.user.can_change {
+    if request.user.role != Role::Full || request.user.domain.is_some() {
         let cause = "backups need a `full` token that is not narrowed to a domain";
         return Err(ApiError::new(StatusCode::FORBIDDEN, cause));
     }

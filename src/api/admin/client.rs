@@ -212,13 +212,17 @@ fn attributes(domain: &Domain, record: &DirectoryRecord, key: KeyHash) -> BTreeM
 /// Tells of credits that the tenant cannot spend.
 fn idle_credits(balance: &Balance, baseline: Baseline<'_>) -> Option<String> {
     let Balance { limit, notation, credited, .. } = balance;
-    balance.rule_in(baseline).is_none().then(|| {
-        format!(
-            "Its credits of {} to `{limit}` are set aside, since the policy does not give it that \
-             balance in the same meter and decimals.",
-            notation.show_signed(*credited)
-        )
-    })
+    let credits = notation.show_signed(*credited);
+    match balance.rule_in(baseline) {
+        None => Some(format!(
+            "Its credits of {credits} to `{limit}` are set aside, since it now has no such balance \
+             with the same meter and decimals. What it has used of them still counts."
+        )),
+        Some(_) if *credited < 0 => Some(format!(
+            "Its credits to `{limit}` add up to {credits}, which its next credits pay off first."
+        )),
+        Some(_) => None,
+    }
 }
 
 /// Says which parts of the record have no effect, and why.
