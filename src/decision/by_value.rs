@@ -273,7 +273,8 @@ impl<'a> Account<'a> {
                 Some(if domain.endpoints.captures(name) { lowercase(&value).into() } else { value })
             })
         });
-        let in_directory = record.key_attributes.iter().filter(|it| !record.revoked.contains(&it.key));
+        let in_directory =
+            record.key_attributes.iter().filter(|it| !record.revoked.contains(&it.key));
         let in_directory =
             in_directory.filter_map(|key| complete(&|name| key.get(name).map(Into::into)));
         let in_policy = domain.keys.iter().filter(|(hash, key)| {

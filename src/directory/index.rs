@@ -16,8 +16,8 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::per_worker::PerWorker;
 use super::{CallTiers, Client, DirectoryRecord, Draft, IndexEntry, blocks::BlockedSizes};
+use crate::per_worker::PerWorker;
 use crate::policy::{Domain, KeyHash, lowercase};
 
 /// With this many shards, each is small enough that its growth stalls no call.
@@ -323,7 +323,11 @@ impl TenantIndexes {
 
     /// Lists each domain's name, in lower case, with its index.
     pub fn all(&self) -> Vec<(Box<str>, Arc<TenantIndex>)> {
-        self.by_domain.load().iter().map(|(name, it)| (name.clone(), Arc::clone(&it.index))).collect()
+        self.by_domain
+            .load()
+            .iter()
+            .map(|(name, it)| (name.clone(), Arc::clone(&it.index)))
+            .collect()
     }
 
     /// Says whether a tenant of any domain has credits.

@@ -3,13 +3,13 @@
 use itertools::Itertools;
 
 use super::options::read_attribute;
-use crate::policy::{HistoryAttribute, HistorySettings, Mistake, attribute::is_secret, yaml::Node};
+use crate::policy::{Domain, HistoryAttribute, HistorySettings, Mistake, yaml::Node};
 
 const MAX_ATTRIBUTES: usize = 4;
 const MAX_DAYS: u16 = 3_660;
 
 /// Gives None if the policy turns the history off.
-pub fn read(section: Option<Node<'_>>) -> Option<HistorySettings> {
+pub fn read(section: Option<Node<'_>>, domain: &Domain) -> Option<HistorySettings> {
     let usual = HistorySettings::default();
     let Some(section) = section.filter(|section| !section.is_empty()) else { return Some(usual) };
     if !section.is_map() {
@@ -17,12 +17,12 @@ pub fn read(section: Option<Node<'_>>) -> Option<HistorySettings> {
     }
     let [by, days] = section.fields("by: [model]", ["by", "days"]);
     Some(HistorySettings {
-        by: by.map(read_attributes).unwrap_or_default(),
+        by: by.map(|list| read_attributes(list, domain)).unwrap_or_default(),
         days: days.and_then(|days| days.parse("days: 90", parse_days)).unwrap_or(usual.days),
     })
 }
 
-fn read_attributes(list: Node<'_>) -> Vec<HistoryAttribute> {
+fn read_attributes(list: Node<'_>, domain: &Domain) -> Vec<HistoryAttribute> {
     let names = list.items().filter_map(|item| {
         let name = read_attribute(item, "by: [model, project]")?;
         if !HistorySettings::COLUMNS.contains(&&*name) {
@@ -39,7 +39,7 @@ fn read_attributes(list: Node<'_>) -> Vec<HistoryAttribute> {
         );
     }
     let attribute =
-        |name: String| HistoryAttribute { is_secret: is_secret(&name), name: name.into() };
+        |name: String| HistoryAttribute { is_secret: domain.is_secret(&name), name: name.into() };
     names.into_iter().map(attribute).collect()
 }
 

@@ -145,7 +145,7 @@ pub fn read<'a>(root: Node<'a>, secret_attributes: &[String]) -> Option<(Domain,
     tenants::read(tenants, &mut domain);
     limits::keep_counters(&mut domain);
     domain.balances = limits::balances(&domain);
-    domain.history = history::read(history);
+    domain.history = history::read(history, &domain);
     domain.forward_auth = forward_auth::read(forward_auth, &domain);
     domain.allow = read_access_list(allow, parse_network, &domain);
     domain.deny = read_access_list(deny, parse_subscriber, &domain);

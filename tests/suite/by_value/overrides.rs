@@ -207,7 +207,8 @@ async fn a_call_is_settled_for_its_project_though_its_key_has_been_revoked() {
 async fn a_settlement_with_a_revoked_key_counts_once_however_often_it_is_sent() {
     let weir = Weir::start("limits: { month: { quota: 1000/month, meter: tokens } }", &[]).await;
     weir.tell("key add acme k-1");
-    let mut call = serde_json::json!({ "attributes": { "api_key": "k-1" }, "meters": { "tokens": 9 } });
+    let mut call =
+        serde_json::json!({ "attributes": { "api_key": "k-1" }, "meters": { "tokens": 9 } });
     call["reservation"] = weir.v1("reserve", "", call.clone(), "20s").await["reservation"].take();
     weir.tell("key revoke k-1");
     for _ in 0..2 {
@@ -218,7 +219,8 @@ async fn a_settlement_with_a_revoked_key_counts_once_however_often_it_is_sent() 
 
 #[tokio::test]
 async fn a_cap_of_another_period_is_refused_also_where_calls_bring_the_tier() {
-    let policy = "default_tier: a\ntiers: { a: { cap: { quota: 9/month, per: [project] } }, b: {} }";
+    let policy =
+        "default_tier: a\ntiers: { a: { cap: { quota: 9/month, per: [project] } }, b: {} }";
     let weir = Weir::start(policy, &[]).await;
     let (_, said) = weir.run("override acme cap 1/day --where project=web");
     assert!(said.contains("has another period"), "{said}");

@@ -34,8 +34,13 @@ const LARGE_TENANTS: &str = "tenants:
 ";
 
 /// Each family's first model has these prices for input and output, in cents for a million tokens.
-const FAMILIES: [(&str, u64, u64); 5] =
-    [("nano", 5, 40), ("small", 25, 200), ("code", 125, 1000), ("large", 300, 1500), ("reason", 1500, 7500)];
+const FAMILIES: [(&str, u64, u64); 5] = [
+    ("nano", 5, 40),
+    ("small", 25, 200),
+    ("code", 125, 1000),
+    ("large", 300, 1500),
+    ("reason", 1500, 7500),
+];
 /// The six models of a family cost so many tenths of that.
 const VERSIONS: [u64; 6] = [10, 10, 12, 12, 16, 20];
 
@@ -50,10 +55,12 @@ fn cost_of(call: &LlmCall) -> u64 {
 
 /// Makes the calls of these seeds, and adds their costs to those of their keys.
 async fn make_calls(gateway: &LlmGateway, seeds: Range<u64>, costs: &mut BTreeMap<String, u64>) {
-    let models = iproduct!(FAMILIES, 1..=6).map(|((name, ..), version)| format!("{name}-{version}"));
+    let models =
+        iproduct!(FAMILIES, 1..=6).map(|((name, ..), version)| format!("{name}-{version}"));
     let models = models.collect_vec();
     let models = models.iter().map(String::as_str).collect_vec();
-    let calls = seeds.map(|seed| LlmCall::seeded(seed, &["k-web", "k-search", "k-initech"], &models));
+    let calls =
+        seeds.map(|seed| LlmCall::seeded(seed, &["k-web", "k-search", "k-initech"], &models));
     let make = async |call: LlmCall| gateway.call(&call).await.map(|_| call).unwrap();
     let mut made = stream::iter(calls).map(make).buffer_unordered(32);
     while let Some(call) = made.next().await {
@@ -71,7 +78,8 @@ async fn until_settled(replicas: &[Weir]) {
     eventually("the calls are settled", async || {
         let debts = join_all(replicas.iter().map(|weir| weir.metric("weir_debts"))).await;
         let is_idle = |tenant| limit_of(&replicas[0], tenant, "running")["usage"]["used"] == 0;
-        debts.iter().all(|it| it.unwrap_or(0.0) == 0.0) && ["acme", "initech"].into_iter().all(is_idle)
+        debts.iter().all(|it| it.unwrap_or(0.0) == 0.0)
+            && ["acme", "initech"].into_iter().all(is_idle)
     })
     .await;
 }
@@ -83,7 +91,8 @@ async fn the_gateway_holds_budgets_and_its_costs_agree_through_a_restart_and_an_
     assert!(policy.lines().count() < 100);
     let (mut cluster, receiver) = tokio::join!(Cluster::start(), WebhookReceiver::start());
     let url = cluster.url();
-    let flags = [["--redis", &url], ["--redis-timeout", "20s"], ["--workers", "1"], receiver.flags()];
+    let flags =
+        [["--redis", &url], ["--redis-timeout", "20s"], ["--workers", "1"], receiver.flags()];
     let flags = flags.concat();
     let replica = async || {
         let folder = tempfile::tempdir().unwrap();
@@ -111,7 +120,8 @@ async fn the_gateway_holds_budgets_and_its_costs_agree_through_a_restart_and_an_
     let gateway = LlmGateway::start(&replicas, ProviderProtocol::Http2).await;
     hold_to_budgets(&gateway, &receiver).await;
 
-    let third = env::var("WEIR_LLM_CALLS").map_or(300, |calls| calls.parse::<u64>().unwrap()).div_ceil(3);
+    let third =
+        env::var("WEIR_LLM_CALLS").map_or(300, |calls| calls.parse::<u64>().unwrap()).div_ceil(3);
     let mut costs = BTreeMap::new();
     make_calls(&gateway, 0..third, &mut costs).await;
     until_settled(&replicas).await;
@@ -133,7 +143,8 @@ async fn the_gateway_holds_budgets_and_its_costs_agree_through_a_restart_and_an_
     assert_eq!(limit_of(weir, "acme", "budget")["usage"]["used"], web + search);
     assert_eq!(limit_of(weir, "initech", "credits")["usage"]["used"], initech);
     let projects = limit_of(weir, "acme", "project")["values"].take();
-    let projects = projects.as_array().unwrap().iter().map(|it| it["usage"]["used"].as_u64().unwrap());
+    let projects =
+        projects.as_array().unwrap().iter().map(|it| it["usage"]["used"].as_u64().unwrap());
     assert_eq!(projects.collect_vec(), [web.max(search), web.min(search)]);
 
     let dollars = |cost| Notation { symbol: "$".into(), decimals: 6 }.number(cost);

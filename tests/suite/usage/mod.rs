@@ -1,8 +1,8 @@
 //! The usage history: what it counts, how it is exported, and what it survives.
 
-mod gateway;
 mod days;
 mod faults;
+mod gateway;
 mod money;
 
 use std::time::Duration;
