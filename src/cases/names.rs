@@ -3,11 +3,13 @@
 use super::read::is_step_key;
 use crate::{
     compat::{AnyDomain, OWN_LIMIT},
+    decision::Attributes,
     policy::{
         BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, Mistake, NO_PRICE, Names,
-        attribute::{self, ENDPOINT, TIER},
+        attribute::{self, ENDPOINT, METHOD, PATH, TIER},
         lowercase,
     },
+    proto::envoy::Entry,
 };
 
 /// A name that is this much like another is taken for a misspelling of it.
@@ -41,6 +43,18 @@ fn among(what: &str, name: &str, names: &Names) -> Result<String, Mistake> {
     found.ok_or_else(|| Mistake::unknown(what, name, names.iter()))
 }
 
+/// Refuses a call that would miss an endpoint only because it names no method.
+pub fn check_method(domain: &Domain, attributes: &[Entry]) -> Result<(), Mistake> {
+    let attributes: Attributes = attributes.iter().map(Entry::texts).collect();
+    let missed = |path| domain.endpoints.find(attributes.values(METHOD), path).without_method;
+    let Some(endpoint) = attributes.values(PATH).find_map(missed) else { return Ok(()) };
+    let name = domain.endpoints.names.get(endpoint);
+    Err(Mistake::new(
+        format!("this call has no `method`, so it misses the endpoint `{name}`"),
+        "add one, like `method: GET`",
+    ))
+}
+
 /// Refuses an attribute that the service would ignore, where that is probably not meant.
 pub fn check_attribute(domain: &Domain, name: &str, value: &str) -> Result<(), Mistake> {
     let name = &*lowercase(name);
@@ -67,6 +81,10 @@ pub fn check_attribute(domain: &Domain, name: &str, value: &str) -> Result<(), M
         _ if is_step_key(name) || attribute::is_instruction(name) => Err(Mistake::new(
             format!("`{name}` is not an attribute"),
             "write it beside `call` or `report`, and not inside",
+        )),
+        _ if domain.meter_names.find(name).is_some() => Err(Mistake::new(
+            format!("`{name}` is a meter"),
+            "write its amount under `meters` or `spent`, beside `call`",
         )),
         Some(near) => Err(Mistake::unknown("attribute", name, [near])),
         None => Ok(()),

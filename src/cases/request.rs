@@ -111,6 +111,7 @@ impl Details<'_> {
     ) -> (Descriptors, Option<Descriptors>) {
         forbid("`call`", [("release", self.release), ("refund", self.refund)]);
         let attributes = read_entries(call, Some(domain));
+        call.check(names::check_method(domain, &attributes));
         let has_response = self.status.or(self.spent).is_some();
         let lease = read_id(self.lease)
             .or_else(|| has_response.then(|| format!("step {index}, call {CALL_NUMBER}")));

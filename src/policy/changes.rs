@@ -11,7 +11,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use self::effects::Holder;
-use super::{Domain, HeaderFamily, HistorySettings, Inventory, Topic};
+use super::{Domain, HeaderFamily, HistorySettings, Inventory, KeyHash, Topic};
 
 /// One difference between two versions of a policy.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -144,6 +144,11 @@ fn add_effects(topic: &Topic, change: PolicyChange, old: &Domain, new: &Domain) 
         Topic::Endpoint(name) if new.endpoints.names.find(name).is_none() => {
             change.dropping("any block on this endpoint")
         }
+        Topic::Endpoint(_) => match effects::changed_capture(old, new) {
+            Some(name) => change.losing(format_args!("the counts for each {name} start afresh")),
+            None => change,
+        },
+        Topic::ApiKey(hash) => effects::of_key(change, KeyHash(*hash), old, new),
         Topic::FormerName(name) if new.limit_names.find(name).is_none() => {
             change.dropping(format_args!("any override that was set for {name}"))
         }

@@ -169,7 +169,15 @@ impl FromRequestParts<Arc<Admin>> for AdminRequest {
         let parameters: QueryParameters = query(parts)?;
         let active = admin.active.load_full();
         let user = parts.extensions.get::<AdminUser>().expect("the guard has let it in").clone();
-        let domain = user.choose_domain(&active.policy, parameters.domain.as_deref())?.number();
+        // A backup is of all domains, so any one will do as that of its request.
+        let is_of_all =
+            user.domain.is_none() && ["/backup", "/restore"].contains(&parts.uri.path());
+        let first = active.policy.domains().first().filter(|_| is_of_all).map(|it| &**it.name());
+        let asked = parameters.domain.as_deref();
+        if is_of_all && asked.is_some() {
+            return Err(ApiError::invalid("a backup covers all domains, so name none"));
+        }
+        let domain = user.choose_domain(&active.policy, asked.or(first))?.number();
         Ok(Self { admin: Arc::clone(admin), active, parameters, user, domain })
     }
 }

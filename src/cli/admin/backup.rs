@@ -135,6 +135,10 @@ pub async fn restore(
 ) -> anyhow::Result<()> {
     let (service, name) = (AdminClient::new(args)?, path.display());
     let mut file = File::open(path).with_context(|| format!("cannot read {name}"))?;
+    ensure!(
+        file.metadata()?.is_file(),
+        "a backup is read twice, so {name} must be an ordinary file"
+    );
     let contents = check(&file).with_context(|| format!("nothing was restored from {name}"))?;
 
     file.rewind()?;

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::PolicyChange;
-use crate::policy::{Domain, Origin, Rule, Tenant};
+use crate::policy::{Domain, KeyHash, Origin, Rule, Tenant};
 
 /// A tenant, or any client of a tier, in one version of a domain.
 #[derive(Clone, Copy)]
@@ -73,6 +73,39 @@ pub fn drops_overrides([old, new]: [Holder<'_>; 2], limit: &str) -> bool {
 pub fn describe_dropped(rule: &Rule) -> String {
     let what = if rule.limit.is_balance() { "any credits to" } else { "any override of" };
     format!("{what} {}", rule.name)
+}
+
+/// Gives the attributes by which some limit of the domain counts.
+fn per_attributes(domain: &Domain) -> impl Iterator<Item = &str> {
+    domain.rules().flat_map(|(_, rule)| rule.options.per.iter().map(|name| &**name))
+}
+
+/// Finds an attribute that a limit counts by, and that only one version takes from a path.
+pub fn changed_capture<'a>(old: &'a Domain, new: &'a Domain) -> Option<&'a str> {
+    let mut in_both = per_attributes(new).filter(|name| per_attributes(old).contains(name));
+    in_both.find(|name| old.endpoints.captures(name) != new.endpoints.captures(name))
+}
+
+/// Adds what it does if both versions have a key, but its calls now go on other counters.
+pub fn of_key(change: PolicyChange, hash: KeyHash, old: &Domain, new: &Domain) -> PolicyChange {
+    let Some((was, is)) = old.keys.get(&hash).zip(new.keys.get(&hash)) else { return change };
+    if was.tenant != is.tenant {
+        let tenant = &was.tenant;
+        return change.losing(format_args!(
+            "its calls no longer get {tenant}'s usage, credits and overrides"
+        ));
+    }
+    let changed = per_attributes(new).find(|name| {
+        let [was, is] = [was, is].map(|key| {
+            let attribute = key.attributes.iter().find(|(it, _)| it.eq_ignore_ascii_case(name));
+            attribute.map(|(_, value)| value)
+        });
+        was != is
+    });
+    match changed {
+        Some(name) => change.losing(format_args!("its calls count for another {name}")),
+        None => change,
+    }
 }
 
 /// Adds what it does to a holder's limits if the change puts it in another tier.

@@ -65,6 +65,11 @@ pub fn changes(old: &Domain, new: &Domain) -> Vec<PolicyChange> {
                 && holders.iter().any(|&it| effects::drops_overrides(it, stored_name))
             {
                 change = change.dropping(effects::describe_dropped(rule));
+            } else if let [Some(was), Some(is)] = rules
+                && !was.shared
+                && let Some(name) = was.options.per.iter().find(|it| !is.options.per.contains(it))
+            {
+                change = change.dropping(format_args!("any override of {} for a {name}", was.name));
             }
             if let [Some(removed), None] = rules
                 && new.limit_names.find(&removed.name).is_none()

@@ -213,6 +213,8 @@ fn a_case_that_tests_nothing_or_has_a_slip_is_an_error() {
         ("{ call: {}, expect: allowed, remaining: {} }", "names no limit"),
         ("{ call: { tennant: a }, expect: allowed }", "unknown attribute `tennant`"),
         ("{ call: { times: 60 }, expect: allowed }", "`times` is not an attribute"),
+        ("{ call: { tokens: 9 }, expect: allowed }", "`tokens` is a meter"),
+        ("{ call: { path: /login }, expect: allowed }", "misses the endpoint `login`"),
         ("{ call: { tier: por }, expect: allowed }", "unknown tier `por`"),
         ("{ call: {}, spent: { token: 1 }, expect: allowed }", "unknown meter `token`"),
         ("{ call: {}, release: a, expect: allowed }", "does not go with `call`"),

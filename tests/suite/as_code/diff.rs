@@ -141,3 +141,21 @@ fn what_only_follows_from_another_change_is_not_told() {
         ]
     );
 }
+
+#[test]
+fn it_marks_the_edits_that_put_calls_on_other_counters() {
+    let old = "domain: api
+endpoints: { page: '/p/{page}' }
+limits: { pages: { quota: 9/day, per: [page] }, teams: { quota: 9/day, per: [team] } }
+tenants: { acme: { keys: [{ key: hush, attributes: { team: web } }] } }";
+    for (was, is, effect) in [
+        ("acme:", "acme-inc:", "no longer get acme's usage"),
+        ("team: web", "team: app", "count for another team"),
+        ("{page}", "{id}", "the counts for each page start afresh"),
+        ("per: [team]", "per: [user]", "this drops any override of teams for a team"),
+    ] {
+        let folder = folder_with(&[("old.yaml", old), ("new.yaml", &old.replace(was, is))]);
+        let (code, said) = run(folder.path(), "diff old.yaml new.yaml --fail-on loss");
+        assert!(code == 1 && said.contains(effect), "{said}");
+    }
+}

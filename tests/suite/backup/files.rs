@@ -75,6 +75,16 @@ async fn only_a_full_token_for_all_domains_may_back_up_or_restore() {
 }
 
 #[tokio::test]
+async fn a_backup_needs_no_domain_and_takes_none() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("weir.yaml"), "domain: one\n---\ndomain: two").unwrap();
+    let weir = Weir::start_in(folder, &[]).await;
+    let file = weir.back_up();
+    let (code, said) = weir.run(&format!("restore {} --domain one", file.display()));
+    assert!(code != 0 && said.contains("covers all domains"), "{said}");
+}
+
+#[tokio::test]
 async fn a_backup_in_format_1_opens() {
     let weir = Weir::start(POLICY, &[]).await;
     let sample = hex::decode(include_str!("format_1.hex").replace('\n', "")).unwrap();
