@@ -12,7 +12,7 @@ tenants: { acme: { timezone: Asia/Tokyo } }
 --- { domain: other, history: false, limits: { hour: 5/hour } }
 `;
 
-scenario("a tenant's days are charted by its own calendar, and a settlement counts on the day of its estimate", async (weir, { page, card, verdict, visit }) => {
+scenario("a tenant's days are charted by its own calendar, and a settlement counts on the day of its estimate", async (weir, { card, verdict, visit }) => {
   assert.equal(await weir.passes(ACME, 7), 5);
   await weir.passes({ ...ACME, lease: "a", spent: "output", hits: 1000 }, 1);
   await weir.setDate("2027-03-10T14:59:00Z");

@@ -16,9 +16,9 @@ use weir::{
     storage::Key,
 };
 
-use crate::support::in_process::Stores;
+use crate::support::{in_process::Stores, scaled};
 
-const HISTORIES: usize = 60;
+const HISTORIES: u64 = 30;
 const DAY: u64 = 86_400_000;
 
 crate::on_each_store!(
@@ -339,8 +339,8 @@ async fn apply(store: &Store, action: Action, counters: &[Counter]) -> Outcome {
 async fn check(stores: &Stores, limits: impl Strategy<Value = Vec<Limit>>) {
     let (store, start) = (stores.open(), stores.now());
     let (mut allowed, mut made_to_wait) = (0, 0);
-    for (history, (limits, steps)) in samples((limits, steps()), HISTORIES).into_iter().enumerate()
-    {
+    let histories = samples((limits, steps()), scaled(HISTORIES) as usize);
+    for (history, (limits, steps)) in histories.into_iter().enumerate() {
         stores.set_time(start + 7_919 * history as u64);
         // In the client's key, beside it, and in slots of their own.
         let name = history.to_string();

@@ -70,12 +70,13 @@ async fn every_counter_has_an_expiry_when_the_service_is_killed() {
             weir.process.signal(Signal::KILL);
         }
     }
-    let keyspace: String = redis.ask("INFO keyspace");
-    let keys: usize = redis.ask("DBSIZE");
-    assert!(
-        keys > 1_000 && keyspace.contains(&format!("keys={keys},expires={keys},")),
-        "{keyspace}"
-    );
+    // The usage history has no expiry, since Weir deletes its old days itself.
+    let keys = redis.ask::<Vec<String>>("KEYS *");
+    let mut lifetimes = redis::pipe();
+    keys.iter().filter(|key| !key.contains(":usage:")).for_each(|key| _ = lifetimes.pttl(key));
+    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    let lifetimes: Vec<i64> = lifetimes.query(&mut connection).unwrap();
+    assert!(lifetimes.len() > 1_000 && !lifetimes.contains(&-1), "{lifetimes:?}");
 }
 
 /// A change that fails this test needs a new format version and a migration.

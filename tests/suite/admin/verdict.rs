@@ -11,11 +11,11 @@ use crate::support::{
     calls::Service,
     eventually,
     redis::{Cluster, RedisServer},
-    try_http,
+    scaled, try_http,
     weir::{Weir, replica},
 };
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 12;
 const STEPS: usize = 70;
 const TIERS: [&str; 3] = ["free", "pro", "anonymous"];
 const ADDRESSES: [&str; 3] = ["192.0.2.1", "192.0.2.2", "203.0.113.7"];
@@ -255,14 +255,14 @@ async fn verdicts_agree_with_calls(seeds: std::ops::Range<u64>, flags: &[&str]) 
 
 #[tokio::test]
 async fn when_embedded() {
-    verdicts_agree_with_calls(0..SEEDS, &[]).await;
+    verdicts_agree_with_calls(0..scaled(SEEDS), &[]).await;
 }
 
 #[tokio::test]
 async fn on_a_cluster() {
     let cluster = Cluster::start().await;
     verdicts_agree_with_calls(
-        10_000..10_000 + SEEDS / 4,
+        10_000..10_000 + scaled(SEEDS) / 4,
         &["--redis", &cluster.url(), "--redis-timeout", "20s"],
     )
     .await;

@@ -80,7 +80,7 @@ async fn a_backup_needs_no_domain_and_takes_none() {
     fs::write(folder.path().join("weir.yaml"), "domain: one\n---\ndomain: two").unwrap();
     let weir = Weir::start_in(folder, &[]).await;
     let file = weir.back_up();
-    let (code, said) = weir.run(&format!("restore {} --domain one", file.display()));
+    let (code, said) = weir.run(&format!("restore {file} --domain one"));
     assert!(code != 0 && said.contains("covers all domains"), "{said}");
 }
 

@@ -118,3 +118,8 @@ macro_rules! on_each_store {
         }
     )*};
 }
+
+/// Gives how many seeded cases a test runs. `WEIR_SCALE=10` makes that ten times as many.
+pub fn scaled(usual: u64) -> u64 {
+    usual * std::env::var("WEIR_SCALE").map_or(1, |scale| scale.parse().unwrap())
+}

@@ -107,7 +107,7 @@ async fn the_gateway_holds_budgets_and_its_costs_agree_through_a_restart_and_an_
         "key add acme k-search --attribute project=search",
         "key add initech k-initech",
         "credit initech credits 100000usd --id invoice-1",
-        "tenant add globex --tier build",
+        "tenant set globex --tier build",
         "key add globex k-globex",
         "key add globex k-capped --attribute project=web",
         "override globex project 0.10usd --where project=web",
