@@ -73,7 +73,7 @@ serviceMonitor:
 # No CPU limit, because throttling would hold calls past a gateway's timeout.
 resources:
   requests: { cpu: 500m, memory: 128Mi }
-  limits: { memory: 512Mi }
+  limits: { memory: 1Gi }
 
 drain:
   # A stopping pod goes on serving for this long, while callers learn that it is leaving.
