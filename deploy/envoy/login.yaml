@@ -1,5 +1,12 @@
 # Protects a login by account, address and network. Envoy on port 10000, an app on 3000, and
 # `weir serve --policy deploy/login.yaml` on 8081. envoy.yaml shows several replicas.
+layered_runtime:
+  layers:
+    - name: static
+      static_layer:
+        # Without this, Envoy sends a `generic_key` as it is written, and Weir learns nothing from it.
+        envoy.reloadable_features.enable_formatter_for_ratelimit_action_descriptor_value: true
+
 static_resources:
   listeners:
     - name: site
@@ -67,6 +74,12 @@ static_resources:
                                           descriptor_key: status
                                           text: response.code
                                           skip_if_error: true
+                                    # This is the app's time, with no wait for Weir or for a slow upload. Without
+                                    # `default_value`, Envoy would not release a request that has no duration.
+                                    - generic_key:
+                                        descriptor_key: duration_ms
+                                        descriptor_value: "%COMMON_DURATION(US_TX_END:DS_TX_END:ms)%"
+                                        default_value: "-"
 
                         # Weir is asked here too, since it knows more spellings of /login than a route does.
                         - match: { prefix: / }

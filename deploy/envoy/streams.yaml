@@ -1,6 +1,13 @@
 # Limits that last as long as a response: token budgets, concurrency caps and pacing.
 # Envoy on port 10000, an app on 3000, and `weir serve --policy config` on 8081.
 # Clients go by their address here. envoy.yaml shows API keys and several replicas.
+layered_runtime:
+  layers:
+    - name: static
+      static_layer:
+        # Without this, Envoy sends a `generic_key` as it is written, and Weir learns nothing from it.
+        envoy.reloadable_features.enable_formatter_for_ratelimit_action_descriptor_value: true
+
 static_resources:
   listeners:
     - name: api
@@ -76,6 +83,14 @@ static_resources:
                                     - request_headers: { header_name: ":method", descriptor_key: method }
                                     - request_headers: { header_name: ":path", descriptor_key: path }
                                     - request_headers: { header_name: x-request-id, descriptor_key: release }
+                                    # A pool with `adapt` learns from the status and the duration.
+                                    - generic_key: { descriptor_key: status, descriptor_value: "%RESPONSE_CODE%", default_value: "-" }
+                                    # This is the app's time, with no wait for Weir or for a slow upload. Without
+                                    # `default_value`, Envoy would not release a request that has no duration.
+                                    - generic_key:
+                                        descriptor_key: duration_ms
+                                        descriptor_value: "%COMMON_DURATION(US_TX_END:DS_TX_END:ms)%"
+                                        default_value: "-"
 
                         # config/imports.yaml
                         - match: { prefix: /imports }

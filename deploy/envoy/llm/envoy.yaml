@@ -1,6 +1,13 @@
 # A streaming LLM gateway on port 10000; see docs/guides/llm-gateway.md. It asks Weir replicas on
 # 8081 and 8082, and has both of its providers on 3000. Change the addresses to yours.
 # Start Envoy in the repository's root, or change the two paths of the Lua filter.
+layered_runtime:
+  layers:
+    - name: static
+      static_layer:
+        # Without this, Envoy sends a `generic_key` as it is written, and Weir learns nothing from it.
+        envoy.reloadable_features.enable_formatter_for_ratelimit_action_descriptor_value: true
+
 static_resources:
   listeners:
     - name: llm
@@ -103,7 +110,16 @@ static_resources:
                             - apply_on_stream_done: true
                               actions: *call
                             - apply_on_stream_done: true
-                              actions: [{ request_headers: { header_name: x-request-id, descriptor_key: release } }]
+                              actions:
+                                - request_headers: { header_name: x-request-id, descriptor_key: release }
+                                # A pool with `adapt` learns from the status and the duration.
+                                - generic_key: { descriptor_key: status, descriptor_value: "%RESPONSE_CODE%", default_value: "-" }
+                                # This is the provider's time, with no wait for Weir or for a slow upload. Without
+                                # `default_value`, Envoy would not release a request that has no duration.
+                                - generic_key:
+                                    descriptor_key: duration_ms
+                                    descriptor_value: "%COMMON_DURATION(US_TX_END:DS_TX_END:ms)%"
+                                    default_value: "-"
                             - apply_on_stream_done: true
                               actions: [{ generic_key: { descriptor_key: spent, descriptor_value: input } }]
                               hits_addend:
