@@ -2,7 +2,8 @@
 std = "lua51"
 read_globals = {
   "ARGV", "KEYS", "redis", "struct", "load_module",
-  "ACTION", "CAUSE", "COMPANION", "CONST", "ENTRY", "KIND", "LAYOUT", "OP", "PROBLEM", "WAIT",
+  "ACTION", "CAUSE", "COMPANION", "CONST", "ENTRY", "KIND", "LAYOUT", "OP", "PROBLEM", "SHARING",
+  "WAIT",
 }
 max_line_length = 100
 

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     limit::Millis,
-    storage::{Key, StoreError, system_time},
+    storage::{Key, PerPeer, StoreError, system_time},
 };
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -109,9 +109,11 @@ struct TrafficPoint {
     shadow: u64,
 }
 
-/// Adds this replica's activity to the leaderboards, and reads that of all replicas from them.
+/// Adds this replica's activity to the leaderboards, and reads that of all replicas and regions.
 pub struct History {
     leaderboards: Mutex<Leaderboards>,
+    /// Each region has the activity of the calls that it has decided.
+    peers: PerPeer<Mutex<Leaderboards>>,
     /// This is locked before `leaderboards`.
     backlog: Mutex<ScoreBacklog>,
 }
@@ -142,7 +144,8 @@ pub(super) fn start_of_rows(client: &str) -> String {
 
 impl History {
     pub fn new(leaderboards: Leaderboards) -> Self {
-        Self { leaderboards: Mutex::new(leaderboards), backlog: Mutex::default() }
+        let peers = PerPeer::new(leaderboards.redis(), |it| Mutex::new(Leaderboards::in_redis(it)));
+        Self { leaderboards: Mutex::new(leaderboards), peers, backlog: Mutex::default() }
     }
 
     /// Reports each second, and once more after `stop`.
@@ -183,7 +186,7 @@ impl History {
     /// Reads the rows that have been noted in these lists, those that were fullest first.
     pub async fn used_values(&self, lists: &[ValueList]) -> Result<Vec<String>, StoreError> {
         let boards = lists.iter().flat_map(ValueList::current_boards).unique().collect();
-        let rows = self.leaderboards.lock().await.read(boards, MAX_VALUES).await?;
+        let rows = self.read_together(boards, MAX_VALUES).await?;
         Ok(fullest_rows(rows))
     }
 
@@ -196,9 +199,26 @@ impl History {
         self.leaderboards.lock().await.merge(boards).await
     }
 
-    /// Reads all rows of one board, highest first.
-    pub(super) async fn read_board(&self, board: String) -> Result<Scores, StoreError> {
-        self.leaderboards.lock().await.read(vec![board], usize::MAX).await
+    /// Reads the `most` highest rows of each board, for each region that is heard.
+    pub(super) async fn read_by_region(
+        &self,
+        boards: Vec<String>,
+        most: usize,
+    ) -> Result<Vec<Vec<Scores>>, StoreError> {
+        let boards = &boards;
+        let of_peers = self
+            .peers
+            .ask(|peer| async move { peer.lock().await.read(boards.clone(), most).await });
+        let own = async { self.leaderboards.lock().await.read(boards.clone(), most).await };
+        let (mut regions, own) = tokio::try_join!(of_peers, own)?;
+        regions.push(own);
+        Ok(regions)
+    }
+
+    /// Reads those rows into one list, highest first.
+    async fn read_together(&self, boards: Vec<String>, most: usize) -> Result<Scores, StoreError> {
+        let rows = self.read_by_region(boards, most).await?.into_iter().flatten().flatten();
+        Ok(rows.sorted_by_key(|&(_, score)| Reverse(score)).collect())
     }
 
     /// Reads the samples of a client's refused calls that are no older than `age`, newest first,
@@ -210,7 +230,7 @@ impl History {
         age: Millis,
     ) -> Result<Vec<(T, Millis)>, StoreError> {
         let board = sample_board(domain, SampleKind::Refusal, board_number(client));
-        let rows = self.read_board(board).await?;
+        let rows = self.read_together(vec![board], usize::MAX).await?;
         let start = start_of_rows(client);
         let since = system_time() - age;
         let rows = rows.into_iter().filter(|(row, at)| row.starts_with(&start) && *at >= since);
@@ -230,10 +250,10 @@ impl History {
     ) -> Result<HashMap<String, Option<String>>, StoreError> {
         let numbers = client.map(board_number).map_or(0..SAMPLE_BOARDS, |one| one..one + 1);
         let boards = numbers.map(|number| sample_board(domain, SampleKind::Tier, number)).collect();
-        let rows = self.leaderboards.lock().await.read(boards, usize::MAX).await?;
+        let rows = self.read_together(boards, usize::MAX).await?;
         let start = client.map(start_of_rows).unwrap_or_default();
         let since = system_time() - DAY;
-        // Each board lists its newest row first, and the last one to be collected stands.
+        // The newest row comes first, and the last one to be collected stands.
         let rows = rows.iter().rev().filter(|(row, at)| row.starts_with(&start) && *at >= since);
         Ok(rows.filter_map(|(row, _)| serde_json::from_str(row).ok()).collect())
     }
@@ -252,7 +272,7 @@ impl History {
         let slices = layout.start(now) / slice..=now / slice;
         let leaderboards = slices.map(|number| board(domain, Some(list), slice, number));
         let most = if client.is_some() { usize::MAX } else { count.max(ROWS_READ) };
-        let scores = self.leaderboards.lock().await.read(leaderboards.collect(), most).await?;
+        let scores = self.read_together(leaderboards.collect(), most).await?;
 
         let start = client.map(start_of_rows).unwrap_or_default();
         let mut sums: HashMap<String, u64> = HashMap::default();
@@ -274,8 +294,8 @@ impl History {
         let now = system_time();
         let leaderboards =
             [now / whole - 1, now / whole].map(|number| board(domain, None, whole, number));
-        let scores = self.leaderboards.lock().await.read(leaderboards.into(), usize::MAX).await?;
-        let scores: HashMap<String, u64> = scores.into_iter().collect();
+        let scores = self.read_together(leaderboards.into(), usize::MAX).await?;
+        let scores = scores.into_iter().into_grouping_map().sum();
         let points = (layout.start(now) / step..=now / step).map(|number| {
             let [allowed, limited, shadow] =
                 [0, 1, 2].map(|verdict| *scores.get(&format!("{number} {verdict}")).unwrap_or(&0));

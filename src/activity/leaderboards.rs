@@ -68,6 +68,11 @@ impl Leaderboards {
         }
     }
 
+    pub(super) fn redis(&self) -> Option<&Redis> {
+        let Self::Redis { connection, .. } = self else { return None };
+        Some(connection.redis())
+    }
+
     /// Adds all of the updates or none. Batches are numbered upwards from 1, and one that has
     /// failed may be sent again under its number: it counts once, even if the first try got
     /// through.
@@ -111,12 +116,12 @@ impl Leaderboards {
         if trim.is_empty() { Ok(()) } else { connection.go_on(&trim).await }
     }
 
-    /// Reads the `most` highest scores of each board, all into one list.
+    /// Reads the `most` highest scores of each board, in the order of the boards.
     pub async fn read(
         &mut self,
         leaderboards: Vec<String>,
         most: usize,
-    ) -> Result<Scores, StoreError> {
+    ) -> Result<Vec<Scores>, StoreError> {
         let connection = match self {
             Self::Embedded(database) => {
                 return database.run(move |file| read_from_file(file, &leaderboards, most)).await;
@@ -132,7 +137,8 @@ impl Leaderboards {
             );
         }
         let scores: Vec<Vec<(String, f64)>> = connection.ask(&read).await?;
-        Ok(scores.into_iter().flatten().map(|(name, score)| (name, score as u64)).collect())
+        let whole = |(name, score): (String, f64)| (name, score as u64);
+        Ok(scores.into_iter().map(|board| board.into_iter().map(whole).collect()).collect())
     }
 }
 
@@ -163,19 +169,17 @@ fn read_from_file(
     connection: &rusqlite::Connection,
     leaderboards: &[String],
     most: usize,
-) -> rusqlite::Result<Scores> {
+) -> rusqlite::Result<Vec<Scores>> {
     let mut query = connection.prepare_cached(
         "SELECT name, score FROM scores WHERE board = ? ORDER BY score DESC LIMIT ?",
     )?;
-    let mut scores = Scores::new();
+    let mut scores = Vec::new();
     for board in leaderboards {
         adopt_restored_rows(connection, board)?;
         let limit = most.min(MAX_ROWS) as i64;
-        for row in query
-            .query_map((board, limit), |row| Ok((row.get(0)?, row.get::<_, i64>(1)? as u64)))?
-        {
-            scores.push(row?);
-        }
+        let rows = query
+            .query_map((board, limit), |row| Ok((row.get(0)?, row.get::<_, i64>(1)? as u64)))?;
+        scores.push(rows.collect::<Result<_, _>>()?);
     }
     Ok(scores)
 }

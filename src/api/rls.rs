@@ -8,10 +8,10 @@ use crate::{
     decision::{
         Amounts, Ask, Attributes, Call, DecideError, Decision, Intent, LimitState, UsageReport,
     },
-    limit::{Kind, MAX_AMOUNT, Rate},
+    limit::{Kind, MAX_AMOUNT, Millis, Rate},
     policy::{
         ResponseStatus,
-        attribute::{LEASE, METER, RELEASE, SPENT, STATUS},
+        attribute::{DURATION, LEASE, METER, RELEASE, SPENT, STATUS},
     },
     proto::{
         PROBLEM_JSON,
@@ -115,7 +115,7 @@ fn values<'a>(
 }
 
 /// Works out what a request wants done, from its hits and its `meter`, `spent`, `lease`,
-/// `release` and `status` entries.
+/// `release`, `status` and `duration_ms` entries.
 fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     let hits_of_call = u64::from(request.hits_addend.max(1));
     let first =
@@ -165,10 +165,18 @@ fn to_intent(request: &RateLimitRequest) -> Result<Intent<'_>, String> {
     Ok(if refunds || report.release.is_some() || !report.spent.0.is_empty() {
         let mut statuses = request.descriptors.iter().flat_map(|it| values(it, STATUS));
         let status = statuses.find_map(|status| ResponseStatus::parse(&status));
-        Intent::Report(UsageReport { reservation: lease, status, ..report })
+        let mut durations = request.descriptors.iter().flat_map(|it| values(it, DURATION));
+        let duration = durations.find_map(|text| parse_duration(&text));
+        Intent::Report(UsageReport { reservation: lease, status, duration, ..report })
     } else {
         Intent::Ask(Ask { hits, meters, reservation: lease.clone(), lease, status: None })
     })
+}
+
+/// Reads a number of milliseconds. A gateway that does not know the duration sends `-`.
+fn parse_duration(text: &str) -> Option<Millis> {
+    let duration = text.trim().parse::<f64>().ok().filter(|duration| *duration >= 0.0)?;
+    Some(duration.round() as Millis)
 }
 
 /// Words a decision. Each of the request's `descriptors` gets the same status.

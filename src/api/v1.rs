@@ -144,7 +144,9 @@ pub async fn release(
 ) -> DecisionResult {
     let release = Some(lease_of(frontend, &request)?);
     let status = ResponseStatus::new(request.status);
-    let report = UsageReport { release, status, was_granted: true, ..UsageReport::default() };
+    let duration = Some(request.duration_ms.into()).filter(|&duration| duration > 0);
+    let report =
+        UsageReport { release, status, duration, was_granted: true, ..UsageReport::default() };
     let call =
         checked_call(frontend, &request.domain, &request.attributes, Intent::Report(report))?;
     decide(frontend, Call { timeout, ..call }).await

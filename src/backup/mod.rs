@@ -2,10 +2,12 @@
 //!
 //! `write` asks each part of the store for its data, and sends it out as `item`s in the layout of
 //! `file`. `restore` hands those items to the same parts of another store. Each part merges them
-//! into what it has, in such a way that to do it twice changes nothing.
+//! into what it has, in such a way that to do it twice changes nothing. `join` merges in the same
+//! way what a new region lacks of another's store.
 
 mod file;
 mod item;
+mod join;
 mod restore;
 mod write;
 
@@ -36,6 +38,18 @@ pub struct StoreParts {
 }
 
 impl StoreParts {
+    /// Gives the same parts for another task.
+    pub fn another(&self) -> Self {
+        Self {
+            backend: self.backend.clone(),
+            counters: self.counters.clone(),
+            directory: Arc::clone(&self.directory),
+            usage: Arc::clone(&self.usage),
+            activity: Arc::clone(&self.activity),
+            outbox: self.outbox.another(),
+        }
+    }
+
     /// Fails while replicas put back what Redis has lost. A backup could lack some of that, and
     /// they could add it on top of what a restore has brought back already.
     fn check_is_whole(&self) -> Result<(), StoreError> {

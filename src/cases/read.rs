@@ -24,7 +24,7 @@ const DEFAULT_START: Millis = 1_798_761_600_000;
 const CLOCK_RANGE: std::ops::Range<Millis> = 946_684_800_000..7_258_118_400_000;
 const MAX_TIMES: u64 = 1_000_000;
 
-const STEP_KEYS: [&str; 21] = [
+const STEP_KEYS: [&str; 22] = [
     "wait",
     "at",
     "credit",
@@ -43,6 +43,7 @@ const STEP_KEYS: [&str; 21] = [
     "meters",
     "lease",
     "status",
+    "duration",
     "spent",
     "release",
     "refund",

@@ -7,8 +7,8 @@ use crate::{
     decision::Intent,
     policy::{
         Domain, Mistake, Options, ResponseStatus,
-        attribute::{LEASE, METER, RELEASE, SPENT, STATUS},
-        parse_amount, parse_metered, parse_rate,
+        attribute::{DURATION, LEASE, METER, RELEASE, SPENT, STATUS},
+        parse_amount, parse_metered, parse_rate, parse_timeout,
         yaml::Node,
     },
     proto::envoy::{Entry, RateLimitDescriptor, RateLimitOverride, RateLimitRequest},
@@ -35,6 +35,7 @@ struct Details<'a> {
     meters: Option<Node<'a>>,
     lease: Option<Node<'a>>,
     status: Option<Node<'a>>,
+    duration: Option<Node<'a>>,
     spent: Option<Node<'a>>,
     release: Option<Node<'a>>,
     refund: Option<Node<'a>>,
@@ -45,12 +46,13 @@ impl Requests {
     pub fn read(
         step: Node<'_>,
         index: usize,
-        fields: [Option<Node<'_>>; 10],
+        fields: [Option<Node<'_>>; 11],
         domain: &AnyDomain,
     ) -> Option<Self> {
         let problems = step.problems_so_far();
-        let [call, report, list, hits, meters, lease, status, spent, release, refund] = fields;
-        let details = Details { hits, meters, lease, status, spent, release, refund };
+        let [call, report, list, hits, meters, lease, status, duration, spent, release, refund] =
+            fields;
+        let details = Details { hits, meters, lease, status, duration, spent, release, refund };
         let (descriptors, report) = match (call, report, list, domain.as_native()) {
             (Some(call), None, None, Some(domain)) => details.call(call, index, domain),
             (None, Some(report), None, Some(domain)) => (details.report(report, domain), None),
@@ -112,7 +114,7 @@ impl Details<'_> {
         forbid("`call`", [("release", self.release), ("refund", self.refund)]);
         let attributes = read_entries(call, Some(domain));
         call.check(names::check_method(domain, &attributes));
-        let has_response = self.status.or(self.spent).is_some();
+        let has_response = self.status.or(self.duration).or(self.spent).is_some();
         let lease = read_id(self.lease)
             .or_else(|| has_response.then(|| format!("step {index}, call {CALL_NUMBER}")));
         let report = has_response.then(|| self.reported(&attributes, &lease, &lease, domain));
@@ -125,8 +127,9 @@ impl Details<'_> {
 
     fn report(&self, report: Node<'_>, domain: &Domain) -> Descriptors {
         forbid("`report`", [("hits", self.hits), ("meters", self.meters)]);
-        if let (Some(status), None) = (self.status, self.release) {
-            status.complain("a report's `status` is that of a lease", "add `release`");
+        if let (Some(detail), None) = (self.status.or(self.duration), self.release) {
+            detail
+                .complain("a report's `status` or `duration` is that of a lease", "add `release`");
         } else if self.spent.or(self.release).or(self.refund).is_none() {
             report.complain("this report tells of nothing", "add `spent`, `release` or `refund`");
         }
@@ -141,7 +144,7 @@ impl Details<'_> {
         descriptors
     }
 
-    /// Gives the descriptors that report the step's `status` and what it has `spent`.
+    /// Gives the descriptors that report the step's response, and what it has `spent`.
     fn reported(
         &self,
         attributes: &[Entry],
@@ -150,7 +153,14 @@ impl Details<'_> {
         domain: &Domain,
     ) -> Descriptors {
         let status = self.status.and_then(|status| status.parse("status: 401", parse_status));
-        let added = [entry(LEASE, lease), entry(RELEASE, release), entry(STATUS, &status)];
+        let duration = self.duration.and_then(|it| it.parse("duration: 420ms", parse_timeout));
+        let duration = duration.map(|duration| duration.as_millis().to_string());
+        let added = [
+            entry(LEASE, lease),
+            entry(RELEASE, release),
+            entry(STATUS, &status),
+            entry(DURATION, &duration),
+        ];
         let entries = attributes.iter().cloned().chain(added.into_iter().flatten());
         let mut descriptors = vec![descriptor(entries.collect(), None)];
         descriptors.extend(read_amounts(self.spent, SPENT, domain));
@@ -159,13 +169,14 @@ impl Details<'_> {
 
     /// Reads descriptors that are sent just as they are written.
     fn descriptors<'a>(&self, list: impl Iterator<Item = Node<'a>>) -> Descriptors {
-        let Self { hits, meters, lease, status, spent, release, refund } = *self;
+        let Self { hits, meters, lease, status, duration, spent, release, refund } = *self;
         forbid(
             "descriptors",
             [
                 ("meters", meters),
                 ("lease", lease),
                 ("status", status),
+                ("duration", duration),
                 ("spent", spent),
                 ("release", release),
                 ("refund", refund),

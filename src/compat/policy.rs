@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::{DescriptorDomain, FormatSettings};
 use crate::{
-    policy::{self, DEFAULT_DOMAIN, Domain, Mistake, PolicyChange, Problem, lowercase},
+    limit::CounterId,
+    policy::{self, DEFAULT_DOMAIN, Domain, Mistake, PolicyChange, Problem, Scope, lowercase},
     telemetry::DomainMetrics,
     usage::KeptDays,
 };
@@ -113,6 +114,21 @@ impl Policy {
 
     pub fn native_domains(&self) -> impl Iterator<Item = &Domain> {
         self.domains.iter().filter_map(AnyDomain::as_native)
+    }
+
+    /// Lists the counters of which each region has its own.
+    pub fn regional_counters(&self) -> Vec<CounterId> {
+        let rules = self.native_domains().flat_map(Domain::rules);
+        let rules = rules.flat_map(|(_, rule)| rule.with_value_rules());
+        let (global, regional): (Vec<_>, Vec<_>) =
+            rules.partition(|it| it.scope() == Scope::Global);
+        let global: HashSet<CounterId> = global.iter().map(|rule| rule.counter).collect();
+        regional
+            .iter()
+            .map(|rule| rule.counter)
+            .filter(|id| !global.contains(id))
+            .unique()
+            .collect()
     }
 
     pub fn descriptor_domains(&self) -> impl Iterator<Item = &DescriptorDomain> {

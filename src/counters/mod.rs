@@ -3,14 +3,17 @@
 //! A [`Plan`] comes in, which lists the counters and what to do to each. An [`Outcome`] goes out,
 //! which has a reading of each counter. All arithmetic is in one Lua script, which runs in Redis
 //! or, for the embedded store, in this process. While Redis is away, `fallback` stands in for it.
+//! `regions` repeats each charge in the other regions. Both keep what they owe as `debts`.
 
 mod across_slots;
+mod debts;
 mod embedded;
 mod fallback;
 mod plan;
 mod queue;
 mod redis;
 mod refusal_cache;
+mod regions;
 mod script;
 mod table;
 mod transfer;
@@ -22,9 +25,11 @@ use tokio::sync::oneshot;
 pub use self::{
     embedded::{Embedded, Journal, OfflineCounters},
     plan::{
-        Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Outcome, Part, Plan, Reading,
+        Action, Cause, Counter, Extras, Fit, Late, MAX_COUNTERS, Op, Origin, Outcome, Part, Plan,
+        PoolTerms, Reading, StreamPosition,
     },
     redis::RedisCounters,
+    regions::{PeerBacklog, StreamStart},
     transfer::{CounterScan, StoredCounters},
 };
 use self::{

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
 use crate::{
-    limit::{Calendar, Cooldowns, CounterId, Limit, MAX_AMOUNT, Millis, OnStoreFailure},
+    limit::{
+        Adapt, Calendar, Cooldowns, CounterId, Limit, MAX_AMOUNT, Millionths, Millis,
+        OnStoreFailure,
+    },
     storage::Key,
 };
 
@@ -23,9 +26,33 @@ pub struct Plan {
     pub counters: Vec<Counter>,
     /// A plan that has passed under this name lately passes again, and changes nothing.
     pub idempotency_key: Option<Arc<str>>,
+    /// This is set where the plan repeats what another region has done.
+    pub origin: Option<Box<Origin>>,
+}
+
+/// Where an operation lies in a region's stream: the time of its entry, and a number that orders
+/// those of one time.
+pub type StreamPosition = (Millis, u64);
+
+/// Says which of another region's operations a plan has. The key of its first counter remembers the
+/// last that it has had, so that each is applied once and in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub region: u64,
+    /// The plan is not carried out until the key has had this one.
+    pub previous: StreamPosition,
+    /// It is a repeat if the key has had this one.
+    pub first: StreamPosition,
+    pub last: StreamPosition,
+    /// All that the operations have charged, whether or not that has come back since.
+    pub weight: u64,
 }
 
 impl Plan {
+    pub fn new(action: Action, counters: Vec<Counter>, idempotency_key: Option<Arc<str>>) -> Self {
+        Self { action, counters, idempotency_key, origin: None }
+    }
+
     pub fn asks(&self) -> bool {
         self.counters.iter().any(|counter| counter.op.asks())
     }
@@ -41,7 +68,7 @@ impl Plan {
 
     /// Makes a plan that applies these counters, and has no idempotency key.
     pub fn applying(counters: Vec<Counter>) -> Self {
-        Self { action: Action::Apply, counters, idempotency_key: None }
+        Self::new(Action::Apply, counters, None)
     }
 
     /// Makes the plan that undoes this one, which had this outcome.
@@ -64,7 +91,7 @@ impl Plan {
             action => action.clone(),
         };
         let counters = places.iter().map(|&place| self.counters[place].clone()).collect();
-        Self { action, counters, idempotency_key: self.idempotency_key.clone() }
+        Self::new(action, counters, self.idempotency_key.clone())
     }
 
     /// Groups the places of the counters by their Cluster slots.
@@ -105,6 +132,8 @@ pub struct Counter {
     pub op: Op,
     pub amount: u64,
     pub on_failure: OnStoreFailure,
+    /// All regions share the counter.
+    pub is_global: bool,
     /// Most counters have no extras. A pace or a lease always has them.
     pub extras: Option<Box<Extras>>,
     /// An estimate may have parts. A settlement that has parts replaces only those with the same
@@ -132,6 +161,7 @@ impl Counter {
             op,
             amount,
             on_failure,
+            is_global: false,
             extras: None,
             parts: ThinVec::new(),
         }
@@ -181,7 +211,8 @@ pub enum Op {
     Refund = 5,
     /// Returns what the receipt holds.
     Release = 6,
-    /// Forgets all that was used, and any cooldown.
+    /// Forgets all that was used, and any cooldown. From another region, it forgets only the amount,
+    /// which is what that region knew of.
     Clear = 7,
     /// Takes the amount whether it fits or not.
     Restore = 8,
@@ -224,11 +255,25 @@ pub struct Extras {
     pub max_delay: Millis,
     /// The client has this weight in a fair pool. It is 0 for any other counter.
     pub weight: u64,
+    /// This is set for a pool that has priorities, or adapts.
+    pub pool: Option<PoolTerms>,
     /// The caller says that the lease or reservation has been granted, as in a renewal. A replica
     /// that decides without Redis takes its word.
     pub was_granted: bool,
     /// This is set where the operation happened earlier, and reaches the store only now.
     pub late: Option<Late>,
+}
+
+/// How a call meets a pool that has priorities, or adapts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolTerms {
+    /// The call's class, counted from 0 for the highest, and how many classes there are.
+    pub class: u8,
+    pub classes: u8,
+    pub adapt: Option<Adapt>,
+    /// A report tells what it knows of the response.
+    pub duration: Option<Millis>,
+    pub is_error: Option<bool>,
 }
 
 /// The times of an operation that reaches the store late.
@@ -295,6 +340,10 @@ pub struct Reading {
     pub delay: Millis,
     /// This replica has made the reading itself, since Redis gave none.
     pub degraded: bool,
+    /// A pool that adapts has given up this part of its size.
+    pub shrunk_by: Millionths,
+    /// The store had carried the plan out before, and has changed nothing.
+    pub is_repeat: bool,
 }
 
 impl Reading {
@@ -323,4 +372,10 @@ pub enum Cause {
     Deadline,
     /// The store is away, and the limit refuses meanwhile.
     Outage,
+    /// Another region is cut off, and this one has used its share.
+    CutOff,
+    /// What is left of the pool is kept for higher classes.
+    Priority,
+    /// The pool has shrunk, and is full at its present size.
+    Shrunk,
 }

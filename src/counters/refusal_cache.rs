@@ -172,6 +172,8 @@ fn may_be_remembered(plan: &Plan) -> bool {
         matches!(counter.op, Op::Take | Op::Tally | Op::Check)
             && !extras.is_unconditional
             && (extras.receipt_key, extras.weight) == (None, 0)
+            // A pool keeps room for what a class is refused, unless that class is the lowest.
+            && extras.pool.is_none_or(|pool| pool.class + 1 == pool.classes)
     };
     plan.action == Action::Apply
         && plan.idempotency_key.is_none()

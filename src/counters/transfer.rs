@@ -6,10 +6,14 @@ use std::{ops::Range, sync::Arc};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Counter, Embedded, Op, Plan, Route, Store, embedded::SHARDS, script::Record};
+use super::{
+    Action, Counter, Embedded, Op, Plan, Route, Store,
+    embedded::SHARDS,
+    script::{ORIGINS_ID, Record, is_companion},
+};
 use crate::{
     limit::{CounterId, Kind, Limit, Period, Rate},
-    storage::{Key, StoreError, redis::KeyScan},
+    storage::{Key, Redis, StoreError, redis::KeyScan},
 };
 
 /// So many keys keep Redis from deciding calls for about a millisecond.
@@ -26,6 +30,14 @@ impl StoredCounters {
     /// Tells counters from all else that Weir keeps in Redis, none of which is a run of records.
     fn is_well_formed(&self) -> bool {
         self.key.is_well_formed() && Record::fill(&self.value)
+    }
+
+    /// Leaves out what holds only in the region that it is from, which is the records of these
+    /// counters and its notes on other regions. Gives None if nothing is left.
+    pub fn for_another_region(self, regional: &[CounterId]) -> Option<Self> {
+        let is_regional = |id| regional.iter().any(|&counter| is_companion(id, counter));
+        let value = Record::filter(&self.value, |id| id != ORIGINS_ID && !is_regional(id));
+        (!value.is_empty()).then_some(Self { key: self.key, value })
     }
 
     fn into_plan(self) -> Plan {
@@ -46,6 +58,20 @@ enum Pages<'a> {
 }
 
 impl CounterScan<'_> {
+    /// Goes through the counters in this region's Redis, or in another's.
+    pub fn of(redis: &Redis) -> Result<Self, StoreError> {
+        KeyScan::of_all(redis, "string").map(Pages::Redis).map(Self)
+    }
+
+    pub(super) async fn is_empty(mut self) -> Result<bool, StoreError> {
+        while let Some(page) = self.next_page().await? {
+            if !page.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     pub async fn next_page(&mut self) -> Result<Option<Vec<StoredCounters>>, StoreError> {
         let page = match &mut self.0 {
             Pages::Embedded { store, shards } => {
@@ -63,10 +89,12 @@ impl CounterScan<'_> {
 
 impl Store {
     pub fn scan(&self) -> Result<CounterScan<'_>, StoreError> {
-        Ok(CounterScan(match &self.inner.route {
-            Route::Embedded(_, store) => Pages::Embedded { store, shards: 0..SHARDS },
-            Route::Redis(router) => Pages::Redis(KeyScan::of_all(router.redis(), "string")?),
-        }))
+        match &self.inner.route {
+            Route::Embedded(_, store) => {
+                Ok(CounterScan(Pages::Embedded { store, shards: 0..SHARDS }))
+            }
+            Route::Redis(router) => CounterScan::of(router.redis()),
+        }
     }
 
     /// Raises each counter to what its copy has used, as merge.lua describes. It is safe to repeat.

@@ -13,7 +13,7 @@ use crate::{
     counters::{Counter, MAX_COUNTERS, Op, Plan},
     directory::{Client, PinnedTenant, gives_more},
     limit::Calendar,
-    policy::{Domain, Origin, Rule},
+    policy::{Domain, Origin, Rule, Scope},
     storage::{Key, StoreError},
     telemetry::DomainMetrics,
 };
@@ -142,7 +142,11 @@ impl<'a> Account<'a> {
                     Entry::Vacant(place) => place.insert(limiter.store.keys_beside(key).await?),
                 }
             };
-            let clear = |&key: &Key| Counter::new(key, rule.counter, rule.limit, Op::Clear, 0);
+            let clear = |&key: &Key| Counter {
+                calendar: self.subject.calendar(rule).clone(),
+                is_global: rule.scope() == Scope::Global,
+                ..Counter::new(key, rule.counter, rule.limit, Op::Clear, 0)
+            };
             for keys in keys.chunks(MAX_COUNTERS) {
                 let plan = Plan::applying(keys.iter().map(clear).collect());
                 limiter.store.exact().apply(Arc::new(plan), None).await?;

@@ -9,7 +9,7 @@ use crate::{
     activity::Verdict,
     counters::{Cause, Fit, Reading},
     directory::{BlockEnd, Client, parse_address},
-    limit::{Kind, Millis, is_endless, wait::describe_wait},
+    limit::{Kind, Millis, WHOLE, is_endless, wait::describe_wait},
     policy::{
         BLOCKED, CONFLICTING_IDENTITY, DENIED, Domain, NO_PRICE, Rule, attribute::REMOTE_ADDRESS,
     },
@@ -115,6 +115,13 @@ impl<'a> LimitState<'a> {
         self.rule.limit.size().saturating_sub(self.reading.used)
     }
 
+    /// Gives the limit's count, or the part of it that a pool which adapts has now.
+    pub fn present_count(&self) -> u64 {
+        let kept =
+            u128::from(self.rule.limit.rate.count) * u128::from(WHOLE - self.reading.shrunk_by);
+        kept.div_ceil(WHOLE.into()) as u64
+    }
+
     /// Gives what was used before the call. `reading.used` is what is used after it.
     pub fn used_before(&self) -> u64 {
         self.reading.used.saturating_add_signed(-self.reading.change)
@@ -147,7 +154,9 @@ impl<'a> LimitState<'a> {
             _ if self.is_too_small() => "is too small for this call, which can never fit",
             (Cause::Cooldown, _) => "was exceeded, and is cooling down",
             (Cause::Share, _) => "is shared, and this call is above your share of it",
-            (Cause::Outage, _) => "cannot be checked at the moment",
+            (Cause::Outage | Cause::CutOff, _) => "cannot be checked at the moment",
+            (Cause::Priority, _) => "is running short, and calls of a higher priority go first",
+            (Cause::Shrunk, _) => "has been lowered while the service is overloaded",
             (Cause::Deadline, _) => "would hold this call past its deadline",
             (Cause::Full, Kind::Pace { .. }) => "has a full queue",
             (Cause::Full, Kind::Concurrent) => "has no place free until a call ends",

@@ -4,6 +4,7 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use crate::{
     directory::PinnedTenant,
+    limit::Millis,
     policy::{ResponseStatus, attribute::REQUEST_ID},
 };
 
@@ -80,6 +81,8 @@ pub struct UsageReport<'a> {
     pub release: Option<Cow<'a, str>>,
     /// The status of the response with which that lease has ended, if it is known.
     pub status: Option<ResponseStatus>,
+    /// How long that response took, if it is known.
+    pub duration: Option<Millis>,
     /// The lease or reservation is known to have been granted. A gateway also reports refused ones.
     pub was_granted: bool,
 }

@@ -47,6 +47,9 @@ fn usage(state: &LimitState<'_>) -> RefusalUsage {
     let cause = match reading.cause {
         _ if state.is_too_small() && size > 0 => ", too large a call",
         Cause::Full | Cause::Outage => "",
+        Cause::CutOff => ", while a region was cut off",
+        Cause::Priority => ", the rest kept for higher priorities",
+        Cause::Shrunk => ", while the pool had shrunk",
         Cause::Cooldown => ", in a cooldown",
         Cause::Share => ", above its share",
         Cause::Deadline => ", past its deadline",

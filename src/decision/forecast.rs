@@ -279,7 +279,7 @@ impl Account<'_> {
         let amounts = counters.iter().map(|counter| counter.amount).collect_vec();
         let mut readings = Vec::new();
         if !counters.is_empty() {
-            let plan = Arc::new(Plan { action: Action::Look, counters, idempotency_key: None });
+            let plan = Arc::new(Plan::new(Action::Look, counters, None));
             readings = limiter.store.exact().apply(plan, Some(USAGE_TIMEOUT)).await?.readings;
         }
 

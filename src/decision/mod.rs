@@ -22,6 +22,7 @@ pub mod offline;
 mod overload;
 mod pacing;
 mod planner;
+mod pools;
 mod prepared;
 mod pricing;
 mod revoked;
@@ -44,6 +45,7 @@ pub use self::{
     credential::possible_keys,
     explain::{AppliedLimit, Explanation, describe_current_period},
     forecast::{Barrier, Forecast, Obstacle},
+    pools::PoolState,
     sample::RefusedCall,
     summary::{DecisionSummary, LimitUsage},
 };
@@ -168,8 +170,7 @@ impl Limiter {
         let mut took = None;
         if !counters.is_empty() {
             let action = if call.dry_run { Action::Look } else { Action::Apply };
-            let plan =
-                Arc::new(Plan { action, counters, idempotency_key: call.idempotency_key.clone() });
+            let plan = Arc::new(Plan::new(action, counters, call.idempotency_key.clone()));
             let mut outcome = self.apply(metrics, &plan, call.timeout).await?;
             if !call.dry_run {
                 self.note_values(&subject, &rules, &plan, &outcome);
@@ -280,8 +281,7 @@ async fn look<'a>(
 ) -> Result<Vec<LimitState<'a>>, StoreError> {
     let mut limits = Vec::new();
     for (counters, rules) in counters.chunks(MAX_COUNTERS).zip(rules.chunks(MAX_COUNTERS)) {
-        let plan =
-            Plan { action: Action::Look, counters: counters.to_vec(), idempotency_key: None };
+        let plan = Plan::new(Action::Look, counters.to_vec(), None);
         limits.extend(states(rules, &store.apply(Arc::new(plan), timeout).await?));
     }
     Ok(limits)

@@ -4,11 +4,11 @@ use itertools::Itertools;
 
 use super::{Ask, DecideError, Intent, Subject, UsageReport, by_value::per_value, rules};
 use crate::{
-    counters::{Counter, Extras, MAX_COUNTERS, Op},
+    counters::{Counter, Extras, MAX_COUNTERS, Op, PoolTerms},
     directory::Client,
     limit::{Cooldowns, Kind, Millis, OnStoreFailure},
     policy::{
-        Factor, PerValue, Rule,
+        Factor, PerValue, Rule, Scope,
         attribute::{ENDPOINT, PATH},
     },
     storage::Key,
@@ -53,16 +53,18 @@ struct Operation<'a> {
     only_looks: bool,
     /// The lease or reservation has been granted before.
     was_granted: bool,
+    /// This is the report, if the call is one.
+    report: Option<&'a UsageReport<'a>>,
 }
 
 impl<'a> Operation<'a> {
     fn new(op: Op, amount: u64, id: Option<&'a str>) -> Option<Self> {
-        Some(Self { op, amount, id, only_looks: false, was_granted: false })
+        Some(Self { op, amount, id, only_looks: false, was_granted: false, report: None })
     }
 
     /// Asks whether the amount would fit, and takes nothing.
     fn look(amount: u64) -> Option<Self> {
-        Some(Self { op: Op::Check, amount, id: None, only_looks: true, was_granted: false })
+        Some(Self { only_looks: true, ..Self::new(Op::Check, amount, None)? })
     }
 }
 
@@ -89,15 +91,17 @@ pub fn plan<'a>(
     let client_key = subject.client.key(&subject.domain.name);
     let (mut planned, mut pools) = (Planned::with_capacity(rules.len()), Planned::default());
     for (place, (_, rule)) in rules.into_iter().enumerate() {
-        let operation = match intent {
-            Intent::Ask(ask) => asked(rule, subject, ask),
-            Intent::Report(report) => reported(rule, subject, report)
-                .map(|operation| Operation { was_granted: report.was_granted, ..operation }),
-            // What other clients have used of a pool is not this one's usage.
-            Intent::Usage => {
-                Operation::look(1).filter(|_| !rule.shared || !rule.options.per.is_empty())
-            }
-        };
+        let operation =
+            match intent {
+                Intent::Ask(ask) => asked(rule, subject, ask),
+                Intent::Report(report) => reported(rule, subject, report).map(|operation| {
+                    Operation { was_granted: report.was_granted, report: Some(report), ..operation }
+                }),
+                // What other clients have used of a pool is not this one's usage.
+                Intent::Usage => {
+                    Operation::look(1).filter(|_| !rule.shared || !rule.options.per.is_empty())
+                }
+            };
         if rule.needs_lease()
             && !rule.unlimited
             && matches!(intent, Intent::Ask(Ask { hits: Some(1..), lease: None, .. }))
@@ -184,7 +188,7 @@ fn asked<'a>(rule: &Rule, subject: &Subject<'_>, ask: &'a Ask<'_>) -> Option<Ope
             }
             (hits, cost) => {
                 // The hit is taken at once, so that requests in flight cannot pass the limit.
-                let lease = ask.lease.as_deref().filter(|_| rule.options.statuses.is_some());
+                let lease = ask.lease.as_deref().filter(|_| rule.needs_lease());
                 Operation::new(Op::Take, hits.saturating_mul(cost), lease)
             }
         },
@@ -209,6 +213,10 @@ fn reported<'a>(
     };
     match (rule.limit.kind, rule.options.meter.as_deref()) {
         (Kind::Concurrent, _) => Operation::new(Op::Release, 0, Some(report.release.as_deref()?)),
+        // The receipt tells the pool that it had admitted the request.
+        _ if rule.options.adapt.is_some() && report.release.is_some() => {
+            Operation::new(Op::Keep, 0, report.release.as_deref())
+        }
         (_, None) => refund(report.refunded_hits.saturating_mul(cost(rule, subject))),
         (_, Some(meter)) => match report.spent.of(meter) {
             Some(spent) => Operation::new(Op::Record, spent, report.reservation.as_deref()),
@@ -288,6 +296,22 @@ pub fn move_counter(counter: &mut Counter, rule: &Rule, key: Key, client_key: Ke
     }
 }
 
+/// Gives None unless the rule is a pool that has priorities, or adapts.
+fn pool_terms(
+    rule: &Rule,
+    subject: &Subject<'_>,
+    report: Option<&UsageReport<'_>>,
+) -> Option<PoolTerms> {
+    let (listed, adapt) = (&rule.options.priority, rule.options.adapt);
+    (!listed.is_empty() || adapt.is_some()).then(|| PoolTerms {
+        class: listed.iter().take_while(|class| !subject.certainly_meets(class)).count() as u8,
+        classes: listed.len() as u8 + 1,
+        adapt,
+        duration: report.and_then(|report| report.duration),
+        is_error: report.and_then(|report| report.status).map(|status| status.is_error()),
+    })
+}
+
 fn counter(
     rule: &Rule,
     subject: &Subject<'_>,
@@ -309,6 +333,7 @@ fn counter(
         // The waiting room lowers this to what the caller's deadline allows.
         max_delay: if matches!(limit.kind, Kind::Pace { .. }) { Millis::MAX } else { 0 },
         weight: if options.fair { weight() } else { 0 },
+        pool: pool_terms(rule, subject, operation.report),
         was_granted: operation.was_granted && operation.id.is_some(),
         ..Extras::default()
     };
@@ -323,6 +348,7 @@ fn counter(
         op: operation.op,
         amount: operation.amount,
         on_failure: on_failure.unwrap_or_default(),
+        is_global: rule.scope() == Scope::Global,
         extras: (extras != Extras::default()).then(|| Box::new(extras)),
         parts: Default::default(),
     }

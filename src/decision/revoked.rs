@@ -40,7 +40,7 @@ impl Limiter {
             return is_recent.then_some(subject);
         }
         let idempotency_key = call.idempotency_key.clone();
-        let plan = Arc::new(Plan { action: Action::Look, counters: looks, idempotency_key });
+        let plan = Arc::new(Plan::new(Action::Look, looks, idempotency_key));
         // A look fits only if the report is a retry, whose first try has used the receipt up.
         let is_known = |receipt: &Reading| receipt.used > 0 || receipt.fit == Fit::Now;
         let is_own = match self.store.apply(plan, call.timeout).await {

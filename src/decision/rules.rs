@@ -97,6 +97,7 @@ fn each_layer<'a>(
         tenant,
         tier,
         Some((Origin::Limits, &domain.limits)),
+        subject.resized_pools.map(|layer| (Origin::Shared, layer)),
         Some((Origin::Shared, &domain.shared)),
     ];
     for (depth, layer) in layers.iter().enumerate() {

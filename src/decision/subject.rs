@@ -12,7 +12,7 @@ use crate::{
     directory::{BlockEnd, Client, IndexHandle, PinnedTenant, parse_address},
     limit::Calendar,
     policy::{
-        AccessList, Domain, KeyHash, RequestPath, Rule, Tenant,
+        AccessList, Domain, KeyHash, Layer, RequestPath, Rule, Tenant,
         attribute::{
             API_KEY, CORS_PREFLIGHT, ENDPOINT, METHOD, PATH, REMOTE_ADDRESS, TENANT, TIER,
         },
@@ -51,6 +51,8 @@ pub struct Subject<'a> {
     pub client: Client<'a>,
     pub tier: Option<usize>,
     pub tenant: Option<&'a Tenant>,
+    /// These shared limits have overrides, and take the place of the policy's.
+    pub resized_pools: Option<&'a Layer>,
     /// The numbers of the call's endpoints, in the order that the policy declares them.
     pub endpoints: SmallVec<[usize; 4]>,
     /// Those of the `endpoints` that only some servers would take the path for.
@@ -104,7 +106,12 @@ impl<'a> Subject<'a> {
         with_revoked_keys: bool,
     ) -> Self {
         let (index, pinned) = directory.unzip();
+        let resized_pools =
+            index.as_ref().and_then(|index| index.resized_pools(domain)).zip(pinned);
+        let resized_pools =
+            resized_pools.map(|(pools, pinned)| &pinned.resized_pools.get_or_init(|| pools).limits);
         let mut subject = Self {
+            resized_pools,
             domain,
             client: Client::Anonymous,
             tier: None,

@@ -98,25 +98,41 @@ impl Balance {
         (self.latest.len() >= MAX_REMEMBERED).then(|| self.latest[0].at)
     }
 
-    /// Gives the balance that has each credit of this one and of its copy in a backup, once.
-    fn joined_with(&self, copy: &Self) -> Self {
+    /// Gives the balance that has each credit of these two once. Their order makes no difference.
+    fn joined_with(&self, other: &Self) -> Self {
         // Only the sum of the one that has forgotten more has all that either has forgotten.
-        let starts_here =
-            self.forgotten_until().is_some_and(|it| Some(it) >= copy.forgotten_until());
+        let rank = |it: &Self| (it.forgotten_until(), it.credited, it.notation.symbol.clone());
         let (mut joined, other) =
-            if starts_here { (self.clone(), copy) } else { (copy.clone(), self) };
+            if rank(self) >= rank(other) { (self.clone(), other) } else { (other.clone(), self) };
         let forgotten_until = joined.forgotten_until();
-        // An opening balance stands for credits that the backup has one by one.
-        let candidates = other.latest.iter().filter(|credit| credit.id != OPENING_ID);
-        for credit in candidates.filter(|credit| Some(credit.at) > forgotten_until) {
-            if !joined.latest.iter().any(|known| known.id == credit.id) {
-                joined.credited += credit.amount;
-                joined.latest.push(credit.clone());
+        for credit in other.latest.iter().filter(|credit| Some(credit.at) > forgotten_until) {
+            match joined.latest.iter_mut().find(|known| known.id == credit.id) {
+                Some(known) if (known.at, known.amount) <= (credit.at, credit.amount) => {}
+                // Two regions have taken the same ID, and the first stands.
+                Some(known) => {
+                    joined.credited += credit.amount - known.amount;
+                    known.clone_from(credit);
+                }
+                None => {
+                    joined.credited += credit.amount;
+                    joined.latest.push(credit.clone());
+                }
             }
         }
-        joined.latest.sort_by_key(|credit| credit.at);
+        joined.latest.sort_by(|one, other| (one.at, &one.id).cmp(&(other.at, &other.id)));
         joined.latest.drain(..joined.latest.len().saturating_sub(MAX_REMEMBERED));
         joined
+    }
+
+    /// An opening balance stands for credits that a backup has one by one.
+    fn joined_with_backup(&self, copy: &Self) -> Self {
+        let mut own = self.clone();
+        if let Some(place) = own.latest.iter().position(|credit| credit.id == OPENING_ID)
+            && own.forgotten_until().is_none()
+        {
+            own.credited -= own.latest.remove(place).amount;
+        }
+        own.joined_with(copy)
     }
 
     fn add(&mut self, credit: Credit) -> Result<(), Mistake> {
@@ -147,10 +163,19 @@ impl DirectoryRecord {
 
     /// Gives a record with these credits, and with those that only its copy in a backup has.
     pub(super) fn with_credits_of(&self, copy: &Self) -> Self {
+        self.with_balances_of(copy, Balance::joined_with_backup)
+    }
+
+    /// Gives a record with these credits, and with those that only another region has.
+    pub(super) fn with_credits_of_peer(&self, copy: &Self) -> Self {
+        self.with_balances_of(copy, Balance::joined_with)
+    }
+
+    fn with_balances_of(&self, copy: &Self, join: fn(&Balance, &Balance) -> Balance) -> Self {
         let mut both = self.clone();
         for copied in &copy.balances {
             match both.balances.iter_mut().find(|own| own.identity() == copied.identity()) {
-                Some(own) => *own = own.joined_with(copied),
+                Some(own) => *own = join(own, copied),
                 None => both.balances.push(copied.clone()),
             }
         }

@@ -277,9 +277,10 @@ impl<'a> Draft<'a> {
         }
         let number = domain.limit_names.find(limit).unwrap_or_default();
         Err(match domain.shared.get(number) {
-            Some(_) => {
-                Mistake::new(format!("`{limit}` is a shared limit"), "change it in the policy")
-            }
+            Some(_) => Mistake::new(
+                format!("`{limit}` is a shared limit"),
+                format!("to resize it for all clients, use `weir override --shared {limit}`"),
+            ),
             None => Mistake::new(
                 format!("tenant `{tenant}` has no limit `{limit}` to override"),
                 "choose one of its tier's limits, or change its tier",
@@ -319,8 +320,18 @@ impl<'a> Draft<'a> {
         tenant: &str,
         target: &OverrideTarget,
     ) -> Result<(), ChangeError> {
+        self.end_override_of(subject_of(tenant)?, &format!("`{tenant}`"), target)
+    }
+
+    /// `named` names the subject in an error.
+    pub(super) fn end_override_of(
+        &mut self,
+        subject: String,
+        named: &str,
+        target: &OverrideTarget,
+    ) -> Result<(), ChangeError> {
         let domain = self.domain;
-        let overrides = &mut self.record(subject_of(tenant)?).overrides;
+        let overrides = &mut self.record(subject).overrides;
         if let Some(position) = overrides.iter().rposition(|it| it.target.is(domain, target)) {
             overrides.remove(position);
             return Ok(());
@@ -330,7 +341,7 @@ impl<'a> Draft<'a> {
         let other =
             other.map(|it| format!("; it has others, such as `{}`", it.target.to_arguments()));
         Err(ChangeError::NotFound(format!(
-            "the directory has no {owner}override of {target} for `{tenant}`{}",
+            "the directory has no {owner}override of {target} for {named}{}",
             other.unwrap_or_default()
         )))
     }

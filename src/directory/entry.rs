@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{Baseline, Client, DirectoryRecord, credits::owner_of, is_in_force};
+use super::{Baseline, Client, DirectoryRecord, POOLS, credits::owner_of, is_in_force};
 use crate::policy::{Domain, KeyHash, Layer, Tenant};
 
 /// One version of a subject's record.
@@ -39,6 +39,7 @@ struct CompiledTenant {
 pub struct PinnedTenant {
     pub entry: OnceLock<Arc<IndexEntry>>,
     pub tenant: OnceLock<Arc<Tenant>>,
+    pub resized_pools: OnceLock<Arc<Tenant>>,
 }
 
 impl IndexEntry {
@@ -71,7 +72,7 @@ impl IndexEntry {
         tier_of_call: impl FnOnce() -> Option<usize>,
     ) -> Arc<Tenant> {
         let record = &self.record;
-        let policy_entry = domain.tenants.get(self.tenant_name());
+        let policy_entry = domain.tenants.get(self.tenant_name()).filter(|_| self.subject != POOLS);
         let tier = record.tier_in(domain, policy_entry).or_else(tier_of_call);
         let has_own_rules = !record.overrides.is_empty() || credits.is_some();
         if !has_own_rules && record.timezone.is_none() && policy_entry.is_none() {
@@ -111,7 +112,7 @@ impl IndexEntry {
         let mut rules =
             policy_entry.map(|tenant| tenant.limits.rules().to_vec()).unwrap_or_default();
         let overrides = record.overrides.iter().filter(|it| is_in_force(it.until, now));
-        let baseline = Baseline { domain, policy_entry, tier };
+        let baseline = Baseline { domain, policy_entry, tier, is_of_pools: self.subject == POOLS };
         for rule in baseline.apply(overrides).rules {
             rules.retain(|other| other.number != rule.number);
             rules.push(rule);

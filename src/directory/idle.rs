@@ -64,8 +64,7 @@ impl TenantIndex {
         for entry in self.exceptions_and_removals() {
             let subject = &*entry.subject;
             let record = entry.record.as_of(now);
-            let applied =
-                Baseline::of(domain, entry.tenant_name(), &record).apply(&record.overrides);
+            let applied = Baseline::of_subject(domain, subject, &record).apply(&record.overrides);
             let overrides =
                 record.overrides.iter().zip(applied.effects).filter_map(|(it, rule)| {
                     // A tenant that gets less than its own cap stays within it.

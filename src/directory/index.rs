@@ -16,7 +16,7 @@ use foldhash::{HashMap, HashSet, fast::RandomState};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{CallTiers, Client, DirectoryRecord, Draft, IndexEntry, blocks::BlockedSizes};
+use super::{CallTiers, Client, DirectoryRecord, Draft, IndexEntry, POOLS, blocks::BlockedSizes};
 use crate::per_worker::PerWorker;
 use crate::policy::{Domain, KeyHash, lowercase};
 
@@ -37,6 +37,7 @@ pub struct TenantIndex {
     keys: DashMap<u64, Arc<IndexEntry>, RandomState>,
     /// This counts the entries that have a block.
     with_blocks: AtomicUsize,
+    has_resized_pools: AtomicBool,
     pub(super) blocked_sizes: BlockedSizes,
     writes: AtomicUsize,
     summary: Mutex<IndexSummary>,
@@ -79,6 +80,7 @@ impl Default for TenantIndex {
             entries: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
             keys: DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS),
             with_blocks: AtomicUsize::new(0),
+            has_resized_pools: AtomicBool::new(false),
             blocked_sizes: BlockedSizes::default(),
             writes: AtomicUsize::new(0),
             summary: Mutex::default(),
@@ -124,6 +126,10 @@ impl TenantIndex {
 
     pub fn has_blocks(&self) -> bool {
         self.with_blocks.load(Relaxed) > 0
+    }
+
+    pub fn has_resized_pools(&self) -> bool {
+        self.has_resized_pools.load(Relaxed)
     }
 
     pub fn size(&self) -> usize {
@@ -210,6 +216,9 @@ impl TenantIndex {
         }
         self.with_blocks.fetch_add(new.is_some_and(has_blocks).into(), Relaxed);
         self.with_blocks.fetch_sub(old.is_some_and(has_blocks).into(), Relaxed);
+        if subject == POOLS {
+            self.has_resized_pools.store(new.is_some_and(|it| !it.overrides.is_empty()), Relaxed);
+        }
         self.summary.lock().replace(subject, old, new);
         self.writes.fetch_add(1, Relaxed);
     }
@@ -332,7 +341,9 @@ impl TenantIndexes {
 
     /// Says whether a tenant of any domain has credits.
     pub fn has_credits(&self) -> bool {
-        self.all().iter().any(|(_, index)| !index.entries(|it| it.record.has_credits()).is_empty())
+        let has_credits =
+            |index: &TenantIndex| index.entries.iter().any(|it| it.key().0.record.has_credits());
+        self.all().iter().any(|(_, index)| has_credits(index))
     }
 
     /// Says whether no domain has any entry.

@@ -72,7 +72,8 @@ impl MergedRecords {
     }
 }
 
-/// Gives the writes that merge these entries into a domain, and what those would do.
+/// Gives the writes that merge these entries into a domain, and what those would do. Where the
+/// directory has a record too, the newer one stays. Credits are joined by their IDs.
 fn plan_merge(
     mirror: &Mirror,
     domain: &str,
@@ -125,7 +126,7 @@ impl Directory {
         let mut copied = 0;
         for (domain, index) in source.all() {
             let wanted = index.entries(|it| !it.record.is_empty() && !it.record.has_credits());
-            copied += self.merge_entries(&domain, &wanted).await?.changed_records;
+            copied += self.merge_entries(&domain, &wanted, plan_merge).await?.changed_records;
         }
         Ok(copied)
     }
@@ -135,16 +136,17 @@ impl Directory {
         let mut merged = MergedRecords::default();
         for copies in copies.chunk_by(|one, other| one.domain == other.domain) {
             let entries: Vec<_> = copies.iter().map(RecordCopy::to_entry).try_collect()?;
-            merged.add(self.merge_entries(&copies[0].domain, &entries).await?);
+            merged.add(self.merge_entries(&copies[0].domain, &entries, plan_merge).await?);
         }
         Ok(merged)
     }
 
-    /// Where the directory has a record too, the newer one stays. Credits are joined by their IDs.
-    async fn merge_entries(
+    /// Commits the writes that `plan` gives for these entries.
+    pub(super) async fn merge_entries(
         &self,
         domain: &str,
         entries: &[Arc<IndexEntry>],
+        plan: impl Fn(&Mirror, &str, &[Arc<IndexEntry>]) -> (Vec<RecordWrite>, MergedRecords),
     ) -> Result<MergedRecords, ChangeError> {
         let mut merged = MergedRecords::default();
         for entries in entries.chunks(RECORDS_PER_COMMIT) {
@@ -156,7 +158,7 @@ impl Directory {
                 if index.size() >= MAX_RECORDS && entries.iter().any(is_new) {
                     return Err(directory_is_full());
                 }
-                let (writes, merged) = plan_merge(&mirror, domain, entries);
+                let (writes, merged) = plan(&mirror, domain, entries);
                 if writes.is_empty() {
                     break merged;
                 }

@@ -13,6 +13,7 @@ use super::{
     AuditEntry, Author, DirectoryRecord, IndexEntry, TenantIndex, TenantIndexes,
     record::REMOVAL_MILLIS,
     snapshot::SnapshotLine,
+    stamps::{Fields, Stamps},
     store::{Commit, DirectoryStore, RecordWrite, StoreUpdates, StoredAuditEntry},
 };
 use crate::storage::{StoreError, system_time};
@@ -179,15 +180,28 @@ impl Mirror {
         }
     }
 
-    /// Encodes a record with a version above all that are known, whatever this replica's clock
-    /// says.
+    /// Gives a version above all that are known, whatever this replica's clock says.
+    pub fn new_version(&self) -> u64 {
+        system_time().max(self.latest_version + 1)
+    }
+
+    /// Encodes a change of a record. Where there are other regions, it stamps what has changed.
     pub fn next_version(
         &self,
         domain: &str,
         subject: &str,
         record: &DirectoryRecord,
     ) -> RecordWrite {
-        encode(domain, subject, system_time().max(self.latest_version + 1), record)
+        let (version, mut record) = (self.new_version(), record.clone());
+        record.stamps = Stamps::default();
+        if self.store.redis().is_some_and(|redis| redis.regions().is_some())
+            && let Some(old) = self.index(domain).get(subject)
+        {
+            let mut fields = Fields::of(&old, Timestamp::now());
+            fields.change_to(&record, version);
+            record.stamps = fields.stamps(version);
+        }
+        encode(domain, subject, version, &record)
     }
 
     /// Writes to the store and, if that took the writes, to the indexes.

@@ -6,7 +6,7 @@
 //! its blocks.
 //!
 //! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. A tenant's
-//! `credits` have a subject of their own. Overrides and blocks together are called *exceptions*.
+//! `credits` have a subject of their own, and so have the overrides of `pools`. Overrides and blocks together are called *exceptions*.
 
 mod applied;
 mod audit;
@@ -21,10 +21,13 @@ mod key_attributes;
 mod migration;
 mod mirror;
 mod overrides;
+mod pools;
 mod record;
+mod regions;
 pub mod rows;
 mod self_service;
 mod snapshot;
+mod stamps;
 pub mod store;
 mod target;
 
@@ -52,6 +55,7 @@ pub use self::{
     migration::{MergedRecords, RecordCopy},
     mirror::RECORDS_PER_COMMIT,
     overrides::{Baseline, NoEffect, gives_more},
+    pools::POOLS,
     record::{Block, Direction, DirectoryRecord, Facts, Override, is_in_force},
     snapshot::Snapshot,
     target::{OverrideTarget, Stage},
@@ -62,7 +66,7 @@ use self::{
 };
 use crate::{
     policy::{Domain, Mistake, lowercase},
-    storage::StoreError,
+    storage::{PerPeer, StoreError},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -84,12 +88,15 @@ fn directory_is_full() -> ChangeError {
 pub struct Directory {
     pub indexes: Arc<TenantIndexes>,
     mirror: Mutex<Mirror>,
+    /// These are for reading the other regions' audit logs.
+    peers: PerPeer<Mutex<DirectoryStore>>,
 }
 
 impl Directory {
     pub fn new(store: DirectoryStore) -> Self {
         let indexes = Arc::<TenantIndexes>::default();
-        Self { mirror: Mutex::new(Mirror::new(store, Arc::clone(&indexes))), indexes }
+        let peers = PerPeer::new(store.redis(), |it| Mutex::new(DirectoryStore::in_redis(it)));
+        Self { mirror: Mutex::new(Mirror::new(store, Arc::clone(&indexes))), indexes, peers }
     }
 
     /// Reads what has changed in the store.
@@ -214,7 +221,9 @@ impl Directory {
                     writes.push(mirror.next_version(&name, subject, new));
                     let owner = credits::owner_of(subject);
                     changed.insert(owner);
-                    changes.extend(author.map(|it| AuditEntry::between(it, owner, &old, new)));
+                    // The pools are no client's, so their entries are of the whole domain.
+                    let of = if owner == POOLS { "" } else { owner };
+                    changes.extend(author.map(|it| AuditEntry::between(it, of, &old, new)));
                 }
             }
             let changed = changed.len();
@@ -254,7 +263,7 @@ impl Directory {
         self.mirror.lock().await.store.log_once(change.to_stored(domain), find_same).await
     }
 
-    /// Reads a page of the audit log, newest first, with each entry as JSON.
+    /// Reads a page of this region's audit log, newest first, with each entry as JSON.
     pub async fn audit(
         &self,
         domain: &str,

@@ -3,7 +3,9 @@
 use itertools::Itertools;
 use jiff::Timestamp;
 
-use super::{Direction, DirectoryRecord, Override, OverrideTarget, Stage, is_in_force};
+use super::{
+    Client, Direction, DirectoryRecord, Override, OverrideTarget, POOLS, Stage, is_in_force,
+};
 use crate::{
     limit::Kind,
     policy::{Domain, Mistake, Rule, SizeSource, Tenant},
@@ -83,12 +85,27 @@ pub struct Baseline<'a> {
     pub policy_entry: Option<&'a Tenant>,
     /// This is None where the tenant's calls bring its tier, so that it may be any.
     pub tier: Option<usize>,
+    /// It stands for the shared limits, and not for a tenant.
+    pub is_of_pools: bool,
 }
 
 impl<'a> Baseline<'a> {
     pub fn of(domain: &'a Domain, tenant: &str, record: &DirectoryRecord) -> Self {
         let policy_entry = domain.tenants.get(tenant);
-        Self { domain, policy_entry, tier: record.tier_in(domain, policy_entry) }
+        Self {
+            domain,
+            policy_entry,
+            tier: record.tier_in(domain, policy_entry),
+            is_of_pools: false,
+        }
+    }
+
+    /// Gives the baseline of a record's subject, which is a tenant as it is shown, or [`POOLS`].
+    pub fn of_subject(domain: &'a Domain, subject: &str, record: &DirectoryRecord) -> Self {
+        match subject {
+            POOLS => Self { domain, policy_entry: None, tier: None, is_of_pools: true },
+            _ => Self::of(domain, Client::tenant_named(subject), record),
+        }
     }
 
     /// Puts the tenant in the tier of its latest call, if it has no tier of its own.
@@ -97,7 +114,7 @@ impl<'a> Baseline<'a> {
     }
 
     pub fn is_tier_known(&self) -> bool {
-        self.tier.is_some() || self.domain.tiers.is_empty()
+        self.tier.is_some() || self.domain.tiers.is_empty() || self.is_of_pools
     }
 
     /// Gives a baseline for each tier that the tenant may be in.
@@ -119,8 +136,11 @@ impl<'a> Baseline<'a> {
 
     /// Finds the rule that an override of this limit would change.
     pub fn rule(&self, limit: &str) -> Result<&'a Rule, NoEffect> {
-        let Self { domain, policy_entry, tier } = *self;
+        let Self { domain, policy_entry, tier, is_of_pools } = *self;
         let number = domain.limit_names.find(limit).ok_or(NoEffect::LimitGone)?;
+        if is_of_pools {
+            return domain.shared.get(number).ok_or(NoEffect::LimitGone);
+        }
         let other_tiers = if tier.is_none() { &domain.tiers[..] } else { &[] };
         let layers = [
             policy_entry.map(|tenant| &tenant.limits),

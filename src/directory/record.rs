@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
-use super::{Balance, KeyAttributes, OverrideTarget};
+use super::{Balance, KeyAttributes, OverrideTarget, stamps::Stamps};
 use crate::{
     limit::Calendar,
     policy::{Domain, KeyHash, Tenant, parse_zone},
@@ -52,6 +52,9 @@ pub struct DirectoryRecord {
     /// There is at most one block for each endpoint, and one for all endpoints.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub blocks: ThinVec<Block>,
+    /// Only a service with several regions writes these.
+    #[serde(skip_serializing_if = "Stamps::is_empty")]
+    pub stamps: Stamps,
 }
 
 /// A record as it is stored. Both forms are read as a [`DirectoryRecord`].

@@ -2,6 +2,7 @@
 //!
 //! These are plain values. The policy makes them from its text, and the counters enforce them.
 
+mod adapt;
 mod calendar;
 mod notation;
 mod period;
@@ -10,6 +11,7 @@ pub mod wait;
 use sha2::{Digest, Sha256};
 
 pub use self::{
+    adapt::{Adapt, Millionths, WHOLE},
     calendar::Calendar,
     notation::Notation,
     period::{Period, Unit},

@@ -23,6 +23,8 @@ pub const LEASE: &str = "lease";
 pub const RELEASE: &str = "release";
 /// Beside `release`, the status of the response. In any other call it is the user's own.
 pub const STATUS: &str = "status";
+/// Beside `release`, how long the response took. In any other call it is the user's own.
+pub const DURATION: &str = "duration_ms";
 
 /// These say who makes a call, and where it goes.
 pub const DESCRIBING: [&str; 7] = [TENANT, TIER, API_KEY, REMOTE_ADDRESS, METHOD, PATH, ENDPOINT];

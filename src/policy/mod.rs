@@ -48,7 +48,10 @@ pub use self::{
     path::RequestPath,
     problem::{Mistake, Problem, Problems},
     rate::{parse_amount, parse_duration, parse_rate, parse_timeout},
-    rule::{BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, NO_PRICE, Options, Rule, Shadow},
+    rule::{
+        BLOCKED, CONFLICTING_IDENTITY, DENIED, Factor, Layer, NO_PRICE, Options, Rule, Scope,
+        Shadow,
+    },
     selector::{PerValue, Selector, ValueForm},
     statuses::{ResponseStatus, Statuses},
     value_sizes::{SizeSource, ValueSize, ValueSizes},

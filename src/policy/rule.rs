@@ -8,7 +8,7 @@ use super::{
     Condition, HeaderFamily, Mistake, NetworkSize, Selector, SizeSource, Statuses, ValueSizes,
     decimal::parse_metered,
 };
-use crate::limit::{CounterId, Kind, Limit, Notation, OnStoreFailure, Period};
+use crate::limit::{Adapt, CounterId, Kind, Limit, Notation, OnStoreFailure, Period};
 
 /// Refusals that no limit makes are reported under these names, so no limit may have one.
 pub const DENIED: &str = "deny";
@@ -70,6 +70,12 @@ pub struct Options {
     pub fair: bool,
     /// The shares of a fair pool that a client of a tier gets, sorted by the tier's number.
     pub weights: Arc<[Factor]>,
+    /// Each class of a pool has the calls that meet its condition, highest first. All other calls
+    /// are a last class.
+    pub priority: Arc<[Condition]>,
+    pub adapt: Option<Adapt>,
+    /// With None, the kind of limit says, as [`Rule::scope`] describes.
+    pub scope: Option<Scope>,
     pub shadow: Shadow,
     /// With None, the domain's setting holds.
     pub on_store_failure: Option<OnStoreFailure>,
@@ -81,9 +87,10 @@ impl Options {
         parse_metered(text, self.meter.as_deref().unwrap_or_default(), &self.notation)
     }
 
-    /// Gives the names that `match`, `except` and `per` have.
+    /// Gives the names that `match`, `except`, `priority` and `per` have.
     pub fn attributes(&self) -> impl Iterator<Item = &str> {
-        let conditions = self.matches.iter().chain(&*self.excepts).map(|it| &it.attribute);
+        let conditions = self.matches.iter().chain(&*self.excepts).chain(self.priority.first());
+        let conditions = conditions.map(|it| &it.attribute);
         conditions.chain(&*self.per).map(|name| &**name)
     }
 
@@ -96,6 +103,13 @@ impl Options {
     pub fn is_hidden(&self) -> bool {
         self.headers.as_ref().is_some_and(|families| families.is_empty())
     }
+}
+
+/// Whether all regions share a limit, or each has one of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Global,
+    Region,
 }
 
 /// The cost of one endpoint, or the weight of one tier.
@@ -155,9 +169,17 @@ impl Rule {
         if self.limit.is_balance() { &[100] } else { &self.options.notify }
     }
 
-    /// Says whether a request holds something under this rule until its lease is released.
+    /// Pools, paces and leases mostly protect a backend, so by default each region has its own.
+    pub fn scope(&self) -> Scope {
+        let is_regional =
+            self.shared || matches!(self.limit.kind, Kind::Pace { .. } | Kind::Concurrent);
+        self.options.scope.unwrap_or(if is_regional { Scope::Region } else { Scope::Global })
+    }
+
+    /// Says whether a request needs a lease under this rule, and is to release it when it ends.
     pub fn needs_lease(&self) -> bool {
-        self.limit.kind == Kind::Concurrent || self.options.statuses.is_some()
+        let Options { statuses, adapt, .. } = &self.options;
+        self.limit.kind == Kind::Concurrent || statuses.is_some() || adapt.is_some()
     }
 
     /// Gives the size of the networks whose clients are all counted together, if the rule has such.
@@ -218,6 +240,9 @@ impl fmt::Display for Rule {
             notify,
             fair,
             weights,
+            priority,
+            adapt,
+            scope,
             shadow,
             on_store_failure,
             headers,
@@ -247,6 +272,15 @@ impl fmt::Display for Rule {
             });
             write!(f, ", where a client of {}", shares.format(" and one of "))?;
         }
+        if !priority.is_empty() {
+            write!(f, ", serving first where {}", priority.iter().format(", then where "))?;
+        }
+        adapt.iter().try_for_each(|adapt| write!(f, ", {adapt}"))?;
+        f.write_str(match scope {
+            None => "",
+            Some(Scope::Global) => ", over all regions",
+            Some(Scope::Region) => ", in each region",
+        })?;
         if *soft {
             f.write_str(", beyond which calls pass as overage")?;
         }

@@ -22,6 +22,11 @@ impl ResponseStatus {
     pub fn parse(text: &str) -> Option<Self> {
         Self::new(text.trim().parse().ok()?)
     }
+
+    /// Says whether the backend has failed, or has said that it is overloaded.
+    pub fn is_error(self) -> bool {
+        self.0 >= 500 || self.0 == 429
+    }
 }
 
 /// The statuses that count under one limit.

@@ -85,6 +85,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let leftovers = Arc::clone(&stores.leftovers);
     tokio::spawn(reloads.run(Arc::clone(&stores.directory)));
     let store_parts = stores.parts(&settings.data)?;
+    let parts_for_upkeep = store_parts.another();
     let webhooks =
         Webhooks::open(&settings.webhooks, &stores.backend, Clock::default(), &store_parts.outbox)?;
     let bind = |address: &ListenAddress, flag: &str, port: Port| {
@@ -138,6 +139,7 @@ pub async fn serve(settings: Settings) -> anyhow::Result<()> {
     let (stop_writing, mut stopped) = watch::channel(());
     let writers = [
         Some(tokio::spawn(stores.keep_up(
+            parts_for_upkeep,
             Arc::clone(&holder.active),
             Arc::clone(&exporter.calls),
             stopped.clone(),

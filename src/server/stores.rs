@@ -15,7 +15,7 @@ use crate::{
     compat::ActivePolicy,
     counters::{Backend, Embedded, Journal, RedisCounters},
     directory::{Directory, Snapshot, store::DirectoryStore},
-    storage::{Clock, RedisSettings},
+    storage::{Clock, Redis, RedisSettings},
     telemetry::{CallMetrics, label},
     usage::UsageHistory,
     webhooks::Outbox,
@@ -107,6 +107,7 @@ impl Stores {
     /// Keeps the stores up to date. Once `stop` is closed, it writes what is left and ends.
     pub async fn keep_up(
         self,
+        parts: StoreParts,
         active: Arc<ArcSwap<ActivePolicy>>,
         metrics: Arc<CallMetrics>,
         stop: watch::Receiver<()>,
@@ -117,13 +118,13 @@ impl Stores {
         };
         let is_wanted = || self.backend.is_reachable() && active.load().has_tenants();
         let journal = OptionFuture::from(self.journal.map(|journal| journal.run(stopped())));
-        let domains = || {
-            active.load().policy.domains().iter().map(|domain| domain.name().to_string()).collect()
-        };
         let with_redis = OptionFuture::from(match &self.backend {
-            Backend::Redis(it) => Some(it.keep_up(domains, stopped)),
+            Backend::Redis(it) => {
+                Some(keep_up_counters(it.clone(), Arc::clone(&active), stop.clone()))
+            }
             Backend::Embedded(_) => None,
         });
+        let peers = self.backend.redis().map_or(&[][..], Redis::peers);
         let keep_snapshot = OptionFuture::from(self.snapshot.as_ref().map(|snapshot| {
             self.directory.keep_snapshot(
                 snapshot,
@@ -136,9 +137,39 @@ impl Stores {
         tokio::select! {
             _ = join5(journal, with_redis, keep_history, keep_usage, keep_snapshot) => {}
             _ = self.directory.follow(is_wanted) => {}
+            _ = self.directory.follow_peers(peers, is_wanted) => {}
+            _ = parts.join_peers(|| active.load().policy.regional_counters()) => {}
             _ = report_lost_tiers(&self.directory, &active) => {}
         }
     }
+}
+
+/// Does the upkeep of the counters in Redis until `stop` is closed. With other regions, that is
+/// work for every call, so it gets a thread of its own.
+async fn keep_up_counters(
+    counters: RedisCounters,
+    active: Arc<ArcSwap<ActivePolicy>>,
+    stop: watch::Receiver<()>,
+) {
+    let has_peers = !counters.redis().peers().is_empty();
+    let upkeep = async move {
+        let domains = || {
+            active.load().policy.domains().iter().map(|domain| domain.name().to_string()).collect()
+        };
+        let stopped = || {
+            let mut stop = stop.clone();
+            async move { stop.changed().await }
+        };
+        counters.keep_up(domains, stopped).await;
+    };
+    if !has_peers {
+        return upkeep.await;
+    }
+    let on_own_thread = tokio::task::spawn_blocking(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.expect("the workers' runtimes were made in the same way").block_on(upkeep);
+    });
+    on_own_thread.await.expect("the upkeep does not panic");
 }
 
 /// Keeps a gauge of the tenants whose tier the policy lacks, and logs each such tier once.

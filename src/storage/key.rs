@@ -17,7 +17,7 @@ const TAG: Range<usize> = PREFIX.len()..PREFIX.len() + HASH_CHARS;
 
 pub const CLUSTER_SLOTS: u16 = 16_384;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Key(ArrayString<{ TAG.end + 1 + HASH_CHARS }>);
 
 impl Key {

@@ -15,5 +15,8 @@ pub use self::{
     clock::{Clock, system_time},
     error::StoreError,
     key::{CLUSTER_SLOTS, Key},
-    redis::{Inspector, Network, NodeFacts, Persistence, Redis, RedisSettings, RedisSetupError},
+    redis::{
+        Inspector, Network, NodeFacts, Peer, PerPeer, Persistence, Redis, RedisSettings,
+        RedisSetupError, Regions,
+    },
 };

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     limit::Millis,
     policy::lowercase,
-    storage::{Redis, StoreError},
+    storage::{PerPeer, Redis, StoreError},
 };
 
 /// A batch that Redis has not taken is saved when the next is made, so a kill loses at most two.
@@ -48,7 +48,8 @@ pub struct UsageQuery<'a> {
 pub struct UsageHistory {
     pub store: UsageStore,
     delivery: Arc<Delivery>,
-    redis: Option<Redis>,
+    pub(super) redis: Option<Redis>,
+    pub(super) peers: PerPeer<UsageStore>,
     sealed: Notify,
     /// Each partition has the times at which its last fold for a query began and ended.
     caught_up: [Mutex<Option<Range<Instant>>>; Partition::COUNT],
@@ -62,6 +63,7 @@ impl UsageHistory {
             store: in_redis.map_or_else(|| UsageStore::in_folder(folder), Ok)?,
             delivery: Arc::new(Delivery::new(folder, redis)),
             redis: redis.cloned(),
+            peers: PerPeer::new(redis, UsageStore::in_redis),
             sealed: Notify::new(),
             caught_up: Default::default(),
         })

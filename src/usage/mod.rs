@@ -22,6 +22,7 @@ mod history;
 mod open_calls;
 mod outbox;
 mod packing;
+mod regions;
 mod row;
 mod spool;
 mod store;

@@ -19,7 +19,7 @@ const MIN_PERIOD: Millis = 60_000;
 /// of a replica that comes late with the same one.
 const MAX_GRACE: Millis = 86_400_000;
 /// A balance has no period, so that it was empty is remembered for this long.
-const BALANCE_MEMORY: Millis = 400 * 86_400_000;
+pub(super) const BALANCE_MEMORY: Millis = 400 * 86_400_000;
 
 /// A counter that a webhook may be due for.
 pub struct Crossing {
@@ -111,18 +111,27 @@ fn timestamp(at: Millis) -> Timestamp {
 }
 
 impl Crossing {
-    /// Makes an event for each threshold that the counter is known to have reached.
-    pub(super) fn events(&self) -> Vec<WebhookEvent> {
+    /// Makes an event for each threshold that the counter is known to have reached. `region` is this
+    /// one's name, if there are several.
+    pub(super) fn events(&self, region: Option<&str>) -> Vec<WebhookEvent> {
         let Evidence::Read(reading) = &self.evidence else { return Vec::new() };
         let Some(reached) = Reached::new(&self.thresholds, &self.counter.limit, reading) else {
             return Vec::new();
         };
         let thresholds = (0..).zip(&*self.thresholds);
         let thresholds = thresholds.filter(|(place, _)| reached.places >> place & 1 == 1);
-        thresholds.map(|(_, &percent)| self.event(percent, reached, reading)).collect()
+        let region = region.filter(|_| !self.counter.is_global);
+        thresholds.map(|(_, &percent)| self.event(percent, reached, reading, region)).collect()
     }
 
-    fn event(&self, percent: u16, reached: Reached, reading: &Reading) -> WebhookEvent {
+    /// A `region` is given where each has a counter of its own.
+    fn event(
+        &self,
+        percent: u16,
+        reached: Reached,
+        reading: &Reading,
+        region: Option<&str>,
+    ) -> WebhookEvent {
         let (Counter { key, id, limit, .. }, Reached { size, period_end, .. }) =
             (&self.counter, reached);
         let mut data = json!(self.owner);
@@ -143,7 +152,10 @@ impl Crossing {
             ("limit.threshold", period_end, memory)
         };
         // The ID has nothing in it of the replica, of its Redis or of the moment of the crossing.
-        let topic = format!("{} {} {percent} {period}", key.as_str(), hex::encode(id.0));
+        let mut topic = format!("{} {} {percent} {period}", key.as_str(), hex::encode(id.0));
+        if let Some(region) = region {
+            (data["region"], topic) = (region.into(), format!("{topic} {region}"));
+        }
         let id = hex::encode(&KeyHash::of(format!("{topic} {size}").as_bytes()).0[..16]);
         let body = json!({ "type": kind, "timestamp": timestamp(reading.at), "data": data });
         let message = Message { id: format!("msg_{id}"), body: body.to_string() };

@@ -7,7 +7,9 @@ use metrics::{counter, gauge};
 use tokio::{sync::watch, time::sleep};
 
 use super::{
-    PAUSE, log_store_error,
+    PAUSE,
+    claims::Claims,
+    log_store_error,
     outbox::{Outbox, Parcel},
     receiver::{Receiver, Undelivered},
     stopped,
@@ -50,6 +52,7 @@ pub struct Courier {
     receiver: Receiver,
     outbox: Outbox,
     backend: Backend,
+    claims: Option<Claims>,
     /// The outbox has yet to be told of these tries. Each has the wait before the next, if any.
     tried: Vec<(Parcel, Option<Millis>)>,
 }
@@ -57,7 +60,8 @@ pub struct Courier {
 impl Courier {
     pub fn new(receiver: Receiver, outbox: Outbox, backend: Backend) -> Self {
         Fate::ALL.into_iter().for_each(|fate| fate.count(0));
-        Self { receiver, outbox, backend, tried: Vec::new() }
+        let claims = backend.redis().and_then(Claims::new);
+        Self { receiver, outbox, backend, claims, tried: Vec::new() }
     }
 
     pub async fn run(&mut self, stop: &watch::Receiver<()>) {
@@ -78,9 +82,12 @@ impl Courier {
             return Ok(false);
         }
         self.record_tries().await?;
-        let (parcels, backlog) = self.outbox.claim(BATCH).await?;
+        let most = if self.claims.as_ref().is_some_and(Claims::must_wait) { 0 } else { BATCH };
+        let (parcels, backlog) = self.outbox.claim(most).await?;
         gauge!("weir_webhooks_waiting").set(backlog.messages as f64);
         gauge!("weir_webhook_oldest_seconds").set(Duration::from_millis(backlog.oldest_age));
+
+        let parcels = self.leave_others_to_their_regions(parcels).await?;
 
         let receiver = &self.receiver;
         let send = |parcel: Parcel| async move {
@@ -94,10 +101,23 @@ impl Courier {
             };
             (parcel, wait)
         };
-        self.tried = join_all(parcels.into_iter().map(send)).await;
+        self.tried.extend(join_all(parcels.into_iter().map(send)).await);
         let goes_well = self.tried.iter().any(|(_, wait)| wait.is_none());
         self.record_tries().await?;
         Ok(goes_well)
+    }
+
+    /// Gives the parcels that this region is to send, and counts the others as done with.
+    async fn leave_others_to_their_regions(
+        &mut self,
+        parcels: Vec<Parcel>,
+    ) -> Result<Vec<Parcel>, StoreError> {
+        let Some(claims) = &mut self.claims else { return Ok(parcels) };
+        let messages: Vec<_> = parcels.iter().map(|parcel| &parcel.message).collect();
+        let are_own = claims.claim(&messages).await?;
+        let (own, others): (Vec<_>, Vec<_>) = parcels.into_iter().zip(are_own).partition(|it| it.1);
+        self.tried.extend(others.into_iter().map(|(parcel, _)| (parcel, None)));
+        Ok(own.into_iter().map(|(parcel, _)| parcel).collect())
     }
 
     async fn record_tries(&mut self) -> Result<(), StoreError> {

@@ -4,8 +4,9 @@
 //! Workers hand in a [`Crossing`] for each counter that is at a threshold, and never wait. A task
 //! on the main thread makes each into messages, and puts those that no replica has made before into
 //! the `outbox` in the store. From there, any replica sends them to the `receiver`, until it takes
-//! them.
+//! them. Where there are several regions, `claims` lets only one of them send each message.
 
+mod claims;
 mod crossing;
 mod crossings;
 mod delivery;
@@ -29,7 +30,7 @@ use self::{
 };
 use crate::{
     counters::{Action, Backend, Plan, Store},
-    storage::{Clock, StoreError},
+    storage::{Clock, Redis, StoreError},
     telemetry::logs::Throttle,
 };
 
@@ -133,7 +134,8 @@ impl Collector {
         if !self.taken.iter().any(is_read) {
             return false;
         }
-        let events: Vec<_> = self.taken.iter().flat_map(Crossing::events).collect();
+        let region = self.backend.redis().and_then(Redis::region);
+        let events: Vec<_> = self.taken.iter().flat_map(|it| it.events(region)).collect();
         match self.outbox.add(events).await {
             Ok(dropped) => {
                 Fate::Dropped.count(dropped);

@@ -17,13 +17,13 @@ const TICK: u64 = 4;
 
 /// One client's calls: so many a second, evenly, from a given millisecond on.
 #[derive(Clone)]
-struct Offer {
+pub struct Offer {
     call: String,
     rate: u64,
     from: u64,
 }
 
-fn offer(call: &str, rate: u64) -> Offer {
+pub fn offer(call: &str, rate: u64) -> Offer {
     Offer { call: call.to_owned(), rate, from: 0 }
 }
 
@@ -32,7 +32,7 @@ fn nine_quiet_ones(from: u64) -> impl Iterator<Item = Offer> {
 }
 
 /// For each offer, the time of each call and whether it passed.
-async fn run(
+pub async fn run(
     stores: &Stores,
     policy: &str,
     offers: &[Offer],
@@ -59,14 +59,14 @@ async fn run(
     results
 }
 
-fn passed(results: &[Vec<(u64, bool)>]) -> Vec<u64> {
+pub fn passed(results: &[Vec<(u64, bool)>]) -> Vec<u64> {
     let mut times: Vec<u64> =
         results.iter().flatten().filter(|call| call.1).map(|call| call.0).collect();
     times.sort_unstable();
     times
 }
 
-fn share_passed(results: &[Vec<(u64, bool)>]) -> f64 {
+pub fn share_passed(results: &[Vec<(u64, bool)>]) -> f64 {
     passed(results).len() as f64 / results.iter().flatten().count() as f64
 }
 

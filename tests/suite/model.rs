@@ -330,10 +330,7 @@ fn period_number(period: Period, at: u64) -> i64 {
 }
 
 async fn apply(store: &Store, action: Action, counters: &[Counter]) -> Outcome {
-    store
-        .apply(Arc::new(Plan { action, counters: counters.to_vec(), idempotency_key: None }), None)
-        .await
-        .unwrap()
+    store.apply(Arc::new(Plan::new(action, counters.to_vec(), None)), None).await.unwrap()
 }
 
 async fn check(stores: &Stores, limits: impl Strategy<Value = Vec<Limit>>) {

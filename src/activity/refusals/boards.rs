@@ -12,6 +12,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeSet,
     hash::BuildHasher,
     ops::Range,
     time::{Duration, Instant},
@@ -184,31 +185,41 @@ impl History {
     ) -> Result<RefusalList, StoreError> {
         let (today, shard) = (system_time() / DAY, shard_of(class, client));
         let day_of = |at: Timestamp| at.as_millisecond().max(0) as Millis / DAY;
-        let overlaps = |hour: u64| start_of(hour) < time.end && time.start < start_of(hour + 1);
-        let mut list = RefusalList::default();
-        for day in day_of(time.start).max(today - DAYS_KEPT)..=day_of(time.end).min(today) {
-            let [calls, sums, totals] = boards(domain, day, shard);
-            // A batch may end between two boards, and has `sums` before `totals`. So they are read
-            // the other way round, or a total could seem to lack its sums.
-            let totals: HashMap<_, _> = self.read_board(totals).await?.into_iter().collect();
-            let sums = self.read_board(sums).await?.into_iter();
+        let days = day_of(time.start).max(today - DAYS_KEPT)..=day_of(time.end).min(today);
+        // A batch may end between two boards, and has `sums` before `totals`. So they are read the
+        // other way round, or a total could seem to lack its sums.
+        let names = days.clone().flat_map(|day| boards(domain, day, shard).into_iter().rev());
+        let names = names.collect_vec();
+        let (mut list, mut incomplete_hours) = (RefusalList::default(), BTreeSet::new());
+        let regions = match names.is_empty() {
+            true => Vec::new(),
+            false => self.read_by_region(names, usize::MAX).await?,
+        };
+        let of_days = regions.into_iter().flat_map(|it| days.clone().zip(it.into_iter().tuples()));
+        for (day, (totals, sums, calls)) in of_days {
+            let totals: HashMap<_, _> = totals.into_iter().collect();
+            let sums = sums.into_iter();
             let sums =
                 sums.filter_map(|(row, calls)| Some((serde_json::from_str(&row).ok()?, calls)));
             let sums: Vec<(SumRow, u64)> = sums.collect();
-            let listed = calls_of(client, self.read_board(calls).await?);
+            let listed = calls_of(client, calls);
 
-            for hour in (day * 24..(day + 1) * 24).filter(|&hour| overlaps(hour)) {
+            let overlaps =
+                |hour: &u64| start_of(*hour) < time.end && time.start < start_of(hour + 1);
+            for hour in (day * 24..(day + 1) * 24).filter(overlaps) {
                 let sums = sums.iter().filter(|((_, other, ..), _)| *other == hour);
                 let counted: u64 = sums.clone().map(|(_, calls)| calls).sum();
                 if totals.get(&total_row(hour, shard)).is_some_and(|&total| total > counted) {
-                    let earlier = list.gaps.pop_if(|gap| gap.end == start_of(hour));
-                    let start = earlier.map_or(start_of(hour), |gap| gap.start);
-                    list.gaps.push(start..start_of(hour + 1));
+                    incomplete_hours.insert(hour);
                 }
                 let own = sums.filter(|((other, ..), _)| other == client);
                 list.entries.extend(own.filter_map(|(row, calls)| unlisted(row, *calls, &listed)));
             }
             list.entries.extend(listed.into_iter().filter(|entry| time.contains(&entry.at)));
+        }
+        for hour in incomplete_hours {
+            let earlier = list.gaps.pop_if(|gap| gap.end == start_of(hour));
+            list.gaps.push(earlier.map_or(start_of(hour), |gap| gap.start)..start_of(hour + 1));
         }
         list.entries.sort_by_key(|entry| Reverse(entry.until.unwrap_or(entry.at)));
         Ok(list)

@@ -307,6 +307,44 @@ pub async fn end_override(
     .await
 }
 
+/// Says what an override of a shared limit is of.
+fn pool_target(
+    request: &AdminRequest,
+    limit: String,
+    selector: Option<Pairs>,
+    self_service: bool,
+) -> Result<OverrideTarget, ApiError> {
+    match target_of(request, limit, selector, self_service)? {
+        OverrideTarget { is_self_service: true, .. } => {
+            Err(ApiError::invalid("a shared limit is no tenant's own; leave out `self_service`"))
+        }
+        target => Ok(target),
+    }
+}
+
+pub async fn resize_pool(
+    request: AdminRequest,
+    Path(limit): Path<String>,
+    JsonBody(body): JsonBody<OverrideBody>,
+) -> ChangeResponse {
+    let author = request.author("override", body.reason.as_deref())?;
+    let target = pool_target(&request, limit, body.r#where, body.self_service)?;
+    let until = end_after(body.r#for.as_deref())?;
+    let new = Override::new(target, body.value.into_text(), until, author.reason);
+    change(&request, &author, Topic::Pool(&new.target), None, |it| it.resize_pool(new.clone()))
+        .await
+}
+
+pub async fn end_pool_override(
+    request: AdminRequest,
+    Path(limit): Path<String>,
+    JsonBody(body): JsonBody<EndOverrideBody>,
+) -> ChangeResponse {
+    let author = request.author("override end", body.reason.as_deref())?;
+    let target = pool_target(&request, limit, body.r#where, body.self_service)?;
+    change(&request, &author, Topic::Pool(&target), None, |it| it.end_pool_override(&target)).await
+}
+
 /// An amount to add to a balance, and the ID under which it counts once.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

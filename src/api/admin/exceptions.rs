@@ -8,20 +8,20 @@ use serde_json::{Value, json};
 
 use super::request::{AdminRequest, ApiError};
 use crate::{
-    directory::{Baseline, Block, Client, DirectoryRecord, IdleException, NoEffect, Override},
+    directory::{Baseline, Block, DirectoryRecord, IdleException, NoEffect, Override, POOLS},
     policy::{Domain, Selector},
 };
 
 /// Describes each override of a record whose ended exceptions have been left out.
 pub fn of_overrides(domain: &Domain, subject: &str, record: &DirectoryRecord) -> Vec<Value> {
-    let applied =
-        Baseline::of(domain, Client::tenant_named(subject), record).apply(&record.overrides);
+    let applied = Baseline::of_subject(domain, subject, record).apply(&record.overrides);
     let overrides = record.overrides.iter().zip(applied.effects).enumerate();
     let described =
         overrides.map(|(position, (Override { target, value, until, reason, .. }, rule))| {
             let later = &record.overrides[position + 1..];
             json!({
-                "subject": subject,
+                "subject": if subject == POOLS { "" } else { subject },
+                "shared": subject == POOLS,
                 "limit": target.limit,
                 "where": target.selector.as_ref().map(Selector::to_string),
                 "self_service": target.is_self_service,

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     decision::BalanceLeft,
+    directory::POOLS,
     directory::rows::{self, ExportFormat, OpeningBalances},
 };
 
@@ -29,7 +30,7 @@ pub async fn export(request: AdminRequest) -> Result<impl IntoResponse, ApiError
             record.listed
                 || record.has_credits()
                 || record.revoked.iter().any(|key| domain.keys.contains_key(key))
-                || record.overrides.iter().any(|it| it.until.is_none())
+                || record.overrides.iter().any(|it| it.until.is_none()) && entry.subject != POOLS
         });
         entries.sort_unstable_by(|one, other| {
             (one.owner(), one.record.has_credits())

@@ -23,6 +23,8 @@ use crate::{
 /// This route changes nothing. It is a POST because what is sought may be an API key, which no URL
 /// may hold.
 pub const SEARCH_PATH: &str = "/search";
+/// This header of an answer names the regions that are cut off, or have never been heard.
+pub const MISSING_REGIONS: &str = "weir-missing-regions";
 pub const API_IS_OFF: &str = "the admin API is off, since its port is not on loopback and has no token; \
                    give `weir serve` --admin-token or --admin-tokens";
 
@@ -63,11 +65,12 @@ pub async fn guard(
         return Err(ApiError::new(StatusCode::FORBIDDEN, cause));
     }
     request.extensions_mut().insert(user);
+    let missing = Some(admin.missing_regions().join(", ")).filter(|names| !names.is_empty());
     // The handler has a task of its own, so that a caller that leaves cannot cut a change short.
     let response = tokio::spawn(next.run(request)).await?;
     let headers =
         [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
-    Ok((headers, response).into_response())
+    Ok((headers, missing.map(|names| [(MISSING_REGIONS, names)]), response).into_response())
 }
 
 impl AdminUser {

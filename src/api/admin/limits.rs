@@ -57,6 +57,7 @@ fn describe_size(rule: &Rule, state: Option<LimitState<'_>>, origin: Origin<'_>)
             "overage": state.overage(),
             "reset_after_ms": state.reading.full_in,
             "exceeded": state.reading.fit != Fit::Now,
+            "shrunk_to": (state.reading.shrunk_by > 0).then(|| rule.short_form_of(state.present_count())),
             "in_cooldown": state.reading.fit != Fit::Now && state.reading.cause == Cause::Cooldown,
             "retry_after_ms": state.wait(),
         })

@@ -18,6 +18,7 @@ mod names;
 mod outcome;
 mod pasted_key;
 mod policy;
+mod pools;
 mod recent_calls;
 mod refusals;
 mod request;
@@ -48,6 +49,7 @@ use self::{
 };
 pub use self::{
     doctor::domain_hash,
+    guard::MISSING_REGIONS,
     import::ImportProgress,
     state::Admin,
     tokens::{LocalToken, Tokens},
@@ -62,18 +64,20 @@ fn view<T: 'static>(
     get(handler).layer(Extension(QueryNames(names)))
 }
 
-/// Builds all routes, and starts the task that watches for the faults which `/api/doctor` reports.
+/// Builds all routes, and starts the tasks that measure the pools and watch for the faults which
+/// `/api/doctor` reports.
 pub fn routes(admin: Admin) -> Router {
     let admin = Arc::new(admin);
     let doctor = Doctor::start(Arc::clone(&admin));
+    tokio::spawn(pools::keep_measuring(Arc::clone(&admin)));
     let api = Router::new()
         .route("/status", get(views::status))
         .route("/doctor", get(doctor::examine))
         .route("/policy", view(policy::show, &[]))
         .route("/traffic", view(views::traffic, &["window"]))
         .route("/top", view(views::top, &["window", "list", "count"]))
-        .route("/usage", view(usage::as_json, &["tenant", "by", "from", "to", "count"]))
-        .route("/usage.csv", view(usage::as_csv, &["tenant", "by", "from", "to"]))
+        .route("/usage", view(usage::as_json, &["tenant", "by", "from", "to", "count", "partial"]))
+        .route("/usage.csv", view(usage::as_csv, &["tenant", "by", "from", "to", "partial"]))
         .route("/exceptions", view(exceptions::list, &["search", "skip", "count"]))
         .route("/audit", view(views::audit, &["subject", "search", "skip", "count"]))
         .route(SEARCH_PATH, post(names::search))
@@ -101,6 +105,12 @@ pub fn routes(admin: Admin) -> Router {
                 changes::end_override
                     .layer(Extension(ChangeQueryNames(&["where", "self_service"]))),
             ),
+        )
+        .route("/pools", view(pools::list, &[]))
+        .route(
+            "/pools/{limit}/override",
+            put(changes::resize_pool)
+                .delete(changes::end_pool_override.layer(Extension(ChangeQueryNames(&["where"])))),
         )
         .route("/tenants/{tenant}/credits/{limit}", post(changes::credit))
         .route("/block", post(changes::block))

@@ -7,7 +7,7 @@ use super::words::{moment, until};
 use crate::{
     directory::{
         AuditEntry, Baseline, Client, Direction, DirectoryRecord, NoEffect, Override,
-        OverrideTarget, TIER_PREFIX, TenantIndex, gives_more, tier_subject,
+        OverrideTarget, POOLS, TIER_PREFIX, TenantIndex, gives_more, tier_subject,
     },
     policy::{AccessList, Domain, KeyHash, Rule, SizeSource, write_pairs},
 };
@@ -31,6 +31,7 @@ pub enum Topic<'a> {
     KeyAdded(KeyHash),
     KeyRevoked,
     Limit(&'a OverrideTarget),
+    Pool(&'a OverrideTarget),
     Credit(&'a str),
     Block,
     Unblock,
@@ -110,6 +111,7 @@ impl ChangedSubject<'_> {
             Topic::Limit(target) => {
                 self.limit(target).into_iter().chain(self.direction_by_calls()).collect()
             }
+            Topic::Pool(target) => return self.pool(target),
             Topic::Credit(_) | Topic::Block | Topic::Unblock | Topic::Reset => Vec::new(),
         };
         let has_credits = || self.tenant().and_then(|name| self.index.credits_of(name)).is_some();
@@ -297,6 +299,22 @@ impl ChangedSubject<'_> {
         ];
         let remarks = remarks.into_iter().filter(|&(holds, _)| holds).map(|(_, it)| it.to_owned());
         [sizes].into_iter().chain(remarks).collect()
+    }
+
+    /// Gives the sizes of a shared limit from now on, as its temporary overrides run out.
+    fn pool(&self, target: &OverrideTarget) -> Vec<String> {
+        let record = self.index.current_record(POOLS);
+        let timeline = record.timeline(Baseline::of_subject(self.domain, POOLS, &record), target);
+        let mut steps = timeline.iter().map(|(rule, end)| match end {
+            Some(end) => format!("{} until {}", rule.short_form(), moment(*end)),
+            None => rule.short_form(),
+        });
+        let Some((now, _)) = timeline.first() else { return Vec::new() };
+        let sizes = format!("For all clients together, {target} is {}.", steps.join(", then "));
+        let adapts = now.options.adapt.filter(|_| !now.unlimited);
+        let adapts =
+            adapts.map(|_| "It still shrinks from there while its backend struggles.".into());
+        [sizes].into_iter().chain(adapts).collect()
     }
 
     /// Names the blocks and the `deny` list, as far as they apply to the subject.

@@ -98,6 +98,7 @@ pub struct QueryParameters {
     reason: String,
     pub r#where: Option<String>,
     pub self_service: bool,
+    pub partial: bool,
     pub search: String,
     pub after: Option<String>,
     tier: Option<String>,

@@ -6,8 +6,14 @@ use arc_swap::ArcSwap;
 
 use super::tokens::Tokens;
 use crate::{
-    activity::history::History, backup::StoreParts, compat::ActivePolicy, counters::Backend,
-    decision::Limiter, directory::Directory, storage::StoreError, usage::UsageHistory,
+    activity::history::History,
+    backup::StoreParts,
+    compat::ActivePolicy,
+    counters::Backend,
+    decision::Limiter,
+    directory::Directory,
+    storage::{Redis, StoreError},
+    usage::UsageHistory,
 };
 
 /// The state that all handlers of the admin API share.
@@ -27,6 +33,11 @@ impl Admin {
     pub(super) fn check_store(&self) -> Result<(), StoreError> {
         let away = || StoreError::Unavailable("Weir cannot reach its store".into());
         self.backend.is_reachable().then_some(()).ok_or_else(away)
+    }
+
+    /// Names the regions whose usage, activity and audit log cannot be read now.
+    pub(super) fn missing_regions(&self) -> Vec<&str> {
+        self.backend.redis().map(Redis::missing_regions).unwrap_or_default()
     }
 
     /// Gives the history, after adding to it what this replica has decided in the last second.

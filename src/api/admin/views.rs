@@ -20,6 +20,7 @@ use crate::{
     compat::AnyDomain,
     directory::{AuditEntry, TIER_PREFIX, store::INDEXED_AUDIT_ENTRIES},
     policy::lowercase,
+    storage::Redis,
 };
 
 /// A search reads the audit log in pages of this size, so that changes can be made in between.
@@ -57,6 +58,8 @@ pub async fn status(
         "can_change": user.role == Role::Full,
         "store": admin.backend.name(),
         "store_up": admin.backend.is_reachable(),
+        "region": admin.backend.redis().and_then(Redis::region),
+        "missing_regions": admin.missing_regions(),
         "policy_problems": problems.unwrap_or_default(),
         "domains": domains.map(describe).collect_vec(),
     }))
@@ -116,7 +119,8 @@ async fn read_audit(
     count: u32,
 ) -> Result<Vec<String>, ApiError> {
     let directory = &request.admin.directory;
-    let mut entries = directory.audit(request.domain().name(), subject, skip, count).await?;
+    let mut entries =
+        directory.audit_of_all_regions(request.domain().name(), subject, skip, count).await?;
     for text in entries.iter_mut().filter(|_| request.user.domain.is_some()) {
         let mut entry: Value = serde_json::from_str(text).unwrap_or_default();
         if entry["action"] == AuditEntry::RELOAD_FAILED {

@@ -189,12 +189,16 @@ pub struct KeyArgs {
 }
 
 #[derive(Args)]
+#[command(override_usage = "weir override [OPTIONS] <TENANT> <LIMIT> [VALUE]\n       \
+                            weir override [OPTIONS] --shared <LIMIT> [VALUE]")]
 pub struct OverrideArgs {
-    pub tenant: String,
-    pub limit: String,
-    /// Like 1000/min, or 1000 or 50usd for the same period, or unlimited
-    #[arg(required_unless_present = "end")]
-    pub value: Option<String>,
+    /// A tenant, one of its limits, and a value like 1000/min, or 1000 or 50usd for the same period,
+    /// or unlimited
+    #[arg(value_name = "TENANT LIMIT VALUE", required = true)]
+    words: Vec<String>,
+    /// Resize a shared limit for all clients. No tenant is named then
+    #[arg(long, conflicts_with = "self_service")]
+    shared: bool,
     /// Only for this value of an attribute under the limit's `per`. The value may hold *. Repeat
     /// it for several attributes
     #[arg(long, value_name = "KEY=VALUE")]
@@ -206,10 +210,31 @@ pub struct OverrideArgs {
     #[arg(long, value_name = "TIME")]
     pub r#for: Option<String>,
     /// End the temporary override, or else the lasting one
-    #[arg(long, conflicts_with_all = ["value", "for"])]
+    #[arg(long, conflicts_with = "for")]
     pub end: bool,
     #[command(flatten)]
     pub why: ReasonArg,
+}
+
+impl OverrideArgs {
+    /// Gives the override's path in the admin API, and its value unless it is to end.
+    pub fn path_and_value(&self) -> Result<(Vec<&str>, Option<&str>), clap::Error> {
+        let words: Vec<&str> = self.words.iter().map(String::as_str).collect();
+        let (path, rest) = match (self.shared, &words[..]) {
+            (true, [limit, rest @ ..]) => (vec!["pools", limit, "override"], rest),
+            (false, [tenant, limit, rest @ ..]) => {
+                (vec!["tenants", tenant, "overrides", limit], rest)
+            }
+            _ => (Vec::new(), &[][..]),
+        };
+        if !path.is_empty() && rest.len() == usize::from(!self.end) {
+            return Ok((path, rest.first().copied()));
+        }
+        let owner = if self.shared { "--shared" } else { "TENANT" };
+        let last = if self.end { "--end" } else { "VALUE" };
+        let cause = format!("write it like `weir override {owner} LIMIT {last}`\n");
+        Err(clap::Error::raw(clap::error::ErrorKind::WrongNumberOfValues, cause))
+    }
 }
 
 #[derive(Args)]

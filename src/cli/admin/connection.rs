@@ -1,6 +1,6 @@
 //! Reaches the admin API of a running service.
 
-use std::time::Duration;
+use std::{sync::Once, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -8,7 +8,7 @@ use reqwest::{Certificate, Client, Identity, Method, RequestBuilder, Response, S
 use serde_json::Value;
 
 use crate::{
-    api::admin::LocalToken,
+    api::admin::{LocalToken, MISSING_REGIONS},
     cli::TlsArgs,
     server::DEFAULT_ADMIN,
     tls::{ClientFiles, ClientPem},
@@ -113,6 +113,11 @@ impl AdminClient {
         })?;
         let status = response.status();
         if status.is_success() {
+            if let Some(names) = response.headers().get(MISSING_REGIONS) {
+                static NOTE: Once = Once::new();
+                let names = String::from_utf8_lossy(names.as_bytes());
+                NOTE.call_once(|| eprintln!("note: this region is not in touch with: {names}"));
+            }
             return Ok(response);
         }
         let answer: Value = response.json().await.unwrap_or_default();

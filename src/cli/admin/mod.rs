@@ -119,11 +119,11 @@ pub async fn run(command: AdminCommand) -> anyhow::Result<ExitCode> {
             change(&service, Method::POST, &["keys", "revoke"], key.body()?).await?;
         }
         AdminCommand::Override(WithService { args, service }) => {
-            let path = ["tenants", &args.tenant, "overrides", &args.limit];
+            let (path, value) = args.path_and_value().unwrap_or_else(|error| error.exit());
             // Reading the selector here means that only a secret's hash is sent.
             let selector = joined(&args.r#where).as_deref().map(Selector::parse).transpose()?;
             let body = json!({
-                "value": args.value,
+                "value": value,
                 "where": selector.map(|selector| selector.to_string()),
                 "for": args.r#for,
                 "self_service": args.self_service.then_some(true),

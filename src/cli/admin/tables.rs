@@ -100,7 +100,17 @@ pub fn doctor(answer: &Value) -> String {
         _ => counted(checked, "replica"),
     };
     let store = text(&answer["store"]);
-    paragraphs(findings.chain([format!("{faults} and {warnings} on {replicas}. Store: {store}.")]))
+    let peers = items(&answer["peers"]).map(|peer| {
+        let lag = peer["lag_ms"].as_u64().map_or("never heard".into(), |it| format!("lag {it} ms"));
+        format!(
+            "Region {}: {lag}, backlog {} ms.\n",
+            text(&peer["name"]),
+            text(&peer["backlog_ms"])
+        )
+    });
+    let peers: String = peers.collect();
+    let summary = format!("{peers}{faults} and {warnings} on {replicas}. Store: {store}.");
+    paragraphs(findings.chain([summary]))
 }
 
 pub fn audit(list: &Value) -> String {
@@ -180,7 +190,7 @@ fn values_left_out(limits: &Value) -> String {
 fn exception_tables(of: &Value) -> [String; 2] {
     let of_override = |item: &Value| {
         [
-            text(&item["subject"]),
+            if item["shared"] == true { "(shared)".into() } else { text(&item["subject"]) },
             with_where(text(&item["limit"]), item),
             with_state(with_owner(text(&item["value"]), item), item),
             time(&item["until"]),

@@ -33,12 +33,17 @@ pub struct UsageArgs {
     /// Print CSV
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// With --csv or --json, leave out the regions that are cut off, and do not fail
+    #[arg(long)]
+    partial: bool,
 }
 
 pub async fn run(args: UsageArgs, service: &ServiceArgs) -> anyhow::Result<()> {
-    let UsageArgs { tenant, by, from, to, csv } = args;
+    let UsageArgs { tenant, by, from, to, csv, partial } = args;
     let mut query = json!({ "tenant": tenant, "by": by.join(","), "from": from, "to": to });
-    if !csv && !service.json {
+    let is_table = !csv && !service.json;
+    query["partial"] = (partial || is_table).then_some(true).into();
+    if is_table {
         query["count"] = (MAX_TABLE_ROWS + 1).into();
         return view(service, &["usage"], query, table).await;
     }
@@ -49,7 +54,10 @@ pub async fn run(args: UsageArgs, service: &ServiceArgs) -> anyhow::Result<()> {
 
 /// Writes the rows in columns, with the numbers aligned on the right.
 fn table(answer: &Value) -> String {
-    let days = format!("from {} to {}", text(&answer["from"]), text(&answer["to"]));
+    let mut days = format!("from {} to {}", text(&answer["from"]), text(&answer["to"]));
+    if let missing @ [_, ..] = &items(&answer["missing_regions"]).map(text).collect_vec()[..] {
+        days += &format!(", without region {}", missing.join(" and "));
+    }
     let rows = items(&answer["rows"]).collect_vec();
     if rows.is_empty() {
         return format!("There was no usage {days}.");

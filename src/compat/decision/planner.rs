@@ -95,6 +95,7 @@ pub fn plan(
             op: if descriptor.refunds { Op::Refund } else { Op::Tally },
             amount: descriptor.hits.min(MAX_AMOUNT),
             on_failure: settings.on_store_failure,
+            is_global: true,
             extras: None,
             parts: Default::default(),
         };

@@ -110,7 +110,7 @@ impl Embedded {
     }
 
     fn answer(&self, batch: Batch, clock: &Clock) {
-        let packed = batch.pack(clock);
+        let packed = batch.pack(clock, None);
         let reply = match run(self.keyspace(), &packed) {
             Ok(reply) => reply,
             Err(error) => return batch.fail(&error),

@@ -9,14 +9,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use thin_vec::ThinVec;
 
-use super::{
-    own_use::OwnUse,
-    share::Share,
-    spec::{Spec, Specs},
-};
+use super::{own_use::OwnUse, share::Share};
 use crate::{
     counters::{
         Counter, Op, Reading,
+        debts::{Spec, Specs},
         script::Record,
         table::{Fullness, HeapSize, Seeded, Table, overwrite},
     },
@@ -131,11 +128,12 @@ pub struct Echo<'a> {
 
 impl Shard {
     /// Copies the key. `readings` has those of its counters that the call met, in the order in
-    /// which the script charged them.
+    /// which the script charged them. The call `is_own` unless another region has made it.
     pub fn learn<'a>(
         &mut self,
         Echo { key, value, micros, checked_at, fullness, losses }: Echo<'_>,
         readings: impl Iterator<Item = (&'a Counter, &'a Reading)> + Clone,
+        is_own: bool,
     ) {
         let at = micros / 1000;
         // A key that the call has emptied is worth a copy, which outranks other replicas' older
@@ -153,7 +151,8 @@ impl Shard {
                 }
                 // The later calls of one run are older than the value that its first has left here.
                 has_fallen |= micros > copy.value.micros && copy.has_fallen(counter, reading);
-                copy.note_use(counter, reading, &mut self.specs);
+                let own = Reading { change: if is_own { reading.change } else { 0 }, ..*reading };
+                copy.note_use(counter, &own, &mut self.specs);
             }
             copy.before_fall.take_if(|before| before.1 + 60_000 < at);
             if has_fallen && copy.before_fall.is_none() {

@@ -5,8 +5,6 @@
 //! writes its debts back when Redis answers again, and puts its copies back if Redis has lost data.
 
 mod copies;
-mod debt;
-mod debts;
 mod decide;
 mod episode;
 mod holds;
@@ -15,7 +13,6 @@ mod projection;
 mod put_back;
 mod saved;
 mod share;
-mod spec;
 mod write_back;
 
 use std::sync::{
@@ -27,32 +24,32 @@ use tokio::sync::Notify;
 
 use self::{
     copies::{Copies, Echo},
-    debt::{Debt, DebtGroup},
-    debts::Debts,
     episode::Episode,
     holds::{Holds, Trust},
 };
 pub use self::{saved::SavedItem, share::Fleet};
 use super::{
     Action, Outcome, Plan,
+    debts::{Debt, DebtGroup, Debts},
+    regions::Outboxes,
     script::{Job, Reply},
     table::Fullness,
 };
 use crate::{
     limit::Millis,
-    storage::{Key, Redis, RedisSettings, redis::Loss},
+    storage::{Redis, RedisSettings, redis::Loss},
 };
 
 /// This is room for some 300,000 clients with three limits each.
 const DEFAULT_BYTES: usize = 128 << 20;
-/// This is room for the charges of some 250,000 clients that keep three limits each busy.
-const DEFAULT_DEBT_BYTES: usize = 128 << 20;
 /// What a client is told to wait when it is refused only because Redis is away.
 const OUTAGE_WAIT: Millis = 1_000;
 
 pub struct Fallback {
     copies: Copies,
     debts: Debts,
+    /// These have what the other regions are owed.
+    pub outboxes: Outboxes,
     holds: Holds,
     pub episode: Episode,
     redis: Redis,
@@ -64,12 +61,13 @@ pub struct Fallback {
 
 impl Fallback {
     pub fn new(settings: &RedisSettings, redis: Redis) -> Self {
-        for name in ["weir_debts_lost_total", "weir_uncertain_total", "weir_store_losses_total"] {
+        for name in ["weir_uncertain_total", "weir_store_losses_total"] {
             metrics::counter!(name).increment(0);
         }
         Self {
             copies: Copies::new(settings.max_bytes.unwrap_or(DEFAULT_BYTES)),
-            debts: Debts::new(settings.max_debt_bytes.unwrap_or(DEFAULT_DEBT_BYTES)),
+            debts: Debts::new(None, settings.max_debt_bytes),
+            outboxes: Outboxes::new(&redis, settings),
             holds: Holds::default(),
             episode: Episode::new(),
             redis,
@@ -101,8 +99,9 @@ impl Fallback {
         before
     }
 
-    /// Copies the keys that a run has echoed, and then answers its jobs. `checked_at` is the time
-    /// of the last check of Redis before the run was sent.
+    /// Copies the keys that a run has echoed, notes its charges for the other regions, and then
+    /// answers its jobs. `checked_at` is the time of the last check of Redis before the run was
+    /// sent.
     pub fn learn_and_answer(
         &self,
         mut reply: Reply<'_>,
@@ -124,6 +123,7 @@ impl Fallback {
                     let echo = Echo { key, value, micros, checked_at, fullness, losses };
                     self.learn(echo, &job.plan, outcome);
                 });
+                self.outboxes.add(&job.plan, outcome);
             }
             // A call whose caller has left without an answer is not charged.
             if let Some((plan, outcome)) = job.answer(result) {
@@ -137,8 +137,8 @@ impl Fallback {
         let readings = plan.counters.iter().zip(&outcome.readings).rev();
         let readings = readings.filter(|(counter, _)| counter.key == *key);
         let shard = &mut *self.copies.shard_of(key).lock();
-        shard.learn(echo, readings.clone());
-        if shard.projections.is_empty() {
+        shard.learn(echo, readings.clone(), plan.origin.is_none());
+        if shard.projections.is_empty() || plan.origin.is_some() {
             return;
         }
         let (trust, name) = (self.holds.trust_in(key.slot()), key.as_bytes());
@@ -211,8 +211,7 @@ impl Fallback {
 
     /// Returns this replica's part of what a bucket has yet to refill.
     fn most_owed(&self, debt: &Debt) -> u64 {
-        let (key, rate): (&Key, _) = (&debt.key, debt.spec.limit().rate.count as f64);
-        let level = ((debt.due - debt.at) as f64 * rate / debt.spec.period as f64).ceil() as u64;
+        let (key, level) = (&debt.key, debt.refill_from(debt.at));
         let shard = self.copies.shard_of(key).lock();
         let shares = shard.projections.get(key.as_bytes()).map_or(&[][..], |it| &it.value.shares);
         shares

@@ -7,9 +7,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::spec::refills;
 use crate::{
-    counters::{Counter, Reading},
+    counters::{Counter, Reading, debts::refills},
     limit::{Kind, Limit, Millis},
 };
 

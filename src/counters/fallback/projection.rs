@@ -132,7 +132,7 @@ impl Locked<'_> {
             let (counters, readings) =
                 charges.map(|(it, charge, share)| share.project_give_back(it, charge)).unzip();
             let action = Action::GiveBack(Box::new(Outcome { readings }));
-            return Plan { action, counters, idempotency_key: plan.idempotency_key.clone() };
+            return Plan::new(action, counters, plan.idempotency_key.clone());
         }
         let (mut counters, mut refunds) = (Vec::new(), Vec::new());
         for (counter, share) in plan.counters.iter().zip(shares) {
@@ -143,11 +143,7 @@ impl Locked<'_> {
             refunds.extend(refund);
         }
         counters.append(&mut refunds);
-        Plan {
-            action: plan.action.clone(),
-            counters,
-            idempotency_key: plan.idempotency_key.clone(),
-        }
+        Plan::new(plan.action.clone(), counters, plan.idempotency_key.clone())
     }
 
     fn keep(

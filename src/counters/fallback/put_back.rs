@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep};
 use super::{
     Fallback,
     copies::{KeyCopy, SeenValue},
-    spec::{Spec, refills},
 };
 use crate::{
     counters::{
         Counter, Extras, Late, MAX_COUNTERS, Op, Plan,
+        debts::{Spec, refills},
         queue::Wait,
         redis::Router,
         script::{Record, loss_record},

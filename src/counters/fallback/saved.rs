@@ -3,15 +3,16 @@
 use std::{io, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use thin_vec::ThinVec;
 use tokio::time::Instant;
 
 use super::{
     Fallback,
     copies::{KeyCopy, Projection},
-    debt::DebtGroup,
 };
-use crate::counters::{Part, table::Entry};
+use crate::counters::{
+    debts::{DebtGroup, DetailedGroup},
+    table::Entry,
+};
 
 /// A slot that was held before a restart counts as having been held for this long.
 const HELD_BEFORE: Duration = Duration::from_secs(60);
@@ -28,11 +29,11 @@ pub enum Item<Name, Copy, Projected> {
     Hold {
         slot: u16,
     },
-    /// Debts of which some are priced, with the parts of each.
-    PricedDebts {
+    /// Debts that are priced or have regions, or that are owed to this `peer`.
+    DetailedDebts {
+        peer: Option<String>,
         slot: u16,
-        group: DebtGroup,
-        parts: Vec<ThinVec<Part>>,
+        group: DetailedGroup,
     },
 }
 
@@ -41,17 +42,7 @@ type ItemRef<'a> = Item<&'a [u8], &'a Entry<KeyCopy>, &'a Entry<Projection>>;
 
 impl SavedItem {
     pub fn is_debt(&self) -> bool {
-        matches!(self, Self::Debts { .. } | Self::PricedDebts { .. })
-    }
-}
-
-impl ItemRef<'_> {
-    fn of_debts(slot: u16, group: DebtGroup) -> Self {
-        let parts: Vec<_> = group.debts.iter().map(|debt| debt.parts.clone()).collect();
-        match parts.iter().all(ThinVec::is_empty) {
-            true => Self::Debts { slot, group },
-            false => Self::PricedDebts { slot, group, parts },
-        }
+        matches!(self, Self::Debts { .. } | Self::DetailedDebts { .. })
     }
 }
 
@@ -59,10 +50,17 @@ impl Fallback {
     /// Hands each item to `write`. This empties the debts, and returns how many there were.
     pub fn save(&self, mut write: impl FnMut(ItemRef<'_>) -> io::Result<()>) -> io::Result<usize> {
         self.debts.prune(self.now());
-        let debts = self.debts.count();
-        for slot in self.debts.slots() {
-            while let groups @ [_, ..] = &mut self.debts.take(slot)[..] {
-                groups.iter().try_for_each(|it| write(ItemRef::of_debts(slot, it.clone())))?;
+        let debts = self.debts.count() + self.outboxes.count();
+        for (slot, group) in self.debts.drain() {
+            let has_parts = group.debts.iter().any(|debt| !debt.parts.is_empty());
+            write(match has_parts || self.redis.regions().is_some() {
+                true => Item::DetailedDebts { peer: None, slot, group: group.into() },
+                false => Item::Debts { slot, group },
+            })?;
+        }
+        for (peer, debts) in self.outboxes.by_peer() {
+            for (slot, group) in debts.drain() {
+                write(Item::DetailedDebts { peer: Some(peer.into()), slot, group: group.into() })?;
             }
         }
         self.holds.review().iter().try_for_each(|held| write(Item::Hold { slot: held.slot }))?;
@@ -105,9 +103,13 @@ impl Fallback {
                 self.debts.load(slot, group);
                 self.has_work.notify_one();
             }
-            Item::PricedDebts { slot, mut group, parts } => {
-                group.debts.iter_mut().zip(parts).for_each(|(debt, parts)| debt.parts = parts);
-                self.load(Item::Debts { slot, group });
+            Item::DetailedDebts { peer: None, slot, group } => {
+                self.load(Item::Debts { slot, group: group.into() });
+            }
+            Item::DetailedDebts { peer: Some(name), slot, group } => {
+                if let Some((_, debts)) = self.outboxes.by_peer().find(|(peer, _)| *peer == name) {
+                    debts.load(slot, group.into());
+                }
             }
             Item::Hold { slot } => {
                 let now = Instant::now();

@@ -12,9 +12,12 @@ use futures_util::{StreamExt, future::join_all, stream};
 use itertools::Itertools;
 use tokio::time::{Instant, sleep};
 
-use super::{Fallback, count_uncertain, debt::DebtGroup, holds::HeldSlot};
+use super::{Fallback, count_uncertain, holds::HeldSlot};
 use crate::{
-    counters::{Action, Counter, Op, Plan, RedisCounters, queue::Unanswered, redis::Router},
+    counters::{
+        Action, Counter, Op, Plan, RedisCounters, debts::DebtGroup, queue::Unanswered,
+        redis::Router,
+    },
     limit::{CounterId, Kind, Limit, Period, Rate},
     storage::{Key, StoreError},
 };
@@ -163,20 +166,10 @@ impl Router {
     /// Splits a group if Redis has shards. One that was made before Redis was first reached may
     /// have keys of several slots.
     fn split_by_slot(&self, group: DebtGroup) -> Vec<DebtGroup> {
-        if !self.redis().topology().is_sharded() {
-            return vec![group];
+        match self.redis().topology().is_sharded() {
+            true => group.split_by(|debt| debt.key.slot()),
+            false => vec![group],
         }
-        let DebtGroup { debts, idempotency_key, resend_until } = group;
-        let parts =
-            debts.into_iter().sorted_by_key(|it| it.key.slot()).chunk_by(|it| it.key.slot());
-        let parts = parts.into_iter().map(|(_, debts)| debts.collect());
-        parts
-            .map(|debts| DebtGroup {
-                debts,
-                idempotency_key: idempotency_key.clone(),
-                resend_until,
-            })
-            .collect()
     }
 
     /// Sends one group. On an error, the group is settled when what is returned with the error is

@@ -190,7 +190,8 @@ impl Connection {
             }
             let has_undeclared_keys =
                 self.dialect.batching == Batching::Undeclared && batch.spans_slots();
-            let (packed, script) = (batch.pack(clock), self.counters.redis().script());
+            let (packed, script) =
+                (batch.pack(clock, Some(self.counters.redis())), self.counters.redis().script());
             let with_source = self.needs_script.swap(false, Relaxed);
             let options = RunOptions { undeclared: has_undeclared_keys, with_source };
             pipeline.add_command(script.run(self.dialect, &packed.keys, &packed.bytes, options));

@@ -37,11 +37,12 @@ impl RedisCounters {
         let counters = Self(Arc::new(Shared { redis, fallback, files }));
         counters.load()?;
         counters.redis().start_checks(monitor).await?;
+        counters.open_streams().await;
         Ok(counters)
     }
 
-    /// Counts replicas and writes usage back. Once `stop` ends, it saves what this replica knows.
-    /// `domains` gives the names of the policy's domains.
+    /// Counts replicas, writes usage back, and exchanges charges with the other regions. Once `stop`
+    /// ends, it saves what this replica knows. `domains` gives the names of the policy's domains.
     pub async fn keep_up<Stop: Future>(
         &self,
         domains: impl Fn() -> Vec<String>,
@@ -56,7 +57,10 @@ impl RedisCounters {
                 _ = stop() => {}
             }
         };
-        tokio::join!(biased; adopt, self.count_replicas(domains, stop()), router.write_back(stop()));
+        // The other regions must also hear of the last write-back.
+        let write = self.send_to_peers_until(router.write_back(stop()));
+        let (count, read) = (self.count_replicas(domains, stop()), router.follow_peers(stop()));
+        tokio::join!(biased; adopt, count, write, read);
         self.save();
     }
 

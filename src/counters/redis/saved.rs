@@ -186,7 +186,7 @@ impl RedisCounters {
         let path = files.folder.join(format!("{}{replica_name}.bin", files.prefix()));
         let header =
             Header { replica_name, replicas, place, checkpoint: self.redis().checkpoint() };
-        let debts = self.fallback().debt_count();
+        let debts = self.fallback().debt_count() + self.fallback().outboxes.count();
         let saved = write_whole(&path, |file| {
             file.write_all(HEADING)?;
             write_item(file, &header)?;

@@ -9,7 +9,7 @@ use super::{Packed, Packer, Reply};
 use crate::{
     counters::{Outcome, Plan},
     limit::Millis,
-    storage::{Clock, StoreError},
+    storage::{Clock, Redis, StoreError},
 };
 
 /// This keeps one run to a few milliseconds, and its keys within the 8,000 values that Lua can
@@ -75,9 +75,13 @@ impl Batch {
         self.counters
     }
 
-    pub fn pack(&self, clock: &Clock) -> Packed {
+    /// Packs the jobs for this Redis, or with None for this process.
+    pub fn pack(&self, clock: &Clock, redis: Option<&Redis>) -> Packed {
         let is_manual = clock.manual_time().is_some();
         let mut packer = Packer::new(clock.local_time(), is_manual, self.jobs.len());
+        if let Some((redis, regions)) = redis.and_then(|redis| Some((redis, redis.regions()?))) {
+            packer.use_regions(regions.cut_off(redis.time().now()));
+        }
         for job in &self.jobs {
             packer.add(&job.plan, job.store_time);
         }

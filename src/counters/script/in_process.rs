@@ -8,6 +8,7 @@ use crate::storage::{Key, StoreError};
 /// This gives the script, in terms of Lua 5.4, what it finds in Redis.
 const PRELUDE: &str = r#"
     struct = { pack = string.pack, unpack = string.unpack }
+    unpack = table.unpack
     collectgarbage("generational")
 "#;
 

@@ -9,14 +9,15 @@ use smallvec::SmallVec;
 use super::{
     protocol::{
         ActionCode, CallEntry, ChargeEntry, CooldownEntry, Entry, Header, LateEntry, LimitEntry,
-        StepEntry, Tag, U48, slot_width,
+        OriginEntry, PoolEntry, RegionsEntry, Sharing, StepEntry, Tag, U48, UnheardEntry,
+        slot_width,
     },
     record::put_part,
 };
 use crate::{
-    counters::{Action, Counter, Extras, Op, Plan, Reading},
-    limit::{Cooldowns, Kind, MAX_AMOUNT, Millis},
-    storage::Key,
+    counters::{Action, Counter, Extras, Op, Origin, Plan, PoolTerms, Reading},
+    limit::{Cooldowns, Kind, MAX_AMOUNT, Millionths, Millis, OnStoreFailure, WHOLE},
+    storage::{Key, redis::CutOff},
 };
 
 /// The script gets the two quota periods from this long ago on, so that a call near a boundary
@@ -57,6 +58,8 @@ pub struct Packer<'a> {
     entries: Vec<u8>,
     header: Header,
     our_time: Millis,
+    has_regions: bool,
+    is_cut_off: bool,
 }
 
 impl<'a> Packer<'a> {
@@ -78,6 +81,20 @@ impl<'a> Packer<'a> {
             entries: Vec::with_capacity(16 * calls),
             header: header(),
             our_time,
+            has_regions: false,
+            is_cut_off: false,
+        }
+    }
+
+    /// Tells the script that there are other regions. This must come before any call.
+    pub fn use_regions(&mut self, cut_off: Option<CutOff>) {
+        (self.has_regions, self.is_cut_off) = (true, cut_off.is_some());
+        let CutOff { since, regions, unheard } = cut_off.unwrap_or_default();
+        Entry { tag: Tag::Regions as u8, key: 0, argument: U48(0) }.put(&mut self.entries);
+        let (count, unheard_count) = (regions as u8, unheard.len() as u8);
+        RegionsEntry { cut_at: since as f64, count, unheard_count }.put(&mut self.entries);
+        for region in unheard {
+            UnheardEntry { region: U48(region) }.put(&mut self.entries);
         }
     }
 
@@ -97,10 +114,29 @@ impl<'a> Packer<'a> {
             let key = self.number_of(Some(&counter.key));
             self.packed.order.push(Position { place_in_plan: place as u16, key });
         }
-        match is_plain(plan) {
+        if let Some(origin) = &plan.origin {
+            self.add_origin(origin);
+        }
+        let needs_share = self.is_cut_off && plan.counters.iter().any(|counter| counter.is_global);
+        match is_plain(plan) && !needs_share {
             true => self.add_plain_call(plan, start, calendar_time),
             false => self.add_steps(plan, start, calendar_time),
         }
+    }
+
+    fn add_origin(&mut self, &Origin { region, previous, first, last, weight }: &Origin) {
+        Entry { tag: Tag::Origin as u8, key: 0, argument: U48(0) }.put(&mut self.entries);
+        let entry = OriginEntry {
+            region: U48(region),
+            previous_time: U48(previous.0),
+            previous_number: U48(previous.1),
+            first_time: U48(first.0),
+            first_number: U48(first.1),
+            last_time: U48(last.0),
+            last_number: U48(last.1),
+            weight: weight as f64,
+        };
+        entry.put(&mut self.entries);
     }
 
     /// `start` is where the plan's counters begin in the order.
@@ -149,7 +185,7 @@ impl<'a> Packer<'a> {
             None => self.limits([counter].into_iter().collect(), time),
             Some(charge) => {
                 let position = self.next_position();
-                let (limit, _) = limit_entry(counter, time);
+                let (limit, _) = limit_entry(counter, time, self.has_regions);
                 LimitEntry { amount: charge.taken as f64, ..limit }.put(&mut self.packed.bytes);
                 position
             }
@@ -165,6 +201,7 @@ impl<'a> Packer<'a> {
             cooldown_count: cooldowns.len() as u8,
             part_count: counter.parts.len() as u8,
             is_late: extras.late.is_some(),
+            has_pool: extras.pool.is_some(),
             cooldown: cooldowns.first().map_or(0.0, |&length| length as f64),
             max_delay: extras.max_delay as f64,
             weight: extras.weight as f64,
@@ -174,6 +211,9 @@ impl<'a> Packer<'a> {
             CooldownEntry { length: length as f64 }.put(&mut self.entries);
         }
         counter.parts.iter().for_each(|&part| put_part(part, &mut self.entries));
+        if let Some(pool) = extras.pool {
+            pool_entry(pool).put(&mut self.entries);
+        }
         if let Some(&Reading { at, full_in, used, delay, .. }) = charge {
             let [at, ends, used, turn] = [at, at + full_in, used, at + delay].map(|it| it as f64);
             ChargeEntry { at, ends, used, turn }.put(&mut self.entries);
@@ -196,7 +236,7 @@ impl<'a> Packer<'a> {
         }
         let (position, mut valid) = (self.next_position(), 0..Millis::MAX);
         for (place, counter) in counters.iter().enumerate() {
-            let (limit, period) = limit_entry(counter, calendar_time);
+            let (limit, period) = limit_entry(counter, calendar_time, self.has_regions);
             LimitEntry { is_last: place + 1 == counters.len(), ..limit }
                 .put(&mut self.packed.bytes);
             valid = valid.start.max(period.start)..valid.end.min(period.end);
@@ -231,11 +271,25 @@ impl<'a> Packer<'a> {
     }
 }
 
+fn pool_entry(PoolTerms { class, classes, adapt, duration, is_error }: PoolTerms) -> PoolEntry {
+    let part = |part: Option<Millionths>| f64::from(part.unwrap_or(0)) / f64::from(WHOLE);
+    PoolEntry {
+        class,
+        classes,
+        latency: adapt.and_then(|adapt| adapt.latency).unwrap_or(0) as f64,
+        errors: part(adapt.and_then(|adapt| adapt.errors)),
+        floor: part(adapt.map(|adapt| adapt.floor)),
+        duration: duration.map_or(-1.0, |duration| duration as f64),
+        error: is_error.map_or(-1.0, f64::from),
+    }
+}
+
 /// Says whether batch.lua can charge the plan by itself, if all of it fits.
 fn is_plain(plan: &Plan) -> bool {
     let is_plain = |counter: &Counter| {
         let has_no_records = |extras: &Extras| {
             (extras.receipt_key, extras.client_key, extras.ahead) == (None, None, 0)
+                && extras.pool.is_none()
         };
         let is_plain_op = match (counter.op, counter.limit.kind) {
             (
@@ -256,7 +310,21 @@ fn is_plain(plan: &Plan) -> bool {
     };
     plan.action == Action::Apply
         && plan.idempotency_key.is_none()
-        && plan.counters.iter().all(is_plain)
+        && match plan.origin {
+            None => plan.counters.iter().all(is_plain),
+            Some(_) => is_plain_from_peer(&plan.counters),
+        }
+}
+
+/// Says whether another region's operations only charge counters of one key, each once.
+fn is_plain_from_peer(counters: &[Counter]) -> bool {
+    counters.iter().enumerate().all(|(place, counter)| {
+        counter.op == Op::Restore
+            && counter.key == counters[0].key
+            && counter.amount < MAX_AMOUNT
+            && counter.extras.as_ref().is_some_and(|extras| extras.receipt_key.is_none())
+            && counters[..place].iter().all(|earlier| earlier.id != counter.id)
+    })
 }
 
 /// Says whether two counters have the same [`LimitEntry`].
@@ -273,17 +341,22 @@ fn pack_alike(one: &Counter, other: &Counter) -> bool {
         )
     };
     (one.id, one.amount, one.op, one.limit) == (other.id, other.amount, other.op, other.limit)
+        && (one.is_global, one.on_failure) == (other.is_global, other.on_failure)
         && one.extras.as_deref().map(terms) == other.extras.as_deref().map(terms)
         && (one.limit.kind != Kind::Quota || one.calendar == other.calendar)
 }
 
 /// Also gives the times for which the entry's periods are the right ones.
-fn limit_entry(counter: &Counter, calendar_time: Millis) -> (LimitEntry, Range<Millis>) {
+fn limit_entry(
+    counter: &Counter,
+    calendar_time: Millis,
+    has_regions: bool,
+) -> (LimitEntry, Range<Millis>) {
     let (limit, extras) = (counter.limit, counter.extras());
     let (period, always) = (limit.rate.period, 0..Millis::MAX);
     let (bounds, valid) = match (limit.kind, extras.late) {
         // A late operation belongs to the period that ends when it is due, whatever the calendar.
-        (Kind::Quota, Some(late)) => ([0, late.due, MAX_AMOUNT], always),
+        (_, Some(late)) => ([0, late.due, MAX_AMOUNT], always),
         (Kind::Quota, None) => {
             let first = counter.calendar.around(period, calendar_time);
             let second = counter.calendar.around(period, first.end);
@@ -294,6 +367,12 @@ fn limit_entry(counter: &Counter, calendar_time: Millis) -> (LimitEntry, Range<M
     let [starts, boundary, finish] = bounds.map(|time| time as f64);
     // Rounded to a double, one more than the largest size would equal it, and fit.
     let amount = if counter.amount > MAX_AMOUNT { u64::MAX } else { counter.amount };
+    let sharing = match counter.on_failure {
+        _ if !has_regions || !counter.is_global => Sharing::None,
+        OnStoreFailure::Allow => Sharing::Unchecked,
+        OnStoreFailure::Local => Sharing::ByTraffic,
+        OnStoreFailure::Deny => Sharing::Even,
+    };
     let entry = LimitEntry {
         id: counter.id,
         kind: limit.kind.code(),
@@ -301,6 +380,7 @@ fn limit_entry(counter: &Counter, calendar_time: Millis) -> (LimitEntry, Range<M
         is_shadow: extras.shadow,
         is_alternative: extras.alternative,
         is_unconditional: extras.is_unconditional,
+        sharing: sharing as u8,
         is_last: true,
         size: counter.ceiling() as f64 - extras.ahead as f64,
         amount: amount as f64,

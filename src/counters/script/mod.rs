@@ -16,7 +16,7 @@ pub use self::{
     batch::{Batch, Job, MAX_BATCH_COUNTERS},
     in_process::run_in_process,
     input::{Packed, Packer},
-    protocol::{LINGER, LINGER_ON_CALLERS_TIME, loss_record, slot_width},
+    protocol::{LINGER, LINGER_ON_CALLERS_TIME, ORIGINS_ID, is_companion, loss_record, slot_width},
     record::Record,
     reply::Reply,
     source::SOURCE_FOR_REDIS,

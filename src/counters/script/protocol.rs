@@ -26,6 +26,11 @@ const WINDOW_SLOTS: u64 = 32;
 /// Each loss of data has a number, and its companion records are numbered from here.
 const FIRST_LOSS: u64 = 1 << 20;
 
+/// The numbers of all other companions are below this.
+const COMPANIONS: u64 = 1 << 10;
+/// This is the id of the record that origins.lua describes. It is part of stored format 1.
+pub const ORIGINS_ID: CounterId = CounterId([0, 0, 0, 0, 255]);
+
 /// In a reply, this byte begins a call that has readings. No record begins with it.
 pub const READINGS_FOLLOW: u8 = 255;
 /// These two stand in the place of a wait.
@@ -39,12 +44,21 @@ pub fn slot_width(period: Millis) -> Millis {
 
 /// Gives the id of the record in which the script notes how one loss of a counter is mended.
 pub fn loss_record(counter: CounterId, loss: u32) -> CounterId {
-    let id = (&counter.0[..]).get_uint_le(counter.0.len()) + FIRST_LOSS + u64::from(loss);
+    let id = number_of(counter) + FIRST_LOSS + u64::from(loss);
     let bytes = id.to_le_bytes();
     CounterId(std::array::from_fn(|place| bytes[place]))
 }
 
-/// What an [`Entry`] stands for.
+/// Says whether a record is the counter's own, or one that goes with it.
+pub fn is_companion(record: CounterId, counter: CounterId) -> bool {
+    number_of(record).wrapping_sub(number_of(counter)) < COMPANIONS
+}
+
+fn number_of(id: CounterId) -> u64 {
+    (&id.0[..]).get_uint_le(id.0.len())
+}
+
+/// What an [`Entry`] stands for. The tags of calls come first.
 #[derive(Clone, Copy)]
 pub enum Tag {
     /// One key of a plain call, whose `argument` is the position of its first limit. More follow.
@@ -58,6 +72,22 @@ pub enum Tag {
     /// A value from a backup follows, whose length is in its `argument`. It is merged into the key,
     /// and answered as a plain call is.
     Merge,
+    /// There are other regions. This comes first, and a [`RegionsEntry`] follows.
+    Regions,
+    /// The next call is from another region, and an [`OriginEntry`] says where it lies.
+    Origin,
+}
+
+/// How a counter is shared with other regions.
+#[derive(Clone, Copy)]
+pub enum Sharing {
+    None,
+    /// While a region is cut off, the others each go by what they know.
+    Unchecked,
+    /// They each keep to a share that follows where the client has called.
+    ByTraffic,
+    /// They each keep to an even share.
+    Even,
 }
 
 #[derive(Clone, Copy)]
@@ -100,7 +130,7 @@ fields! {
     U48 = "I6" in 6, |U48(bits)| bits, U48;
     f64 = "d" in 8, f64::to_bits, f64::from_bits;
     CounterId = "I5" in 5,
-        |id: CounterId| (&id.0[..]).get_uint_le(5),
+        number_of,
         |bits: u64| CounterId(std::array::from_fn(|place| bits.to_le_bytes()[place]));
 }
 
@@ -147,6 +177,7 @@ layouts! {
         is_shadow: bool,
         is_alternative: bool,
         is_unconditional: bool,
+        sharing: u8,
         /// The entry after this one is not of the same key.
         is_last: bool,
         size: f64,
@@ -154,7 +185,8 @@ layouts! {
         period: f64,
         rate: f64,
         slot_width: f64,
-        /// These three bound two periods of a quota; see quota.lua.
+        /// These three bound two periods of a quota; see quota.lua. For a late operation of any
+        /// kind, `boundary` is when it is due.
         starts: f64,
         boundary: f64,
         finish: f64,
@@ -167,14 +199,37 @@ layouts! {
         argument: U48,
     }
 
+    /// An [`UnheardEntry`] follows for each peer that is cut off.
+    RegionsEntry as "REGIONS" {
+        /// When all peers were last heard, or 0 if none is cut off.
+        cut_at: f64,
+        count: u8,
+        unheard_count: u8,
+    }
+
+    UnheardEntry as "UNHEARD" {
+        region: U48,
+    }
+
+    OriginEntry as "ORIGIN" {
+        region: U48,
+        previous_time: U48,
+        previous_number: U48,
+        first_time: U48,
+        first_number: U48,
+        last_time: U48,
+        last_number: U48,
+        weight: f64,
+    }
+
     CallEntry as "CALL" {
         action: u8,
         step_count: u16,
     }
 
     /// A [`CooldownEntry`] follows for each cooldown after the first, and then its parts, each
-    /// laid out as a record's slot. Last comes a [`ChargeEntry`] in a give-back, and otherwise a
-    /// [`LateEntry`] if it `is_late`.
+    /// laid out as a record's slot. Then comes a [`PoolEntry`] if it `has_pool`. Last comes a
+    /// [`ChargeEntry`] in a give-back, and otherwise a [`LateEntry`] if it `is_late`.
     StepEntry as "STEP" {
         key: u16,
         /// The position of its limit.
@@ -186,6 +241,7 @@ layouts! {
         cooldown_count: u8,
         part_count: u8,
         is_late: bool,
+        has_pool: bool,
         /// The length of the first cooldown.
         cooldown: f64,
         max_delay: f64,
@@ -194,6 +250,18 @@ layouts! {
 
     CooldownEntry as "COOLDOWN" {
         length: f64,
+    }
+
+    /// The targets are 0 where the pool does not have them. `duration` is -1 where it is not
+    /// known, and so is `error`, which is otherwise 0 or 1.
+    PoolEntry as "POOL" {
+        class: u8,
+        classes: u8,
+        latency: f64,
+        errors: f64,
+        floor: f64,
+        duration: f64,
+        error: f64,
     }
 
     /// The charge that a step gives back.
@@ -229,6 +297,9 @@ layouts! {
         delay: f64,
         change: f64,
         cause: u8,
+        is_repeat: bool,
+        /// The part of its size that a pool has now.
+        fraction: f64,
     }
 
     /// Names the key whose value is the reply's next part.
@@ -247,11 +318,18 @@ pub fn names() -> Vec<(String, String)> {
         ("CAUSE.COOLDOWN", f64::from(Cause::Cooldown as u8)),
         ("CAUSE.SHARE", f64::from(Cause::Share as u8)),
         ("CAUSE.DEADLINE", f64::from(Cause::Deadline as u8)),
+        ("CAUSE.CUT_OFF", f64::from(Cause::CutOff as u8)),
+        ("CAUSE.PRIORITY", f64::from(Cause::Priority as u8)),
+        ("CAUSE.SHRUNK", f64::from(Cause::Shrunk as u8)),
+        ("SHARING.NONE", f64::from(Sharing::None as u8)),
+        ("SHARING.UNCHECKED", f64::from(Sharing::Unchecked as u8)),
+        ("SHARING.EVEN", f64::from(Sharing::Even as u8)),
+        ("ENTRY.REGIONS", f64::from(Tag::Regions as u8)),
+        ("ENTRY.ORIGIN", f64::from(Tag::Origin as u8)),
         ("ENTRY.KEY", f64::from(Tag::Key as u8)),
         ("ENTRY.LAST_KEY", f64::from(Tag::LastKey as u8)),
         ("ENTRY.STEPS", f64::from(Tag::Steps as u8)),
         ("ENTRY.TIME", f64::from(Tag::Time as u8)),
-        ("ENTRY.MERGE", f64::from(Tag::Merge as u8)),
         ("KIND.WINDOW", kind(Kind::SlidingWindow)),
         ("KIND.BUCKET", kind(Kind::TokenBucket { burst: 0 })),
         ("KIND.QUOTA", kind(Kind::Quota)),
@@ -269,6 +347,8 @@ pub fn names() -> Vec<(String, String)> {
         ("OP.KEEP", f64::from(Op::Keep as u8)),
         ("PROBLEM.IN_FUTURE", 1.0),
         ("PROBLEM.WRONG_CALENDAR", 2.0),
+        ("PROBLEM.REPEAT", 3.0),
+        ("PROBLEM.OUT_OF_ORDER", 4.0),
         ("WAIT.NEVER", NEVER),
         ("WAIT.WRONG_CALENDAR", WRONG_CALENDAR),
         ("CONST.FOREVER", FOREVER as f64),
@@ -279,6 +359,7 @@ pub fn names() -> Vec<(String, String)> {
         ("CONST.EARLY_REPORT_MEMORY", EARLY_REPORT_MEMORY as f64),
         ("CONST.RESERVATION_MEMORY", RESERVATION_MEMORY as f64),
         ("CONST.RETRY_MEMORY", RETRY_MEMORY as f64),
+        ("CONST.ORIGINS_ID", number_of(ORIGINS_ID) as f64),
         ("CONST.SLOT_BYTES", SLOT_BYTES as f64),
         ("CONST.WINDOW_SLOTS", WINDOW_SLOTS as f64),
         // The companions' numbers are part of stored format 1. Those of one key must differ.
@@ -288,10 +369,18 @@ pub fn names() -> Vec<(String, String)> {
         ("COMPANION.USAGE", 3.0),
         ("COMPANION.LEAD", 4.0),
         ("COMPANION.OFFENCES", 5.0),
+        ("COMPANION.PROJECTION", 6.0),
+        ("COMPANION.CUT", 7.0),
         ("COMPANION.FIRST_LOSS", FIRST_LOSS as f64),
         // These lie in a fair pool's key, where older replicas keep number 4.
         ("COMPANION.MEMBERS", 2.0),
         ("COMPANION.FLOW", 3.0),
+        // These lie in the key of a pool that has priorities, or adapts. Each class of a fair pool
+        // has a counter, whose number is a multiple of CLASS, with companions of its own.
+        ("COMPANION.DEMAND", 8.0),
+        ("COMPANION.HEALTH", 9.0),
+        ("COMPANION.THROTTLE", 10.0),
+        ("COMPANION.CLASS", 16.0),
         // This lies in a receipt's key.
         ("COMPANION.EARLY_REPORT", 1.0),
     ];

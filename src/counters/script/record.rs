@@ -52,6 +52,18 @@ impl<'a> Record<'a> {
         value.is_empty()
     }
 
+    /// Gives a value that has only the wanted records of this one.
+    pub fn filter(mut value: &'a [u8], is_wanted: impl Fn(CounterId) -> bool) -> Vec<u8> {
+        let (mut kept, mut start) = (Vec::new(), value);
+        while let Some(record) = Self::read(&mut value) {
+            if is_wanted(record.id) {
+                kept.extend_from_slice(&start[..start.len() - value.len()]);
+            }
+            start = value;
+        }
+        kept
+    }
+
     /// Takes the record that the bytes begin with.
     fn read(value: &mut &'a [u8]) -> Option<Self> {
         let width = usize::from(*value.split_off_first()?).min(AMOUNT_BYTES);

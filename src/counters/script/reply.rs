@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     counters::{Cause, Counter, Fit, Op, Outcome, Plan, Reading},
-    limit::Millis,
+    limit::{Millionths, Millis, WHOLE},
     storage::{Key, StoreError},
 };
 
@@ -112,7 +112,14 @@ impl<'a> Reply<'a> {
         for position in order.iter().rev() {
             let place = usize::from(position.place_in_plan);
             let entry = ReadingEntry::take(&mut entries)?;
-            let causes = [Cause::Cooldown, Cause::Share, Cause::Deadline];
+            let causes = [
+                Cause::Cooldown,
+                Cause::Share,
+                Cause::Deadline,
+                Cause::CutOff,
+                Cause::Priority,
+                Cause::Shrunk,
+            ];
             periods_are_right &= entry.wait != WRONG_CALENDAR;
             readings[place] = Reading {
                 used: entry.used as u64,
@@ -126,6 +133,8 @@ impl<'a> Reply<'a> {
                 taken: entry.taken as u64,
                 change: entry.change as i64,
                 delay: entry.delay as Millis,
+                shrunk_by: ((1.0 - entry.fraction) * f64::from(WHOLE)).round() as Millionths,
+                is_repeat: entry.is_repeat,
                 ..self.blank_reading(&plan.counters[place])
             };
         }

@@ -21,6 +21,7 @@ const MODULES: &[(&str, &str)] = &modules![
     "window",
     "bucket",
     "quota",
+    "origins",
     "find_record",
     "call",
     "records",
@@ -29,7 +30,10 @@ const MODULES: &[(&str, &str)] = &modules![
     "receipts",
     "pace",
     "fair",
+    "priority",
+    "adapt",
     "late",
+    "regions",
     "merge",
     "long_division",
 ];

@@ -9,10 +9,11 @@ mod types;
 
 use std::path::{Path, PathBuf};
 
+pub(super) use self::redis::RedisStore;
+use self::sqlite::SqliteStore;
 pub use self::types::{
     Commit, INDEXED_AUDIT_ENTRIES, MAX_AUDIT_ENTRIES, RecordWrite, StoreUpdates, StoredAuditEntry,
 };
-use self::{redis::RedisStore, sqlite::SqliteStore};
 use crate::storage::{Redis, StoreError};
 
 /// The store that holds the directory.
@@ -33,6 +34,11 @@ impl DirectoryStore {
 
     pub fn in_redis(redis: &Redis) -> Self {
         Self::Redis(Box::new(RedisStore::new(redis)))
+    }
+
+    pub fn redis(&self) -> Option<&Redis> {
+        let Self::Redis(store) = self else { return None };
+        Some(store.connection.redis())
     }
 
     /// Reads what other replicas have written since the last poll or scan.

@@ -22,10 +22,10 @@ const NO_HEAD: &str = "0-0";
 
 /// One replica's connection to the directory in Redis, and how far it has read.
 pub struct RedisStore {
-    connection: AuxConnection,
+    pub(super) connection: AuxConnection,
     /// This names the last commit that was read. A name is milliseconds, a dash and a random
     /// number, which also makes it an ID in a stream.
-    head: String,
+    pub head: String,
     has_records: bool,
 }
 

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = "minute: 60/min";
-const KEYS: [&str; 27] = [
+const KEYS: [&str; 30] = [
     "rate",
     "quota",
     "pace",
@@ -39,6 +39,9 @@ const KEYS: [&str; 27] = [
     "notify",
     "fair",
     "weight",
+    "priority",
+    "adapt",
+    "scope",
     "shadow",
     "enforce_for",
     "on_store_failure",
@@ -270,7 +273,8 @@ impl Rule {
         if self.unlimited { UNLIMITED.into() } else { self.short_form_of(self.limit.rate.count) }
     }
 
-    fn short_form_of(&self, count: u64) -> String {
+    /// Writes another count as this rule's size.
+    pub fn short_form_of(&self, count: u64) -> String {
         match self.limit.kind {
             _ if self.limit.is_balance() => "what its credits give".into(),
             Kind::Concurrent => count.to_string(),

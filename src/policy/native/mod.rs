@@ -10,6 +10,7 @@ mod limits;
 mod meters;
 mod options;
 mod parts;
+mod pools;
 mod renames;
 mod settings;
 mod tenants;

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use itertools::Itertools;
 
 use super::{
-    refer,
+    pools, refer,
     settings::{read_headers, read_on_store_failure, read_shadow},
 };
 use crate::{
@@ -28,7 +28,7 @@ const MAX_PERCENT: u16 = 1_000;
 
 /// Reads a limit's options over those that it overrides. An option that is not restated keeps what
 /// `options` has, and one that is restated as empty is cleared.
-pub fn read(fields: [Option<Node<'_>>; 17], options: &mut Options, domain: &Domain) {
+pub fn read(fields: [Option<Node<'_>>; 20], options: &mut Options, domain: &Domain) {
     let [
         endpoints,
         matches,
@@ -44,6 +44,9 @@ pub fn read(fields: [Option<Node<'_>>; 17], options: &mut Options, domain: &Doma
         notify,
         fair,
         weights,
+        priority,
+        adapt,
+        scope,
         shadow,
         enforce_for,
         on_store_failure,
@@ -97,6 +100,11 @@ pub fn read(fields: [Option<Node<'_>>; 17], options: &mut Options, domain: &Doma
         options.notify = read_thresholds(notify);
     }
     options.fair = fair.and_then(Node::switch).unwrap_or(options.fair);
+    if let Some(priority) = priority {
+        options.priority = pools::read_priority(priority, domain);
+    }
+    options.adapt = adapt.and_then(pools::read_adapt).or(options.adapt);
+    options.scope = scope.and_then(pools::read_scope).or(options.scope);
     options.shadow = read_shadow(shadow, enforce_for, options.shadow.clone());
     options.on_store_failure =
         on_store_failure.and_then(read_on_store_failure).or(options.on_store_failure);
@@ -198,7 +206,8 @@ pub fn check_mix(options: &Options, limit: &Limit, shared: bool) -> Result<(), M
             "add `fair: true`, or remove `weight`",
         ),
     ];
-    if let Some(&(_, cause, suggestion)) = mixes.iter().find(|(is_mixed, ..)| *is_mixed) {
+    let mut mixes = mixes.into_iter().chain(pools::mixes(options, limit, shared));
+    if let Some((_, cause, suggestion)) = mixes.find(|(is_mixed, ..)| *is_mixed) {
         return Err(Mistake::new(cause, suggestion));
     }
     match options.costs.iter().find(|cost| cost.factor > limit.size() && limit.size() > 0) {
@@ -342,7 +351,7 @@ fn read_conditions(map: Node<'_>, domain: &Domain) -> Arc<[Condition]> {
     map.entries("match: { tier: free }").map(|entry| read_condition(entry, domain)).collect()
 }
 
-fn read_condition(entry: Entry<'_>, domain: &Domain) -> Condition {
+pub fn read_condition(entry: Entry<'_>, domain: &Domain) -> Condition {
     let attribute = read_attribute(entry.key, entry.name).unwrap_or_default();
     if entry.value.items().len() == 0 {
         entry.key.complain(

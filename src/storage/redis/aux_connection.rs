@@ -1,6 +1,6 @@
 //! A connection for work beside decisions, which must not hold them up.
 
-use std::time::Duration;
+use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use redis::{FromRedisValue, Pipeline, aio::MultiplexedConnection};
 
@@ -20,6 +20,10 @@ pub struct AuxConnection {
 impl AuxConnection {
     pub fn new(redis: &Redis, tag: Key) -> Self {
         Self { redis: redis.clone(), tag, open: None }
+    }
+
+    pub fn redis(&self) -> &Redis {
+        &self.redis
     }
 
     /// Returns the whole name of a key under the tag.
@@ -45,24 +49,42 @@ impl AuxConnection {
     /// Sends commands on the connection that the last ones used, as a transaction needs. Fails if
     /// that has closed.
     pub async fn go_on<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, StoreError> {
-        let open = self.open.take().ok_or_else(|| StoreError::failed("Redis is not connected"))?;
-        let (node, mut connection) = open;
-        let answer = commands.query_async(&mut connection).await.map_err(|cause| {
-            self.redis.doubt_topology();
-            failure(&node, &cause)
-        })?;
-        self.open = Some((node, connection));
-        Ok(answer)
+        let (node, mut connection) = self.open.take().ok_or(StoreError::Closed)?;
+        let answer = send(commands, &mut connection, &node).await;
+        match answer {
+            Ok(_) => self.open = Some((node, connection)),
+            Err(_) => self.redis.doubt_topology(),
+        }
+        answer
     }
 
+    /// Sends commands, and connects first if the last connection has closed or leads elsewhere.
     pub async fn ask<T: FromRedisValue>(&mut self, commands: &Pipeline) -> Result<T, StoreError> {
         let node = self.redis.owner(&self.tag)?;
-        if self.open.as_ref().is_none_or(|(known, _)| *known != node) {
-            let dialed = self.redis.0.dialer.dial(&node).await;
-            let mut connection = dialed.map_err(|cause| failure(&node, &cause))?;
-            connection.set_response_timeout(TIMEOUT);
-            self.open = Some((node, connection));
+        self.open.take_if(|(known, _)| *known != node);
+        match self.go_on(commands).await {
+            Err(StoreError::Closed) => {}
+            answer => return answer,
         }
+        let dialed = self.redis.0.dialer.dial(&node).await;
+        let mut connection = dialed.map_err(|cause| failure(&node, &cause))?;
+        connection.set_response_timeout(TIMEOUT);
+        self.open = Some((node, connection));
         self.go_on(commands).await
     }
+}
+
+/// The crate fails at once, having sent nothing, if it has seen the connection close.
+async fn send<T: FromRedisValue>(
+    commands: &Pipeline,
+    connection: &mut MultiplexedConnection,
+    node: &Address,
+) -> Result<T, StoreError> {
+    let mut query = pin!(commands.query_async(connection));
+    match poll_fn(|it| Poll::Ready(query.as_mut().poll(it))).await {
+        Poll::Ready(Err(cause)) if cause.is_io_error() => return Err(StoreError::Closed),
+        Poll::Ready(answer) => answer,
+        Poll::Pending => query.await,
+    }
+    .map_err(|cause| failure(node, &cause))
 }

@@ -25,6 +25,8 @@ pub enum RedisSetupError {
          with any special character in the password percent-encoded"
     )]
     BadUrl { place: usize, cause: &'static str },
+    #[error("{0}")]
+    Regions(String),
     #[error("cannot use TLS to Redis: {0:#}")]
     Tls(anyhow::Error),
     #[error("cannot use Redis at {node}: {cause}")]

@@ -7,6 +7,7 @@ mod discovery;
 mod inspection;
 mod losses;
 mod monitor;
+mod regions;
 mod scan;
 mod seeds;
 mod sentinel;
@@ -34,6 +35,7 @@ pub use self::{
     discovery::RedisSetupError,
     inspection::{Inspector, NodeFacts, Persistence},
     losses::Loss,
+    regions::{CUT_OFF_AFTER, CutOff, Peer, PeerProgress, PerPeer, Regions},
     scan::KeyScan,
     server_time::ServerTime,
     settings::RedisSettings,
@@ -76,6 +78,11 @@ struct Shared {
     stale: Arc<Notify>,
     /// This is notified at the end of each check.
     checked: Notify,
+    /// Why the last check has failed.
+    failure: Mutex<Option<String>>,
+    regions: Option<Regions>,
+    /// This Redis is another region's.
+    is_peers: bool,
 }
 
 /// What a replica must remember across its restart, to find out whether Redis lost data meanwhile.
@@ -89,6 +96,14 @@ pub struct Checkpoint {
 impl Redis {
     /// Reads the settings. Nothing is known of the servers until [`Self::start_checks`] is called.
     pub fn new(flags: &RedisSettings, script: Script) -> Result<(Self, Monitor), RedisSetupError> {
+        Self::open(flags, script, false)
+    }
+
+    fn open(
+        flags: &RedisSettings,
+        script: Script,
+        is_peers: bool,
+    ) -> Result<(Self, Monitor), RedisSetupError> {
         let (dialer, seeds) = Dialer::new(flags)?;
         let (database, prefix) = (dialer.database().to_string(), flags.redis_prefix.as_deref());
         let name = Key::new(seeds.iter().map(|it| &**it).chain([&*database]).chain(prefix));
@@ -115,6 +130,9 @@ impl Redis {
             is_recovering: AtomicBool::new(false),
             stale: Arc::default(),
             checked: Notify::new(),
+            failure: Mutex::default(),
+            regions: Regions::new(flags, script)?,
+            is_peers,
         };
         Ok((Self(Arc::new(shared)), monitor))
     }
@@ -126,8 +144,26 @@ impl Redis {
             Ok(()) | Err(RedisSetupError::Unreachable(_)) => {}
             Err(error) => return Err(error),
         }
-        tokio::spawn(keep_checking(Arc::downgrade(&self.0), Arc::clone(&self.0.stale), monitor));
+        self.check_in_background(monitor);
         Ok(())
+    }
+
+    fn check_in_background(&self, monitor: Monitor) {
+        tokio::spawn(keep_checking(Arc::downgrade(&self.0), Arc::clone(&self.0.stale), monitor));
+    }
+
+    /// Gives this region and the others, if there are any.
+    pub fn regions(&self) -> Option<&Regions> {
+        self.0.regions.as_ref()
+    }
+
+    /// Gives this region's name, if there are others.
+    pub fn region(&self) -> Option<&str> {
+        self.regions().map(|regions| &*regions.name)
+    }
+
+    pub fn peers(&self) -> &[Peer] {
+        self.regions().map_or(&[], |regions| &regions.peers)
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -252,7 +288,10 @@ impl Shared {
         let was_unusable = self.is_unusable.swap(is_unusable, Ordering::Relaxed);
         let was_reachable = self.reachable.swap(result.is_ok(), Ordering::Relaxed);
         self.checked.notify_waiters();
+        *self.failure.lock() = result.as_ref().err().map(RedisSetupError::to_string);
         match &result {
+            // The log tells of another region when it is cut off.
+            _ if self.is_peers => {}
             Ok(()) => {
                 if !was_reachable || old.layout.nodes() != new.layout.nodes() {
                     tracing::info!("using {}", **new);

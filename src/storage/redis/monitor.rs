@@ -47,6 +47,10 @@ impl Monitor {
     /// fault that waiting will not mend.
     pub(super) async fn check(&mut self, shared: &Shared) -> Result<(), RedisSetupError> {
         let layout = self.discovery.find_layout(shared).await?;
+        if shared.is_peers {
+            publish_layout(shared, layout);
+            return Ok(());
+        }
         let (old, known) = (shared.topology.load_full(), shared.markers.lock().clone());
         let check = Check {
             monitor: self,
@@ -98,6 +102,15 @@ impl Monitor {
                 failures.iter().map(|(node, cause)| format!("{node}: {cause}")).join("; "),
             )),
         }
+    }
+}
+
+/// Of another region's Redis, only where its keys lie matters. Its own replicas check the rest.
+fn publish_layout(shared: &Shared, layout: Layout) {
+    if layout != shared.topology.load().layout {
+        let markers = |node: &Address| Markers::new(layout.slots_of(node), false);
+        *shared.markers.lock() = layout.nodes().iter().map(markers).collect();
+        shared.topology.store(Topology { layout, ..Topology::default() }.into());
     }
 }
 

@@ -27,6 +27,21 @@ pub struct RedisSettings {
     #[arg(long, env = "WEIR_REDIS_AUTH_FILE", value_name = "FILE")]
     pub redis_auth_file: Option<PathBuf>,
 
+    /// This region's name, like eu. Regions that name each other with --peer share their limits
+    #[arg(long, env = "WEIR_REGION", value_name = "NAME", requires = "redis")]
+    pub region: Option<String>,
+
+    /// Another region and its Redis, like us=rediss://redis.us.internal. Give one for each
+    #[arg(
+        long,
+        env = "WEIR_PEER",
+        value_name = "NAME=URL[,URL]",
+        value_delimiter = ',',
+        hide_env_values = true,
+        requires = "region"
+    )]
+    pub peer: Vec<String>,
+
     /// The room for the copies of counters that serve while Redis is away.
     #[arg(skip)]
     pub max_bytes: Option<usize>,
@@ -35,6 +50,10 @@ pub struct RedisSettings {
     /// the bound.
     #[arg(skip)]
     pub max_debt_bytes: Option<usize>,
+
+    /// The room for the charges that wait in Redis for one peer.
+    #[arg(skip)]
+    pub max_stream_bytes: Option<u64>,
 
     /// Where this replica saves what it knows when it stops.
     #[arg(skip)]

@@ -8,6 +8,7 @@ mod sqlite;
 
 use std::path::Path;
 
+use futures_util::future::try_join_all;
 use itertools::Itertools;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -58,9 +59,11 @@ impl UsageStore {
 
     /// Lists in order the pieces that may have one tenant's rows, or with None all pieces.
     pub async fn pieces(&self, tenant: Option<&str>) -> Result<Vec<Piece>, StoreError> {
-        let mut pieces = Vec::new();
+        let (mut pieces, mut reads) = (Vec::new(), Vec::new());
         for partition in Partition::all_of(tenant) {
-            let index = self.partition(partition).await.begin().await?;
+            reads.push(async move { self.partition(partition).await.begin().await });
+        }
+        for (partition, index) in Partition::all_of(tenant).zip(try_join_all(reads).await?) {
             pieces.extend(index.domains.iter().flat_map(|(name, it)| it.pieces(name, partition)));
         }
         if let Some(shard) = tenant.map(TenantShard::of) {
@@ -72,12 +75,14 @@ impl UsageStore {
 
     /// Reads the rows of each of these pieces. What is still in the log is not among them.
     pub async fn read(&self, pieces: &[Piece]) -> Result<Vec<Vec<UsageRow>>, StoreError> {
-        let mut records = Vec::new();
+        let mut reads = Vec::new();
         for pieces in pieces.chunk_by(|one, other| one.shard.partition() == other.shard.partition())
         {
             let names = pieces.iter().map(Piece::record_name).collect();
-            records.extend(self.partition(pieces[0].shard.partition()).await.read(names).await?);
+            let partition = pieces[0].shard.partition();
+            reads.push(async move { self.partition(partition).await.read(names).await });
         }
+        let records = try_join_all(reads).await?.concat();
         in_background(move || records.iter().map(|record| unpack(record)).collect()).await
     }
 

@@ -18,7 +18,7 @@ use super::receiver::ANSWER_TIMEOUT;
 use crate::{
     counters::Backend,
     limit::Millis,
-    storage::{Key, StoreError},
+    storage::{Key, Redis, StoreError},
 };
 
 /// The outbox holds this many messages. Those about strangers get in only while it is nearly empty.
@@ -79,15 +79,20 @@ impl Outbox {
     pub fn open(backend: &Backend, data: &Path) -> anyhow::Result<Self> {
         Ok(match backend {
             Backend::Embedded(_) => Self::Embedded(SqliteOutbox::open(data)?),
-            Backend::Redis(counters) => Self::Redis(RedisOutbox::new(counters.redis()).into()),
+            Backend::Redis(counters) => Self::in_redis(counters.redis()),
         })
+    }
+
+    /// Opens the outbox in this region's Redis, or in another's.
+    pub fn in_redis(redis: &Redis) -> Self {
+        Self::Redis(RedisOutbox::new(redis).into())
     }
 
     /// Gives the same outbox for another task, with a connection of its own.
     pub fn another(&self) -> Self {
         match self {
             Self::Embedded(outbox) => Self::Embedded(outbox.clone()),
-            Self::Redis(outbox) => Self::Redis(RedisOutbox::new(&outbox.redis).into()),
+            Self::Redis(outbox) => Self::in_redis(&outbox.redis),
         }
     }
 

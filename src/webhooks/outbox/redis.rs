@@ -75,7 +75,11 @@ impl RedisOutbox {
     pub async fn claim(&mut self, most: usize) -> Result<(Vec<Parcel>, OutboxBacklog), StoreError> {
         let Self { redis, connection, due, made } = self;
         let mut read = pipe();
-        read.cmd("WATCH").arg(&*due).ignore().zrevrange_withscores(&*due, 0, most as isize - 1);
+        read.cmd("WATCH").arg(&*due).ignore().zrevrange_withscores(
+            &*due,
+            0,
+            most.max(1) as isize - 1,
+        );
         read.zcard(&*due).zrevrange_withscores(&*made, 0, 0);
         let (first, messages, oldest): (Members, usize, Members) = connection.ask(&read).await?;
         let now = redis.time().now();
@@ -85,7 +89,7 @@ impl RedisOutbox {
 
         let (mut claim, mut parcels) = (pipe(), Vec::new());
         claim.atomic();
-        for (text, _) in first.iter().filter(|&&(_, score)| -score as Millis <= now) {
+        for (text, _) in first.iter().take(most).filter(|&&(_, score)| -score as Millis <= now) {
             let (made, message) = serde_json::from_str(text).map_err(StoreError::failed)?;
             claim.zadd(&*due, text, score(now + CLAIM_LENGTH));
             parcels.push(Parcel { message, made, age: now.saturating_sub(made) });

@@ -322,6 +322,6 @@ async fn activity_that_is_sent_again_counts_once() {
     let batch = [Update { board: "calls".into(), scores, keeps_highest: false, expires }];
     for (number, sum) in [(1, 5), (1, 5), (2, 10)] {
         boards.add(number, &batch).await.unwrap();
-        assert_eq!(boards.read(vec!["calls".into()], 9).await.unwrap(), [("row".into(), sum)]);
+        assert_eq!(boards.read(vec!["calls".into()], 9).await.unwrap(), [[("row".into(), sum)]]);
     }
 }

@@ -47,6 +47,7 @@ limits:
     ‹¦shadow: false¦shadow: true¦shadow: true
     enforce_for: a›
     ‹¦on_store_failure: local¦on_store_failure: deny›
+    ‹¦scope: region›
     formerly: ‹[]¦old¦[old, mid]¦[mid, old]›
   sized: { rate: 9/s, per: user, where: ‹{}¦{ user=a: 1 }¦{ user=a: 2 }¦{ user=b: 1 }¦{ user=a: unlimited }› }
   paced: { pace: 9/s, queue: ‹1¦2› }
@@ -60,6 +61,10 @@ tiers:
   ‹¦gold:¦anonymous:›
 shared:
   pool: { rate: 99/s, ‹¦fair: true¦fair: true, weight: { pro: 2 }¦fair: true, weight: { free: 2 }› }
+  backend:
+    rate: 99/s
+    priority: ‹{}¦{ tier: [pro] }¦{ tier: [pro, free] }¦{ tier: [[pro, free]] }¦{ tier: [free, pro] }¦{ user: pro }›
+    ‹¦adapt: { latency: 1s }¦adapt: { latency: 2s }¦adapt: { errors: 5% }¦adapt: { errors: 5%, floor: 20% }›
 tenants:
   ‹acme¦Acme›:
     tier: ‹free¦pro›

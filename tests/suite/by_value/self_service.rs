@@ -209,7 +209,7 @@ fn no_mix_of_overrides_lets_self_service_give_more_than_operators_do() {
 limits:
   it: { rate: 50/min, burst: 90, per: [model, user], where: { "model=a*": 10, user=b: 200, user=ab: unlimited } }"#;
     let domain = Domain::parse(Path::new("weir.yaml"), policy).unwrap();
-    let baseline = Baseline { domain: &domain, policy_entry: None, tier: None };
+    let baseline = Baseline { domain: &domain, policy_entry: None, tier: None, is_of_pools: false };
     let selectors =
         ["", "", "model=a", "model=*", "model=*b", "user=b", "user=a*", "model=ab,user=b"];
     let sizes =

@@ -86,7 +86,7 @@ impl Pool<'_> {
             ..Extras::default()
         };
         let counter = Counter { amount, extras: Some(extras.into()), ..self.model.counter.clone() };
-        let plan = Plan { action, counters: vec![counter], idempotency_key: None };
+        let plan = Plan::new(action, vec![counter], None);
         self.store.apply(Arc::new(plan), None).await.unwrap().readings[0].fit
     }
 

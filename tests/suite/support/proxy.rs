@@ -13,10 +13,10 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::mpsc,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until},
 };
 
-use super::resp::take_command;
+use super::{resp::take_command, while_set};
 
 #[derive(Default)]
 pub struct Faults {
@@ -28,6 +28,8 @@ pub struct Faults {
     pub scripts_answered: AtomicU64,
     /// Every reply comes this many milliseconds late.
     pub delay: AtomicU64,
+    /// Nothing passes in either direction, and no connection is closed.
+    pub is_partitioned: AtomicBool,
 }
 
 /// How the server behind the proxy seems to differ from Redis.
@@ -72,6 +74,7 @@ async fn relay(
     let forward = async {
         let mut buffer = BytesMut::with_capacity(1 << 16);
         while from_weir.read_buf(&mut buffer).await? > 0 {
+            while_set(&faults.is_partitioned).await;
             while let Some(words) = take_command(&mut buffer) {
                 // Weir's regular check runs a script too, which does nothing.
                 awaits_script.fetch_or(
@@ -105,6 +108,7 @@ async fn relay(
             if time > Instant::now() {
                 sleep_until(time).await;
             }
+            while_set(&faults.is_partitioned).await;
             if is_cut.load(SeqCst) || is_of_script && !faults.lets_reply_through().await {
                 break;
             }
@@ -130,9 +134,7 @@ impl Disguise {
 impl Faults {
     async fn lets_reply_through(&self) -> bool {
         self.scripts_answered.fetch_add(1, SeqCst);
-        while self.hold_replies.load(SeqCst) {
-            sleep(Duration::from_millis(10)).await;
-        }
+        while_set(&self.hold_replies).await;
         !self.cut_next_reply.swap(false, SeqCst)
     }
 }

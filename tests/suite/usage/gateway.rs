@@ -142,10 +142,13 @@ async fn the_gateway_holds_budgets_and_its_costs_agree_through_a_restart_and_an_
     let weir = &replicas[1];
     assert_eq!(limit_of(weir, "acme", "budget")["usage"]["used"], web + search);
     assert_eq!(limit_of(weir, "initech", "credits")["usage"]["used"], initech);
-    let projects = limit_of(weir, "acme", "project")["values"].take();
-    let projects =
-        projects.as_array().unwrap().iter().map(|it| it["usage"]["used"].as_u64().unwrap());
-    assert_eq!(projects.collect_vec(), [web.max(search), web.min(search)]);
+    // The list of a limit's values is written beside the calls, a moment after them.
+    eventually("each project has its cost", async || {
+        let projects = limit_of(weir, "acme", "project")["values"].take();
+        let used = projects.as_array().unwrap().iter().map(|it| it["usage"]["used"].as_u64());
+        used.eq([web.max(search), web.min(search)].map(Some))
+    })
+    .await;
 
     let dollars = |cost| Notation { symbol: "$".into(), decimals: 6 }.number(cost);
     let expected = [("acme,search", search), ("acme,web", web), ("initech,", initech)];

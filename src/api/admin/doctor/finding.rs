@@ -47,6 +47,7 @@ impl Finding {
             (None, "redis-down" | "redis-evicts" | "redis-persistence" | "replicas-unchecked") => {
                 Some(self)
             }
+            (None, check) if check.starts_with("region-") => Some(self),
             (None, "policy-not-loaded") => {
                 let remedy = "A token for all domains shows the cause.";
                 Some(Self::new(

@@ -8,6 +8,7 @@ mod finding;
 mod fingerprint;
 mod history;
 mod redis;
+mod regions;
 mod replicas;
 
 use std::{
@@ -33,7 +34,7 @@ use crate::{
     compat::ActivePolicy,
     counters::Backend,
     policy::lowercase,
-    storage::{Inspector, NodeFacts, StoreError},
+    storage::{Inspector, NodeFacts, Redis, StoreError},
 };
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -163,6 +164,7 @@ pub async fn examine(
     if domain.is_some() && active.is_loaded {
         user.choose_domain(&active.policy, domain.as_deref())?;
     }
+    let counters = if let Backend::Redis(it) = &doctor.admin.backend { Some(it) } else { None };
     let own = doctor.own_report().await;
     let (mut reports, mut findings): (_, Vec<Finding>) = match doctor.ask_redis(&own).await {
         Ok((others, nodes)) => (others, nodes.iter().flat_map(redis::findings).collect()),
@@ -174,6 +176,7 @@ pub async fn examine(
     if findings.iter().all(|it| it.check != "redis-down") {
         findings.extend(replicas::unchecked(unchecked));
         findings.extend(history::findings(&reports));
+        findings.extend(counters.into_iter().flat_map(regions::findings));
     }
     reports.sort_by(|one, other| one.name.cmp(&other.name));
     findings.extend(replicas::findings(&reports));
@@ -197,5 +200,7 @@ pub async fn examine(
         "store": doctor.admin.backend.name(),
         "replicas": replicas.collect::<Vec<_>>(),
         "unchecked_replicas": unchecked,
+        "region": doctor.admin.backend.redis().and_then(Redis::region),
+        "peers": counters.map(regions::describe).unwrap_or_default(),
     })))
 }

@@ -10,7 +10,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use futures_util::stream;
+use futures_util::{future::try_join_all, stream};
 use itertools::Itertools;
 use serde_json::json;
 use tokio::{
@@ -45,6 +45,7 @@ struct UsageExport {
     question: Question,
     columns: Columns,
     totals: Totals,
+    missing_regions: Vec<String>,
     permit: Option<SemaphorePermit<'static>>,
 }
 
@@ -59,13 +60,29 @@ impl UsageExport {
         })?;
         request.admin.check_store()?;
         let kept_days = request.active.kept_days().unwrap_or_default();
-        history.catch_up(question.tenant.as_deref(), &kept_days).await?;
+        let (peers, missing_regions) = history.peers();
+        // An export that lacked a region would look complete.
+        if !missing_regions.is_empty() && !request.parameters.partial {
+            let cause = format!(
+                "the usage of region {} cannot be read now; to go without it, add --partial or \
+                 `partial=true`",
+                missing_regions.join(" and ")
+            );
+            return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+        }
+        let tenant = question.tenant.as_deref();
+        let of_peers = try_join_all(peers.iter().map(|peer| peer.catch_up(tenant, &kept_days)));
+        tokio::try_join!(history.catch_up(tenant, &kept_days), of_peers)?;
 
         let unused = |name| MeterSums::new(&lowercase(name), domain.notation(name).decimals, 0);
         let totals = Totals::new(question.by.clone(), domain.meter_names.iter().map(unused));
-        let totals = question.query(&domain.name).add_to(totals, &history.store).await?;
+        let query = question.query(&domain.name);
+        let mut totals = query.add_to(totals, &history.store).await?;
+        for peer in peers {
+            totals = peer.add_to(totals, &query).await?;
+        }
         let columns = Columns::new(domain, &question.by, &totals.overall);
-        Ok(Self { question, columns, totals, permit })
+        Ok(Self { question, columns, totals, missing_regions, permit })
     }
 }
 
@@ -77,13 +94,15 @@ pub async fn as_csv(request: AdminRequest) -> Result<Response, ApiError> {
 }
 
 pub async fn as_json(request: AdminRequest) -> Result<Response, ApiError> {
-    let UsageExport { question, columns, totals, permit } = UsageExport::read(&request).await?;
+    let UsageExport { question, columns, totals, missing_regions, permit } =
+        UsageExport::read(&request).await?;
     let head = json!({
         "from": question.from.to_string(),
         "to": totals.last_day.map_or(question.to, |last| last.max(question.to)).to_string(),
         "timezone": question.zone.iana_name(),
         "by": question.by.iter().map(|dimension| dimension.name()).collect_vec(),
         "columns": columns.describe(),
+        "missing_regions": missing_regions,
     });
     // Each row gets a line of its own, inside the list that ends the object.
     let mut head = head.to_string().into_bytes();

@@ -12,7 +12,7 @@
 local batch, first_entry, loaded, now, micros, has_one_clock = ...
 local read, byte, sub = struct.unpack, string.byte, string.sub
 local pack_record = load_module("pack_record")
-local find_record, decide_call, merge_value
+local find_record, decide_call, merge_value, origins
 
 -- These are by key: its new value, when it must now expire if that is later than before, and
 -- whether it has records that were not read.
@@ -23,12 +23,19 @@ local reply, replied = { struct.pack(LAYOUT.REPLY, now + micros / 1000) }, 1
 
 -- Reads the limits that a plain call meets in one key, as a linked list. Calls that meet the same
 -- limits share one list. `is_plain` in input.rs lets only windows, buckets and quotas get here.
-local function read_limits(at)
-  local id, kind, op, _, _, _, is_last, size, amount, period, rate, slot_width, starts, boundary,
-    finish, after = read(LAYOUT.LIMIT, batch, at)
+-- If some limits are shared with other regions, the list ends in a `note` for origins.lua.
+local function read_limits(at, note)
+  local id, kind, op, _, _, _, sharing, is_last, size, amount, period, rate, slot_width, starts,
+    boundary, finish, after = read(LAYOUT.LIMIT, batch, at)
   -- A check needs room for its amount, and takes none.
   if op == OP.CHECK then size, amount = size - amount, 0 end
-  local next_limit = is_last == 0 and read_limits(after)
+  if sharing ~= SHARING.NONE then note = origins.add_to_note(note, amount, period) end
+  -- Another region's charge counts whether it fits or not, and only until it is due there.
+  if op == OP.RESTORE then
+    size = CONST.MAX_AMOUNT - 1
+    if boundary <= now then amount = 0 elseif kind == KIND.WINDOW then period = boundary - now end
+  end
+  local next_limit = is_last == 0 and read_limits(after, note) or note
   if kind == KIND.QUOTA then
     return {
       id = id, advance = load_module("quota"), size = size, amount = amount, next = next_limit,
@@ -105,21 +112,27 @@ end
 local at = first_entry
 while at < #batch do
   local tag, key, argument, after = read(LAYOUT.ENTRY, batch, at)
-  if tag == ENTRY.TIME then
+  if tag <= ENTRY.STEPS then
+    local replied_before = replied
+    after = tag ~= ENTRY.STEPS and charge_plain_call(tag, key, argument, after)
+    if not after then
+      decide_call = decide_call or load_module(
+        "call", batch, has_one_clock, origins, loaded, changed, expiries, partly_read
+      )
+      replied, after = decide_call(at, now, reply, replied_before)
+    end
+    if origins then origins.of_call = false end
+  elseif tag == ENTRY.ORIGIN then
+    after = origins.read_origin(after)
+  elseif tag == ENTRY.REGIONS then
+    origins, after = load_module("origins", batch, after)
+  elseif tag == ENTRY.TIME then
     now = argument
-  elseif tag == ENTRY.MERGE then
+  else
     merge_value = merge_value or load_module("merge", batch, loaded, changed, expiries, partly_read)
     replied = replied + 1
     reply[replied] = merge_value(key, after, after + argument, now)
     after = after + argument
-  else
-    local replied_before = replied
-    after = tag ~= ENTRY.STEPS and charge_plain_call(tag, key, argument, after)
-    if not after then
-      decide_call = decide_call
-        or load_module("call", batch, has_one_clock, loaded, changed, expiries, partly_read)
-      replied, after = decide_call(at, now, reply, replied_before)
-    end
   end
   at = after
 end

@@ -4,14 +4,15 @@
 -- it would have to wait. The call fits if no step has to. Then every step is carried out, last
 -- first, and its reading goes into the reply. steps.lua says what a step does.
 
-local batch, has_one_clock, loaded, changed, expiries, partly_read = ...
+local batch, has_one_clock, origins, loaded, changed, expiries, partly_read = ...
 local read = struct.unpack
 
 -- The modules share this table. Its `now` changes between calls only when a log is replayed.
-local run = { now = 0, has_one_clock = has_one_clock }
+local run = { now = 0, has_one_clock = has_one_clock, origins = origins }
 local records = load_module("records", run, loaded, changed, expiries, partly_read)
 local counters = load_module("counters", run)
-local weigh, carry_out = load_module("steps", run, records, counters)
+local regions = origins and load_module("regions", run, records, counters, origins)
+local weigh, carry_out = load_module("steps", run, records, counters, regions)
 
 -- This record remembers a call by its idempotency key. `turn` is when the call may go on under a
 -- pace, and `was_repeated` is 1 once a retry has passed.
@@ -21,10 +22,10 @@ local limits = {}
 
 local function limit_at(at)
   if not limits[at] then
-    local id, kind, op, is_shadow, is_alternative, is_unconditional, is_last, size, amount, period,
-      rate, slot_width, starts, boundary, finish, after = read(LAYOUT.LIMIT, batch, at)
+    local id, kind, op, is_shadow, is_alternative, is_unconditional, sharing, is_last, size, amount,
+      period, rate, slot_width, starts, boundary, finish, after = read(LAYOUT.LIMIT, batch, at)
     limits[at] = {
-      id = id, kind = kind, op = op, size = size, amount = amount,
+      id = id, kind = kind, op = op, size = size, amount = amount, sharing = sharing,
       period = period, rate = rate, slot_width = slot_width,
       starts = starts, boundary = boundary, finish = finish,
       is_shadow = is_shadow == 1, is_alternative = is_alternative == 1,
@@ -53,8 +54,10 @@ local function read_plain_call(at)
     local tag, key, argument, after = read(LAYOUT.ENTRY, batch, at)
     while argument do
       local limit = limit_at(argument)
+      local step = new_step(key, limit)
+      if limit.op == OP.RESTORE then step.late = { at = run.now, due = limit.boundary } end
       call.step_count = call.step_count + 1
-      call[call.step_count], argument = new_step(key, limit), limit.next_at
+      call[call.step_count], argument = step, limit.next_at
     end
     at = after
   until tag == ENTRY.LAST_KEY
@@ -63,7 +66,7 @@ end
 
 local function read_step(action, at)
   local key, limit, receipt_key, client_key, was_granted, may_be_early, cooldown_count,
-    part_count, is_late, cooldown, max_delay, weight, after = read(LAYOUT.STEP, batch, at)
+    part_count, is_late, has_pool, cooldown, max_delay, weight, after = read(LAYOUT.STEP, batch, at)
   local step = new_step(key, limit_at(limit))
   if receipt_key > 0 then
     step.receipt_key = records.open_key(receipt_key)
@@ -81,6 +84,12 @@ local function read_step(action, at)
     local parts_at = after
     after = after + part_count * CONST.SLOT_BYTES
     step.parts = string.sub(batch, parts_at, after - 1)
+  end
+  if has_pool == 1 then
+    local terms = {}
+    terms.class, terms.classes, terms.latency, terms.errors, terms.floor, terms.duration,
+      terms.error, after = read(LAYOUT.POOL, batch, after)
+    step.terms = terms
   end
   if weight > 0 then step.weight = weight end
   if step.limit.kind == KIND.PACE then step.max_delay = max_delay end
@@ -119,6 +128,7 @@ local function weigh_call(call)
     step.wait = weigh(call, step)
     if step.wait ~= 0 then
       call.fits, call.shadows_fit = call.fits and step.limit.is_shadow, false
+      if not (step.terms or step.limit.is_shadow) then call.is_refused_elsewhere = true end
       periods_are_right = periods_are_right and step.wait ~= WAIT.WRONG_CALENDAR
     end
     if step.limit.is_alternative then
@@ -140,7 +150,11 @@ return function(at, now, reply, replied)
   else
     call, at = read_plain_call(at)
   end
+  -- Another region's call changes nothing if it has come before, or has come too early.
+  local problem = origins and origins.of_call and regions.admit(call)
+  if problem then call.action = ACTION.LOOK end
   local periods_are_right = weigh_call(call)
+  if problem == PROBLEM.OUT_OF_ORDER then call[1].wait = 1 end
 
   local readings = CONST.READINGS_FOLLOW
   for place = call.step_count, 1, -1 do
@@ -148,9 +162,12 @@ return function(at, now, reply, replied)
     local counter = step.counter
     local used_before = counter.used
     if periods_are_right then carry_out(call, step) end
+    local change = counter.used - used_before
+    if step.limit.sharing ~= SHARING.NONE then regions.note(step, change) end
     readings = readings .. struct.pack(
       LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
-      step.delay, counter.used - used_before, step.cause
+      step.delay, change, step.cause, (step.is_retry or problem == PROBLEM.REPEAT) and 1 or 0,
+      step.fraction or 1
     )
   end
   local key_numbers, last_part = records.close(reply, replied + 1)

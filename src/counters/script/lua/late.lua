@@ -1,5 +1,6 @@
--- Adds usage that reaches Redis late: what a replica admitted without Redis, and what Redis has
--- lost. A step's `late` has `at`, when it happened, and `due`, when its amount comes back.
+-- Adds usage that reaches Redis late: what a replica admitted without Redis, what another region
+-- admitted, and what Redis has lost. A step's `late` has `at`, when it happened, and `due`, when
+-- its amount comes back.
 
 local run, records, counters = ...
 local read, sub = struct.unpack, string.sub
@@ -47,10 +48,11 @@ end
 
 -- Adds what a replica admitted, or was told had been spent, without Redis. A bucket may have
 -- refilled much of it meanwhile. So it goes into debt only for a report, and only by the part that
--- it cannot have refilled since.
+-- it cannot have refilled since. Another region's charge has no such bound, or else each region
+-- could spend the whole refill.
 function late.add_usage(step, amount)
   local limit = step.limit
-  if step.counter.shape == counters.bucket then
+  if step.counter.shape == counters.bucket and not (run.origins and run.origins.of_call) then
     local refill = floor(max(run.now - step.late.at, 0) * limit.rate / limit.period)
     local certain = limit.op == OP.RECORD and amount - refill or 0
     amount = min(amount, max(limit.size - step.counter.used, certain))

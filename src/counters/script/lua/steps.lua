@@ -8,17 +8,19 @@
 --   cooldown     how long a refusal keeps the client out; with 0, only a running cooldown counts
 --   cooldowns    where the cooldown grows, its length for each offence in turn
 --   weight       its client's weight in a fair pool; see fair.lua
+--   terms        its class in a pool, and that pool's targets; see priority.lua and adapt.lua
 --   max_delay    how long it can wait for its turn under a pace; see pace.lua
 --   charge       the earlier charge that it gives back
---   late         the times of something that happened without Redis; see late.lua
+--   late         the times of something that happened without Redis or elsewhere; see late.lua
+--   projection   its region's share of the counter, while another is cut off; see regions.lua
 
-local run, records, counters = ...
+local run, records, counters, regions = ...
 local max, min = math.max, math.min
 
 -- A client's offences are forgotten this long after its last cooldown has ended.
 local OFFENCE_MEMORY = 86400000
 
-local fair, late, pace, receipts
+local adapt, fair, late, pace, priority, receipts
 
 -- Adds an amount to the step's counter, as of when it happened.
 local function charge(step, amount)
@@ -26,13 +28,15 @@ local function charge(step, amount)
   amount = min(amount, CONST.MAX_AMOUNT - step.counter.used)
   if amount == 0 then return end
   counters.advance(step.counter, step.limit, amount)
-  if step.weight then fair.charge(step, amount) end
+  if step.in_class then counters.advance(step.in_class.counter, step.in_class.limit, amount) end
+  if step.weight then fair.charge(step.in_class or step, amount) end
 end
 
 local function refund(step, amount, earlier_charge)
   if amount == 0 or step.counter.used == 0 then return end
   counters.refund(step.counter, step.limit, amount, earlier_charge)
-  if step.weight then fair.refund(step, amount) end
+  if step.in_class then counters.refund(step.in_class.counter, step.in_class.limit, amount) end
+  if step.weight then fair.refund(step.in_class or step, amount) end
 end
 
 -- Returns the record that shows a cooldown, or that a hit has gone over a tally.
@@ -68,14 +72,23 @@ end
 local function prepare(step)
   local periods_are_wrong = counters.age(step.counter, step.limit)
   if step.late then late = late or load_module("late", run, records, counters) end
+  if step.limit.sharing ~= SHARING.NONE then regions.open(step) end
   if step.max_delay then pace = pace or load_module("pace", run, counters, refund) end
   if step.receipt_key then
     receipts = receipts or load_module("receipts", run, records, charge, refund)
     receipts.open(step)
   end
+  if step.terms then
+    if step.terms.floor > 0 then
+      adapt = adapt or load_module("adapt", run, records, counters)
+      adapt.open(step)
+    end
+    priority = priority or load_module("priority", run, records, counters)
+    priority.open(step)
+  end
   if step.weight then
     fair = fair or load_module("fair", run, records, counters)
-    periods_are_wrong = fair.open(step) or periods_are_wrong
+    periods_are_wrong = fair.open(step.in_class or step) or periods_are_wrong
   end
   return periods_are_wrong
 end
@@ -107,7 +120,7 @@ local function weigh_request(call, step)
   if step.max_delay and limit.op == OP.TAKE then
     wait = pace.weigh(step, wait)
   elseif step.weight then
-    local for_share = fair.weigh(step)
+    local for_share = fair.weigh(step.in_class or step)
     if for_share > 0 and wait == 0 then step.cause = CAUSE.SHARE end
     wait = max(wait, for_share)
   end
@@ -135,14 +148,20 @@ local function weigh(call, step)
   local only_takes_off = step.charge or op == OP.REFUND or op == OP.RELEASE or op == OP.CLEAR
   if only_takes_off or op == OP.PUT_BACK then return 0 end
   if periods_are_wrong then return WAIT.WRONG_CALENDAR end
-  if op == OP.TAKE or op == OP.CHECK then return weigh_request(call, step) end
-  return op == OP.TALLY and weigh_tally(step) or 0
+  if op ~= OP.TAKE and op ~= OP.CHECK and op ~= OP.TALLY then return 0 end
+  local wait = op == OP.TALLY and weigh_tally(step) or weigh_request(call, step)
+  if step.is_renewal or wait == WAIT.NEVER then return wait end
+  -- The client is not to blame for these waits, so they start no cooldown.
+  if step.terms then wait = priority.weigh(step, wait) end
+  if wait == 0 and step.throttle then wait = adapt.weigh(step) end
+  return wait == 0 and step.projection and regions.weigh(step) or wait
 end
 
 local function take(step)
   if step.gap then pace.take_gap(step) else charge(step, step.limit.amount) end
   step.taken = step.limit.amount
   if step.receipt then receipts.write(step, step.counter.ends) end
+  if step.fraction then adapt.take(step) end
 end
 
 -- Takes the amount whether it fits or not.
@@ -193,6 +212,7 @@ end
 -- Does what the step's `op` says, for a call that fits.
 local function apply(call, step)
   local op, amount = step.limit.op, step.limit.amount
+  if step.fraction and (op == OP.KEEP or op == OP.RELEASE) then adapt.learn(step) end
   if step.is_renewal then
     receipts.renew(step)
   elseif op == OP.TAKE then
@@ -205,13 +225,15 @@ local function apply(call, step)
     records.remove(step.receipt)
   elseif op == OP.REFUND then
     if step.late and step.late.due <= run.now then return end
-    refund(step, step.weight and min(amount, step.pool.usage.used) or amount)
+    refund(step, step.weight and min(amount, (step.in_class or step).pool.usage.used) or amount)
   elseif op == OP.RESTORE then
     restore(step)
   elseif op == OP.PUT_BACK then
     late.put_back(step)
   elseif op == OP.CLEAR then
-    records.remove(step.counter)
+    if step.late and step.late.due <= run.now then return end
+    local is_partial = step.late and amount < step.counter.used
+    if is_partial then refund(step, amount) else records.remove(step.counter) end
     records.remove(penalty(step, step.key))
     records.remove(offences(step, step.key))
   end
@@ -226,6 +248,8 @@ local function carry_out(call, step)
   if call.is_retry and call.fits then retry.was_repeated, retry.is_changed = 1, true end
   if step.is_retry then return end
   if step.starts_cooldown then start_cooldown(step) end
+  -- On a Cluster, a pool does not see the calls that a client's own limits refuse.
+  if step.terms and not call.is_refused_elsewhere then priority.note(step, call.fits) end
   if step.limit.op == OP.TALLY then return tally(call, step) end
   if not call.fits and not step.limit.is_unconditional then return end
 

@@ -1,4 +1,4 @@
-//! One thing that a replica has done without Redis, in the form in which Redis is told of it.
+//! One thing that a replica has done, in the form in which some Redis is told of it later.
 
 use std::sync::Arc;
 
@@ -7,7 +7,9 @@ use thin_vec::ThinVec;
 
 use super::spec::{Spec, refills};
 use crate::{
-    counters::{Action, Counter, Extras, Fit, Late, Op, Outcome, Part, Plan, Reading},
+    counters::{
+        Action, Counter, Extras, Fit, Late, Op, Outcome, Part, Plan, Reading, script::slot_width,
+    },
     limit::{Kind, Millis},
     storage::Key,
 };
@@ -29,6 +31,8 @@ pub enum DebtKind {
         used: u64,
         delay: Millis,
     },
+    /// Forgets the amount, and any cooldown.
+    Reset,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,7 +63,8 @@ impl Debt {
                 let used = if reading.degraded { 0 } else { used };
                 (DebtKind::GiveBack { used, delay }, reading)
             }
-            (Action::Look, _) | (_, Op::Check | Op::Clear | Op::PutBack | Op::Keep) => return None,
+            (Action::Look, _) | (_, Op::Check | Op::PutBack | Op::Keep) => return None,
+            (_, Op::Clear) => (DebtKind::Reset, outcome.readings[place]),
             // A report may put a bucket into debt, which a sum of charges may not.
             (_, Op::Record) if extras.receipt_key.is_some() || refills(&counter.limit) => {
                 (DebtKind::Settlement, outcome.readings[place])
@@ -80,7 +85,9 @@ impl Debt {
             _ => counter.amount,
         };
         let fair = extras.client_key.filter(|_| extras.weight > 0 && kind != DebtKind::Charge);
-        (amount > 0 || matches!(kind, DebtKind::Settlement | DebtKind::Release)).then(|| Self {
+        let needs_no_amount =
+            matches!(kind, DebtKind::Settlement | DebtKind::Release | DebtKind::Reset);
+        (amount > 0 || needs_no_amount).then(|| Self {
             kind,
             key: counter.key,
             spec: Spec::of(counter),
@@ -91,6 +98,43 @@ impl Debt {
             fair: fair.map(|client| Box::new((client, extras.weight))),
             parts: counter.parts.clone(),
         })
+    }
+
+    /// Gives what the other regions must be told of one counter of a plan that this region's Redis
+    /// has carried out, if anything. The amount is what really changed there, so that all regions
+    /// add up the same numbers. An operation with a receipt goes as it is, since each region keeps
+    /// its own copy of the receipt.
+    pub fn for_peers(plan: &Plan, outcome: &Outcome, place: usize) -> Option<Self> {
+        let (counter, reading) = (&plan.counters[place], &outcome.readings[place]);
+        if !counter.is_global || reading.is_repeat {
+            return None;
+        }
+        let mut debt = Self::of(plan, outcome, place)?;
+        if let Some(late) = counter.extras.as_ref().and_then(|extras| extras.late) {
+            (debt.at, debt.due) = (late.at, late.due);
+        }
+        if debt.receipt_key.is_none() {
+            debt.amount = reading.change.unsigned_abs();
+        }
+        let has_receipt = debt.receipt_key.is_some() && plan.action == Action::Apply;
+        (reading.change != 0 || has_receipt || debt.kind == DebtKind::Reset).then_some(debt)
+    }
+
+    /// Says whether this charge can be added to that of a counter which comes back at `due`.
+    pub fn comes_back_with(&self, spec: &Spec, due: Millis) -> bool {
+        let width = slot_width(self.spec.period);
+        spec.id() == self.spec.id()
+            && match self.spec.limit().kind {
+                Kind::TokenBucket { .. } | Kind::Pace { .. } => true,
+                Kind::Quota => due == self.due,
+                Kind::SlidingWindow | Kind::Concurrent => due / width == self.due / width,
+            }
+    }
+
+    /// Says how much a bucket refills from this time until the debt is due.
+    pub fn refill_from(&self, time: Millis) -> u64 {
+        let rate = self.spec.limit().rate.count as f64 / self.spec.period as f64;
+        (self.due.saturating_sub(time) as f64 * rate).ceil() as u64
     }
 
     /// Gives what Redis must still be told of a counter that it has carried out late, if anything.
@@ -112,6 +156,7 @@ impl Debt {
             DebtKind::Settlement => (Op::Record, true),
             DebtKind::Release => (Op::Release, true),
             DebtKind::Refund => (Op::Refund, true),
+            DebtKind::Reset => (Op::Clear, true),
             DebtKind::GiveBack { .. } => (Op::Take, false),
         };
         let counter = self.spec.counter(self.key, op, self.amount);
@@ -167,11 +212,26 @@ impl DebtGroup {
         let charge: Option<Vec<Reading>> = self.debts.iter().map(Debt::charge).collect();
         let action = charge.map(|readings| Action::GiveBack(Box::new(Outcome { readings })));
         let counters = self.debts.iter().map(Debt::counter).collect();
-        Plan {
-            action: action.unwrap_or(Action::Apply),
-            counters,
-            idempotency_key: self.idempotency_key.clone(),
-        }
+        Plan::new(action.unwrap_or(Action::Apply), counters, self.idempotency_key.clone())
+    }
+
+    /// Says whether the group has only charges that can be added to others.
+    pub fn is_plain(&self) -> bool {
+        let is_plain = |debt: &Debt| debt.kind == DebtKind::Charge && debt.receipt_key.is_none();
+        self.idempotency_key.is_none() && self.debts.iter().all(is_plain)
+    }
+
+    /// Splits the group into one for each value that its debts have, and keeps their order.
+    pub fn split_by<T: Ord>(self, value: impl Fn(&Debt) -> T) -> Vec<Self> {
+        let Self { mut debts, idempotency_key, resend_until } = self;
+        debts.sort_by_key(&value);
+        let parts = debts.chunk_by(|one, other| value(one) == value(other));
+        let part = |debts: &[Debt]| Self {
+            debts: debts.to_vec(),
+            idempotency_key: idempotency_key.clone(),
+            resend_until,
+        };
+        parts.map(part).collect()
     }
 
     pub fn bytes(&self) -> usize {
@@ -196,5 +256,29 @@ impl DebtGroup {
             debt.kind == DebtKind::Release || debt.spec.limit().kind == Kind::Concurrent
         };
         self.idempotency_key.is_some() && !self.gives_back() || self.debts.iter().all(is_harmless)
+    }
+}
+
+/// A group as it is written down, with what the stored format of a [`Debt`] leaves out.
+#[derive(Serialize, Deserialize)]
+pub struct DetailedGroup {
+    group: DebtGroup,
+    /// These are each debt's parts, and whether its counter is global.
+    details: Vec<(ThinVec<Part>, bool)>,
+}
+
+impl From<DebtGroup> for DetailedGroup {
+    fn from(group: DebtGroup) -> Self {
+        let details = group.debts.iter().map(|it| (it.parts.clone(), it.spec.is_global)).collect();
+        Self { group, details }
+    }
+}
+
+impl From<DetailedGroup> for DebtGroup {
+    fn from(DetailedGroup { mut group, details }: DetailedGroup) -> Self {
+        for (debt, details) in group.debts.iter_mut().zip(details) {
+            (debt.parts, debt.spec.is_global) = details;
+        }
+        group
     }
 }

@@ -20,12 +20,16 @@ pub struct Spec {
     count: u64,
     /// The period's length. A month counts as 31 days.
     pub period: Millis,
+    /// This is saved apart, so that the stored format of a spec stays as it is.
+    #[serde(skip)]
+    pub is_global: bool,
 }
 
 impl Spec {
-    pub fn of(Counter { id, limit, .. }: &Counter) -> Self {
+    pub fn of(Counter { id, limit, is_global, .. }: &Counter) -> Self {
         let (Rate { count, period }, kind) = (limit.rate, limit.kind.code());
-        Self { id: id.0, kind, size: limit.size(), count, period: period.length() }
+        let (size, period) = (limit.size(), period.length());
+        Self { id: id.0, kind, size, count, period, is_global: *is_global }
     }
 
     pub fn id(&self) -> CounterId {
@@ -38,7 +42,8 @@ impl Spec {
     }
 
     pub fn counter(&self, key: Key, op: Op, amount: u64) -> Counter {
-        Counter::new(key, self.id(), self.limit(), op, amount)
+        let counter = Counter::new(key, self.id(), self.limit(), op, amount);
+        Counter { is_global: self.is_global, ..counter }
     }
 }
 

@@ -1,8 +1,11 @@
-//! What a replica has done without Redis and has yet to write back, by Cluster slot and in bounded
-//! room.
+//! Keeps what a replica has yet to tell Redis after an outage, or another region, by Cluster slot and
+//! in bounded room.
 //!
 //! Plain charges add up, so they take room by client and not by call. Whatever has a receipt or an
 //! idempotency key, or gives something back, keeps its order in a queue.
+
+mod debt;
+mod spec;
 
 use std::{
     collections::VecDeque,
@@ -16,18 +19,20 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use thin_vec::ThinVec;
 
-use super::{
-    debt::{Debt, DebtGroup, DebtKind},
+pub use self::{
+    debt::{Debt, DebtGroup, DebtKind, DetailedGroup},
     spec::{Spec, Specs, refills},
 };
 use crate::{
-    counters::{MAX_COUNTERS, script::slot_width, table::SeededMap},
-    limit::{Kind, Millis},
+    counters::{MAX_COUNTERS, table::SeededMap},
+    limit::Millis,
     storage::Key,
     telemetry::logs::Throttle,
 };
 
 const SHARDS: usize = 16;
+/// This is room for the charges of some 250,000 clients that keep three limits each busy.
+const DEFAULT_SUM_BYTES: usize = 128 << 20;
 /// This is room for some 60,000 calls. Past it, calls are summed like plain charges.
 const MAX_QUEUE_BYTES: isize = 48 << 20;
 /// A sum counts half as much again, for the spare room in its list.
@@ -43,13 +48,7 @@ struct Sum {
 
 impl Sum {
     fn takes_in(&self, debt: &Debt) -> bool {
-        let width = slot_width(debt.spec.period);
-        self.spec.id() == debt.spec.id()
-            && match debt.spec.limit().kind {
-                Kind::TokenBucket { .. } | Kind::Pace { .. } => true,
-                Kind::Quota => self.due == debt.due,
-                Kind::SlidingWindow | Kind::Concurrent => self.due / width == debt.due / width,
-            }
+        debt.comes_back_with(&self.spec, self.due)
     }
 
     fn into_debt(self, key: Key) -> Debt {
@@ -79,6 +78,8 @@ struct Shard {
 
 #[derive(Default)]
 pub struct Debts {
+    /// The debts are for this region, or with None for this region's own Redis.
+    peer: Option<Arc<str>>,
     shards: [Mutex<Shard>; SHARDS],
     count: AtomicIsize,
     sum_bytes: AtomicIsize,
@@ -88,8 +89,12 @@ pub struct Debts {
 }
 
 impl Debts {
-    pub fn new(max_sum_bytes: usize) -> Self {
-        Self { max_sum_bytes: max_sum_bytes as isize, ..Self::default() }
+    /// Makes room for `max_sum_bytes` of plain charges, or else for the default.
+    pub fn new(peer: Option<Arc<str>>, max_sum_bytes: Option<usize>) -> Self {
+        let max_sum_bytes = max_sum_bytes.unwrap_or(DEFAULT_SUM_BYTES) as isize;
+        let debts = Self { peer, max_sum_bytes, ..Self::default() };
+        debts.lost_total().increment(0);
+        debts
     }
 
     pub fn count(&self) -> usize {
@@ -143,8 +148,9 @@ impl Debts {
             return ordered.iter().for_each(|debt| self.add_without_order(debt));
         }
         let Some(slot) = ordered.first().map(|debt| debt.key.slot()) else { return };
-        // A refund is for what was charged before it.
-        let refunds = ordered.iter().filter(|debt| debt.kind == DebtKind::Refund);
+        // A refund or a reset is for what was charged before it.
+        let refunds =
+            ordered.iter().filter(|debt| matches!(debt.kind, DebtKind::Refund | DebtKind::Reset));
         let earlier = refunds.flat_map(|debt| self.take_sums_of(debt.key)).collect_vec();
         for debts in earlier.chunks(MAX_COUNTERS) {
             self.enqueue(slot, DebtGroup::new(debts.to_vec(), None), VecDeque::push_back);
@@ -239,6 +245,15 @@ impl Debts {
         debts.rchunks(MAX_COUNTERS).map(|debts| DebtGroup::new(debts.to_vec(), None)).collect()
     }
 
+    /// Removes all debts, and gives them in order, each group with its slot.
+    pub fn drain(&self) -> impl Iterator<Item = (u16, DebtGroup)> {
+        self.slots().into_iter().flat_map(move |slot| {
+            let takes =
+                std::iter::from_fn(move || Some(self.take(slot)).filter(|it| !it.is_empty()));
+            takes.flatten().map(move |group| (slot, group))
+        })
+    }
+
     /// Makes a group that could not be written the next of its slot.
     pub fn put_first(&self, slot: u16, group: DebtGroup) {
         self.enqueue(slot, group, VecDeque::push_front);
@@ -246,9 +261,8 @@ impl Debts {
 
     /// Adds a group as it is, such as one that [`Self::take`] gave before this replica's restart.
     pub fn load(&self, slot: u16, group: DebtGroup) {
-        let is_plain = |debt: &Debt| debt.kind == DebtKind::Charge && debt.receipt_key.is_none();
         let is_queued = || self.shard(slot).lock().queues.contains_key(&slot);
-        match group.idempotency_key.is_none() && group.debts.iter().all(is_plain) && !is_queued() {
+        match group.is_plain() && !is_queued() {
             true => group.debts.iter().rev().for_each(|debt| self.add_to_sum(debt, u64::MAX)),
             false => self.enqueue(slot, group, VecDeque::push_back),
         }
@@ -308,12 +322,22 @@ impl Debts {
         dropped
     }
 
-    fn lose(&self, debts: usize) {
-        metrics::counter!("weir_debts_lost_total").increment(debts as u64);
+    /// Counts and logs that so many debts have been dropped.
+    pub fn lose(&self, debts: usize) {
+        self.lost_total().increment(debts as u64);
         if self.warning.is_due() {
-            tracing::warn!(
-                "too much waits to be written back to Redis; dropping what would expire soonest"
-            );
+            let way = match &self.peer {
+                Some(peer) => format!("sent to region {peer}"),
+                None => "written back to Redis".into(),
+            };
+            tracing::warn!("too much waits to be {way}; dropping what would expire soonest");
+        }
+    }
+
+    fn lost_total(&self) -> metrics::Counter {
+        match &self.peer {
+            Some(peer) => metrics::counter!("weir_region_lost_total", "peer" => peer.to_string()),
+            None => metrics::counter!("weir_debts_lost_total"),
         }
     }
 

@@ -1,0 +1,93 @@
+-- What a step does where its counter is shared with other regions. It keeps the key's record of
+-- origins.lua, and holds this region to its share while some peer is cut off.
+--
+-- The share is the part of the key's charges that came from the regions which still hear each
+-- other, and at least an even one. So the shares of all regions add up to less than two. A call
+-- must then also fit the counter's `projection`, which starts as a copy of it. With a share of a
+-- third, each hit counts there three times, as if the other regions had let two through as well.
+--
+-- Example: a client has 60 left of a quota, and has called three regions equally.
+--   One region is cut off. It allows 20 more, and the other two allow 40 between them.
+
+local run, records, counters, origins = ...
+
+-- This record names the partition that a projection is of, and has the part of a hit left over.
+local CUT, FRACTION = { first = "cut_at", second = "fraction" }, 2 ^ 16
+-- A key that began this close before a partition may have begun in other regions too.
+local SETTLING_TIME = 2000
+-- A call that is refused only for the share is told to wait this long, since the peer may be back.
+local RETRY_WAIT = 1000
+
+local regions = {}
+
+local function record_of(step)
+  return records.open(step.key, CONST.ORIGINS_ID, origins)
+end
+
+-- Notes a call from another region in its first key, unless that gives a PROBLEM.
+function regions.admit(call)
+  local longest = call[1].limit
+  for place = 2, call.step_count do
+    if call[place].limit.period > longest.period then longest = call[place].limit end
+  end
+  return counters.advance(record_of(call[1]), longest, 1)
+end
+
+local function share_of(step)
+  local record = record_of(step)
+  local is_known = record.used > 0
+    and record.created_in_second * 1000 + SETTLING_TIME < origins.cut_at
+  if not is_known or step.limit.sharing == SHARING.EVEN then return origins.heard_part end
+  return math.max(origins.heard_part, origins.heard_weight(record))
+end
+
+-- Gives the step its `projection`, if it needs one.
+function regions.open(step)
+  if not origins.cut_at or step.limit.sharing == SHARING.UNCHECKED then return end
+  local counter = step.counter
+  local projection = records.open_companion(step.key, counter, COMPANION.PROJECTION, counter.shape)
+  step.projection, step.scale = projection, 1 / share_of(step)
+  step.cut = records.open_companion(step.key, counter, COMPANION.CUT, CUT)
+  if step.cut.cut_at == origins.cut_at then
+    counters.age(projection, step.limit)
+    return
+  end
+  records.disregard(step.cut)
+  local id = projection.id
+  for field, value in pairs(counter) do projection[field] = value end
+  projection.id, projection.is_changed = id, false
+end
+
+-- Says how long a step that fits its counter must wait for the share.
+function regions.weigh(step)
+  local limit = step.limit
+  local wait = counters.wait_for(step.projection, limit, limit.size, limit.amount)
+  if wait <= 0 then return 0 end
+  step.cause = CAUSE.CUT_OFF
+  return math.min(wait, RETRY_WAIT)
+end
+
+local function project(step, change)
+  local projection, cut = step.projection, step.cut
+  local scaled = math.abs(change) * step.scale + cut.fraction / FRACTION
+  local whole = math.floor(math.min(scaled, CONST.MAX_AMOUNT))
+  if change > 0 then
+    counters.advance(projection, step.limit, math.min(whole, CONST.MAX_AMOUNT - projection.used))
+    cut.fraction = math.floor(scaled % 1 * FRACTION)
+  else
+    counters.refund(projection, step.limit, whole)
+  end
+  records.mark(cut, projection.ends - run.now)
+  cut.cut_at = origins.cut_at
+end
+
+-- Notes a step that has been carried out, and has changed its counter by so much.
+function regions.note(step, change)
+  if step.projection and change ~= 0 then project(step, change) end
+  local has_charged = step.taken > 0 or change > 0 or change < 0 and step.limit.op == OP.RECORD
+  if has_charged and not origins.of_call then
+    counters.advance(record_of(step), step.limit, step.limit.amount)
+  end
+end
+
+return regions

@@ -1,0 +1,71 @@
+//! Classes that share a pool, on a clock that the test moves.
+
+use crate::{
+    fair::{offer, passed, run, share_passed},
+    support::{calls::Service, in_process::Stores},
+};
+
+crate::on_each_store!(the_lowest_class_is_refused_first);
+
+fn policy(size: &str) -> String {
+    format!("shared: {{ pool: {{ {size}, priority: {{ class: [gold, silver] }} }} }}")
+}
+
+/// Leaves out the calls of the first two seconds, in which the pool learns what each class needs.
+fn settled(mut results: Vec<Vec<(u64, bool)>>) -> Vec<Vec<(u64, bool)>> {
+    results.iter_mut().for_each(|calls| calls.retain(|&(time, _)| time >= 2000));
+    results
+}
+
+async fn the_lowest_class_is_refused_first(stores: Stores) {
+    let offers = [offer("class=gold", 60), offer("class=silver", 60), offer("class=other", 280)];
+    for size in ["rate: 200/s", "rate: 200/s, burst: 50", "quota: 200/s"] {
+        let results = settled(run(&stores, &policy(size), &offers, 4000).await);
+        assert!(share_passed(&results[..2]) >= 0.99, "{size}: {}", share_passed(&results[..2]));
+        let all = passed(&results).len();
+        assert!((320..=404).contains(&all), "{size}: {all}");
+        stores.wait(60_000);
+    }
+}
+
+#[tokio::test]
+async fn what_the_higher_classes_leave_is_used() {
+    let results = run(&Stores::embedded(), &policy("rate: 200/s"), &[offer("", 400)], 4000).await;
+    assert_eq!(passed(&settled(results)).len(), 392);
+}
+
+#[tokio::test]
+async fn a_higher_class_that_floods_takes_the_pool() {
+    let offers = [offer("class=gold", 300), offer("class=other", 300)];
+    let results = settled(run(&Stores::embedded(), &policy("rate: 200/s"), &offers, 4000).await);
+    assert!(passed(&results[..1]).len() >= 396, "{}", passed(&results[..1]).len());
+}
+
+#[tokio::test]
+async fn a_fair_pool_is_fair_inside_each_class() {
+    let offers = [
+        offer("tenant=a class=gold", 80),
+        offer("tenant=quiet class=silver", 25),
+        offer("tenant=noisy class=silver", 500),
+    ];
+    let policy = policy("rate: 200/s, fair: true");
+    let results = settled(run(&Stores::embedded(), &policy, &offers, 6000).await);
+    assert!(share_passed(&results[..2]) >= 0.99, "{}", share_passed(&results[..2]));
+    assert!(passed(&results).len() >= 640, "{}", passed(&results).len());
+}
+
+#[tokio::test]
+async fn leases_keep_places_for_a_higher_class() {
+    let weir = Stores::embedded().replica(&policy("concurrent: 100"));
+    let mut granted = 0;
+    for number in 0..100 {
+        granted += usize::from(weir.call(&format!("lease={number}")).await.allowed());
+    }
+    assert_eq!(granted, 98);
+    assert!(weir.call("class=gold lease=first").await.allowed());
+
+    // A place that comes free is kept for the class that has been calling.
+    weir.call("release=0").await;
+    assert!(!weir.call("lease=next").await.allowed());
+    assert!(weir.call("class=gold lease=second").await.allowed());
+}
