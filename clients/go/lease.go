@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,8 +27,10 @@ type Lease struct {
 
 	leases  *leases
 	request request
+	// This is 0 while the duration is unknown.
+	durationMs atomic.Uint32
 	// The channels are nil if the call took nothing that has to be released.
-	status   chan int
+	message  chan request
 	lost     chan struct{}
 	released chan struct{}
 	// This is the release's error, once released is closed.
@@ -37,11 +40,18 @@ type Lease struct {
 // Lost returns a channel that is closed if a renewal is refused, or if none gets through in time.
 func (l *Lease) Lost() <-chan struct{} { return l.lost }
 
-// ReleaseInBackground releases the lease, and reports the work's HTTP status to limits with count.
-// The status 0 stands for none. Only the first release of a lease counts.
+// SetDuration sets how long the work took, which a later release reports to pools with adapt.
+func (l *Lease) SetDuration(duration time.Duration) {
+	l.durationMs.Store(uint32(min(max(duration.Milliseconds(), 1), math.MaxUint32)))
+}
+
+// ReleaseInBackground releases the lease, and reports the work's HTTP status to limits with count
+// or adapt. The status 0 stands for none. Only the first release of a lease counts.
 func (l *Lease) ReleaseInBackground(status int) {
+	release := l.request
+	release.Status, release.DurationMs = status, l.durationMs.Load()
 	select {
-	case l.status <- status:
+	case l.message <- release:
 	default:
 	}
 }
@@ -64,15 +74,14 @@ func (l *Lease) Release(status int) error {
 // hold renews the lease and then releases it. So the release never overtakes a renewal in flight,
 // which would take the place again.
 func (l *Lease) hold() {
-	release := l.request
-	release.Status = l.keepRenewing()
+	release := l.keepRenewing()
 	l.err = l.leases.release(release, l.Decision.FailedOpen)
 	l.leases.held.Delete(l)
 	close(l.released)
 }
 
-// keepRenewing returns the status with which the lease is released, when it is.
-func (l *Lease) keepRenewing() int {
+// keepRenewing returns the message that releases the lease, when it is released.
+func (l *Lease) keepRenewing() request {
 	length, renewedAt := l.Decision.LeaseLength.Duration(), time.Now()
 	wait := length / 3
 	if l.Decision.FailedOpen {
@@ -80,8 +89,8 @@ func (l *Lease) keepRenewing() int {
 	}
 	for wait > 0 {
 		select {
-		case status := <-l.status:
-			return status
+		case release := <-l.message:
+			return release
 		case <-time.After(wait):
 		}
 		sentAt := time.Now()
@@ -97,7 +106,7 @@ func (l *Lease) keepRenewing() int {
 			wait = 0
 		}
 	}
-	return <-l.status
+	return <-l.message
 }
 
 // leases has the leases of one connection, from their acquisition until Weir confirms their release.
@@ -141,7 +150,7 @@ func (s *leases) newLease(acquisition request, decision *Decision) *Lease {
 		Decision: decision,
 		leases:   s,
 		request:  request{Attributes: maps.Clone(acquisition.Attributes), Lease: acquisition.Lease},
-		status:   make(chan int, 1),
+		message:  make(chan request, 1),
 		lost:     make(chan struct{}),
 		released: make(chan struct{}),
 	}

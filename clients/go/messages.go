@@ -116,6 +116,7 @@ type request struct {
 	Reservation    string            `json:"reservation,omitempty"`
 	Lease          string            `json:"lease,omitempty"`
 	Status         int               `json:"status,omitempty"`
+	DurationMs     uint32            `json:"durationMs,omitempty"`
 }
 
 func (c Call) request() request {

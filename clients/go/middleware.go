@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 )
 
 // Middleware asks Weir before each request reaches next, and puts Weir's headers on the response.
@@ -35,8 +36,11 @@ func (c *Client) Middleware(next http.Handler, describe func(*http.Request) Call
 			return
 		}
 
-		recorder := &statusRecorder{ResponseWriter: w}
-		defer func() { lease.ReleaseInBackground(recorder.status) }()
+		recorder, admittedAt := &statusRecorder{ResponseWriter: w}, time.Now()
+		defer func() {
+			lease.SetDuration(time.Since(admittedAt))
+			lease.ReleaseInBackground(recorder.status)
+		}()
 		next.ServeHTTP(recorder, r)
 		// A handler that gives up on an end client that has left has not succeeded.
 		if r.Context().Err() == nil {

@@ -103,13 +103,14 @@ paths:
     post:
       operationId: release
       summary: End a lease. Under a limit with `count`, a status that does not count gives the hit back
+      description: A pool with `adapt` learns from the status and the duration.
       parameters: *parameters
       requestBody:
         required: true
         content:
           application/json:
             schema: { $ref: "#/components/schemas/LeaseRequest" }
-            example: { domain: jobs, attributes: { tenant: globex, endpoint: export }, lease: job-17, status: 200 }
+            example: { domain: jobs, attributes: { tenant: globex, endpoint: export }, lease: job-17, status: 200, durationMs: 420 }
       responses: *reported
 
   /v1/usage:
@@ -219,6 +220,7 @@ components:
         attributes: { $ref: "#/components/schemas/Attributes", description: The same as when the lease was acquired. }
         lease: { type: string }
         status: { type: integer, minimum: 0, description: "For a release: the HTTP status of the response. 0 means unknown, which leaves the hit." }
+        durationMs: { type: integer, minimum: 0, maximum: 4294967295, description: "For a release: how long the response took, for pools with `adapt`. 0 means unknown." }
     UsageRequest:
       type: object
       required: [domain]
@@ -244,7 +246,7 @@ components:
         headers: { type: object, additionalProperties: { type: string }, description: The HTTP headers for the end client. }
         problem: { type: string, description: "On a refusal, a body in application/problem+json for the end client." }
         degraded: { type: boolean, description: "Redis was slow or away, so the replica decided by its own share of the limits." }
-        expectsRelease: { type: boolean, description: "The call took a place, or a hit under a limit with `count`. Only then need you release the lease." }
+        expectsRelease: { type: boolean, description: "The call took a place, or a hit under a limit with `count` or `adapt`. Only then need you release the lease." }
     Usage:
       type: object
       required: [client, tier, limits, degraded]

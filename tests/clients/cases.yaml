@@ -7,6 +7,8 @@
 #   pipeline              That end client sends a further request, without waiting for a response.
 #   used                  Waits until Weir shows this usage for `call`.
 #   count                 Says how many calls have gone through the relay.
+#   sent                  Waits until the relay's count is as expected, and says what its last call has reported.
+#                         `is_measured` says that the duration is at least `ms`, and began after the last `pass`.
 #   pause                 Lets `ms` pass.
 #   freeze, thaw          Weir is stopped by a signal, and goes on.
 #   kill, start           Weir crashes, and starts again on the same ports and Redis.
@@ -111,6 +113,23 @@ calls:
       - { do: acquire }
       - { do: release }
       - { do: usage, expect: { used: { guesses: 2 } } }
+
+  - name: a release reports the duration that it is given, within what Weir takes
+    policy: &adapting { shared: { backend: { rate: 100/s, adapt: { latency: 1s } } } }
+    client: { relay: true }
+    steps:
+      - { do: acquire }
+      - { do: release, status: 503, duration_ms: 420 }
+      - { do: sent, expect: { calls: 2, status: 503, duration_ms: 420 } }
+      - { do: acquire }
+      - { do: release, duration_ms: 0 }
+      - { do: sent, expect: { calls: 4, duration_ms: 1 } }
+      - { do: acquire }
+      - { do: release, duration_ms: 5000000000 }
+      - { do: sent, expect: { calls: 6, duration_ms: 4294967295 } }
+      - { do: acquire }
+      - { do: release, status: 200 }
+      - { do: sent, expect: { calls: 8, status: 200, duration_ms: 0 } }
 
   - name: a mistake never fails open
     client: { fail_open: true, domain: shpo }
@@ -244,6 +263,25 @@ middleware:
       - { do: get, path: /status/401 }
       - { do: get, path: /status/200 }
       - { do: used, expect: { guesses: 1 } }
+
+  - name: a pool that adapts is told the time from Weir's answer to the end of the response
+    policy: *adapting
+    client: { relay: true }
+    steps:
+      # To the middleware, an answer that is held is like a pace's delay.
+      - { do: hold }
+      - { do: open, path: /stream }
+      - { do: sent, expect: { calls: 1 } }
+      - { do: pause, ms: 150 }
+      - { do: pass }
+      - { do: read }
+      - { do: pause, ms: 100 }
+      - { do: leave }
+      - { do: sent, ms: 100, expect: { calls: 2, status: 200, is_measured: true } }
+      - { do: get, path: /status/503 }
+      - { do: sent, ms: 1, expect: { calls: 4, status: 503, is_measured: true } }
+      - { do: open, path: /throw }
+      - { do: sent, ms: 1, expect: { calls: 6, is_measured: true } }
 
 # Weir asks for TLS, a certificate and the token t0ken.
 secured:

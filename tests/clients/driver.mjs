@@ -74,7 +74,7 @@ const steps = {
     leases.push(await client.acquire(call, { patienceMs: step.patience_ms }));
     return leases.at(-1).decision;
   },
-  release: (step) => leases.pop().release(step.status),
+  release: (step) => leases.pop().release(step.status, step.duration_ms ?? undefined),
   drop: () => leases.pop()[Symbol.asyncDispose](),
   async lost() {
     if (!leases.at(-1).lost.aborted) await once(leases.at(-1).lost, "abort");

@@ -127,7 +127,8 @@ class Driver:
                 self.leases.append(await run(self.client.acquire, call, patience))
                 return self.leases[-1].decision
             case "release":
-                await run(self.leases.pop().release, step["status"])
+                duration = None if step["duration_ms"] is None else step["duration_ms"] / 1000
+                await run(self.leases.pop().release, step["status"], duration)
             case "drop":
                 lease = self.leases.pop()
                 await run(lease.__exit__ if VARIANT == "sync" else lease.__aexit__)

@@ -13,7 +13,7 @@ use weir_client::{Call, Client};
 
 use crate::support::{
     eventually, free_port,
-    gateway::{App, DEPLOY, Gateway, check_grpc_refusal, run_envoy},
+    gateway::{ADAPTING_POOLS, App, DEPLOY, Gateway, check_grpc_refusal, run_envoy},
     process::Process,
     prometheus::Prometheus,
     redis::{Cluster, RedisServer},
@@ -223,6 +223,16 @@ async fn a_place_is_held_until_the_stream_ends_or_is_abandoned() {
         () = envoy.app.until_it_has(3) => {}
     }
     until_none_run().await;
+}
+
+#[tokio::test]
+async fn pools_that_adapt_learn_each_status_and_duration() {
+    let routes = [("streams.yaml", "jobs", "POST /jobs"), ("login.yaml", "login", "POST /login")];
+    join_all(routes.map(async |(file, domain, line)| {
+        let weir = [Weir::start(&format!("---\ndomain: {domain}\n{ADAPTING_POOLS}"), &[]).await];
+        start_envoy(file, &weir).await.check_reports(line, &weir[0], domain).await;
+    }))
+    .await;
 }
 
 #[tokio::test]

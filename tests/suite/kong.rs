@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use crate::support::{
     certificates::Authority,
     eventually, free_port,
-    gateway::{DEPLOY, Gateway, check_grpc_refusal},
+    gateway::{ADAPTING_POOLS, DEPLOY, Gateway, check_grpc_refusal},
     weir::Weir,
 };
 
@@ -21,11 +21,15 @@ async fn start() -> (Gateway, Weir) {
 
 async fn start_with_grpc_on(port: u16) -> (Gateway, Weir) {
     let weir = Weir::start("", &["--policy", &format!("{DEPLOY}/kong/policy.yaml")]).await;
+    start_before(weir, port).await
+}
+
+async fn start_before(weir: Weir, grpc_port: u16) -> (Gateway, Weir) {
     let (authority, tls_address) = (Authority::new(), format!("127.0.0.1:{}", free_port()));
     let [cert, key] = authority.issue("weir.test").map(|file| fs::read_to_string(file).unwrap());
     let config = |name| {
         let text = fs::read_to_string(format!("{ROOT}/tests/kong/{name}")).unwrap();
-        let text = text.replace(":9080", &format!(":{port}"));
+        let text = text.replace(":9080", &format!(":{grpc_port}"));
         (name, text.replace("@ROOT@", ROOT).replace("127.0.0.1:8443", &tls_address))
     };
     let ca = fs::read_to_string(authority.ca()).unwrap();
@@ -114,6 +118,12 @@ async fn only_failures_count_and_a_place_is_held_until_the_response_ends() {
     });
     until_unused("exports").await;
     assert_eq!(unlock("200").await.json()["limit"], "guesses");
+}
+
+#[tokio::test]
+async fn pools_that_adapt_learn_each_status_and_duration() {
+    let (kong, weir) = start_before(Weir::start(ADAPTING_POOLS, &[]).await, free_port()).await;
+    kong.check_reports("GET /", &weir, "api").await;
 }
 
 #[tokio::test]

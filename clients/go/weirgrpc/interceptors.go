@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"example.com/weir"
 	"google.golang.org/grpc"
@@ -60,8 +61,11 @@ func limit(ctx context.Context, client *weir.Client, describe Describe, method s
 	}
 	setHeaders(ctx, lease.Decision)
 
-	reported := 0
-	defer func() { lease.ReleaseInBackground(reported) }()
+	reported, admittedAt := 0, time.Now()
+	defer func() {
+		lease.SetDuration(time.Since(admittedAt))
+		lease.ReleaseInBackground(reported)
+	}()
 	err = handle()
 	reported = httpStatuses[codeOf(err)]
 	return err

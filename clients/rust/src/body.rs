@@ -7,7 +7,7 @@ use std::{
 
 use http_body::{Body, Frame, SizeHint};
 
-use crate::lease::Lease;
+use crate::lease::TimedLease;
 
 pin_project_lite::pin_project! {
     /// The body of a response from [`crate::RateLimit`]. A server drops it once it is sent or the end
@@ -15,12 +15,12 @@ pin_project_lite::pin_project! {
     pub struct LeasedBody<Inner> {
         #[pin]
         inner: Inner,
-        lease: Option<Lease>,
+        lease: Option<TimedLease>,
     }
 }
 
 impl<Inner> LeasedBody<Inner> {
-    pub(crate) fn new(inner: Inner, lease: Option<Lease>) -> Self {
+    pub(crate) fn new(inner: Inner, lease: Option<TimedLease>) -> Self {
         Self { inner, lease }
     }
 

@@ -9,7 +9,7 @@ use std::{
 use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header::CONTENT_TYPE};
 use tower::{Layer, Service};
 
-use crate::{body::LeasedBody, call::Call, client::Client, error::Error};
+use crate::{body::LeasedBody, call::Call, client::Client, error::Error, lease::TimedLease};
 
 const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -19,7 +19,7 @@ const PROBLEM_JSON: &str = "application/problem+json";
 /// no decision and the client has [`crate::OnFailure::Closed`], it answers 503.
 ///
 /// A request holds its lease until its response has been sent. The release reports the response's
-/// status to limits with `count`.
+/// status to limits with `count`, and its status and duration to pools with `adapt`.
 #[derive(Clone)]
 pub struct RateLimitLayer<Describe> {
     client: Client,
@@ -80,11 +80,12 @@ where
                 response
             };
             Ok(match client.admit(&call).await {
-                Ok(mut lease) => {
+                Ok(lease) => {
+                    let mut timed = TimedLease::start(lease);
                     let response = inner.call(request).await?;
-                    lease.set_status(response.status().as_u16());
-                    let headers = std::mem::take(&mut lease.decision.headers);
-                    with_headers(response, headers).map(|body| LeasedBody::new(body, Some(lease)))
+                    timed.lease.set_status(response.status().as_u16());
+                    let headers = std::mem::take(&mut timed.lease.decision.headers);
+                    with_headers(response, headers).map(|body| LeasedBody::new(body, Some(timed)))
                 }
                 Err(Error::Refused(decision)) => {
                     let mut response = respond(StatusCode::TOO_MANY_REQUESTS, decision.problem);

@@ -72,10 +72,18 @@ impl Lease {
         let _ = renewer.lost.wait_for(|&lost| lost).await;
     }
 
-    /// Sets the work's HTTP status, which the release reports to limits with `count`.
+    /// Sets the work's HTTP status, which the release reports to limits with `count` or `adapt`.
     pub fn set_status(&mut self, status: u16) {
         if let Some(renewer) = &self.renewer {
-            renewer.status.send_replace(status);
+            renewer.report.send_modify(|report| report.status = status.into());
+        }
+    }
+
+    /// Sets how long the work took, which the release reports to pools with `adapt`.
+    pub fn set_duration(&mut self, duration: Duration) {
+        if let Some(renewer) = &self.renewer {
+            let duration_ms = duration.as_millis().clamp(1, u32::MAX.into()) as u32;
+            renewer.report.send_modify(|report| report.duration_ms = duration_ms);
         }
     }
 
@@ -90,6 +98,31 @@ impl Lease {
     }
 }
 
+/// The lease of a request that has been let through. Dropping it reports how long it was held.
+pub(crate) struct TimedLease {
+    pub lease: Lease,
+    admitted_at: Instant,
+}
+
+impl TimedLease {
+    pub fn start(lease: Lease) -> Self {
+        Self { lease, admitted_at: Instant::now() }
+    }
+}
+
+impl Drop for TimedLease {
+    fn drop(&mut self) {
+        self.lease.set_duration(self.admitted_at.elapsed());
+    }
+}
+
+/// What a release says about the work. In both fields, 0 means unknown.
+#[derive(Clone, Copy, Default)]
+struct Report {
+    status: u32,
+    duration_ms: u32,
+}
+
 /// A request for a lease. If it gets no answer or is cancelled, dropping it releases the lease.
 struct Acquisition<'a> {
     connection: &'a Connection,
@@ -102,16 +135,17 @@ impl Acquisition<'_> {
     /// `length` is that of the lease, or `None` if Weir has not answered.
     fn start_renewer(&self, length: Option<Duration>) -> RenewerHandle {
         let AcquireRequest { domain, attributes, lease, .. } = self.request.clone();
-        let ((tell_lost, lost), (status, reported)) = (watch::channel(false), watch::channel(0));
+        let (tell_lost, lost) = watch::channel(false);
+        let (report, reported) = watch::channel(Report::default());
         let renewer = Renewer {
             connection: self.connection.clone(),
             releases: Arc::clone(self.releases),
             lease: LeaseRequest { domain, attributes, lease, ..LeaseRequest::default() },
             lost: tell_lost,
-            status: reported,
+            report: reported,
         };
         let task = tokio::spawn(renewer.run(length));
-        RenewerHandle { lost, status, task, timeout: self.connection.timeout }
+        RenewerHandle { lost, report, task, timeout: self.connection.timeout }
     }
 }
 
@@ -127,7 +161,7 @@ impl Drop for Acquisition<'_> {
 struct RenewerHandle {
     /// This turns true if the lease is lost. Dropping it tells the renewer to release the lease.
     lost: watch::Receiver<bool>,
-    status: watch::Sender<u16>,
+    report: watch::Sender<Report>,
     task: JoinHandle<Result<(), Error>>,
     timeout: Duration,
 }
@@ -138,7 +172,7 @@ struct Renewer {
     releases: Arc<Releases>,
     lease: LeaseRequest,
     lost: watch::Sender<bool>,
-    status: watch::Receiver<u16>,
+    report: watch::Receiver<Report>,
 }
 
 impl Renewer {
@@ -146,8 +180,8 @@ impl Renewer {
     async fn run(self, length: Option<Duration>) -> Result<(), Error> {
         self.keep_renewing(length).await;
         self.lost.closed().await;
-        let status = (*self.status.borrow()).into();
-        let release = LeaseRequest { status, ..self.lease };
+        let Report { status, duration_ms } = *self.report.borrow();
+        let release = LeaseRequest { status, duration_ms, ..self.lease };
         self.releases.send(&self.connection, release, length.is_none()).await
     }
 

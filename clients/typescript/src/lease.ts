@@ -20,11 +20,14 @@ const RETRY_RENEWAL_MS = 500;
 /** While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves. */
 const MAX_WAITING_RELEASES = 1000;
 const RELEASE_PATIENCE_MS = 60_000;
+/** Weir takes no longer duration, and takes 0 for an unknown one. */
+const MAX_DURATION_MS = 2 ** 32 - 1;
 
 interface LeaseRequest {
   attributes: Attributes;
   lease: string;
   status?: number;
+  durationMs?: number;
 }
 
 /** A place under `concurrent` limits. It is renewed until it is released, as `await using` does by itself. */
@@ -57,21 +60,22 @@ export class Lease implements AsyncDisposable {
     return this.#lost.signal;
   }
 
-  /** Releases the lease, and reports the work's HTTP status to limits with `count`. */
-  releaseInBackground(status = 0): void {
+  /** Releases the lease. Limits with `count` get the work's HTTP status, and pools with `adapt` its duration too. */
+  releaseInBackground(status = 0, durationMs?: number): void {
     if (this.#release) return;
     clearTimeout(this.#timer);
+    const request = { ...this.#request, status, durationMs: writeDuration(durationMs) };
     // The release waits for a renewal in flight, which could otherwise take the place again.
     this.#release = Promise.resolve(this.#renewal)
-      .then(() => this.#leases.release({ ...this.#request, status }, this.decision.failedOpen))
+      .then(() => this.#leases.release(request, this.decision.failedOpen))
       .finally(() => this.#leases.held.delete(this));
     // The connection has logged any error, and `release` throws it.
     this.#release.catch(() => undefined);
   }
 
   /** Releases the lease, and waits for Weir's answer. After an error, the client tries on. */
-  async release(status = 0): Promise<void> {
-    this.releaseInBackground(status);
+  async release(status = 0, durationMs?: number): Promise<void> {
+    this.releaseInBackground(status, durationMs);
     let timer: NodeJS.Timeout | undefined;
     const late = new Promise((_, reject) => {
       const giveUp = () => reject(new UnavailableError("it did not confirm the release in time"));
@@ -103,6 +107,10 @@ export class Lease implements AsyncDisposable {
       this.#lost.abort(new Error("the lease is lost"));
     }
   }
+}
+
+function writeDuration(durationMs = NaN): number | undefined {
+  return Number.isNaN(durationMs) ? undefined : Math.round(Math.min(Math.max(durationMs, 1), MAX_DURATION_MS));
 }
 
 /** Releases that wait while Weir is away. They take turns, to add little to its load. */

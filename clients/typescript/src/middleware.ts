@@ -8,7 +8,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Client } from "./client.js";
 import { InvalidError, RefusedError, UnavailableError } from "./errors.js";
 import type { Lease } from "./lease.js";
-import type { Attributes, Call } from "./messages.js";
+import type { Attributes, Call, Decision } from "./messages.js";
 
 /** What the middleware reads of Express's request. */
 export interface ExpressRequest extends IncomingMessage {
@@ -43,12 +43,14 @@ export function rateLimit<Incoming extends ExpressRequest>(
       return false;
     }
 
+    const end = startTiming(outcome);
     // Until a status is sent, `statusCode` is 200, which would give a failed guess its hit back.
-    const release = () => outcome.releaseInBackground(response.headersSent ? response.statusCode : 0);
+    const release = () => end(response.headersSent ? response.statusCode : 0);
     // A pipelined response that still waits for its socket is never closed if the end client leaves.
     const awaitedSocket = response.socket ? undefined : request.socket;
     if (response.closed || awaitedSocket?.destroyed) {
-      release();
+      // The app never gets this request, so it has no duration.
+      outcome.releaseInBackground(response.headersSent ? response.statusCode : 0);
       return false;
     }
     awaitedSocket?.setMaxListeners(0).once("close", release);
@@ -81,25 +83,36 @@ export function withRateLimit<Arguments extends [Request, ...unknown[]]>(
     const outcome = await client.acquire(call).catch(rejectionOf);
     if (!("decision" in outcome)) return new Response(outcome.body, outcome);
 
+    const end = startTiming(outcome);
     try {
       const response = await handler(...given);
+      const body = releasingAtEnd(response, outcome.decision, given[0], () => end(response.status));
       // The headers of the handler's own response may be immutable.
-      const copy = new Response(releasingAtEnd(response, outcome, given[0]), response);
+      const copy = new Response(body, response);
       for (const [name, value] of Object.entries(outcome.decision.headers)) copy.headers.set(name, value);
       return copy;
     } catch (error) {
-      outcome.releaseInBackground();
+      end();
       throw error;
     }
   };
 }
 
+/** Returns a function that releases the lease, and reports the time from now until it is called. */
+function startTiming(lease: Lease): (status?: number) => void {
+  const admittedAt = performance.now();
+  return (status) => lease.releaseInBackground(status, performance.now() - admittedAt);
+}
+
 /** Returns the response's body, which releases the lease when it ends, fails or is cancelled. */
-function releasingAtEnd({ body, status }: Response, lease: Lease, request: Request): ReadableStream | null {
-  const release = () => lease.releaseInBackground(status);
-  const { leaseMs, failedOpen } = lease.decision;
+function releasingAtEnd(
+  { body }: Response,
+  { expectsRelease, failedOpen }: Decision,
+  request: Request,
+  release: () => void,
+): ReadableStream | null {
   // A server need not read or cancel the body if the request is a HEAD, or if its client has left.
-  if (!body || !(leaseMs || failedOpen) || request.method === "HEAD" || request.signal.aborted) {
+  if (!body || !(expectsRelease || failedOpen) || request.method === "HEAD" || request.signal.aborted) {
     release();
     return body;
   }

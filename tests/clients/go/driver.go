@@ -28,6 +28,7 @@ type step struct {
 	}
 	Patience weir.Milliseconds `json:"patience_ms"`
 	Status   int
+	Duration *weir.Milliseconds `json:"duration_ms"`
 
 	URL, Domain, Token string
 	Timeout            weir.Milliseconds `json:"timeout_ms"`
@@ -133,7 +134,11 @@ func (d *driver) carryOut(ctx context.Context, s step) (decision *weir.Decision,
 		d.leases = append(d.leases, lease)
 		return lease.Decision, nil
 	case "release":
-		return nil, d.popLease().Release(s.Status)
+		lease := d.popLease()
+		if s.Duration != nil {
+			lease.SetDuration(s.Duration.Duration())
+		}
+		return nil, lease.Release(s.Status)
 	case "drop":
 		d.popLease().ReleaseInBackground(0)
 	case "lost":

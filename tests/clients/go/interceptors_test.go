@@ -2,9 +2,16 @@
 package main
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -110,6 +117,34 @@ func TestAStreamHoldsItsLeaseUntilItsClientLeaves(t *testing.T) {
 	untilUsed(t, "api", "hour=1 jobs=1")
 	leave()
 	untilUsed(t, "api", "hour=1 jobs=0")
+}
+
+func TestAPoolThatAdaptsIsToldHowLongAStreamTook(t *testing.T) {
+	releases := make(chan []byte, 1)
+	toWeir := httputil.NewSingleHostReverseProxy(must(url.Parse(os.Getenv("WEIR_URL"))))
+	relay := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body := must(io.ReadAll(r.Body))
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		toWeir.ServeHTTP(w, r)
+		if r.URL.Path == "/v1/release" {
+			releases <- body
+		}
+	}))
+	defer relay.Close()
+
+	client := weir.Must(weir.NewClient(relay.URL, "adapting", weir.Options{Timeout: 20 * time.Second}))
+	ctx, leave := context.WithCancel(t.Context())
+	must(must(serve(t, client).Watch(ctx, &health.HealthCheckRequest{})).Recv())
+	time.Sleep(50 * time.Millisecond)
+	leave()
+	select {
+	case body := <-releases:
+		var release struct{ DurationMs int }
+		expect(t, json.Unmarshal(body, &release), nil)
+		expect(t, release.DurationMs >= 50, true)
+	case <-time.After(30 * time.Second):
+		t.Fatal("no release was sent")
+	}
 }
 
 func TestAMistakeIsInternalAndAnOutageIsUnavailable(t *testing.T) {

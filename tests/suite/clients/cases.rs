@@ -18,7 +18,7 @@ use super::{
     drivers::{Driver, Variant},
     server::{Relay, RestartableWeir},
 };
-use crate::support::{PATIENCE, certificates::Authority, redis::RedisServer, try_http};
+use crate::support::{PATIENCE, certificates::Authority, eventually, redis::RedisServer, try_http};
 
 /// A step may take this much longer than it is allowed to, since the machine may be busy.
 const SLACK: Duration = Duration::from_secs(3);
@@ -81,6 +81,7 @@ struct Step {
     filler_bytes: usize,
     patience_ms: u64,
     status: u16,
+    duration_ms: Option<u64>,
     method: Option<String>,
     path: String,
     headers: BTreeMap<String, String>,
@@ -142,6 +143,7 @@ async fn run_sections(names: &[&str], flags: &[&str], tls: Option<Value>) {
                 server: &mut server,
                 relay,
                 end_client: None,
+                passed_at: Instant::now(),
             };
             run.run(case, &address, tls.clone()).await;
         }
@@ -157,6 +159,8 @@ struct CaseRun<'a> {
     server: &'a mut RestartableWeir,
     relay: Relay,
     end_client: Option<TcpStream>,
+    /// This is when the relay last stopped holding answers.
+    passed_at: Instant,
 }
 
 impl CaseRun<'_> {
@@ -198,19 +202,26 @@ impl CaseRun<'_> {
             "kill" => return self.server.kill().await,
             "start" => return self.server.start_again().await,
             "hold" => return self.relay.hold_answers(true),
-            "pass" => return self.relay.hold_answers(false),
+            "pass" => {
+                self.passed_at = Instant::now();
+                return self.relay.hold_answers(false);
+            }
             "pause" => return sleep(Duration::from_millis(step.ms)).await,
             "open" => return self.open(&step.path).await,
             "pipeline" => return self.send_request(&step.path).await,
             "read" => return timeout(allowed, self.read_until_tick()).await.expect(&title),
             "leave" => return self.end_client = None,
             "count" => Ok(json!({ "calls": self.relay.calls_to(&self.domain) })),
+            "sent" => Ok(self.sent(step).await),
             "used" => Ok(self.usage_once_as_expected(step).await),
             "get" => timeout(allowed, self.get(step)).await,
             action => {
-                let (patience_ms, status) = (step.patience_ms, step.status);
                 let order = json!({
-                    "do": action, "call": step.call(), "patience_ms": patience_ms, "status": status
+                    "do": action,
+                    "call": step.call(),
+                    "patience_ms": step.patience_ms,
+                    "status": step.status,
+                    "duration_ms": step.duration_ms,
                 });
                 let meanwhile = async {
                     for step in &step.meanwhile {
@@ -252,6 +263,20 @@ impl CaseRun<'_> {
         while memchr::memmem::find(&response, b"tick").is_none() {
             assert!(socket.read_buf(&mut response).await.unwrap() > 0, "{}", self.title);
         }
+    }
+
+    /// Gives what the last call has reported, once the relay has had as many as the step expects.
+    async fn sent(&self, step: &Step) -> Value {
+        let calls = || self.relay.calls_to(&self.domain) as u64;
+        eventually(&self.title, async || Some(calls()) >= step.expect["calls"].as_u64()).await;
+        let release = self.relay.last_release(&self.domain).unwrap_or_default();
+        let longest = self.passed_at.elapsed().as_millis() as u64 + 1;
+        json!({
+            "calls": calls(),
+            "status": release.status,
+            "duration_ms": release.duration_ms,
+            "is_measured": (step.ms..=longest).contains(&release.duration_ms.into()),
+        })
     }
 
     /// Gives what is used of each limit, as soon as that is what the step expects.

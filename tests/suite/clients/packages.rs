@@ -14,6 +14,7 @@ use crate::support::{
 const POLICY: &str = "limits: { hour: 100/hour, jobs: { concurrent: 5, lease: 1hour } }
 --- { domain: paced, limits: { turns: { pace: 1/min, queue: 5 } } }
 --- { domain: tokens, limits: { tokens: { rate: 100/hour, meter: tokens } } }
+--- { domain: adapting, shared: { backend: { rate: 100/s, adapt: { latency: 1s } } } }
 ---
 domain: guesses
 limits:
@@ -98,7 +99,7 @@ async fn grpc_go_calls_weir_and_the_interceptors_limit_a_grpc_server() {
     let mut tests = Language::Go.command("bin/driver.test").await;
     tests.env("WEIR_GRPC", &weir.grpc).env("WEIR_URL", format!("http://{}", weir.http));
     tests.env("STOPPED_WEIR_URL", format!("http://127.0.0.1:{}", free_port()));
-    assert_eq!(output_of(tests.arg("-test.v")).matches("--- PASS").count(), 9);
+    assert_eq!(output_of(tests.arg("-test.v")).matches("--- PASS").count(), 10);
 }
 
 #[tokio::test]

@@ -72,6 +72,9 @@ impl DriverState {
             "release" => {
                 let mut lease = self.leases.pop().unwrap();
                 lease.set_status(step["status"].as_u64().unwrap() as u16);
+                if let Some(duration_ms) = step["duration_ms"].as_u64() {
+                    lease.set_duration(Duration::from_millis(duration_ms));
+                }
                 lease.release().await?;
             }
             "drop" => drop(self.leases.pop()),

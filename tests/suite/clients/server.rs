@@ -3,12 +3,14 @@
 use std::{fs, process::Command, sync::Arc};
 
 use parking_lot::Mutex;
+use prost::Message;
 use rustix::process::Signal;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     sync::watch,
 };
+use weir::proto::v1::LeaseRequest;
 
 use crate::support::{
     eventually, free_port,
@@ -78,6 +80,19 @@ impl Relay {
     /// Each call names its domain once, in JSON and in protobuf alike.
     pub fn calls_to(&self, domain: &str) -> usize {
         memchr::memmem::find_iter(&self.sent.lock(), domain).count()
+    }
+
+    /// Reads the last call as a release. Gives None if it is not one, or has not come in full.
+    pub fn last_release(&self, domain: &str) -> Option<LeaseRequest> {
+        let sent = self.sent.lock();
+        if sent.starts_with(b"POST ") {
+            let body = memchr::memmem::rfind(&sent, b"\r\n\r\n")?;
+            return serde_json::from_slice(&sent[body..]).ok();
+        }
+        // A gRPC message follows its length, and begins with two bytes and the domain.
+        let (before, message) = sent.split_at(memchr::memmem::rfind(&sent, domain.as_bytes())? - 2);
+        let length = u32::from_be_bytes(*before.last_chunk()?);
+        LeaseRequest::decode(message.get(..length as usize)?).ok()
     }
 
     /// Weir never learns that the client has left, so it carries out every call that was sent.

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use regex_lite::{Captures, Regex};
 use tokio::{
@@ -17,9 +18,14 @@ use tokio::{
 };
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use super::{HttpAnswer, eventually, free_port, process::Process, try_http, weir::Weir};
+use super::{HttpAnswer, eventually, free_port, process::Process, try_http, weir::Weir, while_set};
 
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy");
+
+/// One of these pools goes by durations alone, and the other by statuses alone.
+pub const ADAPTING_POOLS: &str = "shared:
+  slow: { rate: 1000/s, adapt: { latency: 10ms } }
+  failing: { rate: 1000/s, adapt: { errors: 5% } }";
 
 /// The app behind a gateway. It answers with the status in a request's `X-Answer-With`, or 200.
 #[derive(Default)]
@@ -65,12 +71,6 @@ impl App {
 
     pub async fn until_it_has(&self, requests: usize) {
         eventually("requests reach the app", async || self.requests.lock().len() >= requests).await;
-    }
-}
-
-async fn while_set(flag: &AtomicBool) {
-    while flag.load(SeqCst) {
-        tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 
@@ -134,6 +134,21 @@ impl Gateway {
         assert_eq!(values("allow-origin"), ["https://app.example"]);
         assert_eq!(values("allow-credentials"), ["true"]);
         assert!(values("expose-headers")[0].split(", ").any(|name| name == "Retry-After"));
+    }
+
+    /// For a domain with [`ADAPTING_POOLS`]: both shrink once the app's answers end late and fail.
+    pub async fn check_reports(&self, line: &str, weir: &Weir, domain: &str) {
+        let have_shrunk = async || {
+            self.app.streaming.store(true, SeqCst);
+            let requests = (0..10).map(|_| self.request(line, &[("x-answer-with", b"503")]));
+            tokio::join!(join_all(requests), async {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                self.app.streaming.store(false, SeqCst);
+            });
+            let pools = weir.api(&format!("GET pools?domain={domain}"), "").await.unwrap().json();
+            [0, 1].iter().all(|pool| pools[pool]["size"].as_u64().unwrap() < 1000)
+        };
+        eventually("both pools shrink", have_shrunk).await;
     }
 
     /// Sends `allowed` requests that must pass with falling headers, then `refused` that must not.

@@ -1,5 +1,6 @@
 """Middleware that asks Weir before each HTTP request reaches an ASGI app."""
 
+import time
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from dataclasses import replace
 from typing import Any
@@ -73,12 +74,16 @@ class LimitedRequest:
         self._send = send
         self._leases: list[AsyncLease] = []
         self._status = 0
+        self._admitted_at: float | None = None
         self._is_rejected = False
 
     async def admit(self, call: Call) -> bool:
         """Asks Weir. If the request may not go on, this answers it and returns False."""
+        # A route may ask again after the middleware, and no wait for Weir is the app's own time.
+        self._admitted_at = None
         try:
             self._leases.append(await self._client.acquire(_with_attributes(call, self._scope)))
+            self._admitted_at = time.monotonic()
         except WeirError as error:
             await self._reject(error)
         return not self._is_rejected
@@ -100,8 +105,9 @@ class LimitedRequest:
             self.release()
 
     def release(self) -> None:
+        duration = None if self._admitted_at is None else time.monotonic() - self._admitted_at
         for lease in self._leases:
-            lease.release_in_background(self._status)
+            lease.release_in_background(self._status, duration)
 
     async def _reject(self, error: WeirError) -> None:
         headers = {"content-type": "text/plain; charset=utf-8"}

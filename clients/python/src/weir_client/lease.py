@@ -17,6 +17,8 @@ RETRY_RENEWAL = 0.5
 # While Weir is away, so many releases wait for it, each for so long. Other leases end by themselves.
 MAX_WAITING_RELEASES = 1000
 RELEASE_PATIENCE = 60
+# Weir takes no longer duration, and takes 0 for an unknown one.
+MAX_DURATION_MS = 2**32 - 1
 
 
 class AsyncLease:
@@ -31,19 +33,27 @@ class AsyncLease:
         """This is set if a renewal is refused, or if none gets through in time."""
         self._leases = leases
         self._request = request
-        self._status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._report: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._task: asyncio.Task[WeirError | None] | None = None
         if not is_dry_run and (decision.expects_release or decision.failed_open):
             self._task = leases.held[self] = asyncio.create_task(self._hold())
 
-    def release_in_background(self, status: int = 0) -> None:
-        """Releases the lease, and reports the work's HTTP status to limits with `count`."""
-        if not self._status.done():
-            self._status.set_result(status)
+    def release_in_background(self, status: int = 0, duration: float | None = None) -> None:
+        """Releases the lease, and reports how the work went.
 
-    async def release(self, status: int = 0) -> None:
+        Args:
+            status: The work's HTTP status, for limits with `count` or `adapt`.
+            duration: How many seconds the work took, for pools with `adapt`.
+        """
+        report = {"status": status}
+        if duration is not None:
+            report["durationMs"] = round(min(max(duration * 1000, 1), MAX_DURATION_MS))
+        if not self._report.done():
+            self._report.set_result(report)
+
+    async def release(self, status: int = 0, duration: float | None = None) -> None:
         """Releases the lease, and waits for Weir's answer. After an error, the client tries on."""
-        self.release_in_background(status)
+        self.release_in_background(status, duration)
         if self._task:
             await asyncio.wait([self._task], timeout=self._leases.connection.settings.timeout)
             if not self._task.done() or self._task.cancelled():
@@ -62,7 +72,7 @@ class AsyncLease:
         """The release waits for a renewal in flight, which could otherwise take the place again."""
         try:
             await self._keep_renewing()
-            request = {**self._request, "status": await self._status}
+            request = self._request | await self._report
             await self._leases.release(request, is_weir_away=self.decision.failed_open)
         except WeirError as error:
             return error
@@ -75,8 +85,8 @@ class AsyncLease:
         length, renewed_at = self.decision.lease_length, time.monotonic()
         wait = RETRY_RENEWAL if self.decision.failed_open else length / 3
         while wait and not self.lost.is_set():
-            await asyncio.wait([self._status], timeout=wait)
-            if self._status.done():
+            await asyncio.wait([self._report], timeout=wait)
+            if self._report.done():
                 return
             sent_at = time.monotonic()
             try:

@@ -31,9 +31,9 @@ class Lease:
         """Whether a renewal was refused, or none got through in time."""
         return self._lease.lost.is_set()
 
-    def release(self, status: int = 0) -> None:
-        """Releases the lease, and reports the work's HTTP status to limits with `count`."""
-        _run(self._lease.release(status))
+    def release(self, status: int = 0, duration: float | None = None) -> None:
+        """Releases the lease, and reports the work's HTTP status and how many seconds it took."""
+        _run(self._lease.release(status, duration))
 
     def __enter__(self) -> Self:
         return self

@@ -1,6 +1,7 @@
 local cjson = require "cjson.safe"
 local http = require "kong.plugins.weir.http"
 local releases = require "kong.plugins.weir.releases"
+local monotonic_msec = require("resty.core.time").monotonic_msec
 
 -- Far below what Weir refuses as too large, which would count as a failure and might pass.
 local MAX_TARGET_BYTES = 16 * 1024
@@ -157,6 +158,7 @@ function Weir.access(_, conf)
   else
     return refuse(429, decision.problem, text(decision.detail) or "", decision.headers)
   end
+  kong.ctx.plugin.admitted_at = monotonic_msec()
 end
 
 -- Set now, they replace the app's headers of the same names. Set earlier, they would join them.
@@ -168,10 +170,12 @@ function Weir.header_filter()
 end
 
 -- Frees the request's place under `concurrent` limits, and tells those with `count` its status.
+-- Pools with `adapt` also learn its duration, where 0 would mean unknown.
 function Weir.log(_, conf)
-  local call = kong.ctx.plugin.to_release
+  local call, admitted_at = kong.ctx.plugin.to_release, kong.ctx.plugin.admitted_at
   if call then
     call.status = kong.response.get_status()
+    call.durationMs = admitted_at and math.max(monotonic_msec() - admitted_at, 1)
     releases.add(conf, cjson.encode(call), log_lost_release)
   end
 end
