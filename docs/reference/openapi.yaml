@@ -9,13 +9,15 @@ info:
     A change is durable when it is answered, and holds on all replicas within a second.
     Its `reason` may be in the body or the query, and its query takes nothing else but `domain`.
     Wherever a client or a tenant is named, an API key or its `sha256:` means the key's tenant.
+    While another region is cut off or has never been heard, an answer has the header `Weir-Missing-Regions`.
+    Traffic, top lists, refusals and the audit log then lack that region's part, and /usage needs `partial`.
 servers: [{ url: "http://127.0.0.1:6070/api" }]
 security: [{ token: [] }]
 
 paths:
   /status:
     get:
-      summary: Who you are, the store, and the names that each domain defines
+      summary: Who you are, the store, the region, and the names that each domain defines
       responses:
         "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -70,16 +72,20 @@ paths:
 
   /usage:
     get:
-      summary: What tenants have used on each day, on all replicas
+      summary: What tenants have used on each day, in all regions
       parameters:
         - $ref: "#/components/parameters/domain"
         - $ref: "#/components/parameters/usageTenant"
         - $ref: "#/components/parameters/usageBy"
         - $ref: "#/components/parameters/usageFrom"
         - $ref: "#/components/parameters/usageTo"
+        - $ref: "#/components/parameters/usagePartial"
         - { name: count, in: query, description: "The most rows to give. Default: all", schema: { type: integer } }
       responses:
-        "200": { description: OK, content: { application/json: { schema: { $ref: "#/components/schemas/UsageHistory" } } } }
+        "200":
+          description: OK
+          headers: { Weir-Missing-Regions: { $ref: "#/components/headers/MissingRegions" } }
+          content: { application/json: { schema: { $ref: "#/components/schemas/UsageHistory" } } }
         default: { $ref: "#/components/responses/Error" }
 
   /usage.csv:
@@ -91,8 +97,12 @@ paths:
         - $ref: "#/components/parameters/usageBy"
         - $ref: "#/components/parameters/usageFrom"
         - $ref: "#/components/parameters/usageTo"
+        - $ref: "#/components/parameters/usagePartial"
       responses:
-        "200": { description: OK, content: { text/csv: {} } }
+        "200":
+          description: With `partial`, only the header says whether the rows lack a region.
+          headers: { Weir-Missing-Regions: { $ref: "#/components/headers/MissingRegions" } }
+          content: { text/csv: {} }
         default: { $ref: "#/components/responses/Error" }
 
   /clients/{client}:
@@ -233,8 +243,8 @@ paths:
               type: object
               required: [value]
               properties:
-                value: { type: [string, integer], examples: [1000/min, 5000, unlimited] }
-                where: { $ref: "#/components/schemas/Pairs", description: "Only for these values of the limit's `per`. They may hold *" }
+                value: &newSize { type: [string, integer], examples: [1000/min, 5000, unlimited] }
+                where: &onlyWhere { $ref: "#/components/schemas/Pairs", description: "Only for these values of the limit's `per`. They may hold *" }
                 self_service: { type: boolean, description: "It is the tenant's own override, as it always is with a self-service token" }
                 for: { $ref: "#/components/schemas/For" }
                 reason: { type: string }
@@ -243,8 +253,42 @@ paths:
       summary: End the limit's override that lies on top, so the temporary ones go first
       parameters:
         - $ref: "#/components/parameters/reason"
-        - { name: where, in: query, description: As the override has it, schema: { type: string, examples: [project=web] } }
+        - &endWhere { name: where, in: query, description: As the override has it, schema: { type: string, examples: [project=web] } }
         - { name: self_service, in: query, description: End the tenant's own override, schema: { type: boolean } }
+      responses: *changed
+
+  /pools:
+    get:
+      summary: The domain's shared limits, each with its present size in this region
+      parameters: [$ref: "#/components/parameters/domain"]
+      responses:
+        "200": { description: OK, content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/Pool" } } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /pools/{limit}/override:
+    parameters:
+      - { name: limit, in: path, required: true, description: A shared limit, schema: { type: string } }
+      - $ref: "#/components/parameters/domain"
+    put:
+      summary: Change a shared limit's size for all clients. A pool with `adapt` still shrinks from the new size
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [value]
+              properties:
+                value: *newSize
+                where: *onlyWhere
+                for: { $ref: "#/components/schemas/For" }
+                reason: { type: string }
+      responses: *changed
+    delete:
+      summary: End the shared limit's override that lies on top, so the temporary ones go first
+      parameters:
+        - $ref: "#/components/parameters/reason"
+        - *endWhere
       responses: *changed
 
   /tenants/{tenant}/credits/{limit}:
@@ -377,6 +421,7 @@ components:
     usageBy: { name: by, in: query, description: "Any of tenant, day, month and the attributes under the policy's `history`, separated by commas", schema: { type: string, default: "tenant,day" } }
     usageFrom: { name: from, in: query, description: "The first day or month. Default: 30 days up to `to`", schema: { type: string, examples: ["2027-03-01", "2027-03"] } }
     usageTo: { name: to, in: query, description: "The last day or month, which is included. Default: today", schema: { type: string } }
+    usagePartial: { name: partial, in: query, description: "Leaves out the regions that cannot be read. Without it, the answer is then a 503", schema: { type: boolean, default: false } }
     reason: { name: reason, in: query, schema: { type: string } }
     tenant: { name: tenant, in: path, required: true, description: "As a client is named", schema: { type: string } }
     client:
@@ -385,6 +430,11 @@ components:
       required: true
       description: As /top and the metrics name it. That is a tenant, an IP address, a network, key:HASH or anonymous.
       schema: { type: string }
+
+  headers:
+    MissingRegions:
+      description: The regions that are cut off or have never been heard. It is left out if there are none.
+      schema: { type: string, examples: ["ap, us"] }
 
   requestBodies:
     Block:
@@ -424,7 +474,7 @@ components:
         is off, 404 for what does not exist, 405 for another method, 408 for a body that stalls, 409 for
         a tenant that exists or a credit's ID with another amount,
         413 for too large a body, 429 for one wrong token too many, and 503 if
-        the store failed. After a 503 the change may still have been made.
+        the store failed or a region's usage cannot be read. After a 503 the change may still have been made.
       content: { application/json: { schema: { type: object, required: [error], properties: { error: { type: string } } } } }
 
   schemas:
@@ -449,6 +499,8 @@ components:
         can_change: { type: boolean, description: It is a full token }
         store: { type: string, examples: [embedded, Redis, Redis Cluster] }
         store_up: { type: boolean }
+        region: &region { type: [string, "null"], description: This region's name. Null if it has no peers }
+        missing_regions: { type: array, items: { type: string }, description: The regions that are cut off or have never been heard }
         policy_problems:
           type: array
           description: Why this replica's latest policy did not load. Empty if it did, and for a self-service or narrowed token.
@@ -480,6 +532,7 @@ components:
         to: { type: string, format: date }
         timezone: { type: string, description: "The tenant's, or for all tenants the policy's. A tenant's days are always in its own" }
         by: { type: array, items: { type: string } }
+        missing_regions: { type: array, items: { type: string }, description: The regions whose usage the rows lack. Empty without `partial` }
         columns:
           type: array
           description: "The numbers that each row has: requests, refusals, each meter, and NAME_overage for what went over a soft limit"
@@ -510,7 +563,7 @@ components:
                 enum: [policy-not-loaded, policies-differ, tokens-not-loaded, lease-missing, attribute-missing, unknown-domain, unknown-meter,
                   unknown-endpoint, unknown-tier, method-missing, identity-missing, caller-token, invalid-calls, overloaded,
                   replicas-unchecked, no-traffic, lost-tier, idle-override, idle-block, redis-down, redis-slow, redis-evicts, redis-persistence,
-                  history-waiting, history-lost]
+                  history-waiting, history-lost, region-unheard, region-cut-off, region-directory, region-joining, region-backlog]
               domain: { type: [string, "null"] }
               summary: { type: string }
               remedy: { type: string, description: What to do }
@@ -523,6 +576,18 @@ components:
               version: { type: string }
               policy: { type: [string, "null"], description: A fingerprint of the policy in force }
         unchecked_replicas: { type: integer, description: Those that are running and have published no report }
+        region: *region
+        peers:
+          type: array
+          description: The other regions, by name.
+          items:
+            type: object
+            properties:
+              name: { type: string }
+              is_heard: { type: boolean, description: False if it is cut off or has never been heard }
+              lag_ms: { type: [integer, "null"], description: How far this region is behind its charges. Null if it has never been heard }
+              backlog_ms: { type: integer, description: The age of the oldest charge that it has yet to read from this region }
+              backlog_bytes: { type: integer, description: What waits for it in this region's Redis. 0 while it keeps up }
 
     Found:
       type: object
@@ -672,6 +737,7 @@ components:
                   overage: { type: integer, description: How far it is above the size }
                   reset_after_ms: { type: integer, description: Until nothing is used. 0 for a balance }
                   exceeded: { type: boolean, description: The next call would be refused }
+                  shrunk_to: { type: [string, "null"], description: The present size of a pool that has shrunk, examples: [350/second] }
                   in_cooldown: { type: boolean }
                   retry_after_ms: { type: [integer, "null"] }
               per: { type: array, items: { type: string } }
@@ -721,10 +787,31 @@ components:
                 type: [object, "null"]
                 properties: { subject: { type: string }, endpoint: { type: [string, "null"] } }
 
+    Pool:
+      type: object
+      properties:
+        name: { type: string }
+        sentence: { type: string }
+        per: { type: array, items: { type: string } }
+        adapts: { type: boolean, description: It has `adapt` }
+        is_overridden: { type: boolean, description: An override gives its full size }
+        size: { type: [integer, "null"], description: "Below `full_size` while it has shrunk. With `per`, always the full size. Null where it is unlimited" }
+        full_size: { type: [integer, "null"], description: "The policy's size, or the override's. Null where it is unlimited" }
+        used: { type: [integer, "null"], description: "Null with `per`, and where it is unlimited" }
+        written:
+          type: object
+          description: The amounts as text, such as 1000/second.
+          properties:
+            size: { type: string }
+            full_size: { type: string }
+            in_policy: { type: string, description: The size without any override }
+            used: { type: [string, "null"] }
+
     Override:
       type: object
       properties:
-        subject: { type: string }
+        subject: { type: string, description: "A tenant, or empty for a shared limit" }
+        shared: { type: boolean, description: "It resizes a shared limit, and is ended at /pools/{limit}/override" }
         limit: { type: string }
         where: { type: [string, "null"], description: Null for all values }
         self_service: { type: boolean }
@@ -772,7 +859,7 @@ components:
         who: { type: string }
         action:
           enum: [tenant set, tenant remove, key add, key revoke, override, override end, credit, block, unblock, reset, import, restore]
-        subject: { type: string, description: "A client, tier:NAME, or empty for the directory as a whole" }
+        subject: { type: string, description: "A client, tier:NAME, or empty for a shared limit or the directory as a whole" }
         reason: { type: string }
         before: &facts
           type: object

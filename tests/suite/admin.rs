@@ -50,7 +50,7 @@ async fn every_documented_route_exists_and_needs_the_right_token() {
     .unwrap();
     let weir = Weir::start(POLICY, &["--admin-tokens", file.to_str().unwrap()]).await;
     let routes = documented_routes();
-    assert_eq!(routes.len(), 30);
+    assert_eq!(routes.len(), 33);
     for (method, path) in routes {
         let url = format!("http://{}/api{path}", weir.admin);
         let ask = async |token: &str| {
