@@ -4,26 +4,29 @@
 /**
  * @typedef {"directory" | "policy" | "default" | "calls"} Source
  * @typedef {{ name: string, has_descriptors: boolean, keeps_history: boolean, tiers: string[], endpoints: string[], warnings: string[] }} Domain
- * @typedef {{ from: string, to: string, timezone: string, columns: { name: string, symbol: string, decimals: number }[], rows: Record<string, string | number>[] }} UsageHistory
+ * @typedef {{ from: string, to: string, timezone: string, missing_regions: string[], columns: { name: string, symbol: string, decimals: number }[], rows: Record<string, string | number>[] }} UsageHistory
  * @typedef {{ name: string, sentence: string, note?: string | null }} Rule
  * @typedef {{ kind: "limits" | "tier" | "shared" | "descriptors", tier: string | null, limits: Rule[] }} Section
  * @typedef {{ title: string, rows: Rule[] }} Group
  * @typedef {{ default_tier: string | null, shadow: string | null, sections: Section[], tenants: Group[], others: Group[], omitted: number }} Policy
  * @typedef {{ file: string, line: number | null, cause: string, suggestion: string }} Problem
  * @typedef {{ severity: "fault" | "warning", check: string, domain: string | null, summary: string, remedy: string }} Finding
- * @typedef {{ findings: Finding[], replicas: { name: string, version: string, policy: string | null }[] }} DoctorReport
+ * @typedef {{ name: string, is_heard: boolean, lag_ms: number | null, backlog_ms: number }} Peer
+ * @typedef {{ findings: Finding[], peers: Peer[], replicas: { name: string, version: string, policy: string | null }[] }} DoctorReport
  * @typedef {{ at: string, allowed: number, limited: number, shadow: number }} Point
  * @typedef {{ step_seconds: number, points: Point[] }} Traffic
  * @typedef {{ client: string, endpoint: string | null, limit: string, value: number }} TopRow
  * @typedef {{ at: string, until?: string, calls: number, limit: string, endpoint?: string, usage?: { text: string }, per?: Facts, request_id?: string }} RefusedCall
  * @typedef {{ refusals: RefusedCall[], total: number, notes: string[] }} RefusedCalls
- * @typedef {{ used: number, overage: number, reset_after_ms: number, exceeded: boolean, in_cooldown: boolean, retry_after_ms: number | null }} Usage
+ * @typedef {{ used: number, overage: number, reset_after_ms: number, exceeded: boolean, shrunk_to: string | null, in_cooldown: boolean, retry_after_ms: number | null }} Usage
  * @typedef {{ symbol: string, decimals: number, size: string, used: string | null, remaining: string | null, overage: string | null }} Written
  * @typedef {{ sentence: string, from: string, size: number | null, written: Written | null, usage: Usage | null }} Size
  * @typedef {Size & { where: string | null }} ValueUsage
  * @typedef {Rule & Size & { shared: boolean, can_reset: boolean, shadow: boolean, soft: boolean, is_balance: boolean, per: string[], values: ValueUsage[], total_values: number }} Limit
  * @typedef {{ key: string, from: Source, revoked: boolean, attributes: Record<string, string>, self_service: boolean }} Key
- * @typedef {{ subject: string, limit: string, where: string | null, self_service: boolean, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
+ * @typedef {{ size: string, full_size: string, in_policy: string, used: string | null }} WrittenPool
+ * @typedef {Rule & { per: string[], adapts: boolean, is_overridden: boolean, size: number | null, full_size: number | null, written: WrittenPool }} Pool
+ * @typedef {{ subject: string, shared: boolean, limit: string, where: string | null, self_service: boolean, value: string, until: string | null, reason: string, is_covered: boolean, no_effect: string | null }} Override
  * @typedef {{ subject: string, endpoint: string | null, until: string | null, reason: string, no_effect: string | null }} Block
  * @typedef {Pick<Block, "subject" | "endpoint">} BlockName
  * @typedef {{ overrides: Override[], blocks: Block[], total_overrides: number, total_blocks: number }} Exceptions
@@ -47,6 +50,8 @@
  * @property {boolean} can_change
  * @property {string} store
  * @property {boolean} store_up
+ * @property {string | null} region
+ * @property {string[]} missing_regions
  * @property {Problem[]} policy_problems
  * @property {Domain[]} domains
  */

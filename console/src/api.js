@@ -1,6 +1,6 @@
 // Calls the admin API, which docs/reference/openapi.yaml describes.
 
-/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, RefusedCalls, Status, Tenants, TopRow, Traffic, UsageHistory, Values } from "../types.js" */
+/** @import { Change, ChangeResult, Client, DoctorReport, Exceptions, Found, Policy, Pool, RefusedCalls, Status, Tenants, TopRow, Traffic, UsageHistory, Values } from "../types.js" */
 
 import { queryString } from "./route.js";
 import { token } from "./token.js";
@@ -61,6 +61,8 @@ export function domainApi(domain) {
   const tenantPath = (tenant) => `tenants/${segment(tenant)}`;
   /** @param {string} tenant @param {string} limit */
   const overridePath = (tenant, limit) => `${tenantPath(tenant)}/overrides/${encodeURIComponent(limit)}`;
+  /** @param {string} limit */
+  const poolOverridePath = (limit) => `pools/${encodeURIComponent(limit)}/override`;
 
   return {
     /** @type {() => Promise<DoctorReport>} */
@@ -69,6 +71,8 @@ export function domainApi(domain) {
     search: (text) => request("POST", "search", { domain }, { text }),
     /** @type {() => Promise<Policy>} */
     policy: () => get("policy"),
+    /** @type {() => Promise<Pool[]>} */
+    pools: () => get("pools"),
     /** @type {(query: Values) => Promise<Traffic>} */
     traffic: (query) => get("traffic", query),
     /** @type {(query: Values) => Promise<TopRow[]>} */
@@ -102,6 +106,10 @@ export function domainApi(domain) {
     override: (tenant, limit, body) => send("PUT", overridePath(tenant, limit), body),
     /** @param {string} tenant @param {string} limit @param {Values} body */
     endOverride: (tenant, limit, body) => send("DELETE", overridePath(tenant, limit), body),
+    /** @param {string} limit @param {Values} body */
+    overridePool: (limit, body) => send("PUT", poolOverridePath(limit), body),
+    /** @param {string} limit @param {Values} body */
+    endPoolOverride: (limit, body) => send("DELETE", poolOverridePath(limit), body),
     /** @param {string} tenant @param {string} limit @param {Values} body */
     credit: (tenant, limit, body) => send("POST", `${tenantPath(tenant)}/credits/${encodeURIComponent(limit)}`, body),
     /** @param {Values} body */

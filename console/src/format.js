@@ -42,6 +42,11 @@ export function percent(part, whole) {
 /** Writes a count with its noun, as in "1 call" or "2,000 calls". @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+const list = new Intl.ListFormat(LOCALE);
+
+/** Names some regions, as in "region us" or "regions ap and us". @param {string[]} names */
+export const regionsNamed = (names) => `${names.length === 1 ? "region" : "regions"} ${list.format(names)}`;
+
 /**
  * Adds thousands separators to the amounts in a limit's sentence, but not to the values that the limit matches.
  * @param {string} sentence

@@ -4,7 +4,7 @@
 /** @import { Context, Status } from "../types.js" */
 
 import { focusPage, h } from "./dom.js";
-import { counted } from "./format.js";
+import { counted, regionsNamed } from "./format.js";
 import { pagesOf } from "./pages/index.js";
 import { apiText, apiWords, button, code, muted, notice, withDetail } from "./parts/common.js";
 import { select, withValue } from "./parts/fields.js";
@@ -40,13 +40,21 @@ export function shell(context, { pageName, visit, problem, signOut }, content) {
         !domain.has_descriptors && searchBox(context),
         h("div", { class: "health" },
           isLive && h("span", { class: "live", title: "This page refreshes by itself" }, "Live"),
+          status.region && h("span", {}, `Region: ${status.region}`),
           h("span", {}, `Store: ${status.store}`),
           h("span", {}, `Version ${status.version}`))),
       h("div", { class: "alerts" },
         problem && notice("bad", ["What you see may be out of date. ", problem]),
         !status.store_up && notice("bad", "Weir cannot reach its store. Until it is back, usage is not known and nothing can be changed."),
+        regionsNotice(status),
         policyNotice(status)),
       h("main", { tabindex: -1, "data-key": visit, "data-keep": !content }, content)));
+}
+
+/** Names the regions that cannot be heard. Without the store none can be, and that has a notice of its own. @param {Status} status */
+function regionsNotice({ missing_regions: missing, store_up: isStoreUp }) {
+  return isStoreUp && missing.length > 0 &&
+    notice("warning", `The figures here lack ${regionsNamed(missing)}, which cannot be heard. Changes made here take effect there once the link is back.`);
 }
 
 /** Says why the policy on disk is not in force, if it is not. @param {Status} status */

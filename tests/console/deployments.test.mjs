@@ -1,11 +1,11 @@
-// The console over TLS, behind a proxy's path prefix, and on a Redis Cluster.
+// The console over TLS, behind a proxy's path prefix, on a Redis Cluster, and in one of several regions.
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 
 import { ACME, scenario } from "./scenario.mjs";
-import { inFolder, run, startCluster, startProxy } from "./servers.mjs";
+import { inFolder, run, startCluster, startProxy, startRedis } from "./servers.mjs";
 import { shows } from "./tab.mjs";
 
 /** Finds a refused client, lets it in, and reads the change in the audit log. */
@@ -45,3 +45,13 @@ scenario("on a Cluster", async (weir, tab) => {
   await supportAClient(weir, tab);
   await shows(tab.page.getByText("Store:"), "Store: Redis Cluster");
 }, { store: startCluster, flags: ["--redis-timeout", "20s"] });
+
+scenario("in a region whose peer is not heard, the figures say what they lack", async (weir, { page, card, rows, visit, follow }) => {
+  await shows(page.getByText("Region:"), "Region: eu");
+  await shows(page.locator(".alerts"), /^The figures here lack region us, which cannot be heard\./);
+  assert.equal(await weir.passes(ACME, 2), 2);
+  await visit("client?name=acme");
+  await shows(card("Usage by day").locator("header p"), "2 requests in 30 days, by the calendar of UTC, without region us");
+  await follow("Health");
+  await shows(rows("Other regions"), /^us Never heard Unknown \d/);
+}, { store: startRedis, flags: async (test) => ["--redis-timeout", "20s", "--region", "eu", "--peer", `us=${(await startRedis(test)).url}`] });

@@ -37,7 +37,8 @@ export function scenario(name, run, { policy = POLICY, files, flags = [], date, 
   test(name, async (context) => {
     const redis = await store?.(context);
     const allFiles = { "weir.yaml": policy, ...(typeof files === "function" ? await files(context) : files) };
-    const weir = await startWeir(context, { files: allFiles, flags: redis ? [...flags, "--redis", redis.url] : flags, date });
+    const ownFlags = typeof flags === "function" ? await flags(context) : flags;
+    const weir = await startWeir(context, { files: allFiles, flags: redis ? [...ownFlags, "--redis", redis.url] : ownFlags, date });
     const address = (await front?.(context, weir.origin)) ?? weir.origin;
     const tab = await openTab(browser, address, tabOptions);
     try {

@@ -2,7 +2,7 @@
 
 /** @import { Action } from "./dialog.js" */
 /** @import { Child } from "../dom.js" */
-/** @import { BlockName, Client, Context, Limit, Override, Values } from "../../types.js" */
+/** @import { BlockName, Client, Context, Limit, Override, Pool, Values } from "../../types.js" */
 
 import { h } from "../dom.js";
 import { groupDigits } from "../format.js";
@@ -19,6 +19,11 @@ const durationField = (value) => [
   h("datalist", { id: "durations" }, USUAL_DURATIONS.map((usual) => h("option", { value: usual }))),
 ];
 
+/** Asks for the values that an override is for, if the limit has `per`. @param {string[]} per @param {string | null} [value] */
+const whereField = (per, value) =>
+  per.length > 0 && field("Only where", input("where", { value, placeholder: "All values" }),
+    ["Like ", code(`${per[0]}=VALUE`), ". The value may hold ", code("*"), "."]);
+
 /**
  * @param {Context} context @param {Client} client @param {Limit} limit
  * @param {string | null} [chosen] The dialog opens with these values. @returns {Action}
@@ -34,11 +39,22 @@ export const overrideLimit = ({ api }, { client }, { name, sentence, per, values
       written
         ? ["An amount like ", code(written.size), " keeps the period. Or add a period like ", code("/month"), ", or write ", code("unlimited"), "."]
         : ["A number keeps the period. Or write a rate like ", code("1000/min"), ", or ", code("unlimited"), "."]),
-    per.length > 0 && field("Only where", input("where", { value: chosen, placeholder: "All values" }),
-      ["Like ", code(`${per[0]}=VALUE`), ". The value may hold ", code("*"), "."]),
+    whereField(per, chosen),
     durationField("1d"),
   ],
   send: ({ value, where, length, reason }) => api.override(client, name, { value, where: where || undefined, for: length || undefined, reason }),
+});
+
+/** @param {Context} context @param {Pool} pool @returns {Action} */
+export const overridePool = ({ api }, { name, sentence, per, written }) => ({
+  title: "Override pool",
+  about: ["Changes the size of ", code(name), ` for all clients together. It is now: ${groupDigits(sentence)}.`],
+  fields: [
+    field("New size", input("value", { required: true }), ["Like ", code(written.in_policy), ", which is its size in the policy."]),
+    whereField(per),
+    durationField("1h"),
+  ],
+  send: ({ value, where, length, reason }) => api.overridePool(name, { value, where: where || undefined, for: length || undefined, reason }),
 });
 
 /** @param {Context} context @param {Client} client @param {Limit} limit @returns {Action} */
@@ -53,13 +69,15 @@ export const addCredit = ({ api }, { client }, { name, written }) => ({
 });
 
 /** @param {Context} context @param {Override} override @returns {Action} */
-export const endOverride = ({ api }, { subject, limit, where, self_service: isSelfService, value }) => ({
+export const endOverride = ({ api }, { subject, shared, limit, where, self_service: isSelfService, value }) => ({
   title: "End override",
   about: [
-    "Ends the override of ", code(limit), where && [" where ", whereText(where)], ` to ${groupDigits(value)} for `, nameText(subject), ".",
+    "Ends the override of ", code(limit), where && [" where ", whereText(where)], ` to ${groupDigits(value)} for `, shared ? "all clients" : nameText(subject), ".",
     isSelfService && " The tenant has set it itself.",
   ],
-  send: ({ reason }) => api.endOverride(subject, limit, { where, self_service: isSelfService ? "true" : null, reason }),
+  send: ({ reason }) => (shared
+    ? api.endPoolOverride(limit, { where, reason })
+    : api.endOverride(subject, limit, { where, self_service: isSelfService ? "true" : null, reason })),
 });
 
 /** @param {Context} context @param {Client} client @param {{ name: string }} [limit] @returns {Action} */

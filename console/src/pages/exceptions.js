@@ -44,10 +44,10 @@ export const exceptionsPage = {
       card({ title: "Blocks", about: "Refused, whatever their limits say" },
         blocks.rows.length ? blocksTable(context, blocks.rows) : (noMatch?.() ?? emptyState("check", "Nobody is blocked")),
         blocks.pager),
-      card({ title: "Overrides", about: "Limits with another size for one tenant" },
+      card({ title: "Overrides", about: "Limits with another size for one tenant, and pools with another size for all" },
         overrides.rows.length
           ? overridesTable(context, overrides.rows, { showsTenant: true })
-          : (noMatch?.() ?? emptyState("sliders", "No overrides", "They are made on a tenant's page.")),
+          : (noMatch?.() ?? emptyState("sliders", "No overrides", "They are made on a tenant's page, and for a pool on the overview.")),
         overrides.pager),
     ];
   },

@@ -1,9 +1,9 @@
 // The Health page shows what `weir doctor` finds.
 
-/** @import { Context, Finding, Page } from "../../types.js" */
+/** @import { Context, Finding, Page, Peer } from "../../types.js" */
 
 import { h } from "../dom.js";
-import { counted } from "../format.js";
+import { counted, duration, number } from "../format.js";
 import { apiText, apiWords, badge, card, code, emptyState, muted, notice, pageHeader, table } from "../parts/common.js";
 
 /** @type {Page} */
@@ -12,7 +12,7 @@ export const healthPage = {
   icon: "heart",
   isLive: true,
   async render({ api }) {
-    const { findings, replicas } = await api.doctor();
+    const { findings, replicas, peers } = await api.doctor();
     return [
       pageHeader("Health", "What keeps limits from holding, on all replicas and in all domains"),
       card({ title: "Findings" },
@@ -25,9 +25,23 @@ export const healthPage = {
           { title: "Version", cell: ({ version }) => version },
           { title: "Policy", cell: ({ policy }) => (policy ? code(policy) : muted("None")) },
         ])),
+      peers.length > 0 && peersCard(peers),
     ];
   },
 };
+
+/** @param {Peer[]} peers */
+function peersCard(peers) {
+  /** @param {number} milliseconds */
+  const delay = (milliseconds) => (milliseconds < 1000 ? `${number(milliseconds)} ms` : duration(milliseconds));
+  return card({ title: "Other regions", about: "The lag is how late a region's charges come here. The backlog is how long ours have waited for it." },
+    table(peers, ({ name }) => name, [
+      { title: "Region", cell: ({ name }) => name },
+      { title: "State", cell: ({ is_heard: isHeard, lag_ms: lag }) => (isHeard ? badge("Heard", "good") : badge(lag === null ? "Never heard" : "Cut off", "bad")) },
+      { title: "Lag", cell: ({ lag_ms: lag }) => (lag === null ? muted("Unknown") : delay(lag)) },
+      { title: "Backlog", cell: ({ backlog_ms: backlog }) => delay(backlog) },
+    ]));
+}
 
 /** @param {Finding} finding */
 function findingRow({ severity, domain, summary, remedy }) {

@@ -1,4 +1,4 @@
-// The Overview page shows recent traffic, and who is refused or near a limit.
+// The Overview page shows recent traffic, who is refused or near a limit, and the pools.
 
 /** @import { Series } from "../parts/chart.js" */
 /** @import { Context, Page, Traffic } from "../../types.js" */
@@ -7,6 +7,7 @@ import { h } from "../dom.js";
 import { clock, clockWithSeconds, compact, dayAndClock, duration, number, percent } from "../format.js";
 import { chart, legend } from "../parts/chart.js";
 import { button, card, emptyState, pageHeader, stack } from "../parts/common.js";
+import { poolsCard } from "../parts/pools.js";
 import { topTable } from "../parts/top-table.js";
 import { faultNotice } from "./health.js";
 
@@ -28,18 +29,19 @@ export const overviewPage = {
   async render(context) {
     const asked = context.query.get("window") ?? "";
     const window = WINDOWS.has(asked) ? asked : DEFAULT_WINDOW;
-    const [faults, traffic, refused, near, shadow] = await Promise.all([
+    const [faults, traffic, refused, near, shadow, pools] = await Promise.all([
       faultNotice(context),
       context.api.traffic({ window }),
       listCard(context, window, "refused"),
       listCard(context, window, "near"),
       listCard(context, window, "shadow"),
+      poolsCard(context),
     ]);
     return [
       pageHeader("Overview", `Decisions on all replicas since ${since(window, traffic)}`, windowSwitch(context, window)),
       faults,
       trafficCards(traffic),
-      h("div", { class: "columns" }, refused, stack(near, shadow)),
+      h("div", { class: "columns" }, stack(refused, pools), stack(near, shadow)),
     ];
   },
 };

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { capitalised, dayAndClock, fullTime, inLocalTime } from "../format.js";
 import { muted, table, withDetail } from "./common.js";
 import { icon } from "./icons.js";
-import { subjectLink } from "./names.js";
+import { allClients, subjectLink } from "./names.js";
 
 /** @type {Record<string, string>} */
 const ACTION_LABELS = {
@@ -40,6 +40,12 @@ function differences(change) {
   return lines.length ? h("ul", { class: "differences" }, lines) : muted("Only the reason");
 }
 
+/** Shows what an entry is about. An override with no subject is of a shared limit. @param {Context} context @param {Change} change */
+function subjectOf(context, { subject, action }) {
+  if (action.startsWith("policy")) return muted("Policy");
+  return !subject && action.startsWith("override") ? allClients() : subjectLink(context, subject);
+}
+
 /** @param {Context} context @param {Change[]} changes @param {{ showsSubject: boolean }} options */
 export function auditTable(context, changes, { showsSubject }) {
   return table(changes, ({ at, subject }) => [at, subject], [
@@ -48,7 +54,7 @@ export function auditTable(context, changes, { showsSubject }) {
       kind: "tight",
       cell: ({ at, who }) => withDetail(h("time", { datetime: at, title: fullTime(at) }, dayAndClock(at)), `by ${who}`),
     },
-    showsSubject && { title: "Subject", cell: ({ subject, action }) => (action.startsWith("policy") ? muted("Policy") : subjectLink(context, subject)) },
+    showsSubject && { title: "Subject", cell: (change) => subjectOf(context, change) },
     { title: "Action", cell: ({ action, reason }) => withDetail(ACTION_LABELS[action] ?? capitalised(action), reason) },
     { title: "Change", cell: differences },
   ]);

@@ -4,7 +4,7 @@
 /** @import { Client, Context, UsageHistory } from "../../types.js" */
 
 import { h } from "../dom.js";
-import { amountFormat } from "../format.js";
+import { amountFormat, regionsNamed } from "../format.js";
 import { chart, legend } from "./chart.js";
 import { card, emptyLine } from "./common.js";
 import { select, withValue } from "./fields.js";
@@ -18,7 +18,7 @@ const DAY_SECONDS = 86_400;
  */
 export async function dailyUsageCard({ api, domain, status, query, updateQuery }, client) {
   if (!domain.keeps_history || !client.is_tenant) return null;
-  const usage = status.store_up ? await api.usage({ tenant: client.client, by: "day" }).catch(() => null) : null;
+  const usage = status.store_up ? await api.usage({ tenant: client.client, by: "day", partial: "true" }).catch(() => null) : null;
   if (!usage) return card({ title: TITLE }, emptyLine("Its history cannot be read now."));
 
   const choices = usage.columns.filter(({ name }) => name !== "refusals");
@@ -33,7 +33,8 @@ export async function dailyUsageCard({ api, domain, status, query, updateQuery }
 
   const format = amountFormat(chosen);
   const total = series[0].values.reduce((sum, value) => sum + value, 0);
-  const about = `${format(total)}${chosen.symbol ? "" : ` ${chosen.name}`} in ${dates.length} days, by the calendar of ${usage.timezone}`;
+  const lacking = usage.missing_regions.length ? `, without ${regionsNamed(usage.missing_regions)}` : "";
+  const about = `${format(total)}${chosen.symbol ? "" : ` ${chosen.name}`} in ${dates.length} days, by the calendar of ${usage.timezone}${lacking}`;
   const picker = choices.length > 1 &&
     h("label", { class: "inline-field" }, "Show",
       select("measure", choices.map(({ name }) => name), chosen.name, { onchange: withValue((measure) => updateQuery({ measure })) }));

@@ -7,7 +7,7 @@ import { actionButton } from "../actions/dialog.js";
 import { endOverride, unblock } from "../actions/limits.js";
 import { dayAndClock, groupDigits, timeLeft } from "../format.js";
 import { apiText, code, muted, table, withDetail } from "./common.js";
-import { subjectLink, whereText } from "./names.js";
+import { allClients, subjectLink, whereText } from "./names.js";
 
 /** @type {Column<Block | Override>[]} */
 const END_AND_REASON = [
@@ -36,7 +36,7 @@ export function blocksTable(context, blocks) {
 /** @param {Context} context @param {Override[]} overrides @param {{ showsTenant: boolean }} options */
 export function overridesTable(context, overrides, { showsTenant }) {
   return table(overrides, ({ subject, limit, where, self_service: isSelfService, until }) => [subject, limit, where, isSelfService, until], [
-    showsTenant && { title: "Tenant", cell: ({ subject }) => subjectLink(context, subject) },
+    showsTenant && { title: "Tenant", cell: ({ subject, shared }) => (shared ? allClients() : subjectLink(context, subject)) },
     { title: "Limit", cell: ({ limit, where, self_service: isSelfService }) => withDetail(withDetail(code(limit), where && whereText(where)), isSelfService && "Self-service") },
     { title: "Size", cell: (override) => withDetail(groupDigits(override.value), noEffect(override) || (override.is_covered && "After the temporary one")) },
     ...END_AND_REASON,
@@ -45,7 +45,7 @@ export function overridesTable(context, overrides, { showsTenant }) {
       kind: "actions",
       // The API ends the override on top first, so one beneath it cannot be ended yet.
       cell: (override) => !override.is_covered && actionButton(context, "End", () => endOverride(context, override),
-        { variant: "quiet", ariaLabel: `End override of ${override.limit}${override.where ? ` where ${override.where}` : ""} for ${override.subject}` }),
+        { variant: "quiet", ariaLabel: `End override of ${override.limit}${override.where ? ` where ${override.where}` : ""} for ${override.shared ? "all clients" : override.subject}` }),
     },
   ]);
 }

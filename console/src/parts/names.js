@@ -41,6 +41,9 @@ export function subjectLink({ domain, link }, subject) {
   return h("a", { class: "subject", href, title: subject }, subjectText(subject));
 }
 
+/** Stands in the place of a subject for an override of a shared limit. */
+export const allClients = () => muted("All clients (shared)");
+
 /** @param {string | null} tier */
 export const tierBadge = (tier) => (tier ? badge(tier) : muted("No tier"));
 

@@ -42,6 +42,7 @@ function limitRow(context, client, limit) {
       originBadge(from),
       shadow && badge("In shadow"),
       soft && badge("Soft"),
+      shrunkBadge(usage),
       usedUpBadge(client, limit, usage),
       limit.is_balance && client.is_tenant && isReal(client) && h("div", { class: "tools" },
         actionButton(context, "Add credit", () => addCredit(context, client, limit), { variant: "quiet", ariaLabel: `Add credit to ${name}` })),
@@ -63,6 +64,9 @@ const canChange = (client, limit) => limit.can_reset && isReal(client);
 const usedUpBadge = (client, { shadow }, usage) =>
   usage?.exceeded && !shadow && badge(usage.in_cooldown ? "In a cooldown" : "Used up", client.preview_tier ? "neutral" : "bad");
 
+/** @param {Usage | null} usage */
+const shrunkBadge = (usage) => usage?.shrunk_to && badge(`Shrunk to ${groupDigits(usage.shrunk_to)}`, "warning");
+
 /** Lists the fullest values of a limit that has `per`. @param {Context} context @param {Client} client @param {Limit} limit */
 function valueList(context, client, limit) {
   const { name, values, total_values: total } = limit;
@@ -82,6 +86,7 @@ function valueRow(context, client, limit, value) {
     h("div", { class: "limit-heading" },
       where ? whereText(where) : muted(`Calls with no ${limit.per.join(" or ")}`),
       from !== limit.from && originBadge(from),
+      shrunkBadge(usage),
       usedUpBadge(client, limit, usage),
       where && client.is_tenant && canChange(client, limit) && h("div", { class: "tools" },
         actionButton(context, "Override", () => overrideLimit(context, client, limit, where), { variant: "quiet", ariaLabel: `Override ${limit.name} where ${where}` }))),
