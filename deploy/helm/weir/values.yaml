@@ -19,10 +19,19 @@ redis:
   # Required: one Redis, nodes of a Cluster, or Sentinels, as redis://HOST:PORT.
   urls: []
 
+# To share limits with other regions, name this one, such as eu. Each region has its own Redis.
+region: ""
+# The other regions, each with the URLs of its Redis: { us: [rediss://redis.us.internal:6379] }
+# This region's own entry is ignored, so all regions can have the same list. A peer's Redis gets the
+# login of secrets.redisAuth. If one needs another login, give all peers in secrets.peers instead.
+peers: {}
+
 # The names of Secrets that you have made, so that none passes through Helm.
 secrets:
   # Key `auth`: Redis's [USER:]PASSWORD.
   redisAuth: ""
+  # Key `peers`: in place of `peers`, the list NAME=URL[,URL],NAME=URL, where a URL may hold a login.
+  peers: ""
   # Key `tokens`: a line each of NAME, a role such as full, and the token. Without it the admin API and
   # the console are off.
   adminTokens: ""

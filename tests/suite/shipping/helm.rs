@@ -130,6 +130,12 @@ fn the_chart_lints_has_our_version_and_names_each_mistake_in_its_values() {
     assert!(["image.repository", "redis.urls", "policy.text"].iter().all(|it| said.contains(it)));
     for (setting, cause) in [
         ("redis.urls={redis://:hush@redis}", "secrets.redisAuth"),
+        ("region=eu,peers.us={redis://a,redis://:hush@b}", "name it in secrets.peers"),
+        ("region=eu,peers.us={redis://us},secrets.peers=p", "in one place"),
+        ("peers.us={redis://us}", "set region"),
+        ("secrets.peers=p", "set region"),
+        ("region=eu west", "region"),
+        ("region=eu,peers.us=redis://:hush@us", "array"),
         ("policy.text=domain: api", "give one policy"),
         ("policy.files.a=domain: api", "give one policy"),
         ("secrets.clientCa=ca", "set secrets.tls"),
@@ -187,6 +193,16 @@ fn by_default_only_named_peers_get_in_and_with_none_nobody_does() {
     assert_eq!(items(&closed.spec("NetworkPolicy")["ingress"]).count(), 0);
 }
 
+#[test]
+fn the_peers_become_one_variable_and_by_default_there_is_none() {
+    let release = Release::with(&["region=eu,peers.us={redis://a,redis://b},peers.ap={redis://c}"]);
+    let peers = named(&release.container()["env"], &"WEIR_PEER".into());
+    assert_eq!(peers["value"], "ap=redis://c,us=redis://a,redis://b");
+
+    let alone = Release::with(&[]).container()["env"].to_string();
+    assert!(!alone.contains("WEIR_REGION") && !alone.contains("WEIR_PEER"), "{alone}");
+}
+
 #[tokio::test]
 async fn a_pod_follows_its_config_map_outlives_redis_and_serves_while_it_drains() {
     let redis = RedisServer::start().await;
@@ -223,8 +239,11 @@ async fn a_pod_follows_its_config_map_outlives_redis_and_serves_while_it_drains(
 #[tokio::test]
 async fn a_pod_takes_each_of_its_secrets() {
     let redis = RedisServer::start_on(free_port(), &["--requirepass", "for-redis"]).await;
+    let peer = RedisServer::start_on(free_port(), &["--requirepass", "for-peer"]).await;
+    let peers = format!("eu={},us={}", redis.url(), peer.url().replace("//", "//:for-peer@"));
     let names = "secrets.redisAuth=r,secrets.adminTokens=a,secrets.callerToken=c,\
-                 secrets.tls=t,secrets.clientCa=ca,secrets.webhook=w,logRefusals=20";
+                 secrets.tls=t,secrets.clientCa=ca,secrets.webhook=w,logRefusals=20,\
+                 region=eu,secrets.peers=p";
     let release = Release::with(&[&on_loopback(&redis), &policy(5), names]);
     let (ours, theirs) = (Authority::new(), Authority::new());
     let ([cert, key], [callers_cert, callers_key]) =
@@ -232,6 +251,7 @@ async fn a_pod_takes_each_of_its_secrets() {
     let _pod = release
         .start(&[
             ("r", "auth", "for-redis".into()),
+            ("p", "peers", peers),
             ("a", "tokens", "ops full for-administrators".into()),
             ("c", "token", "for-callers".into()),
             ("t", "tls.crt", read(cert)),
@@ -244,6 +264,10 @@ async fn a_pod_takes_each_of_its_secrets() {
 
     let [http, admin] = ["http", "admin"].map(|port| release.address(&port.into()));
     assert!(get(&format!("http://{admin}/metrics")).await.body.contains("weir_webhooks_total"));
+    let metrics = async || get(&format!("http://{admin}/metrics")).await.body;
+    let has_peer = async || metrics().await.contains(r#"weir_region_up{peer="us"}"#);
+    eventually("the pod knows its peer", has_peer).await;
+    assert!(!metrics().await.contains(r#"peer="eu""#));
     run(shell("weir audit")
         .envs([("WEIR_ADMIN", &*admin), ("WEIR_ADMIN_TOKEN", "for-administrators")]));
     let call = |proof: &str| {

@@ -43,6 +43,15 @@ webhook: { name: {{ quote . }}, keys: { WEIR_WEBHOOK_SECRET_FILE: secret } }
 {{- end }}
 {{- end -}}
 
+{{/* The peers, as WEIR_PEER takes them. */}}
+{{- define "weir.peers" -}}
+{{- $peers := list }}
+{{- range $name, $urls := .Values.peers }}
+{{- $peers = append $peers (printf "%s=%s" $name (join "," $urls)) }}
+{{- end }}
+{{- join "," $peers }}
+{{- end -}}
+
 {{/* Names every mistake in the values at once. */}}
 {{- define "weir.check" -}}
 {{- $mistakes := list }}
@@ -54,6 +63,15 @@ webhook: { name: {{ quote . }}, keys: { WEIR_WEBHOOK_SECRET_FILE: secret } }
 {{- end }}
 {{- if regexMatch "://[^,]*@" (join "," .Values.redis.urls) }}
 {{- $mistakes = append $mistakes "move the login from redis.urls to a Secret, and name it in secrets.redisAuth" }}
+{{- end }}
+{{- if regexMatch "://[^,]*@" (include "weir.peers" .) }}
+{{- $mistakes = append $mistakes "a URL under peers has a login; move all peers to a Secret, and name it in secrets.peers" }}
+{{- end }}
+{{- if and .Values.peers .Values.secrets.peers }}
+{{- $mistakes = append $mistakes "give all peers in one place: peers or secrets.peers" }}
+{{- end }}
+{{- if and (or .Values.peers .Values.secrets.peers) (not .Values.region) }}
+{{- $mistakes = append $mistakes "set region to the name by which the peers know this one" }}
 {{- end }}
 {{- if ne 1 (list .Values.policy.text .Values.policy.files .Values.policy.configMap | compact | len) }}
 {{- $mistakes = append $mistakes "give one policy: --set-file policy.text=weir.yaml, policy.files or policy.configMap" }}

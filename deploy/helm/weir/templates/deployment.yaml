@@ -37,6 +37,15 @@ spec:
             - { name: WEIR_POLICY, value: /etc/weir }
             - { name: WEIR_DATA, value: /var/lib/weir }
             - { name: WEIR_REDIS, value: {{ join "," .Values.redis.urls | quote }} }
+            {{- with .Values.region }}
+            - { name: WEIR_REGION, value: {{ quote . }} }
+            {{- end }}
+            {{- with include "weir.peers" . }}
+            - { name: WEIR_PEER, value: {{ quote . }} }
+            {{- end }}
+            {{- with .Values.secrets.peers }}
+            - { name: WEIR_PEER, valueFrom: { secretKeyRef: { name: {{ quote . }}, key: peers } } }
+            {{- end }}
             - { name: WEIR_LOG_FORMAT, value: {{ quote .Values.logFormat }} }
             - { name: WEIR_DRAIN_TIMEOUT, value: {{ .Values.drain.timeoutSeconds }}s }
             {{- with .Values.drain.delaySeconds }}
