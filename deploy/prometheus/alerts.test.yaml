@@ -185,6 +185,87 @@ tests:
               summary: Weir is turning calls away for overload.
               runbook: docs/guides/alerts.md#weiroverloaded
 
+  - name: a region that is cut off or never heard alerts, but not a short cut or one replica's trouble
+    interval: 1m
+    input_series:
+      - { series: 'weir_region_up{peer="cut"}', values: 1x4 0x10 }
+      - { series: 'weir_region_up{peer="new"}', values: 0x15 }
+      - { series: 'weir_region_up{peer="brief"}', values: 1x6 0 0 1x6 }
+      - { series: 'weir_region_up{peer="heard", instance="a"}', values: 0x15 }
+      - { series: 'weir_region_up{peer="heard", instance="b"}', values: 1x15 }
+    alert_rule_test:
+      - alertname: WeirRegionCutOff
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: { severity: critical, peer: cut }
+            exp_annotations: { summary: No replica hears region cut., runbook: docs/guides/alerts.md#weirregioncutoff }
+          - exp_labels: { severity: critical, peer: new }
+            exp_annotations: { summary: No replica hears region new., runbook: docs/guides/alerts.md#weirregioncutoff }
+
+  - name: a lasting lag alerts, but not that of a region which is or was cut off
+    interval: 1m
+    input_series:
+      - { series: 'weir_region_lag_seconds{peer="slow"}', values: 1.5x20 }
+      - { series: 'weir_region_up{peer="slow"}', values: 1x20 }
+      - { series: 'weir_region_lag_seconds{peer="far"}', values: 0.2x20 }
+      - { series: 'weir_region_up{peer="far"}', values: 1x20 }
+      - { series: 'weir_region_lag_seconds{peer="cut"}', values: 0+60x20 }
+      - { series: 'weir_region_up{peer="cut"}', values: 1 0x19 }
+      - { series: 'weir_region_lag_seconds{peer="back"}', values: 0+60x10 0.1x9 }
+      - { series: 'weir_region_up{peer="back"}', values: 1 0x9 1x9 }
+    alert_rule_test:
+      - { alertname: WeirRegionLagging, eval_time: 9m }
+      - alertname: WeirRegionLagging
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: { severity: warning, peer: slow }
+            exp_annotations:
+              summary: The charges of region slow come 1.5 s late on average.
+              runbook: docs/guides/alerts.md#weirregionlagging
+
+  - name: a backlog alerts when it lasts, and lost charges at once
+    interval: 1m
+    input_series:
+      - { series: 'weir_region_backlog_seconds{peer="us"}', values: 0+60x20 }
+      - { series: 'weir_region_backlog_seconds{peer="ap"}', values: 0x3 60 120 0x14 }
+      - { series: 'weir_region_lost_total{peer="us"}', values: 0x4 7x15 }
+      - { series: 'weir_region_lost_total{peer="ap"}', values: 0x20 }
+    alert_rule_test:
+      - alertname: WeirRegionBacklog
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, peer: us }
+            exp_annotations:
+              summary: Charges have waited 300 s for region us to read them.
+              runbook: docs/guides/alerts.md#weirregionbacklog
+      - alertname: WeirRegionChargesLost
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, peer: us }
+            exp_annotations:
+              summary: Replicas have dropped charges that region us never got.
+              runbook: docs/guides/alerts.md#weirregionchargeslost
+      - { alertname: WeirRegionChargesLost, eval_time: 20m }
+
+  - name: a pool that stays shrunk alerts, but not one that has recovered or was made smaller by hand
+    interval: 1m
+    input_series:
+      - { series: 'weir_pool_size{domain="api", limit="stuck"}', values: 1000 400x19 }
+      - { series: 'weir_pool_full_size{domain="api", limit="stuck"}', values: 1000x20 }
+      - { series: 'weir_pool_size{domain="api", limit="recovered"}', values: 400x9 1000 400x9 }
+      - { series: 'weir_pool_full_size{domain="api", limit="recovered"}', values: 1000x20 }
+      - { series: 'weir_pool_size{domain="api", limit="overridden"}', values: 1000 400x19 }
+      - { series: 'weir_pool_full_size{domain="api", limit="overridden"}', values: 1000 400x19 }
+    alert_rule_test:
+      - { alertname: WeirPoolShrunk, eval_time: 15m }
+      - alertname: WeirPoolShrunk
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: warning, domain: api, limit: stuck }
+            exp_annotations:
+              summary: Pool stuck of domain api is at 40% of its full size.
+              runbook: docs/guides/alerts.md#weirpoolshrunk
+
   - name: the loss of the last replica alerts
     interval: 1m
     input_series:

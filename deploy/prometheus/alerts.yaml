@@ -99,6 +99,51 @@ groups:
           summary: Weir is turning calls away for overload.
           runbook: docs/guides/alerts.md#weiroverloaded
 
+      # This also fires for a region that has never been heard.
+      - alert: WeirRegionCutOff
+        expr: max by (namespace, job, peer) (weir_region_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica hears region {{ $labels.peer }}.
+          runbook: docs/guides/alerts.md#weirregioncutoff
+
+      # The average also catches a link that comes and goes. `for` is longer than its window, so
+      # that one cut does not fire this once it is over.
+      - alert: WeirRegionLagging
+        expr: |
+          max by (namespace, job, peer) (avg_over_time(weir_region_lag_seconds[5m])) > 1
+          unless max by (namespace, job, peer) (max_over_time(weir_region_up[2m])) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The charges of region {{ $labels.peer }} come {{ printf "%.1f" $value }} s late on average.
+          runbook: docs/guides/alerts.md#weirregionlagging
+
+      - alert: WeirRegionBacklog
+        expr: max by (namespace, job, peer) (weir_region_backlog_seconds) > 60
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Charges have waited {{ printf "%.0f" $value }} s for region {{ $labels.peer }} to read them.
+          runbook: docs/guides/alerts.md#weirregionbacklog
+
+      - alert: WeirRegionChargesLost
+        expr: sum by (namespace, job, peer) (increase(weir_region_lost_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Replicas have dropped charges that region {{ $labels.peer }} never got.
+          runbook: docs/guides/alerts.md#weirregionchargeslost
+
+      # A replica that cannot reach Redis keeps its last reading, so the largest is taken.
+      - alert: WeirPoolShrunk
+        expr: max by (namespace, job, domain, limit) (weir_pool_size / weir_pool_full_size) < 0.9
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Pool {{ $labels.limit }} of domain {{ $labels.domain }} is at {{ humanizePercentage $value }} of its full size.
+          runbook: docs/guides/alerts.md#weirpoolshrunk
+
       # Every replica has this series, whatever its job is called.
       - alert: WeirAbsent
         expr: absent(weir_policy_load_ok)

@@ -16,6 +16,7 @@ use weir::proto::envoy::RateLimitRequest;
 use super::{document, free_address, items, text};
 use crate::support::{
     calls::{Service, request},
+    eventually,
     process::Process,
     prometheus::{Prometheus, escaped},
     redis::RedisServer,
@@ -35,12 +36,17 @@ tenants: { acme: { tier: pro } }
 domain: edge
 descriptors: [{ key: user, rate_limit: { unit: year, requests_per_unit: 10 } }]
 ";
+const REGIONAL_POLICY: &str = "
+limits: { hour: 1000000/hour }
+shared: { backend: { rate: 1000/s, adapt: { errors: 5%, floor: 20% } } }
+";
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The dashboard as someone has set it.
 #[derive(Clone)]
 struct View<'a> {
     prometheus: &'a Prometheus,
+    job: &'a str,
     domain: &'a str,
     /// Both the time range and a bar's width.
     window: String,
@@ -49,7 +55,7 @@ struct View<'a> {
 
 impl View<'_> {
     fn filled_in(&self, query: &Value) -> String {
-        let query = text(query).replace("$job", "weir").replace("$domain", self.domain);
+        let query = text(query).replace("$job", self.job).replace("$domain", self.domain);
         let windows = ["$__range", "$__interval", "$__rate_interval"];
         windows.iter().fold(query, |query, variable| query.replace(variable, &self.window))
     }
@@ -104,13 +110,19 @@ fn about(value: f64) -> RangeInclusive<f64> {
     value..=value * 2.0
 }
 
-fn scrape(replicas: &[Weir]) -> (Process, Prometheus) {
+/// Of `region`, which is a job of its own, only the metrics of regions and pools are kept.
+fn scrape(replicas: &[Weir], region: &Weir) -> (Process, Prometheus) {
     let (folder, address) = (tempfile::tempdir().unwrap(), free_address());
     let targets = replicas.iter().map(|weir| &weir.admin).collect_vec();
     let job =
         format!("job_name: weir, scrape_interval: 1s, static_configs: [targets: {targets:?}]");
-    fs::write(folder.path().join("prometheus.yml"), format!("scrape_configs: [{{ {job} }}]"))
-        .unwrap();
+    let regional_job = format!(
+        "job_name: eu, scrape_interval: 1s, static_configs: [targets: [{:?}]], metric_relabel_configs: \
+         [{{ action: keep, source_labels: [__name__], regex: 'weir_(region|pool)_.*' }}]",
+        region.admin
+    );
+    let config = format!("scrape_configs: [{{ {job} }}, {{ {regional_job} }}]");
+    fs::write(folder.path().join("prometheus.yml"), config).unwrap();
     let mut command = Command::new("prometheus");
     command.args(["--config.file=prometheus.yml", "--storage.tsdb.path=data"]);
     command.args(["--web.listen-address", &address]);
@@ -132,14 +144,52 @@ async fn store_errors(replicas: &[Weir; 2]) -> f64 {
     lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
+/// Starts the regions eu and us, each with its Redis.
+async fn two_regions() -> [(Weir, RedisServer); 2] {
+    let (eu_redis, us_redis) = tokio::join!(RedisServer::start(), RedisServer::start());
+    let peers = format!("eu={},us={}", eu_redis.url(), us_redis.url());
+    let start = async |name, redis: RedisServer| {
+        let flags =
+            ["--redis", &redis.url(), "--redis-timeout", "20s", "--region", name, "--peer", &peers];
+        (Weir::start(REGIONAL_POLICY, &flags).await, redis)
+    };
+    let (eu, us) = tokio::join!(start("eu", eu_redis), start("us", us_redis));
+    [eu, us]
+}
+
+/// Reports errors until the pool has shrunk to its floor.
+async fn shrink_the_pool(weir: &Weir) {
+    eventually("the pool has shrunk", async || {
+        for lease in std::iter::repeat_with(|| fastrand::u64(..)).take(10) {
+            weir.passes(&format!("tenant=a lease={lease}"), 1).await;
+            weir.passes(&format!("tenant=a release={lease} status=503"), 1).await;
+        }
+        weir.api("GET pools", "").await.unwrap().json()[0]["size"] == 200
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     let redis = RedisServer::start().await;
     let flags = ["--redis", &redis.url(), "--redis-timeout", "20s"];
     let replicas = [Weir::start(POLICY, &flags).await, Weir::start(POLICY, &flags).await];
     let [one, other] = &replicas;
-    let (_process, prometheus) = scrape(&replicas);
+    let [(eu, _eu_redis), us] = two_regions().await;
+    let (_process, prometheus) = scrape(&replicas, &eu);
     prometheus.until("sum(weir_store_up) == 2 and min(weir_replicas) == 2").await;
+    let of_eu = |window: &str| View {
+        prometheus: &prometheus,
+        job: "eu",
+        domain: ".*",
+        window: window.into(),
+        at: SystemTime::now(),
+    };
+    let is_heard = async || of_eu("2s").panel("Regions heard").await.get("us") == Some(&1.0);
+    eventually("us is shown as heard", is_heard).await;
+    shrink_the_pool(&eu).await;
+    drop(us);
+    assert_eq!(eu.passes("tenant=b", 1).await, 1);
 
     assert_eq!(
         one.passes("tenant=scraper", 40).await + other.passes("tenant=scraper", 30).await,
@@ -153,8 +203,13 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     }
     more_scrapes(&prometheus, 2).await;
 
-    let all =
-        View { prometheus: &prometheus, domain: ".*", window: "1h".into(), at: SystemTime::now() };
+    let all = View {
+        prometheus: &prometheus,
+        job: "weir",
+        domain: ".*",
+        window: "1h".into(),
+        at: SystemTime::now(),
+    };
     assert_eq!(all.choices("job").await, json!(["weir"]));
     assert_eq!(all.choices("domain").await, json!(["api", "edge"]));
     let api = View { domain: "api", ..all.clone() };
@@ -226,6 +281,18 @@ async fn every_query_shows_what_happened_and_a_first_burst_shows_whole() {
     let trouble = [("degraded", about(3.0)), ("shed", exactly(0)), ("store errors", errors)];
     checked.push(outage.shows("Replicas", &replica_lines(0, 1)).await);
     checked.push(outage.shows("Calls in trouble", &trouble).await);
+
+    prometheus.until("weir_region_backlog_bytes > 0 and weir_region_up == 0").await;
+    let cut_off = of_eu("1h");
+    let pool = [("api backend", exactly(200)), ("api backend in full", exactly(1000))];
+    let charges = [("us held", exactly(0)), ("us lost", exactly(0))];
+    checked.extend([
+        cut_off.shows("Pool size", &pool).await,
+        cut_off.shows("Regions heard", &[("us", exactly(0))]).await,
+        cut_off.shows("Lag", &[("us", 2.0..=600.0)]).await,
+        cut_off.shows("Backlog", &[("us", 2.0..=600.0), ("us size", 1.0..=1e6)]).await,
+        cut_off.shows("Charges held or lost", &charges).await,
+    ]);
 
     let titles = panels().into_iter().map(|panel| text(&panel["title"]).to_owned());
     assert_eq!(titles.sorted().collect_vec(), checked.into_iter().sorted().collect_vec());
