@@ -56,7 +56,7 @@ fn describe() {
     describe_counter!("weir_policy_reloads_total", "Tries to reload the policy, by their result.");
     describe_counter!(
         "weir_lease_missing_total",
-        "Requests without the lease that a concurrent limit or one with count needs."
+        "Requests without the lease that a limit with concurrent, count or adapt needs."
     );
     describe_counter!("weir_unknown_meter_total", "Amounts of a meter that the policy lacks.");
     describe_counter!("weir_unknown_endpoint_total", "Calls that name an unknown endpoint.");
@@ -79,6 +79,14 @@ fn describe() {
     describe_gauge!("weir_history_waiting_bytes", "Usage history that waits for the store.");
     describe_gauge!("weir_debts", "Charges made without Redis that wait to be written to it.");
     describe_gauge!("weir_replicas", "Replicas that divide each limit while Redis is away.");
+    describe_gauge!("weir_region_up", "1 while another region is heard.");
+    describe_gauge!("weir_region_lag_seconds", "How late another region's charges come here.");
+    describe_gauge!("weir_region_backlog_seconds", "How long charges have waited for a region.");
+    describe_gauge!("weir_region_backlog_bytes", "Charges in Redis for a region that is behind.");
+    describe_gauge!("weir_region_debts", "Charges for a region that wait in this replica.");
+    describe_counter!("weir_region_lost_total", "Charges that a region will not get.");
+    describe_gauge!("weir_pool_size", "The size that a pool which adapts has now.");
+    describe_gauge!("weir_pool_full_size", "Its size while its backend is well.");
     describe_gauge!("weir_held_calls", "Paced calls that are waiting for their turn.");
     describe_gauge!(
         "weir_counters_saved",

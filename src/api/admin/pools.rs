@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::Json;
+use foldhash::HashMap;
 use serde_json::{Value, json};
 
 use super::{
@@ -13,6 +14,7 @@ use crate::{
     decision::{Attributes, PoolState},
     directory::PinnedTenant,
     policy::{Domain, Rule, SizeSource},
+    storage::StoreError,
     telemetry::label,
 };
 
@@ -46,31 +48,45 @@ pub async fn list(request: AdminRequest) -> Result<Json<Vec<Value>>, ApiError> {
     Ok(Json(pools.iter().map(describe).collect()))
 }
 
-/// Keeps the gauges of the pools that adapt up to date, whether or not calls come.
+/// The names of a pool's domain and limit.
+type PoolName = (Arc<str>, Arc<str>);
+
+/// Keeps the gauges of the pools that adapt up to date, whether or not calls come. While the store
+/// is away, they keep their last values.
 pub async fn keep_measuring(admin: Arc<Admin>) {
+    let mut shown = HashMap::<PoolName, [u64; 2]>::default();
     loop {
-        let active = admin.active.load_full();
-        let domains: Vec<&Domain> = active.policy.native_domains().collect();
-        for domain in domains {
-            if admin.backend.is_reachable() && domain.shared.rules().iter().any(adapts) {
-                measure(&admin, domain).await;
+        if admin.backend.is_reachable()
+            && let Ok(sizes) = measure(&admin).await
+        {
+            // A gauge cannot be removed, so those of a pool that has gone are set to 0.
+            shown.values_mut().for_each(|sizes| *sizes = [0, 0]);
+            shown.extend(sizes);
+            for ((domain, limit), [size, full_size]) in &shown {
+                let labels = [("domain", label(domain)), ("limit", label(limit))];
+                metrics::gauge!("weir_pool_size", &labels).set(*size as f64);
+                metrics::gauge!("weir_pool_full_size", &labels).set(*full_size as f64);
             }
         }
         tokio::time::sleep(MEASURE_EVERY).await;
     }
 }
 
-fn adapts(rule: &Rule) -> bool {
-    rule.options.adapt.is_some()
-}
-
-async fn measure(admin: &Admin, domain: &Domain) {
+/// Reads the present size and the full size of each pool that adapts.
+async fn measure(admin: &Admin) -> Result<Vec<(PoolName, [u64; 2])>, StoreError> {
+    let adapts = |rule: &Rule| rule.options.adapt.is_some();
     let (attributes, pinned) = (Attributes::default(), PinnedTenant::default());
-    // While the store is away, the gauges keep their last values.
-    let pools = admin.limiter.pools(domain, (&attributes, &pinned), adapts).await;
-    for state in pools.into_iter().flatten().filter_map(|pool| pool.state) {
-        let labels = [("domain", label(&domain.name)), ("limit", label(&state.rule.name))];
-        metrics::gauge!("weir_pool_size", &labels).set(state.present_count() as f64);
-        metrics::gauge!("weir_pool_full_size", &labels).set(state.rule.limit.rate.count as f64);
+    let (active, mut sizes) = (admin.active.load_full(), Vec::new());
+    let domains: Vec<&Domain> = active.policy.native_domains().collect();
+    for domain in domains {
+        if !domain.shared.rules().iter().any(adapts) {
+            continue;
+        }
+        let pools = admin.limiter.pools(domain, (&attributes, &pinned), adapts).await?;
+        sizes.extend(pools.into_iter().filter_map(|pool| pool.state).map(|state| {
+            let name = (Arc::clone(&domain.name), Arc::clone(&state.rule.name));
+            (name, [state.present_count(), state.rule.limit.rate.count])
+        }));
     }
+    Ok(sizes)
 }

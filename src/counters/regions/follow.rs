@@ -45,7 +45,6 @@ impl Router {
 
     async fn follow_until_failure(&self, peer: &Peer) -> Result<Infallible, StoreError> {
         let mut stream = Stream::from_peer(self.redis(), peer);
-        stream.start().await?;
         let (mut count, mut caught_up_at) = (MIN_PAGE_ENTRIES, None);
         loop {
             let cursor = peer.progress.lock().cursor;

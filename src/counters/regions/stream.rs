@@ -80,6 +80,8 @@ pub struct Stream {
     key: String,
     from: String,
     to: String,
+    /// A read has shown that the expected region writes the stream.
+    is_checked: bool,
 }
 
 impl Stream {
@@ -96,7 +98,7 @@ impl Stream {
     fn new(redis: &Redis, from: &str, to: &str) -> Self {
         let connection = Regions::connection(redis);
         let key = connection.key(&format!(":to:{to}"));
-        Self { connection, key, from: from.into(), to: to.into() }
+        Self { connection, key, from: from.into(), to: to.into(), is_checked: false }
     }
 
     fn key(&self, ending: &str) -> String {
@@ -128,6 +130,10 @@ impl Stream {
     pub async fn start(&mut self) -> Result<StreamStart, StoreError> {
         let key = self.key("start");
         let (stored,): (Option<String>,) = self.connection.ask(pipe().get(key)).await?;
+        self.parse_start(stored)
+    }
+
+    fn parse_start(&self, stored: Option<String>) -> Result<StreamStart, StoreError> {
         let Self { from, to, .. } = self;
         let Some(stored) = stored else {
             let cause = format!("no replica on its Redis has `--peer {to}=…`");
@@ -178,17 +184,25 @@ impl Stream {
         done.map(drop).ok_or_else(|| StoreError::failed("an earlier try has come first"))
     }
 
-    /// Removes the entries up to `cursor`, and reads up to `count` of those after it.
+    /// Removes the entries up to `cursor`, and reads up to `count` of those after it. The first
+    /// read checks who writes the stream, and neither removes nor waits, so that a replica which
+    /// takes over hears the peer in one trip.
     pub async fn read(&mut self, cursor: StreamPosition, count: usize) -> Result<Page, StoreError> {
         let ((time, number), mut read) = (cursor, pipe());
-        read.cmd("XTRIM")
-            .arg(&self.key)
-            .arg("MINID")
-            .arg(format!("{time}-{}", number + 1))
-            .ignore();
-        read.cmd("XREAD").arg("COUNT").arg(count).arg("BLOCK").arg(READ_WAIT);
+        let first_kept = format!("{time}-{}", number + 1);
+        match self.is_checked {
+            true => read.cmd("XTRIM").arg(&self.key).arg("MINID").arg(first_kept),
+            false => read.get(self.key("start")),
+        };
+        read.cmd("XREAD").arg("COUNT").arg(count);
+        read.arg(self.is_checked.then_some(("BLOCK", READ_WAIT)));
         read.arg("STREAMS").arg(&self.key).arg(format!("{time}-{number}"));
-        let (streams,): (Option<Vec<(String, RawEntries)>>,) = self.connection.ask(&read).await?;
+        let (first_reply, streams): (_, Option<Vec<(String, RawEntries)>>) =
+            self.connection.ask(&read).await?;
+        if !self.is_checked {
+            self.parse_start(first_reply)?;
+            self.is_checked = true;
+        }
         let raw = streams.and_then(|mut streams| streams.pop()).unwrap_or_default().1;
         let entries = raw.iter().map(decode).collect::<Option<_>>().ok_or_else(|| {
             StoreError::failed("its charges are in a format that this version does not know")

@@ -135,4 +135,9 @@ async fn the_size_of_a_pool_shows_in_the_metrics_and_the_admin_api() {
     .await;
     let pool = weir.api("GET pools", "").await.unwrap().json()[0].take();
     assert_eq!((&pool["size"], &pool["full_size"]), (&200.into(), &1000.into()));
+
+    // A pool that no longer adapts must not go on looking shrunk.
+    weir.tell("override --shared pool unlimited");
+    let full_size = r#"weir_pool_full_size{domain="api",limit="pool"}"#;
+    eventually("its gauges are cleared", async || weir.metric(full_size).await == Some(0.0)).await;
 }

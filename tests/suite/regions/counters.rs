@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::future::join_all;
 use rustix::process::Signal;
 
-use super::{PATIENT, POLICY};
+use super::{PATIENT, POLICY, network};
 use crate::support::{
     calls::Service,
     eventually,
     fleet::until_charged,
     redis::{Cluster, RedisServer},
-    regions::{Network, until_all_hear, until_month_is},
+    regions::{until_all_hear, until_month_is},
     weir::{Weir, command},
 };
 
@@ -56,11 +56,11 @@ async fn charges_refunds_and_settlements_reach_a_redis_and_a_cluster() {
 
 #[tokio::test]
 async fn a_replica_that_is_killed_while_it_applies_charges_neither_loses_nor_repeats_any() {
-    let network = Network::start(2).await;
+    let network = network(2).await;
     network.set_delay([0, 1], 40);
     let mut replicas = network.one_replica_each(POLICY, &PATIENT).await;
     let (killed, is_done) = (replicas.pop().unwrap(), AtomicBool::new(false));
-    replicas.extend(network.replicas(1, 2, POLICY, &PATIENT).await.into_iter().take(1));
+    replicas.push(network.replica(1, POLICY, &PATIENT).await);
 
     let call = async |tenant: &str| {
         let mut admitted = 0;
@@ -86,10 +86,10 @@ async fn a_replica_that_is_killed_while_it_applies_charges_neither_loses_nor_rep
 
 #[tokio::test]
 async fn a_new_region_joins_with_all_that_was_counted_and_stored_before() {
-    let network = Network::start(2).await;
+    let network = network(2).await;
     let mut alone = Weir::start(POLICY, &["--redis", &network.servers[0].url(), PATIENT[0]]).await;
-    alone.tell("tenant add acme --tier pro");
-    alone.tell("credit acme credits 7");
+    alone.tell("tenant set acme --tier pro");
+    alone.tell("credit acme credits 7 --id first");
     assert_eq!(alone.passes("tenant=acme", 25).await, 25);
     alone.process.signal(Signal::TERM);
     alone.process.exit_status().await;
@@ -98,25 +98,22 @@ async fn a_new_region_joins_with_all_that_was_counted_and_stored_before() {
     until_month_is(&both, "acme", 25).await;
     assert_eq!(both[1].used("acme", "local").await.0, 0);
     eventually("the tenant is known", async || both[1].tell("tenant list").contains("pro")).await;
-    assert!(both[1].call("tenant=acme | meter=images #hits=7").await.allowed());
+    assert!(both[1].call("tenant=acme case=images | meter=images #hits=7").await.allowed());
     until_month_is(&both, "acme", 26).await;
     until_charged(&both, "acme", "credits", 7).await;
-    assert!(!both[0].call("tenant=acme | meter=images #hits=1").await.allowed());
+    assert!(!both[0].call("tenant=acme case=images | meter=images #hits=1").await.allowed());
 }
 
 #[tokio::test]
 async fn a_peer_that_is_not_set_up_in_turn_is_named_with_the_cause() {
-    let network = Network::start(2).await;
+    let network = network(2).await;
     let wrong_url = format!("--peer=asia={}", network.servers[1].url());
     let flags = [&wrong_url, PATIENT[0]];
-    let (eu, _us) = tokio::join!(
-        network.replicas(0, 1, POLICY, &flags),
-        network.replicas(1, 1, POLICY, &PATIENT)
-    );
-    let says_why =
-        async || eu[0].run("doctor").1.contains("its URL leads to the Redis of region us");
+    let (eu, _us) =
+        tokio::join!(network.replica(0, POLICY, &flags), network.replica(1, POLICY, &PATIENT));
+    let says_why = async || eu.run("doctor").1.contains("its URL leads to the Redis of region us");
     eventually("the doctor says why", says_why).await;
-    assert!(eu[0].call("tenant=a #hits=3000").await.allowed(), "it has no part in the limits");
+    assert!(eu.call("tenant=a #hits=3000").await.allowed(), "it has no part in the limits");
 }
 
 #[test]

@@ -2,25 +2,26 @@
 
 use futures_util::future::join_all;
 
-use super::{PATIENT, POLICY};
+use super::{PATIENT, POLICY, network};
 use crate::support::{
     calls::Service,
     eventually,
     receiver::WebhookReceiver,
-    regions::{Network, until_all_hear, until_month_is},
+    regions::{until_all_hear, until_month_is},
 };
 
 #[tokio::test]
 async fn each_side_keeps_to_its_share_and_all_agree_afterwards() {
-    let (network, receiver) = tokio::join!(Network::start(3), WebhookReceiver::start());
+    let (network, receiver) = tokio::join!(network(3), WebhookReceiver::start());
     let all = network.one_replica_each(POLICY, &[&PATIENT[..], &receiver.flags()].concat()).await;
     let [eu, us, asia] = [&all[0], &all[1], &all[2]];
-    eu.tell("tenant add acme --tier free");
+    eu.tell("tenant set acme --tier free");
     eventually("the tenant is known", async || asia.tell("tenant list").contains("acme")).await;
 
-    // All regions pass the threshold at once.
+    // All regions find a client past its threshold at once.
     join_all(all.iter().map(|weir| weir.call("tenant=early #hits=700"))).await;
     until_month_is(&all, "early", 2100).await;
+    join_all(all.iter().map(|weir| weir.call("tenant=early"))).await;
     receiver.until_it_has(1).await;
 
     network.set_cut_off(2, true);
@@ -40,9 +41,9 @@ async fn each_side_keeps_to_its_share_and_all_agree_afterwards() {
 
     // Both sides change the same tenant.
     eu.tell("tenant set acme --tier pro");
-    eu.tell("credit acme credits 5");
+    eu.tell("credit acme credits 5 --id in-eu");
     asia.tell("override acme month 77");
-    asia.tell("credit acme credits 4");
+    asia.tell("credit acme credits 4 --id in-asia");
 
     network.set_cut_off(2, false);
     until_all_hear(&all, 2).await;
@@ -54,8 +55,8 @@ async fn each_side_keeps_to_its_share_and_all_agree_afterwards() {
         })
         .await;
     }
-    assert!(!us.call("tenant=acme | meter=images #hits=10").await.allowed());
-    assert!(us.call("tenant=acme | meter=images #hits=9").await.allowed());
+    assert!(!us.call("tenant=acme case=images | meter=images #hits=10").await.allowed());
+    assert!(us.call("tenant=acme case=images | meter=images #hits=9").await.allowed());
 
     let posts = receiver.until_it_has(3).await;
     let mut clients: Vec<_> = posts.iter().map(|it| it.body["data"]["client"].as_str()).collect();

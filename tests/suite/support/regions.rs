@@ -1,18 +1,24 @@
 //! Several regions, each with a real Redis that the others reach through a proxy.
 
-use std::sync::{Arc, atomic::Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, atomic::Ordering::SeqCst};
 
 use futures_util::future::join_all;
+use itertools::Itertools;
+use tokio::runtime::{Builder, Runtime};
 
 use super::{
     eventually,
-    fleet::{fleet, until_charged},
+    fleet::until_charged,
     proxy::{self, Faults},
     redis::RedisServer,
     weir::Weir,
 };
 
 pub const NAMES: [&str; 3] = ["eu", "us", "asia"];
+
+/// The proxies have a thread of their own, so that they go on while a test waits for a command.
+static PROXIES: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
 /// The way from one region to another's Redis.
 struct Link {
@@ -33,7 +39,7 @@ impl Network {
         let servers = join_all((0..regions).map(|_| RedisServer::start())).await;
         let mut links = Vec::new();
         for (from, to) in itertools::iproduct!(0..regions, 0..regions).filter(|(a, b)| a != b) {
-            let (url, faults) = proxy::start(servers[to].port).await;
+            let (url, faults) = PROXIES.spawn(proxy::start(servers[to].port)).await.unwrap();
             links.push(Link { from, to, url, faults });
         }
         Self { servers, links }
@@ -54,35 +60,19 @@ impl Network {
         }
     }
 
-    /// Gives the flags of a region that names the first `regions` as its peers.
-    pub fn flags(&self, region: usize, regions: usize) -> Vec<String> {
-        let links = self.links.iter().filter(|link| link.from == region && link.to < regions);
-        let peers = links.map(|link| format!("--peer={}={}", NAMES[link.to], link.url));
+    /// Starts a replica in one region, with these further flags.
+    pub async fn replica(&self, region: usize, policy: &str, more: &[&str]) -> Weir {
+        let links = self.links.iter().filter(|link| link.from == region);
+        let peers = links.map(|link| format!("{}={}", NAMES[link.to], link.url)).join(",");
         let own = self.servers[region].url();
-        [format!("--region={}", NAMES[region]), format!("--redis={own}")]
-            .into_iter()
-            .chain(peers)
-            .collect()
-    }
-
-    /// Starts so many replicas in one region, with these further flags.
-    pub async fn replicas(
-        &self,
-        region: usize,
-        count: u8,
-        policy: &str,
-        more: &[&str],
-    ) -> Vec<Weir> {
-        let flags = self.flags(region, self.servers.len());
-        let flags: Vec<&str> = flags.iter().map(String::as_str).chain(more.to_vec()).collect();
-        fleet(count, policy, &flags).await
+        let flags = ["--region", NAMES[region], "--redis", &own, "--peer", &peers, "--workers=1"];
+        Weir::start(policy, &[&flags, more].concat()).await
     }
 
     /// Starts a replica in each region, and waits until all hear each other.
     pub async fn one_replica_each(&self, policy: &str, more: &[&str]) -> Vec<Weir> {
         let regions = 0..self.servers.len();
-        let fleets = join_all(regions.map(|region| self.replicas(region, 1, policy, more))).await;
-        let replicas: Vec<Weir> = fleets.into_iter().flatten().collect();
+        let replicas = join_all(regions.map(|region| self.replica(region, policy, more))).await;
         until_all_hear(&replicas, self.servers.len() - 1).await;
         replicas
     }

@@ -43,8 +43,9 @@ local function expected_need(step, taken, refused, headroom)
   if counter.shape == quota then
     return (taken + refused) * (counter.ends - run.now) / limit.period
   end
-  -- In a window, room comes back only a period after a lower class has taken it.
-  return limit.kind == KIND.WINDOW and refused or min(refused, headroom)
+  -- In a window, room comes back only a period after a lower class has taken it. By then the memory
+  -- of what was refused for want of it has faded to about half.
+  return limit.kind == KIND.WINDOW and 2 * refused or min(refused, headroom)
 end
 
 -- Gives the step `in_class`, which is the pool as fair.lua is to divide it among one class: with a

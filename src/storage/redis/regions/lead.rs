@@ -18,8 +18,9 @@ use crate::{
 };
 
 const RENEW_EVERY: Duration = Duration::from_millis(200);
-/// Another replica takes over this long after the leader was killed.
-const LEAD_LENGTH: Millis = 800;
+/// Another replica takes over this long after the leader was killed. With two trips to a distant
+/// peer, that must be over before the peer counts as cut off.
+const LEAD_LENGTH: Millis = 600;
 /// A peer's progress is forgotten this long after the last replica has stopped naming it.
 const PROGRESS_LIFETIME: Millis = 400 * 86_400_000;
 
