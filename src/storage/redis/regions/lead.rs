@@ -54,8 +54,9 @@ impl Lead {
     async fn keep_up(&mut self) -> Infallible {
         let mut was_cut_off = false;
         loop {
-            // A replica that cannot reach the peer leaves it to one that can.
-            if self.renew(self.peer.redis.is_reachable()).await.is_err() {
+            // A replica that cannot reach the peer, or has yet to, leaves it to one that can.
+            let can_read = self.peer.redis.is_reachable() && self.peer.redis.has_answered();
+            if self.renew(can_read).await.is_err() {
                 self.peer.leads.send_replace(false);
             }
             was_cut_off = self.report(was_cut_off);
