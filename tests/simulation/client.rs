@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// What Envoy's 20 ms leave for a decision.
-const PATIENCE: Duration = Duration::from_millis(18);
+pub const PATIENCE: Duration = Duration::from_millis(18);
 const ACCOUNTS: &str = "
   brief: 1000000000000/2s
   month: { quota: 1000000000000/month }
@@ -29,7 +29,7 @@ const ACCOUNTS: &str = "
   tokens: { quota: 1000000000000/month, meter: tokens }";
 const MOST_AT_ONCE: usize = 7;
 /// A write-back of fewer hits than this is not sent again when its fate is unknown.
-const MOST_IN_AN_UNCERTAIN_WRITE: u64 = 16;
+pub const MOST_IN_AN_UNCERTAIN_WRITE: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {

@@ -43,7 +43,7 @@ pub enum Fault {
     ReplicaRestart(usize),
 }
 
-fn millis(most: u64) -> Duration {
+pub fn millis(most: u64) -> Duration {
     Duration::from_millis(fastrand::u64(1..=most))
 }
 

@@ -1,8 +1,9 @@
 //! Runs the store logic of several real replicas on a paused clock, against a simulated Redis that
 //! is slow, frozen, cut off, restarted, emptied and failed over. Each seed makes one story, which is
-//! checked against the promises in docs/reference/reliability.md.
+//! checked against the promises in docs/reference/reliability.md. The stories of `regions` have
+//! several such fleets, which share their limits.
 //!
-//! `WEIR_SEEDS=17` repeats one story and prints it, and `WEIR_SEEDS=0..100000` runs a range.
+//! `WEIR_SEEDS=17` prints that seed's story of each kind, and `WEIR_SEEDS=0..100000` runs a range.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
@@ -12,6 +13,7 @@ mod fleet;
 mod model;
 mod network;
 mod redis;
+mod regions;
 #[path = "../suite/support/resp.rs"]
 mod resp;
 mod uncertain;
@@ -83,8 +85,8 @@ async fn story(is_verbose: bool, totals: &Totals) {
     totals.exact_stories.fetch_add((uncertain.count() == 0).into(), Relaxed);
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("WEIR_SEEDS") else { return USUAL_SEEDS };
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("WEIR_SEEDS") else { return usual };
     let number = |text: &str| text.parse::<u64>().expect("WEIR_SEEDS is a seed, or FIRST..END");
     match text.split_once("..") {
         Some((first, end)) => number(first)..number(end),
@@ -92,15 +94,16 @@ fn seeds() -> Range<u64> {
     }
 }
 
-#[test]
-fn the_promises_hold_in_every_story() {
-    let (seeds, totals, failed) = (seeds(), Totals::default(), Mutex::new(Vec::new()));
+/// Runs a story for each seed, and returns how many those were. A story is told whether it is the
+/// only one, and so should print itself.
+fn run_stories(usual_seeds: Range<u64>, story: impl AsyncFn(bool) + Sync) -> u64 {
+    let (seeds, failed) = (seeds(usual_seeds), Mutex::new(Vec::new()));
     let (count, next) = (seeds.end - seeds.start, AtomicU64::new(seeds.start));
     let run = |seed| {
         fastrand::seed(seed);
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        LocalSet::new().block_on(&runtime, story(count == 1, &totals));
+        LocalSet::new().block_on(&runtime, story(count == 1));
     };
     thread::scope(|scope| {
         for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
@@ -116,8 +119,15 @@ fn the_promises_hold_in_every_story() {
             });
         }
     });
-    println!("{count} stories: {totals:?}");
     assert_eq!(*failed.lock(), [0; 0], "repeat one of these seeds with WEIR_SEEDS=N");
+    count
+}
+
+#[test]
+fn the_promises_hold_in_every_story() {
+    let totals = Totals::default();
+    let count = run_stories(USUAL_SEEDS, async |is_verbose| story(is_verbose, &totals).await);
+    println!("{count} stories: {totals:?}");
     let [calls, degraded, refused, exact] =
         [totals.calls, totals.degraded, totals.refused, totals.exact_stories]
             .map(|it| it.into_inner());
