@@ -1,5 +1,7 @@
 //! Copies what a peer had counted before it began to send its charges to this region, so that a
-//! region can join a running system. It is a restore that reads from the peer in place of a file.
+//! region can join a running system, or recover after its Redis has lost data.
+//!
+//! It is a restore that reads from the peer in place of a file.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -17,7 +19,7 @@ use crate::{
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 impl StoreParts {
-    /// Joins each peer once, when this replica has the lead. `regional` gives the counters of which
+    /// Joins each peer that needs it, when this replica has the lead. `regional` gives the counters of which
     /// each region has its own.
     pub async fn join_peers(&self, regional: impl Fn() -> Vec<CounterId>) -> Infallible {
         if let Backend::Redis(counters) = &self.backend {
@@ -36,17 +38,19 @@ impl StoreParts {
         regional: &impl Fn() -> Vec<CounterId>,
     ) {
         let redis = counters.redis();
-        while !peer.progress.lock().has_joined {
+        loop {
             // The larger of two counts stands. A charge that was copied and only then applied would
             // count twice, so all that waits must be applied first.
             let now = redis.time().now();
             let is_caught_up =
                 peer.is_heard(now) && redis.peers().iter().all(|it| !it.is_cut_off(now));
-            if is_caught_up && self.check_is_whole().is_ok() {
-                match self.join(counters, peer, &regional()).await {
-                    Ok(()) => return,
-                    Err(error) => tracing::warn!("region {} is not joined yet: {error}", peer.name),
-                }
+            let has_joined = peer.progress.lock().has_joined;
+            if !has_joined
+                && is_caught_up
+                && self.check_is_whole().is_ok()
+                && let Err(error) = self.join(counters, peer, &regional()).await
+            {
+                tracing::warn!("region {} is not joined yet: {error}", peer.name);
             }
             sleep(RETRY_PAUSE).await;
         }

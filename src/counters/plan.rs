@@ -344,6 +344,8 @@ pub struct Reading {
     pub shrunk_by: Millionths,
     /// The store had carried the plan out before, and has changed nothing.
     pub is_repeat: bool,
+    /// The plan is the retry of one that another region has decided.
+    pub is_repeat_of_peer: bool,
 }
 
 impl Reading {

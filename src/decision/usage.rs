@@ -45,6 +45,10 @@ impl Limiter {
     ) {
         let (Some(buffer), Some(history)) = (&self.usage, &subject.domain.history) else { return };
         let Some(used) = Used::by(subject, call, decision) else { return };
+        // The history drops the retries of this region's calls itself, but knows no other region's.
+        if decision.limits.iter().any(|state| state.reading.is_repeat_of_peer) {
+            return;
+        }
 
         // The store's clock decides the day, as it does for quotas.
         let at = decision.limits.iter().map(|state| state.reading.at).find(|&at| at > 0);

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     activity::{Activity, DomainActivity, Verdict},
+    limit::Kind,
     policy::{Domain, Rule, attribute::needed_for},
 };
 
@@ -133,7 +134,10 @@ impl DomainMetrics {
     /// Counts a request that had no lease, and so took no place under a concurrent limit, or took a
     /// hit for good under one with `count`.
     pub fn lease_missing(&self, rule: &Rule) {
-        let need = || if rule.options.statuses.is_some() { Need::Report } else { Need::Lease };
+        let need = || match rule.limit.kind {
+            Kind::Concurrent => Need::Lease,
+            _ => Need::Report,
+        };
         self.count_lack(&self.lease_missing, "weir_lease_missing_total", rule, need);
     }
 

@@ -125,7 +125,12 @@ fn a_mistake_has_its_line_cause_and_suggestion() {
         ("limits:\n  a: { rate: 5/s, scope: globl }", 4, "`globl`", "global"),
         ("limits:\n  a: { rate: 5/s, priority: { user: a } }", 4, "only a `shared`", "move it"),
         ("limits:\n  a: { rate: 5/s, adapt: { errors: 5% } }", 4, "only a `shared`", "move it"),
-        ("shared:\n  a: { rate: 5/s, priority: { user: [a, A] } }", 4, "two classes", "in one"),
+        (
+            "shared:\n  a: { rate: 5/s, priority: { user: [a, [b, a]] } }",
+            4,
+            "two classes",
+            "in one",
+        ),
         ("shared:\n  a: { rate: 5/s, priority: { a: x, b: y } }", 4, "one attribute", "tier"),
         ("shared:\n  a: { rate: 5/s, adapt: { floor: 20% } }", 4, "no target", "`latency`"),
         ("shared:\n  a: { rate: 5/s, adapt: { errors: 0.05 } }", 4, "not a percentage", "`5%`"),

@@ -69,11 +69,19 @@ pub fn changes(list: &Value) -> String {
         let has_facts =
             ["before", "after"].iter().any(|item| change[item] != serde_json::json!({}));
         let is_change = has_facts || items(&change["warnings"]).next().is_none();
-        let what =
-            is_change.then(|| format!("{}: {}", text(&change["subject"]), difference(change)));
+        let what = is_change.then(|| format!("{}: {}", subject_of(change), difference(change)));
         what.into_iter().chain(items(&change["holds"]).map(text))
     });
     or_else(lines.collect_vec().join("\n"), "It was so already.")
+}
+
+/// Names whom a change or an override is for. That of a pool has no subject.
+fn subject_of(item: &Value) -> String {
+    let is_of_pool = item["shared"] == true || text(&item["action"]).starts_with("override");
+    match text(&item["subject"]) {
+        subject if subject.is_empty() && is_of_pool => "(shared)".into(),
+        subject => subject,
+    }
 }
 
 /// Writes the warnings of a change, for standard error.
@@ -115,9 +123,8 @@ pub fn doctor(answer: &Value) -> String {
 
 pub fn audit(list: &Value) -> String {
     let row = |item: &Value| {
-        let [who, action, subject, reason] =
-            ["who", "action", "subject", "reason"].map(|name| text(&item[name]));
-        [time(&item["at"]), who, action, subject, difference(item), reason]
+        let [who, action, reason] = ["who", "action", "reason"].map(|name| text(&item[name]));
+        [time(&item["at"]), who, action, subject_of(item), difference(item), reason]
     };
     or_else(
         table(["WHEN", "WHO", "ACTION", "OF", "CHANGE", "WHY"], list, row),
@@ -190,7 +197,7 @@ fn values_left_out(limits: &Value) -> String {
 fn exception_tables(of: &Value) -> [String; 2] {
     let of_override = |item: &Value| {
         [
-            if item["shared"] == true { "(shared)".into() } else { text(&item["subject"]) },
+            subject_of(item),
             with_where(text(&item["limit"]), item),
             with_state(with_owner(text(&item["value"]), item), item),
             time(&item["until"]),

@@ -9,8 +9,7 @@ use smallvec::SmallVec;
 use super::{
     protocol::{
         ActionCode, CallEntry, ChargeEntry, CooldownEntry, Entry, Header, LateEntry, LimitEntry,
-        OriginEntry, PoolEntry, RegionsEntry, Sharing, StepEntry, Tag, U48, UnheardEntry,
-        slot_width,
+        OriginEntry, PoolEntry, RegionsEntry, Sharing, StepEntry, Tag, U48, slot_width,
     },
     record::put_part,
 };
@@ -89,13 +88,9 @@ impl<'a> Packer<'a> {
     /// Tells the script that there are other regions. This must come before any call.
     pub fn use_regions(&mut self, cut_off: Option<CutOff>) {
         (self.has_regions, self.is_cut_off) = (true, cut_off.is_some());
-        let CutOff { since, regions, unheard } = cut_off.unwrap_or_default();
+        let CutOff { since, regions } = cut_off.unwrap_or_default();
         Entry { tag: Tag::Regions as u8, key: 0, argument: U48(0) }.put(&mut self.entries);
-        let (count, unheard_count) = (regions as u8, unheard.len() as u8);
-        RegionsEntry { cut_at: since as f64, count, unheard_count }.put(&mut self.entries);
-        for region in unheard {
-            UnheardEntry { region: U48(region) }.put(&mut self.entries);
-        }
+        RegionsEntry { cut_at: since as f64, count: regions as u8 }.put(&mut self.entries);
     }
 
     /// Adds a call at a time of its own, for a clock that is manual.

@@ -199,16 +199,11 @@ layouts! {
         argument: U48,
     }
 
-    /// An [`UnheardEntry`] follows for each peer that is cut off.
     RegionsEntry as "REGIONS" {
         /// When all peers were last heard, or 0 if none is cut off.
         cut_at: f64,
+        /// How many regions share the limits then.
         count: u8,
-        unheard_count: u8,
-    }
-
-    UnheardEntry as "UNHEARD" {
-        region: U48,
     }
 
     OriginEntry as "ORIGIN" {
@@ -298,6 +293,7 @@ layouts! {
         change: f64,
         cause: u8,
         is_repeat: bool,
+        is_repeat_of_peer: bool,
         /// The part of its size that a pool has now.
         fraction: f64,
     }

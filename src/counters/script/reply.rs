@@ -135,6 +135,7 @@ impl<'a> Reply<'a> {
                 delay: entry.delay as Millis,
                 shrunk_by: ((1.0 - entry.fraction) * f64::from(WHOLE)).round() as Millionths,
                 is_repeat: entry.is_repeat,
+                is_repeat_of_peer: entry.is_repeat_of_peer,
                 ..self.blank_reading(&plan.counters[place])
             };
         }

@@ -41,7 +41,7 @@ pub fn read_priority(priority: Node<'_>, domain: &Domain) -> Arc<[Condition]> {
     let mut listed: Vec<&str> = Vec::new();
     for value in entry.value.items().flat_map(Node::items) {
         let text = value.as_text().unwrap_or_default();
-        if listed.iter().any(|other| other.eq_ignore_ascii_case(text)) {
+        if listed.contains(&text) {
             value.complain(format!("`{text}` is in two classes"), "keep it in one");
         }
         listed.push(text);

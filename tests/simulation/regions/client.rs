@@ -163,8 +163,8 @@ impl Client {
     }
 
     /// Asks each region for the whole limit, as far as a partition of this length leaves time. With
-    /// `is_total`, no region hears any other.
-    pub async fn flood(&self, regions: &Regions<'_>, length: Duration, is_total: bool) {
+    /// `is_known_to_all`, every region fails to hear some other.
+    pub async fn flood(&self, regions: &Regions<'_>, length: Duration, is_known_to_all: bool) {
         let (began, left) = (Instant::now(), self.size - self.hits.get());
         let count = regions.fleets.len() as u64;
         // Most floods begin once the partition is known, since the others have a wide allowance.
@@ -177,9 +177,10 @@ impl Client {
             (rounds, got) = (rounds + 1, got + admitted);
             sleep(FLOOD_PAUSE).await;
         }
-        // A region that is alone has at most all of the limit, and the others an even share each.
-        // Each may round its share up by one call.
-        let most = if is_total { left + left * (count - 1) / count + count } else { 2 * left - 1 };
+        // One region has at most all of the limit, and the others an even share each. Each may round
+        // its share up by one call.
+        let all_shares = left + left * (count - 1) / count + count;
+        let most = if is_known_to_all { all_shares } else { 2 * left - 1 };
         assert!(got <= most + early, "got {got} of {left}, {early} of them at first: {self:?}");
         if rounds == self.size {
             assert!(got + count >= left, "got only {got} of {left}: {self:?}");

@@ -68,9 +68,10 @@ impl Fault {
     pub async fn happen(&self, regions: &Regions<'_>) {
         match *self {
             Self::Partition { ref cuts, condition, length, ref flood, restarts } => {
-                let is_total = cuts.len() == pairs(regions.fleets.len()).count();
+                let deaf = cuts.iter().map(|(deaf, _)| deaf).unique();
+                let is_known_to_all = deaf.count() == regions.fleets.len();
                 let flood = async {
-                    tokio::join!(biased; flood.flood(regions, length, is_total), sleep(length));
+                    tokio::join!(biased; flood.flood(regions, length, is_known_to_all), sleep(length));
                     regions.count(
                         "full streams",
                         regions.fleets.iter().any(|it| it.has_full_stream()),

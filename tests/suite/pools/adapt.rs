@@ -141,3 +141,22 @@ async fn the_size_of_a_pool_shows_in_the_metrics_and_the_admin_api() {
     let full_size = r#"weir_pool_full_size{domain="api",limit="pool"}"#;
     eventually("its gauges are cleared", async || weir.metric(full_size).await == Some(0.0)).await;
 }
+
+#[tokio::test]
+async fn a_pool_that_is_mostly_unused_is_soon_whole_again_after_a_blip() {
+    let stores = Stores::embedded();
+    let adapt = "adapt: { latency: 300ms, errors: 5%, floor: 20% }";
+    let weir =
+        stores.replica(&format!("shared: {{ pool: {{ rate: 380/s, burst: 40, {adapt} }} }}"));
+    for id in 0..62 {
+        let status = if id < 3 { 500 } else { 200 };
+        weir.call(&format!("lease={id}")).await;
+        weir.call(&format!("release={id} status={status} duration_ms=250")).await;
+        stores.wait(1000);
+        if id == 35 {
+            assert_eq!(weir.passes("", 40).await, 4);
+            stores.wait(1000);
+        }
+    }
+    assert_eq!(weir.passes("", 40).await, 40);
+}

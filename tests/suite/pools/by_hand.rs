@@ -7,7 +7,8 @@ async fn a_pool_is_resized_for_all_clients_for_a_while() {
     let weir = Weir::start("shared: { backend: 10/hour }", &[]).await;
     assert_eq!(weir.passes("tenant=a", 2).await, 2);
 
-    weir.tell("override --shared backend 5 --for 1hour --reason maintenance");
+    let said = weir.tell("override --shared backend 5 --for 1hour --reason maintenance");
+    assert!(said.starts_with("(shared): ") && weir.tell("audit").contains("(shared)"), "{said}");
     assert_eq!((weir.passes("tenant=b", 2).await, weir.passes("", 5).await), (2, 1));
     let pool = weir.api("GET pools", "").await.unwrap().json()[0].take();
     assert_eq!((&pool["size"], &pool["is_overridden"]), (&5.into(), &true.into()));

@@ -69,3 +69,53 @@ async fn leases_keep_places_for_a_higher_class() {
     assert!(!weir.call("lease=next").await.allowed());
     assert!(weir.call("class=gold lease=second").await.allowed());
 }
+
+#[tokio::test]
+async fn a_quota_keeps_room_for_a_steady_class_from_its_first_period_on() {
+    let stores = Stores::embedded();
+    stores.set_date("2027-04-01T00:00:00");
+    let weir = stores.replica(&policy("quota: 500/month"));
+    let (mut gold, mut other) = (0, 0);
+    for _ in 0..300 {
+        gold += weir.passes("class=gold", 1).await;
+        other += weir.passes("", 3).await;
+        stores.wait(30 * 86_400_000 / 300);
+    }
+    assert_eq!(gold, 300);
+    assert!(other >= 155, "{other}");
+}
+
+#[tokio::test]
+async fn what_is_kept_for_a_class_follows_what_it_has_really_spent() {
+    let stores = Stores::embedded();
+    let weir = stores.replica(&policy("quota: 100000/day, meter: tokens"));
+    for id in 0..10 {
+        weir.call(&format!("class=gold lease={id} | meter=tokens #hits=8000")).await;
+        weir.call(&format!("class=gold lease={id} | spent=tokens #hits=100")).await;
+    }
+    assert!(weir.call("| meter=tokens #hits=50000").await.allowed());
+    weir.call("class=gold | spent=tokens #hits=10000").await;
+    assert!(!weir.call("| meter=tokens #hits=1000").await.allowed());
+}
+
+#[tokio::test]
+async fn a_small_pool_that_is_idle_serves_any_class() {
+    let weir = Stores::embedded().replica(&policy("concurrent: 1"));
+    assert!(weir.call("class=gold lease=first").await.allowed());
+    weir.call("class=gold release=first").await;
+    assert!(weir.call("lease=second").await.allowed());
+}
+
+#[tokio::test]
+async fn a_lower_class_passes_after_its_retry_after() {
+    for size in ["quota: 1000/month", "rate: 1000/hour", "rate: 1000/day, burst: 1000"] {
+        let stores = Stores::embedded();
+        let weir = stores.replica(&policy(size));
+        assert!(weir.call("#hits=980").await.allowed());
+        for call in ["#hits=1", "#hits=990"] {
+            stores.wait(weir.call(call).await.retry_after().unwrap() * 1000);
+            assert!(weir.call(call).await.allowed(), "{size}: {call}");
+            weir.call("#hits=979").await;
+        }
+    }
+}

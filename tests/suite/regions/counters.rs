@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
+use serde_json::json;
 
 use super::{PATIENT, POLICY, network};
 use crate::support::{
@@ -42,6 +43,19 @@ async fn charges_refunds_and_settlements_reach_a_redis_and_a_cluster() {
     until_charged(&both, "b", "tokens", 600).await;
     us.call("tenant=b lease=x | spent=tokens #hits=250").await;
     until_charged(&both, "b", "tokens", 250).await;
+
+    // A retry that reaches another region counts once, also in the usage history.
+    for weir in &both {
+        weir.v1("check", "retried", json!({ "idempotency_key": "once" }), "30s").await;
+        until_month_is(&both, "retried", 1).await;
+    }
+    us.call("tenant=then").await;
+    let usage = || eu.run("usage --csv --by tenant").1;
+    eventually("the history has both", async || {
+        usage().contains("then,1,") && usage().contains("retried,")
+    })
+    .await;
+    assert!(usage().contains("retried,1,"), "{}", usage());
 
     // A refused call costs nothing anywhere.
     assert!(eu.call("tenant=c #hits=2999").await.allowed());
@@ -102,6 +116,22 @@ async fn a_new_region_joins_with_all_that_was_counted_and_stored_before() {
     until_month_is(&both, "acme", 26).await;
     until_charged(&both, "acme", "credits", 7).await;
     assert!(!both[0].call("tenant=acme case=images | meter=images #hits=1").await.allowed());
+}
+
+#[tokio::test]
+async fn a_region_whose_redis_is_emptied_gets_its_counters_back_from_a_peer() {
+    let network = network(2).await;
+    let mut both = network.one_replica_each(POLICY, &PATIENT).await;
+    both[1].call("tenant=acme #hits=900").await;
+    until_month_is(&both, "acme", 900).await;
+    eventually("it has joined", async || !both[0].run("doctor").1.contains("been copied")).await;
+
+    // The new replica has no copy of the counter.
+    both[0] = network.replica(0, POLICY, &PATIENT).await;
+    until_all_hear(&both, 1).await;
+    let (_, keys): (u64, Vec<String>) = network.servers[0].ask("SCAN 0 COUNT 10000");
+    network.servers[0].tell(&format!("DEL {}", keys.join(" ")));
+    until_month_is(&both, "acme", 900).await;
 }
 
 #[tokio::test]

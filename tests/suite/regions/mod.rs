@@ -18,6 +18,7 @@ limits:
   bucket: { rate: 1/hour, burst: 100000 }
   local: { quota: 100000/month, scope: region }
   tokens: { quota: 1000/month, meter: tokens }
+  strict: { quota: 90/month, on_store_failure: deny, match: { case: strict } }
   credits: { balance: images, match: { case: images } }
 shared:
   pool: 100000/hour";

@@ -26,11 +26,14 @@ async fn each_side_keeps_to_its_share_and_all_agree_afterwards() {
 
     network.set_cut_off(2, true);
     tokio::join!(until_all_hear(&all[..2], 1), until_all_hear(&all[2..], 0));
-    assert_eq!(asia.passes("tenant=flood #hits=100", 30).await, 10);
-    assert_eq!(eu.passes("tenant=flood #hits=100", 30).await, 20);
+    let flood = all.iter().map(|weir| weir.passes("tenant=flood #hits=100", 30));
+    assert_eq!(join_all(flood).await, [10, 10, 10]);
     until_month_is(&all[..2], "flood", 2000).await;
     let refusal = us.call("tenant=flood #hits=100").await;
     assert_eq!((refusal.allowed(), refusal.retry_after()), (false, Some(1)));
+
+    assert!(!asia.call("tenant=strict case=strict #hits=31").await.allowed());
+    assert_eq!(asia.passes("tenant=strict case=strict #hits=7", 9).await, 4);
 
     let (code, said) = eu.run("doctor");
     assert!(code != 0 && said.contains("Region asia has been cut off"), "{said}");

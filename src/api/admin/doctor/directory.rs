@@ -10,7 +10,7 @@ use super::{Finding, Severity};
 use crate::{
     api::admin::Admin,
     compat::ActivePolicy,
-    directory::{AffectedSubjects, IdleException, NoEffect, OverrideTarget, TenantIndexes},
+    directory::{AffectedSubjects, IdleException, NoEffect, OverrideTarget, POOLS, TenantIndexes},
     replay::words::counted,
     telemetry::label,
 };
@@ -109,6 +109,7 @@ fn of_idle(
     idle: &IdleException,
     &AffectedSubjects { count, ref first, ref target }: &AffectedSubjects,
 ) -> Finding {
+    let first = if first == POOLS { "--shared" } else { first };
     let (check, what, remedy, severity) = match idle {
         IdleException::Override { limit, why } => {
             let target = target.as_ref().map_or(limit.clone(), OverrideTarget::to_arguments);

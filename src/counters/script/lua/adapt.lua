@@ -86,6 +86,10 @@ function adapt.take(step)
   end
 end
 
+local function interval_of(terms)
+  return max(2 * terms.latency, MIN_INTERVAL)
+end
+
 local function new_tally(level, growths)
   local tally = { run.now, level, growths }
   for place = SERVED, FIRST_RANGE + #RANGES - 1 do tally[place] = 0 end
@@ -120,10 +124,14 @@ local function end_interval(step, tally, durations)
   -- Close below the target, only a latency that follows the pool's size shows a queue.
   local shows_queue = latency > level + RISE or growths == 0 and latency < level - FALL
   local is_over = latency > 1 or terms.errors > 0 and errors > terms.errors
+  local served = limit.kind == KIND.LEASES
+    and step.counter.used / max(limit.size, 1) * (1 - errors)
+    or tally[SERVED] * limit.period / length / max(limit.rate, 1)
+  -- A pool that is mostly unused holds nothing back, so its size is not why the backend is well.
+  if not is_over and served < step.fraction / 2 then
+    return step.fraction * MOST_GROWTH ^ (length / interval_of(terms)), new_tally(latency, 0)
+  end
   if is_over or step.fraction < 1 and latency > AIM and shows_queue then
-    local served = limit.kind == KIND.LEASES
-      and step.counter.used / max(limit.size, 1) * (1 - errors)
-      or tally[SERVED] * limit.period / length / max(limit.rate, 1)
     local factor = min(max(factor_for(step, AIM, latency, length), DEEPEST_CUT), SLIGHTEST_CUT)
     if limit.kind == KIND.LEASES then served = min(served, step.fraction) end
     return served * factor, new_tally(latency, 0)
@@ -157,7 +165,7 @@ function adapt.learn(step)
 
   local durations, fraction = 0, step.fraction
   for place = FIRST_RANGE, FIRST_RANGE + #RANGES - 1 do durations = durations + tally[place] end
-  local reports, interval = max(durations, tally[STATUSES]), max(2 * terms.latency, MIN_INTERVAL)
+  local reports, interval = max(durations, tally[STATUSES]), interval_of(terms)
   if run.now < tally[BEGAN] or reports >= MAX_REPORTS then
     tally = new_tally(0, 0)
   elseif reports >= MIN_REPORTS and run.now >= tally[BEGAN] + interval then

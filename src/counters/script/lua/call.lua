@@ -15,8 +15,10 @@ local regions = origins and load_module("regions", run, records, counters, origi
 local weigh, carry_out = load_module("steps", run, records, counters, regions)
 
 -- This record remembers a call by its idempotency key. `turn` is when the call may go on under a
--- pace, and `was_repeated` is 1 once a retry has passed.
+-- pace, and `was_repeated` is 1 once a retry has passed. `used` is RETRY_OF_PEER if the call was
+-- made in another region.
 local RETRY = { first = "turn", second = "was_repeated" }
+local RETRY_OF_PEER = 2
 
 local limits = {}
 
@@ -159,16 +161,15 @@ return function(at, now, reply, replied)
   local readings = CONST.READINGS_FOLLOW
   for place = call.step_count, 1, -1 do
     local step = call[place]
-    local counter = step.counter
-    local used_before = counter.used
-    if periods_are_right then carry_out(call, step) end
-    local change = counter.used - used_before
-    if step.limit.sharing ~= SHARING.NONE then regions.note(step, change) end
+    local counter, change = step.counter, periods_are_right and carry_out(call, step) or 0
     readings = readings .. struct.pack(
       LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
       step.delay, change, step.cause, (step.is_retry or problem == PROBLEM.REPEAT) and 1 or 0,
-      step.fraction or 1
+      step.is_retry and call.retry.used == RETRY_OF_PEER and 1 or 0, step.fraction or 1
     )
+  end
+  if call.retry and call.retry.used > 0 and not call.is_retry and origins and origins.of_call then
+    call.retry.used = RETRY_OF_PEER
   end
   local key_numbers, last_part = records.close(reply, replied + 1)
   reply[replied + 1] = readings .. key_numbers

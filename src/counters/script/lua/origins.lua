@@ -19,18 +19,12 @@ local HIT, MAX_WEIGHT = 16, 2 ^ 50
 -- The record lasts for the longest period of its key's limits, within these bounds.
 local MIN_MEMORY, MAX_MEMORY = 60000, 86400000
 
-local cut_at, count, unheard_count, after_entry = read(LAYOUT.REGIONS, batch, first_field)
+local cut_at, count, after_entry = read(LAYOUT.REGIONS, batch, first_field)
 -- `of_call` is the origin of the call that is being decided, or false if that is this region.
 local origins = {
   first = "created_in_second", second = "halved_in_minute", of_call = false,
-  cut_at = cut_at > 0 and cut_at, heard_part = 1 - unheard_count / math.max(count, 1),
+  cut_at = cut_at > 0 and cut_at, count = count,
 }
-local unheard = {}
-for _ = 1, unheard_count do
-  local region
-  region, after_entry = read(LAYOUT.UNHEARD, batch, after_entry)
-  unheard[region] = true
-end
 
 local origin = {}
 
@@ -106,14 +100,14 @@ function origins.add_to_note(note, amount, period)
   return note
 end
 
--- Returns the part of a record's weight that belongs to this region and the peers that it hears.
-function origins.heard_weight(record)
-  local heard, all = record.used - 1, record.used - 1
+-- Returns the part of a record's weight that belongs to this region.
+function origins.own_part(record)
+  local own, all = record.used - 1, record.used - 1
   for at = 1, #record.slots, PEER_BYTES do
-    local region, weight = read(PEER, record.slots, at)
-    heard, all = heard + (unheard[region] and 0 or weight), all + weight
+    local _, weight = read(PEER, record.slots, at)
+    all = all + weight
   end
-  return all > 0 and heard / all or 0
+  return all > 0 and own / all or 0
 end
 
 return origins, after_entry

@@ -10,10 +10,11 @@
 
 local run, records, counters = ...
 local window, bucket, quota = counters.window, counters.bucket, counters.quota
-local min, max, floor, ceil = math.min, math.max, math.floor, math.ceil
+local min, max, floor = math.min, math.max, math.floor
 
--- A class's time of update, and what it had taken and been refused by then, take two slots.
-local DEMAND, DEMAND_BYTES = "<I6ddI4", 2 * CONST.SLOT_BYTES
+-- A class takes two slots: its time of update, what it had taken and been refused by then, and
+-- which part of a full memory it had been watched for.
+local DEMAND, DEMAND_BYTES = "<I6ddf", 2 * CONST.SLOT_BYTES
 -- This part of the pool is kept for a higher class that has been silent.
 local FOR_NEWCOMERS = 0.02
 -- Each higher class that calls has up to this part kept free. What is kept of a bucket costs it
@@ -21,31 +22,39 @@ local FOR_NEWCOMERS = 0.02
 local HEADROOM, HEADROOM_OF_LEASES, HEADROOM_OF_BUCKET = 0.06, 0.1, 0.2
 -- With more higher classes than this, they divide the headroom of so many.
 local CLASSES_WITH_FULL_HEADROOM = 3
--- Demand is forgotten after so many periods.
-local PERIODS_REMEMBERED = 5
--- What is kept free changes, so a call that it refuses is told to wait no longer than this.
-local LONGEST_WAIT = 60000
+-- Most leases end long before their period, so the demand for them fades in this time.
+local MEMORY_OF_LEASES = 10000
+-- Demand is forgotten after so many times its memory.
+local MEMORIES_KEPT = 5
+-- A class that has only just begun counts as watched for this part, since a few calls are no rate.
+local LEAST_WATCHED = 0.05
 
 local priority = {}
 
--- Returns what a class has lately taken and been refused, as of now.
+local function memory_of(limit)
+  return limit.kind == KIND.LEASES and min(limit.period, MEMORY_OF_LEASES) or limit.period
+end
+
+-- Returns what a class has lately taken and been refused, and how long it was watched, as of now.
 local function demand_of(step, class)
   local slots, at = step.demand.slots, class * DEMAND_BYTES + 1
-  if at > #slots then return 0, 0 end
-  local updated, taken, refused = struct.unpack(DEMAND, slots, at)
-  local left = math.exp(min(updated - run.now, 0) / step.limit.period)
-  return taken * left, refused * left
+  if at > #slots then return 0, 0, 0 end
+  local updated, taken, refused, watched = struct.unpack(DEMAND, slots, at)
+  if updated == 0 then return 0, 0, 0 end
+  local left = math.exp(min(updated - run.now, 0) / memory_of(step.limit))
+  return taken * left, refused * left, 1 - (1 - watched) * left
 end
 
 -- Returns how much a class that has this demand is expected to need beyond its headroom.
-local function expected_need(step, taken, refused, headroom)
+local function expected_need(step, taken, refused, watched)
   local counter, limit = step.counter, step.limit
   if counter.shape == quota then
-    return (taken + refused) * (counter.ends - run.now) / limit.period
+    local per_period = (taken + refused) / max(watched, LEAST_WATCHED)
+    return per_period * (counter.ends - run.now) / limit.period
   end
   -- In a window, room comes back only a period after a lower class has taken it. By then the memory
   -- of what was refused for want of it has faded to about half.
-  return limit.kind == KIND.WINDOW and 2 * refused or min(refused, headroom)
+  return limit.kind == KIND.WINDOW and 2 * refused or refused
 end
 
 -- Gives the step `in_class`, which is the pool as fair.lua is to divide it among one class: with a
@@ -71,13 +80,15 @@ function priority.open(step)
     local part = limit.kind == KIND.LEASES and HEADROOM_OF_LEASES
       or step.counter.shape == bucket and HEADROOM_OF_BUCKET or HEADROOM
     local size = limit.size * (limit.kind == KIND.LEASES and step.fraction or 1)
-    local headroom = ceil(size * part * min(CLASSES_WITH_FULL_HEADROOM / (terms.classes - 1), 1))
+    step.headroom = size * part * min(CLASSES_WITH_FULL_HEADROOM / (terms.classes - 1), 1)
     for class = 0, terms.class - 1 do
-      local taken, refused = demand_of(step, class)
-      free = free + min(taken, headroom) + expected_need(step, taken, refused, headroom)
+      local taken, refused, watched = demand_of(step, class)
+      free = free + min(taken, step.headroom) + expected_need(step, taken, refused, watched)
       higher_demand = higher_demand + taken
     end
-    if terms.class > 0 then free = floor(free + size * FOR_NEWCOMERS + 0.5) end
+    -- A call that needs nearly all of the pool must be able to pass while nobody else calls.
+    local for_newcomers = min(size * FOR_NEWCOMERS, max(size - limit.amount, 0))
+    if terms.class > 0 then free = floor(free + for_newcomers + 0.5) end
   end
   step.free = free
   if step.weight then
@@ -98,28 +109,32 @@ function priority.weigh(step, wait)
   if wait == 0 then
     step.cause = step.counter.used + limit.amount > size and CAUSE.SHRUNK or CAUSE.PRIORITY
   end
-  local longest = min(limit.period, LONGEST_WAIT)
-  return max(wait, own_wait == WAIT.NEVER and longest or min(own_wait, longest))
+  -- A call that finds no room even in an empty pool waits for the higher classes' demand to fade.
+  return max(wait, own_wait == WAIT.NEVER and memory_of(limit) or own_wait)
 end
 
--- Notes what a call has asked of the pool.
-function priority.note(step, is_taken)
+-- Notes a step that has been carried out, and has changed the pool by so much.
+function priority.note(step, change)
   local class, limit, record = step.terms.class, step.limit, step.demand
-  local is_too_large = limit.amount > limit.size
-  if class + 1 == step.terms.classes or limit.op ~= OP.TAKE or step.is_renewal or is_too_large then
-    return
-  end
-  local taken, refused = demand_of(step, class)
-  if is_taken then
-    taken = taken + limit.amount
-  elseif step.wait ~= 0 and step.cause ~= CAUSE.SHARE and step.cause ~= CAUSE.COOLDOWN then
-    refused = min(refused + limit.amount, limit.size)
+  if class + 1 == step.terms.classes then return end
+  -- A lease that is released was still needed, while a refund or a settlement corrects a charge.
+  local added = limit.kind == KIND.LEASES and step.taken or step.taken > 0 and step.taken or change
+  local is_refused = limit.op == OP.TAKE and step.wait > 0
+    and step.cause ~= CAUSE.SHARE and step.cause ~= CAUSE.COOLDOWN
+  if added == 0 and not is_refused then return end
+
+  local taken, refused, watched = demand_of(step, class)
+  if is_refused then
+    -- In a bucket and among leases, room comes back soon, so a little more of it is enough.
+    local is_brief = limit.kind == KIND.LEASES or step.counter.shape == bucket
+    local most = is_brief and max(step.headroom, limit.amount) or limit.size
+    refused = min(refused + limit.amount, most)
   end
   local at = class * DEMAND_BYTES
   local slots = record.slots .. string.rep("\0", at - #record.slots)
-  records.mark(record, min(PERIODS_REMEMBERED * limit.period, CONST.LONGEST_WAIT))
-  record.slots = string.sub(slots, 1, at) .. struct.pack(DEMAND, run.now, taken, refused, 0)
-    .. string.sub(slots, at + DEMAND_BYTES + 1)
+  local demand = struct.pack(DEMAND, run.now, max(taken + added, 0), refused, watched)
+  records.mark(record, min(MEMORIES_KEPT * memory_of(limit), CONST.LONGEST_WAIT))
+  record.slots = string.sub(slots, 1, at) .. demand .. string.sub(slots, at + DEMAND_BYTES + 1)
 end
 
 return priority

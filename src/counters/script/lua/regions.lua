@@ -1,13 +1,13 @@
 -- What a step does where its counter is shared with other regions. It keeps the key's record of
 -- origins.lua, and holds this region to its share while some peer is cut off.
 --
--- The share is the part of the key's charges that came from the regions which still hear each
--- other, and at least an even one. So the shares of all regions add up to less than two. A call
--- must then also fit the counter's `projection`, which starts as a copy of it. With a share of a
--- third, each hit counts there three times, as if the other regions had let two through as well.
+-- The share is the part of the key's charges that came from this region, and at least an even one.
+-- So the shares of all regions add up to less than two, whichever links have failed. A call must
+-- then also fit the counter's `projection`, which starts as a copy of it. With a share of a third,
+-- each of this region's hits counts there three times, as if the others had let two through too.
 --
 -- Example: a client has 60 left of a quota, and has called three regions equally.
---   One region is cut off. It allows 20 more, and the other two allow 40 between them.
+--   One region is cut off. It allows 20 more, and so does each of the other two.
 
 local run, records, counters, origins = ...
 
@@ -37,8 +37,8 @@ local function share_of(step)
   local record = record_of(step)
   local is_known = record.used > 0
     and record.created_in_second * 1000 + SETTLING_TIME < origins.cut_at
-  if not is_known or step.limit.sharing == SHARING.EVEN then return origins.heard_part end
-  return math.max(origins.heard_part, origins.heard_weight(record))
+  local follows_traffic = is_known and step.limit.sharing ~= SHARING.EVEN
+  return math.max(1 / origins.count, follows_traffic and origins.own_part(record) or 0)
 end
 
 -- Gives the step its `projection`, if it needs one.
@@ -61,10 +61,12 @@ end
 -- Says how long a step that fits its counter must wait for the share.
 function regions.weigh(step)
   local limit = step.limit
-  local wait = counters.wait_for(step.projection, limit, limit.size, limit.amount)
-  if wait <= 0 then return 0 end
+  -- An even share is strict. Any other lets its last call go over, so that a large call can pass.
+  local amount = limit.amount * (limit.sharing == SHARING.EVEN and origins.count or 1)
+  local wait = counters.wait_for(step.projection, limit, limit.size, amount)
+  if wait == 0 then return 0 end
   step.cause = CAUSE.CUT_OFF
-  return math.min(wait, RETRY_WAIT)
+  return wait == WAIT.NEVER and RETRY_WAIT or math.min(wait, RETRY_WAIT)
 end
 
 local function project(step, change)
@@ -83,7 +85,9 @@ end
 
 -- Notes a step that has been carried out, and has changed its counter by so much.
 function regions.note(step, change)
-  if step.projection and change ~= 0 then project(step, change) end
+  -- The projection has allowed for the other regions' calls already, but not for a reset there.
+  local is_news = not origins.of_call or step.limit.op == OP.CLEAR
+  if step.projection and change ~= 0 and is_news then project(step, change) end
   local has_charged = step.taken > 0 or change > 0 or change < 0 and step.limit.op == OP.RECORD
   if has_charged and not origins.of_call then
     counters.advance(record_of(step), step.limit, step.limit.amount)

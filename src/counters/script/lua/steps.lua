@@ -239,8 +239,7 @@ local function apply(call, step)
   end
 end
 
--- Carries out a step, once all of the call's steps are weighed.
-local function carry_out(call, step)
+local function act(call, step)
   if call.action == ACTION.GIVE_BACK then return give_back(call, step) end
   if call.action == ACTION.LOOK then return end
 
@@ -248,8 +247,6 @@ local function carry_out(call, step)
   if call.is_retry and call.fits then retry.was_repeated, retry.is_changed = 1, true end
   if step.is_retry then return end
   if step.starts_cooldown then start_cooldown(step) end
-  -- On a Cluster, a pool does not see the calls that a client's own limits refuse.
-  if step.terms and not call.is_refused_elsewhere then priority.note(step, call.fits) end
   if step.limit.op == OP.TALLY then return tally(call, step) end
   if not call.fits and not step.limit.is_unconditional then return end
 
@@ -258,6 +255,19 @@ local function carry_out(call, step)
     if not step.limit.is_shadow then retry.turn = max(retry.turn, run.now + step.delay) end
   end
   apply(call, step)
+end
+
+-- Carries out a step, once all of the call's steps are weighed. Returns the change of its counter.
+local function carry_out(call, step)
+  local used_before = step.counter.used
+  act(call, step)
+  local change = step.counter.used - used_before
+  -- On a Cluster, a pool does not see the calls that a client's own limits refuse.
+  if step.terms and call.action ~= ACTION.LOOK and not call.is_refused_elsewhere then
+    priority.note(step, change)
+  end
+  if step.limit.sharing ~= SHARING.NONE then regions.note(step, change) end
+  return change
 end
 
 return weigh, carry_out

@@ -11,7 +11,7 @@ use metrics::gauge;
 use redis::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::{Peer, PeerProgress, Regions};
+use super::{CUT_OFF_AFTER, Peer, PeerProgress, Regions};
 use crate::{
     limit::Millis,
     storage::{Redis, StoreError, redis::AuxConnection},
@@ -43,12 +43,14 @@ struct Lead {
     peer: Peer,
     connection: AuxConnection,
     replica: String,
+    /// The peer had been heard at this time, by the progress that Redis last showed.
+    stored_heard_at: Millis,
 }
 
 impl Lead {
     fn new(own: &Redis, peer: &Peer) -> Self {
         let (connection, replica) = (Regions::connection(own), own.replica_name());
-        Self { peer: peer.clone(), connection, replica }
+        Self { peer: peer.clone(), connection, replica, stored_heard_at: 0 }
     }
 
     async fn keep_up(&mut self) -> Infallible {
@@ -65,7 +67,7 @@ impl Lead {
     }
 
     async fn renew(&mut self, wants_lead: bool) -> Result<(), StoreError> {
-        let Self { peer, connection, replica } = self;
+        let Self { peer, connection, replica, stored_heard_at } = self;
         let [lead, progress] =
             ["lead", "progress"].map(|name| connection.key(&format!(":{name}:{}", peer.name)));
         let mut read = pipe();
@@ -76,6 +78,13 @@ impl Lead {
             connection.ask(read.get(&lead).get(&progress)).await?;
         let is_leader = leader.as_ref() == Some(replica);
         let stored = stored.and_then(|text| serde_json::from_str::<PeerProgress>(&text).ok());
+        let heard_at = stored.as_ref().map_or(0, |stored| stored.heard_at);
+        let has_lost_data = heard_at + CUT_OFF_AFTER < std::mem::replace(stored_heard_at, heard_at);
+        if has_lost_data {
+            // The replicas put back only what they have copies of. The peer has the rest.
+            let progress = &mut *peer.progress.lock();
+            (progress.has_joined, progress.directory_head) = (false, None);
+        }
         // What Redis has lost of the progress is put back by the next leader.
         if let Some(stored) = stored.filter(|it| it.heard_at >= peer.heard_at())
             && !*peer.leads.borrow()

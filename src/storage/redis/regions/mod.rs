@@ -27,15 +27,13 @@ pub struct Regions {
     pub peers: Vec<Peer>,
 }
 
-/// The peers that cannot be heard at some moment.
+/// Describes a time in which some peer cannot be heard.
 #[derive(Default)]
 pub struct CutOff {
     /// When all peers were last heard.
     pub since: Millis,
     /// How many regions share the limits, this one included.
     pub regions: usize,
-    /// The [`PeerState::number`] of each peer that is cut off.
-    pub unheard: Vec<u64>,
 }
 
 impl Regions {
@@ -47,11 +45,10 @@ impl Regions {
     /// Gives None unless some peer is cut off. One that has never been heard has no part in the
     /// limits yet.
     pub fn cut_off(&self, now: Millis) -> Option<CutOff> {
-        let unheard = || self.peers.iter().filter(|peer| peer.is_cut_off(now));
+        let unheard = self.peers.iter().filter(|peer| peer.is_cut_off(now));
         Some(CutOff {
-            since: unheard().map(|peer| peer.heard_at()).min()?,
+            since: unheard.map(|peer| peer.heard_at()).min()?,
             regions: 1 + self.peers.iter().filter(|peer| peer.heard_at() > 0).count(),
-            unheard: unheard().map(|peer| peer.number).collect(),
         })
     }
 }
