@@ -187,8 +187,8 @@ async fn what_is_stored_reaches_other_replicas_and_names_no_limit_to_an_older_on
     let record: Value = serde_json::from_str(&stored[0]).unwrap();
     let limits = record[1]["overrides"].as_array().unwrap().iter().map(|it| it["limit"].clone());
     assert_eq!(limits.collect::<Value>(), json!(["project\nself-service", "project\nproject=web"]));
-    // A million of these may be in memory.
-    assert_eq!(size_of::<IndexEntry>(), 152);
+    // A million of these may be in memory, each with its `Arc` in a block of 192 bytes.
+    assert_eq!(size_of::<IndexEntry>(), 160);
 }
 
 #[tokio::test]

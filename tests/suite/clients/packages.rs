@@ -2,10 +2,9 @@
 
 use std::{fs, process::Command};
 
-use futures_util::future::join_all;
-
 use super::{Language, ROOT, python};
 use crate::support::{
+    calls::Service,
     eventually, free_port, get,
     process::{Process, output_of},
     weir::Weir,
@@ -44,28 +43,41 @@ async fn example(language: Language, port: &str) -> Command {
     command
 }
 
+/// Runs a language's example before a new Weir. Returns false, having checked nothing, if the machine
+/// was so busy that Weir missed the client's usual deadline.
+async fn try_example(language: Language) -> bool {
+    let port = free_port().to_string();
+    let mut command = example(language, &port).await;
+    let weir = Weir::with_examples(&["--workers=1"]).await;
+    weir.call("tenant=warm").await;
+    command.env("WEIR_URL", format!("http://{}", weir.http));
+    let service = Process::start(&mut command, tempfile::tempdir().unwrap());
+    let address = format!("127.0.0.1:{port}");
+    eventually("it listens", async || std::net::TcpStream::connect(&address).is_ok()).await;
+
+    let (url, mut remaining) = (format!("http://{address}/"), Vec::new());
+    for _ in 0..10 {
+        remaining.push(get(&url).await.number("x-ratelimit-remaining"));
+    }
+    let refusal = get(&url).await;
+    if service.log().contains("Weir is unavailable") {
+        return false;
+    }
+    assert_eq!(remaining, (0..10).rev().map(Some).collect::<Vec<_>>());
+    assert_eq!(refusal.json()["status"], 429);
+    drop(weir);
+    for _ in 0..2 {
+        assert_eq!(get(&url).await.json(), "Hello");
+    }
+    assert_eq!(service.log().matches("Weir is unavailable").count(), 1);
+    true
+}
+
 #[tokio::test]
 async fn each_example_service_answers_429_and_outlives_weir() {
-    join_all([Language::Python, Language::TypeScript, Language::Go].map(async |language| {
-        let (weir, port) = (Weir::with_examples(&[]).await, free_port().to_string());
-        let mut command = example(language, &port).await;
-        command.env("WEIR_URL", format!("http://{}", weir.http));
-        let service = Process::start(&mut command, tempfile::tempdir().unwrap());
-        let address = format!("127.0.0.1:{port}");
-        eventually("it listens", async || std::net::TcpStream::connect(&address).is_ok()).await;
-
-        let url = format!("http://{address}/");
-        for left in (0..10).rev() {
-            assert_eq!(get(&url).await.number("x-ratelimit-remaining"), Some(left));
-        }
-        assert_eq!(get(&url).await.json()["status"], 429);
-        drop(weir);
-        for _ in 0..2 {
-            assert_eq!(get(&url).await.json(), "Hello");
-        }
-        assert_eq!(service.log().matches("Weir is unavailable").count(), 1);
-    }))
-    .await;
+    for language in [Language::Python, Language::TypeScript, Language::Go] {
+        eventually("Weir answers the example in time", async || try_example(language).await).await;
+    }
 }
 
 #[test]

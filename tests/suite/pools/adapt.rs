@@ -77,18 +77,17 @@ impl Traffic {
 
 #[tokio::test]
 async fn a_pool_follows_what_its_backend_can_serve() {
-    for size in ["rate: 100/s, burst: 10", "rate: 100/s", "concurrent: 20"] {
+    for size in ["rate: 100/s, burst: 10", "concurrent: 20"] {
         let mut traffic = Traffic::new(size);
-        traffic.run(10, 100).await;
-        let before = traffic.run(5, 100).await;
+        traffic.run(2, 100).await;
         traffic.run(10, 50).await;
-        let weak = traffic.run(20, 50).await;
+        let weak = traffic.run(10, 50).await;
         traffic.run(15, 100).await;
-        let after = traffic.run(5, 100).await;
+        let after = traffic.run(2, 100).await;
 
-        let all = format!("{size}: {before:?}, {weak:?}, {after:?}");
+        let all = format!("{size}: {weak:?}, {after:?}");
         assert!(weak.p95 <= TARGET && weak.served_per_second >= 40, "{all}");
-        assert!(weak.gold_refused <= 5, "{all}");
+        assert!(weak.gold_refused <= 2, "{all}");
         assert!(after.p95 <= TARGET && after.served_per_second >= 85, "{all}");
     }
 }

@@ -58,8 +58,11 @@ async fn each_side_keeps_to_its_share_and_all_agree_afterwards() {
         })
         .await;
     }
-    assert!(!us.call("tenant=acme case=images | meter=images #hits=10").await.allowed());
-    assert!(us.call("tenant=acme case=images | meter=images #hits=9").await.allowed());
+    let spend = async |hits| {
+        us.call(&format!("tenant=acme case=images | meter=images #hits={hits}")).await.allowed()
+    };
+    eventually("both credits can be spent", async || spend(9).await).await;
+    assert!(!spend(1).await);
 
     let posts = receiver.until_it_has(3).await;
     let mut clients: Vec<_> = posts.iter().map(|it| it.body["data"]["client"].as_str()).collect();
