@@ -21,6 +21,8 @@ tiers:
 --- { domain: meter, limits: { it: { rate: 100_000_000/min, meter: tokens } } }
 --- { domain: cooldown, limits: { it: { rate: 100_000_000/min, cooldown: 30s } } }
 --- { domain: fair, shared: { it: { rate: 100_000_000/s, fair: true } } }
+--- { domain: priority, shared: { it: { rate: 100_000_000/s, burst: 100_000_000, priority: { class: [top] } } } }
+--- { domain: adapt, shared: { it: { rate: 100_000_000/s, burst: 100_000_000, adapt: { latency: 300ms } } } }
 --- { domain: pool, limits: { it: 1_000_000/hour }, shared: { pool: 100_000_000/s } }
 --- { domain: refused, limits: { it: 1/hour } }
 --- { domain: by-value, limits: { it: { quota: 100_000_000/month, per: [project], where: { "project=big-*": 200_000_000 } } } }

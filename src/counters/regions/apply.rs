@@ -17,8 +17,12 @@ use crate::{
     storage::{Key, Peer, StoreError},
 };
 
-/// So many plans keep Redis from deciding calls for about a millisecond.
-const PLANS_AT_ONCE: usize = 128;
+/// Entries come a whole trip's worth at a time. They are applied in so many steps, so that a call
+/// waits in Redis behind only a small part of them.
+const STEPS: usize = 32;
+const MIN_DEBTS_PER_STEP: usize = 8;
+/// So many debts keep Redis from deciding calls for about a millisecond.
+const MAX_DEBTS_PER_STEP: usize = 256;
 /// An entry has fewer operations than this.
 const OPERATIONS_PER_ENTRY: u64 = 1 << 16;
 /// Plans are packed together where their times agree, so hits may come back this much late.
@@ -43,11 +47,14 @@ impl Batch {
         self.0[self.0.len() - 1].position
     }
 
+    fn debts(&self) -> usize {
+        self.0.iter().map(|operation| operation.group.debts.len()).sum()
+    }
+
     fn has_room_for(&self, next: &Operation) -> bool {
-        let operations = || self.0.iter().chain([next]);
         self.0[0].group.is_plain()
             && next.group.is_plain()
-            && operations().map(|it| it.group.debts.len()).sum::<usize>() <= MAX_COUNTERS
+            && self.debts() + next.group.debts.len() <= MAX_COUNTERS
     }
 
     fn plan(&self, peer: &Peer, previous: StreamPosition, now: Millis) -> Plan {
@@ -125,6 +132,18 @@ fn batches(entries: Vec<StreamEntry>) -> VecDeque<Batch> {
     batches
 }
 
+/// Takes batches from the front until they have at least so many debts.
+fn take_step(waiting: &mut VecDeque<Batch>, debts: usize) -> Vec<Batch> {
+    let (mut step, mut taken) = (Vec::new(), 0);
+    while taken < debts
+        && let Some(batch) = waiting.pop_front()
+    {
+        taken += batch.debts();
+        step.push(batch);
+    }
+    step
+}
+
 impl Router {
     /// After an error, some of the entries may have been applied. It is safe to repeat them all.
     pub(super) async fn apply_entries(
@@ -133,8 +152,10 @@ impl Router {
         entries: Vec<StreamEntry>,
     ) -> Result<(), StoreError> {
         let mut waiting = batches(entries);
+        let debts: usize = waiting.iter().map(Batch::debts).sum();
+        let debts_per_step = (debts / STEPS).clamp(MIN_DEBTS_PER_STEP, MAX_DEBTS_PER_STEP);
         while !waiting.is_empty() {
-            let sent: Vec<Batch> = waiting.drain(..waiting.len().min(PLANS_AT_ONCE)).collect();
+            let sent = take_step(&mut waiting, debts_per_step);
             let (mut previous, now) = (HashMap::default(), self.redis().time().now());
             let plans: Vec<Arc<Plan>> = (sent.iter())
                 .map(|batch| {
