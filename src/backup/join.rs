@@ -1,5 +1,5 @@
-//! Copies what a peer had counted before it began to send its charges to this region, so that a
-//! region can join a running system, or recover after its Redis has lost data.
+//! Copies a peer's counters where its stream cannot tell of them. That is so when this region joins
+//! a running system, returns to one, or has lost data.
 //!
 //! It is a restore that reads from the peer in place of a file.
 
@@ -10,74 +10,84 @@ use tokio::time::sleep;
 
 use super::StoreParts;
 use crate::{
-    counters::{Backend, CounterScan, RedisCounters, StreamStart},
+    counters::{Backend, CounterScan, Stream, StreamStart},
     limit::CounterId,
-    storage::{Peer, StoreError},
+    storage::{Peer, Redis, StoreError},
+    telemetry::logs::Throttle,
     webhooks::Outbox,
 };
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const CHECK_EVERY: Duration = Duration::from_millis(500);
 
 impl StoreParts {
-    /// Joins each peer that needs it, when this replica has the lead. `regional` gives the counters of which
-    /// each region has its own.
+    /// Joins each peer that needs it, when this replica has the lead. `regional` lists the counters
+    /// that are not global.
     pub async fn join_peers(&self, regional: impl Fn() -> Vec<CounterId>) -> Infallible {
         if let Backend::Redis(counters) = &self.backend {
-            let regional = &regional;
-            let join = move |peer| self.join_when_ready(counters, peer, regional);
-            let peers = counters.redis().peers().iter();
-            join_all(peers.map(|peer| peer.while_leading(move || join(peer)))).await;
+            let (redis, regional) = (counters.redis(), &regional);
+            let stay_joined = move |peer| self.stay_joined(redis, peer, regional);
+            let peers = redis.peers().iter();
+            join_all(peers.map(|peer| peer.while_leading(move || stay_joined(peer)))).await;
         }
         std::future::pending().await
     }
 
-    async fn join_when_ready(
-        &self,
-        counters: &RedisCounters,
-        peer: &Peer,
-        regional: &impl Fn() -> Vec<CounterId>,
-    ) {
-        let redis = counters.redis();
+    async fn stay_joined(&self, redis: &Redis, peer: &Peer, regional: impl Fn() -> Vec<CounterId>) {
+        static WARNING: Throttle = Throttle::new();
+        let mut stream = Stream::from_peer(redis, peer);
         loop {
             // The larger of two counts stands. A charge that was copied and only then applied would
             // count twice, so all that waits must be applied first.
             let now = redis.time().now();
             let is_caught_up =
                 peer.is_heard(now) && redis.peers().iter().all(|it| !it.is_cut_off(now));
-            let has_joined = peer.progress.lock().has_joined;
-            if !has_joined
-                && is_caught_up
+            if is_caught_up
                 && self.check_is_whole().is_ok()
-                && let Err(error) = self.join(counters, peer, &regional()).await
+                && let Err(error) = self.join_if_needed(&mut stream, peer, &regional).await
+                && !peer.progress.lock().has_joined
+                && WARNING.is_due()
             {
                 tracing::warn!("region {} is not joined yet: {error}", peer.name);
             }
-            sleep(RETRY_PAUSE).await;
+            sleep(CHECK_EVERY).await;
         }
     }
 
-    async fn join(
+    async fn join_if_needed(
         &self,
-        counters: &RedisCounters,
+        stream: &mut Stream,
         peer: &Peer,
-        regional: &[CounterId],
+        regional: impl Fn() -> Vec<CounterId>,
     ) -> Result<(), StoreError> {
-        if counters.start_of_stream(peer).await? == StreamStart::Late {
-            let (mut outbox, mut topics) =
-                (self.outbox.another(), Outbox::in_redis(&peer.redis).scan_topics());
-            while let Some(page) = topics.next_page().await? {
-                outbox.merge(page, Vec::new()).await?;
-            }
-            let (mut scan, mut keys) = (CounterScan::of(&peer.redis)?, 0);
-            while let Some(page) = scan.next_page().await? {
-                let page = page.into_iter().filter_map(|it| it.for_another_region(regional));
-                let page: Vec<_> = page.collect();
-                keys += page.len();
-                self.counters.merge(page).await?;
-            }
-            tracing::info!(keys, "copied the counters of region {}", peer.name);
+        let start = stream.start().await?;
+        if peer.progress.lock().has_joined {
+            // The copy is left to the next check, so that the peer can first send what it has kept.
+            peer.progress.lock().has_joined = start != StreamStart::Late;
+            return Ok(());
         }
+        if start != StreamStart::Empty {
+            self.copy_counters(peer, &regional()).await?;
+        }
+        stream.set_start(StreamStart::Joined, true).await?;
         peer.progress.lock().has_joined = true;
-        counters.use_up_start_of_stream(peer).await
+        Ok(())
+    }
+
+    async fn copy_counters(&self, peer: &Peer, regional: &[CounterId]) -> Result<(), StoreError> {
+        let (mut outbox, mut topics) =
+            (self.outbox.another(), Outbox::in_redis(&peer.redis).scan_topics());
+        while let Some(page) = topics.next_page().await? {
+            outbox.merge(page, Vec::new()).await?;
+        }
+        let (mut scan, mut keys) = (CounterScan::of(&peer.redis)?, 0);
+        while let Some(page) = scan.next_page().await? {
+            let page = page.into_iter().filter_map(|it| it.for_another_region(regional));
+            let page: Vec<_> = page.collect();
+            keys += page.len();
+            self.check_is_whole()?;
+            self.counters.merge(page).await?;
+        }
+        tracing::info!(keys, "copied the counters of region {}", peer.name);
+        Ok(())
     }
 }

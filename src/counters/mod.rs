@@ -29,7 +29,7 @@ pub use self::{
         PoolTerms, Reading, StreamPosition,
     },
     redis::RedisCounters,
-    regions::{PeerBacklog, StreamStart},
+    regions::{PeerBacklog, Stream, StreamStart},
     transfer::{CounterScan, StoredCounters},
 };
 use self::{

@@ -63,7 +63,7 @@ impl CounterScan<'_> {
         KeyScan::of_all(redis, "string").map(Pages::Redis).map(Self)
     }
 
-    pub(super) async fn is_empty(mut self) -> Result<bool, StoreError> {
+    pub(super) async fn finds_nothing(mut self) -> Result<bool, StoreError> {
         while let Some(page) = self.next_page().await? {
             if !page.is_empty() {
                 return Ok(false);

@@ -6,7 +6,8 @@
 //! its blocks.
 //!
 //! A record belongs to a *subject*, which is a client as it is shown, or `tier:NAME`. A tenant's
-//! `credits` have a subject of their own, and so have the overrides of `pools`. Overrides and blocks together are called *exceptions*.
+//! `credits` have a subject of their own, and so have the overrides of `pools`. Overrides and blocks
+//! together are called *exceptions*.
 
 mod applied;
 mod audit;

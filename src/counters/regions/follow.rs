@@ -5,9 +5,9 @@ use std::{convert::Infallible, time::Duration};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::stream::{Page, Stream, StreamStart};
+use super::stream::{Page, Stream};
 use crate::{
-    counters::{RedisCounters, redis::Router},
+    counters::redis::Router,
     limit::Millis,
     storage::{Peer, StoreError, redis::CUT_OFF_AFTER},
 };
@@ -18,7 +18,7 @@ const PAGE_BYTES: usize = 1 << 20;
 const MIN_PAGE_ENTRIES: usize = 64;
 const MAX_PAGE_ENTRIES: usize = 2_048;
 /// After a partition, the peer's replicas take this long to append what they have held back.
-const SETTLING_TIME: Millis = 1_500;
+const CATCH_UP_TIME: Millis = 1_500;
 
 impl Router {
     /// Applies the peers' charges whenever this replica has the lead, until `stop` ends.
@@ -60,7 +60,7 @@ impl Router {
                 caught_up_at = None;
             } else if progress.heard_at == 0
                 || now <= progress.heard_at + CUT_OFF_AFTER
-                || now >= *caught_up_at.get_or_insert(now) + SETTLING_TIME
+                || now >= *caught_up_at.get_or_insert(now) + CATCH_UP_TIME
             {
                 (progress.heard_at, caught_up_at) = (now, None);
             }
@@ -68,18 +68,5 @@ impl Router {
                 count = fitting.clamp(MIN_PAGE_ENTRIES, MAX_PAGE_ENTRIES);
             }
         }
-    }
-}
-
-impl RedisCounters {
-    /// Reads whether the peer's stream has all that the peer has ever counted.
-    pub async fn start_of_stream(&self, peer: &Peer) -> Result<StreamStart, StoreError> {
-        Stream::from_peer(self.redis(), peer).start().await
-    }
-
-    /// Notes in the peer's Redis that the start of its stream has been read. If this region ever
-    /// loses all that it knows, it then copies the peer's counters.
-    pub async fn use_up_start_of_stream(&self, peer: &Peer) -> Result<(), StoreError> {
-        Stream::from_peer(self.redis(), peer).set_start(StreamStart::Late, true).await
     }
 }

@@ -15,5 +15,5 @@ mod stream;
 
 pub use self::{
     outbox::{Outboxes, PeerBacklog},
-    stream::StreamStart,
+    stream::{Stream, StreamStart},
 };

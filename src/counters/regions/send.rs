@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     outbox::{Outbox, PeerBacklog},
-    stream::{NumberedEntries, Stream, StreamStart, encode},
+    stream::{NumberedEntries, Renewal, Stream, StreamStart, encode},
 };
 use crate::{
     counters::{CounterScan, MAX_COUNTERS, RedisCounters},
@@ -70,6 +70,7 @@ struct Sender<'a> {
     slots: Vec<u16>,
     /// The peer was keeping up at the last check, and nothing has been appended since.
     counts_afresh: bool,
+    has_renewed: bool,
 }
 
 impl<'a> Sender<'a> {
@@ -83,6 +84,7 @@ impl<'a> Sender<'a> {
             debts_in_batch: 0,
             slots: Vec::new(),
             counts_afresh: false,
+            has_renewed: false,
         }
     }
 
@@ -140,14 +142,20 @@ impl<'a> Sender<'a> {
         if self.outbox.debts.is_full() || self.outbox.backlog.lock().is_full {
             self.outbox.debts.prune(redis.time().now());
         }
-        if self.stream.renew().await? {
-            return Ok(());
+        let Renewal { was_started, was_named } = self.stream.renew().await?;
+        // Before this replica started, the region may have run for a while without the peer.
+        let is_whole = was_started && (was_named || self.has_renewed);
+        if !is_whole {
+            let is_new = !was_started
+                && !redis.is_recovering()
+                && CounterScan::of(redis)?.finds_nothing().await?;
+            match is_new {
+                true => self.stream.set_start(StreamStart::Empty, false).await?,
+                false => self.stream.set_start(StreamStart::Late, true).await?,
+            }
         }
-        let is_new = !redis.is_recovering() && CounterScan::of(redis)?.is_empty().await?;
-        match is_new {
-            true => self.stream.set_start(StreamStart::Empty, false).await,
-            false => self.stream.set_start(StreamStart::Late, true).await,
-        }
+        self.has_renewed = true;
+        Ok(())
     }
 
     /// Finds out how far the peer is behind.

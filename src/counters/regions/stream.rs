@@ -3,7 +3,8 @@
 //! Stored format 1. `:to:PEER` is the stream. Each entry has one field, `1`, whose value is a list of
 //! [`DetailedGroup`]s in the postcard encoding. The names of the other keys begin with the stream's.
 //! `:bytes` counts what was appended since the peer last kept up, `:by:WRITER` has the number of a
-//! replica's last batch, and `:start` has a [`StreamStart`] and the writing region's name.
+//! replica's last batch, and `:start` has a [`StreamStart`] and the writing region's name. `:named`
+//! exists while some replica names the peer.
 
 use redis::{Value, pipe};
 
@@ -19,6 +20,8 @@ use crate::{
 const FORMAT: &str = "1";
 /// A stream is removed this long after its region has stopped naming the peer.
 const LIFETIME: Millis = 31 * 86_400_000;
+/// If no replica has named the peer for this long, the stream may lack some charges.
+const NAMED_LIFETIME: Millis = 30_000;
 /// A batch whose reply was lost can be sent again for this long.
 const RECEIPT_LIFETIME: Millis = 86_400_000;
 /// A read waits this long for an entry, so that an idle peer is still heard.
@@ -32,14 +35,28 @@ type RawEntries = Vec<(String, (String, Vec<u8>))>;
 pub enum StreamStart {
     /// The region had no counters when it began to write the stream.
     Empty,
-    /// A peer that has not read the stream from its start must copy the region's counters.
+    /// The stream lacks some charges, so the peer must copy the region's counters.
     Late,
+    /// The peer has had all that came before the stream. If it loses that, it must copy it.
+    Joined,
 }
 
 impl StreamStart {
     fn stored(self, region: &str) -> String {
-        format!("{} {region}", if self == Self::Empty { "empty" } else { "late" })
+        let word = match self {
+            Self::Empty => "empty",
+            Self::Late => "late",
+            Self::Joined => "joined",
+        };
+        format!("{word} {region}")
     }
+}
+
+/// How a stream stood when its writer came to renew it.
+pub struct Renewal {
+    pub was_started: bool,
+    /// Some replica had lately named the peer.
+    pub was_named: bool,
 }
 
 pub struct StreamEntry {
@@ -105,14 +122,16 @@ impl Stream {
         format!("{}:{ending}", self.key)
     }
 
-    /// Keeps the stream from expiring, and says whether it has been started.
-    pub async fn renew(&mut self) -> Result<bool, StoreError> {
+    /// Keeps the stream from expiring, and notes that this replica names the peer.
+    pub async fn renew(&mut self) -> Result<Renewal, StoreError> {
         let mut renew = pipe();
         for key in [self.key.clone(), self.key("bytes"), self.key("start")] {
             renew.pexpire(key, LIFETIME as i64).ignore();
         }
-        let (start,): (Option<String>,) = self.connection.ask(renew.get(self.key("start"))).await?;
-        Ok(start.is_some_and(|start| start.split(' ').next_back() == Some(&self.from)))
+        renew.get(self.key("start")).get(self.key("named"));
+        renew.cmd("SET").arg(self.key("named")).arg(1).arg("PX").arg(NAMED_LIFETIME).ignore();
+        let (start, named): (Option<String>, Option<String>) = self.connection.ask(&renew).await?;
+        Ok(Renewal { was_started: self.parse_start(start).is_ok(), was_named: named.is_some() })
     }
 
     /// Says how the stream has started. With `replaces`, that also holds if it has been said before.
@@ -139,7 +158,7 @@ impl Stream {
             let cause = format!("no replica on its Redis has `--peer {to}=…`");
             return Err(StoreError::unavailable(cause));
         };
-        let starts = [StreamStart::Empty, StreamStart::Late];
+        let starts = [StreamStart::Empty, StreamStart::Late, StreamStart::Joined];
         starts.into_iter().find(|start| start.stored(from) == stored).ok_or_else(|| {
             let writer = stored.split(' ').next_back().unwrap_or_default();
             StoreError::unavailable(format_args!("its URL leads to the Redis of region {writer}"))

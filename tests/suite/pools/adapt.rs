@@ -50,9 +50,8 @@ impl Traffic {
         let (mut durations, mut gold_refused) = (Vec::new(), 0);
         for _ in 0..seconds * 1000 / TICK {
             let (now, weir) = (self.stores.now(), &self.replicas[self.calls as usize % 2]);
-            while let Some(Served { id, began, ends }) =
-                self.queue.pop_front_if(|it| it.ends <= now)
-            {
+            let ended = self.queue.iter().take_while(|it| it.ends <= now).count();
+            for Served { id, began, ends } in self.queue.drain(..ended) {
                 weir.call(&format!("release={id} status=200 duration_ms={}", ends - began)).await;
                 durations.push(ends - began);
             }

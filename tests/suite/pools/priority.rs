@@ -119,3 +119,15 @@ async fn a_lower_class_passes_after_its_retry_after() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_estimate_of_a_higher_class_sends_no_call_away_for_long() {
+    for estimate in [2000, 10000] {
+        let weir = Stores::embedded().replica(&policy("quota: 100000/day, meter: tokens"));
+        assert!(weir.call("| meter=tokens #hits=80000").await.allowed());
+        weir.call(&format!("class=gold lease=a | meter=tokens #hits={estimate}")).await;
+        assert_eq!(weir.call("| meter=tokens #hits=5000").await.retry_after(), Some(60));
+        weir.call("class=gold lease=a | spent=tokens #hits=1").await;
+        assert!(weir.call("| meter=tokens #hits=5000").await.allowed());
+    }
+}

@@ -99,39 +99,20 @@ async fn a_replica_that_is_killed_while_it_applies_charges_neither_loses_nor_rep
 }
 
 #[tokio::test]
-async fn a_new_region_joins_with_all_that_was_counted_and_stored_before() {
+async fn retries_of_another_regions_call_are_not_billed_where_it_takes_a_lease() {
+    let policy = "limits: { month: { quota: 3000/month } }\nshared: { pool: { concurrent: 9 } }";
     let network = network(2).await;
-    let mut alone = Weir::start(POLICY, &["--redis", &network.servers[0].url(), PATIENT[0]]).await;
-    alone.tell("tenant set acme --tier pro");
-    alone.tell("credit acme credits 7 --id first");
-    assert_eq!(alone.passes("tenant=acme", 25).await, 25);
-    alone.process.signal(Signal::TERM);
-    alone.process.exit_status().await;
-
-    let both = network.one_replica_each(POLICY, &PATIENT).await;
-    until_month_is(&both, "acme", 25).await;
-    assert_eq!(both[1].used("acme", "local").await.0, 0);
-    eventually("the tenant is known", async || both[1].tell("tenant list").contains("pro")).await;
-    assert!(both[1].call("tenant=acme case=images | meter=images #hits=7").await.allowed());
-    until_month_is(&both, "acme", 26).await;
-    until_charged(&both, "acme", "credits", 7).await;
-    assert!(!both[0].call("tenant=acme case=images | meter=images #hits=1").await.allowed());
-}
-
-#[tokio::test]
-async fn a_region_whose_redis_is_emptied_gets_its_counters_back_from_a_peer() {
-    let network = network(2).await;
-    let mut both = network.one_replica_each(POLICY, &PATIENT).await;
-    both[1].call("tenant=acme #hits=900").await;
-    until_month_is(&both, "acme", 900).await;
-    eventually("it has joined", async || !both[0].run("doctor").1.contains("been copied")).await;
-
-    // The new replica has no copy of the counter.
-    both[0] = network.replica(0, POLICY, &PATIENT).await;
-    until_all_hear(&both, 1).await;
-    let (_, keys): (u64, Vec<String>) = network.servers[0].ask("SCAN 0 COUNT 10000");
-    network.servers[0].tell(&format!("DEL {}", keys.join(" ")));
-    until_month_is(&both, "acme", 900).await;
+    let both = network.one_replica_each(policy, &PATIENT).await;
+    for weir in [&both[0], &both[1], &both[1]] {
+        let call = json!({ "idempotency_key": "once", "lease": "one" });
+        weir.v1("acquire", "retried", call, "30s").await;
+        until_month_is(&both, "retried", 1).await;
+    }
+    both[1].call("tenant=then").await;
+    let usage = || both[0].run("usage --csv --by tenant").1;
+    let has_both = async || usage().contains("then,1,") && usage().contains("retried,");
+    eventually("the history has both", has_both).await;
+    assert!(usage().contains("retried,1,"), "{}", usage());
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod counters;
 mod directory;
+mod joining;
 mod partition;
 
 use crate::support::regions::Network;

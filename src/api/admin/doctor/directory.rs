@@ -109,7 +109,10 @@ fn of_idle(
     idle: &IdleException,
     &AffectedSubjects { count, ref first, ref target }: &AffectedSubjects,
 ) -> Finding {
-    let first = if first == POOLS { "--shared" } else { first };
+    let (first, owner) = match first == POOLS {
+        true => ("--shared", "a pool".to_owned()),
+        false => (first.as_str(), format!("`{first}`")),
+    };
     let (check, what, remedy, severity) = match idle {
         IdleException::Override { limit, why } => {
             let target = target.as_ref().map_or(limit.clone(), OverrideTarget::to_arguments);
@@ -146,6 +149,6 @@ fn of_idle(
     };
     let whose = if count == 1 { "that of" } else { "such as that of" };
     let summary =
-        format!("{what}, {whose} `{first}`, {} no effect, since {}.", has(count), idle.cause());
+        format!("{what}, {whose} {owner}, {} no effect, since {}.", has(count), idle.cause());
     Finding::new(severity, check, summary, remedy)
 }

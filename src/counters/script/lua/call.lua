@@ -116,6 +116,7 @@ local function read_call(retry_key, at)
   if retry_key > 0 then
     call.retry = records.open(records.open_key(retry_key), 0, RETRY)
     call.is_retry = call.retry.used > 0 and action ~= ACTION.GIVE_BACK
+    call.is_retry_of_peer = call.is_retry and call.retry.used == RETRY_OF_PEER
   end
   for place = 1, step_count do call[place], after = read_step(action, after) end
   return call, after
@@ -165,12 +166,11 @@ return function(at, now, reply, replied)
     readings = readings .. struct.pack(
       LAYOUT.READING, counter.used, counters.empty_at(counter, step.limit), step.wait, step.taken,
       step.delay, change, step.cause, (step.is_retry or problem == PROBLEM.REPEAT) and 1 or 0,
-      step.is_retry and call.retry.used == RETRY_OF_PEER and 1 or 0, step.fraction or 1
+      step.is_retry and call.is_retry_of_peer and 1 or 0, step.fraction or 1
     )
   end
-  if call.retry and call.retry.used > 0 and not call.is_retry and origins and origins.of_call then
-    call.retry.used = RETRY_OF_PEER
-  end
+  local is_of_peer = call.is_retry_of_peer or not call.is_retry and origins and origins.of_call
+  if is_of_peer and call.retry and call.retry.used > 0 then call.retry.used = RETRY_OF_PEER end
   local key_numbers, last_part = records.close(reply, replied + 1)
   reply[replied + 1] = readings .. key_numbers
   return last_part, at

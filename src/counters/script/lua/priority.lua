@@ -2,7 +2,8 @@
 -- the lowest class is refused first. Only what those classes are likely to need is kept free.
 --
 -- The pool remembers what each class but the lowest has lately taken, and what it has been refused.
--- Both fade with the limit's period, so at a steady rate they come to one period's worth.
+-- Both fade over the pool's *memory*, which is its period, or at most 10 s for leases. At a steady
+-- rate they come to one memory's worth.
 --
 -- Example: a pool has 1000 a second, and the lower of two classes floods.
 --   While the higher class is silent, the lower one gets 980.
@@ -28,6 +29,8 @@ local MEMORY_OF_LEASES = 10000
 local MEMORIES_KEPT = 5
 -- A class that has only just begun counts as watched for this part, since a few calls are no rate.
 local LEAST_WATCHED = 0.05
+-- The higher classes' demand can fall at any time, so no call is told to wait longer for it.
+local LONGEST_WAIT_FOR_DEMAND = 60000
 
 local priority = {}
 
@@ -71,10 +74,10 @@ local function open_class(step, part)
   }
 end
 
--- Sets how much the step must leave `free`.
+-- Sets how much the step must leave `free`, and how much of that is `for_newcomers`.
 function priority.open(step)
   local terms, limit = step.terms, step.limit
-  local free, higher_demand = 0, 0
+  local free, for_newcomers, higher_demand = 0, 0, 0
   if terms.classes > 1 then
     step.demand = records.open_companion(step.key, step.counter, COMPANION.DEMAND)
     local part = limit.kind == KIND.LEASES and HEADROOM_OF_LEASES
@@ -87,10 +90,12 @@ function priority.open(step)
       higher_demand = higher_demand + taken
     end
     -- A call that needs nearly all of the pool must be able to pass while nobody else calls.
-    local for_newcomers = min(size * FOR_NEWCOMERS, max(size - limit.amount, 0))
-    if terms.class > 0 then free = floor(free + for_newcomers + 0.5) end
+    if terms.class > 0 then
+      for_newcomers = min(size * FOR_NEWCOMERS, max(size - limit.amount, 0))
+    end
+    free = floor(free + for_newcomers + 0.5)
   end
-  step.free = free
+  step.free, step.for_newcomers = free, floor(for_newcomers + 0.5)
   if step.weight then
     local kept = step.counter.shape == window and free or 0
     local taken_part = (higher_demand + kept) / max(limit.rate, 1)
@@ -109,8 +114,10 @@ function priority.weigh(step, wait)
   if wait == 0 then
     step.cause = step.counter.used + limit.amount > size and CAUSE.SHRUNK or CAUSE.PRIORITY
   end
-  -- A call that finds no room even in an empty pool waits for the higher classes' demand to fade.
-  return max(wait, own_wait == WAIT.NEVER and memory_of(limit) or own_wait)
+  if own_wait == WAIT.NEVER then own_wait = memory_of(limit) end
+  local least_wait = counters.wait_for(step.counter, limit, size - step.for_newcomers, limit.amount)
+  if least_wait == WAIT.NEVER then least_wait = 0 end
+  return max(wait, least_wait, min(own_wait, LONGEST_WAIT_FOR_DEMAND))
 end
 
 -- Notes a step that has been carried out, and has changed the pool by so much.
@@ -118,7 +125,7 @@ function priority.note(step, change)
   local class, limit, record = step.terms.class, step.limit, step.demand
   if class + 1 == step.terms.classes then return end
   -- A lease that is released was still needed, while a refund or a settlement corrects a charge.
-  local added = limit.kind == KIND.LEASES and step.taken or step.taken > 0 and step.taken or change
+  local added = (limit.kind == KIND.LEASES or step.taken > 0) and step.taken or change
   local is_refused = limit.op == OP.TAKE and step.wait > 0
     and step.cause ~= CAUSE.SHARE and step.cause ~= CAUSE.COOLDOWN
   if added == 0 and not is_refused then return end

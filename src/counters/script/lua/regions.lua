@@ -14,7 +14,7 @@ local run, records, counters, origins = ...
 -- This record names the partition that a projection is of, and has the part of a hit left over.
 local CUT, FRACTION = { first = "cut_at", second = "fraction" }, 2 ^ 16
 -- A key that began this close before a partition may have begun in other regions too.
-local SETTLING_TIME = 2000
+local NEW_KEY_TIME = 2000
 -- A call that is refused only for the share is told to wait this long, since the peer may be back.
 local RETRY_WAIT = 1000
 
@@ -36,7 +36,7 @@ end
 local function share_of(step)
   local record = record_of(step)
   local is_known = record.used > 0
-    and record.created_in_second * 1000 + SETTLING_TIME < origins.cut_at
+    and record.created_in_second * 1000 + NEW_KEY_TIME < origins.cut_at
   local follows_traffic = is_known and step.limit.sharing ~= SHARING.EVEN
   return math.max(1 / origins.count, follows_traffic and origins.own_part(record) or 0)
 end

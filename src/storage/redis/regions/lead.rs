@@ -11,10 +11,13 @@ use metrics::gauge;
 use redis::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::{CUT_OFF_AFTER, Peer, PeerProgress, Regions};
+use super::{Peer, PeerProgress, Regions};
 use crate::{
     limit::Millis,
-    storage::{Redis, StoreError, redis::AuxConnection},
+    storage::{
+        Redis, StoreError,
+        redis::{AuxConnection, Loss},
+    },
 };
 
 const RENEW_EVERY: Duration = Duration::from_millis(200);
@@ -23,6 +26,10 @@ const RENEW_EVERY: Duration = Duration::from_millis(200);
 const LEAD_LENGTH: Millis = 600;
 /// A peer's progress is forgotten this long after the last replica has stopped naming it.
 const PROGRESS_LIFETIME: Millis = 400 * 86_400_000;
+/// A failover loses less than this. The replicas' copies mend that better than a peer's counters.
+const LARGE_LOSS: Millis = 60_000;
+/// Whichever replica leads in this time after a loss notes it in the progress.
+const NEW_LOSS_TIME: Millis = 30_000;
 
 impl Redis {
     /// Takes this replica's turns at reading from the peers. Once `stop` ends, it hands them on.
@@ -43,14 +50,12 @@ struct Lead {
     peer: Peer,
     connection: AuxConnection,
     replica: String,
-    /// The peer had been heard at this time, by the progress that Redis last showed.
-    stored_heard_at: Millis,
 }
 
 impl Lead {
     fn new(own: &Redis, peer: &Peer) -> Self {
         let (connection, replica) = (Regions::connection(own), own.replica_name());
-        Self { peer: peer.clone(), connection, replica, stored_heard_at: 0 }
+        Self { peer: peer.clone(), connection, replica }
     }
 
     async fn keep_up(&mut self) -> Infallible {
@@ -67,7 +72,7 @@ impl Lead {
     }
 
     async fn renew(&mut self, wants_lead: bool) -> Result<(), StoreError> {
-        let Self { peer, connection, replica, stored_heard_at } = self;
+        let Self { peer, connection, replica } = self;
         let [lead, progress] =
             ["lead", "progress"].map(|name| connection.key(&format!(":{name}:{}", peer.name)));
         let mut read = pipe();
@@ -78,18 +83,16 @@ impl Lead {
             connection.ask(read.get(&lead).get(&progress)).await?;
         let is_leader = leader.as_ref() == Some(replica);
         let stored = stored.and_then(|text| serde_json::from_str::<PeerProgress>(&text).ok());
-        let heard_at = stored.as_ref().map_or(0, |stored| stored.heard_at);
-        let has_lost_data = heard_at + CUT_OFF_AFTER < std::mem::replace(stored_heard_at, heard_at);
-        if has_lost_data {
-            // The replicas put back only what they have copies of. The peer has the rest.
-            let progress = &mut *peer.progress.lock();
-            (progress.has_joined, progress.directory_head) = (false, None);
-        }
-        // What Redis has lost of the progress is put back by the next leader.
+        // A follower adopts the stored progress, unless Redis has lost the latest of it.
         if let Some(stored) = stored.filter(|it| it.heard_at >= peer.heard_at())
             && !*peer.leads.borrow()
         {
             *peer.progress.lock() = stored;
+        }
+        if peer.progress.lock().has_joined && has_lost_much(connection.redis()) {
+            // The replicas put back only what they have copies of. The peer has the rest.
+            let progress = &mut *peer.progress.lock();
+            (progress.has_joined, progress.directory_head) = (false, None);
         }
         peer.leads.send_replace(is_leader && wants_lead);
         if !is_leader {
@@ -121,4 +124,11 @@ impl Lead {
         }
         is_cut_off
     }
+}
+
+/// Says whether a large loss of this region's Redis has just been found.
+fn has_lost_much(redis: &Redis) -> bool {
+    let is_large = |loss: &Loss| loss.survived_until + LARGE_LOSS < loss.found_at;
+    let is_new = |loss: &Loss| redis.time().now() < loss.found_at + NEW_LOSS_TIME;
+    redis.topology().losses.iter().any(|loss| is_large(loss) && is_new(loss))
 }
