@@ -10,7 +10,7 @@ use crate::support::{
     calls::Service,
     eventually,
     fleet::{fleet, until_charged},
-    redis::RedisServer,
+    redis::{Cluster, RedisServer},
     weir::{Weir, replica},
 };
 
@@ -172,4 +172,62 @@ async fn a_reset_through_a_replica_that_never_saw_the_key_outlives_a_loss() {
     redis.start_again().await;
     join_all(replicas.iter().map(until_put_back)).await;
     assert_eq!(replica(policy, &redis.url()).await.passes("tenant=a user=u", 20).await, 10);
+}
+
+/// This permission keeps Weir's checks from finding a Cluster's layout, and lets calls through.
+const NO_LAYOUT: &str = "-cluster|slots";
+
+/// Asserts that 100 more hits are decided without Redis while the checks fail, and count once later.
+async fn assert_calls_wait_for_a_check(replicas: &[Weir], cluster: &Cluster) {
+    assert!(replicas[0].call("tenant=a #hits=100").await.allowed());
+    assert_eq!(replicas[0].degraded().await, 1);
+    cluster.nodes.iter().for_each(|node| node.tell("ACL SETUSER default +@all"));
+    assert_charged(replicas, "a", 600).await;
+}
+
+#[tokio::test]
+async fn a_restarted_node_gets_no_call_until_a_check_has_seen_it() {
+    let mut cluster = Cluster::start().await;
+    let replicas = fleet(1, POLICY, &["--redis", &cluster.url(), "--redis-timeout", "20s"]).await;
+    replicas[0].call("tenant=a #hits=500").await;
+    for node in &mut cluster.nodes {
+        node.process.signal(Signal::KILL);
+        node.process.exit_status().await;
+        let user = ["--user", "default", "on", "nopass", "~*", "&*", "+@all", NO_LAYOUT];
+        node.settings.extend(user.map(String::from));
+        node.start_again().await;
+    }
+    cluster.until_up().await;
+    assert_calls_wait_for_a_check(&replicas, &cluster).await;
+}
+
+#[tokio::test]
+async fn a_promoted_node_gets_no_call_until_a_check_has_seen_it() {
+    let cluster = Cluster::with_replicas().await;
+    let replicas = fleet(1, POLICY, &["--redis", &cluster.url(), "--redis-timeout", "20s"]).await;
+    replicas[0].call("tenant=a #hits=500").await;
+    cluster.nodes.iter().for_each(|node| node.tell(&format!("ACL SETUSER default {NO_LAYOUT}")));
+    for (old, new) in cluster.nodes.iter().zip(&cluster.nodes[3..]) {
+        new.tell("CLUSTER FAILOVER TAKEOVER");
+        eventually("the old primary has stepped down", async || !old.is_primary()).await;
+    }
+    assert_calls_wait_for_a_check(&replicas, &cluster).await;
+}
+
+#[tokio::test]
+async fn a_refund_that_survived_is_not_undone_by_an_older_copy() {
+    let mut redis = RedisServer::start().await;
+    let replicas = fleet(2, POLICY, &["--redis", &redis.url(), "--redis-timeout", "20s"]).await;
+    // The first replica's checks end here, so it cannot tell that its copy has survived.
+    replicas[0].call("tenant=a #hits=500").await;
+    replicas[0].process.signal(Signal::STOP);
+    replicas[1].call("tenant=a #refund=400").await;
+    // After two more checks, the second replica's marker shows that its refund has been saved.
+    sleep(Duration::from_secs(4)).await;
+    redis.tell("SAVE");
+    redis.stop().await;
+    redis.start_again().await;
+    replicas[0].process.signal(Signal::CONT);
+    until_put_back(&replicas[0]).await;
+    assert_charged(&replicas, "a", 100).await;
 }

@@ -28,6 +28,9 @@ use crate::{
 const RECOVERY_TIME: Millis = 60_000;
 /// Usage that fell this soon before a loss was found, fell with the loss.
 const FALL_TIME: Millis = 10_000;
+/// The replicas' markers, and so their views of what has survived, are at most this far apart while
+/// they all reach Redis.
+const MARKER_SPREAD: Millis = 10_000;
 /// So many keys keep Redis from deciding calls for about a millisecond.
 const KEYS_AT_ONCE: usize = 32;
 
@@ -64,9 +67,11 @@ impl Fallback {
     }
 }
 
-/// Gives the copy's value if Redis may have lost it.
+/// Gives what must be put back from the copy, if a loss concerns it.
 fn lost_value(copy: &KeyCopy, slot: u16, losses: &[Loss]) -> Option<SeenValue> {
-    let loss = losses.iter().find(|loss| loss.takes(slot, copy.value.checked_at))?;
+    let Some(loss) = losses.iter().find(|loss| loss.takes(slot, copy.value.checked_at)) else {
+        return proof_of_survival(&copy.value, losses.iter().rfind(|loss| loss.has_slot(slot))?);
+    };
     if !loss.went_unnoticed {
         return Some(copy.value.clone());
     }
@@ -76,6 +81,14 @@ fn lost_value(copy: &KeyCopy, slot: u16, losses: &[Loss]) -> Option<SeenValue> {
     // Replies went on through the loss, so the newest copy may be the one that knows least. With no
     // times to tell copies apart, the largest counts.
     Some(SeenValue { micros: 0, ..before_fall.map_or(&copy.value, |(value, _)| value).clone() })
+}
+
+/// Gives an empty value with the time of one that has only just survived. Another replica may take
+/// its older copy for lost, and so undo a refund. The empty value outranks that copy.
+fn proof_of_survival(value: &SeenValue, loss: &Loss) -> Option<SeenValue> {
+    let just_before = loss.survived_until.saturating_sub(MARKER_SPREAD)..loss.survived_until;
+    (!loss.went_unnoticed && just_before.contains(&value.checked_at))
+        .then(|| SeenValue { micros: value.micros, ..SeenValue::default() })
 }
 
 /// Makes at most `most` steps that put one counter back, newest usage first.

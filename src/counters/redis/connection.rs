@@ -92,16 +92,16 @@ impl Connection {
         let greeting = async {
             let mut connection = redis.dialer().dial(address).await?;
             let info: InfoDict = redis::cmd("INFO").query_async(&mut connection).await?;
-            Ok((connection, info.get::<String>("run_id")))
+            Ok((connection, info))
         };
-        let (mut connection, run_id) = greeting.await.map_err(|cause| {
+        let (mut connection, info) = greeting.await.map_err(|cause| {
             redis.doubt_topology();
             refusal(address, &cause)
         })?;
         connection.set_response_timeout(LATEST_REPLY);
-        redis.until_checked(address, run_id.as_deref()).await;
+        redis.until_checked(address, &info).await?;
 
-        let topology = redis.topology();
+        let (topology, run_id) = (redis.topology(), info.get::<String>("run_id"));
         let primary = topology.primary(address);
         // Only a Cluster can send a call to a node that no check has found yet. Elsewhere this is an
         // old primary that has come back, and what it was charged would be lost.

@@ -25,6 +25,7 @@ use std::{
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
+use redis::InfoDict;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
@@ -255,17 +256,30 @@ impl Redis {
         self.0.stale.notify_one();
     }
 
-    /// Waits until a check has seen this run of the server, so that a loss is known before any call
-    /// is sent there. Behind a proxy, a check may never see the same run, so two checks are enough.
-    pub async fn until_checked(&self, node: &Address, run_id: Option<&str>) {
+    /// Waits until a check has seen the server that gave this `INFO`, so that a loss is known before
+    /// any call is sent there. Fails if the checks do.
+    pub async fn until_checked(&self, node: &Address, info: &InfoDict) -> Result<(), StoreError> {
+        let run_id = info.get::<String>("run_id");
+        let was_promoted = info.get::<i64>("second_repl_offset").is_some_and(|it| it != -1);
+        let is_known = || match self.topology().primary(node) {
+            Some(primary) => primary.run_id == run_id,
+            // A node that is being given its first slots has lost nothing.
+            None => !was_promoted,
+        };
+        // The first check may have begun before the server did.
         for _ in 0..2 {
             let checked = self.0.checked.notified();
-            if self.topology().primary(node).is_none_or(|it| it.run_id.as_deref() == run_id) {
-                return;
+            if is_known() {
+                return Ok(());
             }
             self.doubt_topology();
             checked.await;
         }
+        // Behind a proxy, a check may never see the same server, so it is enough that one passes.
+        if self.is_reachable() || is_known() {
+            return Ok(());
+        }
+        Err(StoreError::unavailable(format_args!("Redis at {node} is new, and cannot be checked")))
     }
 }
 

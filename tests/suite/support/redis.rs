@@ -181,10 +181,15 @@ impl Cluster {
             }
             nodes.push(node);
         }
+        let cluster = Self { nodes };
+        cluster.until_up().await;
+        cluster
+    }
+
+    pub async fn until_up(&self) {
         let is_up =
             |node: &RedisServer| node.ask::<String>("CLUSTER INFO").contains("cluster_state:ok");
-        eventually("the Cluster is up", async || nodes.iter().all(is_up)).await;
-        Self { nodes }
+        eventually("the Cluster is up", async || self.nodes.iter().all(is_up)).await;
     }
 
     /// The place of the node that has this key.
